@@ -1,0 +1,3 @@
+from bundler.cli import main
+
+main(prog_name="model-bundler")

@@ -1,0 +1,73 @@
+"""What all commands share: options that mean the same everywhere, and how they end."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import click
+
+from inflaters.errors import Error
+from mobile_runtime import limits
+from mobile_runtime.jobs import DEFAULT_TIMEOUT
+from mobile_runtime.results import Record
+
+CHECK_FAILED, BAD_INPUT = 1, 2
+F = TypeVar("F", bound=Callable[..., Any])
+R = TypeVar("R", bound=Record)
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clean-up runs
+        try:
+            return super().invoke(ctx)
+        except Error as error:
+            message = str(error)
+        except KeyboardInterrupt:
+            message = "Interrupted. No file was left half written."
+        except MemoryError:
+            message = "Out of memory. Use smaller samples, or a larger machine."
+        click.echo(f"Error: {message}", err=True)
+        sys.exit(BAD_INPUT)
+
+
+def show(result: R, lines: Callable[[R], Iterable[str]], as_json: bool) -> None:
+    click.echo(result.to_json() if as_json else "\n".join(lines(result)))
+
+
+def _set_limit_factor(ctx: click.Context, param: click.Parameter, factor: int | None) -> None:
+    if factor:
+        os.environ[limits.VARIABLE] = str(factor)
+
+
+def model_argument(command: F) -> F:
+    command = click.option(
+        "--limit-factor",
+        type=click.IntRange(1),
+        metavar="N",
+        expose_value=False,
+        callback=_set_limit_factor,
+        help="Multiply the limits on a bundle's size by N.",
+    )(command)
+    return click.argument("model", type=click.Path(readable=False))(command)
+
+
+def selection_options(command: F) -> F:
+    command = click.option("--sample", help="Only this sample, by name or index.")(command)
+    return click.option("--method", help="Only this method.")(command)
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
+timeout_option = click.option(
+    "--timeout",
+    type=click.FloatRange(0, min_open=True),
+    default=DEFAULT_TIMEOUT,
+    show_default=True,
+    metavar="SECONDS",
+    help="Give up on a call that takes longer.",
+)

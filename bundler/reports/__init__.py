@@ -1,0 +1,1 @@
+"""Views of result records. They measure nothing."""

@@ -1,0 +1,1 @@
+"""Where recipes become code that a stock runtime can run."""

@@ -1,0 +1,1 @@
+"""Bundles as methods and one attribute of a TorchScript module."""

@@ -1,0 +1,233 @@
+"""The TorchScript methods through which an app gets its samples, emitted from the manifest."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bundler.targets.torchscript.program import Program, machine_source
+from inflaters.dtypes import as_dtype
+from mobile_runtime.manifest.model import (
+    ATTRIBUTE,
+    GENERATOR,
+    GET_ALL,
+    GET_INFO,
+    GET_ONE,
+    Kind,
+    Manifest,
+    Method,
+    Value,
+)
+from mobile_runtime.manifest.writer import Payload
+
+_LEAVES = {
+    Kind.NONE: "None",
+    Kind.BOOL: "w.pop() > 0",
+    Kind.INT: "w.pop()",
+    Kind.FLOAT: "float(s.pop())",
+    Kind.STR: "text[w.pop():w.pop()]",
+    Kind.DEVICE: "torch.device(text[w.pop():w.pop()])",
+    Kind.TENSOR: "s.pop()",
+}
+_Form = tuple[Kind, str]  # with a container's type, or a custom value's helper
+
+
+def accessor_source(manifest: Manifest, payload: Payload) -> str:
+    """The source of every accessor. The numbers that they read are added to `payload`."""
+    for method in manifest.methods:  # data first, in one stretch, which deflates best
+        for sample in method.samples:
+            for tensor in sample.tensors():
+                Program(payload).push(tensor)
+    attribute = ATTRIBUTE + manifest.methods[0].name
+    lines = [line for method in manifest.methods for line in _method(method, attribute, payload)]
+    return "\n".join([*lines, *_info(manifest), ""])
+
+
+def literal(data: bytes) -> str:
+    """Users' text as a string literal. Only letters, digits and spaces stand for themselves."""
+    plain = (bytes([byte]).isalnum() or byte == ord(" ") for byte in data)
+    pieces = (chr(byte) if ok else f"\\{byte:03o}" for byte, ok in zip(data, plain, strict=True))
+    return f'"{"".join(pieces)}"'
+
+
+def _indented(lines: Sequence[str]) -> list[str]:
+    return [f"  {line}" for line in lines]
+
+
+def _info(manifest: Manifest) -> list[str]:
+    entries = []
+    for method in manifest.methods:
+        notes = [sample.note or sample.name or "" for sample in method.samples]
+        texts = method.info or (notes if any(notes) else [])
+        info = ", ".join(literal(text.encode()) for text in texts)
+        entries.append(
+            f'"{method.name}": {{"info": torch.jit.annotate(List[str], [{info}]), '
+            f'"get_inputs_function_name": ["{GET_ALL}{method.name}"]}}'
+        )
+    return [f"def {GET_INFO}(self):", f"  return {{{', '.join(entries)}}}"]
+
+
+def _method(method: Method, attribute: str, payload: Payload) -> list[str]:
+    name, types = method.name, ", ".join(method.argument_types)
+    # Lite cannot load a signature that has an empty tuple or a NamedTuple in it.
+    row = "Any" if not types or "()" in types or "__torch__" in types else f"Tuple[{types}]"
+    if method.opaque:
+        count = f"len(self.{GENERATOR}{name}())"
+        lines = [f"def {GET_ALL}{name}(self):", f"  return self.{GENERATOR}{name}()"]
+        lines += [f"def {GET_ONE}{name}(self, index: int):"]
+        lines += [f"  return self.{GENERATOR}{name}()[index]"]
+    else:
+        count = str(len(method.samples))
+        lines = [f"def {GET_ONE}{name}(self, index: int) -> {row}:"]
+        lines += _indented(_SampleCode(method, payload).source(attribute))
+        lines += [f"def {GET_ALL}{name}(self):", f"  r: List[{row}] = []"]
+        lines += [f"  for i in range({count}):", f"    r.append(self.{GET_ONE}{name}(i))"]
+        lines += ["  return r"]
+    if name == "forward":
+        lines += ["def get_all_bundled_inputs(self):", f"  return self.{GET_ALL}forward()"]
+        lines += ["def get_num_bundled_inputs(self):", f"  return {count}"]
+    return lines
+
+
+@dataclass
+class _Slot:
+    """One place in a method's arguments, with each form that its samples have there."""
+
+    declared: str
+    forms: dict[_Form, list["_Slot"]] = field(default_factory=dict)
+
+    def admit(self, value: Value) -> None:
+        inner = self.forms.setdefault(_form(value), [])
+        for position, item in enumerate(value.items):
+            index = _slot_index(value, position)
+            if index == len(inner):
+                inner.append(_Slot(item.declared))
+            inner[index].admit(item)
+
+
+def _form(value: Value) -> _Form:
+    return value.kind, str(value.scalar) if value.kind is Kind.CUSTOM else value.annotation
+
+
+def _slot_index(container: Value, position: int) -> int:
+    return {Kind.LIST: 0, Kind.DICT: position % 2}.get(container.kind, position)
+
+
+class _SampleCode:
+    """One body that builds any sample of a method, and a row of numbers for each sample.
+
+    A row is used up from its end: first a program that leaves the tensors on a stack, then the
+    numbers that say how to nest them.
+    """
+
+    def __init__(self, method: Method, payload: Payload) -> None:
+        self._method, self._payload = method, payload
+        self._slots = [_Slot(declared) for declared in method.argument_types]
+        for sample in method.samples:
+            for slot, value in zip(self._slots, sample.arguments, strict=True):
+                slot.admit(value)
+        self._text = bytearray()
+        self._text_offsets: dict[bytes, int] = {}
+        self._instructions: set[int] = set()
+        self._names = (f"v{number}" for number in itertools.count())
+
+    def source(self, attribute: str) -> list[str]:
+        rows = [self._row(sample.arguments) for sample in self._method.samples]
+        # Without the assignment, freezing would turn the payload into constants.
+        lines = [f"p = self.{attribute}", f"self.{attribute} = p", *self._fetch(rows)]
+        lines += machine_source(self._instructions) or ["w.pop()"]
+        if self._text_offsets:
+            lines.append(f"text = {literal(self._text)}")
+        results = [self._build(slot, lines) for slot in self._slots]
+        return [*lines, f"return {_tuple(results)}"]
+
+    def _fetch(self, rows: list[list[int]]) -> list[str]:
+        words = np.array([word for row in rows for word in row], np.int64)
+        cell = next(
+            as_dtype(name)
+            for name in ("int16", "int32", "int64")
+            if np.array_equal(words.astype(name), words)
+        )
+        start = self._payload.add(words.astype(cell.holder).tobytes(), cell.size)
+        bounds = start + cell.size * np.cumsum([0, *map(len, rows)])
+        bound = as_dtype("int32" if bounds[-1] < 2**31 else "int64")
+        index = self._payload.add(bounds.astype(bound.holder).tobytes(), bound.size)
+        window = f"[{len(rows)}, {2 * bound.size}], [{bound.size}, 1], {index}"
+        return [
+            f"b = torch.view_copy(p.as_strided({window})[index], dtype={bound.code})",
+            f"b = torch.view_copy(p[int(b[0]):int(b[1])], dtype={cell.code})",
+            "w: List[int] = b.long().tolist()",
+        ]
+
+    def _row(self, arguments: Sequence[Value]) -> list[int]:
+        needs = [
+            need
+            for slot, value in zip(self._slots, arguments, strict=True)
+            for need in self._needs(slot, value)
+        ][::-1]
+        program = Program(self._payload)
+        for need in needs:
+            if isinstance(need, Value) and need.tensor:
+                program.push(need.tensor)
+            elif isinstance(need, float):
+                program.push_float(need)
+        self._instructions |= {instruction for instruction, _ in program.instructions}
+        return program.row([need for need in needs if isinstance(need, int)])
+
+    def _needs(self, slot: _Slot, value: Value) -> Iterator[int | float | Value]:
+        """What the code of `_build` takes from the two stacks, in its order."""
+        form = _form(value)
+        if len(slot.forms) > 1:
+            yield list(slot.forms).index(form)
+        if value.kind in (Kind.STR, Kind.DEVICE):
+            data = str(value.scalar).encode()
+            if data not in self._text_offsets:
+                self._text_offsets[data] = len(self._text)
+                self._text += data
+            yield from (self._text_offsets[data], self._text_offsets[data] + len(data))
+        elif value.kind in (Kind.LIST, Kind.DICT) and slot.forms[form]:
+            yield len(value.items) // len(slot.forms[form])
+        elif isinstance(value.scalar, int | float):
+            yield value.scalar
+        elif value.tensor:
+            yield value
+        for position, item in enumerate(value.items):
+            yield from self._needs(slot.forms[form][_slot_index(value, position)], item)
+
+    def _build(self, slot: _Slot, lines: list[str]) -> str:
+        """Append the code for one slot to `lines`, and return the name of its result."""
+        if len(slot.forms) == 1:
+            return self._build_form(*next(iter(slot.forms.items())), lines)
+        # Through a list, as the compiler cannot join the types of branches by itself.
+        name, tag = next(self._names), next(self._names)
+        lines += [f"{name}: List[{slot.declared}] = []", f"{tag} = w.pop()"]
+        for number, (form, inner) in enumerate(slot.forms.items()):
+            branch: list[str] = []
+            branch.append(f"{name}.append({self._build_form(form, inner, branch)})")
+            lines += [f"if {tag} == {number}:", *_indented(branch)]
+        return f"{name}[0]"
+
+    def _build_form(self, form: _Form, inner: list[_Slot], lines: list[str]) -> str:
+        (kind, detail), name = form, next(self._names)
+        if kind in (Kind.LIST, Kind.DICT):
+            lines.append(f"{name}: {detail} = {'[]' if kind is Kind.LIST else '{}'}")
+            if inner:
+                body: list[str] = []
+                first, *rest = (self._build(slot, body) for slot in inner)
+                body.append(f"{name}[{first}] = {rest[0]}" if rest else f"{name}.append({first})")
+                lines += ["for _ in range(w.pop()):", *_indented(body)]
+            return name
+        items = [self._build(slot, lines) for slot in inner]
+        if kind is Kind.CUSTOM:
+            expression = f"self.{detail}({items[0]})"
+        elif kind is Kind.TUPLE and detail.startswith("__torch__"):
+            expression = f"unchecked_cast({detail}, {_tuple(items)})"  # see private.define
+        else:
+            expression = _tuple(items) if kind is Kind.TUPLE else _LEAVES[kind]
+        lines.append(f"{name} = {expression}")
+        return name
+
+
+def _tuple(items: Sequence[str]) -> str:
+    return f"({''.join(f'{item}, ' for item in items)})"

@@ -1,0 +1,246 @@
+"""Checks a sample against a method's signature, and turns it into manifest values."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from bundler.targets.torchscript import private
+from bundler.targets.torchscript.helpers import Helpers, is_function
+from bundler.targets.torchscript.private import JitType, types
+from inflaters.dtypes import as_dtype
+from inflaters.errors import Error, InvalidTypeError, InvalidValueError
+from inflaters.packing import Packer, is_packable
+from inflaters.wrappers import Custom, Exact
+from mobile_runtime.limits import Limits
+from mobile_runtime.manifest.model import Kind, Value
+from mobile_runtime.wording import choices, counted
+
+
+class _MismatchError(InvalidTypeError):
+    """A value does not have the type that its place declares."""
+
+
+def signature(name: str, schema: Any) -> str:
+    parameters = (
+        f"{p.name}: {p.type.annotation_str}{' = ...' if p.has_default_value() else ''}"
+        for p in schema.arguments[1:]
+    )
+    return f"{name}({', '.join(parameters)})"
+
+
+def bind(schema: Any, args: Sequence[Any], kwargs: Mapping[str, Any], place: str) -> list[Any]:
+    """One value for each parameter, with keywords sorted in and defaults filled in."""
+    parameters = schema.arguments[1:]
+    names = [parameter.name for parameter in parameters]
+    wanted = f"The method is {signature(schema.name, schema)}."
+    if len(args) > len(names):
+        raise InvalidTypeError(f"Sample {place} has {counted(len(args), 'argument')}. {wanted}")
+    for name in kwargs:
+        if name not in names:
+            raise InvalidTypeError(
+                f"Sample {place} has an unknown argument {name!r}. {choices(str(name), names)}"
+            )
+        if name in names[: len(args)]:
+            raise InvalidTypeError(f"Sample {place} has the argument {name!r} twice. {wanted}")
+    values = list(args)
+    for parameter in parameters[len(args) :]:
+        if parameter.name in kwargs:
+            values.append(kwargs[parameter.name])
+        elif parameter.has_default_value():
+            values.append(Exact(parameter.default_value))
+        else:
+            raise InvalidTypeError(f"Sample {place} lacks the argument {parameter.name!r}. {wanted}")
+    return values
+
+
+def checked_text(text: object, what: str) -> str:
+    if not isinstance(text, str):
+        raise InvalidTypeError(f"{what} must be a str, but is {type(text).__name__}.")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise InvalidValueError(f"{what} is not valid Unicode. Decode it properly first.") from None
+    return text
+
+
+def _bare(value: Any) -> Any:
+    while isinstance(value, Exact):
+        value = value.value
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def infer_type(value: Any, place: str, depth: int = 1) -> JitType:
+    """The type of a value that stands where any type may."""
+    Limits.current().check("depth", depth, f"Bundled input argument {place}")
+    value = _bare(value)
+
+    def common(items: Any, empty: JitType) -> JitType:
+        found = {t.annotation_str: t for t in (infer_type(item, place, depth + 1) for item in items)}
+        optional = found.pop("NoneType", None) is not None
+        kind = types.AnyType.get() if len(found) > 1 else next(iter(found.values()), empty)
+        return types.OptionalType(kind) if optional and len(found) < 2 else kind
+
+    tensor = types.TensorType.get()
+    if is_packable(value) or isinstance(value, Custom):
+        return tensor
+    if isinstance(value, tuple):
+        return types.TupleType([infer_type(item, place, depth + 1) for item in value])
+    if isinstance(value, list):
+        return types.ListType(common(value, tensor))
+    if isinstance(value, Mapping):
+        return types.DictType(common(value, types.StringType.get()), common(value.values(), tensor))
+    for python, name in (
+        (type(None), "NoneType"),
+        (bool, "BoolType"),
+        (int, "IntType"),
+        (float, "FloatType"),
+        (str, "StringType"),
+        (torch.device, "DeviceObjType"),
+    ):
+        if isinstance(value, python):
+            return getattr(types, name).get()
+    raise _MismatchError(
+        f"Bundled input argument {place} is a {type(value).__name__}, which cannot be stored. "
+        "Build it from tensors, numbers and text with inflaters.custom."
+    )
+
+
+class Converter:
+    def __init__(self, packer: Packer, helpers: Helpers) -> None:
+        self._packer, self._helpers = packer, helpers
+        self._limits = Limits.current()
+
+    def convert(
+        self, value: Any, declared: JitType, place: str, *, exact: bool = False, depth: int = 1
+    ) -> Value:
+        self._limits.check("depth", depth, f"Bundled input argument {place}")
+        exact, value = exact or isinstance(value, Exact), _bare(value)
+        if isinstance(value, Custom):
+            return self._custom(value, declared, place, exact, depth)
+        options, mismatch = _alternatives(value, declared, place), None
+        for kind in options:
+            try:
+                converted = self._as(kind, value, declared.annotation_str, place, exact, depth)
+            except _MismatchError as deeper:
+                mismatch = deeper
+            else:
+                if converted:
+                    return converted
+        raise mismatch or _mismatch(value, declared, place)
+
+    def _as(
+        self, kind: JitType, value: Any, declared: str, place: str, exact: bool, depth: int
+    ) -> Value | None:
+        def inner(item: Any, item_type: JitType, step: str) -> Value:
+            return self.convert(item, item_type, place + step, exact=exact, depth=depth + 1)
+
+        name, contained = kind.kind(), kind.containedTypes()
+        if name == "TensorType" and is_packable(value):
+            return self._tensor(value, declared, place, exact)
+        if name == "ListType" and isinstance(value, list | tuple):
+            items = [inner(item, contained[0], f"[{i}]") for i, item in enumerate(value)]
+            return Value(Kind.LIST, declared, kind.annotation_str, items=tuple(items))
+        if name == "DictType" and isinstance(value, Mapping):
+            if contained[0].kind() == "TensorType":
+                raise InvalidTypeError(
+                    f"Bundled input argument {place} has tensors as keys, which cannot be "
+                    "stored. Build it with inflaters.custom."
+                )
+            items = []
+            for key, item in value.items():
+                items.append(inner(key, contained[0], f" (its key {key!r})"))
+                items.append(inner(item, contained[1], f"[{key!r}]"))
+            return Value(Kind.DICT, declared, kind.annotation_str, items=tuple(items))
+        if name == "TupleType":
+            fields = private.field_names(kind)
+            given = dict(zip(value._fields, value, strict=True)) if hasattr(value, "_fields") else value
+            if fields and isinstance(given, Mapping):
+                value = [given[f] for f in fields] if set(given) == set(fields) else None
+            if isinstance(value, list | tuple) and len(value) == len(contained):
+                steps = [f".{f}" for f in fields] or [f"[{i}]" for i in range(len(value))]
+                parts = tuple(map(inner, value, contained, steps))
+                return Value(Kind.TUPLE, declared, kind.annotation_str, items=parts, fields=fields)
+        return _scalar(name, value, declared, place)
+
+    def _tensor(self, value: Any, declared: str, place: str, exact: bool) -> Value:
+        try:
+            tensor = self._packer.pack(value, place, exact=exact)
+        except Error as error:
+            if place in str(error):
+                raise
+            raise type(error)(f"Bundled input argument {place}: {error}") from error
+        self._limits.check("sample_bytes", tensor.memory_bytes, f"Bundled input argument {place}")
+        return Value(Kind.TENSOR, declared, tensor=tensor, checksum=tensor.regenerate().checksum())
+
+    def _custom(self, custom: Custom, declared: JitType, place: str, exact: bool, depth: int) -> Value:
+        takes = declared
+        if not is_function(custom.source):
+            # None and empty containers say too little, so they take the type of their place.
+            value = _bare(custom.value)
+            vague = value is None or (isinstance(value, list | dict) and not value)
+            takes = declared if custom.typed_by_place or vague else infer_type(value, place)
+        name = self._helpers.compile(custom.source, custom.name, takes, place)
+        takes, gives = self._helpers.signature(name)
+        if not gives.isSubtypeOf(declared):
+            raise InvalidTypeError(
+                f"The custom source for {place} returns {gives.annotation_str}, but the method "
+                f"takes {declared.annotation_str} there."
+            )
+        stored = self.convert(custom.value, takes, place, exact=exact, depth=depth + 1)
+        return Value(Kind.CUSTOM, declared.annotation_str, scalar=name, items=(stored,))
+
+
+def _alternatives(value: Any, declared: JitType, place: str) -> list[JitType]:
+    """The concrete types to try for `value`, the closest first."""
+    match declared.kind():
+        case "AnyType":
+            return [infer_type(value, place)]
+        case "NumberType":
+            return [types.IntType.get(), types.FloatType.get()]
+        case "OptionalType":
+            return [types.NoneType.get(), *_alternatives(value, declared.getElementType(), place)]
+        case "UnionType":
+            options = [t for k in declared.containedTypes() for t in _alternatives(value, k, place)]
+            own = {int: "IntType", str: "StringType", list: "ListType", tuple: "TupleType"}
+            return sorted(options, key=lambda kind: kind.kind() != own.get(type(value)))
+    return [declared]
+
+
+def _scalar(name: str, value: Any, declared: str, place: str) -> Value | None:
+    if name == "NoneType" and value is None:
+        return Value(Kind.NONE, declared)
+    if isinstance(value, bool):
+        return Value(Kind.BOOL, declared, scalar=value) if name == "BoolType" else None
+    if name == "IntType" and isinstance(value, torch.dtype):  # TorchScript's dtypes are ints
+        value = as_dtype(value).code
+    if name in ("IntType", "FloatType") and isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise InvalidValueError(f"Bundled input argument {place} does not fit in 64 bits.")
+    if name == "IntType" and isinstance(value, int):
+        return Value(Kind.INT, declared, scalar=int(value))
+    if name == "FloatType" and isinstance(value, numbers.Real):
+        return Value(Kind.FLOAT, declared, scalar=float(value))
+    if name == "StringType" and isinstance(value, str):
+        return Value(Kind.STR, declared, scalar=checked_text(value, f"Bundled input argument {place}"))
+    if name == "DeviceObjType" and isinstance(value, torch.device | str):
+        return Value(Kind.DEVICE, declared, scalar=str(value))
+    return None
+
+
+def _mismatch(value: Any, declared: JitType, place: str) -> Error:
+    got = "a tensor" if is_packable(value) else "None" if value is None else type(value).__name__
+    if isinstance(value, list | tuple):
+        got += f" of {counted(len(value), 'item')}"
+    wanted = declared.annotation_str
+    if declared.kind() == "TupleType" and private.field_names(declared):
+        wanted = declared.str()
+    remedy = "Change the sample to match."
+    if declared.kind() == "TensorType" and isinstance(value, int | float | list):
+        remedy = "Wrap it in torch.tensor(...)."
+    elif declared.kind() in ("ClassType", "EnumType", "ComplexType", "InterfaceType"):
+        remedy = "Such a value cannot be stored: build it with inflaters.custom."
+    return _MismatchError(
+        f"Bundled input argument {place} is {got}, but the method takes {wanted} there. {remedy}"
+    )

@@ -1,0 +1,107 @@
+"""Independent copies of a module, with or without its bundle.
+
+A copy is made by saving and loading. That gives it classes of its own, so that adding methods
+cannot touch other instances, and it keeps tied weights, views and hooks. torch's
+`_hack_do_not_use_clone_module_with_class` unties weights and makes hooked models unloadable.
+"""
+
+import io
+import re
+import shutil
+import weakref
+import zipfile
+
+import torch
+
+from bundler.targets.torchscript import private
+from bundler.targets.torchscript.private import Module
+from inflaters.errors import InvalidTypeError, ModelError
+from mobile_runtime.containers import open_container
+from mobile_runtime.files import PathLike, reading
+from mobile_runtime.loading import LoadedModel
+from mobile_runtime.manifest.model import ATTRIBUTE, GENERATOR, GET_ALL, GET_INFO, GET_ONE
+
+Model = Module | LoadedModel | PathLike
+CUSTOM_HELPER = "_bundled_custom_"
+UPSTREAM_HELPER = "_inflate_helper_for_"
+_WHOLE_NAMES = (GET_INFO, "get_all_bundled_inputs", "get_num_bundled_inputs", "run_on_bundled_input")
+
+# torch.jit.load forgets a file's extra files, so they travel beside the modules that we load.
+EXTRA_FILES: weakref.WeakKeyDictionary[Module, dict[str, bytes]] = weakref.WeakKeyDictionary()
+
+
+def as_module(model: Model) -> Module:
+    if isinstance(model, Module):
+        return model
+    if isinstance(model, torch.nn.Module):
+        raise InvalidTypeError(
+            f"{type(model).__name__} is not a ScriptModule. "
+            "Pass torch.jit.script(model), or torch.jit.trace(model, example)."
+        )
+    if isinstance(model, LoadedModel):
+        model = model.path
+    if not isinstance(model, str) and not hasattr(model, "__fspath__"):
+        raise InvalidTypeError(
+            f"Expected a ScriptModule or the path of one, but got {type(model).__name__}."
+        )
+    with open_container(model) as container:
+        extra_files = container.extra_files()
+    with reading(model) as file:
+        module = private.deserialise(file.read(), str(model))
+    EXTRA_FILES[module] = extra_files
+    return module
+
+
+def bundle_methods(module: Module) -> list[str]:
+    """The methods that a bundle, ours or upstream's, has added or taken over."""
+    names = private.method_names(module)
+    return [
+        name
+        for name in names
+        if name in _WHOLE_NAMES
+        or name.startswith((GET_ONE, GET_ALL, CUSTOM_HELPER, UPSTREAM_HELPER))
+        or (name.startswith(GENERATOR) and GET_ALL + name.removeprefix(GENERATOR) in names)
+    ]
+
+
+def bare_copy(module: Module) -> Module:
+    """A copy without any bundle."""
+    archive = private.serialise(module)
+    methods = bundle_methods(module)
+    if methods or any(private.attribute(module, ATTRIBUTE + name) is not None for name in private.method_names(module)):
+        archive = _without(archive, private.class_name(module), methods)
+    copy = private.deserialise(archive)
+    EXTRA_FILES[copy] = EXTRA_FILES.get(module, {})
+    return copy
+
+
+def check_can_carry_bundle(module: Module) -> None:
+    if "__getstate__" in private.method_names(module):
+        raise ModelError(
+            "This module saves itself through __getstate__, which would drop the samples. "
+            "Wrap it, for instance in torch.nn.Sequential, and script the wrapper."
+        )
+
+
+def _without(archive: bytes, class_name: str, methods: list[str]) -> bytes:
+    """Edit the class's source. The loader ignores stored attributes that it does not declare."""
+    qualifier, _, name = class_name.rpartition(".")
+    members = "|".join(
+        [rf"^  {ATTRIBUTE.rstrip('_')}\w* : .*\n", *(rf"^  def {m}\(.*\n(?:   .*\n)*" for m in methods)]
+    )
+
+    def edit(block: re.Match[str]) -> str:
+        # Blanks keep the offsets that debug records point to.
+        return re.sub(members, lambda m: " " * (len(m[0]) - 1) + "\n", block[0], flags=re.M)
+
+    result = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(archive)) as old, zipfile.ZipFile(result, "w") as new:
+        for info in old.infolist():
+            if info.filename.partition("/")[2] == f"code/{qualifier.replace('.', '/')}.py":
+                source = old.read(info).decode("latin-1")
+                source = re.sub(rf"^class {name}\(.*\n(?: .*\n)*", edit, source, flags=re.M)
+                new.writestr(info.filename, source.encode("latin-1"))
+            else:
+                with old.open(info) as record, new.open(info.filename, "w", force_zip64=True) as out:
+                    shutil.copyfileobj(record, out)
+    return result.getvalue()

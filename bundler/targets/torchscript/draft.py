@@ -1,0 +1,92 @@
+"""A bundle being put together on a private copy of a model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from bundler.samples import Sample
+from bundler.targets.torchscript import copies, private
+from bundler.targets.torchscript.accessors import accessor_source
+from bundler.targets.torchscript.arguments import Converter, bind, checked_text
+from bundler.targets.torchscript.effects import changes_state
+from bundler.targets.torchscript.helpers import Helpers
+from bundler.targets.torchscript.private import Module
+from inflaters.errors import InvalidValueError, ModelError, NotFoundError
+from inflaters.packing import Packer
+from mobile_runtime.limits import Limits
+from mobile_runtime.manifest.model import ATTRIBUTE, Manifest, Method, StoredSample
+from mobile_runtime.manifest.writer import Payload, write_bundle
+from mobile_runtime.torch_errors import TorchFailure, cause
+from mobile_runtime.wording import choices
+
+
+class Draft:
+    def __init__(self, model: Module, packer: Packer) -> None:
+        copies.check_can_carry_bundle(model)
+        self.module = copies.bare_copy(model)
+        self.source = ""
+        self._own_methods = private.method_names(self.module)
+        self._helpers = Helpers(self.module)
+        self._converter = Converter(packer, self._helpers)
+        self._methods: list[Method] = []
+        self._payload = Payload()
+        self._limits = Limits.current()
+
+    def add(self, name: str, samples: Sequence[Sample] | None, info: Sequence[str] = ()) -> None:
+        """Add a method's samples. With None, the model's own generator makes them."""
+        if name not in self._own_methods:
+            raise NotFoundError(
+                f"The model has no method {name!r}. {choices(name, self._own_methods)} "
+                "Other methods than forward need @torch.jit.export, or torch.jit.trace_module."
+            )
+        count = sum(len(method.samples) for method in self._methods) + len(samples or ())
+        self._limits.check("samples", count, "The bundle")
+        schema = private.method(self.module, name).schema
+        parameters, stored, seen = schema.arguments[1:], [], set()
+        for index, sample in enumerate(samples or ()):
+            place = f"{name}[{index if sample.name is None else sample.name!r}]"
+            if sample.name is not None and sample.name in seen:
+                raise InvalidValueError(f"Two samples are called {place}. Rename one.")
+            seen.add(sample.name)
+            for text, what in ((sample.name, "name"), (sample.note, "note")):
+                checked_text("" if text is None else text, f"The {what} of {name}[{index}]")
+            values = bind(schema, sample.args, sample.kwargs or {}, place)
+            arguments = tuple(
+                self._converter.convert(value, parameter.type, f"{place}.{parameter.name}")
+                for parameter, value in zip(parameters, values, strict=True)
+            )
+            stored.append(StoredSample(arguments, sample.name, sample.note))
+            memory = sum(tensor.memory_bytes for tensor in stored[-1].tensors())
+            self._limits.check("sample_bytes", memory, f"Sample {place}")
+        self._methods.append(
+            Method(
+                name,
+                tuple(parameter.name for parameter in parameters),
+                tuple(parameter.type.annotation_str for parameter in parameters),
+                tuple(stored),
+                tuple(checked_text(text, f"Each info of {name}") for text in info),
+                opaque=samples is None,
+                stateful=changes_state(self.module, name),
+            )
+        )
+
+    def attach(self) -> Manifest:
+        """Give the module its accessors and its attribute."""
+        manifest = Manifest(tuple(self._methods), tuple(self._helpers.defined))
+        self.source = accessor_source(manifest, self._payload)
+        self.store(manifest)
+        for method in manifest.methods[1:]:  # optimize_for_mobile asks for one for each method
+            private.set_attribute(self.module, ATTRIBUTE + method.name, 0)
+        try:
+            private.define(self.module, self.source)
+        except TorchFailure as error:
+            raise ModelError(f"The samples' accessors do not compile: {cause(error)}.") from error
+        return manifest
+
+    def store(self, manifest: Manifest) -> None:
+        """Write the manifest, which may since have gained expected outputs."""
+        blob = write_bundle(manifest, self._payload)
+        self._limits.check("bundle_bytes", len(blob), "The bundle")
+        tensor = torch.tensor(np.frombuffer(blob, np.uint8))
+        private.set_attribute(self.module, ATTRIBUTE + manifest.methods[0].name, tensor)

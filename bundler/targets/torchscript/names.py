@@ -1,0 +1,91 @@
+"""Makes an archive's code the same in every process.
+
+torch numbers classes (`___torch_mangle_N`) by how many it has compiled so far, and writes
+constants in the order of a hash table. Here classes are numbered in the order in which the root
+module reaches them, and constants are sorted.
+"""
+
+import collections
+import pickletools
+import re
+import struct
+from collections.abc import Iterator, Mapping
+
+_MANGLE = re.compile(r"\.___torch_mangle_\d+")
+_NAME = re.compile(r"__torch__(?:\.\w+)+")
+_STRING_OR_NAME = re.compile(rf'"(?:[^"\\\n]|\\.)*"|{_NAME.pattern}')
+_DEFINITION = re.compile(r"^(?:class|def) (\w+).*\n(?:(?!class |def ).*\n)*", re.MULTILINE)
+_CONSTANTS = re.compile(r"(?:^  \w+ : Final\[.*\n)+", re.MULTILINE)
+
+
+def renumber(records: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Takes the archive's source files and pickles, and returns what replaces them."""
+    definitions = {
+        f"{path.removeprefix('code/').removesuffix('.py').replace('/', '.')}.{found[1]}": found[0]
+        for path, source in records.items()
+        if path.startswith("code/")
+        for found in _DEFINITION.finditer(source.decode("latin-1"))
+    }
+    for name, text in definitions.items():
+        definitions[name] = _CONSTANTS.sub(lambda m: "".join(sorted(m[0].splitlines(True))), text)
+    pickles = {path: data for path, data in records.items() if not path.startswith("code/")}
+    renamer = _Renamer(definitions)
+    for path in sorted(pickles, key=lambda path: (path != "data.pkl", path)):
+        renamer.visit(pickles[path].decode("latin-1").replace("\n", "."), _NAME)
+    renamer.visit(" ".join(sorted(definitions)), _NAME)
+
+    files: dict[str, list[str]] = collections.defaultdict(list)
+    for new, old in sorted((renamer.names.get(name, name), name) for name in definitions):
+        path = f"code/{new.rpartition('.')[0].replace('.', '/')}.py"
+        files[path].append(renamer.apply(definitions[old], _STRING_OR_NAME))
+    code = {path: "".join(texts).encode("latin-1") for path, texts in files.items()}
+    return code | {path: b"".join(renamer.apply_to_pickle(data)) for path, data in pickles.items()}
+
+
+class _Renamer:
+    def __init__(self, definitions: Mapping[str, str]) -> None:
+        self.names: dict[str, str] = {}
+        self._definitions = definitions
+        self._uses: collections.Counter[str] = collections.Counter()
+
+    def _defined(self, dotted: str) -> str:
+        """The longest start of `dotted` that the archive defines, if any."""
+        while dotted and dotted not in self._definitions:
+            dotted = dotted.rpartition(".")[0]
+        return dotted
+
+    def visit(self, text: str, pattern: re.Pattern[str]) -> None:
+        pending = pattern.findall(text)[::-1]
+        while pending:
+            name = self._defined(pending.pop())
+            if name and name not in self.names:
+                base = _MANGLE.sub("", name)
+                qualifier, _, last = base.rpartition(".")
+                uses = self._uses[base]
+                self._uses[base] += 1
+                self.names[name] = f"{qualifier}.___torch_mangle_{uses}.{last}" if uses else base
+                pending += _STRING_OR_NAME.findall(self._definitions[name])[::-1]
+
+    def apply(self, text: str, pattern: re.Pattern[str]) -> str:
+        def renamed(found: re.Match[str]) -> str:
+            name = self._defined(found[0])
+            return self.names[name] + found[0][len(name) :] if name else found[0]
+
+        return pattern.sub(renamed, text)
+
+    def apply_to_pickle(self, data: bytes) -> Iterator[bytes]:
+        done = 0
+        if any(old != new for old, new in self.names.items()):
+            for opcode, text, start in pickletools.genops(data):
+                if start is None or not isinstance(text, str) or "__torch__" not in text:
+                    continue
+                yield data[done:start]
+                if opcode.name == "GLOBAL":
+                    module, _, name = self.apply(text.replace(" ", "."), _NAME).rpartition(".")
+                    yield f"c{module}\n{name}\n".encode()
+                    done = start + len(text) + 2
+                else:  # BINUNICODE, the only kind of string that torch writes
+                    new = self.apply(text, _NAME).encode()
+                    yield b"X" + struct.pack("<I", len(new)) + new
+                    done = start + 5 + len(text.encode())
+        yield data[done:]

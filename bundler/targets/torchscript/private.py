@@ -1,0 +1,176 @@
+"""Every call that bundling makes into torch's private API, so that an upgrade breaks one file."""
+
+import builtins
+import contextlib
+import io
+import math
+import typing
+from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import _jit_internal
+
+from inflaters.errors import ModelError
+from mobile_runtime.torch_errors import TorchFailure, cause, load_failure, quiet_torch
+
+Module = torch.jit.ScriptModule
+JitType = Any
+types: Any = torch._C  # TensorType, ListType and so on
+_jit: Any = torch.jit
+_SCOPE: dict[str, Any] = {  # the names that generated and custom code may use
+    **{name: value for name, value in vars(builtins).items() if name.endswith(("Error", "Exception"))},
+    **{name: getattr(typing, name) for name in ("Any", "Dict", "List", "Optional", "Tuple", "Union")},
+    "Tensor": torch.Tensor,
+    "math": math,
+    "torch": torch,
+}
+
+
+def _inner(module: Module) -> Any:
+    return module._c
+
+
+def serialise(module: Module, *, lite: bool = False) -> bytes:
+    try:
+        with quiet_torch():
+            inner = _inner(module)
+            return bytes(inner._save_to_buffer_for_mobile() if lite else inner.save_to_buffer())
+    except TorchFailure as error:
+        if lite:
+            raise ModelError(
+                f"The lite interpreter cannot hold this model: {cause(error)}. "
+                "Rewrite that part (a `with` block is the usual one), or save as .pt."
+            ) from error
+        raise ModelError(f"torch cannot save this model: {cause(error)}.") from error
+
+
+def deserialise(archive: bytes, name: str = "the model") -> Module:
+    try:
+        with quiet_torch():
+            return typing.cast(Module, _jit.load(io.BytesIO(archive), "cpu"))
+    except TorchFailure as error:
+        raise ModelError(load_failure(name, error)) from error
+
+
+def check_loads_in_lite(path: str) -> None:
+    try:
+        with quiet_torch():
+            types._load_for_lite_interpreter(path, torch.device("cpu"))
+    except TorchFailure as error:
+        raise ModelError(
+            f"The lite interpreter would not load this model: {cause(error)}. Save it as .pt."
+        ) from error
+
+
+def class_name(module: Module) -> str:
+    return str(_inner(module).qualified_name)
+
+
+def method_names(module: Module) -> list[str]:
+    return list(_inner(module)._method_names())
+
+
+def method(module: Module, name: str) -> Any:
+    return _inner(module)._get_method(name)
+
+
+def attribute(module: Module, name: str) -> Any:
+    return _inner(module).getattr(name) if _inner(module).hasattr(name) else None
+
+
+def set_attribute(module: Module, name: str, value: torch.Tensor | int) -> None:
+    inner = _inner(module)
+    if inner.hasattr(name):
+        inner.setattr(name, value)
+    else:
+        kind = types.IntType if isinstance(value, int) else types.TensorType
+        inner._register_attribute(name, kind.get(), value)
+
+
+def field_names(kind: JitType) -> tuple[str, ...]:
+    """Of a NamedTuple; empty for a plain tuple. torch shows them only in the type's text."""
+    text, names = kind.str(), []
+    if not text.startswith("NamedTuple("):
+        return ()
+    rest = text.removeprefix("NamedTuple(")
+    for element in kind.elements():
+        name, _, rest = rest.partition(" : ")
+        names.append(name)
+        rest = rest[len(element.str()) + len(", ") :]
+    return tuple(names)
+
+
+def _named_types(kinds: Sequence[JitType]) -> Iterator[JitType]:
+    for kind in kinds:
+        if kind.annotation_str.startswith("__torch__"):
+            yield kind
+        if kind.kind() != "ClassType":
+            yield from _named_types(kind.containedTypes())
+
+
+@contextlib.contextmanager
+def _stand_ins(module: Module) -> Iterator[dict[str, type]]:
+    """Python classes that the compiler resolves to the types in the model's own signatures.
+
+    A loaded model's NamedTuples have no Python class, and a lookalike would be another type.
+    """
+    schemas = [method(module, name).schema for name in method_names(module)]
+    used = _named_types([arg.type for schema in schemas for arg in schema.arguments[1:]])
+    classes = {type("StandIn", (), {}): kind for kind in used}
+    _jit._state._script_classes.update(classes)
+    try:
+        names = {kind.annotation_str: stand_in for stand_in, kind in classes.items()}
+        yield {**{name.rpartition(".")[2]: value for name, value in names.items()}, **names}
+    finally:
+        for stand_in in classes:
+            del _jit._state._script_classes[stand_in]
+
+
+def define(module: Module, source: str) -> None:
+    """Add methods. This changes the module's class, so the module must be our own copy."""
+    before = set(method_names(module))
+    with _stand_ins(module) as named, quiet_torch():
+        scope = _SCOPE | named
+        resolve = _jit_internal.createResolutionCallbackFromEnv(SimpleNamespace(**scope))
+        _inner(module)._define(
+            module._concrete_type, source, lambda name: scope.get(name) or resolve(name)
+        )
+    for name in set(method_names(module)) - before:
+        graph = method(module, name).graph
+        blank = graph.create("prim::Constant", 0)
+        for node in nodes(graph):
+            node.copyMetadata(blank)  # source ranges would cost 2.4 kB in each stock save
+            if node.kind() == "prim::unchecked_cast" and node.output().type().kind() == "TupleType":
+                built = node.input()
+                if built.node().kind() == "prim::TupleConstruct":
+                    built.setType(node.output().type())  # now it builds the NamedTuple
+
+
+def nodes(block: Any) -> Iterator[Any]:
+    for node in block.nodes():
+        yield node
+        for inner in node.blocks():
+            yield from nodes(inner)
+
+
+def parse_schema(node: Any) -> Any:
+    text = node.schema()
+    return None if text == "(no schema)" else types.parse_schema(text)
+
+
+def become(module: Module, other: Module) -> None:
+    """Make the caller's object stand for `other`, while it keeps its own weights."""
+    target = module.__dict__.get("_actual_script_module", module)
+    pairs = zip(module.modules(), other.modules(), strict=False)
+    for mine, theirs in pairs:
+        own = [*mine.named_parameters(recurse=False), *mine.named_buffers(recurse=False)]
+        for name, tensor in own:
+            if _inner(theirs).hasattr(name):
+                _inner(theirs).setattr(name, tensor)
+    for holder in {module, target}:
+        for name, value in list(holder.__dict__.items()):
+            if isinstance(value, types.ScriptMethod):
+                del holder.__dict__[name]
+    target.__dict__.update(other.__dict__)

@@ -1,0 +1,111 @@
+"""Element types, by torch's names, without torch."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from inflaters.errors import InvalidTypeError
+
+Array = npt.NDArray[Any]
+
+
+@dataclass(frozen=True)
+class DType:
+    name: str
+    code: int  # torch's ScalarType, which is also what files store
+    holder: np.dtype[Any]  # NumPy's same type, or an integer that carries the bits
+
+    @property
+    def size(self) -> int:
+        return self.holder.itemsize
+
+    @property
+    def native(self) -> bool:
+        """Whether NumPy understands the values, rather than only carrying their bits."""
+        return self.holder.name == self.name
+
+    @property
+    def quantized(self) -> bool:
+        return self.name.startswith("q")
+
+    @property
+    def complex(self) -> bool:
+        return self.name.startswith("complex")
+
+    @property
+    def floating(self) -> bool:
+        return "float" in self.name
+
+    @property
+    def integer(self) -> bool:
+        return self.name.startswith(("int", "uint"))
+
+    @property
+    def plain(self) -> "DType":
+        """The type of the stored elements: the integers behind a quantized type."""
+        return BY_NAME[self.holder.name] if self.quantized else self
+
+
+BY_NAME = {
+    name: DType(name, code, np.dtype(holder or name))
+    for name, code, holder in (
+        ("uint8", 0, None),
+        ("int8", 1, None),
+        ("int16", 2, None),
+        ("int32", 3, None),
+        ("int64", 4, None),
+        ("float16", 5, None),
+        ("float32", 6, None),
+        ("float64", 7, None),
+        ("complex32", 8, "int32"),
+        ("complex64", 9, None),
+        ("complex128", 10, None),
+        ("bool", 11, None),
+        ("qint8", 12, "int8"),
+        ("quint8", 13, "uint8"),
+        ("qint32", 14, "int32"),
+        ("bfloat16", 15, "int16"),
+        ("float8_e5m2", 23, "uint8"),
+        ("float8_e4m3fn", 24, "uint8"),
+        ("float8_e5m2fnuz", 25, "uint8"),
+        ("float8_e4m3fnuz", 26, "uint8"),
+        ("uint16", 27, None),
+        ("uint32", 28, None),
+        ("uint64", 29, None),
+    )
+}
+BY_CODE = {dtype.code: dtype for dtype in BY_NAME.values()}
+COMPLEX_PARTS = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
+_ALIASES = {"float": "float32", "double": "float64", "half": "float16", "long": "int64"}
+
+
+def as_dtype(spec: object) -> DType:
+    """Accept a torch dtype, a NumPy dtype, a Python number type or a name."""
+    if isinstance(spec, DType):
+        return spec
+    if isinstance(spec, np.dtype | type):
+        name = np.dtype(spec).name
+    else:
+        name = str(spec).removeprefix("torch.")
+    dtype = BY_NAME.get(_ALIASES.get(name, name))
+    if dtype is None:
+        raise InvalidTypeError(f"The dtype {name} is not supported. Use: {', '.join(BY_NAME)}.")
+    return dtype
+
+
+def numbers(array: Array, dtype: DType) -> Array:
+    """The values that `array` holds, in a type that NumPy can compute with."""
+    if dtype.name == "bfloat16":
+        return np.asarray(array.astype(np.int32) << 16).view(np.float32)
+    if dtype.name == "complex32":
+        halves = np.ascontiguousarray(array).reshape(-1).view(np.float16)
+        return halves.astype(np.float32).view(np.complex64).reshape(array.shape)
+    return array
+
+
+def to_bfloat16(array: Array) -> Array:
+    """Round finite float32 values to the nearest bfloat16, ties to even."""
+    bits = array.view(np.uint32)
+    return np.asarray((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).astype(np.int16)

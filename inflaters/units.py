@@ -1,0 +1,17 @@
+"""How sizes are written for people."""
+
+from collections.abc import Sequence
+
+
+def format_bytes(count: int) -> str:
+    """Decimal units, as app stores use: 40 B, 71.2 kB, 1.5 MB."""
+    if abs(count) < 1000:
+        return f"{count} B"
+    for unit, size in (("kB", 1e3), ("MB", 1e6), ("GB", 1e9)):
+        if abs(count) < size * 999.95:
+            return f"{count / size:.1f} {unit}"
+    return f"{count / 1e12:,.1f} TB"
+
+
+def format_tensor(dtype: str, shape: Sequence[int]) -> str:
+    return f"{dtype}[{','.join(map(str, shape))}]"

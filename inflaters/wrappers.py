@@ -1,0 +1,39 @@
+"""Values that carry an instruction on how to store them."""
+
+import re
+from dataclasses import dataclass
+
+from inflaters.errors import InvalidTypeError
+
+
+@dataclass(frozen=True, eq=False)
+class Exact:
+    value: object
+
+
+@dataclass(frozen=True, eq=False)
+class Custom:
+    value: object
+    source: str  # a function, or an expression of `value`
+    # Upstream's InflatableArg names its helper, and stores a value of its argument's type.
+    name: str | None = None
+    typed_by_place: bool = False
+
+
+def exact(value: object) -> Exact:
+    """Keep every bit of `value`, a tensor or a container of them, whatever that costs."""
+    return Exact(value)
+
+
+def custom(value: object, source: str) -> Custom:
+    """Store `value`, and have the device pass it through your TorchScript.
+
+    `source` is a function of one argument, or an expression in which `{}` stands for the value.
+    """
+    if not isinstance(source, str):
+        raise InvalidTypeError(
+            f"custom needs TorchScript as text, but got {type(source).__name__}. "
+            "For a Python function, pass inspect.getsource(function)."
+        )
+    function = re.search(r"^\s*def\s", source, re.MULTILINE)
+    return Custom(value, source if function else source.replace("{}", "value"))

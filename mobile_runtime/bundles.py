@@ -1,0 +1,75 @@
+"""Finds the bundle in a model file, without torch."""
+
+import os
+from dataclasses import dataclass
+
+from inflaters.errors import NotFoundError
+from mobile_runtime.containers import open_container
+from mobile_runtime.containers.contents import Format, StoredObject, StoredTensor
+from mobile_runtime.files import PathLike
+from mobile_runtime.limits import Limits
+from mobile_runtime.manifest.model import ATTRIBUTE, Manifest, Method
+from mobile_runtime.manifest.reader import read_bundle
+from mobile_runtime.wording import choices
+
+
+@dataclass(frozen=True)
+class BundleFile:
+    path: str
+    format: Format
+    manifest: Manifest  # for upstream's bundles, only the methods' names
+    upstream_counts: dict[str, int]  # samples by method, where the file shows them
+    size: int = 0  # of manifest and payload, in the file
+    deflated: bool = False
+
+    def method(self, name: str) -> Method:
+        methods = {method.name: method for method in self.manifest.methods}
+        if name not in methods:
+            raise NotFoundError(f"{self.path} has no samples for {name!r}. {choices(name, methods)}")
+        return methods[name]
+
+
+def bundle_attributes(root: StoredObject) -> dict[str, object]:
+    """By method. Only the root's count: a submodule may carry an older bundle."""
+    state = root.state if isinstance(root.state, dict) else {}
+    return {
+        name.removeprefix(ATTRIBUTE): value
+        for name, value in state.items()
+        if isinstance(name, str) and name.startswith(ATTRIBUTE)
+    }
+
+
+def find_bundle(path: PathLike) -> BundleFile:
+    with open_container(path) as container:
+        name = os.fspath(path)
+        attributes = bundle_attributes(container.root())
+        for value in attributes.values():
+            if isinstance(value, StoredTensor):
+                Limits.current().check("bundle_bytes", container.size_of(value.storage), name)
+                blob = container.read(value.storage)[value.offset :][: value.shape[0]]
+                manifest, size = read_bundle(blob, name), container.size_in_file(value.storage)
+                return BundleFile(name, container.format, manifest, {}, size, size < len(blob))
+    methods = tuple(Method(method, opaque=True, stateful=True) for method in attributes)
+    counts = {key: len(rows) for key, rows in attributes.items() if isinstance(rows, list) and rows}
+    return BundleFile(name, container.format, Manifest(methods), counts)
+
+
+def no_samples(path: str) -> NotFoundError:
+    return NotFoundError(
+        f"{path} has no bundled samples. Add some with `model-bundler add` or bundler.bundle."
+    )
+
+
+def sample_index(method: Method, count: int, sample: int | str) -> int:
+    """Resolve a name or an index. Digits in a string count as an index unless they are a name."""
+    names = [stored.name for stored in method.samples]
+    if isinstance(sample, str) and sample in names:
+        return names.index(sample)
+    index = int(sample) if isinstance(sample, str) and sample.isdecimal() else sample
+    if isinstance(index, int) and -count <= index < count:
+        return index % count
+    known = choices(str(sample), [name for name in names if name]) if any(names) else ""
+    raise NotFoundError(
+        f"{method.name} has no sample {sample!r}; its indices run from 0 to {count - 1}. "
+        f"{known}".strip()
+    )

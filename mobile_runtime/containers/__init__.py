@@ -1,0 +1,69 @@
+"""Model files read as data: no torch, and nothing from the file is run."""
+
+import contextlib
+import os
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pickle import UnpicklingError
+
+from inflaters.errors import Error, FormatError
+from mobile_runtime.containers.contents import Container
+from mobile_runtime.containers.flatbuffer import FlatbufferContainer
+from mobile_runtime.containers.zipped import ZipContainer
+from mobile_runtime.files import PathLike, reading
+
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    struct.error,
+    UnpicklingError,
+    ArithmeticError,
+    AttributeError,
+    EOFError,
+    LookupError,
+    OSError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
+_NOT_A_MODEL = (
+    (b"version https://git-lfs", "a Git LFS pointer, not the model itself. Run `git lfs pull`."),
+    (
+        b"\x80",
+        "a pickle, such as a state dict from torch.save. Load it into its module, then use "
+        "torch.jit.script or torch.jit.trace.",
+    ),
+    (b"\x08", "probably an ONNX model. Export the original with torch.jit.script or .trace."),
+    (b"<", "a web page, so the download probably failed. Download the model again."),
+)
+
+
+@contextlib.contextmanager
+def open_container(path: PathLike) -> Iterator[Container]:
+    """Open a model by its content, whatever its suffix. Damage becomes a `FormatError`."""
+    with reading(path) as file:
+        name, head = os.fspath(path), file.read(32)
+        try:
+            if head[4:8] == b"PTMF":
+                yield FlatbufferContainer(file)
+            elif head.startswith(b"PK"):
+                yield ZipContainer(file, name)
+            else:
+                raise FormatError(f"{name} is {_what_else(head)}")
+        except Error:
+            raise
+        except _DAMAGE as error:
+            raise FormatError(
+                f"{name} is damaged or cut short ({error}). Copy or download it again."
+            ) from error
+
+
+def _what_else(head: bytes) -> str:
+    if not head:
+        return "empty. Save or download the model again."
+    if head[8:10] == b'{"':
+        return "a safetensors file: weights without a model. Load them, then script or trace."
+    other = "not a TorchScript or lite model. Save one with bundler.save or torch.jit.save."
+    return next((words for start, words in _NOT_A_MODEL if head.startswith(start)), other)

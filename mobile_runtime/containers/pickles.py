@@ -1,0 +1,58 @@
+"""Reads TorchScript's pickles as data. No name in a pickle is imported or called."""
+
+import io
+import pickle
+from typing import Any
+
+from mobile_runtime.containers.contents import StoredObject, StoredTensor
+
+_STORAGE_DTYPES = {
+    "Byte": "uint8",
+    "Char": "int8",
+    "Short": "int16",
+    "Int": "int32",
+    "Long": "int64",
+    "Half": "float16",
+    "Float": "float32",
+    "Double": "float64",
+    "ComplexHalf": "complex32",
+    "ComplexFloat": "complex64",
+    "ComplexDouble": "complex128",
+}
+
+
+def read_pickle(data: bytes, folder: str) -> Any:
+    """`folder` is where this pickle's tensors lie in the archive."""
+    return _DataUnpickler(data, folder).load()
+
+
+class _Instance(StoredObject):
+    """Stands in for whatever a pickle names. Subclasses, made as needed, carry the name."""
+
+    def __init__(self, *arguments: object) -> None:
+        self.state = arguments
+
+    def __setstate__(self, state: object) -> None:
+        self.state = state
+
+
+def _tensor(storage: tuple[str, str], offset: int, shape: Any, strides: Any, *_: Any) -> object:
+    return StoredTensor(*storage, offset, tuple(shape), tuple(strides))
+
+
+# The pure-Python unpickler, as the C one allocates whatever a damaged memo index asks for.
+class _DataUnpickler(pickle._Unpickler):
+    def __init__(self, data: bytes, folder: str) -> None:
+        super().__init__(io.BytesIO(data))
+        self._folder = folder
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module == "torch._utils" and name.startswith(("_rebuild_tensor", "_rebuild_qtensor")):
+            return lambda *arguments: _tensor(*arguments)
+        if module == "torch.jit._pickle":  # these only tag a container with its type
+            return lambda value, *_: value
+        return type("Instance", (_Instance,), {"type_name": f"{module}.{name}"})
+
+    def persistent_load(self, pid: Any) -> tuple[str, str]:
+        kind = pid[1].type_name.removeprefix("torch.").removesuffix("Storage")
+        return f"{self._folder}/{pid[2]}", _STORAGE_DTYPES.get(kind, kind.lower())

@@ -1,0 +1,89 @@
+"""Runs a model file on torch's stock interpreters: lite where the file has bytecode, else full."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from inflaters.errors import ModelError
+from mobile_runtime.manifest.model import GET_ALL, GET_INFO, GET_ONE
+from mobile_runtime.torch_errors import TorchFailure, load_failure, quiet_torch
+
+Arguments = tuple[Any, ...]
+_internals: Any = torch._C
+
+
+class Engine:
+    def __init__(self, path: str, *, lite: bool) -> None:
+        self.name = "lite" if lite else "jit"
+        try:
+            with quiet_torch():
+                if lite:
+                    self._module = _internals._load_for_lite_interpreter(path, torch.device("cpu"))
+                else:
+                    self._module = torch.jit.load(path, "cpu")._c  # type: ignore[no-untyped-call]
+        except TorchFailure as error:
+            raise ModelError(load_failure(path, error)) from error
+
+    def has(self, method: str) -> bool:
+        if self.name == "lite":
+            return bool(self._module.find_method(method))
+        return bool(self._module._has_method(method))
+
+    def bind(self, method: str, arguments: Arguments = ()) -> Callable[[], Any]:
+        """A call that is ready to make, with as little Python in it as can be."""
+        if self.name == "lite":
+            return functools.partial(self._module.run_method, method, arguments)
+        return functools.partial(self._module._get_method(method), *arguments)
+
+    def info(self) -> dict[str, list[str]]:
+        """Each method that has samples, with the text that came with them."""
+        if self.has(GET_INFO):
+            return {name: entry["info"] for name, entry in self.bind(GET_INFO)().items()}
+        return {"forward": []} if self.has("get_all_bundled_inputs") else {}
+
+    def count(self, method: str) -> int:
+        return len(self._all(method))
+
+    def inputs(self, method: str, index: int) -> Arguments:
+        if self.has(GET_ONE + method):
+            return tuple(self.bind(GET_ONE + method, (index,))())
+        return tuple(self._all(method)[index])  # upstream's, or pruned by optimize_for_mobile
+
+    def _all(self, method: str) -> Any:
+        first_release = method == "forward" and not self.has(GET_ALL + method)
+        return self.bind("get_all_bundled_inputs" if first_release else GET_ALL + method)()
+
+
+def fits_lite(value: Any) -> bool:
+    """Whether Python's binding of lite can pass `value` on. C++ apps have no such trouble.
+
+    The binding infers types from values: it crashes on a NamedTuple, and cannot type a list or
+    dict that is empty or mixed.
+    """
+    if isinstance(value, tuple):
+        return not hasattr(value, "_fields") and all(map(fits_lite, value))
+    if isinstance(value, list | dict):
+        items = list(value.values()) if isinstance(value, dict) else value
+        return len({type(item) for item in items}) == 1 and all(map(fits_lite, items))
+    return True
+
+
+@contextlib.contextmanager
+def quantized_engine(name: str) -> Iterator[str]:
+    """Select `name` if this torch has it, and yield the engine in force.
+
+    Weights are packed for an engine as they load, so load the model inside.
+    """
+    backend: Any = torch.backends.quantized
+    previous = backend.engine
+    if name not in backend.supported_engines:
+        yield previous
+        return
+    backend.engine = name
+    try:
+        yield name
+    finally:
+        backend.engine = previous

@@ -1,0 +1,68 @@
+"""Opening and replacing users' files, with errors that say what to do."""
+
+import contextlib
+import errno
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from inflaters.errors import Error, FileAccessError, InvalidTypeError, MissingFileError
+
+PathLike = str | os.PathLike[str]
+_REMEDIES = {
+    errno.ENOSPC: "Free some space, or write elsewhere.",
+    errno.EDQUOT: "Free some space, or write elsewhere.",
+    errno.EISDIR: "Name a file in it.",
+}
+
+
+def as_path(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InvalidTypeError(f"Expected the path of a file, but got {type(path).__name__}.")
+    return Path(path)
+
+
+def access_error(verb: str, path: PathLike, error: OSError) -> Error:
+    message = f"Cannot {verb} {os.fspath(path)}"
+    if isinstance(error, FileNotFoundError):
+        if verb == "read":
+            return MissingFileError(f"{message}: there is no such file. Check the path.")
+        return MissingFileError(f"{message}: its folder does not exist. Create that first.")
+    remedy = _REMEDIES.get(error.errno or 0, "Check the path and its permissions.")
+    return FileAccessError(f"{message}: {error.strerror or error}. {remedy}")
+
+
+def reading(path: PathLike) -> IO[bytes]:
+    try:
+        return as_path(path).open("rb")
+    except OSError as error:
+        raise access_error("read", path, error) from error
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[IO[bytes]]:
+    """Write beside `path`, then rename: whatever happens, it is the old file or the new one."""
+    target = as_path(path).resolve()  # write through a link rather than replace it
+    draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.part")
+    try:
+        if target.is_dir():
+            raise IsADirectoryError(errno.EISDIR, "it is a folder")
+        if target.exists() and not target.is_file():
+            raise OSError(errno.EINVAL, "it is not an ordinary file")
+        with draft.open("xb+") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    except Error:
+        raise
+    except OSError as error:
+        raise access_error("write", path, error) from error
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()

@@ -1,0 +1,133 @@
+"""Hands a job to a worker process, and collects what it says."""
+
+import contextlib
+import math
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from inflaters.errors import InvalidValueError, ModelError, NotFoundError
+from mobile_runtime import protocol
+from mobile_runtime.bundles import BundleFile, no_samples, sample_index
+from mobile_runtime.leaves import Leaf
+from mobile_runtime.manifest.model import Method
+from mobile_runtime.protocol import Event, Job, OutputReport, Task
+
+DEFAULT_TIMEOUT = 600.0
+
+
+@dataclass(frozen=True)
+class Reply:
+    started: protocol.Started
+    events: list[Event]
+    folder: Path
+
+    def leaf(self, report: OutputReport) -> Leaf:
+        if report.stored_as is None:
+            return Leaf(report.path, report.dtype, None)
+        file, count = self.folder / protocol.TENSORS_FILE, math.prod(report.shape)
+        values = np.fromfile(file, report.stored_as, count, offset=report.offset)
+        return Leaf(report.path, report.dtype, values.reshape(report.shape))
+
+
+def select(bundle: BundleFile, method: str | None, sample: int | str | None) -> list[Task] | None:
+    """The tasks for a user's choice of method and sample."""
+    if not bundle.manifest.methods:  # freezing upstream's bundle leaves only its accessors
+        if method is None and sample is None:
+            return None
+        raise no_samples(bundle.path)
+    tasks, refusals = [], []
+    for chosen in bundle.manifest.methods if method is None else [bundle.method(method)]:
+        count = bundle.upstream_counts.get(chosen.name, len(chosen.samples))
+        indices = list(range(count)) or None
+        try:
+            if sample is not None:
+                indices = [sample_index(chosen, count or sys.maxsize, sample)]
+            tasks.append(Task(chosen.name, indices, chosen.stateful))
+        except NotFoundError as refusal:
+            refusals.append(refusal)
+    if not tasks:
+        raise refusals[0]
+    return tasks
+
+
+def method_of(bundle: BundleFile, name: str) -> Method:
+    return bundle.method(name) if bundle.manifest.methods else Method(name, opaque=True)
+
+
+@contextlib.contextmanager
+def run_job(bundle: BundleFile, job: Job, timeout: float) -> Iterator[Reply]:
+    """`timeout` is for each step, not for the whole job."""
+    if not timeout > 0:
+        raise InvalidValueError(f"timeout must be more than 0 seconds, but is {timeout}.")
+    with tempfile.TemporaryDirectory(prefix="model-bundler-") as name:
+        folder = Path(name)
+        (folder / protocol.JOB_FILE).write_bytes(msgspec.json.encode(job))
+        (folder / protocol.EVENTS_FILE).touch()
+        status = _supervise(folder, timeout)
+        lines = (folder / protocol.EVENTS_FILE).read_bytes().split(b"\n")[:-1]
+        events: list[Event] = [msgspec.json.decode(line, type=Event) for line in lines]
+        for event in events:
+            if isinstance(event, protocol.Failed):
+                raise ModelError(event.message)
+        if status != 0 or not isinstance(events[0], protocol.Started):
+            raise ModelError(_what_happened(bundle, events, status, timeout, folder))
+        if len(events) == 1:
+            raise no_samples(bundle.path)
+        yield Reply(events[0], events, folder)
+
+
+def _supervise(folder: Path, timeout: float) -> int | None:
+    """The worker's exit status, or None if it fell silent."""
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    with (folder / "log").open("wb") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "mobile_runtime.worker", folder],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            env=environment,
+            start_new_session=True,
+        )
+    try:
+        heard, deadline = 0, time.monotonic() + max(timeout, 120)  # importing torch can be slow
+        while time.monotonic() < deadline:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return process.wait(0.25)
+            size = (folder / protocol.EVENTS_FILE).stat().st_size
+            if size > heard:
+                heard, deadline = size, time.monotonic() + timeout + 0.5
+        return None
+    finally:
+        if process.poll() is None:
+            if hasattr(os, "killpg"):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.kill()
+            process.wait()
+
+
+def _what_happened(
+    bundle: BundleFile, events: list[Event], status: int | None, timeout: float, folder: Path
+) -> str:
+    steps = [event for event in events if isinstance(event, protocol.Began)]
+    place = method_of(bundle, steps[-1].method).place(steps[-1].index) if steps else "loading"
+    if status is None:
+        return (
+            f"{bundle.path} did not return from {place} within {timeout:g} s. "
+            "If it is only slow, raise --timeout."
+        )
+    if status < 0:
+        name = signal.Signals(-status).name
+        hint = "It probably ran out of memory." if name == "SIGKILL" else "Check its operators."
+        return f"{bundle.path} crashed in {place} ({name}). {hint}"
+    last_words = (folder / "log").read_text(errors="replace").strip().rpartition("\n")[2]
+    return f"{bundle.path} ended its process in {place}, with status {status}. {last_words}".strip()

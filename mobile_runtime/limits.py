@@ -1,0 +1,43 @@
+"""Bounds on what a bundle may ask for. They are checked before anything is allocated."""
+
+import os
+from dataclasses import dataclass
+
+from inflaters.errors import FormatError, InvalidValueError
+
+VARIABLE = "MODEL_BUNDLER_LIMIT_FACTOR"
+_WORDS = {
+    "sample_bytes": "bytes for one sample's tensors",
+    "samples": "samples",
+    "depth": "levels of nesting",
+    "bundle_bytes": "bytes of manifest and payload",
+}
+
+
+class LimitError(FormatError):
+    """A bundle asks for more than the limits allow."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    sample_bytes: int
+    samples: int
+    depth: int
+    bundle_bytes: int
+
+    @classmethod
+    def current(cls) -> "Limits":
+        text = os.environ.get(VARIABLE, "1")
+        if not text.isdecimal() or int(text) < 1:
+            raise InvalidValueError(f"{VARIABLE} is {text!r}. Set it to a whole number, such as 4.")
+        factor = int(text)
+        # Deeper values would overflow Python's stack, and so would TorchScript's printer.
+        return cls(factor * 4 * 2**30, factor * 100_000, min(factor * 32, 128), factor * 2**30)
+
+    def check(self, name: str, amount: int, where: str) -> None:
+        limit = getattr(self, name)
+        if amount > limit:
+            raise LimitError(
+                f"{where} needs {amount:,} {_WORDS[name]}; the limit is {limit:,}. If that is "
+                f"meant, multiply the limits with --limit-factor N, or {VARIABLE}=N in Python."
+            )

@@ -1,0 +1,63 @@
+"""A bundled model in the caller's own process."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from inflaters.errors import ModelError, NotFoundError
+from mobile_runtime.bundles import find_bundle, no_samples, sample_index
+from mobile_runtime.files import PathLike
+from mobile_runtime.manifest.model import Method
+from mobile_runtime.torch_errors import TorchFailure, cause, quiet_torch
+from mobile_runtime.wording import choices
+
+
+@dataclass(frozen=True)
+class SampleInfo:
+    method: str
+    index: int
+    name: str | None = None
+    note: str | None = None
+
+
+class LoadedModel:
+    """What `load` returns."""
+
+    def __init__(self, path: PathLike) -> None:
+        bundle = find_bundle(path)  # before torch is imported, so that a wrong path fails at once
+        from mobile_runtime.engines import Engine
+
+        self.path = bundle.path
+        self._engine = Engine(bundle.path, lite=bundle.format != "torchscript")
+        self._methods: dict[str, tuple[Method, int]] = {}
+        self.samples: list[SampleInfo] = []
+        info = self._engine.info()
+        for method in bundle.manifest.methods or [Method(name, opaque=True) for name in info]:
+            texts = [(sample.name, sample.note) for sample in method.samples]
+            if method.opaque:
+                count = bundle.upstream_counts.get(method.name) or self._engine.count(method.name)
+                notes = info.get(method.name, [])
+                texts = [(None, notes[i] if len(notes) == count else None) for i in range(count)]
+            self._methods[method.name] = method, len(texts)
+            self.samples += [SampleInfo(method.name, i, *text) for i, text in enumerate(texts)]
+        if not self.samples:
+            raise no_samples(self.path)
+
+    def inputs(self, method: str = "forward", sample: int | str = 0) -> tuple[Any, ...]:
+        """A fresh tuple of arguments for one sample, chosen by name or by index."""
+        if method not in self._methods:
+            raise NotFoundError(
+                f"{self.path} has no samples for {method!r}. {choices(method, self._methods)}"
+            )
+        owner, count = self._methods[method]
+        index = sample_index(owner, count, sample)
+        try:
+            with quiet_torch():
+                return self._engine.inputs(method, index)
+        except TorchFailure as error:
+            place = owner.place(index)
+            raise ModelError(f"{self.path} cannot regenerate {place}: {cause(error)}.") from error
+
+
+def load(path: PathLike) -> LoadedModel:
+    """Open a bundled model: lite or full TorchScript, bundled by us or by upstream."""
+    return LoadedModel(path)

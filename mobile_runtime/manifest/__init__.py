@@ -1,0 +1,1 @@
+"""What a bundle holds (`model`), and its bytes (`writer`, `reader`). See docs/format.md."""

@@ -1,0 +1,132 @@
+"""The manifest in memory. It mirrors schema.fbs."""
+
+import enum
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from inflaters.tensors import TensorRecipe
+
+VERSION = 1
+MAGIC = b"MBND"
+FOOTER = struct.Struct("<II4s")  # the deflated manifest's length, its CRC-32, MAGIC
+
+ATTRIBUTE = "_bundled_inputs_deflated_"  # each of these is followed by a method's name
+GENERATOR = "_generate_bundled_inputs_for_"
+GET_ONE = "get_bundled_input_for_"
+GET_ALL = "get_all_bundled_inputs_for_"
+GET_INFO = "get_bundled_inputs_functions_and_info"
+
+
+class Kind(enum.IntEnum):
+    NONE = 0
+    BOOL = 1
+    INT = 2
+    FLOAT = 3
+    STR = 4
+    DEVICE = 5
+    TENSOR = 6
+    TUPLE = 7
+    LIST = 8
+    DICT = 9
+    CUSTOM = 10
+
+
+class Check(enum.IntEnum):
+    SHAPE = 0
+    FULL = 1
+    FINGERPRINT = 2
+    CHECKSUM = 3
+
+
+@dataclass(frozen=True)
+class Value:
+    kind: Kind
+    declared: str
+    annotation: str = ""
+    scalar: bool | int | float | str | None = None
+    tensor: TensorRecipe | None = None
+    checksum: int = 0
+    items: tuple["Value", ...] = ()
+    fields: tuple[str, ...] = ()
+
+    def walk(self) -> Iterator["Value"]:
+        yield self
+        for item in self.items:
+            yield from item.walk()
+
+    def leaves(self, path: str) -> Iterator[tuple[str, "Value"]]:
+        """Everything but containers, each with its path. A custom value is one leaf."""
+        if self.kind is Kind.DICT and self.items:
+            for key, item in zip(self.items[::2], self.items[1::2], strict=True):
+                yield from item.leaves(f"{path}[{key.scalar!r}]")
+        elif self.kind in (Kind.TUPLE, Kind.LIST) and self.items:
+            for index, item in enumerate(self.items):
+                yield from item.leaves(f"{path}[{index}]")
+        else:
+            yield path, self
+
+
+@dataclass(frozen=True)
+class Output:
+    path: str
+    dtype: str
+    shape: tuple[int, ...]
+    check: Check = Check.SHAPE
+    data: bytes = b""
+    rtol: float = 0.0
+    atol: float = 0.0
+
+
+@dataclass(frozen=True)
+class Expectation:
+    outputs: tuple[Output, ...]
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class StoredSample:
+    arguments: tuple[Value, ...]
+    name: str | None = None
+    note: str | None = None
+    expectation: Expectation | None = None
+
+    def values(self) -> Iterator[Value]:
+        for argument in self.arguments:
+            yield from argument.walk()
+
+    def tensors(self) -> list[TensorRecipe]:
+        return [value.tensor for value in self.values() if value.tensor]
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    argument_names: tuple[str, ...] = ()
+    argument_types: tuple[str, ...] = ()
+    samples: tuple[StoredSample, ...] = ()
+    info: tuple[str, ...] = ()
+    opaque: bool = False
+    stateful: bool = False
+
+    def label(self, index: int) -> str | int:
+        """A sample's name, or its index if it has none."""
+        name = self.samples[index].name if index < len(self.samples) else None
+        return index if name is None else name
+
+    def place(self, index: int) -> str:
+        """How messages name a sample: forward[1], or forward['cat']."""
+        return f"{self.name}[{self.label(index)!r}]"
+
+
+@dataclass(frozen=True)
+class Helper:
+    name: str
+    source: str
+
+
+@dataclass(frozen=True)
+class Manifest:
+    methods: tuple[Method, ...]
+    helpers: tuple[Helper, ...] = ()
+    quantized_engine: str = ""

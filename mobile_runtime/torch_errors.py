@@ -1,0 +1,51 @@
+"""Keeps torch's noise from users: its deprecation warnings, and its page-long errors."""
+
+import contextlib
+import re
+import warnings
+from collections.abc import Iterator
+
+# TorchScript's own `raise` arrives as torch.jit.Error, which inherits only from Exception.
+TorchFailure = Exception
+
+_MISSING_OPERATORS = (
+    re.compile(r"Unknown builtin op: ([\w:]+)"),
+    re.compile(r"Following ops cannot be found: \[(.*?)\]"),
+    re.compile(r"Unknown type name '(__torch__\.torch\.classes\.[\w.]+)'"),
+    re.compile(r"(__torch__\.torch\.classes\.[\w.]+)"),
+)
+
+
+@contextlib.contextmanager
+def quiet_torch() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"(?is).*(deprecated|not supported in python)")
+        warnings.filterwarnings("ignore", r"(?s).*support is experimental")
+        yield
+
+
+def cause(error: BaseException) -> str:
+    """The line of a torch error that says what went wrong."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    if not lines:
+        return type(error).__name__
+    if "failed in the TorchScript interpreter" in lines[0]:
+        raised = [line for line in lines if re.match(r"[\w.]+(Error|Exception): ", line)]
+        line = (raised or lines)[-1]
+    else:
+        line = " ".join(lines[:2]) if lines[0].endswith(":") and "File" not in lines[1:2] else lines[0]
+        line = line.partition(' File "')[0]
+    return line.removeprefix("RuntimeError: ").removeprefix("builtins.").rstrip(".: ")
+
+
+def load_failure(name: str, error: BaseException) -> str:
+    """Why torch would not load a model, with the way out."""
+    text = str(error)
+    missing = next(filter(None, (pattern.search(text) for pattern in _MISSING_OPERATORS)), None)
+    if missing and re.search("xnnpack|prepacked::", missing[1]):
+        return (
+            f"{name} needs XNNPACK (it went through optimize_for_mobile), and this torch has none."
+        )
+    if missing:
+        return f"{name} needs {missing[1].strip(', ')}, which this torch lacks."
+    return f"torch cannot load {name}: {cause(error)}."

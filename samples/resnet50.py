@@ -1,0 +1,29 @@
+"""Pretrained ResNet-50 with a real photo."""
+
+from typing import Any
+
+from transformers import AutoModelForImageClassification
+
+import bundler
+import inflaters
+from samples.common import inspect_verify_bench, output, photo
+from samples.pretrained import FirstOutput, trace
+
+
+def traced() -> Any:
+    model = AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+    return trace(FirstOutput(model), photo())
+
+
+def main() -> None:
+    samples = [
+        bundler.Sample((inflaters.exact(photo("chelsea")),), name="cat"),
+        bundler.Sample((inflaters.randn(1, 3, 224, 224),), name="noise"),
+    ]
+    path = output("resnet50.ptl")
+    bundler.save(bundler.bundle(traced(), samples), path)
+    inspect_verify_bench(path)
+
+
+if __name__ == "__main__":
+    main()
