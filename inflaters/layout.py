@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -89,7 +90,8 @@ class Layout:
         return (self.span,) if self.overlaps else self.core.shape
 
     def collapse(self, array: Array) -> Array:
-        return array[(*(slice(n) for n in self.collapsed.shape), ...)]
+        window: Any = (*(slice(n) for n in self.collapsed.shape), ...)
+        return np.asarray(array[window])
 
     def pack(self, array: Array) -> Array:
         """The values to store for the logical `array`. What lies in gaps is never kept."""
@@ -103,7 +105,7 @@ class Layout:
 
     def unpack(self, values: Array) -> Array:
         """The logical array for stored `values`: either the whole span, or the core."""
-        if values.size == self.span and values.shape != self.core.shape or self.overlaps:
+        if (values.size == self.span and values.shape != self.core.shape) or self.overlaps:
             return strided(values.reshape(-1), self.shape, self.strides)
         distinct = values.reshape(self.core.shape).transpose(np.argsort(self.order))
         return np.broadcast_to(distinct, self.shape)

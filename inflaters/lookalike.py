@@ -102,7 +102,9 @@ def _floats(values: Array, kind: DType) -> tuple[str, Maker]:
         else:
             x = _clipped(shape, seed, centre, width, low, high, wide)
         if hidden:  # an additive mask keeps its share of -inf
-            x = recipes.add(x, _either(0, -np.inf, _rounded(hidden), wide)(shape, noise.next_seed(seed)))
+            x = recipes.add(
+                x, _either(0, -np.inf, _rounded(hidden), wide)(shape, noise.next_seed(seed))
+            )
         return recipes.cast(x, kind)
 
     return f"noise, mean {mean * unit:.3g}, spread {spread * unit:.3g}", maker
@@ -122,7 +124,7 @@ def _fit(
     quantiles = np.array([NormalDist().inv_cdf((i + 0.5) / 2048) for i in range(2048)])
 
     def draws(centre: float, width: float) -> Array:
-        x = np.clip(centre + width * quantiles, low, high)
+        x: Array = np.clip(centre + width * quantiles, low, high)
         return np.floor(x + 0.5) if whole else x
 
     def centre_for(width: float) -> float:

@@ -18,22 +18,17 @@ SHIFT = 16
 CENTRE = 2**30  # of the 31 bits that the hash leaves
 CHUNK = 2**16  # elements made at a time, so that every pass stays in the cache
 
-# With u = hash - CENTRE and w = u*u - CENTRE**2, a draw is SCALE * u * product(w - zero) /
-# product(w - pole). Poles and zeros alternate, and STEPS are the distances between them.
-# A least-squares fit: the CDF is off by at most 1e-4, and draws reach 5.1 sigma.
-STEPS = (
-    9_770_000_000_000,
-    2_223_000_000_000,
-    416_500_000_000_000,
-    99_290_000_000_000,
-    6_993_000_000_000_000,
-    2_175_400_000_000_000,
-    75_920_000_000_000_000,
-    38_773_000_000_000_000,
-    837_400_000_000_000_000,
-    1_448_300_000_000_000_000,
+# With u = hash - CENTRE and w = u*u - CENTRE**2, a draw is u * (BASE + sum(weight / (w + pole))).
+# Each term holds the step from the last pole to its own, and its weight.
+# A least-squares fit: the CDF is off by about 1e-4 at most, and draws reach 5.1 sigma.
+TERMS = (
+    (-9_770_000_000_000, -8_669),
+    (-418_720_000_000_000, -316_020),
+    (-7_092_300_000_000_000, -5_424_000),
+    (-78_095_000_000_000_000, -67_055_000),
+    (-876_170_000_000_000_000, -927_090_000),
 )
-SCALE = float(np.float32(0.72086782)) / CENTRE
+BASE = 6.7136e-10
 
 
 def keys(seed: int) -> tuple[int, int, int]:
@@ -70,9 +65,9 @@ def normal(count: int, seed: int) -> Array:
     for part, h in _hashes(count, seed):
         u = (h - CENTRE).astype(np.float32)
         w = u * u - np.float32(CENTRE**2)
-        with np.errstate(divide="ignore"):  # u = 0 passes through infinity and back
-            for step in STEPS:
-                w -= np.float32(step)
-                np.divide(w, u, out=u)
-        result[part] = u * np.float32(SCALE)
+        total = np.full_like(u, BASE)
+        for step, weight in TERMS:
+            w += np.float32(step)
+            total += np.float32(weight) / w
+        result[part] = u * total
     return result

@@ -25,7 +25,9 @@ class BundleFile:
     def method(self, name: str) -> Method:
         methods = {method.name: method for method in self.manifest.methods}
         if name not in methods:
-            raise NotFoundError(f"{self.path} has no samples for {name!r}. {choices(name, methods)}")
+            raise NotFoundError(
+                f"{self.path} has no samples for {name!r}. {choices(name, methods)}"
+            )
         return methods[name]
 
 

@@ -1,6 +1,7 @@
 """Runs a model file on torch's stock interpreters: lite where the file has bytecode, else full."""
 
 import contextlib
+import copy
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -23,7 +24,7 @@ class Engine:
                 if lite:
                     self._module = _internals._load_for_lite_interpreter(path, torch.device("cpu"))
                 else:
-                    self._module = torch.jit.load(path, "cpu")._c  # type: ignore[no-untyped-call]
+                    self._module = torch.jit.load(path, "cpu")._c
         except TorchFailure as error:
             raise ModelError(load_failure(path, error)) from error
 
@@ -50,7 +51,9 @@ class Engine:
     def inputs(self, method: str, index: int) -> Arguments:
         if self.has(GET_ONE + method):
             return tuple(self.bind(GET_ONE + method, (index,))())
-        return tuple(self._all(method)[index])  # upstream's, or pruned by optimize_for_mobile
+        # Upstream's bundle, or ours after optimize_for_mobile. Upstream hands out the model's own
+        # tensors, which a method could spoil, and which die with a flatbuffer model.
+        return tuple(copy.deepcopy(self._all(method)[index]))
 
     def _all(self, method: str) -> Any:
         first_release = method == "forward" and not self.has(GET_ALL + method)

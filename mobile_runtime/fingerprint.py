@@ -58,7 +58,9 @@ class Parts:
         kinds = np.where(np.isnan(odd), 0, np.where(np.isinf(odd), 1, 3) + (odd > 0))
         ordinary = values.copy()
         ordinary[where] = 0
-        return cls(ordinary, odd[np.isfinite(odd)], zlib.crc32((where * 8 + kinds).astype("<i8")))
+        return cls(
+            ordinary, odd[np.isfinite(odd)], zlib.crc32((where * 8 + kinds).astype("<i8").tobytes())
+        )
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,9 @@ def _numbers(tensor: Any) -> Array:
 
 
 def tensor_report(path: str, tensor: HostTensor, checksum: int) -> InputReport:
-    return InputReport(path, tensor.dtype.name, tensor.layout.shape, tensor.layout.strides, checksum)
+    return InputReport(
+        path, tensor.dtype.name, tensor.layout.shape, tensor.layout.strides, checksum
+    )
 
 
 def input_reports(arguments: tuple[Any, ...]) -> list[InputReport]:

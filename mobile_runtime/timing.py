@@ -46,7 +46,10 @@ def benchmark(
             if isinstance(event, protocol.Timed):
                 results.append(_summary(method_of(bundle, event.method), event))
     return Benchmark(
-        model=bundle.path, machine=machine_of(reply), results=results, notes=engine_notes(job, reply)
+        model=bundle.path,
+        machine=machine_of(reply),
+        results=results,
+        notes=engine_notes(job, reply),
     )
 
 

@@ -57,7 +57,9 @@ def verify(
 
 def machine_of(reply: Reply) -> Machine:
     started = reply.started
-    return Machine(device="local", cpu=started.cpu, runtime=started.runtime, threads=started.threads)
+    return Machine(
+        device="local", cpu=started.cpu, runtime=started.runtime, threads=started.threads
+    )
 
 
 def engine_notes(job: Job, reply: Reply) -> list[str]:
@@ -120,7 +122,9 @@ def input_mismatch(method: Method, index: int, reports: Sequence[InputReport]) -
                     f"expected {format_tensor(tensor.dtype.name, tensor.layout.shape)}"
                 )
             elif report.strides != tensor.layout.strides:
-                return f"{name}{path} has strides {report.strides}, expected {tensor.layout.strides}"
+                return (
+                    f"{name}{path} has strides {report.strides}, expected {tensor.layout.strides}"
+                )
             elif report.checksum != value.checksum:
                 return f"{name}{path} was regenerated with other values than were bundled"
     return None

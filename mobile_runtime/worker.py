@@ -52,7 +52,9 @@ class Worker:
     def work(self) -> None:
         with quantized_engine(self.job.quantized_engine) as engine, torch.no_grad(), quiet_torch():
             threads = self.job.threads or torch.get_num_threads()
-            self.say(protocol.Started(f"torch {torch.__version__}", machine.cpu_name(), threads, engine))
+            self.say(
+                protocol.Started(f"torch {torch.__version__}", machine.cpu_name(), threads, engine)
+            )
             torch.set_num_threads(1)  # a thread pool would not survive a fork
             for task, index in list(self._samples()):
                 self.say(protocol.Began(task.method, index))
@@ -113,7 +115,9 @@ class Worker:
         with (self._folder / protocol.TENSORS_FILE).open("ab") as file:
             for leaf in output_leaves(output):
                 stored_as = None if leaf.values is None else leaf.values.dtype.name
-                reports.append(OutputReport(leaf.path, leaf.dtype, leaf.shape, stored_as, file.tell()))
+                reports.append(
+                    OutputReport(leaf.path, leaf.dtype, leaf.shape, stored_as, file.tell())
+                )
                 file.write(b"" if leaf.values is None else leaf.values.tobytes())
         return protocol.Ran(method, index, engine.name, self._inputs, reports)
 

@@ -38,7 +38,9 @@ def traced() -> Any:
 
 
 def main() -> None:
-    samples = [bundler.Sample(encode(text), name=name, note=text) for name, text in SENTENCES.items()]
+    samples = [
+        bundler.Sample(encode(text), name=name, note=text) for name, text in SENTENCES.items()
+    ]
     path = output("minilm.ptl")
     bundler.save(bundler.bundle(traced(), samples), path)
     inspect_verify_bench(path)

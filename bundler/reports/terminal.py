@@ -79,7 +79,9 @@ def benchmark_lines(result: Benchmark) -> list[str]:
 
 
 def inspection_lines(result: Inspection) -> Iterator[str]:
-    title = f"{printable(result.model)}: {_FORMATS[result.format]}, {format_bytes(result.file_bytes)}"
+    title = (
+        f"{printable(result.model)}: {_FORMATS[result.format]}, {format_bytes(result.file_bytes)}"
+    )
     if not result.methods:
         yield f"{title}, no bundled samples"
     elif result.bundle_bytes:
@@ -87,7 +89,7 @@ def inspection_lines(result: Inspection) -> Iterator[str]:
     else:
         yield f"{title}, bundled by torch.utils.bundled_inputs"
     if result.quantized_engine:
-        yield f"Outputs were recorded with the quantized engine {printable(result.quantized_engine)}."
+        yield f"Recorded with the quantized engine {printable(result.quantized_engine)}."
     for method in result.methods:
         yield ""
         yield from _method_lines(method, upstream=not result.bundle_bytes)

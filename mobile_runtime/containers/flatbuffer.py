@@ -105,6 +105,10 @@ class FlatbufferContainer:
             )
         if kind == _OBJECT:
             described = self._types[value.number(0)]
-            attributes = dict(zip(described.texts(2), map(self._value, value.numbers(2)), strict=False))
-            return StoredObject(described.data(0).decode(), attributes or self._value(value.number(1)))
+            attributes = dict(
+                zip(described.texts(2), map(self._value, value.numbers(2)), strict=False)
+            )
+            return StoredObject(
+                described.data(0).decode(), attributes or self._value(value.number(1))
+            )
         return [self._value(index) for index in value.numbers(1 if kind == _DICT else 0)]

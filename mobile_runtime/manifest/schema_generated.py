@@ -4,8 +4,6 @@
 
 import flatbuffers
 from flatbuffers.compat import import_numpy
-from typing import Any
-from typing import Optional
 np = import_numpy()
 
 class ValueKind(object):
@@ -33,7 +31,7 @@ class Quantization(object):
     __slots__ = ['_tab']
 
     @classmethod
-    def GetRootAs(cls, buf, offset: int = 0):
+    def GetRootAs(cls, buf, offset=0):
         n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, offset)
         x = Quantization()
         x.Init(buf, n + offset)
@@ -44,11 +42,11 @@ class Quantization(object):
         """This method is deprecated. Please switch to GetRootAs."""
         return cls.GetRootAs(buf, offset)
     # Quantization
-    def Init(self, buf: bytes, pos: int):
+    def Init(self, buf, pos):
         self._tab = flatbuffers.table.Table(buf, pos)
 
     # Quantization
-    def Scales(self, j: int):
+    def Scales(self, j):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
         if o != 0:
             a = self._tab.Vector(o)
@@ -63,19 +61,19 @@ class Quantization(object):
         return 0
 
     # Quantization
-    def ScalesLength(self) -> int:
+    def ScalesLength(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
         if o != 0:
             return self._tab.VectorLen(o)
         return 0
 
     # Quantization
-    def ScalesIsNone(self) -> bool:
+    def ScalesIsNone(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
         return o == 0
 
     # Quantization
-    def ZeroPoints(self, j: int):
+    def ZeroPoints(self, j):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
         if o != 0:
             a = self._tab.Vector(o)
@@ -90,14 +88,14 @@ class Quantization(object):
         return 0
 
     # Quantization
-    def ZeroPointsLength(self) -> int:
+    def ZeroPointsLength(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
         if o != 0:
             return self._tab.VectorLen(o)
         return 0
 
     # Quantization
-    def ZeroPointsIsNone(self) -> bool:
+    def ZeroPointsIsNone(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
         return o == 0
 
@@ -115,28 +113,28 @@ class Quantization(object):
             return self._tab.Get(flatbuffers.number_types.Int32Flags, o + self._tab.Pos)
         return -1
 
-def QuantizationStart(builder: flatbuffers.Builder):
+def QuantizationStart(builder):
     builder.StartObject(4)
 
-def QuantizationAddScales(builder: flatbuffers.Builder, scales: int):
+def QuantizationAddScales(builder, scales):
     builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(scales), 0)
 
-def QuantizationStartScalesVector(builder, numElems: int) -> int:
+def QuantizationStartScalesVector(builder, numElems):
     return builder.StartVector(8, numElems, 8)
 
-def QuantizationAddZeroPoints(builder: flatbuffers.Builder, zeroPoints: int):
+def QuantizationAddZeroPoints(builder, zeroPoints):
     builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(zeroPoints), 0)
 
-def QuantizationStartZeroPointsVector(builder, numElems: int) -> int:
+def QuantizationStartZeroPointsVector(builder, numElems):
     return builder.StartVector(8, numElems, 8)
 
-def QuantizationAddFloatZeroPoints(builder: flatbuffers.Builder, floatZeroPoints: bool):
+def QuantizationAddFloatZeroPoints(builder, floatZeroPoints):
     builder.PrependBoolSlot(2, floatZeroPoints, 0)
 
-def QuantizationAddAxis(builder: flatbuffers.Builder, axis: int):
+def QuantizationAddAxis(builder, axis):
     builder.PrependInt32Slot(3, axis, -1)
 
-def QuantizationEnd(builder: flatbuffers.Builder) -> int:
+def QuantizationEnd(builder):
     return builder.EndObject()
 
 
@@ -231,7 +229,7 @@ class Tensor(object):
     __slots__ = ['_tab']
 
     @classmethod
-    def GetRootAs(cls, buf, offset: int = 0):
+    def GetRootAs(cls, buf, offset=0):
         n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, offset)
         x = Tensor()
         x.Init(buf, n + offset)
@@ -242,7 +240,7 @@ class Tensor(object):
         """This method is deprecated. Please switch to GetRootAs."""
         return cls.GetRootAs(buf, offset)
     # Tensor
-    def Init(self, buf: bytes, pos: int):
+    def Init(self, buf, pos):
         self._tab = flatbuffers.table.Table(buf, pos)
 
     # Tensor
@@ -253,7 +251,7 @@ class Tensor(object):
         return 0
 
     # Tensor
-    def Shape(self, j: int):
+    def Shape(self, j):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
         if o != 0:
             a = self._tab.Vector(o)
@@ -268,19 +266,19 @@ class Tensor(object):
         return 0
 
     # Tensor
-    def ShapeLength(self) -> int:
+    def ShapeLength(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
         if o != 0:
             return self._tab.VectorLen(o)
         return 0
 
     # Tensor
-    def ShapeIsNone(self) -> bool:
+    def ShapeIsNone(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
         return o == 0
 
     # Tensor
-    def Strides(self, j: int):
+    def Strides(self, j):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
         if o != 0:
             a = self._tab.Vector(o)
@@ -295,19 +293,19 @@ class Tensor(object):
         return 0
 
     # Tensor
-    def StridesLength(self) -> int:
+    def StridesLength(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
         if o != 0:
             return self._tab.VectorLen(o)
         return 0
 
     # Tensor
-    def StridesIsNone(self) -> bool:
+    def StridesIsNone(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
         return o == 0
 
     # Tensor
-    def Recipe(self, j: int):
+    def Recipe(self, j):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(10))
         if o != 0:
             a = self._tab.Vector(o)
@@ -322,14 +320,14 @@ class Tensor(object):
         return 0
 
     # Tensor
-    def RecipeLength(self) -> int:
+    def RecipeLength(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(10))
         if o != 0:
             return self._tab.VectorLen(o)
         return 0
 
     # Tensor
-    def RecipeIsNone(self) -> bool:
+    def RecipeIsNone(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(10))
         return o == 0
 
@@ -341,14 +339,14 @@ class Tensor(object):
         return 0
 
     # Tensor
-    def Words(self) -> Optional[str]:
+    def Words(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(14))
         if o != 0:
             return self._tab.String(o + self._tab.Pos)
         return None
 
     # Tensor
-    def Quantization(self) -> Optional[Quantization]:
+    def Quantization(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(16))
         if o != 0:
             x = self._tab.Indirect(o + self._tab.Pos)
@@ -357,40 +355,40 @@ class Tensor(object):
             return obj
         return None
 
-def TensorStart(builder: flatbuffers.Builder):
+def TensorStart(builder):
     builder.StartObject(7)
 
-def TensorAddDtype(builder: flatbuffers.Builder, dtype: int):
+def TensorAddDtype(builder, dtype):
     builder.PrependUint8Slot(0, dtype, 0)
 
-def TensorAddShape(builder: flatbuffers.Builder, shape: int):
+def TensorAddShape(builder, shape):
     builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(shape), 0)
 
-def TensorStartShapeVector(builder, numElems: int) -> int:
+def TensorStartShapeVector(builder, numElems):
     return builder.StartVector(8, numElems, 8)
 
-def TensorAddStrides(builder: flatbuffers.Builder, strides: int):
+def TensorAddStrides(builder, strides):
     builder.PrependUOffsetTRelativeSlot(2, flatbuffers.number_types.UOffsetTFlags.py_type(strides), 0)
 
-def TensorStartStridesVector(builder, numElems: int) -> int:
+def TensorStartStridesVector(builder, numElems):
     return builder.StartVector(8, numElems, 8)
 
-def TensorAddRecipe(builder: flatbuffers.Builder, recipe: int):
+def TensorAddRecipe(builder, recipe):
     builder.PrependUOffsetTRelativeSlot(3, flatbuffers.number_types.UOffsetTFlags.py_type(recipe), 0)
 
-def TensorStartRecipeVector(builder, numElems: int) -> int:
+def TensorStartRecipeVector(builder, numElems):
     return builder.StartVector(8, numElems, 8)
 
-def TensorAddChecksum(builder: flatbuffers.Builder, checksum: int):
+def TensorAddChecksum(builder, checksum):
     builder.PrependUint32Slot(4, checksum, 0)
 
-def TensorAddWords(builder: flatbuffers.Builder, words: int):
+def TensorAddWords(builder, words):
     builder.PrependUOffsetTRelativeSlot(5, flatbuffers.number_types.UOffsetTFlags.py_type(words), 0)
 
-def TensorAddQuantization(builder: flatbuffers.Builder, quantization: int):
+def TensorAddQuantization(builder, quantization):
     builder.PrependUOffsetTRelativeSlot(6, flatbuffers.number_types.UOffsetTFlags.py_type(quantization), 0)
 
-def TensorEnd(builder: flatbuffers.Builder) -> int:
+def TensorEnd(builder):
     return builder.EndObject()
 
 
@@ -519,7 +517,7 @@ class Value(object):
     __slots__ = ['_tab']
 
     @classmethod
-    def GetRootAs(cls, buf, offset: int = 0):
+    def GetRootAs(cls, buf, offset=0):
         n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, offset)
         x = Value()
         x.Init(buf, n + offset)
@@ -530,7 +528,7 @@ class Value(object):
         """This method is deprecated. Please switch to GetRootAs."""
         return cls.GetRootAs(buf, offset)
     # Value
-    def Init(self, buf: bytes, pos: int):
+    def Init(self, buf, pos):
         self._tab = flatbuffers.table.Table(buf, pos)
 
     # Value
@@ -541,14 +539,14 @@ class Value(object):
         return 0
 
     # Value
-    def Declared(self) -> Optional[str]:
+    def Declared(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
         if o != 0:
             return self._tab.String(o + self._tab.Pos)
         return None
 
     # Value
-    def Annotation(self) -> Optional[str]:
+    def Annotation(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
         if o != 0:
             return self._tab.String(o + self._tab.Pos)
@@ -562,14 +560,14 @@ class Value(object):
         return 0
 
     # Value
-    def Text(self) -> Optional[str]:
+    def Text(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(12))
         if o != 0:
             return self._tab.String(o + self._tab.Pos)
         return None
 
     # Value
-    def Tensor(self) -> Optional[Tensor]:
+    def Tensor(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(14))
         if o != 0:
             x = self._tab.Indirect(o + self._tab.Pos)
@@ -579,7 +577,7 @@ class Value(object):
         return None
 
     # Value
-    def Items(self, j: int) -> Optional['Value']:
+    def Items(self, j):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(16))
         if o != 0:
             x = self._tab.Vector(o)
@@ -591,19 +589,19 @@ class Value(object):
         return None
 
     # Value
-    def ItemsLength(self) -> int:
+    def ItemsLength(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(16))
         if o != 0:
             return self._tab.VectorLen(o)
         return 0
 
     # Value
-    def ItemsIsNone(self) -> bool:
+    def ItemsIsNone(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(16))
         return o == 0
 
     # Value
-    def Fields(self, j: int):
+    def Fields(self, j):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(18))
         if o != 0:
             a = self._tab.Vector(o)
@@ -611,51 +609,51 @@ class Value(object):
         return ""
 
     # Value
-    def FieldsLength(self) -> int:
+    def FieldsLength(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(18))
         if o != 0:
             return self._tab.VectorLen(o)
         return 0
 
     # Value
-    def FieldsIsNone(self) -> bool:
+    def FieldsIsNone(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(18))
         return o == 0
 
-def ValueStart(builder: flatbuffers.Builder):
+def ValueStart(builder):
     builder.StartObject(8)
 
-def ValueAddKind(builder: flatbuffers.Builder, kind: int):
+def ValueAddKind(builder, kind):
     builder.PrependUint8Slot(0, kind, 0)
 
-def ValueAddDeclared(builder: flatbuffers.Builder, declared: int):
+def ValueAddDeclared(builder, declared):
     builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(declared), 0)
 
-def ValueAddAnnotation(builder: flatbuffers.Builder, annotation: int):
+def ValueAddAnnotation(builder, annotation):
     builder.PrependUOffsetTRelativeSlot(2, flatbuffers.number_types.UOffsetTFlags.py_type(annotation), 0)
 
-def ValueAddInteger(builder: flatbuffers.Builder, integer: int):
+def ValueAddInteger(builder, integer):
     builder.PrependInt64Slot(3, integer, 0)
 
-def ValueAddText(builder: flatbuffers.Builder, text: int):
+def ValueAddText(builder, text):
     builder.PrependUOffsetTRelativeSlot(4, flatbuffers.number_types.UOffsetTFlags.py_type(text), 0)
 
-def ValueAddTensor(builder: flatbuffers.Builder, tensor: int):
+def ValueAddTensor(builder, tensor):
     builder.PrependUOffsetTRelativeSlot(5, flatbuffers.number_types.UOffsetTFlags.py_type(tensor), 0)
 
-def ValueAddItems(builder: flatbuffers.Builder, items: int):
+def ValueAddItems(builder, items):
     builder.PrependUOffsetTRelativeSlot(6, flatbuffers.number_types.UOffsetTFlags.py_type(items), 0)
 
-def ValueStartItemsVector(builder, numElems: int) -> int:
+def ValueStartItemsVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
 
-def ValueAddFields(builder: flatbuffers.Builder, fields: int):
+def ValueAddFields(builder, fields):
     builder.PrependUOffsetTRelativeSlot(7, flatbuffers.number_types.UOffsetTFlags.py_type(fields), 0)
 
-def ValueStartFieldsVector(builder, numElems: int) -> int:
+def ValueStartFieldsVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
 
-def ValueEnd(builder: flatbuffers.Builder) -> int:
+def ValueEnd(builder):
     return builder.EndObject()
 
 
@@ -777,7 +775,7 @@ class Output(object):
     __slots__ = ['_tab']
 
     @classmethod
-    def GetRootAs(cls, buf, offset: int = 0):
+    def GetRootAs(cls, buf, offset=0):
         n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, offset)
         x = Output()
         x.Init(buf, n + offset)
@@ -788,25 +786,25 @@ class Output(object):
         """This method is deprecated. Please switch to GetRootAs."""
         return cls.GetRootAs(buf, offset)
     # Output
-    def Init(self, buf: bytes, pos: int):
+    def Init(self, buf, pos):
         self._tab = flatbuffers.table.Table(buf, pos)
 
     # Output
-    def Path(self) -> Optional[str]:
+    def Path(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
         if o != 0:
             return self._tab.String(o + self._tab.Pos)
         return None
 
     # Output
-    def Dtype(self) -> Optional[str]:
+    def Dtype(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
         if o != 0:
             return self._tab.String(o + self._tab.Pos)
         return None
 
     # Output
-    def Shape(self, j: int):
+    def Shape(self, j):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
         if o != 0:
             a = self._tab.Vector(o)
@@ -821,14 +819,14 @@ class Output(object):
         return 0
 
     # Output
-    def ShapeLength(self) -> int:
+    def ShapeLength(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
         if o != 0:
             return self._tab.VectorLen(o)
         return 0
 
     # Output
-    def ShapeIsNone(self) -> bool:
+    def ShapeIsNone(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
         return o == 0
 
@@ -840,7 +838,7 @@ class Output(object):
         return 0
 
     # Output
-    def Data(self, j: int):
+    def Data(self, j):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(12))
         if o != 0:
             a = self._tab.Vector(o)
@@ -855,14 +853,14 @@ class Output(object):
         return 0
 
     # Output
-    def DataLength(self) -> int:
+    def DataLength(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(12))
         if o != 0:
             return self._tab.VectorLen(o)
         return 0
 
     # Output
-    def DataIsNone(self) -> bool:
+    def DataIsNone(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(12))
         return o == 0
 
@@ -880,37 +878,37 @@ class Output(object):
             return self._tab.Get(flatbuffers.number_types.Float64Flags, o + self._tab.Pos)
         return 0.0
 
-def OutputStart(builder: flatbuffers.Builder):
+def OutputStart(builder):
     builder.StartObject(7)
 
-def OutputAddPath(builder: flatbuffers.Builder, path: int):
+def OutputAddPath(builder, path):
     builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(path), 0)
 
-def OutputAddDtype(builder: flatbuffers.Builder, dtype: int):
+def OutputAddDtype(builder, dtype):
     builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(dtype), 0)
 
-def OutputAddShape(builder: flatbuffers.Builder, shape: int):
+def OutputAddShape(builder, shape):
     builder.PrependUOffsetTRelativeSlot(2, flatbuffers.number_types.UOffsetTFlags.py_type(shape), 0)
 
-def OutputStartShapeVector(builder, numElems: int) -> int:
+def OutputStartShapeVector(builder, numElems):
     return builder.StartVector(8, numElems, 8)
 
-def OutputAddCheck(builder: flatbuffers.Builder, check: int):
+def OutputAddCheck(builder, check):
     builder.PrependUint8Slot(3, check, 0)
 
-def OutputAddData(builder: flatbuffers.Builder, data: int):
+def OutputAddData(builder, data):
     builder.PrependUOffsetTRelativeSlot(4, flatbuffers.number_types.UOffsetTFlags.py_type(data), 0)
 
-def OutputStartDataVector(builder, numElems: int) -> int:
+def OutputStartDataVector(builder, numElems):
     return builder.StartVector(1, numElems, 1)
 
-def OutputAddRtol(builder: flatbuffers.Builder, rtol: float):
+def OutputAddRtol(builder, rtol):
     builder.PrependFloat64Slot(5, rtol, 0.0)
 
-def OutputAddAtol(builder: flatbuffers.Builder, atol: float):
+def OutputAddAtol(builder, atol):
     builder.PrependFloat64Slot(6, atol, 0.0)
 
-def OutputEnd(builder: flatbuffers.Builder) -> int:
+def OutputEnd(builder):
     return builder.EndObject()
 
 
@@ -1023,7 +1021,7 @@ class Expectation(object):
     __slots__ = ['_tab']
 
     @classmethod
-    def GetRootAs(cls, buf, offset: int = 0):
+    def GetRootAs(cls, buf, offset=0):
         n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, offset)
         x = Expectation()
         x.Init(buf, n + offset)
@@ -1034,11 +1032,11 @@ class Expectation(object):
         """This method is deprecated. Please switch to GetRootAs."""
         return cls.GetRootAs(buf, offset)
     # Expectation
-    def Init(self, buf: bytes, pos: int):
+    def Init(self, buf, pos):
         self._tab = flatbuffers.table.Table(buf, pos)
 
     # Expectation
-    def Outputs(self, j: int) -> Optional[Output]:
+    def Outputs(self, j):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
         if o != 0:
             x = self._tab.Vector(o)
@@ -1050,37 +1048,37 @@ class Expectation(object):
         return None
 
     # Expectation
-    def OutputsLength(self) -> int:
+    def OutputsLength(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
         if o != 0:
             return self._tab.VectorLen(o)
         return 0
 
     # Expectation
-    def OutputsIsNone(self) -> bool:
+    def OutputsIsNone(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
         return o == 0
 
     # Expectation
-    def Reason(self) -> Optional[str]:
+    def Reason(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
         if o != 0:
             return self._tab.String(o + self._tab.Pos)
         return None
 
-def ExpectationStart(builder: flatbuffers.Builder):
+def ExpectationStart(builder):
     builder.StartObject(2)
 
-def ExpectationAddOutputs(builder: flatbuffers.Builder, outputs: int):
+def ExpectationAddOutputs(builder, outputs):
     builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(outputs), 0)
 
-def ExpectationStartOutputsVector(builder, numElems: int) -> int:
+def ExpectationStartOutputsVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
 
-def ExpectationAddReason(builder: flatbuffers.Builder, reason: int):
+def ExpectationAddReason(builder, reason):
     builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(reason), 0)
 
-def ExpectationEnd(builder: flatbuffers.Builder) -> int:
+def ExpectationEnd(builder):
     return builder.EndObject()
 
 
@@ -1156,7 +1154,7 @@ class Sample(object):
     __slots__ = ['_tab']
 
     @classmethod
-    def GetRootAs(cls, buf, offset: int = 0):
+    def GetRootAs(cls, buf, offset=0):
         n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, offset)
         x = Sample()
         x.Init(buf, n + offset)
@@ -1167,25 +1165,25 @@ class Sample(object):
         """This method is deprecated. Please switch to GetRootAs."""
         return cls.GetRootAs(buf, offset)
     # Sample
-    def Init(self, buf: bytes, pos: int):
+    def Init(self, buf, pos):
         self._tab = flatbuffers.table.Table(buf, pos)
 
     # Sample
-    def Name(self) -> Optional[str]:
+    def Name(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
         if o != 0:
             return self._tab.String(o + self._tab.Pos)
         return None
 
     # Sample
-    def Note(self) -> Optional[str]:
+    def Note(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
         if o != 0:
             return self._tab.String(o + self._tab.Pos)
         return None
 
     # Sample
-    def Arguments(self, j: int) -> Optional[Value]:
+    def Arguments(self, j):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
         if o != 0:
             x = self._tab.Vector(o)
@@ -1197,19 +1195,19 @@ class Sample(object):
         return None
 
     # Sample
-    def ArgumentsLength(self) -> int:
+    def ArgumentsLength(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
         if o != 0:
             return self._tab.VectorLen(o)
         return 0
 
     # Sample
-    def ArgumentsIsNone(self) -> bool:
+    def ArgumentsIsNone(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
         return o == 0
 
     # Sample
-    def Expectation(self) -> Optional[Expectation]:
+    def Expectation(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(10))
         if o != 0:
             x = self._tab.Indirect(o + self._tab.Pos)
@@ -1218,25 +1216,25 @@ class Sample(object):
             return obj
         return None
 
-def SampleStart(builder: flatbuffers.Builder):
+def SampleStart(builder):
     builder.StartObject(4)
 
-def SampleAddName(builder: flatbuffers.Builder, name: int):
+def SampleAddName(builder, name):
     builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(name), 0)
 
-def SampleAddNote(builder: flatbuffers.Builder, note: int):
+def SampleAddNote(builder, note):
     builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(note), 0)
 
-def SampleAddArguments(builder: flatbuffers.Builder, arguments: int):
+def SampleAddArguments(builder, arguments):
     builder.PrependUOffsetTRelativeSlot(2, flatbuffers.number_types.UOffsetTFlags.py_type(arguments), 0)
 
-def SampleStartArgumentsVector(builder, numElems: int) -> int:
+def SampleStartArgumentsVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
 
-def SampleAddExpectation(builder: flatbuffers.Builder, expectation: int):
+def SampleAddExpectation(builder, expectation):
     builder.PrependUOffsetTRelativeSlot(3, flatbuffers.number_types.UOffsetTFlags.py_type(expectation), 0)
 
-def SampleEnd(builder: flatbuffers.Builder) -> int:
+def SampleEnd(builder):
     return builder.EndObject()
 
 
@@ -1327,7 +1325,7 @@ class Method(object):
     __slots__ = ['_tab']
 
     @classmethod
-    def GetRootAs(cls, buf, offset: int = 0):
+    def GetRootAs(cls, buf, offset=0):
         n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, offset)
         x = Method()
         x.Init(buf, n + offset)
@@ -1338,18 +1336,18 @@ class Method(object):
         """This method is deprecated. Please switch to GetRootAs."""
         return cls.GetRootAs(buf, offset)
     # Method
-    def Init(self, buf: bytes, pos: int):
+    def Init(self, buf, pos):
         self._tab = flatbuffers.table.Table(buf, pos)
 
     # Method
-    def Name(self) -> Optional[str]:
+    def Name(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
         if o != 0:
             return self._tab.String(o + self._tab.Pos)
         return None
 
     # Method
-    def ArgumentNames(self, j: int):
+    def ArgumentNames(self, j):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
         if o != 0:
             a = self._tab.Vector(o)
@@ -1357,19 +1355,19 @@ class Method(object):
         return ""
 
     # Method
-    def ArgumentNamesLength(self) -> int:
+    def ArgumentNamesLength(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
         if o != 0:
             return self._tab.VectorLen(o)
         return 0
 
     # Method
-    def ArgumentNamesIsNone(self) -> bool:
+    def ArgumentNamesIsNone(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
         return o == 0
 
     # Method
-    def ArgumentTypes(self, j: int):
+    def ArgumentTypes(self, j):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
         if o != 0:
             a = self._tab.Vector(o)
@@ -1377,19 +1375,19 @@ class Method(object):
         return ""
 
     # Method
-    def ArgumentTypesLength(self) -> int:
+    def ArgumentTypesLength(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
         if o != 0:
             return self._tab.VectorLen(o)
         return 0
 
     # Method
-    def ArgumentTypesIsNone(self) -> bool:
+    def ArgumentTypesIsNone(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
         return o == 0
 
     # Method
-    def Samples(self, j: int) -> Optional[Sample]:
+    def Samples(self, j):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(10))
         if o != 0:
             x = self._tab.Vector(o)
@@ -1401,19 +1399,19 @@ class Method(object):
         return None
 
     # Method
-    def SamplesLength(self) -> int:
+    def SamplesLength(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(10))
         if o != 0:
             return self._tab.VectorLen(o)
         return 0
 
     # Method
-    def SamplesIsNone(self) -> bool:
+    def SamplesIsNone(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(10))
         return o == 0
 
     # Method
-    def Info(self, j: int):
+    def Info(self, j):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(12))
         if o != 0:
             a = self._tab.Vector(o)
@@ -1421,14 +1419,14 @@ class Method(object):
         return ""
 
     # Method
-    def InfoLength(self) -> int:
+    def InfoLength(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(12))
         if o != 0:
             return self._tab.VectorLen(o)
         return 0
 
     # Method
-    def InfoIsNone(self) -> bool:
+    def InfoIsNone(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(12))
         return o == 0
 
@@ -1446,43 +1444,43 @@ class Method(object):
             return bool(self._tab.Get(flatbuffers.number_types.BoolFlags, o + self._tab.Pos))
         return False
 
-def MethodStart(builder: flatbuffers.Builder):
+def MethodStart(builder):
     builder.StartObject(7)
 
-def MethodAddName(builder: flatbuffers.Builder, name: int):
+def MethodAddName(builder, name):
     builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(name), 0)
 
-def MethodAddArgumentNames(builder: flatbuffers.Builder, argumentNames: int):
+def MethodAddArgumentNames(builder, argumentNames):
     builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(argumentNames), 0)
 
-def MethodStartArgumentNamesVector(builder, numElems: int) -> int:
+def MethodStartArgumentNamesVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
 
-def MethodAddArgumentTypes(builder: flatbuffers.Builder, argumentTypes: int):
+def MethodAddArgumentTypes(builder, argumentTypes):
     builder.PrependUOffsetTRelativeSlot(2, flatbuffers.number_types.UOffsetTFlags.py_type(argumentTypes), 0)
 
-def MethodStartArgumentTypesVector(builder, numElems: int) -> int:
+def MethodStartArgumentTypesVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
 
-def MethodAddSamples(builder: flatbuffers.Builder, samples: int):
+def MethodAddSamples(builder, samples):
     builder.PrependUOffsetTRelativeSlot(3, flatbuffers.number_types.UOffsetTFlags.py_type(samples), 0)
 
-def MethodStartSamplesVector(builder, numElems: int) -> int:
+def MethodStartSamplesVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
 
-def MethodAddInfo(builder: flatbuffers.Builder, info: int):
+def MethodAddInfo(builder, info):
     builder.PrependUOffsetTRelativeSlot(4, flatbuffers.number_types.UOffsetTFlags.py_type(info), 0)
 
-def MethodStartInfoVector(builder, numElems: int) -> int:
+def MethodStartInfoVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
 
-def MethodAddOpaque(builder: flatbuffers.Builder, opaque: bool):
+def MethodAddOpaque(builder, opaque):
     builder.PrependBoolSlot(5, opaque, 0)
 
-def MethodAddStateful(builder: flatbuffers.Builder, stateful: bool):
+def MethodAddStateful(builder, stateful):
     builder.PrependBoolSlot(6, stateful, 0)
 
-def MethodEnd(builder: flatbuffers.Builder) -> int:
+def MethodEnd(builder):
     return builder.EndObject()
 
 
@@ -1614,7 +1612,7 @@ class Helper(object):
     __slots__ = ['_tab']
 
     @classmethod
-    def GetRootAs(cls, buf, offset: int = 0):
+    def GetRootAs(cls, buf, offset=0):
         n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, offset)
         x = Helper()
         x.Init(buf, n + offset)
@@ -1625,33 +1623,33 @@ class Helper(object):
         """This method is deprecated. Please switch to GetRootAs."""
         return cls.GetRootAs(buf, offset)
     # Helper
-    def Init(self, buf: bytes, pos: int):
+    def Init(self, buf, pos):
         self._tab = flatbuffers.table.Table(buf, pos)
 
     # Helper
-    def Name(self) -> Optional[str]:
+    def Name(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
         if o != 0:
             return self._tab.String(o + self._tab.Pos)
         return None
 
     # Helper
-    def Source(self) -> Optional[str]:
+    def Source(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
         if o != 0:
             return self._tab.String(o + self._tab.Pos)
         return None
 
-def HelperStart(builder: flatbuffers.Builder):
+def HelperStart(builder):
     builder.StartObject(2)
 
-def HelperAddName(builder: flatbuffers.Builder, name: int):
+def HelperAddName(builder, name):
     builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(name), 0)
 
-def HelperAddSource(builder: flatbuffers.Builder, source: int):
+def HelperAddSource(builder, source):
     builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(source), 0)
 
-def HelperEnd(builder: flatbuffers.Builder) -> int:
+def HelperEnd(builder):
     return builder.EndObject()
 
 
@@ -1710,7 +1708,7 @@ class Manifest(object):
     __slots__ = ['_tab']
 
     @classmethod
-    def GetRootAs(cls, buf, offset: int = 0):
+    def GetRootAs(cls, buf, offset=0):
         n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, offset)
         x = Manifest()
         x.Init(buf, n + offset)
@@ -1721,7 +1719,7 @@ class Manifest(object):
         """This method is deprecated. Please switch to GetRootAs."""
         return cls.GetRootAs(buf, offset)
     # Manifest
-    def Init(self, buf: bytes, pos: int):
+    def Init(self, buf, pos):
         self._tab = flatbuffers.table.Table(buf, pos)
 
     # Manifest
@@ -1732,7 +1730,7 @@ class Manifest(object):
         return 0
 
     # Manifest
-    def Methods(self, j: int) -> Optional[Method]:
+    def Methods(self, j):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
         if o != 0:
             x = self._tab.Vector(o)
@@ -1744,19 +1742,19 @@ class Manifest(object):
         return None
 
     # Manifest
-    def MethodsLength(self) -> int:
+    def MethodsLength(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
         if o != 0:
             return self._tab.VectorLen(o)
         return 0
 
     # Manifest
-    def MethodsIsNone(self) -> bool:
+    def MethodsIsNone(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
         return o == 0
 
     # Manifest
-    def Helpers(self, j: int) -> Optional[Helper]:
+    def Helpers(self, j):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
         if o != 0:
             x = self._tab.Vector(o)
@@ -1768,46 +1766,46 @@ class Manifest(object):
         return None
 
     # Manifest
-    def HelpersLength(self) -> int:
+    def HelpersLength(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
         if o != 0:
             return self._tab.VectorLen(o)
         return 0
 
     # Manifest
-    def HelpersIsNone(self) -> bool:
+    def HelpersIsNone(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
         return o == 0
 
     # Manifest
-    def QuantizedEngine(self) -> Optional[str]:
+    def QuantizedEngine(self):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(10))
         if o != 0:
             return self._tab.String(o + self._tab.Pos)
         return None
 
-def ManifestStart(builder: flatbuffers.Builder):
+def ManifestStart(builder):
     builder.StartObject(4)
 
-def ManifestAddVersion(builder: flatbuffers.Builder, version: int):
+def ManifestAddVersion(builder, version):
     builder.PrependUint32Slot(0, version, 0)
 
-def ManifestAddMethods(builder: flatbuffers.Builder, methods: int):
+def ManifestAddMethods(builder, methods):
     builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(methods), 0)
 
-def ManifestStartMethodsVector(builder, numElems: int) -> int:
+def ManifestStartMethodsVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
 
-def ManifestAddHelpers(builder: flatbuffers.Builder, helpers: int):
+def ManifestAddHelpers(builder, helpers):
     builder.PrependUOffsetTRelativeSlot(2, flatbuffers.number_types.UOffsetTFlags.py_type(helpers), 0)
 
-def ManifestStartHelpersVector(builder, numElems: int) -> int:
+def ManifestStartHelpersVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
 
-def ManifestAddQuantizedEngine(builder: flatbuffers.Builder, quantizedEngine: int):
+def ManifestAddQuantizedEngine(builder, quantizedEngine):
     builder.PrependUOffsetTRelativeSlot(3, flatbuffers.number_types.UOffsetTFlags.py_type(quantizedEngine), 0)
 
-def ManifestEnd(builder: flatbuffers.Builder) -> int:
+def ManifestEnd(builder):
     return builder.EndObject()
 
 

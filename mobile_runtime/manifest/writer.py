@@ -89,7 +89,9 @@ def _value(value: Value, payload: Payload) -> Any:
         scalar = struct.unpack("<q", struct.pack("<d", scalar))[0]
     return schema.ValueT(
         kind=value.kind,
-        declared=None if (value.kind, value.declared) == (Kind.TENSOR, "Tensor") else value.declared,
+        declared=None
+        if (value.kind, value.declared) == (Kind.TENSOR, "Tensor")
+        else value.declared,
         annotation=None if value.annotation in ("", value.declared) else value.annotation,
         integer=int(scalar) if isinstance(scalar, int) else 0,
         text=scalar if isinstance(scalar, str) else None,

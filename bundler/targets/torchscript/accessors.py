@@ -44,6 +44,11 @@ def accessor_source(manifest: Manifest, payload: Payload) -> str:
     return "\n".join([*lines, *_info(manifest), ""])
 
 
+def constructor_name(named_tuple: str) -> str:
+    """What generated code calls to build one of the model's NamedTuples; see `private.define`."""
+    return f"new_{named_tuple.replace('.', '_')}"
+
+
 def literal(data: bytes) -> str:
     """Users' text as a string literal. Only letters, digits and spaces stand for themselves."""
     plain = (bytes([byte]).isalnum() or byte == ord(" ") for byte in data)
@@ -82,7 +87,9 @@ def _method(method: Method, attribute: str, payload: Payload) -> list[str]:
         lines = [f"def {GET_ONE}{name}(self, index: int) -> {row}:"]
         lines += _indented(_SampleCode(method, payload).source(attribute))
         lines += [f"def {GET_ALL}{name}(self):", f"  r: List[{row}] = []"]
-        lines += [f"  for i in range({count}):", f"    r.append(self.{GET_ONE}{name}(i))"]
+        # Freezing would unroll a loop of constant length, with a copy of the code in each turn.
+        lines += [f"  for i in range(self.{attribute}[:{count}].numel()):"]
+        lines += [f"    r.append(self.{GET_ONE}{name}(i))"]
         lines += ["  return r"]
     if name == "forward":
         lines += ["def get_all_bundled_inputs(self):", f"  return self.{GET_ALL}forward()"]
@@ -138,7 +145,7 @@ class _SampleCode:
         lines = [f"p = self.{attribute}", f"self.{attribute} = p", *self._fetch(rows)]
         lines += machine_source(self._instructions) or ["w.pop()"]
         if self._text_offsets:
-            lines.append(f"text = {literal(self._text)}")
+            lines.append(f"text = {literal(bytes(self._text))}")
         results = [self._build(slot, lines) for slot in self._slots]
         return [*lines, f"return {_tuple(results)}"]
 
@@ -222,7 +229,7 @@ class _SampleCode:
         if kind is Kind.CUSTOM:
             expression = f"self.{detail}({items[0]})"
         elif kind is Kind.TUPLE and detail.startswith("__torch__"):
-            expression = f"unchecked_cast({detail}, {_tuple(items)})"  # see private.define
+            expression = f"{constructor_name(detail)}({', '.join(items)})"
         else:
             expression = _tuple(items) if kind is Kind.TUPLE else _LEAVES[kind]
         lines.append(f"{name} = {expression}")

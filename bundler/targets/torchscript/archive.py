@@ -59,7 +59,7 @@ def _entry(name: str, size: int) -> zipfile.ZipInfo:
 
 
 def _align(info: zipfile.ZipInfo, position: int) -> None:
-    large = info.file_size * 1.05 > zipfile.ZIP64_LIMIT  # type: ignore[attr-defined]
+    large = info.file_size * 1.05 > zipfile.ZIP64_LIMIT
     start = position + _HEADER_BYTES + len(info.filename) + _ZIP64_BYTES * large
     if start % _ALIGNMENT:
         padding = -(start + 4) % _ALIGNMENT

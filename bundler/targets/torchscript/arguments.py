@@ -52,7 +52,9 @@ def bind(schema: Any, args: Sequence[Any], kwargs: Mapping[str, Any], place: str
         elif parameter.has_default_value():
             values.append(Exact(parameter.default_value))
         else:
-            raise InvalidTypeError(f"Sample {place} lacks the argument {parameter.name!r}. {wanted}")
+            raise InvalidTypeError(
+                f"Sample {place} lacks the argument {parameter.name!r}. {wanted}"
+            )
     return values
 
 
@@ -78,7 +80,9 @@ def infer_type(value: Any, place: str, depth: int = 1) -> JitType:
     value = _bare(value)
 
     def common(items: Any, empty: JitType) -> JitType:
-        found = {t.annotation_str: t for t in (infer_type(item, place, depth + 1) for item in items)}
+        found = {
+            t.annotation_str: t for t in (infer_type(item, place, depth + 1) for item in items)
+        }
         optional = found.pop("NoneType", None) is not None
         kind = types.AnyType.get() if len(found) > 1 else next(iter(found.values()), empty)
         return types.OptionalType(kind) if optional and len(found) < 2 else kind
@@ -156,7 +160,9 @@ class Converter:
             return Value(Kind.DICT, declared, kind.annotation_str, items=tuple(items))
         if name == "TupleType":
             fields = private.field_names(kind)
-            given = dict(zip(value._fields, value, strict=True)) if hasattr(value, "_fields") else value
+            given = (
+                dict(zip(value._fields, value, strict=True)) if hasattr(value, "_fields") else value
+            )
             if fields and isinstance(given, Mapping):
                 value = [given[f] for f in fields] if set(given) == set(fields) else None
             if isinstance(value, list | tuple) and len(value) == len(contained):
@@ -175,7 +181,9 @@ class Converter:
         self._limits.check("sample_bytes", tensor.memory_bytes, f"Bundled input argument {place}")
         return Value(Kind.TENSOR, declared, tensor=tensor, checksum=tensor.regenerate().checksum())
 
-    def _custom(self, custom: Custom, declared: JitType, place: str, exact: bool, depth: int) -> Value:
+    def _custom(
+        self, custom: Custom, declared: JitType, place: str, exact: bool, depth: int
+    ) -> Value:
         takes = declared
         if not is_function(custom.source):
             # None and empty containers say too little, so they take the type of their place.
@@ -216,14 +224,20 @@ def _scalar(name: str, value: Any, declared: str, place: str) -> Value | None:
         return Value(Kind.BOOL, declared, scalar=value) if name == "BoolType" else None
     if name == "IntType" and isinstance(value, torch.dtype):  # TorchScript's dtypes are ints
         value = as_dtype(value).code
-    if name in ("IntType", "FloatType") and isinstance(value, int) and not -(2**63) <= value < 2**63:
+    if (
+        name in ("IntType", "FloatType")
+        and isinstance(value, int)
+        and not -(2**63) <= value < 2**63
+    ):
         raise InvalidValueError(f"Bundled input argument {place} does not fit in 64 bits.")
     if name == "IntType" and isinstance(value, int):
         return Value(Kind.INT, declared, scalar=int(value))
     if name == "FloatType" and isinstance(value, numbers.Real):
         return Value(Kind.FLOAT, declared, scalar=float(value))
     if name == "StringType" and isinstance(value, str):
-        return Value(Kind.STR, declared, scalar=checked_text(value, f"Bundled input argument {place}"))
+        return Value(
+            Kind.STR, declared, scalar=checked_text(value, f"Bundled input argument {place}")
+        )
     if name == "DeviceObjType" and isinstance(value, torch.device | str):
         return Value(Kind.DEVICE, declared, scalar=str(value))
     return None

@@ -24,7 +24,12 @@ from mobile_runtime.manifest.model import ATTRIBUTE, GENERATOR, GET_ALL, GET_INF
 Model = Module | LoadedModel | PathLike
 CUSTOM_HELPER = "_bundled_custom_"
 UPSTREAM_HELPER = "_inflate_helper_for_"
-_WHOLE_NAMES = (GET_INFO, "get_all_bundled_inputs", "get_num_bundled_inputs", "run_on_bundled_input")
+_WHOLE_NAMES = (
+    GET_INFO,
+    "get_all_bundled_inputs",
+    "get_num_bundled_inputs",
+    "run_on_bundled_input",
+)
 
 # torch.jit.load forgets a file's extra files, so they travel beside the modules that we load.
 EXTRA_FILES: weakref.WeakKeyDictionary[Module, dict[str, bytes]] = weakref.WeakKeyDictionary()
@@ -68,7 +73,10 @@ def bare_copy(module: Module) -> Module:
     """A copy without any bundle."""
     archive = private.serialise(module)
     methods = bundle_methods(module)
-    if methods or any(private.attribute(module, ATTRIBUTE + name) is not None for name in private.method_names(module)):
+    if methods or any(
+        private.attribute(module, ATTRIBUTE + name) is not None
+        for name in private.method_names(module)
+    ):
         archive = _without(archive, private.class_name(module), methods)
     copy = private.deserialise(archive)
     EXTRA_FILES[copy] = EXTRA_FILES.get(module, {})
@@ -87,7 +95,10 @@ def _without(archive: bytes, class_name: str, methods: list[str]) -> bytes:
     """Edit the class's source. The loader ignores stored attributes that it does not declare."""
     qualifier, _, name = class_name.rpartition(".")
     members = "|".join(
-        [rf"^  {ATTRIBUTE.rstrip('_')}\w* : .*\n", *(rf"^  def {m}\(.*\n(?:   .*\n)*" for m in methods)]
+        [
+            rf"^  {ATTRIBUTE.rstrip('_')}\w* : .*\n",
+            *(rf"^  def {m}\(.*\n(?:   .*\n)*" for m in methods),
+        ]
     )
 
     def edit(block: re.Match[str]) -> str:
@@ -102,6 +113,9 @@ def _without(archive: bytes, class_name: str, methods: list[str]) -> bytes:
                 source = re.sub(rf"^class {name}\(.*\n(?: .*\n)*", edit, source, flags=re.M)
                 new.writestr(info.filename, source.encode("latin-1"))
             else:
-                with old.open(info) as record, new.open(info.filename, "w", force_zip64=True) as out:
+                with (
+                    old.open(info) as record,
+                    new.open(info.filename, "w", force_zip64=True) as out,
+                ):
                     shutil.copyfileobj(record, out)
     return result.getvalue()

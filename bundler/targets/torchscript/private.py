@@ -12,7 +12,9 @@ from typing import Any
 import torch
 from torch import _jit_internal
 
+from bundler.targets.torchscript.accessors import constructor_name
 from inflaters.errors import ModelError
+from mobile_runtime.manifest.model import GET_ONE
 from mobile_runtime.torch_errors import TorchFailure, cause, load_failure, quiet_torch
 
 Module = torch.jit.ScriptModule
@@ -20,15 +22,22 @@ JitType = Any
 types: Any = torch._C  # TensorType, ListType and so on
 _jit: Any = torch.jit
 _SCOPE: dict[str, Any] = {  # the names that generated and custom code may use
-    **{name: value for name, value in vars(builtins).items() if name.endswith(("Error", "Exception"))},
-    **{name: getattr(typing, name) for name in ("Any", "Dict", "List", "Optional", "Tuple", "Union")},
+    **{
+        name: value
+        for name, value in vars(builtins).items()
+        if name.endswith(("Error", "Exception"))
+    },
+    **{
+        name: getattr(typing, name)
+        for name in ("Any", "Dict", "List", "Optional", "Tuple", "Union")
+    },
     "Tensor": torch.Tensor,
     "math": math,
     "torch": torch,
 }
 
 
-def _inner(module: Module) -> Any:
+def _inner(module: torch.nn.Module) -> Any:
     return module._c
 
 
@@ -59,8 +68,11 @@ def check_loads_in_lite(path: str) -> None:
         with quiet_torch():
             types._load_for_lite_interpreter(path, torch.device("cpu"))
     except TorchFailure as error:
+        reason = cause(error)
+        if "Can't find definition for the type" in reason:
+            reason = "it cannot take a NamedTuple inside a list, dict or Optional argument"
         raise ModelError(
-            f"The lite interpreter would not load this model: {cause(error)}. Save it as .pt."
+            f"The lite interpreter would not load this model: {reason}. Save it as .pt."
         ) from error
 
 
@@ -111,8 +123,8 @@ def _named_types(kinds: Sequence[JitType]) -> Iterator[JitType]:
 
 
 @contextlib.contextmanager
-def _stand_ins(module: Module) -> Iterator[dict[str, type]]:
-    """Python classes that the compiler resolves to the types in the model's own signatures.
+def _stand_ins(module: Module) -> Iterator[dict[str, object]]:
+    """Names for the types in the model's own signatures, and constructors for its NamedTuples.
 
     A loaded model's NamedTuples have no Python class, and a lookalike would be another type.
     """
@@ -121,11 +133,23 @@ def _stand_ins(module: Module) -> Iterator[dict[str, type]]:
     classes = {type("StandIn", (), {}): kind for kind in used}
     _jit._state._script_classes.update(classes)
     try:
-        names = {kind.annotation_str: stand_in for stand_in, kind in classes.items()}
-        yield {**{name.rpartition(".")[2]: value for name, value in names.items()}, **names}
+        names: dict[str, object] = {}
+        for stand_in, kind in classes.items():
+            names[kind.annotation_str] = names[kind.annotation_str.rpartition(".")[2]] = stand_in
+            if kind.kind() == "TupleType":
+                names[constructor_name(kind.annotation_str)] = _constructor(kind)
+        yield names
     finally:
         for stand_in in classes:
             del _jit._state._script_classes[stand_in]
+
+
+def _constructor(kind: JitType) -> object:
+    graph = types.Graph()
+    fields = [graph.addInput().setType(element) for element in kind.elements()]
+    built = graph.insertNode(graph.create("prim::TupleConstruct", fields))
+    graph.registerOutput(built.output().setType(kind))
+    return types._create_function_from_graph("construct", graph)
 
 
 def define(module: Module, source: str) -> None:
@@ -133,19 +157,18 @@ def define(module: Module, source: str) -> None:
     before = set(method_names(module))
     with _stand_ins(module) as named, quiet_torch():
         scope = _SCOPE | named
-        resolve = _jit_internal.createResolutionCallbackFromEnv(SimpleNamespace(**scope))
+        namespace: Any = SimpleNamespace(**scope)
+        resolve = _jit_internal.createResolutionCallbackFromEnv(namespace)
         _inner(module)._define(
             module._concrete_type, source, lambda name: scope.get(name) or resolve(name)
         )
     for name in set(method_names(module)) - before:
         graph = method(module, name).graph
+        if name.startswith(GET_ONE):  # the constructors above must not be saved as functions
+            types._jit_pass_inline(graph)
         blank = graph.create("prim::Constant", 0)
         for node in nodes(graph):
             node.copyMetadata(blank)  # source ranges would cost 2.4 kB in each stock save
-            if node.kind() == "prim::unchecked_cast" and node.output().type().kind() == "TupleType":
-                built = node.input()
-                if built.node().kind() == "prim::TupleConstruct":
-                    built.setType(node.output().type())  # now it builds the NamedTuple
 
 
 def nodes(block: Any) -> Iterator[Any]:

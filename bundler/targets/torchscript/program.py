@@ -31,16 +31,17 @@ for u in s[-1].split({noise.CHUNK}):
 """
 _NORMAL = f"""\
   h = (u.copy_(h.add_({-noise.CENTRE})) * u).add_({-(noise.CENTRE**2)})
-  for k in {[-step for step in noise.STEPS]}:
-    torch.div(h.add_(k), u, out=u)
-  u.mul_({noise.SCALE!r})"""
+  x = torch.full_like(u, {noise.BASE})
+  for t in c.split(2):
+    x.addcdiv_(t[1], h.add_(t[0]))
+  u.mul_(x)"""
 
 # p is the payload, s the stack of tensors, and a the instruction's numbers.
 _CODE: dict[int, str] = {
     Op.READ: "s.append(torch.view_copy(p[a[0]:a[1]], dtype=a[2]))",
     Op.IOTA: "s.append(torch.arange(a[0], dtype=a[1]))",
     Op.RANDOM_BITS: _NOISE + "  u.copy_(h)",
-    Op.RANDOM_NORMAL: _NOISE + _NORMAL,
+    Op.RANDOM_NORMAL: "c = s.pop()\n" + _NOISE + _NORMAL,
     Op.VIEW: "s.append(s.pop().as_strided(a[1::2], a[2::2], a[0]))",
     Op.CAST: "s.append(torch.empty(s[-1].size(), dtype=a[0]).copy_(s.pop()))",
     Op.BITCAST: "s.append(torch.view_copy(s.pop().flatten(), dtype=a[0]))",
@@ -64,7 +65,9 @@ _CODE: dict[int, str] = {
         "x.as_strided(a[1::2], a[2::2], 0).copy_(s.pop())\n"
         "s.append(x)"
     ),
-    PER_TENSOR: "s.append(torch._make_per_tensor_quantized_tensor(s.pop(-2), float(s.pop()), a[0]))",
+    PER_TENSOR: (
+        "s.append(torch._make_per_tensor_quantized_tensor(s.pop(-2), float(s.pop()), a[0]))"
+    ),
     # as_strided refuses per-channel tensors, so the strides are set together with the storage.
     PER_CHANNEL: (
         "x = s.pop(-3)\n"
@@ -81,7 +84,7 @@ _OPERATORS: dict[int | None, str] = {
     None: "as_strided select.int slice.Tensor to.dtype view_copy.dtype",  # to fetch any sample
     Op.IOTA: "arange",
     Op.RANDOM_BITS: _NOISE_OPERATORS,
-    Op.RANDOM_NORMAL: f"{_NOISE_OPERATORS} div.out mul.Tensor",
+    Op.RANDOM_NORMAL: f"{_NOISE_OPERATORS} addcdiv_ full_like mul.Tensor mul_.Tensor",
     Op.CAST: "copy_ empty.memory_format",
     Op.BITCAST: "flatten.using_ints",
     Op.ADD: "add_.Tensor",
@@ -106,7 +109,7 @@ _OPERATORS: dict[int | None, str] = {
 
 
 def operators(tensor: TensorRecipe) -> list[str]:
-    """The tensor operators that regenerating calls. Every lite build has those on ints and lists."""
+    """The tensor operators that regenerating calls. All builds have those on ints and lists."""
     program = Program(Payload())
     program.push(tensor)
     used = [None, *(instruction for instruction, _ in program.instructions)]
@@ -196,6 +199,8 @@ class Program:
             case Op.IOTA:
                 self._emit(x.op, x.size, x.kind.code)
             case Op.RANDOM_BITS | Op.RANDOM_NORMAL:
+                if x.op is Op.RANDOM_NORMAL:
+                    self._dense(recipes.read(noise.TERMS, "float32"))
                 self._emit(x.op, x.kind.code, x.size, *noise.keys(x.params[0]))
             case Op.BITCAST:
                 self._dense(x.inputs[0])

@@ -34,7 +34,7 @@ def record_outputs(
         with (
             quantized_engine(wanted) as engine,
             torch.random.fork_rng(devices=[]),
-            torch.jit.optimized_execution(False),  # type: ignore[attr-defined,no-untyped-call]
+            torch.jit.optimized_execution(False),  # type: ignore[attr-defined]
             torch.no_grad(),
             quiet_torch(),
         ):

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test test-all lint benchmarks schema system-packages
+
+demo: $(VENV)/.dev
+	$(BIN)/python -m samples.demo
+
+test: $(VENV)/.dev
+	$(BIN)/python -m pytest -n auto
+
+# Adds the tests that download models or need system packages.
+test-all: test $(VENV)/.pretrained system-packages
+	$(BIN)/python -m pytest -n auto -m full
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmarks: $(VENV)/.pretrained
+	$(BIN)/python -m benchmarks.overhead
+
+# After a change to schema.fbs. Needs flatc 25 or newer.
+schema:
+	cd mobile_runtime/manifest && flatc --python --gen-onefile --gen-object-api schema.fbs
+
+system-packages:
+	@bash .ci/system-packages
+
+$(VENV)/.dev: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) '.[dev]'
+	touch $@
+
+$(VENV)/.pretrained: $(VENV)/.dev
+	$(INSTALL) '.[pretrained]'
+	touch $@

@@ -1,0 +1,26 @@
+"""The examples run as the README says."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support import python
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [
+        ("demo", 3),
+        pytest.param("resnet50", 2, marks=pytest.mark.full),
+        pytest.param("minilm", 2, marks=pytest.mark.full),
+    ],
+)
+def test_the_example_verifies(name, count, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    done = python("-m", f"samples.{name}", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert f"OK: {count} ok" in done.stdout
+    assert "median" in done.stdout
+    assert "deprecated" not in done.stderr

@@ -1,0 +1,49 @@
+"""Byte counts are exact, so the targets are tests. `benchmarks/overhead.py` prints the figures."""
+
+import torch
+from torch import nn
+
+import bundler
+import inflaters
+from benchmarks.overhead import many_samples, seven_samples
+from tests.support import Identity, saved, script
+
+
+def growth(model, samples, saver=saved, **options):
+    return len(saver(bundler.bundle(model, samples, expect=None, **options))) - len(saver(model))
+
+
+def stock(model):
+    return model.save_to_buffer()
+
+
+def test_seven_samples():
+    samples = seven_samples(inflaters.randn)
+    assert growth(script(Identity()), samples, stock) <= 2500
+    assert growth(script(Identity()), samples) <= 4500
+
+
+def test_a_thousand_samples():
+    assert growth(script(Identity()), many_samples(1000)) < 45_000
+
+
+def test_tied_weights_and_views_cost_nothing_more():
+    def model(tied):
+        layers = nn.Sequential(nn.Linear(99, 99), nn.Linear(99, 99))
+        if tied:
+            layers[1].weight = layers[0].weight
+            layers[1].register_buffer("wide", torch.ones(1).expand(99_999))
+        return script(layers)
+
+    for saver in (saved, stock):
+        tied, untied = (growth(model(t), [(torch.ones(99),)], saver) for t in (True, False))
+        assert tied <= untied + 64  # the alignment of one record
+    bundled = bundler.bundle(model(True), [(torch.ones(99),)])
+    first, second = bundled.children()
+    assert first.weight.data_ptr() == second.weight.data_ptr()
+
+
+def test_equal_tensors_are_stored_once():
+    x = torch.randn(900)
+    once = growth(script(Identity()), [(x,)], stock)
+    assert growth(script(Identity()), [(x.clone(),) for _ in range(5)], stock) < once + 300
