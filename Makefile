@@ -21,8 +21,9 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmarks: $(VENV)/.pretrained
+benchmarks: $(VENV)/.pretrained system-packages
 	$(BIN)/python -m benchmarks.overhead
+	$(BIN)/python -m benchmarks.real_inputs
 
 # After a change to schema.fbs. Needs flatc 25 or newer.
 schema:

@@ -145,7 +145,7 @@ def _bundled(
         raise InvalidTypeError("Only ScriptModule is supported. Script or trace the model first.")
     if not inputs:
         raise InvalidValueError("Please provide inputs for at least 1 function.")
-    draft = Draft(model, Packer(DEFAULT_LIMIT))
+    draft = Draft(model, Packer(DEFAULT_LIMIT, compressed=False))  # for torch's own savers
     for name, rows in inputs.items():
         generated = hasattr(draft.module, GENERATOR + name)
         if generated and rows is not None:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from bundler.notices import warn
+from bundler.progress import progress
 from bundler.samples import Samples, by_method
 from inflaters.errors import InvalidTypeError, InvalidValueError
 from inflaters.packing import Packer
+from inflaters.plugins import Inflater
 from mobile_runtime.expectations import Tolerance
 from mobile_runtime.files import PathLike, as_path, replacing
 
@@ -30,6 +32,8 @@ def bundle(
     rtol: float | None = None,
     atol: float | None = None,
     limit: int | None = DEFAULT_LIMIT,
+    inflaters: Sequence[Inflater] = (),
+    compressed: bool = True,
 ) -> Module:
     """Return a copy of `model` that carries `samples`, in place of any that it had.
 
@@ -40,6 +44,9 @@ def bundle(
     rtol, atol: an output passes while its distance from the recorded one is at most
         `rtol * norm + atol * sqrt(elements)`. The defaults follow the model's precision.
     limit: the most bytes that one plain tensor may store, or None for no limit.
+    inflaters: your own, to try beside the built-in and the registered ones.
+    compressed: whether the payload will be deflated, as `save` does. Pass False if you will
+        save with torch's own functions, so that recipes are chosen by their raw size.
     """
     _check_options(expect, rtol=rtol, atol=atol, limit=limit)
     methods = by_method(samples)
@@ -47,15 +54,17 @@ def bundle(
     from bundler.targets.torchscript.draft import Draft
     from bundler.targets.torchscript.recording import record_outputs
 
-    draft = Draft(as_module(model), Packer(limit))
-    for name, rows in methods.items():
-        draft.add(name, rows)
-    manifest = draft.attach()
     notices: list[str] = []
-    if expect:
-        tolerance = Tolerance(rtol, atol)
-        manifest, notices = record_outputs(draft.module, manifest, tolerance, full=expect == "full")
-        draft.store(manifest)
+    with progress(sum(map(len, methods.values())) * (2 if expect else 1)) as step:
+        draft = Draft(as_module(model), Packer(limit, inflaters, compressed=compressed), step)
+        for name, rows in methods.items():
+            draft.add(name, rows)
+        manifest = draft.attach()
+        if expect:
+            manifest, notices = record_outputs(
+                draft.module, manifest, Tolerance(rtol, atol), step, full=expect == "full"
+            )
+            draft.store(manifest)
     if any(getattr(part, "training", False) for part in draft.module.modules()):
         warn(
             "The model is in training mode, so dropout and batch norm behave as in training. "

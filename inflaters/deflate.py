@@ -7,14 +7,14 @@ import zlib
 from collections.abc import Iterable
 
 # Without matches, or with runs only, noisy residuals come out up to 8% smaller.
-_STRATEGIES = (zlib.Z_RLE, zlib.Z_HUFFMAN_ONLY, zlib.Z_DEFAULT_STRATEGY, zlib.Z_FILTERED)
+_STRATEGIES = (zlib.Z_RLE, zlib.Z_HUFFMAN_ONLY, zlib.Z_DEFAULT_STRATEGY)
 _OWN_BLOCK = 512  # a shorter stretch does not pay for a code table of its own
-_PROBE, _PROBES = 1 << 14, 4
+_PROBE, _PROBES = 1 << 13, 4
 Data = bytes | memoryview
 
 
 def _deflate(data: Data, strategy: int, end: int = zlib.Z_FINISH) -> bytes:
-    level = 9 if len(data) < _PROBE else 6
+    level = 9 if len(data) < 2048 else 6
     compressor = zlib.compressobj(level, zlib.DEFLATED, -15, 8, strategy)
     return compressor.compress(data) + compressor.flush(end)
 
@@ -37,7 +37,17 @@ def deflated_size(data: Data) -> int:
     """Exact, and never more than the raw size."""
     if len(data) < 16:
         return len(data)
-    return min(len(data), len(_deflate(data, _best(data)[1])))
+    ratio, strategy = _best(data)
+    probed_whole = len(data) <= _PROBES * _PROBE
+    return min(
+        len(data), round(ratio * len(data)) if probed_whole else len(_deflate(data, strategy))
+    )
+
+
+def estimated_size(data: Data) -> int:
+    """Exact for up to half a megabyte."""
+    probe = _probe(data, 64, _PROBE)
+    return round(deflated_size(probe) * len(data) / max(len(probe), 1))
 
 
 def deflate_in_parts(data: bytes, spans: Iterable[tuple[int, int]]) -> bytes:

@@ -1,9 +1,19 @@
 """Turns the tensors and templates of one bundle into recipes, within its limits."""
 
 import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from inflaters.errors import InvalidValueError
-from inflaters.search import search, stored_bytes
+from inflaters import pictures, recipes
+from inflaters.costs import Costs
+from inflaters.dtypes import Array
+from inflaters.encodings.base import Found
+from inflaters.errors import Error, InvalidValueError
+from inflaters.evaluator import evaluate, same_bits
+from inflaters.lookalike import like
+from inflaters.pictures import DEFAULT_PSNR, Image
+from inflaters.plugins import Inflater, in_force, proposals
+from inflaters.search import Cascade, search
 from inflaters.templates import Template
 from inflaters.tensors import HostTensor, TensorRecipe, capture, is_tensor
 from inflaters.units import format_bytes
@@ -12,28 +22,108 @@ MAX_SPAN_RATIO = 1024
 
 
 def is_packable(value: object) -> bool:
-    return isinstance(value, Template) or is_tensor(value)
+    return isinstance(value, Template | Image) or is_tensor(value)
+
+
+@dataclass(frozen=True)
+class Packed:
+    recipe: TensorRecipe
+    checksum: int | None = None  # where it is known without regenerating
 
 
 class Packer:
-    def __init__(self, limit: int | None) -> None:
+    def __init__(
+        self,
+        limit: int | None,
+        inflaters: Sequence[Inflater] = (),
+        *,
+        compressed: bool = True,
+    ) -> None:
+        self.compressed = compressed
         self._limit = limit
+        self._inflaters = in_force(inflaters)
         self._default_seeds = itertools.count(-1, -1)
+        self._found: dict[object, Found] = {}
 
-    def pack(self, value: object, place: str, *, exact: bool) -> TensorRecipe:
+    def pack(self, value: object, place: str, costs: Costs, *, exact: bool) -> Packed:
         if isinstance(value, Template):
-            return value.resolve(next(self._default_seeds) if value.random else 0)
+            return Packed(value.resolve(next(self._default_seeds) if value.random else 0))
+        if isinstance(value, Image):
+            return Packed(_described(self._picture(value, place, costs), value.host))
         host = capture(value)
         if not exact:
             _check_span(host, place)
-        found = search(host.layout.pack(host.array), host.dtype.plain)
-        cost = stored_bytes(found.recipe)
-        if not exact and self._limit is not None and cost > self._limit:
+        checksum = host.checksum()
+        found = self._lossless(host, checksum, costs)
+        limit = None if exact else self._limit
+        if limit is not None and sum(map(len, recipes.blobs(found.recipe))) > limit:
+            size = costs.payload(found.recipe)
+            if size > limit:
+                raise InvalidValueError(_too_large(value, place, size, limit, costs))
+        return Packed(_described(found, host), checksum)
+
+    def _lossless(self, host: HostTensor, checksum: int, costs: Costs) -> Found:
+        values, kind = host.layout.pack(host.array), host.dtype.plain
+        # Equal tensors must get one recipe to be stored once, though code gets cheaper as we go.
+        key = (checksum, kind, values.shape)
+        if key in self._found and _makes(self._found[key], values):
+            return self._found[key]
+        found = search(values, kind, costs)
+        if not _makes(found, values):
+            found = Found(recipes.read(values, kind))
+        if self._inflaters and kind.native:
+            found = min([*proposals(self._inflaters, values), found], key=Cascade.start(costs).cost)
+        self._found[key] = found
+        return found
+
+    def _picture(self, picture: Image, place: str, costs: Costs) -> Found:
+        host = picture.host
+        lossless = self._lossless(host, host.checksum(), costs)
+        key = (lossless, host.layout, picture.psnr)
+        if key in self._found:
+            return self._found[key]
+        lossy, reached = pictures.compress(picture, costs)
+        cost = Cascade.start(Costs(costs.compressed)).cost
+        if cost(lossless) <= cost(lossy):
+            return lossless
+        if reached < picture.psnr:
             raise InvalidValueError(
-                f"Bundled input argument {place} would store {format_bytes(cost)}; "
-                f"the limit is {format_bytes(self._limit)}."
+                f"Bundled input argument {place} reaches {reached:.1f} dB at most, not "
+                f"{picture.psnr:g}, as pictures decode to 256 levels. Ask for less, or keep every "
+                f"bit with inflaters.exact(x), for {format_bytes(costs.payload(lossless.recipe))}."
             )
-        return TensorRecipe(found.recipe, host.dtype, host.layout, host.quantization, found.words)
+        self._found[key] = lossy
+        return lossy
+
+
+def _makes(found: Found, values: Array) -> bool:
+    return same_bits(evaluate(found.recipe), values)
+
+
+def _described(found: Found, host: HostTensor) -> TensorRecipe:
+    words = ", ".join(found.words) or "raw"
+    return TensorRecipe(found.recipe, host.dtype, host.layout, host.quantization, words)
+
+
+def _too_large(value: object, place: str, size: int, limit: int, costs: Costs) -> str:
+    host = capture(value)
+    remedies = [("inflaters.exact(x)", "keep every bit", size)]
+    if pictures.looks_like_a_picture(host) and host.layout.core.size <= 2**23:
+        lossy, _ = pictures.compress(Image(host, DEFAULT_PSNR), costs)
+        cost = min(costs.payload(lossy.recipe), size)
+        remedies.append(("inflaters.image(x)", f"a photo at {DEFAULT_PSNR:g} dB", cost))
+    try:
+        cost = costs.payload(like(value).make(0))
+        remedies.append(("inflaters.like(x)", "seeded noise, same range", cost))
+    except Error:
+        pass  # then it is no remedy for this dtype
+    return "\n".join(
+        [
+            f"Bundled input argument {place} would store {format_bytes(size)}; "
+            f"the limit is {format_bytes(limit)}.",
+            *(f"  {call:<21}{what:<25}{format_bytes(cost):>9}" for call, what, cost in remedies),
+        ]
+    )
 
 
 def _check_span(host: HostTensor, place: str) -> None:

@@ -1,29 +1,155 @@
-"""Finds the smallest lossless recipe for an array."""
+"""Finds the smallest lossless recipe for an array. It is deterministic.
 
-import zlib
-from dataclasses import dataclass
+Encodings form a shallow cascade: each hands what it leaves over to those after it, and raw bytes
+are the fallback at every level. Structure is tested on the whole array, as a few elements are
+enough to rule it out. Encodings of values compete, and on a large array they do so on a window.
+"""
+
+import functools
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from inflaters import recipes
-from inflaters.dtypes import Array, DType
-from inflaters.evaluator import same_bits
+from inflaters.costs import Costs
+from inflaters.deflate import estimated_size
+from inflaters.dtypes import COMPLEX_PARTS, Array, DType, as_dtype, numbers
+from inflaters.encodings import (
+    bitpack,
+    blocks,
+    deltas,
+    diagonals,
+    halves,
+    narrow,
+    padding,
+    palette,
+    planes,
+    ramps,
+    repeats,
+    runs,
+    scaled,
+    sparse,
+    stacks,
+)
+from inflaters.encodings.base import Encoding, Found, window
 from inflaters.recipes import Recipe
+
+_SHAPE = (repeats.encode, stacks.encode, diagonals.encode, ramps.encode, padding.encode)
+_STRUCTURE = (*_SHAPE, runs.encode, sparse.encode)
+_CASCADE: tuple[Encoding, ...] = (
+    *_STRUCTURE,
+    scaled.encode,
+    palette.encode,
+    halves.encode,
+    narrow.encode,
+    deltas.encode,
+    narrow.encode,
+    bitpack.encode,
+    planes.encode,
+    blocks.encode,
+)
+_FIRST_VALUE = len(_STRUCTURE)
+_TINY_BYTES = 32  # no recipe is smaller than this much data
+_LARGE = 2**18  # elements
+_RESTARTS = 3
+
+
+def search(array: Array, kind: DType, costs: Costs) -> Found:
+    """The caller checks the result against `array`."""
+    cascade = Cascade.start(costs)
+    with np.errstate(all="ignore"):
+        if array.nbytes <= _TINY_BYTES:
+            return Found(recipes.read(array, kind))
+        if kind.name in ("float32", "float64", "uint8") or kind.name.startswith("int"):
+            return cascade(array)
+        # Encodings know only those types, so others go through one of them.
+        if kind.complex:
+            part = as_dtype(COMPLEX_PARTS[kind.name])
+            found = search(np.ascontiguousarray(array)[..., None].view(part.holder), part, costs)
+        else:
+            found = cascade(array.view("uint8" if kind.size == 1 else f"int{8 * kind.size}"))
+        if not found.words:
+            return Found(recipes.read(array, kind))
+        options = [found.within(recipes.reshape(recipes.bitcast(found.recipe, kind), array.shape))]
+        if kind.name in ("float16", "bfloat16") and array.size <= _LARGE:
+            wide = numbers(array, kind).astype(np.float32)
+            if not np.isnan(wide).any():
+                found = cascade(wide)
+                options.append(found.within(recipes.cast(found.recipe, kind)))
+        return min(options, key=cascade.cost)
+
+
+class _Scales:
+    """Prices recipes, and deflates each blob only once."""
+
+    def __init__(self, costs: Costs) -> None:
+        self.costs = costs
+        self._size = functools.lru_cache(32)(estimated_size if costs.compressed else len)
+
+    def price(self, recipe: Recipe, times: float) -> float:
+        return self.costs.overhead(recipe) + times * sum(map(self._size, recipes.blobs(recipe)))
 
 
 @dataclass(frozen=True)
-class Found:
-    recipe: Recipe
-    words: str
+class Cascade:
+    """The encodings from `position` on. This is the `inner` that encodings are given."""
 
+    scales: _Scales
+    position: int = 0
+    restarts: int = _RESTARTS
 
-def stored_bytes(recipe: Recipe) -> int:
-    return sum(min(len(blob), len(zlib.compress(blob))) for blob in recipes.blobs(recipe))
+    @classmethod
+    def start(cls, costs: Costs) -> "Cascade":
+        return cls(_Scales(costs))
 
+    @property
+    def compressed(self) -> bool:
+        return self.scales.costs.compressed
 
-def search(array: Array, kind: DType) -> Found:
-    if array.size > 1:
-        first = array[(*(slice(1) for _ in array.shape),)]
-        if same_bits(array, np.broadcast_to(first, array.shape)):
-            return Found(recipes.broadcast(recipes.read(first, kind), array.shape), "constant")
-    return Found(recipes.read(array, kind), "raw")
+    def cost(self, found: Found, times: float = 1) -> float:
+        return self.scales.price(found.recipe, times)
+
+    def afresh(self, array: Array) -> Found:
+        if not self.restarts:
+            return self(array)
+        # Only a matter of shape leaves over something that may have any structure.
+        shape = self.position <= len(_SHAPE)
+        return Cascade(self.scales, 0, self.restarts - 1 if shape else 0)(array)
+
+    def __call__(self, array: Array) -> Found:
+        if array.nbytes <= _TINY_BYTES:
+            return Found(recipes.read(array))
+        found = self._best(array.squeeze())
+        return found.within(recipes.reshape(found.recipe, array.shape))
+
+    def _try(self, position: int, array: Array) -> Found | None:
+        if position == len(_CASCADE):
+            return Found(recipes.read(array))
+        return _CASCADE[position](array, replace(self, position=position + 1))
+
+    def _best(self, array: Array) -> Found:
+        large, options = array.size > _LARGE, []
+        for position in range(self.position, _FIRST_VALUE):
+            found = self._try(position, array)
+            if found and position < len(_SHAPE) and (large or position == 0):
+                # What it left over is smaller, and has had the whole search.
+                raw = [] if large else [Found(recipes.read(array))]
+                return min([found, *raw], key=self.cost)
+            options += [found] if found else []
+
+        # Raw comes first, so that it wins ties.
+        later = _CASCADE[max(self.position, _FIRST_VALUE) :]
+        positions = [len(_CASCADE), *sorted({_CASCADE.index(e, self.position) for e in later})]
+        probe = window(array).squeeze() if large else array
+        trials = [(p, found) for p in positions if (found := self._try(p, probe))]
+        if not large:
+            return min([*(found for _, found in trials), *options], key=self.cost)
+        times = array.size / probe.size
+        for position, trial in sorted(trials, key=lambda trial: self.cost(trial[1], times)):
+            if options and min(map(self.cost, options)) <= self.cost(trial, times):
+                break
+            found = self._try(position, array)
+            if found:
+                options.append(found)
+                break
+        return min(options, key=self.cost)

@@ -52,7 +52,7 @@ def main() -> None:
         {
             "forward": [
                 (torch.zeros(1, 3, 224, 224),),
-                bundler.Sample((inflaters.exact(photo()),), name="cat", note="daylight"),
+                bundler.Sample((inflaters.image(photo()),), name="cat", note="daylight"),
             ],
             "embed": [(inflaters.randn(1, 3, 224, 224),)],
         },

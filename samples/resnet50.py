@@ -18,6 +18,7 @@ def traced() -> Any:
 def main() -> None:
     samples = [
         bundler.Sample((inflaters.exact(photo("chelsea")),), name="cat"),
+        bundler.Sample((inflaters.image(photo("coffee")),), name="coffee"),
         bundler.Sample((inflaters.randn(1, 3, 224, 224),), name="noise"),
     ]
     path = output("resnet50.ptl")

@@ -13,7 +13,9 @@ ROOT = Path(__file__).parent.parent
     ("name", "count"),
     [
         ("demo", 3),
-        pytest.param("resnet50", 2, marks=pytest.mark.full),
+        ("own_inflater", 1),
+        pytest.param("resnet50", 3, marks=pytest.mark.full),
+        pytest.param("whisper", 1, marks=pytest.mark.full),
         pytest.param("minilm", 2, marks=pytest.mark.full),
     ],
 )

@@ -10,9 +10,12 @@ import torch
 from bundler.targets.torchscript import private
 from bundler.targets.torchscript.helpers import Helpers, is_function
 from bundler.targets.torchscript.private import JitType, types
+from bundler.targets.torchscript.program import code_bytes
+from inflaters.costs import Costs
 from inflaters.dtypes import as_dtype
 from inflaters.errors import Error, InvalidTypeError, InvalidValueError
 from inflaters.packing import Packer, is_packable
+from inflaters.recipes import Op, steps
 from inflaters.wrappers import Custom, Exact
 from mobile_runtime.limits import Limits
 from mobile_runtime.manifest.model import Kind, Value
@@ -113,8 +116,11 @@ def infer_type(value: Any, place: str, depth: int = 1) -> JitType:
 
 
 class Converter:
-    def __init__(self, packer: Packer, helpers: Helpers) -> None:
+    """For the samples of one method, which share the code of each primitive."""
+
+    def __init__(self, packer: Packer, helpers: Helpers, samples: int) -> None:
         self._packer, self._helpers = packer, helpers
+        self._unpaid = {op: code_bytes(op) / max(samples, 1) for op in Op}
         self._limits = Limits.current()
 
     def convert(
@@ -166,20 +172,25 @@ class Converter:
             if fields and isinstance(given, Mapping):
                 value = [given[f] for f in fields] if set(given) == set(fields) else None
             if isinstance(value, list | tuple) and len(value) == len(contained):
-                steps = [f".{f}" for f in fields] or [f"[{i}]" for i in range(len(value))]
-                parts = tuple(map(inner, value, contained, steps))
+                suffixes = [f".{f}" for f in fields] or [f"[{i}]" for i in range(len(value))]
+                parts = tuple(map(inner, value, contained, suffixes))
                 return Value(Kind.TUPLE, declared, kind.annotation_str, items=parts, fields=fields)
         return _scalar(name, value, declared, place)
 
     def _tensor(self, value: Any, declared: str, place: str, exact: bool) -> Value:
         try:
-            tensor = self._packer.pack(value, place, exact=exact)
+            costs = Costs(self._packer.compressed, self._unpaid)
+            packed = self._packer.pack(value, place, costs, exact=exact)
         except Error as error:
             if place in str(error):
                 raise
             raise type(error)(f"Bundled input argument {place}: {error}") from error
+        tensor = packed.recipe
         self._limits.check("sample_bytes", tensor.memory_bytes, f"Bundled input argument {place}")
-        return Value(Kind.TENSOR, declared, tensor=tensor, checksum=tensor.regenerate().checksum())
+        for step in steps(tensor.values):
+            self._unpaid.pop(step.op, None)
+        checksum = tensor.regenerate().checksum() if packed.checksum is None else packed.checksum
+        return Value(Kind.TENSOR, declared, tensor=tensor, checksum=checksum)
 
     def _custom(
         self, custom: Custom, declared: JitType, place: str, exact: bool, depth: int

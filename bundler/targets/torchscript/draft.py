@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from bundler.progress import Step, silent
 from bundler.samples import Sample
 from bundler.targets.torchscript import copies, private
 from bundler.targets.torchscript.accessors import accessor_source
@@ -22,13 +23,13 @@ from mobile_runtime.wording import choices
 
 
 class Draft:
-    def __init__(self, model: Module, packer: Packer) -> None:
+    def __init__(self, model: Module, packer: Packer, step: Step = silent) -> None:
         copies.check_can_carry_bundle(model)
         self.module = copies.bare_copy(model)
         self.source = ""
         self._own_methods = private.method_names(self.module)
         self._helpers = Helpers(self.module)
-        self._converter = Converter(packer, self._helpers)
+        self._packer, self._step = packer, step
         self._methods: list[Method] = []
         self._payload = Payload()
         self._limits = Limits.current()
@@ -44,8 +45,10 @@ class Draft:
         self._limits.check("samples", count, "The bundle")
         schema = private.method(self.module, name).schema
         parameters, stored, seen = schema.arguments[1:], [], set()
+        converter = Converter(self._packer, self._helpers, len(samples or ()))
         for index, sample in enumerate(samples or ()):
             place = f"{name}[{index if sample.name is None else sample.name!r}]"
+            self._step(f"Packing {place}")
             if sample.name is not None and sample.name in seen:
                 raise InvalidValueError(f"Two samples are called {place}. Rename one.")
             seen.add(sample.name)
@@ -53,7 +56,7 @@ class Draft:
                 checked_text("" if text is None else text, f"The {what} of {name}[{index}]")
             values = bind(schema, sample.args, sample.kwargs or {}, place)
             arguments = tuple(
-                self._converter.convert(value, parameter.type, f"{place}.{parameter.name}")
+                converter.convert(value, parameter.type, f"{place}.{parameter.name}")
                 for parameter, value in zip(parameters, values, strict=True)
             )
             stored.append(StoredSample(arguments, sample.name, sample.note))

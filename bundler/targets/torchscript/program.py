@@ -84,7 +84,7 @@ _OPERATORS: dict[int | None, str] = {
     None: "as_strided select.int slice.Tensor to.dtype view_copy.dtype",  # to fetch any sample
     Op.IOTA: "arange",
     Op.RANDOM_BITS: _NOISE_OPERATORS,
-    Op.RANDOM_NORMAL: f"{_NOISE_OPERATORS} addcdiv_ full_like mul.Tensor mul_.Tensor",
+    Op.RANDOM_NORMAL: f"{_NOISE_OPERATORS} add_.Tensor addcdiv_ full_like mul.Tensor mul_.Tensor",
     Op.CAST: "copy_ empty.memory_format",
     Op.BITCAST: "flatten.using_ints",
     Op.ADD: "add_.Tensor",
@@ -106,6 +106,11 @@ _OPERATORS: dict[int | None, str] = {
     PER_TENSOR: "_make_per_tensor_quantized_tensor",
     PER_CHANNEL: "_make_per_channel_quantized_tensor set_.source_Tensor_storage_offset",
 }
+
+
+def code_bytes(op: Op) -> int:
+    """About what a method grows by, as deflated source and bytecode, when it first uses `op`."""
+    return 0 if op in (Op.READ, Op.VIEW) else 60 + len(_CODE[op])
 
 
 def operators(tensor: TensorRecipe) -> list[str]:

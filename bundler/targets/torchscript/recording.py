@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from bundler.progress import Step
 from bundler.targets.torchscript import private
 from bundler.targets.torchscript.private import Module
 from inflaters.errors import InvalidValueError, ModelError
@@ -20,7 +21,7 @@ PHONE_ENGINE = "qnnpack"
 
 
 def record_outputs(
-    module: Module, manifest: Manifest, tolerance: Tolerance, *, full: bool
+    module: Module, manifest: Manifest, tolerance: Tolerance, step: Step, *, full: bool
 ) -> tuple[Manifest, list[str]]:
     """The manifest with expected outputs, and what the user should be warned of."""
     graphs = [private.method(module, method.name).inlined_graph for method in manifest.methods]
@@ -38,7 +39,7 @@ def record_outputs(
             torch.no_grad(),
             quiet_torch(),
         ):
-            recorder = _Recorder(archive, tolerance, full)
+            recorder = _Recorder(archive, tolerance, full, step)
             methods = tuple(map(recorder.record, manifest.methods))
         result = replace(manifest, methods=methods, quantized_engine=engine if quantized else "")
         return result, _notices(result)
@@ -73,7 +74,8 @@ def _notices(manifest: Manifest) -> list[str]:
 
 
 class _Recorder:
-    def __init__(self, archive: bytes, tolerance: Tolerance, full: bool) -> None:
+    def __init__(self, archive: bytes, tolerance: Tolerance, full: bool, step: Step) -> None:
+        self._step = step
         self._archive, self._tolerance, self._full = archive, tolerance, full
         self._copy: Module | None = None
 
@@ -85,6 +87,7 @@ class _Recorder:
         return replace(method, samples=tuple(samples))
 
     def _expect(self, method: Method, index: int) -> Expectation:
+        self._step(f"Running {method.place(index)}")
         leaves, reason = self._run(method, index)
         if reason:
             outlines = tuple(map(outline, leaves))

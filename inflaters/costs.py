@@ -1,0 +1,28 @@
+"""What a recipe adds to a file. A target describes itself to the search in these terms."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from inflaters import recipes
+from inflaters.deflate import deflated_size
+from inflaters.recipes import Op, Recipe
+
+_STEP_BYTES = 14  # in the manifest and in the device's program
+
+
+@dataclass(frozen=True)
+class Costs:
+    compressed: bool = True  # whether the container deflates the payload
+    code: Mapping[Op, float] = field(default_factory=dict)  # for each primitive not yet paid for
+
+    def payload(self, recipe: Recipe) -> int:
+        """Exactly."""
+        return sum(map(deflated_size if self.compressed else len, recipes.blobs(recipe)))
+
+    def overhead(self, recipe: Recipe) -> float:
+        """Everything but the payload."""
+        steps = list(recipes.steps(recipe))
+        code = sum(self.code.get(op, 0) for op in sorted({step.op for step in steps}))
+        # torch's own savers deflate no tensor, so raw size still counts for a little.
+        raw = sum(map(len, recipes.blobs(recipe))) if self.compressed else 0
+        return code + _STEP_BYTES * len(steps) + min(raw / 6, 200) + raw / 1000

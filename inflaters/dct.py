@@ -1,0 +1,110 @@
+"""A lossy picture codec whose decoder is three int32 matrix products.
+
+It is JPEG's 8x8 cosine transform, with an orthonormal colour transform and one step for all
+frequencies, which is what PSNR rewards. Matrices are small integers, and the encoder inverts
+those very integers, so their rounding costs no quality.
+"""
+
+import math
+
+import numpy as np
+
+from inflaters import recipes
+from inflaters.dtypes import Array
+from inflaters.encodings.base import Inner
+from inflaters.evaluator import evaluate
+from inflaters.recipes import Recipe
+
+_SHIFT = 22  # the basis twice (181 * 181 = 2**15), and the colour matrix (2**7)
+_BASIS = np.rint(
+    64
+    * np.cos(np.outer(np.arange(8) + 0.5, np.arange(8)) * np.pi / 8)
+    * np.where(np.arange(8), math.sqrt(2), 1)
+).astype(np.int32)
+_COLOUR = np.array([[1, 1, 1], [1, 0, -2], [1, -1, 1]]) / np.sqrt([3, 2, 6])
+_ROUNDING = 0.36  # below a half, so that more coefficients are zero: smaller at equal quality
+_FINEST, _COARSEST = 0.4, 400.0
+
+
+def psnr(original: Array, decoded: Array) -> float:
+    """Of the worst picture. Both are (channel, picture, row, column), in levels from 0 to 255."""
+    error = np.square(original - decoded).mean(axis=(0, 2, 3)).max()
+    return 10 * math.log10(255**2 / error) if error else math.inf
+
+
+def encode(levels: Array, target: float, top: Array, inner: Inner) -> tuple[Recipe, float]:
+    """A recipe for uint8 levels from 0 to each channel's `top`, and the PSNR that it reaches.
+
+    That is below `target` only if the finest step is.
+    """
+    spectrum = _transform(levels)
+
+    def attempt(step: float) -> tuple[Array, Array, float]:
+        colour, coefficients = _quantize(spectrum, step)
+        decoder = _decoder(recipes.read(coefficients), colour, levels.shape, top)
+        return colour, coefficients, psnr(levels, evaluate(decoder))
+
+    fine, coarse, best = _FINEST, _COARSEST, None
+    for _ in range(11):
+        step = math.sqrt(fine * coarse)
+        tried = attempt(step)
+        if tried[2] >= target:
+            fine, best = step, tried
+        else:
+            coarse = step
+    colour, coefficients, reached = best or attempt(_FINEST)
+    return _decoder(_stored(coefficients, inner), colour, levels.shape, top), reached
+
+
+def _transform(levels: Array) -> Array:
+    """As (channel, vertical frequency, horizontal frequency, picture, block row, block column)."""
+    channels, count, height, width = levels.shape
+    padded = np.pad(levels - 128, [(0, 0), (0, 0), (0, -height % 8), (0, -width % 8)], "edge")
+    blocks = padded.reshape(channels, count, -1, 8, padded.shape[3] // 8, 8)
+    inverse = np.linalg.inv(_BASIS) * 2 ** (_SHIFT / 2)
+    spectrum = np.einsum("vy,ux,cnrysx->cvunrs", inverse, inverse, blocks, optimize=True)
+    return np.ascontiguousarray(spectrum, np.float32)
+
+
+def _quantize(spectrum: Array, step: float) -> tuple[Array, Array]:
+    mix = np.eye(len(spectrum))
+    if len(spectrum) >= 3:
+        mix[:3, :3] = _COLOUR
+    colour = np.rint(128 * step * mix).astype(np.int32)
+    exact = np.tensordot(np.linalg.inv(colour).astype(np.float32), spectrum, 1)
+    whole = np.copysign(np.floor(np.abs(exact) + _ROUNDING), exact)
+    whole[:, 0, 0] = np.rint(exact[:, 0, 0])
+    return colour, whole.astype(np.int32)
+
+
+def _stored(coefficients: Array, inner: Inner) -> Recipe:
+    """Blocks' means are a small smooth picture; the other frequencies are mostly zero."""
+    by_frequency = coefficients.reshape(len(coefficients), 64, *coefficients.shape[3:])
+    means, rest = by_frequency[:, :1], by_frequency[:, 1:]
+    return recipes.concat(inner(means).recipe, inner(rest).recipe, 1)
+
+
+def _decoder(coefficients: Recipe, colour: Array, shape: tuple[int, ...], top: Array) -> Recipe:
+    channels, count, height, width = shape
+    rows, columns = -(-height // 8), -(-width // 8)
+    blocks = count * rows * columns
+
+    def mixed(matrix: Array, x: Recipe) -> Recipe:
+        """Along the first axis, which is the way that torch multiplies integers quickly."""
+        flat = recipes.reshape(x, (len(matrix), x.size // len(matrix)))
+        return recipes.matmul(recipes.read(matrix), flat)
+
+    def swapped(x: Recipe, outer: int) -> Recipe:
+        """With the frequency axis that follows `outer` elements brought to the front."""
+        return recipes.permute(recipes.reshape(x, (outer, 8, x.size // outer // 8)), (1, 0, 2))
+
+    x = mixed(colour, coefficients)
+    x = mixed(_BASIS, swapped(x, channels))
+    x = mixed(_BASIS, swapped(x, 8 * channels))  # now (x, y, channel, block)
+    x = recipes.shift_right(recipes.add(x, 257 << (_SHIFT - 1)), _SHIFT)  # + 128, and rounded
+    x = recipes.reshape(recipes.maximum(x, 0), (64, channels, blocks))
+    x = recipes.minimum(x, top[0] if np.all(top == top[0]) else top[:, None])
+    grid = recipes.reshape(recipes.cast(x, "uint8"), (8, 8, channels, count, rows, columns))
+    padded = recipes.permute(grid, (2, 3, 4, 1, 5, 0))
+    size = (channels, count, 8 * rows, 8 * columns)
+    return recipes.view(padded, shape, [math.prod(size[axis + 1 :]) for axis in range(4)])

@@ -1,0 +1,18 @@
+"""Any wide numbers, with like bytes side by side. Exponents and high bytes then deflate."""
+
+import numpy as np
+
+from inflaters import recipes
+from inflaters.dtypes import Array
+from inflaters.encodings.base import Found, Inner, sample
+
+
+def encode(array: Array, inner: Inner) -> Found | None:
+    if not inner.compressed or array.itemsize == 1 or array.size < 64:
+        return None
+    # Small numbers of both signs would have two high bytes; shifted by 128 they have one.
+    shifted = array.dtype.kind == "i" and 0.1 < np.mean(sample(array) < 0) < 0.9
+    values = np.ascontiguousarray(array + 128 if shifted else array)
+    planes = values.reshape(-1).view(np.uint8).reshape(-1, array.itemsize).T
+    recipe = recipes.bitcast(recipes.permute(recipes.read(planes), (1, 0)), array.dtype)
+    return Found(recipes.add(recipe, -128) if shifted else recipe, ("byte planes",))
