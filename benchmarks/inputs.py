@@ -89,6 +89,9 @@ def large(megabytes: int) -> Iterator[tuple[str, torch.Tensor]]:
         "token ids": lambda: torch.randint(30_000, (count // 2,)),
         "causal mask": lambda: torch.ones(side, side).tril(),
         "sparse": lambda: torch.randn(count).where(torch.rand(count) < 0.01, 0),
+        "one-hot": lambda: torch.eye(1024)[torch.randint(1024, (count // 1024,))],
+        "labels": lambda: torch.randint(5, (count // 128,)).repeat_interleave(torch.tensor(61)),
+        "positions": lambda: torch.arange(count // 2),
         "zeros": lambda: torch.zeros(count),
     }
     return ((name, make()) for name, make in makers.items())

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import statistics
 import timeit
 import zlib
@@ -121,6 +122,7 @@ def time_tables() -> None:
 
 
 def main() -> None:
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the profiler announces each start and stop
     measure.start()
     size_table()
     time_tables()

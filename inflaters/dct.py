@@ -32,11 +32,8 @@ def psnr(original: Array, decoded: Array) -> float:
     return 10 * math.log10(255**2 / error) if error else math.inf
 
 
-def encode(levels: Array, target: float, top: Array, inner: Inner) -> tuple[Recipe, float]:
-    """A recipe for uint8 levels from 0 to each channel's `top`, and the PSNR that it reaches.
-
-    That is below `target` only if the finest step is.
-    """
+def encode(levels: Array, target: float, top: Array, inner: Inner) -> Recipe:
+    """A recipe for uint8 levels from 0 to each channel's `top`, at `target` dB if it can be."""
     spectrum = _transform(levels)
 
     def attempt(step: float) -> tuple[Array, Array, float]:
@@ -52,8 +49,8 @@ def encode(levels: Array, target: float, top: Array, inner: Inner) -> tuple[Reci
             fine, best = step, tried
         else:
             coarse = step
-    colour, coefficients, reached = best or attempt(_FINEST)
-    return _decoder(_stored(coefficients, inner), colour, levels.shape, top), reached
+    colour, coefficients, _ = best or attempt(_FINEST)
+    return _decoder(_stored(coefficients, inner), colour, levels.shape, top)
 
 
 def _transform(levels: Array) -> Array:
@@ -74,7 +71,7 @@ def _quantize(spectrum: Array, step: float) -> tuple[Array, Array]:
     exact = np.tensordot(np.linalg.inv(colour).astype(np.float32), spectrum, 1)
     whole = np.copysign(np.floor(np.abs(exact) + _ROUNDING), exact)
     whole[:, 0, 0] = np.rint(exact[:, 0, 0])
-    return colour, whole.astype(np.int32)
+    return colour, whole.astype(np.int16)
 
 
 def _stored(coefficients: Array, inner: Inner) -> Recipe:
@@ -98,7 +95,7 @@ def _decoder(coefficients: Recipe, colour: Array, shape: tuple[int, ...], top: A
         """With the frequency axis that follows `outer` elements brought to the front."""
         return recipes.permute(recipes.reshape(x, (outer, 8, x.size // outer // 8)), (1, 0, 2))
 
-    x = mixed(colour, coefficients)
+    x = mixed(colour, recipes.cast(coefficients, "int32"))
     x = mixed(_BASIS, swapped(x, channels))
     x = mixed(_BASIS, swapped(x, 8 * channels))  # now (x, y, channel, block)
     x = recipes.shift_right(recipes.add(x, 257 << (_SHIFT - 1)), _SHIFT)  # + 128, and rounded

@@ -45,8 +45,8 @@ def deflated_size(data: Data) -> int:
 
 
 def estimated_size(data: Data) -> int:
-    """Exact for up to half a megabyte."""
-    probe = _probe(data, 64, _PROBE)
+    """Exact for up to 196 kB, which a photo's pixels fit in."""
+    probe = _probe(data, 24, _PROBE)
     return round(deflated_size(probe) * len(data) / max(len(probe), 1))
 
 

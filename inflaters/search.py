@@ -50,7 +50,7 @@ _CASCADE: tuple[Encoding, ...] = (
 )
 _FIRST_VALUE = len(_STRUCTURE)
 _TINY_BYTES = 32  # no recipe is smaller than this much data
-_LARGE = 2**18  # elements
+_WINDOW, _SIDE_WINDOW = 2**16, 2**11  # elements; an array of over four windows is large
 _RESTARTS = 3
 
 
@@ -71,7 +71,7 @@ def search(array: Array, kind: DType, costs: Costs) -> Found:
         if not found.words:
             return Found(recipes.read(array, kind))
         options = [found.within(recipes.reshape(recipes.bitcast(found.recipe, kind), array.shape))]
-        if kind.name in ("float16", "bfloat16") and array.size <= _LARGE:
+        if kind.name in ("float16", "bfloat16") and array.size <= 4 * _WINDOW:
             wide = numbers(array, kind).astype(np.float32)
             if not np.isnan(wide).any():
                 found = cascade(wide)
@@ -97,6 +97,7 @@ class Cascade:
     scales: _Scales
     position: int = 0
     restarts: int = _RESTARTS
+    window: int = _WINDOW
 
     @classmethod
     def start(cls, costs: Costs) -> "Cascade":
@@ -112,9 +113,9 @@ class Cascade:
     def afresh(self, array: Array) -> Found:
         if not self.restarts:
             return self(array)
-        # Only a matter of shape leaves over something that may have any structure.
-        shape = self.position <= len(_SHAPE)
-        return Cascade(self.scales, 0, self.restarts - 1 if shape else 0)(array)
+        if self.position <= len(_SHAPE):  # what is left is the data itself, with any structure
+            return replace(self, position=0, restarts=self.restarts - 1)(array)
+        return Cascade(self.scales, 0, 0, _SIDE_WINDOW)(array)
 
     def __call__(self, array: Array) -> Found:
         if array.nbytes <= _TINY_BYTES:
@@ -128,7 +129,7 @@ class Cascade:
         return _CASCADE[position](array, replace(self, position=position + 1))
 
     def _best(self, array: Array) -> Found:
-        large, options = array.size > _LARGE, []
+        large, options = array.size > 4 * self.window, []
         for position in range(self.position, _FIRST_VALUE):
             found = self._try(position, array)
             if found and position < len(_SHAPE) and (large or position == 0):
@@ -137,10 +138,13 @@ class Cascade:
                 return min([found, *raw], key=self.cost)
             options += [found] if found else []
 
+        if large and options and min(map(self.cost, options)) < array.nbytes / 64:
+            return min(options, key=self.cost)  # good enough to spare the trials
+
         # Raw comes first, so that it wins ties.
         later = _CASCADE[max(self.position, _FIRST_VALUE) :]
         positions = [len(_CASCADE), *sorted({_CASCADE.index(e, self.position) for e in later})]
-        probe = window(array).squeeze() if large else array
+        probe = window(array, self.window).squeeze() if large else array
         trials = [(p, found) for p in positions if (found := self._try(p, probe))]
         if not large:
             return min([*(found for _, found in trials), *options], key=self.cost)

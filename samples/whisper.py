@@ -22,7 +22,8 @@ def log_mel(sound: torch.Tensor) -> Any:
 
 
 def main() -> None:
-    features = log_mel(speech(*map(Path, sys.argv[1:2]), rate=RATE)[:RATE])  # type: ignore[misc]
+    sound = speech(Path(sys.argv[1])) if sys.argv[1:] else speech()
+    features = log_mel(sound[:RATE])
     encoder = trace(FirstOutput(WhisperModel.from_pretrained(NAME).encoder), features)
     path = output("whisper.ptl")
     sample = bundler.Sample((inflaters.exact(features),), name="speech")

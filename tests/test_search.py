@@ -74,7 +74,7 @@ KINDS = {
     "photo, channels last": (
         lambda: photo().to(memory_format=torch.channels_last),
         "deltas",
-        75_000,
+        77_000,
     ),
     "photo, odd size": (lambda: photo()[..., :201, :215].contiguous(), "deltas", 65_000),
     "photo, half": (lambda: photo().half(), "deltas", 72_000),

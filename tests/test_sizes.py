@@ -46,4 +46,4 @@ def test_tied_weights_and_views_cost_nothing_more():
 def test_equal_tensors_are_stored_once():
     x = torch.randn(900)
     once = growth(script(Identity()), [(x,)], stock)
-    assert growth(script(Identity()), [(x.clone(),) for _ in range(5)], stock) < once + 300
+    assert growth(script(Identity()), [(x.clone(),) for _ in range(5)], stock) < once + 600

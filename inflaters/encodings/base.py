@@ -55,7 +55,16 @@ def sample(array: Array, count: int = 4096) -> Array:
 def equal(first: Array, second: Array) -> bool:
     """Whether two arrays that broadcast are the same in bits. Quick when they are not."""
     x, y = np.broadcast_arrays(bits(first), bits(second))
-    return np.array_equal(sample(x, 64), sample(y, 64)) and np.array_equal(x, y)
+    return np.array_equal(sample(x, 64), sample(y, 64)) and _equal_in_halves(x, y)
+
+
+def _equal_in_halves(x: Array, y: Array) -> bool:
+    if x.size <= 2**17:
+        return np.array_equal(x, y)
+    axis = next(axis for axis, size in enumerate(x.shape) if size > 1)
+    middle = x.shape[axis] // 2
+    halves = ((middle, None), (0, middle))  # the second first: a first tile equals itself
+    return all(_equal_in_halves(along(x, axis, *half), along(y, axis, *half)) for half in halves)
 
 
 def window(array: Array, count: int = 2**16) -> Array:

@@ -50,7 +50,7 @@ def _levels(array: Array, most: int) -> Indexed | None:
     if not (high - low) / step < most - 0.5:
         return None
     count = round((high - low) / step) + 1
-    index = np.rint((array - low) / ((high - low) / (count - 1))).astype(_index_type(count))
+    index: Array = np.rint((array - low) / ((high - low) / (count - 1))).astype(_index_type(count))
     table = np.linspace(low, high, count).astype(array.dtype)
     table[index] = array
     return (table, index) if equal(table[index], array) else None
@@ -70,7 +70,7 @@ def _listed(array: Array, most: int) -> Indexed | None:
     if keys.size > most:
         return None
     order = np.argsort(keys.view(array.dtype), kind="stable")
-    rank = np.argsort(order).astype(_index_type(keys.size))
+    rank: Array = np.argsort(order).astype(_index_type(keys.size))
     return keys.view(array.dtype)[order], rank[np.searchsorted(keys, bits(array))]
 
 

@@ -1,4 +1,4 @@
-"""One value nearly everywhere: one-hot and sparse tensors. Costs a position for each other one."""
+"""One value in many places: one-hot and sparse tensors. Costs a position for each other one."""
 
 import numpy as np
 
@@ -6,14 +6,17 @@ from inflaters import recipes
 from inflaters.dtypes import Array
 from inflaters.encodings.base import Found, Inner, bits, sample
 
-_MOST_EXCEPTIONS = 1 / 3
+_MOST_EXCEPTIONS = 0.6
 
 
 def encode(array: Array, inner: Inner) -> Found | None:
     probe = bits(sample(array, 512))
-    usual = np.sort(probe)[probe.size // 2]  # a value that most elements have is the median
+    values, counts = np.unique(probe, return_counts=True)
+    usual = values[counts.argmax()]
     if np.mean(probe != usual) > _MOST_EXCEPTIONS:
         return None
+    if array.itemsize == 1 and np.mean(probe != usual) > 1 / 8:
+        return None  # a position costs as much as such a value
     flat = array.reshape(-1)
     positions = np.flatnonzero(bits(flat) != usual)
     if not 0 < positions.size <= flat.size * _MOST_EXCEPTIONS:
