@@ -1,9 +1,6 @@
 """Attaches sample inputs to a PyTorch model, so that the file is its own test and benchmark."""
 
-from bundler import bundled_inputs
-from bundler.bundling import bundle, save, strip
-from bundler.notices import BundleWarning
-from bundler.samples import Sample
-from inflaters.errors import Error
+import lazy_loader
 
-__all__ = ["BundleWarning", "Error", "Sample", "bundle", "bundled_inputs", "save", "strip"]
+# The public names are in __init__.pyi. Each loads on first use, so that --help needs no NumPy.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -15,7 +15,7 @@ from inflaters.errors import InvalidTypeError, InvalidValueError
 from inflaters.packing import Packer
 from inflaters.tensors import capture
 from inflaters.wrappers import Custom
-from mobile_runtime.manifest.model import ATTRIBUTE, GENERATOR, GET_INFO
+from mobile_runtime.manifest.model import ATTRIBUTE, GENERATOR, GET_INFO, UPSTREAM_HELPER
 
 if TYPE_CHECKING:
     from bundler.targets.torchscript.private import Module
@@ -181,8 +181,6 @@ def _is_inflatable(arg: object) -> bool:
 
 
 def _inflatable(arg: InflatableArg, method: str, index: int, position: int) -> object:
-    from bundler.targets.torchscript.copies import UPSTREAM_HELPER
-
     place, value = f"{method}[{index}], number {position},", inflaters.exact(arg.value)
     if arg.fmt_fn and arg.fmt not in ("{}", ""):
         raise InvalidValueError(

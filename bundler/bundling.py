@@ -13,8 +13,8 @@ from bundler.samples import Samples, by_method
 from inflaters.errors import InvalidTypeError, InvalidValueError
 from inflaters.packing import Packer
 from inflaters.plugins import Inflater
-from mobile_runtime.expectations import Tolerance
-from mobile_runtime.files import PathLike, as_path, replacing
+from mobile_runtime.files import PathLike, as_path, check_writable, replacing
+from mobile_runtime.recording import Wish
 
 if TYPE_CHECKING:
     from bundler.targets.torchscript.copies import Model
@@ -52,7 +52,7 @@ def bundle(
     methods = by_method(samples)
     from bundler.targets.torchscript.copies import as_module
     from bundler.targets.torchscript.draft import Draft
-    from bundler.targets.torchscript.recording import record_outputs
+    from bundler.targets.torchscript.rehearsal import rehearse
 
     notices: list[str] = []
     with progress(sum(map(len, methods.values())) * (2 if expect else 1)) as step:
@@ -61,16 +61,11 @@ def bundle(
             draft.add(name, rows)
         manifest = draft.attach()
         if expect:
-            manifest, notices = record_outputs(
-                draft.module, manifest, Tolerance(rtol, atol), step, full=expect == "full"
-            )
+            wish = Wish(expect == "full", rtol, atol)
+            wishes = {(name, i): wish for name, rows in methods.items() for i in range(len(rows))}
+            manifest, notices = rehearse(draft.module, manifest, wishes, step)
             draft.store(manifest)
-    if any(getattr(part, "training", False) for part in draft.module.modules()):
-        warn(
-            "The model is in training mode, so dropout and batch norm behave as in training. "
-            "Call model.eval() before scripting or tracing it."
-        )
-    for notice in notices:
+    for notice in [*draft.notices(), *notices]:
         warn(notice)
     return draft.module
 
@@ -105,6 +100,12 @@ def save(
         if lite:  # torch's exporter writes some files that its interpreter then refuses
             file.flush()
             private.check_loads_in_lite(os.fspath(file.name))
+
+
+def check_output(path: PathLike) -> None:
+    """Find a mistake in what `save` will be given before the work is done."""
+    wants_lite(path)
+    check_writable(path)
 
 
 def wants_lite(path: PathLike) -> bool:

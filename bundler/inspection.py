@@ -46,6 +46,7 @@ class Inspection(Record, frozen=True, kw_only=True):
     format: str
     file_bytes: int
     bundle_bytes: int
+    companion: bool
     quantized_engine: str | None
     methods: list[MethodSummary]
 
@@ -57,6 +58,7 @@ def inspect(bundle: BundleFile) -> Inspection:
         format=bundle.format,
         file_bytes=os.path.getsize(bundle.path),
         bundle_bytes=bundle.size,
+        companion=bundle.manifest.companion,
         quantized_engine=bundle.manifest.quantized_engine or None,
         methods=[summariser.method(method, bundle) for method in bundle.manifest.methods],
     )

@@ -1,7 +1,7 @@
 """Turns the tensors and templates of one bundle into recipes, within its limits."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from inflaters import pictures, recipes
@@ -42,8 +42,18 @@ class Packer:
         self.compressed = compressed
         self._limit = limit
         self._inflaters = in_force(inflaters)
-        self._default_seeds = itertools.count(-1, -1)
+        self._default_seeds: Iterator[int] = itertools.count(-1, -1)
         self._found: dict[object, Found] = {}
+
+    def avoid_seeds(self, earlier: Iterable[TensorRecipe]) -> None:
+        """Go on after the default seeds that these recipes used."""
+        used = {
+            step.params[0]
+            for tensor in earlier
+            for step in recipes.steps(tensor.values)
+            if step.op in (recipes.Op.RANDOM_BITS, recipes.Op.RANDOM_NORMAL)
+        }
+        self._default_seeds = itertools.filterfalse(used.__contains__, self._default_seeds)
 
     def pack(self, value: object, place: str, costs: Costs, *, exact: bool) -> Packed:
         if isinstance(value, Template):

@@ -73,14 +73,19 @@ def _axes(shape: tuple[int, ...]) -> list[int]:
     return axes
 
 
+def as_planes(host: HostTensor) -> Array:
+    """As float64 (channel, picture, row, column)."""
+    values = numbers(host.layout.collapse(host.array), host.dtype)
+    arranged = values.transpose(_axes(values.shape))
+    channels = arranged.shape[0] if arranged.ndim > 2 and arranged.shape[0] <= 4 else 1
+    return arranged.reshape(channels, -1, *arranged.shape[-2:]).astype(np.float64)
+
+
 def compress(picture: Image, costs: Costs) -> tuple[Found, float]:
     """The lossy recipe for the tensor's core, and the PSNR that it reaches."""
     host = picture.host
-    values = numbers(host.layout.collapse(host.array), host.dtype)
-    axes = _axes(values.shape)
-    arranged = values.transpose(axes)
-    channels = arranged.shape[0] if arranged.ndim > 2 and arranged.shape[0] <= 4 else 1
-    planes = arranged.reshape(channels, -1, *arranged.shape[-2:]).astype(np.float64)
+    planes, shape = as_planes(host), host.layout.collapsed.shape
+    axes = _axes(shape)
     low, step, top = _levels(planes, host.dtype.plain.name == "uint8")
     levels = (planes - low.reshape(-1, 1, 1, 1)) / step.reshape(-1, 1, 1, 1)
     # A little to spare, for the rounding of the decoded levels to the tensor's own dtype.
@@ -92,7 +97,7 @@ def compress(picture: Image, costs: Costs) -> tuple[Found, float]:
     decoded = numbers(evaluate(recipe), host.dtype).astype(np.float64)
     reached = dct.psnr(levels, (decoded - low.reshape(-1, 1, 1, 1)) / step.reshape(-1, 1, 1, 1))
     order = [axes.index(axis) for axis in host.layout.order]
-    recipe = recipes.permute(recipes.reshape(recipe, arranged.shape), order)
+    recipe = recipes.permute(recipes.reshape(recipe, [shape[axis] for axis in axes]), order)
     return Found(recipe, (f"picture at {min(reached, 99):.1f} dB",)), reached
 
 

@@ -1,8 +1,6 @@
 """Reads a bundled model file and runs it. Nothing here changes a model."""
 
-from inflaters.errors import Error
-from mobile_runtime.loading import load
-from mobile_runtime.timing import benchmark
-from mobile_runtime.verification import verify
+import lazy_loader
 
-__all__ = ["Error", "benchmark", "load", "verify"]
+# The public names are in __init__.pyi. Each loads on first use, so that --help needs no NumPy.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -3,12 +3,14 @@
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterator
+import io
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 
 from inflaters.errors import ModelError
+from mobile_runtime.files import reading
 from mobile_runtime.manifest.model import GET_ALL, GET_INFO, GET_ONE
 from mobile_runtime.torch_errors import TorchFailure, load_failure, quiet_torch
 
@@ -17,16 +19,20 @@ _internals: Any = torch._C
 
 
 class Engine:
-    def __init__(self, path: str, *, lite: bool) -> None:
+    def __init__(self, source: str | bytes, *, lite: bool) -> None:
+        """`source` is a path, or for the full engine an archive's bytes."""
         self.name = "lite" if lite else "jit"
         try:
             with quiet_torch():
                 if lite:
-                    self._module = _internals._load_for_lite_interpreter(path, torch.device("cpu"))
+                    self._module = _internals._load_for_lite_interpreter(
+                        source, torch.device("cpu")
+                    )
                 else:
-                    self._module = torch.jit.load(path, "cpu")._c
+                    file = io.BytesIO(source) if isinstance(source, bytes) else source
+                    self._module = torch.jit.load(file, "cpu")._c
         except TorchFailure as error:
-            raise ModelError(load_failure(path, error)) from error
+            raise load_failure(source if isinstance(source, str) else "the model", error) from error
 
     def has(self, method: str) -> bool:
         if self.name == "lite":
@@ -58,6 +64,19 @@ class Engine:
     def _all(self, method: str) -> Any:
         first_release = method == "forward" and not self.has(GET_ALL + method)
         return self.bind("get_all_bundled_inputs" if first_release else GET_ALL + method)()
+
+
+def load_libraries(paths: Iterable[str]) -> None:
+    """Shared libraries that register custom operators."""
+    for path in paths:
+        reading(path).close()
+        try:
+            torch.ops.load_library(path)
+        except OSError as error:
+            raise ModelError(
+                f"Cannot load the library {path}: {error.__cause__ or error}. "
+                f"Build it for this machine and for torch {torch.__version__}."
+            ) from error
 
 
 def fits_lite(value: Any) -> bool:

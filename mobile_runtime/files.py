@@ -42,16 +42,30 @@ def reading(path: PathLike) -> IO[bytes]:
         raise access_error("read", path, error) from error
 
 
+def check_writable(path: PathLike) -> None:
+    """Find a mistake in an output's path before the work is done."""
+    try:
+        _check_target(as_path(path).resolve())
+    except OSError as error:
+        raise access_error("write", path, error) from error
+
+
+def _check_target(target: Path) -> None:
+    if not target.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, "no such folder")
+    if target.is_dir():
+        raise IsADirectoryError(errno.EISDIR, "it is a folder")
+    if target.exists() and not target.is_file():
+        raise OSError(errno.EINVAL, "it is not an ordinary file")
+
+
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     """Write beside `path`, then rename: whatever happens, it is the old file or the new one."""
     target = as_path(path).resolve()  # write through a link rather than replace it
     draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.part")
     try:
-        if target.is_dir():
-            raise IsADirectoryError(errno.EISDIR, "it is a folder")
-        if target.exists() and not target.is_file():
-            raise OSError(errno.EINVAL, "it is not an ordinary file")
+        _check_target(target)
         with draft.open("xb+") as file:
             yield file
             file.flush()

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,12 +17,14 @@ import numpy as np
 
 from inflaters.errors import InvalidValueError, ModelError, NotFoundError
 from mobile_runtime import protocol
-from mobile_runtime.bundles import BundleFile, no_samples, sample_index
+from mobile_runtime.bundles import BundleFile, find_bundle, no_samples, sample_index
+from mobile_runtime.containers import open_container
+from mobile_runtime.files import PathLike
 from mobile_runtime.leaves import Leaf
-from mobile_runtime.manifest.model import Method
-from mobile_runtime.protocol import Event, Job, OutputReport, Task
-
-DEFAULT_TIMEOUT = 600.0
+from mobile_runtime.manifest.model import Manifest
+from mobile_runtime.protocol import Event, Job, ModelFile, OutputReport, Task
+from mobile_runtime.torch_errors import UnsupportedModelError
+from mobile_runtime.trials import Trial
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,50 @@ class Reply:
     events: list[Event]
     folder: Path
 
-    def leaf(self, report: OutputReport) -> Leaf:
+    def trials(self) -> Iterator[Trial]:
+        for ran in self.events:
+            if isinstance(ran, protocol.Ran):
+                leaves = list(map(self._leaf, ran.outputs))
+                yield Trial(
+                    ran.method, ran.index, ran.engine, ran.inputs, leaves, ran.chance, ran.error
+                )
+
+    def _leaf(self, report: OutputReport) -> Leaf:
         if report.stored_as is None:
             return Leaf(report.path, report.dtype, None)
         file, count = self.folder / protocol.TENSORS_FILE, math.prod(report.shape)
         values = np.fromfile(file, report.stored_as, count, offset=report.offset)
         return Leaf(report.path, report.dtype, values.reshape(report.shape))
+
+
+def model_file(path: PathLike) -> ModelFile:
+    with open_container(path) as container:
+        return ModelFile(os.fspath(path), container.format != "torchscript")
+
+
+def plan(
+    path: PathLike,
+    samples: PathLike | None,
+    method: str | None,
+    sample: int | str | None,
+    libraries: Sequence[PathLike],
+) -> tuple[BundleFile, Job]:
+    """The job for the options that `verify` and `benchmark` share."""
+    model, bundle = model_file(path), find_bundle(path if samples is None else samples)
+    if samples is None and bundle.manifest.companion:
+        raise InvalidValueError(
+            f"{bundle.path} is a companion file, which holds only samples. "
+            f"Name the model, and pass --samples {bundle.path}."
+        )
+    if isinstance(libraries, str | os.PathLike):
+        libraries = [libraries]
+    return bundle, Job(
+        model,
+        ModelFile(bundle.path, bundle.format != "torchscript"),
+        select(bundle, method, sample),
+        bundle.manifest.quantized_engine,
+        tuple(os.fspath(library) for library in libraries),
+    )
 
 
 def select(bundle: BundleFile, method: str | None, sample: int | str | None) -> list[Task] | None:
@@ -60,17 +100,13 @@ def select(bundle: BundleFile, method: str | None, sample: int | str | None) -> 
     return tasks
 
 
-def method_of(bundle: BundleFile, name: str) -> Method:
-    return bundle.method(name) if bundle.manifest.methods else Method(name, opaque=True)
-
-
 @contextlib.contextmanager
-def run_job(bundle: BundleFile, job: Job, timeout: float) -> Iterator[Reply]:
-    """`timeout` is for each step, not for the whole job."""
+def run_job(manifest: Manifest, job: Job, name: str, timeout: float) -> Iterator[Reply]:
+    """`name` is what messages call the model. `timeout` is for each step, not the whole job."""
     if not timeout > 0:
         raise InvalidValueError(f"timeout must be more than 0 seconds, but is {timeout}.")
-    with tempfile.TemporaryDirectory(prefix="model-bundler-") as name:
-        folder = Path(name)
+    with tempfile.TemporaryDirectory(prefix="model-bundler-") as scratch:
+        folder = Path(scratch)
         (folder / protocol.JOB_FILE).write_bytes(msgspec.json.encode(job))
         (folder / protocol.EVENTS_FILE).touch()
         status = _supervise(folder, timeout)
@@ -78,11 +114,11 @@ def run_job(bundle: BundleFile, job: Job, timeout: float) -> Iterator[Reply]:
         events: list[Event] = [msgspec.json.decode(line, type=Event) for line in lines]
         for event in events:
             if isinstance(event, protocol.Failed):
-                raise ModelError(event.message)
+                raise (UnsupportedModelError if event.unsupported else ModelError)(event.message)
         if status != 0 or not isinstance(events[0], protocol.Started):
-            raise ModelError(_what_happened(bundle, events, status, timeout, folder))
+            raise ModelError(_what_happened(name, manifest, events, status, timeout, folder))
         if len(events) == 1:
-            raise no_samples(bundle.path)
+            raise no_samples(job.samples.path)
         yield Reply(events[0], events, folder)
 
 
@@ -116,18 +152,23 @@ def _supervise(folder: Path, timeout: float) -> int | None:
 
 
 def _what_happened(
-    bundle: BundleFile, events: list[Event], status: int | None, timeout: float, folder: Path
+    name: str,
+    manifest: Manifest,
+    events: list[Event],
+    status: int | None,
+    timeout: float,
+    folder: Path,
 ) -> str:
     steps = [event for event in events if isinstance(event, protocol.Began)]
-    place = method_of(bundle, steps[-1].method).place(steps[-1].index) if steps else "loading"
+    place = manifest.method(steps[-1].method).place(steps[-1].index) if steps else "loading"
     if status is None:
         return (
-            f"{bundle.path} did not return from {place} within {timeout:g} s. "
+            f"{name} did not return from {place} within {timeout:g} s. "
             "If it is only slow, raise --timeout."
         )
     if status < 0:
-        name = signal.Signals(-status).name
-        hint = "It probably ran out of memory." if name == "SIGKILL" else "Check its operators."
-        return f"{bundle.path} crashed in {place} ({name}). {hint}"
+        reason = signal.Signals(-status).name
+        hint = "It probably ran out of memory." if reason == "SIGKILL" else "Check its operators."
+        return f"{name} crashed in {place} ({reason}). {hint}"
     last_words = (folder / "log").read_text(errors="replace").strip().rpartition("\n")[2]
-    return f"{bundle.path} ended its process in {place}, with status {status}. {last_words}".strip()
+    return f"{name} ended its process in {place}, with status {status}. {last_words}".strip()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from inflaters.errors import FormatError, InvalidValueError
 
 VARIABLE = "MODEL_BUNDLER_LIMIT_FACTOR"
+DEFAULT_TIMEOUT = 600.0  # seconds, for each call
 _WORDS = {
     "sample_bytes": "bytes for one sample's tensors",
     "samples": "samples",

@@ -4,8 +4,6 @@ The host writes a `Job` as JSON. The worker appends one JSON line for each event
 of output tensors to a file beside it. Workers report; only the host judges.
 """
 
-from typing import Literal
-
 import msgspec
 
 JOB_FILE = "job.json"
@@ -25,14 +23,19 @@ class Timing(msgspec.Struct, frozen=True):
     seconds: float
 
 
-class Job(msgspec.Struct, frozen=True):
-    action: Literal["run", "time"]
-    model: str
+class ModelFile(msgspec.Struct, frozen=True):
+    path: str
     lite: bool
-    tasks: list[Task] | None  # None: whatever the model says that it has
+
+
+class Job(msgspec.Struct, frozen=True):
+    model: ModelFile
+    samples: ModelFile  # the same file, or a companion
+    tasks: list[Task] | None  # None: whatever the file says that it has
     quantized_engine: str = ""
+    libraries: tuple[str, ...] = ()
     threads: int | None = None
-    timing: Timing | None = None
+    timing: Timing | None = None  # None: run each sample once, and return its outputs
 
 
 class InputReport(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -67,11 +70,15 @@ class Began(msgspec.Struct, frozen=True, tag=True):
 
 
 class Ran(msgspec.Struct, frozen=True, tag=True):
+    """See `trials.Trial`. After an error the worker goes on to the next sample."""
+
     method: str
     index: int
     engine: str
-    inputs: list[InputReport]
+    inputs: list[InputReport] | None
     outputs: list[OutputReport]
+    chance: str
+    error: str | None
 
 
 class Timed(msgspec.Struct, frozen=True, tag=True):
@@ -85,19 +92,11 @@ class Timed(msgspec.Struct, frozen=True, tag=True):
     peak_memory_bytes: int | None
 
 
-class Raised(msgspec.Struct, frozen=True, tag=True):
-    """One sample failed. The worker goes on to the next."""
-
-    method: str
-    index: int
-    message: str
-    inputs: list[InputReport] | None  # None if regenerating them is what failed
-
-
 class Failed(msgspec.Struct, frozen=True, tag=True):
     """The worker cannot go on."""
 
     message: str
+    unsupported: bool = False  # the model needs what this runtime lacks
 
 
-Event = Started | Began | Ran | Timed | Raised | Failed
+Event = Started | Began | Ran | Timed | Failed

@@ -5,6 +5,8 @@ import re
 import warnings
 from collections.abc import Iterator
 
+from inflaters.errors import ModelError
+
 # TorchScript's own `raise` arrives as torch.jit.Error, which inherits only from Exception.
 TorchFailure = Exception
 
@@ -40,14 +42,23 @@ def cause(error: BaseException) -> str:
     return line.removeprefix("RuntimeError: ").removeprefix("builtins.").rstrip(".: ")
 
 
-def load_failure(name: str, error: BaseException) -> str:
+class UnsupportedModelError(ModelError):
+    """A sound model needs an operator or a library that this torch lacks."""
+
+
+def load_failure(name: str, error: BaseException) -> ModelError:
     """Why torch would not load a model, with the way out."""
     text = str(error)
     missing = next(filter(None, (pattern.search(text) for pattern in _MISSING_OPERATORS)), None)
-    if missing and re.search("xnnpack|prepacked::", missing[1]):
-        return (
-            f"{name} needs XNNPACK (it went through optimize_for_mobile), and this torch has none."
+    if not missing:
+        return ModelError(f"torch cannot load {name}: {cause(error)}.")
+    companion = "`model-bundler add MODEL --companion` makes samples without loading it"
+    if re.search("xnnpack|prepacked::", text):
+        return UnsupportedModelError(
+            f"{name} needs XNNPACK, as it went through optimize_for_mobile, and this torch has "
+            f"none.\nUse a torch that has, or the model from before that step; or {companion}."
         )
-    if missing:
-        return f"{name} needs {missing[1].strip(', ')}, which this torch lacks."
-    return f"torch cannot load {name}: {cause(error)}."
+    return UnsupportedModelError(
+        f"{name} needs {missing[1].strip(', ').removeprefix('__torch__.')}, which this torch "
+        f"lacks.\nName the library that defines it with --load-library; or {companion}."
+    )

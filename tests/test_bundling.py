@@ -225,7 +225,7 @@ def test_extra_files_of_a_loaded_model_are_kept(tmp_path, ptl):
 
 def test_a_failed_save_leaves_the_old_file(ptl, monkeypatch):
     ptl.write_bytes(b"old")
-    with pytest.raises(bundler.Error, match="save as .pt"):  # noqa: RUF043
+    with pytest.raises(bundler.Error, match="method forward, as it uses a `with`"):
         bundler.save(
             defined("def forward(self, x):\n  with torch.no_grad():\n    y = x + 1\n  return y\n"),
             ptl,

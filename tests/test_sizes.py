@@ -5,6 +5,7 @@ from torch import nn
 
 import bundler
 import inflaters
+from benchmarks.measure import payload
 from benchmarks.overhead import many_samples, seven_samples
 from tests.support import Identity, saved, script
 
@@ -45,5 +46,7 @@ def test_tied_weights_and_views_cost_nothing_more():
 
 def test_equal_tensors_are_stored_once():
     x = torch.randn(900)
-    once = growth(script(Identity()), [(x,)], stock)
-    assert growth(script(Identity()), [(x.clone(),) for _ in range(5)], stock) < once + 600
+    once, often = (
+        bundler.bundle(script(Identity()), [(x.clone(),) for _ in range(n)]) for n in (1, 5)
+    )
+    assert payload(often) == payload(once)

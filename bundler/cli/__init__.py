@@ -1,9 +1,10 @@
-"""The `model-bundler` command."""
+"""The `model-bundler` command. Each subcommand imports what it needs when it runs."""
 
 import click
 
 from bundler.cli.common import Commands
 from bundler.cli.running import bench, inspect, verify
+from bundler.cli.writing import add, extract, strip
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -13,13 +14,16 @@ def main() -> None:
 
     \b
     Examples:
+      model-bundler add model.pt --input randn:1x3x224x224 -o model.ptl
       model-bundler inspect model.ptl
       model-bundler verify model.ptl
       model-bundler bench model.ptl --json
+      model-bundler extract model.ptl -o samples
+      model-bundler strip model.ptl -o release.ptl
 
     Exit status: 0 fine, 1 a check failed, 2 bad input or usage.
     """
 
 
-for _command in (inspect, verify, bench):
+for _command in (add, inspect, verify, bench, extract, strip):
     main.add_command(_command)

@@ -10,7 +10,7 @@ import click
 
 from inflaters.errors import Error
 from mobile_runtime import limits
-from mobile_runtime.jobs import DEFAULT_TIMEOUT
+from mobile_runtime.files import access_error
 from mobile_runtime.results import Record
 
 CHECK_FAILED, BAD_INPUT = 1, 2
@@ -30,6 +30,10 @@ class Commands(click.Group):
             message = str(error)
         except KeyboardInterrupt:
             message = "Interrupted. No file was left half written."
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except OSError as error:  # such as a full disk under the temporary folder
+            message = str(access_error("use", error.filename or "a temporary file", error))
         except MemoryError:
             message = "Out of memory. Use smaller samples, or a larger machine."
         click.echo(f"Error: {message}", err=True)
@@ -66,8 +70,14 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print only J
 timeout_option = click.option(
     "--timeout",
     type=click.FloatRange(0, min_open=True),
-    default=DEFAULT_TIMEOUT,
+    default=limits.DEFAULT_TIMEOUT,
     show_default=True,
     metavar="SECONDS",
     help="Give up on a call that takes longer.",
+)
+library_option = click.option(
+    "--load-library", multiple=True, metavar="FILE", help="A shared library of custom operators."
+)
+samples_option = click.option(
+    "--samples", metavar="FILE", help="Take the samples from this companion file."
 )

@@ -6,17 +6,16 @@ from typing import Any
 import click
 
 import mobile_runtime
-from bundler import inspection
 from bundler.cli.common import (
     CHECK_FAILED,
     json_option,
+    library_option,
     model_argument,
+    samples_option,
     selection_options,
     show,
     timeout_option,
 )
-from bundler.reports import terminal
-from mobile_runtime.bundles import find_bundle
 
 
 @click.command()
@@ -29,11 +28,17 @@ def inspect(model: str, as_json: bool) -> None:
     Example:
       model-bundler inspect model.ptl
     """
+    from bundler import inspection
+    from bundler.reports import terminal
+    from mobile_runtime.bundles import find_bundle
+
     show(inspection.inspect(find_bundle(model)), terminal.inspection_lines, as_json)
 
 
 @click.command()
+@samples_option
 @selection_options
+@library_option
 @timeout_option
 @json_option
 @model_argument
@@ -45,6 +50,10 @@ def verify(model: str, as_json: bool, **options: Any) -> None:
       model-bundler verify model.ptl
       model-bundler verify model.ptl --method embed --sample cat --json
     """
+    from bundler.reports import terminal
+    from mobile_runtime.containers import check_suffix
+
+    check_suffix(model)
     result = mobile_runtime.verify(model, **options)
     show(result, terminal.verification_lines, as_json)
     if not result.ok:
@@ -52,6 +61,7 @@ def verify(model: str, as_json: bool, **options: Any) -> None:
 
 
 @click.command()
+@samples_option
 @selection_options
 @click.option("--threads", type=click.IntRange(1), default=1, show_default=True)
 @click.option(
@@ -65,6 +75,7 @@ def verify(model: str, as_json: bool, **options: Any) -> None:
     show_default=True,
     help="Otherwise, time each sample for this long.",
 )
+@library_option
 @timeout_option
 @json_option
 @model_argument
@@ -76,4 +87,8 @@ def bench(model: str, as_json: bool, **options: Any) -> None:
       model-bundler bench model.ptl
       model-bundler bench model.ptl --threads 2 --runs 200 --json
     """
+    from bundler.reports import terminal
+    from mobile_runtime.containers import check_suffix
+
+    check_suffix(model)
     show(mobile_runtime.benchmark(model, **options), terminal.benchmark_lines, as_json)

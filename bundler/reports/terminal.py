@@ -1,11 +1,11 @@
 """Results as plain tables."""
 
 import collections
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from rich.cells import cell_len
 
-from bundler.inspection import ArgumentSummary, Inspection, MethodSummary
+from bundler.inspection import ArgumentSummary, Inspection, MethodSummary, SampleSummary
 from inflaters.layout import Layout
 from inflaters.units import format_bytes, format_tensor
 from mobile_runtime.results import Benchmark, Machine, Verification
@@ -88,11 +88,34 @@ def inspection_lines(result: Inspection) -> Iterator[str]:
         yield f"{title}, of which {format_bytes(result.bundle_bytes)} are manifest and payload"
     else:
         yield f"{title}, bundled by torch.utils.bundled_inputs"
+    if result.companion:
+        yield "A companion file: pass it to verify or bench with --samples."
     if result.quantized_engine:
         yield f"Recorded with the quantized engine {printable(result.quantized_engine)}."
     for method in result.methods:
         yield ""
         yield from _method_lines(method, upstream=not result.bundle_bytes)
+
+
+def written(path: str, size: int, before: int) -> str:
+    change = f"{format_bytes(abs(size - before))} {'more' if size > before else 'less'}"
+    comparison = f", {change} than the file that it was made from" if before else ""
+    return f"Wrote {printable(path)}: {format_bytes(size)}{comparison}."
+
+
+def addition_lines(
+    result: Inspection, added: Collection[tuple[str, int]], before: int
+) -> Iterator[str]:
+    """What each new sample cost."""
+    new = set(added)
+    for method in result.methods:
+        samples = [sample for sample in method.samples if (method.name, sample.index) in new]
+        if samples:
+            kept = len(method.samples) - len(samples)
+            counts = f"{len(samples):,} added" + (f", {kept:,} kept" if kept else "")
+            yield f"{printable(method.signature)}: {counts}"
+            yield from _sample_lines(samples)
+    yield written(result.model, result.file_bytes, before)
 
 
 def _method_lines(method: MethodSummary, upstream: bool) -> Iterator[str]:
@@ -102,21 +125,25 @@ def _method_lines(method: MethodSummary, upstream: bool) -> Iterator[str]:
         maker = "upstream's code" if upstream and method.count else "the model's own generator"
         yield f"  opaque: made by {maker}. They run, but have no recipes or expected outputs."
         return
-    rows = []
-    for sample in method.samples:
-        label = sample.index if sample.name is None else sample.name
-        cells = [argument_cells(argument) for argument in sample.arguments] or [("",) * 5]
-        rows.append((label, *cells[0], sample.expected, sample.note or ""))
-        rows += [("", *row, "", "") for row in cells[1:]]
-    noted = any(sample.note for sample in method.samples)
-    header = ("sample", "argument", "type", "raw", "stored", "recipe", "expected", "note" * noted)
-    yield from (f"  {line}" for line in table(header, rows, "raw,stored"))
+    yield from _sample_lines(method.samples)
     needed = sorted({op for s in method.samples for a in s.arguments for op in a.operators})
     if needed:
         yield f"  Regenerating needs: {', '.join(needed)}"
 
 
-def argument_cells(argument: ArgumentSummary) -> tuple[str, str, str, str, str]:
+def _sample_lines(samples: Sequence[SampleSummary]) -> Iterator[str]:
+    rows = []
+    for sample in samples:
+        label = sample.index if sample.name is None else sample.name
+        cells = [_argument_cells(argument) for argument in sample.arguments] or [("",) * 5]
+        rows.append((label, *cells[0], sample.expected, sample.note or ""))
+        rows += [("", *row, "", "") for row in cells[1:]]
+    noted = any(sample.note for sample in samples)
+    header = ("sample", "argument", "type", "raw", "stored", "recipe", "expected", "note" * noted)
+    yield from (f"  {line}" for line in table(header, rows, "raw,stored"))
+
+
+def _argument_cells(argument: ArgumentSummary) -> tuple[str, str, str, str, str]:
     if argument.shape is None:
         return argument.path, argument.type, "", "", argument.recipe
     recipe = argument.recipe

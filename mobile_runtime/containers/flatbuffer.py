@@ -8,7 +8,8 @@ from flatbuffers import number_types, table
 from inflaters.dtypes import BY_CODE
 from mobile_runtime.containers.contents import Format, StoredObject, StoredTensor
 
-_EXTRA_FILES, _STATE, _IVALUES, _STORAGES, _OBJECT_TYPES = 1, 3, 4, 6, 7  # slots of Module
+# Slots of Module.
+_EXTRA_FILES, _METHODS, _STATE, _IVALUES, _STORAGES, _OBJECT_TYPES, _SOURCES = 1, 2, 3, 4, 6, 7, 8
 _TENSOR, _LIST, _TUPLE, _DICT, _OBJECT = 5, 7, 8, 9, 10  # members of IValueUnion
 
 
@@ -84,6 +85,35 @@ class FlatbufferContainer:
     def extra_files(self) -> dict[str, bytes]:
         files = self._module.children(_EXTRA_FILES)
         return {file.data(0).decode(): file.data(1) for file in files}
+
+    def constants(self) -> object:
+        return [self._value(index) for method in self._methods() for index in method.numbers(3)]
+
+    def sources(self) -> dict[str, str]:
+        """Older files hold no source, so their methods' signatures are written out as such."""
+        files = self._module.children(_SOURCES)
+        if files:
+            return {file.data(0).decode(): file.data(1).decode("latin-1") for file in files}
+        qualifier, _, name = self.root().type_name.rpartition(".")
+        lines = [f"class {name}(Module):"]
+        for method in self._methods():
+            owner, _, called = method.data(0).decode().rpartition(".")
+            if owner == f"{qualifier}.{name}":
+                arguments = method.child(6).children(0)
+                typed = (f"{x.data(0).decode()}: {x.data(1).decode()}" for x in arguments)
+                lines += [f"  def {called}({', '.join(typed)}) -> Any:", "    pass"]
+        return {qualifier: "\n".join([*lines, ""])}
+
+    def operators(self) -> set[str]:
+        return {op.data(0).decode() for method in self._methods() for op in method.children(2)}
+
+    def check(self) -> None:
+        """This format has no checksums, but a file that is cut short shows."""
+        for storage in self._storages:
+            storage.extent(0)
+
+    def _methods(self) -> list[Fields]:
+        return [self._ivalues[index].child(1) for index in self._module.numbers(_METHODS)]
 
     def _value(self, index: int) -> Any:
         if index not in self._seen:

@@ -1,5 +1,6 @@
 """TorchScript's zip archive. With a bytecode.pkl in it, the lite interpreter can load it too."""
 
+import re
 import zipfile
 from typing import IO
 
@@ -7,6 +8,8 @@ from inflaters.errors import FormatError
 from mobile_runtime.containers.contents import Format, StoredObject
 from mobile_runtime.containers.pickles import read_pickle
 from mobile_runtime.limits import Limits
+
+_CALL = re.compile(r'"(?:[^"\\\n]|\\.)*"|(?<![\w.])(?:torch|ops\.(\w+))\.(\w+)\(')
 
 
 class ZipContainer:
@@ -49,3 +52,19 @@ class ZipContainer:
     def extra_files(self) -> dict[str, bytes]:
         names = [name for name in self.records if name.startswith("extra/")]
         return {name.removeprefix("extra/"): self.read(name) for name in names}
+
+    def constants(self) -> object:
+        return read_pickle(self.read("constants.pkl"), "constants")
+
+    def sources(self) -> dict[str, str]:
+        paths = [name for name in self.records if re.fullmatch(r"code/.*\.py", name)]
+        return {path[5:-3].replace("/", "."): self.read(path).decode("latin-1") for path in paths}
+
+    def operators(self) -> set[str]:
+        calls = (call for text in self.sources().values() for call in _CALL.findall(text))
+        return {f"{space or 'aten'}::{name}" for space, name in calls if name}
+
+    def check(self) -> None:
+        damaged = self._zip.testzip()
+        if damaged:
+            raise ValueError(f"{damaged} fails its checksum")

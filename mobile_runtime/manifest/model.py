@@ -16,6 +16,17 @@ GENERATOR = "_generate_bundled_inputs_for_"
 GET_ONE = "get_bundled_input_for_"
 GET_ALL = "get_all_bundled_inputs_for_"
 GET_INFO = "get_bundled_inputs_functions_and_info"
+CUSTOM_HELPER = "_bundled_custom_"
+UPSTREAM_HELPER = "_inflate_helper_for_"
+ACCESSORS = (  # how the name of each method that a bundle adds begins, ours or upstream's
+    GET_ONE,
+    GET_INFO,
+    "get_all_bundled_inputs",
+    "get_num_bundled_inputs",
+    "run_on_bundled_input",
+    CUSTOM_HELPER,
+    UPSTREAM_HELPER,
+)
 
 
 class Kind(enum.IntEnum):
@@ -130,3 +141,8 @@ class Manifest:
     methods: tuple[Method, ...]
     helpers: tuple[Helper, ...] = ()
     quantized_engine: str = ""
+    companion: bool = False
+
+    def method(self, name: str) -> Method:
+        """One that is not listed was found in the model itself, and so is opaque."""
+        return next((m for m in self.methods if m.name == name), Method(name, opaque=True))

@@ -93,6 +93,7 @@ class _Reader:
             tuple(map(self._method, root.methods)),
             tuple(Helper(_text(h.name), _text(h.source)) for h in root.helpers or ()),
             _text(root.quantizedEngine),
+            root.companion,
         )
 
     def _method(self, method: Any) -> Method:

@@ -1784,8 +1784,15 @@ class Manifest(object):
             return self._tab.String(o + self._tab.Pos)
         return None
 
+    # Manifest
+    def Companion(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(12))
+        if o != 0:
+            return bool(self._tab.Get(flatbuffers.number_types.BoolFlags, o + self._tab.Pos))
+        return False
+
 def ManifestStart(builder):
-    builder.StartObject(4)
+    builder.StartObject(5)
 
 def ManifestAddVersion(builder, version):
     builder.PrependUint32Slot(0, version, 0)
@@ -1805,6 +1812,9 @@ def ManifestStartHelpersVector(builder, numElems):
 def ManifestAddQuantizedEngine(builder, quantizedEngine):
     builder.PrependUOffsetTRelativeSlot(3, flatbuffers.number_types.UOffsetTFlags.py_type(quantizedEngine), 0)
 
+def ManifestAddCompanion(builder, companion):
+    builder.PrependBoolSlot(4, companion, 0)
+
 def ManifestEnd(builder):
     return builder.EndObject()
 
@@ -1823,11 +1833,13 @@ class ManifestT(object):
         methods = None,
         helpers = None,
         quantizedEngine = None,
+        companion = False,
     ):
         self.version = version  # type: int
         self.methods = methods  # type: Optional[List[MethodT]]
         self.helpers = helpers  # type: Optional[List[HelperT]]
         self.quantizedEngine = quantizedEngine  # type: Optional[str]
+        self.companion = companion  # type: bool
 
     @classmethod
     def InitFromBuf(cls, buf, pos):
@@ -1868,6 +1880,7 @@ class ManifestT(object):
                     helper_ = HelperT.InitFromObj(manifest.Helpers(i))
                     self.helpers.append(helper_)
         self.quantizedEngine = manifest.QuantizedEngine()
+        self.companion = manifest.Companion()
 
     # ManifestT
     def Pack(self, builder):
@@ -1897,6 +1910,7 @@ class ManifestT(object):
             ManifestAddHelpers(builder, helpers)
         if self.quantizedEngine is not None:
             ManifestAddQuantizedEngine(builder, quantizedEngine)
+        ManifestAddCompanion(builder, self.companion)
         manifest = ManifestEnd(builder)
         return manifest
 

@@ -50,6 +50,7 @@ def write_bundle(manifest: Manifest, payload: Payload) -> bytes:
         methods=[_method(method, payload) for method in manifest.methods],
         helpers=[schema.HelperT(helper.name, helper.source) for helper in manifest.helpers] or None,
         quantizedEngine=manifest.quantized_engine or None,
+        companion=manifest.companion,
     )
     builder = flatbuffers.Builder()
     builder.Finish(root.Pack(builder))

@@ -19,17 +19,9 @@ from inflaters.errors import InvalidTypeError, ModelError
 from mobile_runtime.containers import open_container
 from mobile_runtime.files import PathLike, reading
 from mobile_runtime.loading import LoadedModel
-from mobile_runtime.manifest.model import ATTRIBUTE, GENERATOR, GET_ALL, GET_INFO, GET_ONE
+from mobile_runtime.manifest.model import ACCESSORS, ATTRIBUTE, GENERATOR, GET_ALL
 
 Model = Module | LoadedModel | PathLike
-CUSTOM_HELPER = "_bundled_custom_"
-UPSTREAM_HELPER = "_inflate_helper_for_"
-_WHOLE_NAMES = (
-    GET_INFO,
-    "get_all_bundled_inputs",
-    "get_num_bundled_inputs",
-    "run_on_bundled_input",
-)
 
 # torch.jit.load forgets a file's extra files, so they travel beside the modules that we load.
 EXTRA_FILES: weakref.WeakKeyDictionary[Module, dict[str, bytes]] = weakref.WeakKeyDictionary()
@@ -50,6 +42,7 @@ def as_module(model: Model) -> Module:
             f"Expected a ScriptModule or the path of one, but got {type(model).__name__}."
         )
     with open_container(model) as container:
+        container.check()  # torch would load damaged weights without a word
         extra_files = container.extra_files()
     with reading(model) as file:
         module = private.deserialise(file.read(), str(model))
@@ -63,8 +56,7 @@ def bundle_methods(module: Module) -> list[str]:
     return [
         name
         for name in names
-        if name in _WHOLE_NAMES
-        or name.startswith((GET_ONE, GET_ALL, CUSTOM_HELPER, UPSTREAM_HELPER))
+        if name.startswith(ACCESSORS)
         or (name.startswith(GENERATOR) and GET_ALL + name.removeprefix(GENERATOR) in names)
     ]
 

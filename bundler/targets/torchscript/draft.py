@@ -1,6 +1,7 @@
 """A bundle being put together on a private copy of a model."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,30 +24,51 @@ from mobile_runtime.wording import choices
 
 
 class Draft:
-    def __init__(self, model: Module, packer: Packer, step: Step = silent) -> None:
+    def __init__(
+        self, model: Module, packer: Packer, step: Step = silent, *, companion: bool = False
+    ) -> None:
+        """For a companion file, `model` is a stand-in that has only the signatures."""
         copies.check_can_carry_bundle(model)
         self.module = copies.bare_copy(model)
         self.source = ""
         self._own_methods = private.method_names(self.module)
         self._helpers = Helpers(self.module)
         self._packer, self._step = packer, step
-        self._methods: list[Method] = []
+        self._methods: dict[str, Method] = {}
+        self._engine, self._companion = "", companion
         self._payload = Payload()
         self._limits = Limits.current()
 
-    def add(self, name: str, samples: Sequence[Sample] | None, info: Sequence[str] = ()) -> None:
-        """Add a method's samples. With None, the model's own generator makes them."""
+    def keep(self, earlier: Manifest) -> None:
+        """Start from the samples of an earlier bundle, as they were recorded."""
+        for helper in earlier.helpers:
+            self._helpers.restore(helper)
+        for method in earlier.methods:
+            self.schema(method.name)
+            self._methods[method.name] = method
+            self._packer.avoid_seeds(t for sample in method.samples for t in sample.tensors())
+        self._engine = earlier.quantized_engine
+
+    def schema(self, name: str) -> Any:
         if name not in self._own_methods:
             raise NotFoundError(
                 f"The model has no method {name!r}. {choices(name, self._own_methods)} "
                 "Other methods than forward need @torch.jit.export, or torch.jit.trace_module."
             )
-        count = sum(len(method.samples) for method in self._methods) + len(samples or ())
+        return private.method(self.module, name).schema
+
+    def count(self, name: str) -> int:
+        return len(self._methods[name].samples) if name in self._methods else 0
+
+    def add(self, name: str, samples: Sequence[Sample] | None, info: Sequence[str] = ()) -> None:
+        """Add to a method's samples. With None, the model's own generator makes them."""
+        schema, earlier = self.schema(name), self._methods.get(name, Method(name))
+        count = sum(map(self.count, self._methods)) + len(samples or ())
         self._limits.check("samples", count, "The bundle")
-        schema = private.method(self.module, name).schema
-        parameters, stored, seen = schema.arguments[1:], [], set()
+        parameters, stored = schema.arguments[1:], list(earlier.samples)
+        seen = {sample.name for sample in stored}
         converter = Converter(self._packer, self._helpers, len(samples or ()))
-        for index, sample in enumerate(samples or ()):
+        for index, sample in enumerate(samples or (), len(stored)):
             place = f"{name}[{index if sample.name is None else sample.name!r}]"
             self._step(f"Packing {place}")
             if sample.name is not None and sample.name in seen:
@@ -62,21 +84,28 @@ class Draft:
             stored.append(StoredSample(arguments, sample.name, sample.note))
             memory = sum(tensor.memory_bytes for tensor in stored[-1].tensors())
             self._limits.check("sample_bytes", memory, f"Sample {place}")
-        self._methods.append(
-            Method(
-                name,
-                tuple(parameter.name for parameter in parameters),
-                tuple(parameter.type.annotation_str for parameter in parameters),
-                tuple(stored),
-                tuple(checked_text(text, f"Each info of {name}") for text in info),
-                opaque=samples is None,
-                stateful=changes_state(self.module, name),
-            )
+        self._methods[name] = Method(
+            name,
+            tuple(parameter.name for parameter in parameters),
+            tuple(parameter.type.annotation_str for parameter in parameters),
+            tuple(stored),
+            earlier.info + tuple(checked_text(text, f"Each info of {name}") for text in info),
+            opaque=samples is None,
+            stateful=self._companion or changes_state(self.module, name),
         )
+
+    def notices(self) -> list[str]:
+        if not any(getattr(part, "training", False) for part in self.module.modules()):
+            return []
+        return [
+            "The model is in training mode, so dropout and batch norm behave as in training. "
+            "Call model.eval() before scripting or tracing it."
+        ]
 
     def attach(self) -> Manifest:
         """Give the module its accessors and its attribute."""
-        manifest = Manifest(tuple(self._methods), tuple(self._helpers.defined))
+        methods, helpers = tuple(self._methods.values()), tuple(self._helpers.defined)
+        manifest = Manifest(methods, helpers, self._engine, self._companion)
         self.source = accessor_source(manifest, self._payload)
         self.store(manifest)
         for method in manifest.methods[1:]:  # optimize_for_mobile asks for one for each method

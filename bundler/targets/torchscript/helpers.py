@@ -4,10 +4,9 @@ import re
 import textwrap
 
 from bundler.targets.torchscript import private
-from bundler.targets.torchscript.copies import CUSTOM_HELPER
 from bundler.targets.torchscript.private import JitType, Module
 from inflaters.errors import InvalidValueError
-from mobile_runtime.manifest.model import Helper
+from mobile_runtime.manifest.model import CUSTOM_HELPER, Helper
 from mobile_runtime.torch_errors import TorchFailure, cause
 
 _HEADER = re.compile(r"^def\s+(?:\w+|\{\})\s*\(\s*(?:self\s*,\s*)?", re.MULTILINE)
@@ -46,6 +45,10 @@ class Helpers:
         self._names[source] = name
         self.defined.append(Helper(name, text))
         return name
+
+    def restore(self, helper: Helper) -> None:
+        """One that an earlier bundle compiled."""
+        self.compile(helper.source, helper.name, None, "a sample that the file already has")
 
     def signature(self, name: str) -> tuple[JitType, JitType]:
         schema = private.method(self._module, name).schema

@@ -11,10 +11,11 @@ import re
 import struct
 from collections.abc import Iterator, Mapping
 
+from mobile_runtime.traits import DEFINITION
+
 _MANGLE = re.compile(r"\.___torch_mangle_\d+")
 _NAME = re.compile(r"__torch__(?:\.\w+)+")
 _STRING_OR_NAME = re.compile(rf'"(?:[^"\\\n]|\\.)*"|{_NAME.pattern}')
-_DEFINITION = re.compile(r"^(?:class|def) (\w+).*\n(?:(?!class |def ).*\n)*", re.MULTILINE)
 _CONSTANTS = re.compile(r"(?:^  \w+ : Final\[.*\n)+", re.MULTILINE)
 
 
@@ -24,7 +25,7 @@ def renumber(records: Mapping[str, bytes]) -> dict[str, bytes]:
         f"{path.removeprefix('code/').removesuffix('.py').replace('/', '.')}.{found[1]}": found[0]
         for path, source in records.items()
         if path.startswith("code/")
-        for found in _DEFINITION.finditer(source.decode("latin-1"))
+        for found in DEFINITION.finditer(source.decode("latin-1"))
     }
     for name, text in definitions.items():
         definitions[name] = _CONSTANTS.sub(lambda m: "".join(sorted(m[0].splitlines(True))), text)

@@ -48,11 +48,18 @@ def serialise(module: Module, *, lite: bool = False) -> bytes:
             return bytes(inner._save_to_buffer_for_mobile() if lite else inner.save_to_buffer())
     except TorchFailure as error:
         if lite:
-            raise ModelError(
-                f"The lite interpreter cannot hold this model: {cause(error)}. "
-                "Rewrite that part (a `with` block is the usual one), or save as .pt."
-            ) from error
+            raise ModelError(_why_not_lite(module, error)) from error
         raise ModelError(f"torch cannot save this model: {cause(error)}.") from error
+
+
+def _why_not_lite(module: Module, error: Exception) -> str:
+    for name in method_names(module):
+        if any(node.kind() == "prim::Enter" for node in nodes(method(module, name).inlined_graph)):
+            return (
+                f"The lite interpreter cannot hold the method {name}, as it uses a `with` block. "
+                "Save the model as .pt, or rewrite that method."
+            )
+    return f"The lite interpreter cannot hold this model: {cause(error)}. Save it as .pt."
 
 
 def deserialise(archive: bytes, name: str = "the model") -> Module:
@@ -60,7 +67,7 @@ def deserialise(archive: bytes, name: str = "the model") -> Module:
         with quiet_torch():
             return typing.cast(Module, _jit.load(io.BytesIO(archive), "cpu"))
     except TorchFailure as error:
-        raise ModelError(load_failure(name, error)) from error
+        raise load_failure(name, error) from error
 
 
 def check_loads_in_lite(path: str) -> None:

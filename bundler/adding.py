@@ -1,0 +1,153 @@
+"""What `model-bundler add` does. The model runs only in a worker process."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bundler.bundling import save, wants_lite
+from bundler.progress import Step
+from bundler.samples import Sample
+from bundler.sources.inputs import Reader
+from bundler.sources.options import Context
+from bundler.sources.spec import Entry, Globs
+from bundler.targets.torchscript import private
+from bundler.targets.torchscript.arguments import bind
+from bundler.targets.torchscript.companion import stand_in
+from bundler.targets.torchscript.copies import as_module
+from bundler.targets.torchscript.draft import Draft
+from inflaters.errors import InvalidValueError
+from inflaters.packing import Packer
+from inflaters.wrappers import Exact
+from mobile_runtime.bundles import find_bundle
+from mobile_runtime.containers import open_container
+from mobile_runtime.engines import load_libraries
+from mobile_runtime.jobs import model_file, run_job
+from mobile_runtime.manifest.model import GET_INFO, Manifest
+from mobile_runtime.protocol import Job, ModelFile, Task
+from mobile_runtime.recording import Key, SampleFailedError, Wish, record_outputs
+from mobile_runtime.torch_errors import UnsupportedModelError
+from mobile_runtime.traits import Precision
+from mobile_runtime.trials import Trial
+
+
+@dataclass(frozen=True)
+class Request:
+    model: str
+    output: str
+    entries: Sequence[tuple[Entry, Path]]  # each with the folder that its paths start from
+    replace: bool
+    companion: bool
+    samples: str | None  # a companion file, whose samples to keep
+    libraries: tuple[str, ...]
+    timeout: float
+
+
+def add(request: Request, step: Step) -> tuple[list[Key], list[str]]:
+    """Returns the samples that were added, and what the user should know."""
+    with open_container(request.model) as container:
+        container.check()
+        precision = Precision.of(container)
+        blank = stand_in(container) if request.companion else None
+    load_libraries(request.libraries)
+    module = as_module(request.model) if blank is None else blank
+    draft = Draft(module, Packer(None), step, companion=request.companion)
+    if not request.replace:
+        draft.keep(_earlier(request, upstream=hasattr(module, GET_INFO)))
+    if wants_lite(request.output):
+        private.serialise(draft.module, lite=True)  # fail now, rather than after all the work
+
+    context = Context(next(iter(precision.floats), "float32"))
+    samples: dict[str, list[Sample]] = {}
+    wishes: dict[Key, Wish] = {}
+    added: list[Key] = []
+    for entry, folder in request.entries:
+        rows = samples.setdefault(entry.method, [])
+        for sample in _read(entry, folder, draft, len(rows), context):
+            added.append((entry.method, draft.count(entry.method) + len(rows)))
+            step(f"Reading {entry.method}[{added[-1][1]}]")
+            rows.append(sample)
+            if entry.expect != "none":
+                wishes[added[-1]] = Wish(entry.expect == "full", entry.rtol, entry.atol)
+    for name, rows in samples.items():
+        draft.add(name, rows)
+    manifest, notices = draft.attach(), list[str]()
+    if wishes:
+        step("Running the samples")
+        manifest, notices = _record(request, draft, manifest, wishes, precision)
+        draft.store(manifest)
+    step("Saving")
+    save(draft.module, request.output)
+    return added, [*context.notes, *draft.notices(), *notices]
+
+
+def _earlier(request: Request, upstream: bool) -> Manifest:
+    bundle = find_bundle(request.samples or request.model)
+    methods = bundle.manifest.methods
+    if request.companion and not request.samples:
+        return Manifest(())  # the model keeps whatever it has
+    if any(method.opaque for method in methods) or (upstream and not methods):
+        raise InvalidValueError(
+            f"{bundle.path} has samples from torch.utils.bundled_inputs or from its own "
+            "generator. They have no recipes, so they cannot be kept.\n"
+            "Pass --replace to drop them, or --companion to leave the model as it is."
+        )
+    if bundle.manifest.companion and not request.samples:
+        raise InvalidValueError(
+            f"{bundle.path} is a companion file. To add to it, name the model, and pass "
+            f"--companion --samples {bundle.path}."
+        )
+    return bundle.manifest
+
+
+def _read(
+    entry: Entry, folder: Path, draft: Draft, pending: int, context: Context
+) -> Iterator[Sample]:
+    schema, globs = draft.schema(entry.method), Globs(folder)
+    reader = Reader(folder, context, globs.locate)
+    args = entry.inputs if isinstance(entry.inputs, list) else []
+    kwargs = entry.kwargs if isinstance(entry.inputs, list) else entry.inputs | entry.kwargs
+    for index, _ in enumerate(globs.turns(), draft.count(entry.method) + pending):
+        place = f"{entry.method}[{index if entry.name is None else entry.name!r}]"
+        values = [
+            given
+            if isinstance(given, Exact)
+            else reader.argument(given, p.type, f"{place}.{p.name}")
+            for p, given in zip(
+                schema.arguments[1:], bind(schema, args, kwargs, place), strict=True
+            )
+        ]
+        yield Sample(values, name=globs.name(entry.name), note=entry.note)
+
+
+def _record(
+    request: Request,
+    draft: Draft,
+    manifest: Manifest,
+    wishes: Mapping[Key, Wish],
+    precision: Precision,
+) -> tuple[Manifest, list[str]]:
+    with tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
+        lite = wants_lite(request.output)
+        samples = ModelFile(os.path.join(folder, "draft.ptl" if lite else "draft.pt"), lite)
+        save(draft.module, samples.path)
+        model = model_file(request.model) if request.companion else samples
+
+        @contextlib.contextmanager
+        def run(tasks: list[Task], engine: str) -> Iterator[tuple[str, Iterator[Trial]]]:
+            job = Job(model, samples, tasks, engine, request.libraries)
+            with run_job(manifest, job, request.model, request.timeout) as reply:
+                yield reply.started.quantized_engine, reply.trials()
+
+        try:
+            return record_outputs(manifest, wishes, precision, run)
+        except SampleFailedError as error:
+            remedy = "dtype= and shape= change them, and --expect none skips this run."
+            raise SampleFailedError(f"{error}\nAn input's {remedy}") from error
+        except UnsupportedModelError as error:
+            reason = str(error).partition("\n")[0]
+            return manifest, [
+                f"{reason} So the samples were not run, and have no expected outputs."
+            ]

@@ -1,0 +1,82 @@
+"""From the flags of `add` to its request, and from its result to the terminal."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec.structs import replace
+
+from bundler import bundling, inspection
+from bundler.cli.common import (
+    show,
+)
+from bundler.progress import progress
+from bundler.reports import terminal
+from bundler.sources.options import validated
+from bundler.sources.spec import Entry, read_spec
+from bundler.sources.starter import starter_spec
+from mobile_runtime.bundles import find_bundle
+from mobile_runtime.containers import check_suffix, open_container
+from mobile_runtime.traits import signatures
+
+
+def run_add(
+    model: str, output: str | None, spec: Path | None, as_json: bool, flags: dict[str, Any]
+) -> None:
+    check_suffix(model)
+    entries = _entries(model, spec, flags)
+    if not entries:
+        with open_container(model) as container:
+            click.echo(starter_spec(signatures(container)))
+        if output:
+            raise click.UsageError(f"{output} was not written: pass --input or --spec.")
+        return
+    if output is None:
+        raise click.UsageError("Name the file to write with -o, such as -o model.ptl.")
+    bundling.check_output(output)
+    if flags["companion"] and os.path.exists(output) and os.path.samefile(model, output):
+        raise click.UsageError("The companion would overwrite the model. Name another file.")
+    from bundler import adding
+
+    before = 0 if flags["companion"] else os.path.getsize(model)
+    request = adding.Request(
+        model,
+        output,
+        entries,
+        replace=flags["replace"],
+        companion=flags["companion"],
+        samples=flags["samples"],
+        libraries=flags["load_library"],
+        timeout=flags["timeout"],
+    )
+    with progress(None) as step:
+        added, notes = adding.add(request, step)
+    for note in notes:
+        click.echo(f"Note: {terminal.printable(note)}", err=True)
+    result = inspection.inspect(find_bundle(output))
+    show(result, lambda result: terminal.addition_lines(result, added, before), as_json)
+
+
+def _entries(model: str, spec: Path | None, flags: dict[str, Any]) -> list[tuple[Entry, Path]]:
+    given = {key: flags[key] for key in Entry.__struct_fields__ if flags.get(key) is not None}
+    typed = validated({**given, "inputs": []}, Entry, "add")
+    entries = []
+    if spec:  # flags win over the spec
+        entries = [(replace(entry, **typed.over(entry)), spec.parent) for entry in read_spec(spec)]
+    if flags["inputs"] or (flags["method"] and not spec):
+        with open_container(model) as container:
+            methods = {signature.name: signature for signature in signatures(container)}
+        known = (
+            [p.name for p in methods[typed.method].parameters] if typed.method in methods else []
+        )
+        for text in flags["inputs"]:
+            key, equals, value = text.partition("=")
+            if equals and key in known:
+                typed.kwargs[key] = value
+            elif isinstance(typed.inputs, list):
+                typed.inputs.append(text)
+        entries.append((typed, Path()))
+    elif spec and any(flags[key] for key in ("method", "name", "note")):
+        raise click.UsageError("--method, --name and --note go with --input. A spec has its own.")
+    return entries

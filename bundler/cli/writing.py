@@ -1,0 +1,130 @@
+"""Commands that write files: `add`, `extract` and `strip`."""
+
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+import click
+
+from bundler.cli.common import (
+    json_option,
+    library_option,
+    model_argument,
+    selection_options,
+    timeout_option,
+)
+
+
+@click.command()
+@click.option("-o", "--output", metavar="FILE", help="The .ptl or .pt to write. It may be MODEL.")
+@click.option(
+    "-i",
+    "--input",
+    "inputs",
+    multiple=True,
+    metavar="INPUT",
+    help="One for each argument, in order.",
+)
+@click.option("--method", help="The method that the inputs are for.  [default: forward]")
+@click.option("--name", help="A name for the sample.")
+@click.option("--note", help="A note for people.")
+@click.option("--spec", type=Path, metavar="FILE", help="A TOML file of samples.")
+@click.option(
+    "--expect",
+    type=click.Choice(["fingerprint", "full", "none"]),
+    help="How to record outputs; none does not run the model.  [default: fingerprint]",
+)
+@click.option("--rtol", type=float, help="The tolerance, as a share of an output's norm.")
+@click.option("--atol", type=float, help="The tolerance for each element.")
+@click.option("--replace", is_flag=True, help="Drop the samples that the model has.")
+@click.option("--companion", is_flag=True, help="Write only the samples, as a file of their own.")
+@click.option("--samples", metavar="FILE", help="A companion file whose samples to start from.")
+@library_option
+@timeout_option
+@json_option
+@model_argument
+def add(model: str, output: str | None, spec: Path | None, as_json: bool, **flags: Any) -> None:
+    """Add samples to a model. Without any, show its methods and a spec to start from.
+
+    \b
+    An INPUT is one of these, with options after commas:
+      a template   randn:1x3x224x224,dtype=float16,memory_format=channels_last
+                   also zeros, ones, rand, full (value=), randint (low=, high=)
+      a scalar     16000, true, none, some text, or a JSON list
+      a tensor     x.npy, x.npz, x.safetensors, x.pt, x.json, x.csv
+                   key=, dtype=, shape=
+      a picture    cat.jpg,resize=256,crop=224,normalize=imagenet
+                   psnr=38 stores it with loss; also layout=, channels=, mean=, std=
+      a sound      speech.wav,rate=16000,length=1s   also start=, channels=
+      a sentence   "tokenizer.json,text=Hello there,key=input_ids,length=128"
+
+    \b
+    Examples:
+      model-bundler add model.pt > samples.toml
+      model-bundler add model.pt --spec samples.toml -o model.ptl
+      model-bundler add model.pt --input cat.jpg,resize=224x224 --name cat -o model.ptl
+      model-bundler add shipped.ptl --input randn:1x80 --companion -o samples.ptl
+    """
+    from bundler.cli.requests import run_add
+
+    run_add(model, output, spec, as_json, flags)
+
+
+@click.command()
+@click.option("-o", "--output", type=Path, required=True, metavar="FOLDER", help="Where to write.")
+@click.option(
+    "--format", "kind", type=click.Choice(["npy", "safetensors"]), default="npy", show_default=True
+)
+@selection_options
+@model_argument
+def extract(
+    model: str,
+    output: Path,
+    kind: Literal["npy", "safetensors"],
+    method: str | None,
+    sample: str | None,
+) -> None:
+    """Write a model's samples as files, with pictures to look at.
+
+    \b
+    Examples:
+      model-bundler extract model.ptl -o samples
+      model-bundler extract model.ptl --sample cat --format safetensors -o samples
+    """
+    from bundler import extraction
+    from bundler.reports import terminal
+    from mobile_runtime.bundles import find_bundle
+
+    for path in extraction.extract(find_bundle(model), output, kind, method, sample):
+        click.echo(terminal.printable(path))
+
+
+@click.command()
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    metavar="FILE",
+    help="The .ptl or .pt to write. It may be MODEL.",
+)
+@library_option
+@model_argument
+def strip(model: str, output: str, load_library: tuple[str, ...]) -> None:
+    """Write a model without its samples, whether ours or upstream's.
+
+    \b
+    Example:
+      model-bundler strip model.ptl -o release.ptl
+    """
+    from bundler import bundling
+    from bundler.reports import terminal
+    from mobile_runtime.containers import check_suffix
+
+    check_suffix(model)
+    bundling.check_output(output)
+    from mobile_runtime.engines import load_libraries
+
+    load_libraries(load_library)
+    before = os.path.getsize(model)
+    bundling.save(bundling.strip(model), output)
+    click.echo(terminal.written(output, os.path.getsize(output), before))

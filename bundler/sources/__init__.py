@@ -1,0 +1,1 @@
+"""What users type and the files that they have, turned into samples."""

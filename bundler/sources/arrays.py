@@ -1,0 +1,68 @@
+"""Files that already hold tensors: .npy, .npz, .safetensors and .pt."""
+
+import pickle
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from bundler.sources.options import TensorOptions
+from inflaters.errors import FormatError
+from mobile_runtime.torch_errors import TorchFailure, cause, quiet_torch
+from mobile_runtime.wording import choices
+
+
+class ArrayOptions(TensorOptions, kw_only=True):
+    key: str | int | None = None  # which of several tensors
+
+
+def read_numpy(path: Path) -> Any:
+    try:
+        loaded = np.load(path, allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return loaded
+        with loaded:
+            return dict(loaded)
+    except (ValueError, EOFError, OSError, zipfile.BadZipFile, SyntaxError) as error:
+        if "allow_pickle" in str(error):
+            raise FormatError(
+                "It holds Python objects, which are never unpickled. Save plain number arrays."
+            ) from error
+        raise FormatError(f"It is damaged or cut short ({cause(error)}). Save it again.") from error
+
+
+def read_safetensors(path: Path) -> Any:
+    from safetensors import SafetensorError
+    from safetensors.torch import load_file
+
+    try:
+        return load_file(path)
+    except SafetensorError as error:
+        raise FormatError(f"It is damaged or cut short ({cause(error)}). Save it again.") from error
+
+
+def read_torch(path: Path) -> Any:
+    try:
+        with quiet_torch(), path.open("rb") as file:  # as a file, so that its suffix is ignored
+            return torch.load(file, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise FormatError(
+            "It holds other objects than tensors, and those are never unpickled. "
+            "Save the tensor alone, with torch.save(tensor, path)."
+        ) from error
+    except TorchFailure as error:
+        raise FormatError(f"It is damaged or cut short ({cause(error)}). Save it again.") from error
+
+
+def pick(content: Any, key: str | int) -> Any:
+    if isinstance(content, list | tuple):
+        content = dict(enumerate(content))
+    if not isinstance(content, Mapping):
+        raise FormatError(f"It holds a single value. Leave out key={key}.")
+    named = {str(name): value for name, value in content.items()}
+    if str(key) not in named:
+        raise FormatError(f"It has no key {key!r}. {choices(str(key), named)}")
+    return named[str(key)]

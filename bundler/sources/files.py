@@ -1,0 +1,90 @@
+"""Tells input files apart by their content, and reads each with the library for its format."""
+
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bundler.sources import arrays, pictures, sound, tables, text, tokens
+from bundler.sources.numbers import read_json
+from bundler.sources.options import Context, TensorOptions, validated
+from inflaters.errors import FormatError
+from mobile_runtime.files import reading
+
+
+@dataclass(frozen=True)
+class Content:
+    value: Any  # an array or a tensor; or lists and dicts of those, or of numbers
+    options: TensorOptions
+    typed: bool = False  # whether the file chose the dtype
+    psnr: float | None = None
+
+
+def read_file(path: Path, given: Mapping[str, Any], context: Context) -> Content:
+    with reading(path) as file:
+        head = file.read(32)
+    if not head:
+        raise FormatError("It is empty. Save or download it again.")
+    if head.startswith(b"version https://git-lfs"):
+        raise FormatError("It is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+    if reader := _array_reader(path, head):
+        return _picked(reader(path), given, "a tensor file", typed=True)
+    if sound.is_sound(head):
+        listening = validated(given, sound.SoundOptions, "sound")
+        return Content(sound.read_sound(path, listening, context), listening)
+    if pictures.is_picture(path):
+        looking = validated(given, pictures.PictureOptions, "a picture")
+        return Content(pictures.read_picture(path, looking, context), looking, psnr=looking.psnr)
+    return _read_text(path, given, context)
+
+
+def _array_reader(path: Path, head: bytes) -> Any:
+    if head.startswith(b"\x93NUMPY"):
+        return arrays.read_numpy
+    if head[5:9] == b"\0\0\0{":
+        return arrays.read_safetensors
+    if head.startswith(b"\x80"):
+        return arrays.read_torch
+    if not head.startswith(b"PK"):
+        return None
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = [name.rpartition("/")[2] for name in archive.namelist()]
+    except zipfile.BadZipFile as error:
+        raise FormatError("It is damaged or cut short. Save or download it again.") from error
+    if "constants.pkl" in names:
+        raise FormatError("It is a TorchScript model, not a tensor. Name the model first.")
+    if "data.pkl" in names:
+        return arrays.read_torch
+    if all(name.endswith(".npy") for name in names):
+        return arrays.read_numpy
+    raise FormatError("It is a zip archive or a workbook. Unpack it, or save the sheet as CSV.")
+
+
+def _read_text(path: Path, given: Mapping[str, Any], context: Context) -> Content:
+    data = text.read_bytes(path)
+    decoded = text.decode(data)
+    # Numbers are the same in every legacy encoding, and titles are skipped.
+    content = text.decode(data.decode("latin-1").encode()) or "" if decoded is None else decoded
+    if "\0" in content:
+        raise FormatError(
+            "Its format is unknown. Use .npy, .npz, .safetensors, .pt, JSON, CSV, a picture such "
+            "as PNG or JPEG, or WAV or FLAC."
+        )
+    if "text" in given:
+        reading_text = validated(given, tokens.TokenOptions, "a tokenizer")
+        return Content(tokens.tokenize(content, reading_text), reading_text)
+    if content.lstrip().startswith(("[", "{", "//", "/*")):
+        if decoded is None:
+            raise FormatError("It is not UTF-8. Save it with that encoding.")
+        return _picked(read_json(content), given, "JSON", typed=False)
+    options = validated(given, tables.TableOptions, "a table")
+    return Content(tables.read_table(content, options, context, path.name), options)
+
+
+def _picked(value: Any, given: Mapping[str, Any], what: str, *, typed: bool) -> Content:
+    options = validated(given, arrays.ArrayOptions, what)
+    return Content(
+        value if options.key is None else arrays.pick(value, options.key), options, typed
+    )

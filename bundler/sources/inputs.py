@@ -1,0 +1,181 @@
+"""Turns what a user typed into an argument. The type that the method takes decides the reading."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import inflaters
+from bundler.sources import templates, tokens
+from bundler.sources.files import Content, read_file
+from bundler.sources.numbers import read_json
+from bundler.sources.options import Context, TensorOptions, validated
+from bundler.sources.tensors import as_tensor
+from bundler.targets.torchscript.private import JitType, field_names
+from inflaters.errors import Error, InvalidValueError, MissingFileError
+from inflaters.tensors import is_tensor
+from mobile_runtime.wording import choices
+
+_SOURCES = ("file", "template", "values")
+_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|nan)", re.ASCII | re.IGNORECASE)
+_CONTAINERS = ("ListType", "TupleType", "DictType")
+
+
+@dataclass(frozen=True)
+class Reader:
+    folder: Path  # what paths are relative to
+    context: Context
+    locate: Callable[[Path], Path] = lambda path: path  # how a spec expands its globs
+
+    def argument(self, given: Any, kind: JitType, place: str) -> Any:
+        """What does not fit is passed on as it is, for bundling to refuse."""
+        name = kind.kind()
+        if given is None or given == {"none": True}:
+            return None
+        if name == "OptionalType":
+            inner = kind.getElementType()
+            nothing = inner.kind() != "StringType" and str(given).lower() in ("none", "null")
+            return None if nothing else self.argument(given, inner, place)
+        if isinstance(given, str):
+            if name in ("StringType", "DeviceObjType"):
+                return given
+            given = self._parsed(given.strip(), name, place)
+        if name == "TensorType" or (isinstance(given, Mapping) and self._is_source(given, kind)):
+            return self._source(given, kind, place)
+        return _each(given, kind, place, self.argument)
+
+    def _parsed(self, text: str, wanted: str, place: str) -> Any:
+        scalar, loose = _scalar(text), wanted in ("AnyType", "UnionType")
+        if wanted == "BoolType" and scalar in (0, 1):
+            return bool(scalar)
+        if wanted not in ("TensorType", *_CONTAINERS):
+            names_a_file = self._exists(text) or self._exists(text.partition(",")[0])
+            structured = loose and re.match(r"\w+:\d|[\[{]", text)
+            if not isinstance(scalar, str) or not (names_a_file or structured):
+                return scalar
+        if self._exists(text):
+            return {"file": text}
+        if text.startswith(("[", "{")) and text.endswith(("]", "}")):
+            return _within(place, text, lambda: read_json(text))
+        # A sentence may hold anything, so after text= only its own keys end it.
+        keys = "|".join(tokens.TokenOptions.__struct_fields__) if ",text=" in text else r"[\w-]+"
+        source, *pairs = re.split(rf",\s*({keys})=", text)
+        options = dict(zip(pairs[::2], pairs[1::2], strict=True))
+        if len(options) * 2 != len(pairs):
+            raise InvalidValueError(f"{place} ({text}): an option is set twice. Remove one.")
+        if not self._exists(source):
+            if source.startswith("[") and source.endswith("]"):
+                return {"values": _within(place, text, lambda: read_json(source)), **options}
+            if not isinstance(_scalar(source), str):
+                return {"values": _scalar(source), **options}
+            if re.match(r"[a-zA-Z]{2,}:(?![/\\])", source) or source in templates.TEMPLATES:
+                return {"template": source, **options}
+        return {"file": source, **options}
+
+    def _exists(self, name: str) -> bool:
+        try:
+            return (self.folder / name).is_file()
+        except (OSError, ValueError):
+            return False
+
+    @staticmethod
+    def _is_source(given: Mapping[str, Any], kind: JitType) -> bool:
+        own_keys = kind.kind() == "DictType" or (kind.kind() == "TupleType" and field_names(kind))
+        return "file" in given or (not own_keys and any(key in given for key in _SOURCES))
+
+    def _source(self, given: Any, kind: JitType, place: str) -> Any:
+        options = dict(given) if isinstance(given, Mapping) else {"values": given}
+        named = [key for key in _SOURCES if key in options]
+        if len(named) != 1:
+            near = [(key, choices(key, _SOURCES)) for key in options if key not in _SOURCES]
+            hint = next((f" {key!r} is no key. {tip}" for key, tip in near if "mean" in tip), "")
+            raise InvalidValueError(f"{place} needs one of file, template or values.{hint}")
+        source = options.pop(named[0])
+        if named[0] != "values" and not isinstance(source, str):
+            raise InvalidValueError(f"{place}: {named[0]} must be text, but is {source!r}.")
+
+        def read() -> Any:
+            if named[0] == "template":
+                return templates.read_template(source, options, self.context)
+            if named[0] == "values":
+                content = Content(source, validated(options, TensorOptions, "typed numbers"))
+            else:
+                content = read_file(self._path(source), options, self.context)
+            return self._fitted(content, content.value, kind)
+
+        return _within(place, str(source), read)
+
+    def _path(self, name: str) -> Path:
+        path = self.folder / Path(name).expanduser()
+        if not path.exists():
+            path = self.locate(self.folder / Path(name.replace("\\", "/")).expanduser())
+        if not path.exists():
+            near = sorted(p.name for p in path.parent.iterdir()) if path.parent.is_dir() else []
+            hint = choices(path.name, near)
+            hint = hint if hint.startswith("Did") else "Options follow a comma: a.png,resize=224."
+            raise MissingFileError(f"There is no file {path}. {hint}")
+        return path
+
+    def _fitted(self, content: Content, value: Any, kind: JitType) -> Any:
+        """A file's content, with tensors where the method takes them."""
+        name = kind.kind()
+        if name == "OptionalType":
+            return None if value is None else self._fitted(content, value, kind.getElementType())
+        if name == "TensorType" or (name in ("AnyType", "UnionType") and is_tensor(value)):
+            several = isinstance(value, Mapping) or (
+                isinstance(value, list | tuple) and any(map(is_tensor, value))
+            )
+            if several:
+                keys = list(value if isinstance(value, Mapping) else range(len(value)))
+                if len(keys) != 1:
+                    raise InvalidValueError(
+                        f"Say which part with key=. {choices('', map(str, keys))}"
+                    )
+                return self._fitted(content, value[keys[0]], kind)
+            tensor = as_tensor(value, content.options, self.context, typed=content.typed)
+            # Naming a file is consent to its size.
+            return (
+                inflaters.image(tensor, content.psnr) if content.psnr else inflaters.exact(tensor)
+            )
+        if is_tensor(value):
+            if "Tensor" in kind.annotation_str:  # one picture, say, for a list of them
+                return self._fitted(content, [value], kind) if name == "ListType" else value
+            value = value.squeeze().tolist()  # a row or a column serves as a list of numbers
+            value = [value] if name in _CONTAINERS and not isinstance(value, list) else value
+        return _each(value, kind, "", lambda item, inner, _: self._fitted(content, item, inner))
+
+
+def _each(given: Any, kind: JitType, place: str, read: Callable[[Any, JitType, str], Any]) -> Any:
+    """`read` applied to the items of a container that has the form of `kind`."""
+    name, inner = kind.kind(), kind.containedTypes()
+    if name == "DictType" and isinstance(given, Mapping):
+        textual = inner[0].kind() == "StringType"
+        return {
+            key if textual or not isinstance(key, str) else _scalar(key): read(
+                item, inner[1], f"{place}[{key!r}]"
+            )
+            for key, item in given.items()
+        }
+    if name == "TupleType" and isinstance(given, Mapping) and set(given) == set(field_names(kind)):
+        given = [given[field] for field in field_names(kind)]
+    if name in ("ListType", "TupleType") and isinstance(given, list | tuple):
+        kinds = inner * len(given) if name == "ListType" else inner
+        if len(kinds) == len(given):
+            return [read(item, kinds[i], f"{place}[{i}]") for i, item in enumerate(given)]
+    return given
+
+
+def _scalar(text: str) -> bool | int | float | str:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if _NUMBER.fullmatch(text):
+        return int(text) if text.lstrip("+-").isdigit() else float(text)
+    return text
+
+
+def _within(place: str, source: str, read: Callable[[], Any]) -> Any:
+    try:
+        return read()
+    except Error as error:
+        raise type(error)(f"{place} ({source:.80}): {error}") from error

@@ -1,0 +1,49 @@
+"""Numbers written as text: JSON, and nested lists typed into a flag or a spec."""
+
+import collections
+import json
+from typing import Any
+
+import numpy as np
+
+from inflaters.dtypes import Array
+from inflaters.errors import FormatError
+
+
+def read_json(text: str) -> Any:
+    def without_twins(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        for key, count in collections.Counter(key for key, _ in pairs).items():
+            if count > 1:
+                raise FormatError(f"It has the key {key!r} twice. Remove one.")
+        return dict(pairs)
+
+    try:
+        return json.loads(text, object_pairs_hook=without_twins)
+    except json.JSONDecodeError as error:
+        raise FormatError(
+            f"It is not valid JSON: {error.msg.lower()} at line {error.lineno}, column "
+            f"{error.colno}. Mend it there; comments and trailing commas are not allowed."
+        ) from error
+    except RecursionError:
+        raise FormatError("It is nested too deeply. Flatten it, and set shape=.") from None
+
+
+def as_array(numbers: Any) -> Array:
+    """int64 if all are integers, bool if all are bools, and else float64."""
+    cells = np.array(numbers, object)
+    kinds = set(map(type, cells.flat))
+    if kinds & {list, tuple}:
+        raise FormatError("Its lists differ in length. Pad them, so that they form a tensor.")
+    if not (kinds <= {int, float} or kinds == {bool}):
+        position = next(i for i, cell in enumerate(cells.flat) if type(cell) not in (int, float))
+        where = "".join(f"[{int(i)}]" for i in np.unravel_index(position, cells.shape))
+        raise FormatError(
+            f"It has {cells.flat[position]!r:.40}{' at ' * bool(where)}{where}, where a number "
+            "should be. Write plain numbers, without quotes."
+        )
+    try:
+        return cells.astype(
+            {frozenset([int]): np.int64, frozenset([bool]): bool}.get(frozenset(kinds), float)
+        )
+    except OverflowError:
+        raise FormatError("It has an integer beyond 64 bits. Write it as a float.") from None

@@ -1,0 +1,63 @@
+"""Checks users' keys and values against a schema, and says what was meant."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from inflaters.errors import InvalidValueError
+from mobile_runtime.wording import choices
+
+Positive = Annotated[int, msgspec.Meta(ge=1)]
+Count = Annotated[int, msgspec.Meta(ge=0)]
+Size = Positive | list[int] | str  # 224, [480, 640] or "480x640"
+S = TypeVar("S", bound=msgspec.Struct)
+
+
+class TensorOptions(msgspec.Struct, kw_only=True):
+    """What every kind of file takes."""
+
+    dtype: str | None = None
+    shape: int | list[int] | str | None = None
+    memory_format: str | None = None
+
+
+@dataclass
+class Context:
+    """What reading an input needs to know, and where it leaves what the user should."""
+
+    floats: str = "float32"  # the dtype that the model computes in
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+
+def validated(given: Mapping[str, Any], schema: type[S], what: str) -> S:
+    """Numbers may come as text, as they do from the command line."""
+    fields = {field.encode_name: field for field in msgspec.structs.fields(schema)}
+    for key in given:
+        if key not in fields:
+            raise InvalidValueError(f"{key!r} is not a key for {what}. {choices(key, fields)}")
+    try:
+        return msgspec.convert(given, schema, strict=False)
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at `$.")
+        key = re.split(r"\W", path)[0]
+        if key not in given:
+            raise InvalidValueError(f"For {what}: {problem}.") from None
+        allowed = re.findall(r"'(\w+)'", str(fields[key].type)) if "enum" in problem else []
+        remedy = choices(str(given[key]), allowed) if allowed else f"{problem}."
+        raise InvalidValueError(f"{key} cannot be {given[key]!r}. {remedy}") from None
+
+
+def sizes(given: int | list[int] | str, key: str) -> tuple[int, ...]:
+    if not isinstance(given, str):
+        return tuple(given) if isinstance(given, list) else (given,)
+    parts = re.split(r"\s*[xX×,]\s*", given.strip(" []()")) if given.strip(" []()") else []
+    if not all(re.fullmatch(r"-?[0-9]+", part) for part in parts):
+        raise InvalidValueError(f"{key} cannot be {given!r}. Write sizes as in 1x3x224x224.")
+    return tuple(map(int, parts))

@@ -1,0 +1,78 @@
+"""Sound files, as channels by samples."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import soxr
+
+from bundler.sources.options import Context, Count, Positive, TensorOptions
+from inflaters.dtypes import Array, as_dtype
+from inflaters.errors import FormatError, InvalidValueError
+from mobile_runtime.limits import Limits
+
+
+class SoundOptions(TensorOptions, kw_only=True):
+    channels: Positive = 1
+    rate: Positive | None = None
+    start: Count | str = 0  # samples, or a time such as "1.5s"
+    length: Positive | str | None = None
+
+
+def is_sound(head: bytes) -> bool:
+    return head[8:12] in (b"WAVE", b"AIFF", b"AIFC") or head.startswith((b"fLaC", b"OggS", b"ID3"))
+
+
+def read_sound(path: Path, options: SoundOptions, context: Context) -> Array:
+    try:
+        with path.open("rb") as raw, soundfile.SoundFile(raw) as file:
+            sound = file.read(dtype="float32", always_2d=True)
+            rate, subtype, report = file.samplerate, file.subtype, file.extra_info
+    except soundfile.LibsndfileError as error:
+        reason = error.error_string.rstrip(".")
+        raise FormatError(f"The sound cannot be decoded ({reason}). Save it again.") from error
+    promised = re.search(r"data : (\d+) \(should be \d+\)", report)
+    if promised and int(promised[1]) < 2**31 - 2**16:  # piped recordings promise the maximum
+        raise FormatError("It is shorter than its header says. Copy or download it again.")
+    sound = _with_channels(sound, options.channels, context, path.name)
+    if options.rate not in (None, rate):
+        sound, rate = soxr.resample(sound, rate, options.rate), options.rate
+        if subtype in ("PCM_16", "PCM_U8", "PCM_S8"):  # finer steps would only store noise
+            sound = np.rint(sound * 2**15).astype(np.int32) / np.float32(2**15)
+    elif options.rate is None:
+        context.note(f"{path.name}: kept at its own {rate:,} Hz; rate= resamples it.")
+    start = _samples(options.start, rate, "start")
+    if start >= len(sound):
+        raise InvalidValueError(f"It has {len(sound):,} samples, so none from {start:,} on.")
+    sound = sound[start:]
+    if options.length is not None:
+        length = _samples(options.length, rate, "length")
+        Limits.current().check("sample_bytes", 4 * length * options.channels, "That length")
+        sound = np.pad(sound[:length], [(0, max(length - len(sound), 0)), (0, 0)])
+    if options.dtype and as_dtype(options.dtype).integer:
+        if options.dtype != "int16":
+            raise InvalidValueError(f"Sound comes as floats or as int16, not {options.dtype}.")
+        sound = np.rint(sound * 2**15).clip(-(2**15), 2**15 - 1).astype(np.int16)
+    return np.asarray(sound.T)
+
+
+def _with_channels(sound: Array, wanted: int, context: Context, name: str) -> Array:
+    has = sound.shape[1]
+    if has == wanted:
+        return sound
+    if wanted == 1:
+        context.note(f"{name}: its {has} channels were mixed into one; channels={has} keeps them.")
+        return np.asarray(sound.mean(axis=1, keepdims=True))
+    if has == 1:
+        return sound.repeat(wanted, axis=1)
+    raise InvalidValueError(
+        f"It has {has} channels. Set channels={has}, or channels=1 to mix them."
+    )
+
+
+def _samples(given: int | str, rate: int, key: str) -> int:
+    found = re.fullmatch(r"([0-9]+)|([0-9]*\.?[0-9]+) ?(s|ms)", str(given).strip())
+    if not found:
+        raise InvalidValueError(f"{key} cannot be {given!r}. Write samples, or 1.5s, or 30ms.")
+    return int(found[1] or round(float(found[2]) * rate / (1000 if found[3] == "ms" else 1)))

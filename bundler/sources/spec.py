@@ -1,0 +1,121 @@
+"""Spec files: many samples in TOML. See docs/command-line.md."""
+
+import glob
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from bundler.sources import text
+from bundler.sources.options import validated
+from inflaters.errors import Error, FormatError, InvalidValueError, MissingFileError
+
+VERSION = 1
+Tolerance = Annotated[float, msgspec.Meta(ge=0, le=1e300)]
+
+
+class Checks(msgspec.Struct, kw_only=True):
+    """What a spec sets for all of its samples, and a sample for itself."""
+
+    expect: Literal["fingerprint", "full", "none"] | None = None
+    rtol: Tolerance | None = None
+    atol: Tolerance | None = None
+
+    def over(self, other: "Checks") -> dict[str, Any]:
+        """These settings, with those of `other` where they are unset."""
+        keys = Checks.__struct_fields__
+        return {
+            k: getattr(other, k) if getattr(self, k) is None else getattr(self, k) for k in keys
+        }
+
+
+class Entry(Checks, kw_only=True):
+    """One sample, or with a glob one for each file."""
+
+    method: str = "forward"
+    name: str | None = None
+    note: str | None = None
+    inputs: list[Any] | dict[str, Any] = []
+    kwargs: dict[str, Any] = {}
+
+
+class _Spec(Checks, kw_only=True):
+    version: int = VERSION
+    sample: list[dict[str, Any]] | dict[str, Any] = []
+
+
+def read_spec(path: Path) -> list[Entry]:
+    data, where = text.read_bytes(path), str(path)
+    try:
+        content = text.decode(data)
+        if content is None:
+            raise FormatError("It is not UTF-8. Save it with that encoding.")
+        try:
+            spec = validated(tomllib.loads(content), _Spec, "the top of a spec")
+        except tomllib.TOMLDecodeError as error:
+            hint = "Text needs straight quotes, and Windows paths single ones or forward slashes."
+            raise FormatError(f"It is not valid TOML: {error}. {hint}") from error
+        if spec.version > VERSION:
+            raise FormatError(f"It has version {spec.version}. Upgrade model-bundler.")
+        if not spec.sample:
+            raise InvalidValueError("It has no samples. Start each one with [[sample]].")
+        entries = []
+        for number, table in enumerate(
+            spec.sample if isinstance(spec.sample, list) else [spec.sample], 1
+        ):
+            where = f"{path}, sample {number}"
+            entry = validated(table, Entry, "a sample")
+            entries.append(msgspec.structs.replace(entry, **entry.over(spec)))
+    except Error as error:
+        raise type(error)(f"{where}: {error}") from error
+    return entries
+
+
+class Globs:
+    """Expands the patterns of one entry in step: first matches together, then second ones."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._matches: dict[Path, list[Path]] = {}
+        self._turn = 0
+
+    def turns(self) -> Iterator[None]:
+        """Read the entry once in each turn. The first reading finds the patterns."""
+        yield
+        for self._turn in range(1, max(map(len, self._matches.values()), default=0)):  # noqa: B020
+            yield
+
+    def locate(self, path: Path) -> Path:
+        inside = path.is_relative_to(self._folder)  # the folder's own name is no pattern
+        pattern = str(path.relative_to(self._folder) if inside else path)
+        if not set(pattern) & set("*?["):
+            return path
+        if path not in self._matches:
+            names = glob.glob(pattern, root_dir=self._folder, recursive=True)
+            found = sorted(file for name in names if (file := self._folder / name).is_file())
+            if not found:
+                raise MissingFileError(f"No file matches {path}. Check the pattern and its case.")
+            for other, files in self._matches.items():
+                if len(files) != len(found):
+                    raise InvalidValueError(
+                        f"It matches {len(found)} files, but {other} matches {len(files)}. "
+                        "The patterns of one sample must match equally many."
+                    )
+            self._matches[path] = found
+        return self._matches[path][self._turn]
+
+    def name(self, prefix: str | None) -> str | None:
+        """Each file gives its name to its sample: in full, where stems would repeat."""
+        if not self._matches:
+            return prefix
+        files = next(iter(self._matches.values()))
+        file = files[self._turn]
+        if sum(other.stem == file.stem for other in files) > 1:
+            own = (
+                file.relative_to(self._folder) if file.is_relative_to(self._folder) else file
+            ).as_posix()
+        else:
+            own = file.stem
+        return f"{prefix}-{own}" if prefix else own

@@ -1,0 +1,59 @@
+"""Templates as people type them: randn:1x3x224x224."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+import inflaters
+from bundler.sources.options import Context, sizes, validated
+from inflaters.errors import InvalidValueError
+from inflaters.templates import Template
+from mobile_runtime.wording import choices
+
+
+class PlainOptions(msgspec.Struct, kw_only=True):
+    dtype: str | None = None
+    memory_format: str | None = None
+
+
+class FullOptions(PlainOptions, kw_only=True):
+    value: bool | int | float
+
+
+class NoiseOptions(PlainOptions, kw_only=True):
+    seed: int | None = None
+
+
+class IntegerOptions(NoiseOptions, kw_only=True):
+    low: int = 0
+    high: int
+
+
+TEMPLATES: dict[str, type[PlainOptions]] = {
+    "zeros": PlainOptions,
+    "ones": PlainOptions,
+    "full": FullOptions,
+    "rand": NoiseOptions,
+    "randn": NoiseOptions,
+    "randint": IntegerOptions,
+}
+
+
+def read_template(text: str, given: Mapping[str, Any], context: Context) -> Template:
+    """After the sizes, `text` may have a dtype and a memory format: zeros:1x3x8x8:uint8."""
+    name, shape, *extras = (*text.split(":"), *[""] * (":" not in text))
+    if name not in TEMPLATES or ":" not in text:
+        remedy = f"Write {name}:1x3x224x224." if name in TEMPLATES else choices(name, TEMPLATES)
+        raise InvalidValueError(f"That is not a template. {remedy}")
+    named = {
+        "memory_format" if extra.startswith(("channels", "contiguous")) else "dtype": extra
+        for extra in extras
+    }
+    options = msgspec.structs.asdict(validated({**named, **given}, TEMPLATES[name], name))
+    if name != "randint":
+        options["dtype"] = options["dtype"] or context.floats
+    if name == "full":
+        options["fill_value"] = options.pop("value")
+    template: Template = getattr(inflaters, name)(size=sizes(shape, "The shape"), **options)
+    return template

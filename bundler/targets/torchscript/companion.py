@@ -1,0 +1,60 @@
+"""The module that a companion file starts from: a model's signatures, and nothing else.
+
+It is written from the model's source as text, so the model need not load here.
+"""
+
+import collections
+import io
+import re
+import zipfile
+from dataclasses import replace
+
+from bundler.targets.torchscript import private
+from bundler.targets.torchscript.private import Module
+from mobile_runtime.containers.contents import Container
+from mobile_runtime.traits import Signature, definitions, signatures
+
+_QUALIFIER, _CLASS = "__torch__.model_bundler", "Companion"
+_NAME = re.compile(r"__torch__(?:\.\w+)+")
+
+
+def stand_in(container: Container) -> Module:
+    sources = definitions(container)
+
+    def is_tuple(name: str) -> bool:
+        return "(NamedTuple):" in sources.get(name, "")
+
+    def needed(text: str) -> list[str]:
+        names = _NAME.findall(text)
+        inner = [n for name in names if is_tuple(name) for n in needed(sources[name])]
+        return names + inner
+
+    # Other classes would bring their code along, and could not be given as samples anyway.
+    methods = [_plain(s) for s in signatures(container) if all(map(is_tuple, needed(str(s))))]
+    files: dict[str, str] = collections.defaultdict(str)
+    for name in dict.fromkeys(name for method in methods for name in needed(str(method))):
+        files[name.rpartition(".")[0]] += sources[name]
+    files[_QUALIFIER] = f"class {_CLASS}(Module):\n  __parameters__ = []\n  __buffers__ = []\n"
+    for method in methods:
+        header = str(method).replace("(", f"(self: {_QUALIFIER}.{_CLASS}, ", 1).replace(", )", ")")
+        files[_QUALIFIER] += f"  def {header} -> NoneType:\n    return None\n"
+
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as records:
+        records.writestr("model/version", "3\n")
+        records.writestr("model/constants.pkl", b"\x80\x02).")  # an empty tuple
+        instance = f"c{_QUALIFIER}\n{_CLASS}\n".encode() + b")\x81}(ub"  # without attributes
+        records.writestr("model/data.pkl", b"\x80\x02" + instance + b".")
+        for qualifier, text in files.items():
+            records.writestr(f"model/code/{qualifier.replace('.', '/')}.py", text.encode("latin-1"))
+    return private.deserialise(archive.getvalue(), "the model's signatures")
+
+
+def _plain(signature: Signature) -> Signature:
+    """Without the defaults that lie among the model's constants, nor those before them."""
+    parameters = signature.parameters
+    last = max(
+        (i for i, p in enumerate(parameters) if "CONSTANTS." in (p.default or "")), default=-1
+    )
+    required = [replace(parameter, default=None) for parameter in parameters[: last + 1]]
+    return replace(signature, parameters=(*required, *parameters[last + 1 :]))

@@ -1,0 +1,6 @@
+from .errors import Error
+from .loading import load
+from .timing import benchmark
+from .verification import verify
+
+__all__ = ["Error", "benchmark", "load", "verify"]

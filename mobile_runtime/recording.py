@@ -1,0 +1,147 @@
+"""Runs samples to catch bad ones, and records the answers in the manifest."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from inflaters.errors import InvalidValueError, ModelError
+from inflaters.units import format_tensor
+from mobile_runtime.expectations import QUANTIZED_RTOL, Tolerance, default_rtol, outline, record
+from mobile_runtime.manifest.model import Expectation, Manifest, Method
+from mobile_runtime.protocol import Task
+from mobile_runtime.traits import Precision
+from mobile_runtime.trials import Trial, input_mismatch
+
+PHONE_ENGINE = "qnnpack"
+_REPEATS = 4  # of a random sample, to see whether its shapes vary
+_REASONS = {"input": "a custom input is random", "method": "the method is random"}
+_SHOWN_ARGUMENTS = 8
+
+Key = tuple[str, int]  # a sample: its method and its index
+# Runs tasks with a quantized engine, if it is there. Gives the engine in force, and the trials.
+Run = Callable[[list[Task], str], contextlib.AbstractContextManager[tuple[str, Iterable[Trial]]]]
+
+
+class SampleFailedError(InvalidValueError):
+    """The model raised on a sample."""
+
+
+@dataclass(frozen=True)
+class Wish:
+    """How one sample's outputs are to be recorded."""
+
+    full: bool = False
+    rtol: float | None = None
+    atol: float | None = None
+
+
+def record_outputs(
+    manifest: Manifest, wishes: Mapping[Key, Wish], precision: Precision, run: Run
+) -> tuple[Manifest, list[str]]:
+    """The manifest with outputs for the samples in `wishes`, and what to warn the user of."""
+    recorder = _Recorder(manifest, wishes, precision, run)
+    if not precision.quantized or manifest.quantized_engine:  # one engine for the whole file
+        return recorder.record(manifest.quantized_engine)
+    try:
+        return recorder.record(PHONE_ENGINE)
+    except (ModelError, SampleFailedError):
+        return recorder.record("")
+
+
+@dataclass(frozen=True)
+class _Recorder:
+    manifest: Manifest
+    wishes: Mapping[Key, Wish]
+    precision: Precision
+    run: Run
+
+    def record(self, wanted: str) -> tuple[Manifest, list[str]]:
+        found: dict[Key, Expectation] = {}
+        random: list[Key] = []
+        with self.run(self._tasks(self.wishes), wanted) as (engine, trials):
+            if self.manifest.quantized_engine not in ("", engine):
+                raise ModelError(
+                    f"The samples in this file were recorded with the quantized engine {wanted}, "
+                    "which this torch lacks. Start afresh with --replace."
+                )
+            for trial in map(self._checked, trials):
+                found[trial.method, trial.index] = self._expectation(trial)
+                random += [(trial.method, trial.index)] * (_REPEATS if trial.chance else 0)
+        if random:
+            with self.run(self._tasks(random), wanted) as (_, trials):
+                for trial in map(self._checked, trials):
+                    first = found[trial.method, trial.index]
+                    if first.outputs and first.outputs != tuple(map(outline, trial.leaves)):
+                        reason = f"{first.reason}, and even the shapes of its outputs vary"
+                        found[trial.method, trial.index] = Expectation((), reason)
+        methods = tuple(_with_expectations(method, found) for method in self.manifest.methods)
+        engine = engine if self.precision.quantized else ""
+        result = replace(self.manifest, methods=methods, quantized_engine=engine)
+        return result, list(_notices(result, found))
+
+    def _tasks(self, keys: Iterable[Key]) -> list[Task]:
+        return [
+            Task(name, [index for _, index in group], self.manifest.method(name).stateful)
+            for name, group in itertools.groupby(keys, lambda key: key[0])
+        ]
+
+    def _checked(self, trial: Trial) -> Trial:
+        method = self.manifest.method(trial.method)
+        place = method.place(trial.index)
+        if trial.inputs is None:
+            raise InvalidValueError(
+                f"Sample {place} cannot be regenerated: {trial.error}. Check its custom source."
+            )
+        wrong = input_mismatch(method, trial.index, trial.inputs)
+        if wrong:
+            raise ModelError(f"This torch regenerates {place} wrongly: {wrong}. Please report it.")
+        if trial.error is None:
+            return trial
+        shown = []
+        for report in trial.inputs[:_SHOWN_ARGUMENTS]:
+            position, _, rest = report.path[1:].partition("]")
+            what = f"{report.text:.40}" or format_tensor(report.dtype, report.shape)
+            shown.append(f"{method.argument_names[int(position)]}{rest}: {what}")
+        raise SampleFailedError(
+            f"Sample {place} ({', '.join(shown)}) makes the model fail: {trial.error}. "
+            "Check its shapes and dtypes."
+        )
+
+    def _expectation(self, trial: Trial) -> Expectation:
+        if trial.chance:
+            return Expectation(tuple(map(outline, trial.leaves)), _REASONS[trial.chance])
+        wish = self.wishes[trial.method, trial.index]
+        dtypes = [*self.precision.floats, *(report.dtype for report in trial.inputs or ())]
+        floor = max([QUANTIZED_RTOL * self.precision.quantized, *map(default_rtol, dtypes)])
+        tolerance = Tolerance(wish.rtol, wish.atol, floor)
+        hidden = any(leaf.values is None for leaf in trial.leaves)
+        return Expectation(
+            tuple(record(leaf, tolerance, full=wish.full) for leaf in trial.leaves),
+            "it returns an object, whose values cannot be seen" if hidden else "",
+        )
+
+
+def _with_expectations(method: Method, found: Mapping[Key, Expectation]) -> Method:
+    samples = (
+        replace(sample, expectation=found.get((method.name, index), sample.expectation))
+        for index, sample in enumerate(method.samples)
+    )
+    return replace(method, samples=tuple(samples))
+
+
+def _notices(manifest: Manifest, found: Mapping[Key, Expectation]) -> Iterator[str]:
+    if manifest.quantized_engine not in ("", PHONE_ENGINE):
+        yield (
+            f"QNNPACK, the phones' engine, cannot run this model here, so its outputs were "
+            f"recorded with {manifest.quantized_engine}. Without that engine, only their shapes "
+            "and dtypes will be checked."
+        )
+    places: dict[tuple[str, str], list[str]] = {}
+    for (name, index), expectation in found.items():
+        if expectation.reason:
+            place = manifest.method(name).place(index)
+            places.setdefault((name, expectation.reason), []).append(place)
+    for (_, reason), (first, *others) in places.items():
+        more = f" and {len(others)} more" if others else ""
+        yield f"For {first}{more}, values cannot be compared, only shapes and dtypes: {reason}."

@@ -1,0 +1,161 @@
+"""Runs and times samples in this process. It judges nothing."""
+
+import functools
+import gc
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import torch
+
+from inflaters.errors import Error, NotFoundError
+from mobile_runtime import machine
+from mobile_runtime.engines import Arguments, Engine, fits_lite
+from mobile_runtime.leaves import input_reports, output_leaves
+from mobile_runtime.protocol import InputReport, Task, Timed, Timing
+from mobile_runtime.torch_errors import TorchFailure, cause
+from mobile_runtime.trials import Trial
+
+T = TypeVar("T")
+_MIN_RUNS, _MAX_RUNS, _REGENERATIONS = 10, 10_000, 5
+_LITE_TYPE_ERRORS = ("cannot infer type", "Expected a value of type")
+
+
+@dataclass(frozen=True)
+class Source:
+    file: str | bytes
+    lite: bool
+
+
+class _NeedsFullEngineError(Exception):
+    """The lite binding cannot pass a sample's arguments; see `fits_lite`."""
+
+
+def _timed(call: Callable[[], T]) -> tuple[T, int]:
+    start = time.perf_counter_ns()
+    result = call()
+    return result, time.perf_counter_ns() - start
+
+
+class Runner:
+    """`samples` is `model` itself, or its companion."""
+
+    def __init__(self, model: Source, samples: Source) -> None:
+        self._model, self._samples = model, samples
+        self._engines: dict[Source, Engine] = {}
+        self._inputs: list[InputReport] | None = None
+
+    def unload(self) -> None:
+        self._engines.clear()
+
+    def calls(self, tasks: list[Task] | None) -> Iterator[tuple[Task, int]]:
+        if tasks is None:
+            tasks = [Task(name, None, True) for name in self._engine(self._samples).info()]
+        for task in tasks:
+            indices = task.indices
+            if indices is None:
+                indices = list(range(self._engine(self._samples).count(task.method)))
+            yield from ((task, index) for index in indices)
+
+    def run(self, task: Task, index: int) -> Trial:
+        return self._guarded(task, index, functools.partial(self._run, task.method, index))
+
+    def time(
+        self, task: Task, index: int, timing: Timing, heartbeat: Callable[[], None]
+    ) -> Timed | Trial:
+        """A `Trial` tells of a failure."""
+        step = functools.partial(self._time, task.method, index, timing, heartbeat)
+        return self._guarded(task, index, step)
+
+    def _guarded(self, task: Task, index: int, step: Callable[[Source], T]) -> T | Trial:
+        self._inputs = None
+        try:
+            try:
+                return step(self._model)
+            except _NeedsFullEngineError:
+                return step(replace(self._model, lite=False))
+        except Error:
+            raise
+        except TorchFailure as error:
+            return Trial(task.method, index, "", self._inputs, [], error=cause(error))
+        finally:
+            if task.stateful:  # every sample starts from the state that the file was saved in
+                kept = self._samples if self._samples != self._model else None
+                self._engines = {key: value for key, value in self._engines.items() if key == kept}
+
+    def _engine(self, source: Source) -> Engine:
+        if source not in self._engines:
+            self._engines[source] = Engine(source.file, lite=source.lite)
+        return self._engines[source]
+
+    def _regenerator(self, model: Source, method: str, index: int) -> Callable[[], Arguments]:
+        maker = self._engine(model if self._samples == self._model else self._samples)
+        return functools.partial(maker.inputs, method, index)
+
+    def _first_call(self, model: Source, method: str, arguments: Arguments) -> tuple[Any, int]:
+        engine = self._engine(model)
+        if not engine.has(method):
+            raise NotFoundError(
+                f"{model.file!s} has no method {method!r}, so these samples are for another model."
+            )
+        if model.lite and not fits_lite(arguments):
+            raise _NeedsFullEngineError
+        try:
+            return _timed(engine.bind(method, arguments))
+        except RuntimeError as error:
+            if model.lite and any(words in str(error) for words in _LITE_TYPE_ERRORS):
+                raise _NeedsFullEngineError from error
+            raise
+
+    def _run(self, method: str, index: int, model: Source) -> Trial:
+        engine, regenerate = self._engine(model), self._regenerator(model, method, index)
+        before = torch.get_rng_state()
+        arguments = regenerate()
+        between = torch.get_rng_state()
+        self._inputs = input_reports(arguments)
+        leaves = output_leaves(self._first_call(model, method, arguments)[0])
+        chance = "" if torch.equal(between, torch.get_rng_state()) else "method"
+        chance = chance if torch.equal(before, between) else "input"
+        return Trial(method, index, engine.name, self._inputs, leaves, chance)
+
+    def _time(
+        self, method: str, index: int, timing: Timing, heartbeat: Callable[[], None], model: Source
+    ) -> Timed:
+        self.unload()
+        baseline = machine.own_memory()
+        engine, load = _timed(lambda: self._engine(model))
+        regenerate = self._regenerator(model, method, index)
+        arguments = regenerate()
+        self._inputs = input_reports(arguments)
+        machine.reset_peak_memory()
+        first = self._first_call(model, method, arguments)[1]
+        spoils_inputs = input_reports(arguments) != self._inputs
+
+        call, times = engine.bind(method, arguments), list[int]()
+        gc.disable()
+        deadline = next_beat = 0.0
+        while len(times) < timing.warmup + (timing.runs or _MAX_RUNS):
+            now = time.monotonic()
+            if len(times) == timing.warmup:
+                deadline = now + timing.seconds
+            if not timing.runs and len(times) >= timing.warmup + _MIN_RUNS and now > deadline:
+                break
+            if now > next_beat:
+                heartbeat()
+                next_beat = now + 0.5
+            if spoils_inputs:
+                call = engine.bind(method, regenerate())
+            times.append(_timed(call)[1])
+        gc.enable()
+        peak = machine.own_memory(peak=True)
+        return Timed(
+            method,
+            index,
+            engine.name,
+            load,
+            [_timed(regenerate)[1] for _ in range(_REGENERATIONS)],
+            first,
+            times[timing.warmup :],
+            None if peak is None or baseline is None else max(peak - baseline, 0),
+        )

@@ -1,0 +1,81 @@
+"""What a model's file tells of its arithmetic and its methods, without loading it."""
+
+import ast
+import collections
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from mobile_runtime.containers.contents import Container, stored_tensors
+from mobile_runtime.manifest.model import ACCESSORS
+
+DEFINITION = re.compile(r"^(?:class|def) (\w+).*\n(?:(?!class |def ).*\n)*", re.MULTILINE)
+_HEADER = re.compile(r"^  (def .*?:)$", re.MULTILINE | re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Precision:
+    quantized: bool
+    floats: tuple[str, ...]  # the dtypes of its weights, the most used first
+
+    @classmethod
+    def of(cls, container: Container) -> "Precision":
+        elements: collections.Counter[str] = collections.Counter()
+        for tensor in stored_tensors([container.root(), container.constants()]):
+            if "float" in tensor.dtype and tensor.shape:  # traces keep Python's floats as float64
+                elements[tensor.dtype] += math.prod(tensor.shape)
+        operators = container.operators()
+        quantized = any(op.startswith(("quantized::", "aten::quantize")) for op in operators)
+        return cls(quantized, tuple(dtype for dtype, _ in elements.most_common()))
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    annotation: str
+    default: str | None  # as TorchScript
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    parameters: tuple[Parameter, ...]
+
+    def __str__(self) -> str:
+        parts = (
+            f"{p.name}: {p.annotation}{'' if p.default is None else f' = {p.default}'}"
+            for p in self.parameters
+        )
+        return f"{self.name}({', '.join(parts)})"
+
+
+def definitions(container: Container) -> dict[str, str]:
+    """The source of each class and function, by its qualified name."""
+    return {
+        f"{qualifier}.{found[1]}": found[0]
+        for qualifier, source in container.sources().items()
+        for found in DEFINITION.finditer(source)
+    }
+
+
+def signatures(container: Container) -> list[Signature]:
+    """Of the root module's own methods."""
+    source = definitions(container)[container.root().type_name]
+    found = (_signature(header) for header in _HEADER.findall(source))
+    return [s for s in found if not s.name.startswith(("__", *ACCESSORS))]
+
+
+def _signature(header: str) -> Signature:
+    def parameters(arguments: ast.arguments) -> Iterator[Parameter]:
+        defaults = [None] * (len(arguments.args) - len(arguments.defaults)) + arguments.defaults
+        for argument, default in list(zip(arguments.args, defaults, strict=True))[1:]:
+            annotation = ast.get_source_segment(text, argument.annotation or argument)
+            value = default and ast.get_source_segment(text, default)
+            yield Parameter(argument.arg, annotation or "Tensor", value or None)
+
+    text = f"{header} pass"
+    function = ast.parse(text).body[0]
+    if not isinstance(function, ast.FunctionDef):
+        raise ValueError("a method's source is malformed")
+    return Signature(function.name, tuple(parameters(function.args)))
