@@ -26,7 +26,7 @@ from mobile_runtime.containers import open_container
 from mobile_runtime.engines import load_libraries
 from mobile_runtime.jobs import model_file, run_job
 from mobile_runtime.manifest.model import GET_INFO, Manifest
-from mobile_runtime.protocol import Job, ModelFile, Task
+from mobile_runtime.protocol import Job, Task
 from mobile_runtime.recording import Key, SampleFailedError, Wish, record_outputs
 from mobile_runtime.torch_errors import UnsupportedModelError
 from mobile_runtime.traits import Precision
@@ -131,8 +131,9 @@ def _record(
 ) -> tuple[Manifest, list[str]]:
     with tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
         lite = wants_lite(request.output)
-        samples = ModelFile(os.path.join(folder, "draft.ptl" if lite else "draft.pt"), lite)
-        save(draft.module, samples.path)
+        path = os.path.join(folder, "draft.ptl" if lite else "draft.pt")
+        save(draft.module, path)
+        samples = model_file(path)
         model = model_file(request.model) if request.companion else samples
 
         @contextlib.contextmanager

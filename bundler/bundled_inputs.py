@@ -89,7 +89,8 @@ def bundle_randn(*size: Any, dtype: Any = None) -> InflatableArg:
     """Normal noise. Unlike upstream's it is seeded, so every call gives the same values."""
     import torch
 
-    return InflatableArg(torch.zeros(1, dtype=dtype).expand(*size), _RANDN)
+    shape = inflaters.randn(*size, dtype=dtype).layout.shape  # which checks them
+    return InflatableArg(torch.zeros((), dtype=dtype).expand(shape), _RANDN)
 
 
 def bundle_large_tensor(t: Any) -> InflatableArg:
@@ -182,6 +183,8 @@ def _is_inflatable(arg: object) -> bool:
 
 def _inflatable(arg: InflatableArg, method: str, index: int, position: int) -> object:
     place, value = f"{method}[{index}], number {position},", inflaters.exact(arg.value)
+    if not isinstance(arg.fmt, str) or not isinstance(arg.fmt_fn, str):
+        raise InvalidTypeError(f"Bundled input argument {place} needs text as fmt and fmt_fn.")
     if arg.fmt_fn and arg.fmt not in ("{}", ""):
         raise InvalidValueError(
             f"Bundled input argument {place} has both fmt and fmt_fn. Keep one of them."

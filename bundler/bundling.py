@@ -119,6 +119,8 @@ def wants_lite(path: PathLike) -> bool:
 
 
 def _as_files(files: Mapping[str, str | bytes]) -> dict[str, bytes]:
+    if not isinstance(files, Mapping):
+        raise InvalidTypeError("extra_files must be a dict from names to their content.")
     for name, content in files.items():
         if not isinstance(name, str) or not isinstance(content, str | bytes):
             raise InvalidTypeError(f"extra_files[{name!r}] needs a str as name, and str or bytes.")

@@ -84,13 +84,12 @@ def _floats(values: Array, kind: DType) -> tuple[str, Maker]:
         finite = np.zeros(1)
     unit = float(np.abs(finite).max()) or 1.0  # squares of huge values would overflow
     mean, spread = float((finite / unit).mean()), float((finite / unit).std())
-    low, high = _rounded(finite.min(), math.ceil), _rounded(finite.max(), math.floor)
-    if low >= high:  # the range is narrower than the rounding
-        centre, width = _rounded(mean * unit), _rounded(spread * unit)
-        low, high = centre - 4 * width, centre + 4 * width
-    else:
+    low, high, centre, width = float(finite.min()), float(finite.max()), mean * unit, 0.0
+    if low < high:
+        scale = spread * unit
+        low, high = _rounded(low, scale, math.ceil), _rounded(high, scale, math.floor)
         fitted = _fit(mean, spread, low / unit, high / unit, whole=False)
-        centre, width = (_rounded(value * unit, digits=_DIGITS + 1) for value in fitted)
+        centre, width = (_rounded(value * unit, scale) for value in fitted)
     two_valued = low < high and np.all((finite == finite.min()) | (finite == finite.max()))
     share = _rounded(float(np.mean(finite == finite.max())))
     usable = float(np.finfo(wide).max) / 8
@@ -141,8 +140,12 @@ def _solve(rising: Callable[[float], float], low: float, high: float) -> float:
     return (low + high) / 2
 
 
-def _rounded(value: float, way: Callable[[float], int] = round, digits: int = _DIGITS) -> float:
-    if abs(value) < 1e-300:
-        return 0.0
-    exponent = math.floor(math.log10(abs(value))) - digits + 1
+def _rounded(
+    value: float, scale: float | None = None, way: Callable[[float], int] = round
+) -> float:
+    """To a few digits of `scale`, which is by default the value itself."""
+    scale = abs(value) if scale is None else scale
+    if scale < 1e-300 or not math.isfinite(value):
+        return value
+    exponent = math.floor(math.log10(scale)) - _DIGITS + 1
     return float(f"{way(round(value / 10.0**exponent, 4))}e{exponent}")

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 
@@ -32,7 +33,7 @@ def image(tensor: object, psnr: float = DEFAULT_PSNR) -> Image:
     It may be grey or colour, channels first or last, uint8 or floats with any normalisation.
     Expected outputs are taken from the decoded picture, which is the same on every device.
     """
-    if isinstance(psnr, bool) or not isinstance(psnr, int | float) or not 0 < psnr < math.inf:
+    if isinstance(psnr, bool) or not isinstance(psnr, Real) or not 0 < psnr < math.inf:
         raise InvalidValueError(f"image needs a psnr above 0 dB, such as 38, but got {psnr!r}.")
     host = capture(tensor)
     obstacle = _obstacle(host)

@@ -9,7 +9,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from inflaters.errors import Error, FileAccessError, InvalidTypeError, MissingFileError
+from inflaters.errors import (
+    Error,
+    FileAccessError,
+    InvalidTypeError,
+    InvalidValueError,
+    MissingFileError,
+)
 
 PathLike = str | os.PathLike[str]
 _REMEDIES = {
@@ -22,6 +28,8 @@ _REMEDIES = {
 def as_path(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise InvalidTypeError(f"Expected the path of a file, but got {type(path).__name__}.")
+    if "\0" in str(path):
+        raise InvalidValueError(f"The path {str(path)!r} has a NUL character. Remove it.")
     return Path(path)
 
 

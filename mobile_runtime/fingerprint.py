@@ -5,6 +5,7 @@ linear, so the sketches of two tensors differ by the sketch of their difference,
 estimates the distance between them. One changed element shows in full.
 """
 
+import itertools
 import math
 import struct
 import zlib
@@ -19,7 +20,6 @@ _BUCKETS = 24
 _SEEDS = (0x5EED_0001, 0x5EED_0002)
 _RECORD = struct.Struct(f"<3dI{len(_SEEDS) * _BUCKETS}f")
 SIZE = _RECORD.size
-_MASK_EXPONENT, _MASK_GAP = 14, 6  # from 8,192 up, and over 32 times all the rest
 
 
 def norm(values: Array) -> float:
@@ -37,11 +37,17 @@ def mask_threshold(values: Array) -> float:
 
     They would swamp a norm and hide every other change, so they are kept apart.
     """
-    ordinary = values[np.isfinite(values) & (values != 0)]
-    exponents = np.unique(np.frexp(ordinary)[1]).tolist()
-    for below, above in zip(exponents, exponents[1:], strict=False):
-        if above >= _MASK_EXPONENT and above - below > _MASK_GAP and below > -8:
-            return math.ldexp(1, above - _MASK_GAP // 2)
+    finite = values[np.isfinite(values) & (values != 0)]
+    exponents = np.unique(np.frexp(finite)[1]).tolist()
+    for below, above in itertools.pairwise(exponents):
+        threshold = math.ldexp(1, above - 2)  # clear of both sides, so rounding crosses nothing
+        if above - below < 4 or threshold < 16:
+            continue
+        far = finite[np.abs(finite) > threshold]
+        fill = far.size > 1 and far.min() == far.max() < 0
+        # Beside other large values, tiny ones may be nothing but rounding.
+        if fill or (above - below > 6 and (threshold > 1e7 or (threshold > 2048 and below > -8))):
+            return threshold
     return math.inf
 
 

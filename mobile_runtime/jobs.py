@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -24,7 +25,10 @@ from mobile_runtime.leaves import Leaf
 from mobile_runtime.manifest.model import Manifest
 from mobile_runtime.protocol import Event, Job, ModelFile, OutputReport, Task
 from mobile_runtime.torch_errors import UnsupportedModelError
+from mobile_runtime.traits import signatures
 from mobile_runtime.trials import Trial
+
+_LOOSE = re.compile(r"Union\[|(List|Dict)\[.*\b(Optional|Any|number)\b")
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,12 @@ class Reply:
 
 def model_file(path: PathLike) -> ModelFile:
     with open_container(path) as container:
-        return ModelFile(os.fspath(path), container.format != "torchscript")
+        loose = [
+            signature.name
+            for signature in signatures(container)
+            if any(_LOOSE.search(parameter.annotation) for parameter in signature.parameters)
+        ]
+        return ModelFile(os.fspath(path), container.format != "torchscript", tuple(loose))
 
 
 def plan(
@@ -72,7 +81,7 @@ def plan(
         libraries = [libraries]
     return bundle, Job(
         model,
-        ModelFile(bundle.path, bundle.format != "torchscript"),
+        model if samples is None else model_file(samples),
         select(bundle, method, sample),
         bundle.manifest.quantized_engine,
         tuple(os.fspath(library) for library in libraries),
@@ -103,8 +112,8 @@ def select(bundle: BundleFile, method: str | None, sample: int | str | None) -> 
 @contextlib.contextmanager
 def run_job(manifest: Manifest, job: Job, name: str, timeout: float) -> Iterator[Reply]:
     """`name` is what messages call the model. `timeout` is for each step, not the whole job."""
-    if not timeout > 0:
-        raise InvalidValueError(f"timeout must be more than 0 seconds, but is {timeout}.")
+    if not isinstance(timeout, int | float) or not timeout > 0:
+        raise InvalidValueError(f"timeout must be more than 0 seconds, but is {timeout!r}.")
     with tempfile.TemporaryDirectory(prefix="model-bundler-") as scratch:
         folder = Path(scratch)
         (folder / protocol.JOB_FILE).write_bytes(msgspec.json.encode(job))

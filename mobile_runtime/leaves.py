@@ -46,6 +46,8 @@ def output_leaves(output: Any) -> list[Leaf]:
 def _leaf(path: str, value: Any) -> Leaf:
     name = type(value).__name__
     if is_tensor(value):
+        if value.is_nested:
+            return Leaf(path, "object", None)
         return Leaf(path, str(value.dtype).removeprefix("torch."), _numbers(value))
     if type(value) in _SCALARS:
         return Leaf(path, name, np.array(value, _SCALARS[type(value)]))

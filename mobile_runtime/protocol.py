@@ -26,6 +26,8 @@ class Timing(msgspec.Struct, frozen=True):
 class ModelFile(msgspec.Struct, frozen=True):
     path: str
     lite: bool
+    # Methods with Unions or loosely typed containers, on which Python's binding of lite crashes.
+    loosely_typed: tuple[str, ...] = ()
 
 
 class Job(msgspec.Struct, frozen=True):

@@ -109,17 +109,15 @@ class _Recorder:
         )
 
     def _expectation(self, trial: Trial) -> Expectation:
+        if any(leaf.values is None for leaf in trial.leaves):
+            return Expectation((), "it returns an object, whose values cannot be seen")
         if trial.chance:
             return Expectation(tuple(map(outline, trial.leaves)), _REASONS[trial.chance])
         wish = self.wishes[trial.method, trial.index]
         dtypes = [*self.precision.floats, *(report.dtype for report in trial.inputs or ())]
         floor = max([QUANTIZED_RTOL * self.precision.quantized, *map(default_rtol, dtypes)])
         tolerance = Tolerance(wish.rtol, wish.atol, floor)
-        hidden = any(leaf.values is None for leaf in trial.leaves)
-        return Expectation(
-            tuple(record(leaf, tolerance, full=wish.full) for leaf in trial.leaves),
-            "it returns an object, whose values cannot be seen" if hidden else "",
-        )
+        return Expectation(tuple(record(leaf, tolerance, full=wish.full) for leaf in trial.leaves))
 
 
 def _with_expectations(method: Method, found: Mapping[Key, Expectation]) -> Method:
@@ -140,8 +138,9 @@ def _notices(manifest: Manifest, found: Mapping[Key, Expectation]) -> Iterator[s
     places: dict[tuple[str, str], list[str]] = {}
     for (name, index), expectation in found.items():
         if expectation.reason:
+            checked = ", only shapes and dtypes" if expectation.outputs else ""
             place = manifest.method(name).place(index)
-            places.setdefault((name, expectation.reason), []).append(place)
+            places.setdefault((name, f"{checked}: {expectation.reason}"), []).append(place)
     for (_, reason), (first, *others) in places.items():
         more = f" and {len(others)} more" if others else ""
-        yield f"For {first}{more}, values cannot be compared, only shapes and dtypes: {reason}."
+        yield f"For {first}{more}, values cannot be compared{reason}."

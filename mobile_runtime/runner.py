@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from inflaters.errors import Error, NotFoundError
+from inflaters.errors import Error, InvalidTypeError, NotFoundError
 from mobile_runtime import machine
 from mobile_runtime.engines import Arguments, Engine, fits_lite
 from mobile_runtime.leaves import input_reports, output_leaves
@@ -20,12 +21,18 @@ from mobile_runtime.trials import Trial
 T = TypeVar("T")
 _MIN_RUNS, _MAX_RUNS, _REGENERATIONS = 10, 10_000, 5
 _LITE_TYPE_ERRORS = ("cannot infer type", "Expected a value of type")
+# The call worked, but its result is of a class that only the model's author has in Python.
+_UNSEEN_OUTPUT = re.compile(
+    r"Unknown reference to ScriptClass|(INTERNAL ASSERT|Internal error).*__torch__.*not found", re.S
+)
+_UNSEEN = object()
 
 
 @dataclass(frozen=True)
 class Source:
     file: str | bytes
     lite: bool
+    loosely_typed: tuple[str, ...] = ()
 
 
 class _NeedsFullEngineError(Exception):
@@ -99,11 +106,14 @@ class Runner:
             raise NotFoundError(
                 f"{model.file!s} has no method {method!r}, so these samples are for another model."
             )
-        if model.lite and not fits_lite(arguments):
+        if model.lite and (method in model.loosely_typed or not fits_lite(arguments)):
             raise _NeedsFullEngineError
+        start = time.perf_counter_ns()
         try:
             return _timed(engine.bind(method, arguments))
         except RuntimeError as error:
+            if _UNSEEN_OUTPUT.search(str(error)):
+                return _UNSEEN, time.perf_counter_ns() - start
             if model.lite and any(words in str(error) for words in _LITE_TYPE_ERRORS):
                 raise _NeedsFullEngineError from error
             raise
@@ -129,7 +139,13 @@ class Runner:
         arguments = regenerate()
         self._inputs = input_reports(arguments)
         machine.reset_peak_memory()
-        first = self._first_call(model, method, arguments)[1]
+        output, first = self._first_call(model, method, arguments)
+        if output is _UNSEEN:
+            raise InvalidTypeError(
+                f"{method} returns an object or an enum, which Python cannot receive, so it cannot "
+                "be timed. Return tensors or numbers, or choose another with --method."
+            )
+        del output
         spoils_inputs = input_reports(arguments) != self._inputs
 
         call, times = engine.bind(method, arguments), list[int]()

@@ -1,5 +1,6 @@
 """Times each method of a bundled model on its samples."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -31,7 +32,11 @@ def benchmark(
     """Time each sample for `seconds`, or exactly `runs` times, on a freshly loaded model."""
     for name, value, least in (("threads", threads, 1), ("warmup", warmup, 0), ("runs", runs, 1)):
         if value is not None and (not isinstance(value, int) or value < least):
-            raise InvalidValueError(f"{name} must be a whole number from {least} up, not {value}.")
+            raise InvalidValueError(
+                f"{name} must be a whole number from {least} up, not {value!r}."
+            )
+    if not isinstance(seconds, int | float) or not 0 <= seconds < math.inf:
+        raise InvalidValueError(f"seconds must be a number from 0 up, not {seconds!r}.")
     bundle, job = plan(path, samples, method, sample, load_library)
     job = replace(job, threads=threads, timing=protocol.Timing(warmup, runs, seconds))
     manifest, name = bundle.manifest, job.model.path

@@ -64,7 +64,7 @@ def engine_notes(job: Job, reply: Reply) -> list[str]:
     )
     return [
         f"{method} ran on the full TorchScript engine, as Python cannot pass its arguments (a "
-        "NamedTuple, or an empty or mixed list or dict) to the lite interpreter."
+        "NamedTuple, a Union, or an empty or loosely typed container) to the lite interpreter."
         for method in moved
     ]
 

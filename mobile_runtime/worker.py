@@ -12,6 +12,7 @@ from pathlib import Path
 
 import msgspec
 import torch
+from msgspec.structs import astuple
 
 from inflaters.errors import Error
 from mobile_runtime import machine, protocol
@@ -26,7 +27,7 @@ class Worker:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._job = job = msgspec.json.decode((folder / protocol.JOB_FILE).read_bytes(), type=Job)
-        self._runner = Runner(*(Source(file.path, file.lite) for file in (job.model, job.samples)))
+        self._runner = Runner(*(Source(*astuple(file)) for file in (job.model, job.samples)))
         self._threads = job.threads or torch.get_num_threads()
 
     def say(self, event: protocol.Event) -> None:

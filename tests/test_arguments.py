@@ -195,3 +195,22 @@ def test_a_value_that_contains_itself_is_refused():
 def test_an_eager_module_is_refused_with_the_remedy():
     with pytest.raises(TypeError, match=r"torch\.jit\.script"):
         bundler.bundle(Identity(), [(X,)])
+
+
+def test_loosely_typed_arguments_verify_as_lite_files(ptl):
+    model = defined(
+        "def forward(self, x: Union[int, str]):\n  return 1\n"
+        "def some(self, x: List[Optional[Tensor]]):\n  return len(x)\n"
+        "def named(self, x: Dict[str, Optional[int]]):\n  return len(x)\n"
+    )
+    samples = {"forward": [(1,), ("a",)], "some": [([X, X],), ([None],)], "named": [({"a": 1},)]}
+    bundler.save(bundler.bundle(model, samples), ptl)
+    assert mobile_runtime.verify(ptl).complete
+
+
+def test_what_would_crash_the_lite_loader_is_refused(ptl):
+    model = defined("def forward(self, x: List[Union[int, str]]):\n  return len(x)\n")
+    bundled = bundler.bundle(model, [([1, "a"],)])
+    assert reloaded(bundled).get_all_bundled_inputs() == [([1, "a"],)]
+    with pytest.raises(bundler.Error, match="list or dict of a Union"):
+        bundler.save(bundled, ptl)

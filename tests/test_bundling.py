@@ -1,5 +1,6 @@
 """What bundling does to models, and what it leaves alone."""
 
+import enum
 import io
 import zipfile
 
@@ -163,6 +164,9 @@ def test_a_submodules_bundle_is_not_the_models(ptl):
         ("return self.total.view(-1)[0].add_(1)", True),
         ("r = [self.total]\n  return r[0].zero_()", True),
         ("self.total = x", True),
+        ("return self.total.type_as(x).add_(1)", True),
+        ("return torch.dropout(self.total, 0.5, False).add_(1)", True),
+        ("return torch.dropout(torch.conv1d(x, self.total), 0.5, False).add_(1)", False),
         (
             "return torch.batch_norm(x, None, None, self.total, self.total, True, .1, .1, False)",
             True,
@@ -246,3 +250,28 @@ def test_a_failed_save_leaves_the_old_file(ptl, monkeypatch):
 def test_bad_paths_are_refused(name, words, tmp_path):
     with pytest.raises(bundler.Error, match=words):
         bundler.save(script(Identity()), tmp_path / name)
+
+
+class Colour(enum.Enum):
+    RED = 1
+
+
+class Coloured(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.colour = Colour.RED
+
+    def forward(self, x):
+        return x + self.colour.value
+
+    @torch.jit.export
+    def which(self):
+        return self.colour
+
+
+def test_enums_as_attributes_and_as_outputs(tmp_path):
+    with pytest.warns(bundler.BundleWarning, match="returns an object"):
+        bundled = bundler.bundle(script(Coloured()), {"forward": [(IMAGE,)], "which": [()]})
+    bundler.save(bundled, tmp_path / "model.pt")
+    results = mobile_runtime.verify(tmp_path / "model.pt").results
+    assert [result.status for result in results] == ["ok", "unchecked"]

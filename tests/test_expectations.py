@@ -9,7 +9,7 @@ import bundler
 import inflaters
 from mobile_runtime.expectations import Tolerance, mismatch, record
 from mobile_runtime.leaves import output_leaves
-from tests.support import Identity, saved, script
+from tests.support import Identity, manifest_of, saved, script
 
 X = torch.randn(40, 250, generator=torch.Generator().manual_seed(1))
 
@@ -89,3 +89,27 @@ def test_a_fingerprint_costs_at_most_256_bytes_in_the_file():
         return len(saved(bundler.bundle(script(Identity()), rows, expect=expect)))
 
     assert size(20, "fingerprint") - size(20, None) <= 20 * 256
+
+
+@pytest.mark.parametrize(("fill", "scale"), [(-1e9, 1e-4), (-1000, 0.03), (-100, 1)])
+def test_a_masks_fill_hides_nothing(fill, scale):
+    def masked(x):
+        return (x * scale).masked_fill(X > 0, fill)
+
+    assert judge(masked(X), masked(X * (1 + 1e-6))) is None
+    assert "is off by" in judge(masked(X), masked(X * 1.003))
+
+
+class Coarse(torch.nn.Module):
+    def __init__(self, dtype):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.randn(2, dtype=dtype))
+
+    def forward(self, x):
+        return (x.dequantize().to(self.weight.dtype) * self.weight).float()
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [(torch.bfloat16, 4e-2), (torch.float32, 1e-4)])
+def test_the_default_tolerance_follows_the_weights_even_when_frozen(dtype, rtol):
+    bundled = bundler.bundle(torch.jit.freeze(script(Coarse(dtype))), [(torch.ones(2),)])
+    assert manifest_of(bundled).methods[0].samples[0].expectation.outputs[0].rtol == rtol

@@ -46,7 +46,5 @@ def test_tied_weights_and_views_cost_nothing_more():
 
 def test_equal_tensors_are_stored_once():
     x = torch.randn(900)
-    once, often = (
-        bundler.bundle(script(Identity()), [(x.clone(),) for _ in range(n)]) for n in (1, 5)
-    )
-    assert payload(often) == payload(once)
+    often = bundler.bundle(script(Identity()), [(x.clone(),) for _ in range(5)])
+    assert payload(often) <= x.nbytes

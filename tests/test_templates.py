@@ -116,6 +116,8 @@ def test_quantized_templates_round_as_torch_does(dtype):
     [
         torch.randn(4, 3, 80, 80).contiguous(memory_format=torch.channels_last) * 5 + 2,
         torch.randn(80_000).relu(),
+        torch.rand(80_000).double() / 100 + 48.857,
+        1 - torch.rand(80_000) / 1e4,
         torch.rand(80_000).half(),
         torch.rand(80_000).bfloat16(),
         (torch.rand(80_000) ** 3 * 30_000).long() + 100,
@@ -123,7 +125,18 @@ def test_quantized_templates_round_as_torch_does(dtype):
         torch.rand(80_000) < 0.8,
         torch.randint(256, (300, 600), dtype=torch.uint8)[:, ::2],
     ],
-    ids=["photo", "relu", "half", "bfloat16", "tokens", "mask", "bool", "stepped"],
+    ids=[
+        "photo",
+        "relu",
+        "latitudes",
+        "near one",
+        "half",
+        "bfloat16",
+        "tokens",
+        "mask",
+        "bool",
+        "stepped",
+    ],
 )
 def test_like_keeps_layout_range_mean_and_spread(original):
     result = regenerate(inflaters.like(original))

@@ -143,6 +143,8 @@ class Reader:
                 return self._fitted(content, [value], kind) if name == "ListType" else value
             value = value.squeeze().tolist()  # a row or a column serves as a list of numbers
             value = [value] if name in _CONTAINERS and not isinstance(value, list) else value
+        if kind.annotation_str in ("List[int]", "List[float]") and isinstance(value, list):
+            value = value[0] if [type(row) for row in value] == [list] else value  # a batch of one
         return _each(value, kind, "", lambda item, inner, _: self._fitted(content, item, inner))
 
 

@@ -33,9 +33,15 @@ class PictureOptions(TensorOptions, kw_only=True):
     psnr: Annotated[float, msgspec.Meta(gt=0)] | None = None
 
 
+def _formats() -> list[str]:
+    """Those with a signature. Pillow tries the others on any file, and may take text for one."""
+    Image.init()
+    return [name for name, (_, accepts) in Image.OPEN.items() if accepts]
+
+
 def is_picture(path: Path) -> bool:
     try:
-        Image.open(path).close()
+        Image.open(path, formats=_formats()).close()
     except UnidentifiedImageError:
         return False
     except (OSError, ValueError, Image.DecompressionBombError):

@@ -14,7 +14,10 @@ _DELIMITERS = {"semicolon": ";", "tab": "\t", "bar": "|", "comma": ",", "space":
 _INTEGER = re.compile(r"[-+]?[0-9]+")
 _FLOAT = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|nan|inf(inity)?)", re.I)
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
-_NUMBER_LIKE = re.compile(r"[^\w]*[0-9][\W0-9]*")
+_CELL_ERROR = r"#(?:[A-Z]+[!?]|DIV/0!|N/A)"
+_COMMENT = re.compile(rf"\s*(?!{_CELL_ERROR})#")
+_NUMBER_LIKE = re.compile(rf"\W*\d[\W\d]*|{_CELL_ERROR}|(?i:n/?a|null|none)|-")
+_HOLDS_A_NUMBER = re.compile(r"(?<![\w.])\d")
 Row = tuple[int, list[str]]  # with its line number
 
 
@@ -28,9 +31,7 @@ class TableOptions(TensorOptions, kw_only=True):
 def read_table(text: str, options: TableOptions, context: Context, name: str) -> Array:
     lines = text.replace("\u2212", "-").rstrip("\x1a").split("\n")  # typeset minus; DOS's end mark
     skipped = options.skip_rows or 0
-    lines = [
-        "" if i < skipped or line.lstrip().startswith("#") else line for i, line in enumerate(lines)
-    ]
+    lines = ["" if i < skipped or _COMMENT.match(line) else line for i, line in enumerate(lines)]
     delimiter = _delimiter(lines, options)
     rows = _rows(lines, delimiter, options.skip_columns)
     first = next((i for i, (_, cells) in enumerate(rows) if _is_data(cells)), None)
@@ -42,9 +43,19 @@ def read_table(text: str, options: TableOptions, context: Context, name: str) ->
     titles, rows = rows[:first], rows[first:]
     if options.skip_rows is None:
         _check_for_labels(titles, rows)
+    if (
+        titles
+        and len(rows[0][1]) == 1
+        and not options.skip_rows
+        and _HOLDS_A_NUMBER.search(titles[-1][1][0])
+    ):
+        rows.insert(0, titles.pop())  # in a single column, that may be a damaged first value
+    if len(rows[0][1]) == 1 and rows[-1][0] - rows[0][0] >= len(rows):
+        context.note(f"{name}: blank lines between its values were skipped.")
     if titles:
         context.note(f"{name}: the numbers start on line {rows[0][0]}; the text above was skipped.")
-    rows = _without_empty_columns(rows)
+    header = [row for row in titles[-1:] if len(row[1]) == len(rows[0][1])]
+    rows = _without_empty_columns(header + rows)[len(header) :]  # a titled column is not empty
     comma = _decimal_comma(rows, delimiter, options)
     for line, cells in rows:
         if len(cells) != len(rows[0][1]):
@@ -83,7 +94,7 @@ def _rows(lines: list[str], delimiter: str, skip_columns: int) -> list[Row]:
         rows = [(reader.line_num, [cell.strip() for cell in row[skip_columns:]]) for row in reader]
     except csv.Error as error:
         raise FormatError(f"Line {reader.line_num} is not CSV ({error}). Mend it.") from error
-    return [row for row in rows if any(row[1])]
+    return [row for row in rows if any(row[1]) or lines[row[0] - 1] == '""']  # pandas' lone NaN
 
 
 def _is_data(cells: list[str]) -> bool:

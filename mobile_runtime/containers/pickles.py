@@ -2,7 +2,7 @@
 
 import io
 import pickle
-from typing import Any
+from typing import Any, ClassVar
 
 from mobile_runtime.containers.contents import StoredObject, StoredTensor
 
@@ -42,13 +42,22 @@ def _tensor(storage: tuple[str, str], offset: int, shape: Any, strides: Any, *_:
 
 # The pure-Python unpickler, as the C one allocates whatever a damaged memo index asks for.
 class _DataUnpickler(pickle._Unpickler):
+    stack: list[Any]
+
+    def _reduce(self) -> None:
+        """torch calls an enum's class on a bare value, where pickle proper has a tuple."""
+        arguments = self.stack.pop()
+        self.stack[-1] = self.stack[-1](*(arguments if type(arguments) is tuple else [arguments]))
+
+    dispatch: ClassVar[Any] = {**pickle._Unpickler.dispatch, pickle.REDUCE[0]: _reduce}
+
     def __init__(self, data: bytes, folder: str) -> None:
         super().__init__(io.BytesIO(data))
         self._folder = folder
 
     def find_class(self, module: str, name: str) -> Any:
         if module == "torch._utils" and name.startswith(("_rebuild_tensor", "_rebuild_qtensor")):
-            return lambda *arguments: _tensor(*arguments)
+            return _tensor
         if module == "torch.jit._pickle":  # these only tag a container with its type
             return lambda value, *_: value
         return type("Instance", (_Instance,), {"type_name": f"{module}.{name}"})

@@ -1,6 +1,7 @@
 """The TorchScript methods through which an app gets its samples, emitted from the manifest."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -75,8 +76,8 @@ def _info(manifest: Manifest) -> list[str]:
 
 def _method(method: Method, attribute: str, payload: Payload) -> list[str]:
     name, types = method.name, ", ".join(method.argument_types)
-    # Lite cannot load a signature that has an empty tuple or a NamedTuple in it.
-    row = "Any" if not types or "()" in types or "__torch__" in types else f"Tuple[{types}]"
+    # Lite cannot load a signature that has an empty tuple, a NamedTuple or a Union in it.
+    row = "Any" if re.search(r"^$|\(\)|__torch__|Union", types) else f"Tuple[{types}]"
     if method.opaque:
         count = f"len(self.{GENERATOR}{name}())"
         lines = [f"def {GET_ALL}{name}(self):", f"  return self.{GENERATOR}{name}()"]
@@ -206,14 +207,20 @@ class _SampleCode:
         """Append the code for one slot to `lines`, and return the name of its result."""
         if len(slot.forms) == 1:
             return self._build_form(*next(iter(slot.forms.items())), lines)
-        # Through a list, as the compiler cannot join the types of branches by itself.
         name, tag = next(self._names), next(self._names)
-        lines += [f"{name}: List[{slot.declared}] = []", f"{tag} = w.pop()"]
+        lines.append(f"{tag} = w.pop()")
+        # The compiler joins the types of branches only for a Union, of which lite has no lists.
+        union = "Union" in slot.declared
+        lines += [] if union else [f"{name}: List[{slot.declared}] = []"]
         for number, (form, inner) in enumerate(slot.forms.items()):
             branch: list[str] = []
-            branch.append(f"{name}.append({self._build_form(form, inner, branch)})")
-            lines += [f"if {tag} == {number}:", *_indented(branch)]
-        return f"{name}[0]"
+            built = self._build_form(form, inner, branch)
+            branch.append(
+                f"{name}: {slot.declared} = {built}" if union else f"{name}.append({built})"
+            )
+            test = f"{'elif' if number else 'if'} {tag} == {number}:"
+            lines += ["else:" if number == len(slot.forms) - 1 else test, *_indented(branch)]
+        return name if union else f"{name}[0]"
 
     def _build_form(self, form: _Form, inner: list[_Slot], lines: list[str]) -> str:
         (kind, detail), name = form, next(self._names)

@@ -1,5 +1,6 @@
 """Whether calling a method can change the model. Read from its graph, and erring towards yes."""
 
+import re
 from typing import Any
 
 from bundler.targets.torchscript import private
@@ -8,6 +9,7 @@ from bundler.targets.torchscript.private import Module
 _OPAQUE = ("prim::SetAttr", "prim::CallMethod", "prim::fork")
 # These update their running statistics without saying so in their schema.
 _TRAINING_FLAG = {"aten::batch_norm": 5, "aten::instance_norm": 5}
+_ALLOCATING = re.compile(r"conv|linear|_norm|pool|matmul|softmax|relu")  # composite, yet always new
 
 
 def changes_state(module: Module, name: str) -> bool:
@@ -38,6 +40,8 @@ def _is_own(value: Any) -> bool:
     if schema is None or node.kind().startswith("prim::"):
         return False
     aliases = [result.alias_info for result in schema.returns if result.alias_info]
-    if not aliases:
+    if not aliases and (not private.is_composite(node) or _ALLOCATING.search(node.kind())):
         return True
+    if not aliases:  # such as type_as and dropout
+        return all(_is_own(x) for x in node.inputs() if "Tensor" in x.type().annotation_str)
     return node.inputsAt(0).type().kind() == "TensorType" and _is_own(node.inputsAt(0))

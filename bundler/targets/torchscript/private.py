@@ -4,7 +4,9 @@ import builtins
 import contextlib
 import io
 import math
+import re
 import typing
+import zipfile
 from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -71,6 +73,10 @@ def deserialise(archive: bytes, name: str = "the model") -> Module:
 
 
 def check_loads_in_lite(path: str) -> None:
+    with zipfile.ZipFile(path) as archive:
+        bytecode = archive.read(next(n for n in archive.namelist() if n.endswith("/bytecode.pkl")))
+    if re.search(rb"(List|Dict)\[[ -~]*Union\[", bytecode):  # the loader would crash on it
+        raise ModelError("The lite interpreter cannot hold a list or dict of a Union. Save as .pt.")
     try:
         with quiet_torch():
             types._load_for_lite_interpreter(path, torch.device("cpu"))
@@ -188,6 +194,16 @@ def nodes(block: Any) -> Iterator[Any]:
 def parse_schema(node: Any) -> Any:
     text = node.schema()
     return None if text == "(no schema)" else types.parse_schema(text)
+
+
+def is_composite(node: Any) -> bool:
+    """Whether an operator is made of others, and so may return its input without saying so."""
+    schema = parse_schema(node)
+    name = f"{schema.name}.{schema.overload_name}".rstrip(".")
+    return bool(
+        types._dispatch_has_kernel(name)
+        and types._dispatch_has_kernel_for_dispatch_key(name, "CompositeImplicitAutograd")
+    )
 
 
 def become(module: Module, other: Module) -> None:
