@@ -13,7 +13,8 @@ test: $(VENV)/.dev
 
 # Adds the tests that download models or need system packages.
 test-all: test $(VENV)/.pretrained system-packages
-	$(BIN)/python -m pytest -n auto -m full
+	bash .ci/device-tools $(VENV)/devices $(BIN)/python
+	$(BIN)/python -m pytest -n auto --dist loadfile -m full
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -24,6 +25,8 @@ lint: $(VENV)/.dev
 benchmarks: $(VENV)/.pretrained system-packages
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.real_inputs
+	$(BIN)/python -m benchmarks.runner
+	$(BIN)/python -m benchmarks.gating
 
 # After a change to schema.fbs. Needs flatc 25 or newer.
 schema:

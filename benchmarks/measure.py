@@ -13,7 +13,7 @@ import torch
 from torch.jit.mobile import _load_for_lite_interpreter
 
 import bundler
-from bundler.reports.terminal import table
+from bundler.reports.text import table
 from inflaters.deflate import deflated_size
 from mobile_runtime.manifest.reader import payload_spans
 

@@ -1,6 +1,5 @@
 """What `model-bundler add` does. The model runs only in a worker process."""
 
-import contextlib
 import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bundler.bundling import save, wants_lite
-from bundler.progress import Step
 from bundler.samples import Sample
 from bundler.sources.inputs import Reader
 from bundler.sources.options import Context
@@ -21,16 +19,17 @@ from bundler.targets.torchscript.draft import Draft
 from inflaters.errors import InvalidValueError
 from inflaters.packing import Packer
 from inflaters.wrappers import Exact
-from mobile_runtime.bundles import find_bundle
+from mobile_runtime.bundles import find_bundle, no_samples
 from mobile_runtime.containers import open_container
+from mobile_runtime.devices.local import Local
 from mobile_runtime.engines import load_libraries
-from mobile_runtime.jobs import model_file, run_job
+from mobile_runtime.jobs import Step
 from mobile_runtime.manifest.model import GET_INFO, Manifest
-from mobile_runtime.protocol import Job, Task
-from mobile_runtime.recording import Key, SampleFailedError, Wish, record_outputs
+from mobile_runtime.planning import model_file
+from mobile_runtime.protocol import Job, Subject
+from mobile_runtime.recording import Key, SampleFailedError, Wish, record_outputs, through_worker
 from mobile_runtime.torch_errors import UnsupportedModelError
 from mobile_runtime.traits import Precision
-from mobile_runtime.trials import Trial
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ def add(request: Request, step: Step) -> tuple[list[Key], list[str]]:
     manifest, notices = draft.attach(), list[str]()
     if wishes:
         step("Running the samples")
-        manifest, notices = _record(request, draft, manifest, wishes, precision)
+        manifest, notices = _record(request, draft, manifest, wishes, precision, step)
         draft.store(manifest)
     step("Saving")
     save(draft.module, request.output)
@@ -88,6 +87,8 @@ def _earlier(request: Request, upstream: bool) -> Manifest:
     methods = bundle.manifest.methods
     if request.companion and not request.samples:
         return Manifest(())  # the model keeps whatever it has
+    if request.samples and not methods:
+        raise no_samples(request.samples)
     if any(method.opaque for method in methods) or (upstream and not methods):
         raise InvalidValueError(
             f"{bundle.path} has samples from torch.utils.bundled_inputs or from its own "
@@ -128,6 +129,7 @@ def _record(
     manifest: Manifest,
     wishes: Mapping[Key, Wish],
     precision: Precision,
+    step: Step,
 ) -> tuple[Manifest, list[str]]:
     with tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
         lite = wants_lite(request.output)
@@ -136,12 +138,8 @@ def _record(
         samples = model_file(path)
         model = model_file(request.model) if request.companion else samples
 
-        @contextlib.contextmanager
-        def run(tasks: list[Task], engine: str) -> Iterator[tuple[str, Iterator[Trial]]]:
-            job = Job(model, samples, tasks, engine, request.libraries)
-            with run_job(manifest, job, request.model, request.timeout) as reply:
-                yield reply.started.quantized_engine, reply.trials()
-
+        job = Job((Subject(model, samples),), None, "", request.libraries, request.timeout)
+        run = through_worker(Local(), job, manifest, step, request.model)
         try:
             return record_outputs(manifest, wishes, precision, run)
         except SampleFailedError as error:
@@ -150,5 +148,6 @@ def _record(
         except UnsupportedModelError as error:
             reason = str(error).partition("\n")[0]
             return manifest, [
-                f"{reason} So the samples were not run, and have no expected outputs."
+                f"{reason} So the samples were not run, and have no expected outputs. "
+                "`model-bundler verify --record` takes them from a device."
             ]

@@ -17,9 +17,9 @@ from inflaters.errors import FormatError, InvalidValueError
 from inflaters.tensors import HostTensor
 from mobile_runtime.bundles import BundleFile, no_samples
 from mobile_runtime.files import access_error, replacing
-from mobile_runtime.jobs import select
 from mobile_runtime.limits import Limits
 from mobile_runtime.manifest.model import Kind, Method, Value
+from mobile_runtime.planning import select
 
 FileFormat = Literal["npy", "safetensors"]
 INDEX = "samples.json"

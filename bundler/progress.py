@@ -3,14 +3,11 @@
 import contextlib
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-Step = Callable[[str], None]  # to call as each step begins, with what it does
+from mobile_runtime.jobs import Step, silent
+
 _PATIENCE = 1.5  # seconds
-
-
-def silent(what: str) -> None:
-    """The `Step` for work that shows no progress."""
 
 
 @contextlib.contextmanager
@@ -21,10 +18,12 @@ def progress(total: int | None) -> Iterator[Step]:
     from rich import progress as bars
     from rich.console import Console
 
+    from bundler.reports.text import printable
+
     display = bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
-        bars.MofNCompleteColumn(),
+        bars.TaskProgressColumn(),
         bars.TimeElapsedColumn(),
         console=Console(stderr=True),
         transient=True,
@@ -34,7 +33,7 @@ def progress(total: int | None) -> Iterator[Step]:
     timer = threading.Timer(_PATIENCE, display.start)
     timer.start()
     try:
-        yield lambda what: display.update(task, advance=1, description=what)
+        yield lambda what: display.update(task, advance=1, description=printable(what))
     finally:
         timer.cancel()
         timer.join()

@@ -31,3 +31,7 @@ class FormatError(Error, ValueError):
 
 class ModelError(Error, RuntimeError):
     """A model would not save, load or run."""
+
+
+class DeviceError(Error, OSError):
+    """A device cannot be reached or used."""

@@ -1,6 +1,7 @@
+from .comparing import compare
 from .errors import Error
 from .loading import load
 from .timing import benchmark
 from .verification import verify
 
-__all__ = ["Error", "benchmark", "load", "verify"]
+__all__ = ["Error", "benchmark", "compare", "load", "verify"]

@@ -1,183 +1,210 @@
-"""Hands a job to a worker process, and collects what it says."""
+"""Hands a job to a worker on some device, and collects what it says."""
 
 import contextlib
 import math
 import os
-import re
+import queue
 import signal
 import subprocess
-import sys
 import tempfile
-import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import IO
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
-from inflaters.errors import InvalidValueError, ModelError, NotFoundError
+from inflaters.errors import DeviceError, Error, InvalidValueError, ModelError
 from mobile_runtime import protocol
-from mobile_runtime.bundles import BundleFile, find_bundle, no_samples, sample_index
-from mobile_runtime.containers import open_container
-from mobile_runtime.files import PathLike
+from mobile_runtime.bundles import no_samples
+from mobile_runtime.devices.base import Device, Launch
 from mobile_runtime.leaves import Leaf
 from mobile_runtime.manifest.model import Manifest
-from mobile_runtime.protocol import Event, Job, ModelFile, OutputReport, Task
-from mobile_runtime.torch_errors import UnsupportedModelError
-from mobile_runtime.traits import signatures
+from mobile_runtime.protocol import Event, Job, OutputReport, Subject
+from mobile_runtime.torch_errors import cause, load_failure
 from mobile_runtime.trials import Trial
 
-_LOOSE = re.compile(r"Union\[|(List|Dict)\[.*\b(Optional|Any|number)\b")
+Step = Callable[[str], None]  # told what is being done, each time that changes
+_START_PATIENCE = 120.0  # seconds: importing torch can be slow
+_DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 
 
-@dataclass(frozen=True)
+def silent(what: str) -> None:
+    """The `Step` for work that shows no progress."""
+
+
+@dataclass
 class Reply:
-    started: protocol.Started
-    events: list[Event]
-    folder: Path
+    data: IO[bytes]  # the outputs of every `Ran`, one after another
+    events: list[Event] = field(default_factory=list)
+
+    @property
+    def started(self) -> protocol.Started:
+        return next(event for event in self.events if isinstance(event, protocol.Started))
 
     def trials(self) -> Iterator[Trial]:
+        self.data.seek(0)
         for ran in self.events:
             if isinstance(ran, protocol.Ran):
-                leaves = list(map(self._leaf, ran.outputs))
+                data = self.data.read(ran.data_bytes)
+                leaves = [_leaf(report, data) for report in ran.outputs]
+                error = ran.error and cause(ran.error)
                 yield Trial(
-                    ran.method, ran.index, ran.engine, ran.inputs, leaves, ran.chance, ran.error
+                    ran.method, ran.index, ran.engine, ran.inputs, leaves, ran.chance, error
                 )
 
-    def _leaf(self, report: OutputReport) -> Leaf:
-        if report.stored_as is None:
-            return Leaf(report.path, report.dtype, None)
-        file, count = self.folder / protocol.TENSORS_FILE, math.prod(report.shape)
-        values = np.fromfile(file, report.stored_as, count, offset=report.offset)
-        return Leaf(report.path, report.dtype, values.reshape(report.shape))
 
-
-def model_file(path: PathLike) -> ModelFile:
-    with open_container(path) as container:
-        loose = [
-            signature.name
-            for signature in signatures(container)
-            if any(_LOOSE.search(parameter.annotation) for parameter in signature.parameters)
-        ]
-        return ModelFile(os.fspath(path), container.format != "torchscript", tuple(loose))
-
-
-def plan(
-    path: PathLike,
-    samples: PathLike | None,
-    method: str | None,
-    sample: int | str | None,
-    libraries: Sequence[PathLike],
-) -> tuple[BundleFile, Job]:
-    """The job for the options that `verify` and `benchmark` share."""
-    model, bundle = model_file(path), find_bundle(path if samples is None else samples)
-    if samples is None and bundle.manifest.companion:
-        raise InvalidValueError(
-            f"{bundle.path} is a companion file, which holds only samples. "
-            f"Name the model, and pass --samples {bundle.path}."
-        )
-    if isinstance(libraries, str | os.PathLike):
-        libraries = [libraries]
-    return bundle, Job(
-        model,
-        model if samples is None else model_file(samples),
-        select(bundle, method, sample),
-        bundle.manifest.quantized_engine,
-        tuple(os.fspath(library) for library in libraries),
-    )
-
-
-def select(bundle: BundleFile, method: str | None, sample: int | str | None) -> list[Task] | None:
-    """The tasks for a user's choice of method and sample."""
-    if not bundle.manifest.methods:  # freezing upstream's bundle leaves only its accessors
-        if method is None and sample is None:
-            return None
-        raise no_samples(bundle.path)
-    tasks, refusals = [], []
-    for chosen in bundle.manifest.methods if method is None else [bundle.method(method)]:
-        count = bundle.upstream_counts.get(chosen.name, len(chosen.samples))
-        indices = list(range(count)) or None
-        try:
-            if sample is not None:
-                indices = [sample_index(chosen, count or sys.maxsize, sample)]
-            tasks.append(Task(chosen.name, indices, chosen.stateful))
-        except NotFoundError as refusal:
-            refusals.append(refusal)
-    if not tasks:
-        raise refusals[0]
-    return tasks
+def _leaf(report: OutputReport, data: bytes) -> Leaf:
+    if report.stored_as is None:
+        return Leaf(report.keys, report.dtype, None)
+    values = np.frombuffer(data, report.stored_as, math.prod(report.shape), report.offset)
+    return Leaf(report.keys, report.dtype, values.reshape(report.shape))
 
 
 @contextlib.contextmanager
-def run_job(manifest: Manifest, job: Job, name: str, timeout: float) -> Iterator[Reply]:
-    """`name` is what messages call the model. `timeout` is for each step, not the whole job."""
-    if not isinstance(timeout, int | float) or not timeout > 0:
-        raise InvalidValueError(f"timeout must be more than 0 seconds, but is {timeout!r}.")
-    with tempfile.TemporaryDirectory(prefix="model-bundler-") as scratch:
-        folder = Path(scratch)
-        (folder / protocol.JOB_FILE).write_bytes(msgspec.json.encode(job))
-        (folder / protocol.EVENTS_FILE).touch()
-        status = _supervise(folder, timeout)
-        lines = (folder / protocol.EVENTS_FILE).read_bytes().split(b"\n")[:-1]
-        events: list[Event] = [msgspec.json.decode(line, type=Event) for line in lines]
-        for event in events:
-            if isinstance(event, protocol.Failed):
-                raise (UnsupportedModelError if event.unsupported else ModelError)(event.message)
-        if status != 0 or not isinstance(events[0], protocol.Started):
-            raise ModelError(_what_happened(name, manifest, events, status, timeout, folder))
-        if len(events) == 1:
-            raise no_samples(job.samples.path)
-        yield Reply(events[0], events, folder)
+def run_job(
+    device: Device, job: Job, manifest: Manifest, step: Step = silent, name: str | None = None
+) -> Iterator[Reply]:
+    """`name` is what messages call the model, if not by its path."""
+    files = [file for subject in job.subjects for file in (subject.model, subject.samples)]
+    for file in files:
+        if device.lite_only and not file.lite:
+            raise InvalidValueError(
+                f"{device.name} runs the lite interpreter, and {file.path} is full TorchScript. "
+                "Write it as a .ptl, with `model-bundler add` or bundler.save."
+            )
+    step(f"Starting {device.name}")
+    launch = device.prepare(list(dict.fromkeys([*(file.path for file in files), *job.libraries])))
+    name = name or " or ".join(dict.fromkeys(subject.model.path for subject in job.subjects))
+    name += "" if device.name == "local" else f" on {device.name}"
+    with tempfile.TemporaryFile() as data, tempfile.TemporaryFile() as log:
+        reply, place = Reply(data), "loading"
+        with _Worker(launch, _as_seen_there(job, launch), data, log) as worker:
+            for event in worker.events(job.timeout):
+                reply.events.append(event)
+                if isinstance(event, protocol.Failed):
+                    raise _failure(event, name, place, launch)
+                if isinstance(event, protocol.Began):
+                    place = manifest.method(event.method).place(event.index)
+                    step(f"{place} on {device.name}")
+            status = worker.status()
+        if status is None:
+            device.check_connection()
+            raise ModelError(
+                f"{name} did not return from {place} within {job.timeout:g} s. "
+                "If it is only slow, raise --timeout."
+            )
+        if status or not reply.events:
+            device.check_connection()
+            if status < 0:
+                raise _failure(protocol.Failed("", signal=-status), name, place, launch)
+            log.seek(0)
+            last = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+            raise DeviceError(
+                f"The worker for {name} ended in {place}, with status {status} ({last}). "
+                "Check the connection, and that the runner was built for this device."
+            )
+        if len(reply.events) == 1:
+            raise no_samples(job.subjects[0].samples.path)
+        yield reply
 
 
-def _supervise(folder: Path, timeout: float) -> int | None:
-    """The worker's exit status, or None if it fell silent."""
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-    with (folder / "log").open("wb") as log:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "mobile_runtime.worker", folder],
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            env=environment,
-            start_new_session=True,
-        )
-    try:
-        heard, deadline = 0, time.monotonic() + max(timeout, 120)  # importing torch can be slow
-        while time.monotonic() < deadline:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                return process.wait(0.25)
-            size = (folder / protocol.EVENTS_FILE).stat().st_size
-            if size > heard:
-                heard, deadline = size, time.monotonic() + timeout + 0.5
-        return None
-    finally:
-        if process.poll() is None:
-            if hasattr(os, "killpg"):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.kill()
-            process.wait()
+def _as_seen_there(job: Job, launch: Launch) -> Job:
+    subjects = (
+        Subject(*(replace(file, path=launch.paths[file.path]) for file in (s.model, s.samples)))
+        for s in job.subjects
+    )
+    libraries = tuple(launch.paths[library] for library in job.libraries)
+    return replace(job, subjects=tuple(subjects), libraries=libraries)
 
 
-def _what_happened(
-    name: str,
-    manifest: Manifest,
-    events: list[Event],
-    status: int | None,
-    timeout: float,
-    folder: Path,
-) -> str:
-    steps = [event for event in events if isinstance(event, protocol.Began)]
-    place = manifest.method(steps[-1].method).place(steps[-1].index) if steps else "loading"
-    if status is None:
-        return (
-            f"{name} did not return from {place} within {timeout:g} s. "
-            "If it is only slow, raise --timeout."
-        )
-    if status < 0:
-        reason = signal.Signals(-status).name
-        hint = "It probably ran out of memory." if reason == "SIGKILL" else "Check its operators."
-        return f"{name} crashed in {place} ({reason}). {hint}"
-    last_words = (folder / "log").read_text(errors="replace").strip().rpartition("\n")[2]
-    return f"{name} ended its process in {place}, with status {status}. {last_words}".strip()
+def _failure(event: protocol.Failed, name: str, place: str, launch: Launch) -> Error:
+    if event.loading:
+        ours = next((a for a, b in launch.paths.items() if b == event.loading), event.loading)
+        return load_failure(name if len(launch.paths) == 1 else ours, event.message)
+    if not event.signal:
+        return ModelError(f"Cannot run {name}: {cause(event.message)}.")
+    reason = signal.Signals(event.signal).name
+    hint = "It probably ran out of memory." if reason == "SIGKILL" else "Check its operators."
+    return ModelError(f"{name} crashed in {place} ({reason}). {hint}")
+
+
+class _Worker(contextlib.AbstractContextManager["_Worker"]):
+    """A running worker. Leaving the context ends it, wherever it runs."""
+
+    def __init__(self, launch: Launch, job: Job, data: IO[bytes], log: IO[bytes]) -> None:
+        try:
+            line = msgspec.json.encode(job) + b"\n"
+        except UnicodeEncodeError:
+            raise InvalidValueError("A file's name is not valid Unicode. Rename it.") from None
+        reading_end, self._lifeline = os.pipe()
+        try:
+            self._process = subprocess.Popen(
+                launch.command,
+                stdin=reading_end,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=launch.environment,
+                start_new_session=True,
+            )
+        except OSError as error:
+            os.close(self._lifeline)
+            raise DeviceError(
+                f"Cannot start {launch.command[0]}: {error.strerror}. Build it for this machine."
+            ) from error
+        finally:
+            os.close(reading_end)
+        self._queue: queue.SimpleQueue[Event | OSError | None] = queue.SimpleQueue()
+        self._silent = False
+        self._listener = threading.Thread(target=self._converse, args=(line, data), daemon=True)
+        self._listener.start()
+
+    def _converse(self, job: bytes, data: IO[bytes]) -> None:
+        with (
+            contextlib.suppress(BrokenPipeError),
+            open(self._lifeline, "wb", closefd=False) as pipe,
+        ):
+            pipe.write(job)
+        try:
+            for line in (output := self._process.stdout) or ():
+                if not line.startswith(b'{"type"') or not line.endswith(b"\n"):
+                    continue  # a login banner, or the last words of a lost connection
+                event = _DECODER.decode(line.decode(errors="replace"))
+                if isinstance(event, protocol.Ran) and output:
+                    data.write(output.read(event.data_bytes))
+                self._queue.put(event)
+        except msgspec.DecodeError as error:
+            self._queue.put(
+                protocol.Failed(f"its runner is not understood ({error}); build it again")
+            )
+        except OSError as error:
+            self._queue.put(error)
+        self._queue.put(None)
+
+    def events(self, timeout: float) -> Iterator[Event]:
+        patience = max(timeout, _START_PATIENCE)
+        try:
+            while event := self._queue.get(timeout=patience):
+                if isinstance(event, OSError):
+                    raise event
+                patience = timeout + 0.5
+                yield event
+        except queue.Empty:
+            self._silent = True
+
+    def status(self) -> int | None:
+        """None if the worker fell silent."""
+        return None if self._silent else self._process.wait()
+
+    def __exit__(self, *details: object) -> None:
+        # On another machine, the worker sees its stdin close and ends itself.
+        if self._process.poll() is None and hasattr(os, "killpg"):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.kill()
+        self._process.wait()
+        self._listener.join(5)
+        os.close(self._lifeline)
+        if self._process.stdout and not self._listener.is_alive():
+            self._process.stdout.close()

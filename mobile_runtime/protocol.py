@@ -1,26 +1,37 @@
-"""What the host and a worker say to each other. See docs/architecture.md.
+"""What the host and a worker say to each other. The native runner speaks it too.
 
-The host writes a `Job` as JSON. The worker appends one JSON line for each event, and the bytes
-of output tensors to a file beside it. Workers report; only the host judges.
+The host writes a `Job` to the worker's stdin as one line of JSON, and keeps the pipe open: when it
+closes, the worker ends itself. The worker writes one line of JSON to stdout for each event, and
+after a `Ran` the bytes of its outputs. Workers report; only the host judges.
 """
 
 import msgspec
 
-JOB_FILE = "job.json"
-EVENTS_FILE = "events.jsonl"
-TENSORS_FILE = "tensors.bin"
+VERSION = 1
+Keys = tuple[bool | int | float | str, ...]  # the way to a leaf through tuples, lists and dicts
+
+
+def path_of(keys: Keys) -> str:
+    return "".join(f"[{key!r}]" for key in keys)
 
 
 class Task(msgspec.Struct, frozen=True):
     method: str
     indices: list[int] | None  # None: as many as the model has
     stateful: bool
+    other_indices: list[int] | None = None  # the same samples in a second subject
 
 
 class Timing(msgspec.Struct, frozen=True):
-    warmup: int
-    runs: int | None  # None: as many as fit in `seconds`
+    """For each process."""
+
+    processes: int
+    warmup: int | None  # None: until steady
+    runs: int | None  # None: until `seconds` have passed, or `precision` is reached
     seconds: float
+    precision: float | None
+    pause: float
+    profile: bool
 
 
 class ModelFile(msgspec.Struct, frozen=True):
@@ -30,18 +41,25 @@ class ModelFile(msgspec.Struct, frozen=True):
     loosely_typed: tuple[str, ...] = ()
 
 
-class Job(msgspec.Struct, frozen=True):
+class Subject(msgspec.Struct, frozen=True):
     model: ModelFile
     samples: ModelFile  # the same file, or a companion
+
+
+class Job(msgspec.Struct, frozen=True):
+    subjects: tuple[Subject, ...]  # two are timed by turns
     tasks: list[Task] | None  # None: whatever the file says that it has
-    quantized_engine: str = ""
-    libraries: tuple[str, ...] = ()
+    quantized_engine: str
+    libraries: tuple[str, ...]
+    timeout: float  # for each call
     threads: int | None = None
+    cpus: tuple[int, ...] = ()
     timing: Timing | None = None  # None: run each sample once, and return its outputs
+    protocol: int = VERSION
 
 
 class InputReport(msgspec.Struct, frozen=True, omit_defaults=True):
-    path: str
+    keys: Keys  # starting with the argument's position
     dtype: str
     shape: tuple[int, ...] = ()
     strides: tuple[int, ...] = ()
@@ -50,22 +68,33 @@ class InputReport(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class OutputReport(msgspec.Struct, frozen=True):
-    path: str
+    keys: Keys
     dtype: str
     shape: tuple[int, ...]
-    stored_as: str | None  # the NumPy type of the bytes in TENSORS_FILE
-    offset: int
+    stored_as: str | None  # the NumPy type of its bytes
+    offset: int  # among those that follow the event
+
+
+class Measurement(msgspec.Struct, frozen=True):
+    """Of one subject in one process."""
+
+    engine: str
+    load_ns: int
+    regenerate_ns: list[int]
+    first_ns: int
+    warmup_ns: list[int]
+    times_ns: list[int]
+    peak_memory_bytes: int | None
+    operators: list[tuple[str, int, int]]  # name, calls and nanoseconds, for one call of the method
 
 
 class Started(msgspec.Struct, frozen=True, tag=True):
     runtime: str
-    cpu: str
-    threads: int
     quantized_engine: str
 
 
 class Began(msgspec.Struct, frozen=True, tag=True):
-    """Sent before each step that could crash or hang, so that the host can name it."""
+    """Sent before each step that could crash or hang, and now and then while timing."""
 
     method: str
     index: int
@@ -81,24 +110,21 @@ class Ran(msgspec.Struct, frozen=True, tag=True):
     outputs: list[OutputReport]
     chance: str
     error: str | None
+    data_bytes: int
 
 
 class Timed(msgspec.Struct, frozen=True, tag=True):
     method: str
     index: int
-    engine: str
-    load_ns: int
-    regenerate_ns: list[int]
-    first_ns: int
-    times_ns: list[int]
-    peak_memory_bytes: int | None
+    subjects: list[Measurement]
 
 
 class Failed(msgspec.Struct, frozen=True, tag=True):
     """The worker cannot go on."""
 
     message: str
-    unsupported: bool = False  # the model needs what this runtime lacks
+    loading: str = ""  # the file that would not load, in which case `message` is torch's own
+    signal: int = 0  # that ended the process in which the model ran
 
 
 Event = Started | Began | Ran | Timed | Failed

@@ -5,11 +5,15 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from inflaters.errors import InvalidValueError, ModelError
 from inflaters.units import format_tensor
+from mobile_runtime.devices.base import Device
 from mobile_runtime.expectations import QUANTIZED_RTOL, Tolerance, default_rtol, outline, record
+from mobile_runtime.jobs import Step, run_job
 from mobile_runtime.manifest.model import Expectation, Manifest, Method
-from mobile_runtime.protocol import Task
+from mobile_runtime.protocol import Job, Task, path_of
 from mobile_runtime.traits import Precision
 from mobile_runtime.trials import Trial, input_mismatch
 
@@ -100,7 +104,7 @@ class _Recorder:
             return trial
         shown = []
         for report in trial.inputs[:_SHOWN_ARGUMENTS]:
-            position, _, rest = report.path[1:].partition("]")
+            position, rest = report.keys[0], path_of(report.keys[1:])
             what = f"{report.text:.40}" or format_tensor(report.dtype, report.shape)
             shown.append(f"{method.argument_names[int(position)]}{rest}: {what}")
         raise SampleFailedError(
@@ -144,3 +148,13 @@ def _notices(manifest: Manifest, found: Mapping[Key, Expectation]) -> Iterator[s
     for (_, reason), (first, *others) in places.items():
         more = f" and {len(others)} more" if others else ""
         yield f"For {first}{more}, values cannot be compared{reason}."
+
+
+def through_worker(device: Device, job: Job, manifest: Manifest, step: Step, name: str) -> Run:
+    @contextlib.contextmanager
+    def run(tasks: list[Task], engine: str) -> Iterator[tuple[str, Iterator[Trial]]]:
+        again = structs.replace(job, tasks=tasks, quantized_engine=engine)
+        with run_job(device, again, manifest, step, name) as reply:
+            yield reply.started.quantized_engine, reply.trials()
+
+    return run

@@ -1,11 +1,13 @@
-"""What `verify` and `benchmark` return. Every report is a view of one of these records."""
+"""What `verify`, `benchmark` and `compare` return. Every report is a view of one of these."""
 
 from typing import Literal
 
 import msgspec
 
 Status = Literal["ok", "shapes only", "unchecked", "wrong input", "wrong output", "error"]
+Verdict = Literal["faster", "slower", "no clear change"]
 PASSING = ("ok", "shapes only", "unchecked")
+VERSION = 1
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
@@ -15,15 +17,34 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
 
 class Machine(Record, frozen=True, kw_only=True):
     device: str
+    product: str | None
     cpu: str
     runtime: str
-    threads: int
+    governor: str | None
+    temperature_c: float | None
+    battery_percent: int | None
 
 
-class SampleCheck(Record, frozen=True, kw_only=True):
+class DeviceFailure(Record, frozen=True, kw_only=True):
+    device: str
+    message: str
+
+
+class Report(Record, frozen=True, kw_only=True, tag_field="kind", tag=str.lower):
+    version: int = VERSION
+    machines: list[Machine]
+    failures: list[DeviceFailure]  # devices that gave no results
+    notes: list[str]
+
+
+class Row(Record, frozen=True, kw_only=True):
+    device: str
     method: str
     sample: str | int  # its name, or its index if it has none
     index: int
+
+
+class SampleCheck(Row, frozen=True, kw_only=True):
     status: Status
     detail: str = ""
 
@@ -32,36 +53,77 @@ class SampleCheck(Record, frozen=True, kw_only=True):
         return self.status in PASSING
 
 
-class Verification(Record, frozen=True, kw_only=True):
-    version: int = 1
+class Verification(Report, frozen=True, kw_only=True):
     model: str
     ok: bool  # nothing failed
     complete: bool  # and every output's values were compared
-    machine: Machine
     results: list[SampleCheck]
-    notes: list[str]
 
     def __bool__(self) -> bool:
         return self.ok
 
 
-class SampleTiming(Record, frozen=True, kw_only=True):
-    method: str
-    sample: str | int
-    index: int
-    engine: str
+class OperatorTime(Record, frozen=True, kw_only=True):
+    name: str
+    calls: int
+    time_us: float
+    share: float
+
+
+class Process(Record, frozen=True, kw_only=True):
+    """The raw times of one process."""
+
     load_us: float
-    regenerate_us: float
     first_us: float
-    median_us: float
-    p90_us: float
-    peak_memory_bytes: int | None
+    warmup_us: list[float]
     times_us: list[float]
 
 
-class Benchmark(Record, frozen=True, kw_only=True):
-    version: int = 1
+class SampleTiming(Row, frozen=True, kw_only=True):
+    threads: int
+    engine: str
+    inputs: str | None  # a digest, to tell whether two results had the same ones
+    median_us: float
+    median_low_us: float  # the 95% interval
+    median_high_us: float
+    p90_us: float
+    p99_us: float
+    load_us: float
+    first_us: float
+    regenerate_us: float
+    peak_memory_bytes: int | None
+    warnings: list[str]
+    operators: list[OperatorTime]
+    processes: list[Process]
+
+    @property
+    def times_us(self) -> list[float]:
+        return [time for process in self.processes for time in process.times_us]
+
+
+class Benchmark(Report, frozen=True, kw_only=True):
     model: str
-    machine: Machine
     results: list[SampleTiming]
-    notes: list[str]
+
+
+class SampleComparison(Row, frozen=True, kw_only=True):
+    threads: int
+    ratio: float  # new time over old
+    ratio_low: float  # the interval, widened for the number of comparisons
+    ratio_high: float
+    verdict: Verdict
+    too_slow: bool  # clearly beyond `max_slowdown`
+    old: SampleTiming
+    new: SampleTiming
+
+
+class Comparison(Report, frozen=True, kw_only=True):
+    old: str
+    new: str
+    interleaved: bool
+    max_slowdown: float | None
+    ok: bool
+    results: list[SampleComparison]
+
+    def __bool__(self) -> bool:
+        return self.ok

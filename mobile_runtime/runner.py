@@ -1,7 +1,6 @@
-"""Runs and times samples in this process. It judges nothing."""
+"""Runs samples in this process. It judges nothing."""
 
 import functools
-import gc
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -11,15 +10,15 @@ from typing import Any, TypeVar
 import torch
 
 from inflaters.errors import Error, InvalidTypeError, NotFoundError
-from mobile_runtime import machine
+from mobile_runtime import memory
 from mobile_runtime.engines import Arguments, Engine, fits_lite
 from mobile_runtime.leaves import input_reports, output_leaves
-from mobile_runtime.protocol import InputReport, Task, Timed, Timing
+from mobile_runtime.protocol import InputReport, Task
+from mobile_runtime.stopwatch import Ready, timed
 from mobile_runtime.torch_errors import TorchFailure, cause
 from mobile_runtime.trials import Trial
 
 T = TypeVar("T")
-_MIN_RUNS, _MAX_RUNS, _REGENERATIONS = 10, 10_000, 5
 _LITE_TYPE_ERRORS = ("cannot infer type", "Expected a value of type")
 # The call worked, but its result is of a class that only the model's author has in Python.
 _UNSEEN_OUTPUT = re.compile(
@@ -37,12 +36,6 @@ class Source:
 
 class _NeedsFullEngineError(Exception):
     """The lite binding cannot pass a sample's arguments; see `fits_lite`."""
-
-
-def _timed(call: Callable[[], T]) -> tuple[T, int]:
-    start = time.perf_counter_ns()
-    result = call()
-    return result, time.perf_counter_ns() - start
 
 
 class Runner:
@@ -66,22 +59,9 @@ class Runner:
             yield from ((task, index) for index in indices)
 
     def run(self, task: Task, index: int) -> Trial:
-        return self._guarded(task, index, functools.partial(self._run, task.method, index))
-
-    def time(
-        self, task: Task, index: int, timing: Timing, heartbeat: Callable[[], None]
-    ) -> Timed | Trial:
-        """A `Trial` tells of a failure."""
-        step = functools.partial(self._time, task.method, index, timing, heartbeat)
-        return self._guarded(task, index, step)
-
-    def _guarded(self, task: Task, index: int, step: Callable[[Source], T]) -> T | Trial:
         self._inputs = None
         try:
-            try:
-                return step(self._model)
-            except _NeedsFullEngineError:
-                return step(replace(self._model, lite=False))
+            return self._on_some_engine(functools.partial(self._run, task.method, index))
         except Error:
             raise
         except TorchFailure as error:
@@ -90,6 +70,16 @@ class Runner:
             if task.stateful:  # every sample starts from the state that the file was saved in
                 kept = self._samples if self._samples != self._model else None
                 self._engines = {key: value for key, value in self._engines.items() if key == kept}
+
+    def ready(self, method: str, index: int) -> Ready:
+        """The model, freshly loaded and called once."""
+        return self._on_some_engine(functools.partial(self._ready, method, index))
+
+    def _on_some_engine(self, step: Callable[[Source], T]) -> T:
+        try:
+            return step(self._model)
+        except _NeedsFullEngineError:
+            return step(replace(self._model, lite=False))
 
     def _engine(self, source: Source) -> Engine:
         if source not in self._engines:
@@ -110,7 +100,7 @@ class Runner:
             raise _NeedsFullEngineError
         start = time.perf_counter_ns()
         try:
-            return _timed(engine.bind(method, arguments))
+            return timed(engine.bind(method, arguments))
         except RuntimeError as error:
             if _UNSEEN_OUTPUT.search(str(error)):
                 return _UNSEEN, time.perf_counter_ns() - start
@@ -129,49 +119,20 @@ class Runner:
         chance = chance if torch.equal(before, between) else "input"
         return Trial(method, index, engine.name, self._inputs, leaves, chance)
 
-    def _time(
-        self, method: str, index: int, timing: Timing, heartbeat: Callable[[], None], model: Source
-    ) -> Timed:
+    def _ready(self, method: str, index: int, model: Source) -> Ready:
         self.unload()
-        baseline = machine.own_memory()
-        engine, load = _timed(lambda: self._engine(model))
+        baseline = memory.own_memory()
+        engine, load = timed(lambda: self._engine(model))
         regenerate = self._regenerator(model, method, index)
         arguments = regenerate()
-        self._inputs = input_reports(arguments)
-        machine.reset_peak_memory()
+        before = input_reports(arguments)
+        memory.reset_peak_memory()
         output, first = self._first_call(model, method, arguments)
         if output is _UNSEEN:
             raise InvalidTypeError(
                 f"{method} returns an object or an enum, which Python cannot receive, so it cannot "
-                "be timed. Return tensors or numbers, or choose another with --method."
+                "be timed here. Use --device native, or choose another with --method."
             )
-        del output
-        spoils_inputs = input_reports(arguments) != self._inputs
-
-        call, times = engine.bind(method, arguments), list[int]()
-        gc.disable()
-        deadline = next_beat = 0.0
-        while len(times) < timing.warmup + (timing.runs or _MAX_RUNS):
-            now = time.monotonic()
-            if len(times) == timing.warmup:
-                deadline = now + timing.seconds
-            if not timing.runs and len(times) >= timing.warmup + _MIN_RUNS and now > deadline:
-                break
-            if now > next_beat:
-                heartbeat()
-                next_beat = now + 0.5
-            if spoils_inputs:
-                call = engine.bind(method, regenerate())
-            times.append(_timed(call)[1])
-        gc.enable()
-        peak = machine.own_memory(peak=True)
-        return Timed(
-            method,
-            index,
-            engine.name,
-            load,
-            [_timed(regenerate)[1] for _ in range(_REGENERATIONS)],
-            first,
-            times[timing.warmup :],
-            None if peak is None or baseline is None else max(peak - baseline, 0),
-        )
+        reusable = arguments if input_reports(arguments) == before else None
+        bind = functools.partial(engine.bind, method)
+        return Ready(engine.name, bind, regenerate, reusable, load, first, baseline)

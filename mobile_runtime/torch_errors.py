@@ -26,7 +26,7 @@ def quiet_torch() -> Iterator[None]:
         yield
 
 
-def cause(error: BaseException) -> str:
+def cause(error: BaseException | str) -> str:
     """The line of a torch error that says what went wrong."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     if not lines:
@@ -42,16 +42,28 @@ def cause(error: BaseException) -> str:
     return line.removeprefix("RuntimeError: ").removeprefix("builtins.").rstrip(".: ")
 
 
-class UnsupportedModelError(ModelError):
+class LoadError(ModelError):
+    """torch would not load the model called `name`."""
+
+    name = ""
+
+
+class UnsupportedModelError(LoadError):
     """A sound model needs an operator or a library that this torch lacks."""
 
 
-def load_failure(name: str, error: BaseException) -> ModelError:
+def load_failure(name: str, error: BaseException | str) -> LoadError:
     """Why torch would not load a model, with the way out."""
+    failure = _load_failure(name, error)
+    failure.name = name
+    return failure
+
+
+def _load_failure(name: str, error: BaseException | str) -> LoadError:
     text = str(error)
     missing = next(filter(None, (pattern.search(text) for pattern in _MISSING_OPERATORS)), None)
     if not missing:
-        return ModelError(f"torch cannot load {name}: {cause(error)}.")
+        return LoadError(f"torch cannot load {name}: {cause(error)}.")
     companion = "`model-bundler add MODEL --companion` makes samples without loading it"
     if re.search("xnnpack|prepacked::", text):
         return UnsupportedModelError(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from inflaters.units import format_tensor
 from mobile_runtime.leaves import Leaf, scalar_text
 from mobile_runtime.manifest.model import Kind, Method
-from mobile_runtime.protocol import InputReport
+from mobile_runtime.protocol import InputReport, path_of
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Trial:
 
 def input_mismatch(method: Method, index: int, reports: Sequence[InputReport]) -> str | None:
     """The first way in which regenerated arguments differ from the manifest, in words."""
-    actual = {report.path: report for report in reports}
+    actual = {path_of(report.keys): report for report in reports}
     arguments = zip(method.argument_names, method.samples[index].arguments, strict=True)
     for position, (name, argument) in enumerate(arguments):
         for path, value in argument.leaves(""):
@@ -32,7 +32,8 @@ def input_mismatch(method: Method, index: int, reports: Sequence[InputReport]) -
             if report is None:
                 return f"{name}{path} is missing"
             if tensor is None:
-                if report.text != scalar_text(value.scalar):
+                text = str(float(report.text)) if report.dtype == "float" else report.text
+                if text != scalar_text(value.scalar):
                     return f"{name}{path} is {report.text!r}, expected {value.scalar!r}"
             elif (report.dtype, report.shape) != (tensor.dtype.name, tensor.layout.shape):
                 return (

@@ -1,15 +1,17 @@
 """Checks that a file regenerates its inputs and still gives the recorded answers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from mobile_runtime import protocol
+from mobile_runtime.devices import Devices, on_each, parse_devices
+from mobile_runtime.devices.base import Device, describe
 from mobile_runtime.expectations import mismatch
 from mobile_runtime.files import PathLike
-from mobile_runtime.jobs import Reply, plan, run_job
+from mobile_runtime.jobs import Step, run_job, silent
 from mobile_runtime.limits import DEFAULT_TIMEOUT
 from mobile_runtime.manifest.model import Manifest
-from mobile_runtime.protocol import Job
-from mobile_runtime.results import Machine, SampleCheck, Status, Verification
+from mobile_runtime.planning import plan
+from mobile_runtime.protocol import Job, Ran
+from mobile_runtime.results import Machine, SampleCheck, SampleTiming, Status, Verification
 from mobile_runtime.trials import Trial, input_mismatch
 
 
@@ -19,53 +21,54 @@ def verify(
     samples: PathLike | None = None,
     method: str | None = None,
     sample: int | str | None = None,
+    device: Devices = "local",
+    runner: PathLike | None = None,
     load_library: Sequence[PathLike] = (),
     timeout: float = DEFAULT_TIMEOUT,
+    progress: Step = silent,
 ) -> Verification:
     """Run a model's samples, or those of the companion file `samples`, and check the answers."""
-    bundle, job = plan(path, samples, method, sample, load_library)
-    manifest, results = bundle.manifest, []
-    with run_job(manifest, job, job.model.path, timeout) as reply:
-        for trial in reply.trials():
-            status, detail = _judge(manifest, trial, reply.started.quantized_engine)
-            results.append(
-                SampleCheck(
-                    method=trial.method,
-                    sample=manifest.method(trial.method).label(trial.index),
-                    index=trial.index,
-                    status=status,
-                    detail=detail,
+    devices = parse_devices(device, runner)
+    bundle, job = plan(path, samples, method, sample, load_library, timeout)
+    manifest, notes = bundle.manifest, list[str]()
+
+    def check(on: Device) -> tuple[Machine, list[SampleCheck]]:
+        rows = []
+        with run_job(on, job, manifest, progress) as reply:
+            for trial in reply.trials():
+                status, detail = _judge(manifest, trial, reply.started.quantized_engine)
+                rows.append(
+                    SampleCheck(
+                        device=on.name,
+                        method=trial.method,
+                        sample=manifest.method(trial.method).label(trial.index),
+                        index=trial.index,
+                        status=status,
+                        detail=detail,
+                    )
                 )
-            )
+        notes.extend(engine_notes(job, (event for event in reply.events if isinstance(event, Ran))))
+        return describe(on, reply.started), rows
+
+    outcomes, failures = on_each(devices, check)
+    results = [row for _, rows in outcomes for row in rows]
     return Verification(
-        model=job.model.path,
-        ok=all(result.ok for result in results),
-        complete=all(result.status == "ok" for result in results),
-        machine=machine_of(reply),
+        model=job.subjects[0].model.path,
+        ok=not failures and all(result.ok for result in results),
+        complete=not failures and all(result.status == "ok" for result in results),
+        machines=[machine for machine, _ in outcomes],
+        failures=failures,
         results=results,
-        notes=engine_notes(job, reply),
+        notes=notes,
     )
 
 
-def machine_of(reply: Reply) -> Machine:
-    started = reply.started
-    return Machine(
-        device="local", cpu=started.cpu, runtime=started.runtime, threads=started.threads
-    )
-
-
-def engine_notes(job: Job, reply: Reply) -> list[str]:
-    moved = dict.fromkeys(
-        event.method
-        for event in reply.events
-        if isinstance(event, protocol.Ran | protocol.Timed)
-        and job.model.lite
-        and event.engine == "jit"
-    )
+def engine_notes(job: Job, rows: Iterable[Ran | SampleTiming]) -> list[str]:
+    lite = job.subjects[0].model.lite
     return [
         f"{method} ran on the full TorchScript engine, as Python cannot pass its arguments (a "
         "NamedTuple, a Union, or an empty or loosely typed container) to the lite interpreter."
-        for method in moved
+        for method in dict.fromkeys(row.method for row in rows if lite and row.engine == "jit")
     ]
 
 

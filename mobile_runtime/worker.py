@@ -1,117 +1,139 @@
 """The process that runs a model, so that a crash in it cannot take the caller down.
 
-Usage: python -m mobile_runtime.worker FOLDER, where FOLDER holds the job (see `protocol`).
+It serves one job from stdin: see `protocol`.
 """
 
 import functools
 import os
+import random
 import signal
 import sys
+import threading
 from collections.abc import Callable
-from pathlib import Path
 
 import msgspec
 import torch
 from msgspec.structs import astuple
 
-from inflaters.errors import Error
-from mobile_runtime import machine, protocol
+from inflaters.errors import Error, InvalidValueError
+from mobile_runtime import protocol, stopwatch
 from mobile_runtime.engines import load_libraries, quantized_engine
-from mobile_runtime.protocol import Job, OutputReport, Task
+from mobile_runtime.protocol import Job, OutputReport, Task, Timing
 from mobile_runtime.runner import Runner, Source
-from mobile_runtime.torch_errors import TorchFailure, UnsupportedModelError, cause, quiet_torch
+from mobile_runtime.torch_errors import LoadError, TorchFailure, cause, quiet_torch
 from mobile_runtime.trials import Trial
 
 
 class Worker:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._job = job = msgspec.json.decode((folder / protocol.JOB_FILE).read_bytes(), type=Job)
-        self._runner = Runner(*(Source(*astuple(file)) for file in (job.model, job.samples)))
-        self._threads = job.threads or torch.get_num_threads()
+    def __init__(self) -> None:
+        self._channel = os.fdopen(os.dup(1), "wb")
+        os.dup2(2, 1)  # models may print
+        self._job = job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Job)
+        self._runners = [
+            Runner(Source(*astuple(subject.model)), Source(*astuple(subject.samples)))
+            for subject in job.subjects
+        ]
+        threading.Thread(target=_end_with_the_host, daemon=True).start()
 
-    def say(self, event: protocol.Event) -> None:
-        with (self._folder / protocol.EVENTS_FILE).open("ab") as file:
-            file.write(msgspec.json.encode(event) + b"\n")
+    def _say(self, event: protocol.Event, *data: bytes) -> None:
+        self._channel.writelines([msgspec.json.encode(event), b"\n", *data])
+        self._channel.flush()
 
     def attempt(self, step: Callable[[], None]) -> None:
-        """Whatever goes wrong in `step` reaches the host as a message."""
+        """Ends the process. Whatever goes wrong in `step` reaches the host as a message."""
         try:
             step()
-            return
-        except Error as error:
-            self.say(protocol.Failed(str(error), isinstance(error, UnsupportedModelError)))
+            os._exit(0)  # tearing torch down takes a third of a second
+        except LoadError as error:
+            self._say(protocol.Failed(str(error.__cause__), loading=error.name))
         except TorchFailure as error:
-            self.say(protocol.Failed(f"Running {self._job.model.path} failed: {cause(error)}."))
-        os._exit(1)
+            self._say(protocol.Failed(str(error) if isinstance(error, Error) else cause(error)))
+        finally:
+            os._exit(1)
 
     def work(self) -> None:
         job = self._job
         load_libraries(job.libraries)
+        _pin(job.cpus)
         with quantized_engine(job.quantized_engine) as engine, torch.no_grad(), quiet_torch():
-            runtime = f"torch {torch.__version__}"
-            self.say(protocol.Started(runtime, machine.cpu_name(), self._threads, engine))
+            self._say(protocol.Started(f"torch {torch.__version__}", engine))
+            if job.timing is None:
+                for task, index in list(self._runners[0].calls(job.tasks)):
+                    self._say(protocol.Began(task.method, index))
+                    self._ran(self._runners[0].run(task, index))
+                return
             torch.set_num_threads(1)  # a thread pool would not survive a fork
-            for task, index in list(self._runner.calls(job.tasks)):
-                self.say(protocol.Began(task.method, index))
-                step = functools.partial(self._handle, task, index)
-                if job.timing:
-                    self._runner.unload()
-                    _in_child(functools.partial(self.attempt, step))
-                else:
-                    step()
+            calls = list(self._runners[0].calls(job.tasks))
+            self._runners[0].unload()
+            for process in range(job.timing.processes):
+                for task, index in calls:
+                    self._in_child(functools.partial(self._time, task, index, job.timing, process))
 
-    def _handle(self, task: Task, index: int) -> None:
-        torch.set_num_threads(self._threads)
-        if self._job.timing:
-            heartbeat = functools.partial(self.say, protocol.Began(task.method, index))
-            result = self._runner.time(task, index, self._job.timing, heartbeat)
-        else:
-            result = self._runner.run(task, index)
-        self.say(self._ran(result) if isinstance(result, Trial) else result)
-
-    def _ran(self, trial: Trial) -> protocol.Ran:
-        reports = []
-        with (self._folder / protocol.TENSORS_FILE).open("ab") as file:
-            for leaf in trial.leaves:
-                kind = None if leaf.values is None else leaf.values.dtype.name
-                reports.append(OutputReport(leaf.path, leaf.dtype, leaf.shape, kind, file.tell()))
-                file.write(b"" if leaf.values is None else leaf.values.tobytes())
-        return protocol.Ran(
-            trial.method,
-            trial.index,
-            trial.engine,
-            trial.inputs,
-            reports,
-            trial.chance,
-            trial.error,
-        )
-
-
-def _in_child(step: Callable[[], None]) -> None:
-    """Give `step` a process in which no model has run, without paying to import torch again."""
-    if sys.platform != "linux":
-        step()
-        return
-    child = os.fork()
-    if child == 0:
+    def _time(self, task: Task, index: int, timing: Timing, process: int) -> None:
+        heartbeat = functools.partial(self._say, protocol.Began(task.method, index))
+        heartbeat()
+        torch.set_num_threads(self._job.threads or 1)
+        other = dict(zip(task.indices or (), task.other_indices or (), strict=False))
+        order = -1 if process % 2 else 1
+        # Where a model lies in memory moves its time, so that varies between processes.
+        subjects, padding = [], []
         try:
+            for runner, own in list(
+                zip(self._runners, (index, other.get(index, index)), strict=False)
+            )[::order]:
+                padding.append(bytearray(random.SystemRandom().randrange(65536)))
+                subjects.append(runner.ready(task.method, own))
+            measured = stopwatch.measure(
+                subjects, timing, heartbeat, timing.profile and not process
+            )
+        except Error:
+            raise
+        except TorchFailure as error:
+            self._ran(Trial(task.method, index, "", None, [], error=cause(error)))
+        else:
+            self._say(protocol.Timed(task.method, index, measured[::order]))
+
+    def _ran(self, trial: Trial) -> None:
+        reports, data, size = [], [], 0
+        for leaf in trial.leaves:
+            kind = None if leaf.values is None else leaf.values.dtype.name
+            reports.append(OutputReport(leaf.keys, leaf.dtype, leaf.shape, kind, size))
+            data.append(b"" if leaf.values is None else leaf.values.tobytes())
+            size += len(data[-1])
+        facts = trial.method, trial.index, trial.engine, trial.inputs
+        self._say(protocol.Ran(*facts, reports, trial.chance, trial.error, size), *data)
+
+    def _in_child(self, step: Callable[[], None]) -> None:
+        """Give `step` a process in which no model has run, without importing torch again."""
+        if sys.platform != "linux":
             step()
-            os._exit(0)
-        finally:
+            return
+        child = os.fork()
+        if child == 0:
+            self.attempt(step)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        if status < 0:
+            self._say(protocol.Failed("", signal=-status))
+        if status:
             os._exit(1)
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    if status < 0:  # end the same way, so that the host can name the signal
-        signal.raise_signal(-status)
-    if status:
-        os._exit(1)
 
 
-def main(folder: str) -> None:
-    worker = Worker(Path(folder))
-    worker.attempt(worker.work)
-    os._exit(0)  # tearing torch down takes a third of a second
+def _end_with_the_host() -> None:
+    while os.read(0, 1):
+        pass
+    if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
+        os.killpg(0, signal.SIGKILL)  # with any child
+    os._exit(1)
+
+
+def _pin(cpus: tuple[int, ...]) -> None:
+    try:
+        if cpus:
+            os.sched_setaffinity(0, cpus)
+    except (AttributeError, OSError) as error:
+        raise InvalidValueError("it has no such CPU, or cannot pin; check --cpus") from error
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    worker = Worker()
+    worker.attempt(worker.work)

@@ -1,6 +1,9 @@
 import hypothesis
 import pytest
 import torch
+from filelock import FileLock
+
+from tests.support import command
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -21,3 +24,15 @@ def seeded():
 @pytest.fixture
 def ptl(tmp_path):
     return tmp_path / "model.ptl"
+
+
+@pytest.fixture(scope="session")
+def runner(tmp_path_factory):
+    """The native runner for this machine, built as a user would, once for all test processes."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if base.name.startswith("popen-") else base) / "my runner"
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            done = command("runner", "build", "-o", folder)
+            assert done.returncode == 0, done.stderr
+    return folder / "model-bundler-runner"

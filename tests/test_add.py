@@ -291,10 +291,11 @@ def test_ctrl_c_leaves_the_old_file_and_no_worker(tmp_path):
     arguments = [sys.executable, "-m", "bundler", "add", "m.pt", "-i", "1", "-o", "m.pt"]
     environment = {**os.environ, "TMPDIR": str(scratch)}
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, env=environment) as process:
-        while not any(b"Began" in file.read_bytes() for file in scratch.glob("*/events.jsonl")):
+        children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+        while not list(scratch.glob("*/draft.pt")) or not children.read_text():
             assert process.poll() is None
             time.sleep(0.1)
-        (worker,) = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+        (worker,) = children.read_text().split()
         process.send_signal(signal.SIGINT)
         assert (process.wait(60), process.stderr.read().count("\n")) == (2, 1)
     assert Path("m.pt").read_bytes() == before

@@ -64,10 +64,10 @@ def test_an_unchecked_run_is_no_plain_pass(ptl):
 
 def test_bench(bundled, ptl):
     bundler.save(bundled, ptl)
-    done = command("bench", ptl, "--runs", "4", "--sample", "0")
-    header, row = (line.split() for line in done.stdout.splitlines()[1:])
+    done = command("bench", ptl, "--runs", "2", "--processes", "2", "--sample", "0")
+    header, row = (line.split() for line in done.stdout.splitlines()[1:3])
     assert (header[:4], row[:2], row[-1]) == (
-        ["method", "sample", "median", "p90"],
+        ["method", "sample", "median", "±"],
         ["forward", "0"],
         "4",
     )

@@ -1,6 +1,5 @@
 """`load`, `verify` and `benchmark` on real files."""
 
-import json
 import zipfile
 from dataclasses import replace
 
@@ -149,26 +148,6 @@ def test_a_crash_or_hang_becomes_an_error(run, body, words, ptl):
     bundler.save(bundler.bundle(model, [(1,)], expect=None), ptl)
     with pytest.raises(bundler.Error, match=words):
         run(ptl, timeout=1)
-
-
-def test_benchmark_reports_each_method_and_sample(ptl):
-    bundler.save(bundler.bundle(script(Net()), SAMPLES), ptl)
-    results = json.loads(mobile_runtime.benchmark(ptl, runs=11).to_json())["results"]
-    assert [(r["method"], r["sample"]) for r in results] == [
-        ("forward", 0),
-        ("forward", "cat"),
-        ("embed", 0),
-    ]
-    for r in results:
-        times = sorted(r["times_us"])
-        assert (len(times), r["median_us"], r["p90_us"]) == (11, times[5], pytest.approx(times[9]))
-        assert min(r["load_us"], r["regenerate_us"], r["first_us"], r["peak_memory_bytes"]) > 0
-
-
-def test_benchmark_gives_fresh_inputs_to_a_method_that_writes_into_them(ptl):
-    model = defined("def forward(self, x):\n  assert int(x) == 0\n  return x.add_(1)\n")
-    bundler.save(bundler.bundle(model, [(torch.zeros(1),)]), ptl)
-    assert len(mobile_runtime.benchmark(ptl, runs=3).results[0].times_us) == 3
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import click
 
 from bundler.cli.common import Commands
-from bundler.cli.running import bench, inspect, verify
+from bundler.cli.running import bench, compare, inspect, runner, verify
 from bundler.cli.writing import add, extract, strip
 
 
@@ -17,7 +17,8 @@ def main() -> None:
       model-bundler add model.pt --input randn:1x3x224x224 -o model.ptl
       model-bundler inspect model.ptl
       model-bundler verify model.ptl
-      model-bundler bench model.ptl --json
+      model-bundler bench model.ptl --device adb
+      model-bundler compare old.ptl new.ptl --max-slowdown 3%
       model-bundler extract model.ptl -o samples
       model-bundler strip model.ptl -o release.ptl
 
@@ -25,5 +26,5 @@ def main() -> None:
     """
 
 
-for _command in (add, inspect, verify, bench, extract, strip):
+for _command in (add, inspect, verify, bench, compare, extract, strip, runner):
     main.add_command(_command)

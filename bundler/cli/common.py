@@ -49,16 +49,18 @@ def _set_limit_factor(ctx: click.Context, param: click.Parameter, factor: int | 
         os.environ[limits.VARIABLE] = str(factor)
 
 
+limit_option = click.option(
+    "--limit-factor",
+    type=click.IntRange(1),
+    metavar="N",
+    expose_value=False,
+    callback=_set_limit_factor,
+    help="Multiply the limits on a bundle's size by N.",
+)
+
+
 def model_argument(command: F) -> F:
-    command = click.option(
-        "--limit-factor",
-        type=click.IntRange(1),
-        metavar="N",
-        expose_value=False,
-        callback=_set_limit_factor,
-        help="Multiply the limits on a bundle's size by N.",
-    )(command)
-    return click.argument("model", type=click.Path(readable=False))(command)
+    return click.argument("model", type=click.Path(readable=False))(limit_option(command))
 
 
 def selection_options(command: F) -> F:

@@ -1,4 +1,4 @@
-"""From the flags of `add` to its request, and from its result to the terminal."""
+"""From the flags of `add` to its request, and from its result to the contents."""
 
 import os
 from pathlib import Path
@@ -12,7 +12,8 @@ from bundler.cli.common import (
     show,
 )
 from bundler.progress import progress
-from bundler.reports import terminal
+from bundler.reports import contents
+from bundler.reports.text import printable
 from bundler.sources.options import validated
 from bundler.sources.spec import Entry, read_spec
 from bundler.sources.starter import starter_spec
@@ -25,8 +26,10 @@ def run_add(
     model: str, output: str | None, spec: Path | None, as_json: bool, flags: dict[str, Any]
 ) -> None:
     check_suffix(model)
+    if flags["replace"] and flags["samples"]:
+        raise click.UsageError("--samples keeps samples and --replace drops them. Choose one.")
     entries = _entries(model, spec, flags)
-    if not entries:
+    if not entries and not flags["samples"]:
         with open_container(model) as container:
             click.echo(starter_spec(signatures(container)))
         if output:
@@ -53,9 +56,9 @@ def run_add(
     with progress(None) as step:
         added, notes = adding.add(request, step)
     for note in notes:
-        click.echo(f"Note: {terminal.printable(note)}", err=True)
+        click.echo(f"Note: {printable(note)}", err=True)
     result = inspection.inspect(find_bundle(output))
-    show(result, lambda result: terminal.addition_lines(result, added, before), as_json)
+    show(result, lambda result: contents.addition_lines(result, added, before), as_json)
 
 
 def _entries(model: str, spec: Path | None, flags: dict[str, Any]) -> list[tuple[Entry, Path]]:

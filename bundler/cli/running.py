@@ -1,21 +1,14 @@
-"""Commands that read a bundled model: `inspect`, `verify` and `bench`."""
+"""Commands that read or run a bundled model, and the one that builds the runner."""
 
-import sys
+import functools
+from pathlib import Path
 from typing import Any
 
 import click
 
 import mobile_runtime
-from bundler.cli.common import (
-    CHECK_FAILED,
-    json_option,
-    library_option,
-    model_argument,
-    samples_option,
-    selection_options,
-    show,
-    timeout_option,
-)
+from bundler.cli.common import json_option, limit_option, model_argument, show
+from bundler.cli.measuring import Percent, deliver, running_options, timing_options
 
 
 @click.command()
@@ -29,66 +22,127 @@ def inspect(model: str, as_json: bool) -> None:
       model-bundler inspect model.ptl
     """
     from bundler import inspection
-    from bundler.reports import terminal
+    from bundler.reports import contents
     from mobile_runtime.bundles import find_bundle
 
-    show(inspection.inspect(find_bundle(model)), terminal.inspection_lines, as_json)
+    show(inspection.inspect(find_bundle(model)), contents.inspection_lines, as_json)
 
 
 @click.command()
-@samples_option
-@selection_options
-@library_option
-@timeout_option
-@json_option
+@click.option(
+    "--record",
+    is_flag=True,
+    help="First store this device's outputs as the expected ones, in MODEL or in --samples.",
+)
+@running_options
 @model_argument
-def verify(model: str, as_json: bool, **options: Any) -> None:
+def verify(model: str, record: bool, **flags: Any) -> None:
     """Regenerate the samples, and check the model's answers.
 
     \b
     Examples:
       model-bundler verify model.ptl
-      model-bundler verify model.ptl --method embed --sample cat --json
+      model-bundler verify model.ptl --device adb --device ssh://pi --json
+      model-bundler verify shipped.ptl --samples samples.ptl --device adb --record
     """
-    from bundler.reports import terminal
     from mobile_runtime.containers import check_suffix
 
     check_suffix(model)
-    result = mobile_runtime.verify(model, **options)
-    show(result, terminal.verification_lines, as_json)
-    if not result.ok:
-        sys.exit(CHECK_FAILED)
+    if flags["kind"] == "github-action-benchmark":
+        raise click.UsageError("That format is for timings. Use bench or compare.")
+    if record and len(flags["device"]) > 1:
+        raise click.UsageError("--record takes its outputs from one device. Name only that.")
+
+    def work(**options: Any) -> object:
+        if record:
+            from bundler.rerecording import record_from_device
+
+            for notice in record_from_device(model, **options):
+                click.echo(f"Note: {notice}", err=True)
+        return mobile_runtime.verify(model, **options)
+
+    deliver(work, flags)
 
 
 @click.command()
-@samples_option
-@selection_options
-@click.option("--threads", type=click.IntRange(1), default=1, show_default=True)
-@click.option(
-    "--warmup", type=click.IntRange(0), default=5, show_default=True, help="Calls to leave out."
-)
-@click.option("--runs", type=click.IntRange(1), help="Time exactly this many calls.")
-@click.option(
-    "--seconds",
-    type=click.FloatRange(0),
-    default=1.0,
-    show_default=True,
-    help="Otherwise, time each sample for this long.",
-)
-@library_option
-@timeout_option
-@json_option
+@timing_options
+@running_options
 @model_argument
-def bench(model: str, as_json: bool, **options: Any) -> None:
-    """Time each method on its samples.
+def bench(model: str, **flags: Any) -> None:
+    """Time each method on its samples. Given a saved result, report on that instead.
 
     \b
     Examples:
       model-bundler bench model.ptl
-      model-bundler bench model.ptl --threads 2 --runs 200 --json
+      model-bundler bench model.ptl --device adb --threads 1,4 --profile -o report.html
+      model-bundler bench result.json --format markdown
     """
-    from bundler.reports import terminal
     from mobile_runtime.containers import check_suffix
+    from mobile_runtime.saved import is_saved_result, read_benchmark
 
-    check_suffix(model)
-    show(mobile_runtime.benchmark(model, **options), terminal.benchmark_lines, as_json)
+    if is_saved_result(model):
+        deliver(lambda **options: read_benchmark(model), flags)
+    else:
+        check_suffix(model)
+        deliver(functools.partial(mobile_runtime.benchmark, model), flags)
+
+
+@click.command()
+@click.option(
+    "--max-slowdown", type=Percent(), help="Exit with 1 if NEW is clearly this much slower."
+)
+@timing_options
+@running_options
+@limit_option
+@click.argument("old")
+@click.argument("new")
+def compare(old: str, new: str, **flags: Any) -> None:
+    """Tell whether NEW is faster or slower than OLD: two models, or two saved results.
+
+    \b
+    Examples:
+      model-bundler compare old.ptl new.ptl --max-slowdown 3%
+      model-bundler compare old.json new.json --format markdown
+    """
+    from mobile_runtime.containers import check_suffix
+    from mobile_runtime.saved import is_saved_result
+
+    for path in (old, new):
+        if not is_saved_result(path):
+            check_suffix(path)
+    deliver(functools.partial(mobile_runtime.compare, old, new), flags)
+
+
+@click.group()
+def runner() -> None:
+    """The native runner, which runs models on devices that have no Python.
+
+    \b
+    Example:
+      model-bundler runner build
+    """
+
+
+@runner.command()
+@click.option("--libtorch", type=Path, metavar="FOLDER", help="Instead of the installed torch.")
+@click.option("--toolchain", type=Path, metavar="FILE", help="A CMake toolchain file.")
+@click.option("-D", "--define", multiple=True, metavar="NAME=VALUE", help="A CMake variable.")
+@click.option("-o", "--output", type=Path, metavar="FOLDER", help="Instead of the user's cache.")
+def build(
+    libtorch: Path | None, toolchain: Path | None, define: tuple[str, ...], output: Path | None
+) -> None:
+    """Build the runner with CMake, and print its path.
+
+    \b
+    Examples:
+      model-bundler runner build
+      model-bundler runner build --libtorch build_android/install -D ANDROID_ABI=arm64-v8a \\
+          --toolchain $ANDROID_NDK/build/cmake/android.toolchain.cmake
+    """
+    from bundler.progress import progress
+    from mobile_runtime.native.building import build_runner
+
+    with progress(None) as step:
+        step("Compiling")
+        path = build_runner(libtorch, toolchain, output, define)
+    click.echo(path)

@@ -92,11 +92,11 @@ def extract(
       model-bundler extract model.ptl --sample cat --format safetensors -o samples
     """
     from bundler import extraction
-    from bundler.reports import terminal
+    from bundler.reports.text import printable
     from mobile_runtime.bundles import find_bundle
 
     for path in extraction.extract(find_bundle(model), output, kind, method, sample):
-        click.echo(terminal.printable(path))
+        click.echo(printable(path))
 
 
 @click.command()
@@ -117,7 +117,7 @@ def strip(model: str, output: str, load_library: tuple[str, ...]) -> None:
       model-bundler strip model.ptl -o release.ptl
     """
     from bundler import bundling
-    from bundler.reports import terminal
+    from bundler.reports import contents
     from mobile_runtime.containers import check_suffix
 
     check_suffix(model)
@@ -127,4 +127,4 @@ def strip(model: str, output: str, load_library: tuple[str, ...]) -> None:
     load_libraries(load_library)
     before = os.path.getsize(model)
     bundling.save(bundling.strip(model), output)
-    click.echo(terminal.written(output, os.path.getsize(output), before))
+    click.echo(contents.written(output, os.path.getsize(output), before))

@@ -22,6 +22,7 @@ from mobile_runtime.manifest.model import (
     StoredSample,
     Value,
 )
+from mobile_runtime.manifest.reader import payload_spans
 
 
 class Payload:
@@ -30,6 +31,15 @@ class Payload:
     def __init__(self) -> None:
         self.data = bytearray()
         self._offsets: dict[bytes, int] = {}
+
+    @classmethod
+    def of(cls, blob: bytes, where: str) -> "Payload":
+        """An existing bundle's, with everything where its accessors expect it."""
+        payload = cls()
+        payload.data += blob[: -FOOTER.size - FOOTER.unpack(blob[-FOOTER.size :])[0]]
+        spans = payload_spans(blob, where)
+        payload._offsets = {blob[start:end]: start for start, end in spans}
+        return payload
 
     def add(self, data: bytes, alignment: int) -> int:
         offset = self._offsets.get(data)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from bundler.progress import Step, silent
 from bundler.samples import Sample
 from bundler.targets.torchscript import copies, private
 from bundler.targets.torchscript.accessors import accessor_source
@@ -16,6 +15,7 @@ from bundler.targets.torchscript.helpers import Helpers
 from bundler.targets.torchscript.private import Module
 from inflaters.errors import InvalidValueError, ModelError, NotFoundError
 from inflaters.packing import Packer
+from mobile_runtime.jobs import Step, silent
 from mobile_runtime.limits import Limits
 from mobile_runtime.manifest.model import ATTRIBUTE, Manifest, Method, StoredSample
 from mobile_runtime.manifest.writer import Payload, write_bundle

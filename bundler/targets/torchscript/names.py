@@ -1,11 +1,13 @@
 """Makes an archive's code the same in every process.
 
-torch numbers classes (`___torch_mangle_N`) by how many it has compiled so far, and writes
-constants in the order of a hash table. Here classes are numbered in the order in which the root
-module reaches them, and constants are sorted.
+torch numbers classes (`___torch_mangle_N`) by how many it has compiled so far, variables by what
+else is in their file, and writes constants in the order of a hash table. Here classes are numbered
+in the order in which the root module reaches them, variables within their function, and constants
+are sorted.
 """
 
 import collections
+import itertools
 import pickletools
 import re
 import struct
@@ -17,6 +19,10 @@ _MANGLE = re.compile(r"\.___torch_mangle_\d+")
 _NAME = re.compile(r"__torch__(?:\.\w+)+")
 _STRING_OR_NAME = re.compile(rf'"(?:[^"\\\n]|\\.)*"|{_NAME.pattern}')
 _CONSTANTS = re.compile(r"(?:^  \w+ : Final\[.*\n)+", re.MULTILINE)
+_FUNCTION = re.compile(r"^( *def (?:.*,\n)*.*:\n)((?:(?! *def ).*\n)*)", re.MULTILINE)
+_ASSIGNED = re.compile(r"^ +(?:for )?((?:\w+, )*\w+),?(?: =| :| in) ", re.MULTILINE)
+# A string, which matches with no group; or a name that is neither an attribute nor a keyword's.
+_VARIABLE = re.compile(r'"(?:[^"\\\n]|\\.)*"|(?<![\w.])([A-Za-z_]\w*)\b(?!=)')
 
 
 def renumber(records: Mapping[str, bytes]) -> dict[str, bytes]:
@@ -28,7 +34,8 @@ def renumber(records: Mapping[str, bytes]) -> dict[str, bytes]:
         for found in DEFINITION.finditer(source.decode("latin-1"))
     }
     for name, text in definitions.items():
-        definitions[name] = _CONSTANTS.sub(lambda m: "".join(sorted(m[0].splitlines(True))), text)
+        ordered = _CONSTANTS.sub(lambda m: "".join(sorted(m[0].splitlines(True))), text)
+        definitions[name] = _FUNCTION.sub(_renumber_variables, ordered)
     pickles = {path: data for path, data in records.items() if not path.startswith("code/")}
     renamer = _Renamer(definitions)
     for path in sorted(pickles, key=lambda path: (path != "data.pkl", path)):
@@ -41,6 +48,22 @@ def renumber(records: Mapping[str, bytes]) -> dict[str, bytes]:
         files[path].append(renamer.apply(definitions[old], _STRING_OR_NAME))
     code = {path: "".join(texts).encode("latin-1") for path, texts in files.items()}
     return code | {path: b"".join(renamer.apply_to_pickle(data)) for path, data in pickles.items()}
+
+
+def _renumber_variables(function: re.Match[str]) -> str:
+    header, body = function.groups()
+    assigned = dict.fromkeys(
+        name for names in _ASSIGNED.findall(body) for name in names.split(", ")
+    )
+    fixed = {*re.findall(r"\w+", header), *re.findall(r"\.(\w+)", body)}  # conv1 = self.conv1
+    numbered = [name for name in assigned if name[-1].isdigit() and name not in fixed]
+    taken = set(_VARIABLE.findall(body)).difference(numbered) | fixed
+    counters: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
+    names = {}
+    for name in numbered:
+        stem = name.rstrip("0123456789")
+        names[name] = next(new for n in counters[stem] if (new := f"{stem}{n}") not in taken)
+    return header + _VARIABLE.sub(lambda found: names.get(found[1], found[0]), body)
 
 
 class _Renamer:

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 
 import torch
 
-from bundler.progress import Step
 from bundler.targets.torchscript import private
 from bundler.targets.torchscript.private import Module
 from mobile_runtime.containers.zipped import ZipContainer
 from mobile_runtime.engines import quantized_engine
+from mobile_runtime.jobs import Step
 from mobile_runtime.manifest.model import Manifest
 from mobile_runtime.protocol import Task
 from mobile_runtime.recording import Key, Wish, record_outputs

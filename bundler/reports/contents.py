@@ -1,81 +1,14 @@
-"""Results as plain tables."""
+"""What a bundle holds, as plain tables."""
 
-import collections
-from collections.abc import Collection, Iterable, Iterator, Sequence
-
-from rich.cells import cell_len
+from collections.abc import Collection, Iterator, Sequence
 
 from bundler.inspection import ArgumentSummary, Inspection, MethodSummary, SampleSummary
+from bundler.reports.text import printable, table
 from inflaters.layout import Layout
 from inflaters.units import format_bytes, format_tensor
-from mobile_runtime.results import Benchmark, Machine, Verification
 from mobile_runtime.wording import counted
 
 _FORMATS = {"torchscript": "TorchScript", "lite": "lite zip", "flatbuffer": "lite flatbuffer"}
-
-
-def printable(text: object) -> str:
-    """Users' text, with whatever could move the cursor or break a line shown as an escape."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[object]], right: str = "") -> list[str]:
-    """Nothing is wrapped or cut, so that every line can be searched. `right` names columns."""
-    cells = [list(header), *([printable(cell) for cell in row] for row in rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    numeric = right.split(",")
-
-    def padded(name: str, width: int, cell: str) -> str:
-        padding = " " * (width - cell_len(cell))
-        return padding + cell if name in numeric else cell + padding
-
-    return ["  ".join(map(padded, header, widths, row)).rstrip() for row in cells]
-
-
-def format_time(microseconds: float) -> str:
-    for unit, size in (("s", 1e6), ("ms", 1e3)):
-        if microseconds >= size * 0.9995:
-            return f"{microseconds / size:#.3g} {unit}".replace(". ", " ")
-    return f"{microseconds:#.3g} µs".replace(". ", " ")
-
-
-def _title(model: str, machine: Machine) -> str:
-    threads = counted(machine.threads, "thread")
-    return f"{printable(model)} on {machine.device} ({machine.cpu}, {machine.runtime}), {threads}"
-
-
-def verification_lines(result: Verification) -> list[str]:
-    rows = [
-        (r.method, r.sample, f"{r.status}: {r.detail}" if r.detail else r.status)
-        for r in result.results
-    ]
-    counts = collections.Counter(r.status for r in result.results)
-    verdict = "OK" if result.complete else "PARTLY CHECKED" if result.ok else "FAILED"
-    return [
-        _title(result.model, result.machine),
-        *table(("method", "sample", "check"), rows),
-        *(f"Note: {note}" for note in result.notes),
-        f"{verdict}: {', '.join(f'{count:,} {status}' for status, count in counts.items())}",
-    ]
-
-
-def benchmark_lines(result: Benchmark) -> list[str]:
-    header = ("method", "sample", "median", "p90", "first", "load", "inputs", "memory", "runs")
-    rows = [
-        (
-            r.method,
-            r.sample,
-            *map(format_time, (r.median_us, r.p90_us, r.first_us, r.load_us, r.regenerate_us)),
-            "-" if r.peak_memory_bytes is None else format_bytes(r.peak_memory_bytes),
-            f"{len(r.times_us):,}",
-        )
-        for r in result.results
-    ]
-    return [
-        _title(result.model, result.machine),
-        *table(header, rows, ",".join(header[2:])),
-        *(f"Note: {note}" for note in result.notes),
-    ]
 
 
 def inspection_lines(result: Inspection) -> Iterator[str]:

@@ -1,0 +1,27 @@
+// The least that can time a method: bare_loop MODEL BATCHES CALLS. Prints the median of the
+// batches, in microseconds for one call. It shares no code with the runner.
+#include <ATen/Parallel.h>
+#include <torch/csrc/jit/mobile/import.h>
+#include <torch/csrc/jit/mobile/module.h>
+
+#include <algorithm>
+#include <chrono>
+#include <iostream>
+
+int main(int, char** words) {
+  c10::NoGradGuard no_gradients;
+  at::set_num_threads(1);
+  auto module = torch::jit::_load_for_mobile(words[1]);
+  auto inputs = module.run_method("get_bundled_input_for_forward", 0).toTupleRef().elements().vec();
+  auto forward = module.get_method("forward");
+  std::vector<double> times(std::stoi(words[2]));
+  int calls = std::stoi(words[3]);
+  for (int i = 0; i < 10; ++i) forward(inputs);
+  for (auto& time : times) {
+    auto start = std::chrono::steady_clock::now();
+    for (int i = 0; i < calls; ++i) forward(inputs);
+    time = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count() / calls;
+  }
+  std::sort(times.begin(), times.end());
+  std::cout << times[times.size() / 2] << "\n";
+}

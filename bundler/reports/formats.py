@@ -1,0 +1,105 @@
+"""A result in each format. In all of them, users' text stays text."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Iterator
+
+import msgspec
+
+from bundler.reports.text import printable, table
+from bundler.reports.views import Result, Table, view
+from inflaters.errors import InvalidValueError
+from mobile_runtime.results import Benchmark, Comparison
+from mobile_runtime.wording import counted
+
+
+def as_table(result: Result) -> str:
+    shown, blocks = view(result), []
+    for part in shown.tables:
+        right = ",".join(name for name in part.header if name not in part.text_columns)
+        blocks.append("\n".join([printable(part.title), *table(part.header, part.rows, right)]))
+    closing = [printable(line) for line in (*shown.remarks, shown.verdict) if line]
+    return "\n".join(["\n\n".join(blocks), *closing])
+
+
+def _escaped(text: object) -> str:
+    # As entities, which nothing reads as markup, a mention or a link.
+    return re.sub(
+        r"[\\`*_{}\[\]<>&|#@~$!]|:(?=\S)|(?<=www)\.", lambda m: f"&#{ord(m[0])};", printable(text)
+    )
+
+
+def _markdown_table(part: Table) -> Iterator[str]:
+    yield f"**{_escaped(part.title)}**\n"
+    rule = ["--:" if numeric else "---" for numeric in part.numeric]
+    for row in (part.header, rule, *([_escaped(cell) for cell in row] for row in part.rows)):
+        yield f"| {' | '.join(row)} |"
+
+
+def as_markdown(result: Result) -> str:
+    shown = view(result)
+    blocks = [f"### {_escaped(shown.verdict)}" if shown.verdict else ""]
+    blocks += ["\n".join(_markdown_table(part)) for part in shown.tables]
+    blocks += ["\n".join(f"- {_escaped(remark)}" for remark in shown.remarks)]
+    return "\n\n".join(filter(None, blocks))
+
+
+def as_csv(result: Result) -> str:
+    """The JSON's plain fields, one row for each result."""
+    rows = []
+    for row in msgspec.to_builtins(result.results):
+        for side in ("old", "new") if isinstance(result, Comparison) else ():
+            row[f"{side}_median_us"] = row[side]["median_us"]
+        rows.append(
+            {
+                # A spreadsheet would run these as formulas.
+                key: f"'{value}"
+                if re.match(r"[-=+@\t\r]", value if isinstance(value, str) else "")
+                else value
+                for key, value in row.items()
+                if not isinstance(value, list | dict)
+            }
+        )
+    file = io.StringIO()
+    writer = csv.DictWriter(
+        file, rows[0] if rows else (), lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC
+    )
+    writer.writeheader()
+    writer.writerows(rows)
+    return file.getvalue().removesuffix("\n")
+
+
+def as_github_action(result: Result) -> str:
+    """For github-action-benchmark's customSmallerIsBetter. Of a comparison, the new side."""
+    if not isinstance(result, Benchmark | Comparison):
+        raise InvalidValueError("Only timings fit github-action-benchmark. Use bench or compare.")
+    rows = result.results if isinstance(result, Benchmark) else [r.new for r in result.results]
+    entries = [
+        {
+            "name": f"{row.method}[{row.sample}] on {row.device}, {counted(row.threads, 'thread')}",
+            "unit": "us",
+            "value": row.median_us,
+            "range": f"± {(row.median_high_us - row.median_low_us) / 2:.3f}",
+            "extra": f"p90 {row.p90_us:.3f} us, {len(row.times_us)} runs",
+        }
+        for row in rows
+    ]
+    return json.dumps(entries, indent=2)
+
+
+def as_html(result: Result) -> str:
+    from bundler.reports.page import render
+
+    return render(result)
+
+
+FORMATS: dict[str, Callable[[Result], str]] = {
+    "table": as_table,
+    "json": lambda result: result.to_json(),
+    "csv": as_csv,
+    "markdown": as_markdown,
+    "github-action-benchmark": as_github_action,
+    "html": as_html,
+}

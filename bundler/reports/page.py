@@ -1,0 +1,89 @@
+"""One HTML page that needs nothing else: no script, no font and no request."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jinja2
+import numpy as np
+
+from bundler.reports.text import format_time
+from bundler.reports.views import Result, place, view
+from mobile_runtime.results import Benchmark, Comparison, SampleTiming
+
+_WIDTH, _HEIGHT, _BINS, _MOST_POINTS = 400, 140, 50, 600
+Sides = dict[str, SampleTiming]
+
+
+@dataclass(frozen=True)
+class Series:
+    label: str
+    timing: SampleTiming
+    bars: str  # SVG paths, within _WIDTH by _HEIGHT
+    dots: str
+    median: float  # as a share of the axis
+
+
+@dataclass(frozen=True)
+class Figure:
+    title: str
+    series: list[Series]
+    ticks: list[tuple[float, str]]  # shares of the time axis, and their labels
+    borders: list[float]  # between processes
+    beyond: int  # calls that lie past the axis, and are drawn at its end
+
+
+def render(result: Result) -> str:
+    rows: list[tuple[str, Sides]] = []
+    if isinstance(result, Benchmark):
+        rows = [(place(row, result), {"": row}) for row in result.results]
+    elif isinstance(result, Comparison):
+        rows = [(place(row, result), {"old": row.old, "new": row.new}) for row in result.results]
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bundler.reports", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    return environment.get_template("page.html.jinja").render(
+        title=f"{result.new} against {result.old}"
+        if isinstance(result, Comparison)
+        else result.model,
+        view=view(result),
+        figures=[_figure(*row) for row in rows],
+        width=_WIDTH,
+        height=_HEIGHT,
+        time=format_time,
+    )
+
+
+def _figure(title: str, sides: Sides) -> Figure:
+    every = np.concatenate([timing.times_us for timing in sides.values()])
+    low, high = float(every.min()), float(np.percentile(every, 99))
+    margin = max(high - low, 0.02 * high) * 0.04
+    low, high = max(low - margin, 0), high + margin
+
+    def shares(times: Sequence[float]) -> np.ndarray:
+        return np.asarray(np.clip((np.array(times) - low) / (high - low), 0, 1))
+
+    histograms = [
+        np.histogram(shares(t.times_us), _BINS, (0, 1))[0] / len(t.times_us) for t in sides.values()
+    ]
+    tallest = max(histogram.max() for histogram in histograms)
+    series = []
+    for (label, timing), histogram in zip(sides.items(), histograms, strict=True):
+        step, heights = _WIDTH / _BINS, histogram / tallest * _HEIGHT
+        bars = "".join(
+            f"M{i * step:g} {_HEIGHT}v{-max(height, 1):.1f}h{step - 1:g}V{_HEIGHT}z"
+            for i, height in enumerate(heights)
+            if height
+        )
+        ys = shares(timing.times_us)
+        dots = "".join(
+            f"M{(i + 0.5) / len(ys) * _WIDTH:.1f} {(1 - ys[i]) * _HEIGHT:.1f}h0"
+            for i in range(0, len(ys), 1 + len(ys) // _MOST_POINTS)
+        )
+        series.append(Series(label, timing, bars, dots, float(shares([timing.median_us])[0])))
+    counts = np.cumsum([len(process.times_us) for process in series[0].timing.processes])
+    ticks = [(share, format_time(low + share * (high - low))) for share in (0, 0.5, 1)]
+    return Figure(
+        title, series, ticks, (counts[:-1] / counts[-1]).tolist(), int((every > high).sum())
+    )

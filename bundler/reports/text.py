@@ -1,0 +1,30 @@
+"""Plain tables, and how figures and users' text stand in them."""
+
+from collections.abc import Iterable, Sequence
+
+from rich.cells import cell_len
+
+
+def printable(text: object) -> str:
+    """Users' text, with whatever could move the cursor or break a line shown as an escape."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], right: str = "") -> list[str]:
+    """Nothing is wrapped or cut, so that every line can be searched. `right` names columns."""
+    cells = [list(header), *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    numeric = right.split(",")
+
+    def padded(name: str, width: int, cell: str) -> str:
+        padding = " " * (width - cell_len(cell))
+        return padding + cell if name in numeric else cell + padding
+
+    return ["  ".join(map(padded, header, widths, row)).rstrip() for row in cells]
+
+
+def format_time(microseconds: float) -> str:
+    for unit, size in (("s", 1e6), ("ms", 1e3)):
+        if microseconds >= size * 0.9995:
+            return f"{microseconds / size:#.3g} {unit}".replace(". ", " ")
+    return f"{microseconds:#.3g} µs".replace(". ", " ")

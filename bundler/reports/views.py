@@ -1,0 +1,174 @@
+"""What a result says, laid out once for the terminal, Markdown and HTML."""
+
+import collections
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from bundler.reports.text import format_time
+from inflaters.units import format_bytes
+from mobile_runtime.results import (
+    Benchmark,
+    Comparison,
+    Machine,
+    Row,
+    SampleComparison,
+    SampleTiming,
+    Verification,
+)
+from mobile_runtime.wording import counted
+
+Result = Benchmark | Comparison | Verification
+_SHOWN_OPERATORS = 10
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: tuple[str, ...]
+    rows: list[tuple[object, ...]]
+    text_columns: tuple[str, ...] = ("method", "sample", "check", "verdict", "operator")
+
+    @property
+    def numeric(self) -> list[bool]:
+        return [name not in self.text_columns for name in self.header]
+
+
+@dataclass(frozen=True)
+class View:
+    tables: list[Table]
+    remarks: list[str] = field(default_factory=list)
+    verdict: str = ""
+
+
+def view(result: Result) -> View:
+    remarks = [f"Note: {note}" for note in result.notes]
+    remarks += [f"Failed: {failure.message}" for failure in result.failures]
+    if isinstance(result, Verification):
+        return View(_checks(result), remarks, _verification_verdict(result))
+    if isinstance(result, Benchmark):
+        warnings = [f"Warning: {place(r, result)}: {w}" for r in result.results for w in r.warnings]
+        return View(_timings(result) + _profiles(result.results, result), warnings + remarks)
+    sides = [(row.old, "old") for row in result.results] + [(r.new, "new") for r in result.results]
+    profiles = [table for row, side in sides for table in _profiles([row], result, f" ({side})")]
+    return View(_ratios(result) + profiles, remarks, _comparison_verdict(result))
+
+
+def place(row: Row, result: Result) -> str:
+    """A row's name, with as much as tells it from the others."""
+    name = f"{row.method}[{row.sample!r}]"
+    if len({getattr(other, "threads", 0) for other in result.results}) > 1:
+        name += f", {counted(getattr(row, 'threads', 0), 'thread')}"
+    return f"{name} on {row.device}" if len(result.machines) > 1 else name
+
+
+def _title(subject: str, machine: Machine) -> str:
+    facts = [machine.product, machine.cpu, machine.runtime, machine.governor]
+    facts += [f"{machine.temperature_c:.0f} °C"] if machine.temperature_c is not None else []
+    facts += [f"battery {machine.battery_percent}%"] if machine.battery_percent is not None else []
+    return f"{subject} on {machine.device} ({', '.join(filter(None, facts))})"
+
+
+def _checks(result: Verification) -> list[Table]:
+    return [
+        Table(
+            _title(result.model, machine),
+            ("method", "sample", "check"),
+            [
+                (r.method, r.sample, f"{r.status}: {r.detail}" if r.detail else r.status)
+                for r in result.results
+                if r.device == machine.device
+            ],
+        )
+        for machine in result.machines
+    ]
+
+
+def _verification_verdict(result: Verification) -> str:
+    counts = collections.Counter(row.status for row in result.results)
+    parts = [f"{count:,} {status}" for status, count in counts.items()]
+    parts += [f"{counted(len(result.failures), 'device')} without results"] * bool(result.failures)
+    word = "OK" if result.complete else "PARTLY CHECKED" if result.ok else "FAILED"
+    return f"{word}: {', '.join(parts)}"
+
+
+def _groups(result: Benchmark | Comparison, subject: str) -> list[tuple[str, str, int]]:
+    """A title for each device and number of threads."""
+    keys = dict.fromkeys((row.device, row.threads) for row in result.results)
+    titles = {machine.device: _title(subject, machine) for machine in result.machines}
+    return [
+        (f"{titles.get(device, subject)}, {counted(threads, 'thread')}", device, threads)
+        for device, threads in keys
+    ]
+
+
+def _timings(result: Benchmark) -> list[Table]:
+    def cells(r: SampleTiming) -> tuple[object, ...]:
+        reach = max(r.median_high_us - r.median_us, r.median_us - r.median_low_us) / r.median_us
+        return (
+            r.method,
+            r.sample,
+            format_time(r.median_us),
+            f"{reach:.1%}",
+            *map(format_time, (r.p90_us, r.p99_us, r.first_us, r.load_us, r.regenerate_us)),
+            "-" if r.peak_memory_bytes is None else format_bytes(r.peak_memory_bytes),
+            f"{len(r.times_us):,}",
+        )
+
+    header = (
+        "method",
+        "sample",
+        "median",
+        "±",
+        "p90",
+        "p99",
+        "first",
+        "load",
+        "inputs",
+        "memory",
+        "runs",
+    )
+    return [
+        Table(
+            title, header, [cells(r) for r in result.results if (r.device, r.threads) == tuple(key)]
+        )
+        for title, *key in _groups(result, result.model)
+    ]
+
+
+def _profiles(rows: Sequence[SampleTiming], result: Result, suffix: str = "") -> list[Table]:
+    return [
+        Table(
+            f"{place(row, result)}{suffix} by operator",
+            ("operator", "calls", "time", "share"),
+            [
+                (op.name, op.calls, format_time(op.time_us), f"{op.share:.1%}")
+                for op in row.operators[:_SHOWN_OPERATORS]
+            ],
+        )
+        for row in rows
+        if row.operators
+    ]
+
+
+def _ratios(result: Comparison) -> list[Table]:
+    def cells(r: SampleComparison) -> tuple[object, ...]:
+        times = map(format_time, (r.old.median_us, r.new.median_us))
+        interval = f"{r.ratio_low:.3f} to {r.ratio_high:.3f}"
+        verdict = f"{r.verdict}, over the limit" if r.too_slow else r.verdict
+        return r.method, r.sample, *times, f"{r.ratio:.3f}", interval, verdict
+
+    header = ("method", "sample", "old", "new", "ratio", "interval", "verdict")
+    return [
+        Table(
+            title, header, [cells(r) for r in result.results if (r.device, r.threads) == tuple(key)]
+        )
+        for title, *key in _groups(result, f"{result.new} against {result.old}")
+    ]
+
+
+def _comparison_verdict(result: Comparison) -> str:
+    if result.max_slowdown is None:
+        return ""
+    over = sum(row.too_slow for row in result.results)
+    limit = f"clearly more than {100 * result.max_slowdown:g}% slower"
+    return f"{'OK' if result.ok else 'FAILED'}: {over:,} of {len(result.results):,} {limit}"

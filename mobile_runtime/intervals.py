@@ -1,0 +1,57 @@
+"""Estimates with their uncertainty.
+
+Calls in one process are not independent: they share a layout in memory, and whatever else the
+machine was doing. So the process is the unit, and Student's t is applied to the processes' medians.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+ALPHA = 0.05
+Processes = Sequence[Sequence[float]]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Of a logarithm."""
+
+    value: float
+    error: float  # the standard error
+    freedom: float
+
+    @classmethod
+    def of(cls, logs: Processes) -> "Estimate":
+        medians = np.array([np.median(process) for process in logs])
+        pooled = np.sort(
+            np.concatenate([np.asarray(p) - m for p, m in zip(logs, medians, strict=True)])
+        )
+        # What the calls alone leave open, by ranks: a floor for processes that agree by luck.
+        reach = min(math.sqrt(pooled.size) / pooled.size, 0.5)
+        within = float(np.ptp(np.quantile(pooled, [0.5 - reach, 0.5 + reach]))) / 4
+        if len(logs) == 1:
+            return cls(float(medians[0]), within, max(pooled.size - 1, 1))
+        between = float(medians.std(ddof=1)) / math.sqrt(len(logs))
+        return cls(float(medians.mean()), max(between, within), len(logs) - 1)
+
+    def minus(self, other: "Estimate") -> "Estimate":
+        """Of independent runs, with Welch's degrees of freedom."""
+        error = math.hypot(self.error, other.error)
+        spread = self.error**4 / self.freedom + other.error**4 / other.freedom
+        return Estimate(self.value - other.value, error, error**4 / spread if spread else 1)
+
+    def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
+        """Two-sided, and no longer a logarithm."""
+        reach = min(t_quantile(1 - alpha / 2, self.freedom) * self.error, 50)
+        return math.exp(self.value - reach), math.exp(self.value + reach)
+
+
+def t_quantile(probability: float, freedom: float) -> float:
+    """For a probability above a half. SciPy has it too, but is a large install for it."""
+    # With t = sqrt(freedom) * tan(angle), the density of the angle is cos(angle) ** (freedom - 1).
+    freedom = min(freedom, 1000)
+    angles = np.linspace(0, math.pi / 2, 20_001)
+    area = np.concatenate([[0], np.cumsum(np.cos((angles[1:] + angles[:-1]) / 2) ** (freedom - 1))])
+    return math.sqrt(freedom) * math.tan(np.interp(2 * probability - 1, area / area[-1], angles))

@@ -1,0 +1,1 @@
+"""The native runner: its C++ sources, and how they are built."""

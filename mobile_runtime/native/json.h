@@ -1,0 +1,107 @@
+// Just enough JSON for the protocol, so that a cross build needs nothing but libtorch.
+#pragma once
+
+#include <cstdio>
+#include <cstdlib>
+#include <initializer_list>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace json {
+
+// What the host sends. Numbers and literals stay text until they are asked for.
+struct Value {
+  std::string text;
+  std::vector<std::string> keys;  // of an object, whose values are `items`
+  std::vector<Value> items;
+  bool null = false;
+
+  const Value& operator[](const std::string& key) const {
+    for (size_t i = 0; i < keys.size(); ++i) {
+      if (keys[i] == key) return items[i];
+    }
+    throw std::runtime_error("the job has no " + key + "; build the runner again");
+  }
+  double number() const { return std::strtod(text.c_str(), nullptr); }
+  int64_t integer() const { return std::strtoll(text.c_str(), nullptr, 10); }
+  bool flag() const { return text == "true"; }
+};
+
+class Parser {
+ public:
+  explicit Parser(std::string source) : source_(std::move(source)) {}
+
+  // The host writes no white space, and escapes only ASCII.
+  Value parse() {
+    Value value;
+    if (take('"')) {
+      while (!take('"')) value.text += take('\\') ? escaped() : source_.at(at_++);
+    } else if (take('[')) {
+      for (; !take(']'); take(',')) value.items.push_back(parse());
+    } else if (take('{')) {
+      for (; !take('}'); take(',')) {
+        value.keys.push_back(parse().text);
+        take(':');
+        value.items.push_back(parse());
+      }
+    } else {
+      size_t end = source_.find_first_of(",]}", at_);
+      if (end == std::string::npos || end == at_) throw std::runtime_error("the job is not JSON");
+      value.text = source_.substr(at_, end - at_);
+      value.null = value.text == "null";
+      at_ = end;
+    }
+    return value;
+  }
+
+ private:
+  bool take(char wanted) { return source_.at(at_) == wanted && ++at_; }
+
+  char escaped() {
+    char code = source_.at(at_++);
+    if (code == 'u') {
+      at_ += 4;
+      return static_cast<char>(std::stoi(source_.substr(at_ - 4, 4), nullptr, 16));
+    }
+    size_t known = std::string("bfnrt").find(code);
+    return known == std::string::npos ? code : "\b\f\n\r\t"[known];
+  }
+
+  std::string source_;
+  size_t at_ = 0;
+};
+
+// The functions below return JSON as text.
+
+inline std::string quote(const std::string& text) {
+  std::string out = "\"";
+  for (unsigned char c : text) {
+    char code[8];
+    std::snprintf(code, sizeof code, c < 0x20 || c == '"' || c == '\\' ? "\\u%04x" : "%c", c);
+    out += code;
+  }
+  return out + '"';
+}
+
+inline std::string array(const std::vector<std::string>& items) {
+  std::string out;
+  for (const auto& item : items) out += (out.empty() ? "" : ",") + item;
+  return "[" + out + "]";
+}
+
+template <typename Integers>
+std::string integers(const Integers& values) {
+  std::vector<std::string> items;
+  for (int64_t value : values) items.push_back(std::to_string(value));
+  return array(items);
+}
+
+inline std::string object(std::initializer_list<std::pair<const char*, std::string>> fields) {
+  std::string out;
+  for (const auto& [key, value] : fields) out += (out.empty() ? "" : ",") + quote(key) + ":" + value;
+  return "{" + out + "}";
+}
+
+}  // namespace json

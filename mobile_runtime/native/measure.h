@@ -1,0 +1,170 @@
+// Times one sample, on one model or on two by turns. stopwatch.py is its twin: keep them alike.
+#pragma once
+
+#include <ATen/record_function.h>
+
+#include <algorithm>
+#include <cmath>
+#include <fstream>
+#include <map>
+#include <thread>
+
+#include "json.h"
+#include "leaves.h"
+#include "model.h"
+
+namespace measure {
+
+constexpr size_t kBlock = 5, kMostWarmup = 200, kLeastRuns = 5, kMostRuns = 10000;
+constexpr size_t kRegenerations = 5, kProfiled = 5;
+using Times = std::vector<int64_t>;
+
+inline int64_t status_bytes(const std::string& field) {
+  std::ifstream status("/proc/self/status");
+  for (std::string line; std::getline(status, line);) {
+    if (line.rfind(field + ":", 0) == 0) return 1024 * std::stoll(line.substr(field.size() + 1));
+  }
+  return 0;
+}
+
+// Resident bytes, less the pages of libraries.
+inline int64_t own_memory(const char* field) { return status_bytes(field) - status_bytes("RssFile"); }
+
+inline int64_t median(Times times) {
+  std::sort(times.begin(), times.end());
+  return times[times.size() / 2];
+}
+
+// Whether the last block of calls was no longer faster than the one before.
+inline bool steady(const Times& times) {
+  if (times.size() < 2 * kBlock) return false;
+  auto last = times.end() - kBlock;
+  return median({last, times.end()}) >= 0.98 * median({last - kBlock, last});
+}
+
+// Whether the median's 95% interval is within `precision` of it.
+inline bool precise(Times times, double precision) {
+  if (times.size() % (4 * kBlock)) return false;
+  std::sort(times.begin(), times.end());
+  size_t middle = times.size() / 2, reach = std::ceil(0.98 * std::sqrt(times.size()));
+  return times[middle + reach] - times[middle - reach] <= 2 * precision * times[middle];
+}
+
+// One model with its sample, loaded and called once.
+class Subject {
+ public:
+  Subject(const json::Value& files, const std::string& name, int64_t index) : name_(name), index_(index) {
+    baseline_ = own_memory("VmRSS");
+    int64_t start = now_ns();
+    model_ = std::make_shared<Model>(files["model"]["path"].text);
+    load_ = now_ns() - start;
+    const auto& samples = files["samples"]["path"].text;
+    samples_ = samples == files["model"]["path"].text ? model_ : std::make_shared<Model>(samples);
+    arguments_ = regenerate();
+    auto before = leaves::input_reports(arguments_);
+    std::ofstream("/proc/self/clear_refs") << "5";
+    method_.push_back(model_->method(name));
+    first_ = call();
+    spoils_inputs_ = leaves::input_reports(arguments_) != before;
+  }
+
+  int64_t call() { return timed_call(method_[0], spoils_inputs_ ? regenerate() : arguments_); }
+
+  std::string report(bool profile) {
+    int64_t peak = own_memory("VmHWM");
+    Times regenerations;
+    while (regenerations.size() < kRegenerations) {
+      int64_t start = now_ns();
+      regenerate();
+      regenerations.push_back(now_ns() - start);
+    }
+    return json::object({{"engine", "\"lite\""},
+                         {"load_ns", std::to_string(load_)},
+                         {"regenerate_ns", json::integers(regenerations)},
+                         {"first_ns", std::to_string(first_)},
+                         {"warmup_ns", json::integers(warmup)},
+                         {"times_ns", json::integers(times)},
+                         {"peak_memory_bytes", peak ? std::to_string(std::max<int64_t>(peak - baseline_, 0)) : "null"},
+                         {"operators", profile ? operators() : "[]"}});
+  }
+
+  Times warmup, times;
+
+ private:
+  Arguments regenerate() const { return samples_->inputs(name_, index_); }
+
+  // Time by the operators that the model itself calls. Empty if this build records none.
+  std::string operators() {
+    static std::map<std::string, std::pair<int64_t, int64_t>> totals;  // calls and nanoseconds
+    static int64_t depth, start;
+    totals.clear();
+    auto begin = [](const at::RecordFunction&) -> std::unique_ptr<at::ObserverContext> {
+      if (depth++ == 0) start = now_ns();
+      return nullptr;
+    };
+    auto end = [](const at::RecordFunction& record, at::ObserverContext*) {
+      if (--depth) return;
+      int64_t elapsed = now_ns() - start;
+      auto& total = totals[record.name()];
+      total = {total.first + 1, total.second + elapsed};
+    };
+    for (size_t i = 0; i < kProfiled; ++i) {
+      auto arguments = regenerate();
+      auto handle = at::addThreadLocalCallback(at::RecordFunctionCallback(begin, end).scopes({at::RecordScope::FUNCTION}));
+      timed_call(method_[0], arguments);
+      at::removeCallback(handle);
+    }
+    std::vector<std::string> rows;
+    for (const auto& [name, total] : totals) {
+      rows.push_back(json::array({json::quote(name), std::to_string(total.first / kProfiled), std::to_string(total.second / kProfiled)}));
+    }
+    return json::array(rows);
+  }
+
+  std::string name_;
+  int64_t index_, baseline_, load_, first_;
+  std::shared_ptr<Model> model_, samples_;
+  std::vector<torch::jit::mobile::Method> method_;  // one, as it has no empty state
+  Arguments arguments_;
+  bool spoils_inputs_ = false;
+};
+
+// Calls the subjects by turns, in an order that flips each round: AB, BA, AB, ...
+inline void run(std::vector<Subject>& subjects, const json::Value& timing, const std::function<void()>& heartbeat) {
+  const double budget = timing["seconds"].number() * 1e9, pause = timing["pause"].number();
+  int64_t next_beat = 0;
+  auto round = [&](Times Subject::*kept) {
+    if (now_ns() > next_beat) {
+      heartbeat();
+      next_beat = now_ns() + 500'000'000;
+    }
+    size_t flip = (subjects[0].*kept).size() % 2;
+    for (size_t i = 0; i < subjects.size(); ++i) {
+      auto& subject = subjects[flip ? subjects.size() - 1 - i : i];
+      if (pause > 0) std::this_thread::sleep_for(std::chrono::duration<double>(pause));
+      (subject.*kept).push_back(subject.call());
+    }
+  };
+  auto all = [&](auto holds) { return std::all_of(subjects.begin(), subjects.end(), holds); };
+
+  const Times &warmup = subjects[0].warmup, &times = subjects[0].times;
+  int64_t start = now_ns();
+  auto warm = [&] {
+    if (!timing["warmup"].null) return static_cast<int64_t>(warmup.size()) >= timing["warmup"].integer();
+    if (warmup.size() >= kMostWarmup || (warmup.size() >= 2 && now_ns() - start > budget)) return true;
+    return all([](const Subject& subject) { return steady(subject.warmup); });
+  };
+  while (!warm()) round(&Subject::warmup);
+
+  start = now_ns();
+  auto enough = [&] {
+    if (!timing["runs"].null) return static_cast<int64_t>(times.size()) >= timing["runs"].integer();
+    if (times.size() < kLeastRuns) return false;
+    if (times.size() >= kMostRuns || now_ns() - start > budget) return true;
+    const auto& precision = timing["precision"];
+    return !precision.null && all([&](const Subject& subject) { return precise(subject.times, precision.number()); });
+  };
+  while (!enough()) round(&Subject::times);
+}
+
+}  // namespace measure

@@ -1,0 +1,76 @@
+"""From a user's choice of files, method and sample to a job."""
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+
+from inflaters.errors import InvalidValueError, NotFoundError
+from mobile_runtime.bundles import BundleFile, find_bundle, no_samples, sample_index
+from mobile_runtime.containers import open_container
+from mobile_runtime.files import PathLike, reading
+from mobile_runtime.protocol import Job, ModelFile, Subject, Task
+from mobile_runtime.traits import signatures
+
+_LOOSE = re.compile(r"Union\[|(List|Dict)\[.*\b(Optional|Any|number)\b")
+
+
+def model_file(path: PathLike) -> ModelFile:
+    with open_container(path) as container:
+        loose = [
+            signature.name
+            for signature in signatures(container)
+            if any(_LOOSE.search(parameter.annotation) for parameter in signature.parameters)
+        ]
+        return ModelFile(os.fspath(path), container.format != "torchscript", tuple(loose))
+
+
+def plan(
+    path: PathLike,
+    samples: PathLike | None,
+    method: str | None,
+    sample: int | str | None,
+    libraries: Sequence[PathLike],
+    timeout: float,
+) -> tuple[BundleFile, Job]:
+    """The job for the options that `verify`, `benchmark` and `compare` share."""
+    model, bundle = model_file(path), find_bundle(path if samples is None else samples)
+    if samples is None and bundle.manifest.companion:
+        raise InvalidValueError(
+            f"{bundle.path} is a companion file, which holds only samples. "
+            f"Name the model, and pass --samples {bundle.path}."
+        )
+    if isinstance(libraries, str | os.PathLike):
+        libraries = [libraries]
+    for library in libraries:
+        reading(library).close()
+    if not isinstance(timeout, int | float) or not 0 < timeout < 1e9:
+        raise InvalidValueError(f"timeout must be more than 0 seconds, but is {timeout!r}.")
+    return bundle, Job(
+        (Subject(model, model if samples is None else model_file(samples)),),
+        select(bundle, method, sample),
+        bundle.manifest.quantized_engine,
+        tuple(os.fspath(library) for library in libraries),
+        timeout,
+    )
+
+
+def select(bundle: BundleFile, method: str | None, sample: int | str | None) -> list[Task] | None:
+    """The tasks for a user's choice of method and sample."""
+    if not bundle.manifest.methods:  # freezing upstream's bundle leaves only its accessors
+        if method is None and sample is None:
+            return None
+        raise no_samples(bundle.path)
+    tasks, refusals = [], []
+    for chosen in bundle.manifest.methods if method is None else [bundle.method(method)]:
+        count = bundle.upstream_counts.get(chosen.name, len(chosen.samples))
+        indices = list(range(count)) or None
+        try:
+            if sample is not None:
+                indices = [sample_index(chosen, count or sys.maxsize, sample)]
+            tasks.append(Task(chosen.name, indices, chosen.stateful))
+        except NotFoundError as refusal:
+            refusals.append(refusal)
+    if not tasks:
+        raise refusals[0]
+    return tasks
