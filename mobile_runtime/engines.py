@@ -32,7 +32,8 @@ class Engine:
                     file = io.BytesIO(source) if isinstance(source, bytes) else source
                     self._module = torch.jit.load(file, "cpu")._c
         except TorchFailure as error:
-            raise load_failure(source if isinstance(source, str) else "the model", error) from error
+            path = source if isinstance(source, str) else None
+            raise load_failure(path or "the model", error, path) from error
 
     def has(self, method: str) -> bool:
         if self.name == "lite":

@@ -69,12 +69,8 @@ def run_job(
 ) -> Iterator[Reply]:
     """`name` is what messages call the model, if not by its path."""
     files = [file for subject in job.subjects for file in (subject.model, subject.samples)]
-    for file in files:
-        if device.lite_only and not file.lite:
-            raise InvalidValueError(
-                f"{device.name} runs the lite interpreter, and {file.path} is full TorchScript. "
-                "Write it as a .ptl, with `model-bundler add` or bundler.save."
-            )
+    if device.lite_only:
+        _check_fits_lite(device, job, files)
     step(f"Starting {device.name}")
     launch = device.prepare(list(dict.fromkeys([*(file.path for file in files), *job.libraries])))
     name = name or " or ".join(dict.fromkeys(subject.model.path for subject in job.subjects))
@@ -111,6 +107,21 @@ def run_job(
         yield reply
 
 
+def _check_fits_lite(device: Device, job: Job, files: list[protocol.ModelFile]) -> None:
+    for file in files:
+        if not file.lite:
+            raise InvalidValueError(
+                f"{device.name} runs the lite interpreter, and {file.path} is full TorchScript. "
+                "Write it as a .ptl, with `model-bundler add` or bundler.save."
+            )
+        for task in job.tasks or ():
+            if task.method in file.uncallable:
+                raise InvalidValueError(
+                    f"The lite interpreter on {device.name} cannot call {task.method}, which takes "
+                    "a NamedTuple or a Union. Give it plain types, or choose another with --method."
+                )
+
+
 def _as_seen_there(job: Job, launch: Launch) -> Job:
     subjects = (
         Subject(*(replace(file, path=launch.paths[file.path]) for file in (s.model, s.samples)))
@@ -123,7 +134,7 @@ def _as_seen_there(job: Job, launch: Launch) -> Job:
 def _failure(event: protocol.Failed, name: str, place: str, launch: Launch) -> Error:
     if event.loading:
         ours = next((a for a, b in launch.paths.items() if b == event.loading), event.loading)
-        return load_failure(name if len(launch.paths) == 1 else ours, event.message)
+        return load_failure(name if len(launch.paths) == 1 else ours, event.message, ours)
     if not event.signal:
         return ModelError(f"Cannot run {name}: {cause(event.message)}.")
     reason = signal.Signals(event.signal).name

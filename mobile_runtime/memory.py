@@ -1,6 +1,7 @@
 """This process's use of memory."""
 
 import contextlib
+import ctypes
 import re
 from pathlib import Path
 
@@ -22,3 +23,15 @@ def own_memory(*, peak: bool = False) -> int | None:
 def reset_peak_memory() -> None:
     with contextlib.suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from giving memory back between calls, only to fault it in again.
+
+    Whether it does depends on the heap's layout, and made one model's time vary fivefold.
+    """
+    trim_threshold, mmap_threshold = -1, -3
+    with contextlib.suppress(AttributeError, OSError, TypeError):
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**31 - 1)
+        libc.mallopt(mmap_threshold, 2**25)

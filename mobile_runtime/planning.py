@@ -12,17 +12,20 @@ from mobile_runtime.files import PathLike, reading
 from mobile_runtime.protocol import Job, ModelFile, Subject, Task
 from mobile_runtime.traits import signatures
 
-_LOOSE = re.compile(r"Union\[|(List|Dict)\[.*\b(Optional|Any|number)\b")
+_UNCALLABLE = r"Union\[|__torch__"
+_LOOSE = r"(List|Dict)\[.*\b(Optional|Any|number)\b"
 
 
 def model_file(path: PathLike) -> ModelFile:
     with open_container(path) as container:
-        loose = [
-            signature.name
-            for signature in signatures(container)
-            if any(_LOOSE.search(parameter.annotation) for parameter in signature.parameters)
-        ]
-        return ModelFile(os.fspath(path), container.format != "torchscript", tuple(loose))
+        lite, methods = container.format != "torchscript", signatures(container)
+
+    def taking(pattern: str) -> tuple[str, ...]:
+        return tuple(
+            m.name for m in methods if any(re.search(pattern, p.annotation) for p in m.parameters)
+        )
+
+    return ModelFile(os.fspath(path), lite, taking(_UNCALLABLE), taking(_LOOSE))
 
 
 def plan(

@@ -37,7 +37,9 @@ class Timing(msgspec.Struct, frozen=True):
 class ModelFile(msgspec.Struct, frozen=True):
     path: str
     lite: bool
-    # Methods with Unions or loosely typed containers, on which Python's binding of lite crashes.
+    # Lite cannot call a method that takes a NamedTuple or a Union, and crashes in saying so.
+    uncallable: tuple[str, ...] = ()
+    # It does the same with loosely typed lists and dicts, but only if they come from Python.
     loosely_typed: tuple[str, ...] = ()
 
 

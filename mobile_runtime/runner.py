@@ -31,7 +31,7 @@ _UNSEEN = object()
 class Source:
     file: str | bytes
     lite: bool
-    loosely_typed: tuple[str, ...] = ()
+    not_for_lite: tuple[str, ...] = ()  # methods
 
 
 class _NeedsFullEngineError(Exception):
@@ -96,7 +96,7 @@ class Runner:
             raise NotFoundError(
                 f"{model.file!s} has no method {method!r}, so these samples are for another model."
             )
-        if model.lite and (method in model.loosely_typed or not fits_lite(arguments)):
+        if model.lite and (method in model.not_for_lite or not fits_lite(arguments)):
             raise _NeedsFullEngineError
         start = time.perf_counter_ns()
         try:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 
 from inflaters.errors import ModelError
+from mobile_runtime.containers import open_container
 
 # TorchScript's own `raise` arrives as torch.jit.Error, which inherits only from Exception.
 TorchFailure = Exception
@@ -52,15 +53,25 @@ class UnsupportedModelError(LoadError):
     """A sound model needs an operator or a library that this torch lacks."""
 
 
-def load_failure(name: str, error: BaseException | str) -> LoadError:
-    """Why torch would not load a model, with the way out."""
-    failure = _load_failure(name, error)
+def load_failure(name: str, error: BaseException | str, path: str | None = None) -> LoadError:
+    """Why torch would not load the model called `name`, from `path`, with the way out."""
+    failure = _load_failure(name, error, str(error) + _native_classes(str(error), path))
     failure.name = name
     return failure
 
 
-def _load_failure(name: str, error: BaseException | str) -> LoadError:
-    text = str(error)
+def _native_classes(message: str, path: str | None) -> str:
+    """torch trips over a native class that it lacks without naming it, so look in the file."""
+    if path is None or "Expected GenericDict but got" not in message:
+        return ""
+    with open_container(path) as container:
+        text = "".join(container.sources().values())
+        if any(operator.startswith("prepacked::") for operator in container.operators()):
+            return " __torch__.torch.classes.xnnpack"
+    return " ".join(["", *re.findall(r"__torch__\.torch\.classes\.(?!quantized|rnn)[\w.]+", text)])
+
+
+def _load_failure(name: str, error: BaseException | str, text: str) -> LoadError:
     missing = next(filter(None, (pattern.search(text) for pattern in _MISSING_OPERATORS)), None)
     if not missing:
         return LoadError(f"torch cannot load {name}: {cause(error)}.")

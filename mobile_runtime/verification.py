@@ -64,11 +64,13 @@ def verify(
 
 
 def engine_notes(job: Job, rows: Iterable[Ran | SampleTiming]) -> list[str]:
-    lite = job.subjects[0].model.lite
+    model = job.subjects[0].model
+    never = "the lite interpreter cannot take a NamedTuple or a Union, even on a phone"
+    here = "Python cannot pass the lite interpreter an empty or loosely typed list or dict"
     return [
-        f"{method} ran on the full TorchScript engine, as Python cannot pass its arguments (a "
-        "NamedTuple, a Union, or an empty or loosely typed container) to the lite interpreter."
-        for method in dict.fromkeys(row.method for row in rows if lite and row.engine == "jit")
+        f"{name} ran on the full TorchScript engine, as "
+        f"{never if name in model.uncallable else here}."
+        for name in dict.fromkeys(row.method for row in rows if model.lite and row.engine == "jit")
     ]
 
 

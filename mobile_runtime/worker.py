@@ -13,10 +13,9 @@ from collections.abc import Callable
 
 import msgspec
 import torch
-from msgspec.structs import astuple
 
 from inflaters.errors import Error, InvalidValueError
-from mobile_runtime import protocol, stopwatch
+from mobile_runtime import memory, protocol, stopwatch
 from mobile_runtime.engines import load_libraries, quantized_engine
 from mobile_runtime.protocol import Job, OutputReport, Task, Timing
 from mobile_runtime.runner import Runner, Source
@@ -30,8 +29,7 @@ class Worker:
         os.dup2(2, 1)  # models may print
         self._job = job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Job)
         self._runners = [
-            Runner(Source(*astuple(subject.model)), Source(*astuple(subject.samples)))
-            for subject in job.subjects
+            Runner(_source(subject.model), _source(subject.samples)) for subject in job.subjects
         ]
         threading.Thread(target=_end_with_the_host, daemon=True).start()
 
@@ -72,6 +70,7 @@ class Worker:
     def _time(self, task: Task, index: int, timing: Timing, process: int) -> None:
         heartbeat = functools.partial(self._say, protocol.Began(task.method, index))
         heartbeat()
+        memory.keep_freed_memory()
         torch.set_num_threads(self._job.threads or 1)
         other = dict(zip(task.indices or (), task.other_indices or (), strict=False))
         order = -1 if process % 2 else 1
@@ -116,6 +115,10 @@ class Worker:
             self._say(protocol.Failed("", signal=-status))
         if status:
             os._exit(1)
+
+
+def _source(file: protocol.ModelFile) -> Source:
+    return Source(file.path, file.lite, file.uncallable + file.loosely_typed)
 
 
 def _end_with_the_host() -> None:

@@ -93,7 +93,8 @@ class Network:
         root = shlex.quote(str(TOOLS / "adbd/usr/lib"))
         self.shell(
             "gcc -shared -fPIC no_vsock.c -o no_vsock.so\n"
-            f"ADBD_PORT={port} LD_PRELOAD=$PWD/no_vsock.so LD_LIBRARY_PATH=$(echo {root}/*/android) "
+            f"ADBD_PORT={port} LD_PRELOAD=$PWD/no_vsock.so "
+            f"LD_LIBRARY_PATH=$(echo {root}/*/android) "
             f"{root}/android-sdk/platform-tools/adbd >/dev/null 2>&1 &"
         )
         address = f"127.0.0.1:{port}"

@@ -88,7 +88,7 @@ def test_every_inflater_gives_the_hosts_bits(arm64, ptl):
         "per channel": torch.quantize_per_channel(x, *channels, 1, torch.qint8)[:, :, 1:3],
         "image": inflaters.image(photo()),
         "grey image": inflaters.image((photo()[0, 0, :99, :77] * 50 + 120).byte()),
-        "nesting": {"猫": [1, None, 0.1, "é", (x[:0], True)]},
+        "nesting": {"猫": ([1, 2], None, 0.1, "é", (x[:0], True))},
         "custom": inflaters.custom(x, "{} * 2"),
     }
     samples = [

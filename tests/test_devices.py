@@ -65,7 +65,7 @@ def test_the_runner_reports_values_as_python_does(ptl, runner):
         "  print(s)\n"
         "  x = d[s]\n"
         "  quantized = torch.quantize_per_tensor(x, 0.1, 0, torch.qint8)\n"
-        "  tensors = [x.t(), x.bfloat16(), x.half(), x > 0, x[:0], x.sum(), quantized]\n"
+        "  tensors = [x.t(), x.to(torch.bfloat16), x.half(), x > 0, x[:0], x.sum(), quantized]\n"
         "  return d, n, f, s, e, None, tensors, {1.0: [f], 0.1: [f]}, {2: True}\n"
         "def chance(self):\n  return torch.rand(2)\n"
     )
@@ -74,7 +74,8 @@ def test_the_runner_reports_values_as_python_does(ptl, runner):
     with pytest.warns(bundler.BundleWarning):
         assert natively(bundler.bundle(model, samples), ptl, runner) == ["ok", "shapes only"]
     awkward = bundler.bundle(script(AwkwardForLite()), [(Pair(torch.ones(1), 1),)])
-    assert natively(awkward, ptl, runner) == ["ok"]
+    with pytest.raises(bundler.Error, match="cannot call forward, which takes a NamedTuple"):
+        natively(awkward, ptl, runner)
     assert (
         natively(bundler.bundle(script(Counter()), [(torch.ones(2),)] * 2), ptl, runner)
         == ["ok"] * 2
@@ -196,7 +197,7 @@ def test_a_device_that_is_lost_halfway(net):
     device = net.start_adbd(5802)
     (daemon,) = set(net.processes("adbd")) - set(others)
     with net.popen(*net.command("verify", "endless.ptl", *on(device))) as process:
-        wait_until(lambda: len(net.processes(RUNNER)) == 2)
+        wait_until(lambda: net.processes(RUNNER))
         net.shell(f"kill -KILL {daemon}")
         message = process.communicate(timeout=120)[1]
     assert (process.returncode, "was lost halfway" in message) == (2, True), message

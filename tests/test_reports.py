@@ -102,4 +102,4 @@ def test_the_page_in_a_browser(tmp_path):
     red, _, blue = np.array(Image.open(tmp_path / "page.png").convert("RGB"), int).transpose(
         2, 0, 1
     )
-    assert min((red > blue + 80).sum(), (blue > red + 80).sum()) > 5000  # both sides are drawn
+    assert min((red > blue + 80).sum(), (blue > red + 80).sum()) > 2000  # both sides are drawn

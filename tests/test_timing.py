@@ -120,6 +120,7 @@ def test_benchmark_reports_each_method_sample_and_thread_count(ptl):
             > 0
         )
     calls = {operator["name"]: operator["calls"] for operator in rows[2]["operators"]}
+    calls.pop("aten::ne")  # batch norm's check of its input's rank
     assert calls == dict.fromkeys(
         ["aten::conv2d", "aten::batch_norm", "aten::relu", "aten::mean"], 1
     )

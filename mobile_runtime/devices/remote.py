@@ -23,6 +23,7 @@ class Remote:
 
     def __init__(self, name: str, shell: Shell, runner: Path | None) -> None:
         self.name, self._shell, self._runner = name, shell, runner
+        self._reached = False
         self._sent: set[tuple[Path, int]] = set()
 
     def prepare(self, files: list[str]) -> Launch:
@@ -50,7 +51,7 @@ class Remote:
         return self._run(FACTS_SCRIPT)
 
     def check_connection(self) -> None:
-        self._run("true", lost=True)
+        self._run("true")
 
     def _update(self, places: dict[Path, PurePosixPath]) -> None:
         places = {file: place for file, place in places.items() if _version(file) not in self._sent}
@@ -77,9 +78,7 @@ class Remote:
         )
         self._run(script, content, size)
 
-    def _run(
-        self, script: str, stdin: IO[bytes] | None = None, size: int = 0, *, lost: bool = False
-    ) -> str:
+    def _run(self, script: str, stdin: IO[bytes] | None = None, size: int = 0) -> str:
         # The last line tells a script that failed from a connection that did.
         command = self._shell.command(f"(\n{script}\n)\necho {_DONE} $?")
         try:
@@ -94,6 +93,7 @@ class Remote:
         except subprocess.TimeoutExpired:
             raise DeviceError(f"{self.name} does not answer. {self._shell.remedies['']}") from None
         output, finished, status = done.stdout.decode(errors="replace").rpartition(_DONE)
+        self._reached |= bool(finished)
         if finished and status.strip() == "0":
             return output
         said = done.stderr.decode(errors="replace")
@@ -112,7 +112,7 @@ class Remote:
                 f"{self.name} cannot take our files ({last}). Check its folder's rights."
             )
         remedy = next(words for sign, words in self._shell.remedies.items() if sign in said)
-        what = "was lost halfway" if lost or stdin else "cannot be reached"
+        what = "was lost halfway" if self._reached else "cannot be reached"
         raise DeviceError(f"{self.name} {what} ({last.rstrip('.')}). {remedy}")
 
 

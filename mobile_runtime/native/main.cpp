@@ -36,6 +36,7 @@ void speed_benchmark(std::map<std::string, std::string> flags) {
   };
   int64_t index = number("--use_bundled_input", 0), warmup = number("--warmup", 0), runs = number("--iter", 1);
   if (number("--threads", 0)) at::set_num_threads(number("--threads", 0));
+  measure::keep_freed_memory();
   select_quantized_engine("qnnpack");
   Model model(flags["--model"]);
   const auto& name = flags["--method"];

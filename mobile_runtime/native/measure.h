@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/record_function.h>
+#include <malloc.h>
 
 #include <algorithm>
 #include <cmath>
@@ -29,6 +30,14 @@ inline int64_t status_bytes(const std::string& field) {
 
 // Resident bytes, less the pages of libraries.
 inline int64_t own_memory(const char* field) { return status_bytes(field) - status_bytes("RssFile"); }
+
+// See keep_freed_memory in memory.py.
+inline void keep_freed_memory() {
+#ifdef __GLIBC__
+  mallopt(M_TRIM_THRESHOLD, INT32_MAX);
+  mallopt(M_MMAP_THRESHOLD, 1 << 25);
+#endif
+}
 
 inline int64_t median(Times times) {
   std::sort(times.begin(), times.end());

@@ -4,6 +4,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Parallel.h>
 #include <dlfcn.h>
+#include <poll.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -31,11 +32,6 @@ class Worker {
       if (job_["protocol"].integer() != kProtocol) {
         throw std::runtime_error("the runner is from another version of model-bundler; build it again");
       }
-      // The host holds its end open for as long as it listens. Children die with this process.
-      std::thread([] {
-        for (char byte; read(STDIN_FILENO, &byte, 1) > 0;) {}
-        _exit(1);
-      }).detach();
       prepare();
       if (job_["timing"].null) return in_child([&] { run_all(); });
       auto calls = list_calls();
@@ -79,7 +75,8 @@ class Worker {
 
   // In a process in which no model has run, and whose crash can be reported.
   void in_child(const std::function<void()>& step) const {
-    pid_t child = fork();
+    int alive[2];  // closes when the child ends
+    pid_t child = pipe(alive) ? -1 : fork();
     if (child < 0) throw std::runtime_error(std::string("cannot fork: ") + std::strerror(errno));
     if (child == 0) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -87,6 +84,12 @@ class Worker {
       attempt(step);
       _exit(0);
     }
+    close(alive[1]);
+    // The host holds our stdin open for as long as it listens. The child dies with this process.
+    pollfd ends[] = {{STDIN_FILENO, POLLIN, 0}, {alive[0], POLLIN, 0}};
+    while (poll(ends, 2, -1) < 0 && errno == EINTR) {}
+    if (ends[0].revents) _exit(1);
+    close(alive[0]);
     int status = 0;
     waitpid(child, &status, 0);
     if (WIFSIGNALED(status)) fail("", "", WTERMSIG(status));
@@ -175,6 +178,7 @@ class Worker {
 
   void time(const Call& call, int64_t process) const {
     began(call);
+    measure::keep_freed_memory();
     const auto& files = job_["subjects"].items;
     std::vector<measure::Subject> subjects;
     std::vector<std::vector<char>> padding;

@@ -47,7 +47,7 @@ def stand_in(container: Container) -> Module:
         records.writestr("model/data.pkl", b"\x80\x02" + instance + b".")
         for qualifier, text in files.items():
             records.writestr(f"model/code/{qualifier.replace('.', '/')}.py", text.encode("latin-1"))
-    return private.deserialise(archive.getvalue(), "the model's signatures")
+    return private.deserialise(archive.getvalue())
 
 
 def _plain(signature: Signature) -> Signature:

@@ -64,12 +64,12 @@ def _why_not_lite(module: Module, error: Exception) -> str:
     return f"The lite interpreter cannot hold this model: {cause(error)}. Save it as .pt."
 
 
-def deserialise(archive: bytes, name: str = "the model") -> Module:
+def deserialise(archive: bytes, path: str | None = None) -> Module:
     try:
         with quiet_torch():
             return typing.cast(Module, _jit.load(io.BytesIO(archive), "cpu"))
     except TorchFailure as error:
-        raise load_failure(name, error) from error
+        raise load_failure(path or "the model", error, path) from error
 
 
 def check_loads_in_lite(path: str) -> None:
