@@ -204,7 +204,7 @@ def test_custom_operators():
     subprocess.run(compiler, input=CUSTOM_OPERATOR, text=True, check=True)
     program = (
         "import torch; torch.ops.load_library('acme.so'); m = torch.jit.script(torch.nn.Module())\n"
-        "m.define('def forward(self, x):\\n  return torch.ops.acme.twice(x)'); m.save('m.pt')"
+        "m.define('def forward(self, x):\\n  return torch.ops.acme.twice(x)\\n'); m.save('m.pt')"
     )
     assert python("-c", program).returncode == 0
     library = ("--load-library", "acme.so")
