@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from bundler.targets.torchscript.private import Module
 
 DEFAULT_LIMIT = 4096
-_TORCHSCRIPT_SUFFIXES = (".pt", ".pth", ".jit", ".torchscript")
+MODEL_SUFFIXES = (".ptl", ".pt", ".pth", ".jit", ".torchscript")
 
 
 def bundle(
@@ -110,7 +110,7 @@ def check_output(path: PathLike) -> None:
 
 def wants_lite(path: PathLike) -> bool:
     suffix = as_path(path).suffix.lower()
-    if suffix != ".ptl" and suffix not in _TORCHSCRIPT_SUFFIXES:
+    if suffix not in MODEL_SUFFIXES:
         raise InvalidValueError(
             f"Cannot tell which format {os.fspath(path)} should have. "
             "End its name in .ptl for the lite interpreter, or .pt for full TorchScript."

@@ -36,9 +36,7 @@ def cause(error: BaseException | str) -> str:
         raised = [line for line in lines if re.match(r"[\w.]+(Error|Exception): ", line)]
         line = (raised or lines)[-1]
     else:
-        line = (
-            " ".join(lines[:2]) if lines[0].endswith(":") and "File" not in lines[1:2] else lines[0]
-        )
+        line = " ".join(lines[:2]) if lines[0].endswith(":") else lines[0]
         line = line.partition(' File "')[0]
     return line.removeprefix("RuntimeError: ").removeprefix("builtins.").rstrip(".: ")
 

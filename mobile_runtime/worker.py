@@ -37,6 +37,11 @@ class Worker:
         self._channel.writelines([msgspec.json.encode(event), b"\n", *data])
         self._channel.flush()
 
+    def _began(self, task: Task, index: int) -> None:
+        if hasattr(signal, "alarm"):  # a model that hangs holds the GIL, so no thread could end it
+            signal.alarm(int(self._job.timeout) + 10)
+        self._say(protocol.Began(task.method, index))
+
     def attempt(self, step: Callable[[], None]) -> None:
         """Ends the process. Whatever goes wrong in `step` reaches the host as a message."""
         try:
@@ -57,7 +62,7 @@ class Worker:
             self._say(protocol.Started(f"torch {torch.__version__}", engine))
             if job.timing is None:
                 for task, index in list(self._runners[0].calls(job.tasks)):
-                    self._say(protocol.Began(task.method, index))
+                    self._began(task, index)
                     self._ran(self._runners[0].run(task, index))
                 return
             torch.set_num_threads(1)  # a thread pool would not survive a fork
@@ -68,7 +73,7 @@ class Worker:
                     self._in_child(functools.partial(self._time, task, index, job.timing, process))
 
     def _time(self, task: Task, index: int, timing: Timing, process: int) -> None:
-        heartbeat = functools.partial(self._say, protocol.Began(task.method, index))
+        heartbeat = functools.partial(self._began, task, index)
         heartbeat()
         memory.keep_freed_memory()
         torch.set_num_threads(self._job.threads or 1)

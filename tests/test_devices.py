@@ -51,6 +51,16 @@ def test_what_is_missing_is_named(options, words, ptl, monkeypatch):
         mobile_runtime.verify(ptl, **options)
 
 
+def test_a_phone_that_has_not_allowed_debugging(ptl, monkeypatch):
+    """Debian's adbd asks for no key, so a script gives adb's answer."""
+    (ptl.parent / "adb").write_text("#!/bin/sh\necho 'adb: device unauthorized.' >&2\nexit 1\n")
+    (ptl.parent / "adb").chmod(0o755)
+    monkeypatch.setenv("PATH", str(ptl.parent))
+    bundler.save(bundler.bundle(script(Identity()), [(torch.ones(1),)]), ptl)
+    with pytest.raises(bundler.Error, match=r"unauthorized.*allow USB debugging"):
+        mobile_runtime.verify(ptl, device="adb")
+
+
 def natively(model, path, runner):
     bundler.save(model, path)
     return [

@@ -90,6 +90,7 @@ timing_options = _together(
 
 def deliver(work: Callable[..., Any], flags: dict[str, Any]) -> None:
     """Call `work` with the flags that were given, report its result, and set the exit status."""
+    from bundler.bundling import MODEL_SUFFIXES
     from bundler.progress import progress
     from bundler.reports import formats
     from mobile_runtime.files import check_writable, replacing
@@ -99,7 +100,7 @@ def deliver(work: Callable[..., Any], flags: dict[str, Any]) -> None:
         raise click.UsageError(f"--json and --format {kind} both want stdout. Add -o FILE.")
     if output:
         kind = kind or _SUFFIXES.get(Path(output).suffix.lower())
-        if kind is None or Path(output).suffix.lower() in (".pt", ".ptl"):
+        if kind is None or Path(output).suffix.lower() in MODEL_SUFFIXES:
             raise click.UsageError(f"End the report's name in one of {', '.join(_SUFFIXES)}.")
         check_writable(output)
     with progress(None) as step:

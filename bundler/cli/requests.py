@@ -1,4 +1,4 @@
-"""From the flags of `add` to its request, and from its result to the contents."""
+"""From the flags of `add` to its request, and from its result to the terminal."""
 
 import os
 from pathlib import Path
@@ -8,9 +8,7 @@ import click
 from msgspec.structs import replace
 
 from bundler import bundling, inspection
-from bundler.cli.common import (
-    show,
-)
+from bundler.cli.common import show
 from bundler.progress import progress
 from bundler.reports import contents
 from bundler.reports.text import printable

@@ -39,8 +39,7 @@ class Remote:
         paths = {}
         for file in files:  # a place for each, which its next version takes over
             origin = os.fsencode(os.path.abspath(file))
-            scratch = "model-bundler-" in Path(file).parent.name  # drafts would pile up
-            folder = "draft" if scratch else hashlib.sha256(origin).hexdigest()[:8]
+            folder = hashlib.sha256(origin).hexdigest()[:8]
             places[Path(file)] = PurePosixPath(root, folder, Path(file).name)
             paths[file] = str(places[Path(file)])
         self._update(places)
