@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,10 +24,10 @@ from mobile_runtime.containers import open_container
 from mobile_runtime.devices.local import Local
 from mobile_runtime.engines import load_libraries
 from mobile_runtime.jobs import Step
-from mobile_runtime.manifest.model import GET_INFO, Manifest
+from mobile_runtime.manifest.model import GET_INFO, Manifest, Wish
 from mobile_runtime.planning import model_file
 from mobile_runtime.protocol import Job, Subject
-from mobile_runtime.recording import Key, SampleFailedError, Wish, record_outputs, through_worker
+from mobile_runtime.recording import Key, SampleFailedError, record_outputs, through_worker
 from mobile_runtime.torch_errors import UnsupportedModelError
 from mobile_runtime.traits import Precision
 
@@ -60,7 +60,8 @@ def add(request: Request, step: Step) -> tuple[list[Key], list[str]]:
 
     context = Context(next(iter(precision.floats), "float32"))
     samples: dict[str, list[Sample]] = {}
-    wishes: dict[Key, Wish] = {}
+    wishes: dict[str, list[Wish]] = {}
+    to_run: list[Key] = []
     added: list[Key] = []
     for entry, folder in request.entries:
         rows = samples.setdefault(entry.method, [])
@@ -68,14 +69,15 @@ def add(request: Request, step: Step) -> tuple[list[Key], list[str]]:
             added.append((entry.method, draft.count(entry.method) + len(rows)))
             step(f"Reading {entry.method}[{added[-1][1]}]")
             rows.append(sample)
-            if entry.expect != "none":
-                wishes[added[-1]] = Wish(entry.expect == "full", entry.rtol, entry.atol)
+            wish = Wish(entry.expect == "full", entry.rtol, entry.atol)
+            wishes.setdefault(entry.method, []).append(wish)
+            to_run += [] if entry.expect == "none" else added[-1:]
     for name, rows in samples.items():
-        draft.add(name, rows)
+        draft.add(name, rows, wishes=wishes[name])
     manifest, notices = draft.attach(), list[str]()
-    if wishes:
+    if to_run:
         step("Running the samples")
-        manifest, notices = _record(request, draft, manifest, wishes, precision, step)
+        manifest, notices = _record(request, draft, manifest, to_run, precision, step)
         draft.store(manifest)
     step("Saving")
     save(draft.module, request.output)
@@ -95,10 +97,9 @@ def _earlier(request: Request, upstream: bool) -> Manifest:
             "generator. They have no recipes, so they cannot be kept.\n"
             "Pass --replace to drop them, or --companion to leave the model as it is."
         )
-    if bundle.manifest.companion and not request.samples:
+    if request.samples and not request.companion and find_bundle(request.model).manifest.methods:
         raise InvalidValueError(
-            f"{bundle.path} is a companion file. To add to it, name the model, and pass "
-            f"--companion --samples {bundle.path}."
+            f"{request.model} has samples of its own, which --samples would drop. Strip it first."
         )
     return bundle.manifest
 
@@ -127,7 +128,7 @@ def _record(
     request: Request,
     draft: Draft,
     manifest: Manifest,
-    wishes: Mapping[Key, Wish],
+    to_run: Sequence[Key],
     precision: Precision,
     step: Step,
 ) -> tuple[Manifest, list[str]]:
@@ -141,7 +142,7 @@ def _record(
         job = Job((Subject(model, samples),), None, "", request.libraries, request.timeout)
         run = through_worker(Local(), job, manifest, step, request.model)
         try:
-            return record_outputs(manifest, wishes, precision, run)
+            return record_outputs(manifest, to_run, precision, run)
         except SampleFailedError as error:
             remedy = "dtype= and shape= change them, and --expect none skips this run."
             raise SampleFailedError(f"{error}\nAn input's {remedy}") from error

@@ -14,7 +14,7 @@ from inflaters.errors import InvalidTypeError, InvalidValueError
 from inflaters.packing import Packer
 from inflaters.plugins import Inflater
 from mobile_runtime.files import PathLike, as_path, check_writable, replacing
-from mobile_runtime.recording import Wish
+from mobile_runtime.manifest.model import Wish
 
 if TYPE_CHECKING:
     from bundler.targets.torchscript.copies import Model
@@ -58,12 +58,10 @@ def bundle(
     with progress(sum(map(len, methods.values())) * (2 if expect else 1)) as step:
         draft = Draft(as_module(model), Packer(limit, inflaters, compressed=compressed), step)
         for name, rows in methods.items():
-            draft.add(name, rows)
+            draft.add(name, rows, wishes=[Wish(expect == "full", rtol, atol)] * len(rows))
         manifest = draft.attach()
         if expect:
-            wish = Wish(expect == "full", rtol, atol)
-            wishes = {(name, i): wish for name, rows in methods.items() for i in range(len(rows))}
-            manifest, notices = rehearse(draft.module, manifest, wishes, step)
+            manifest, notices = rehearse(draft.module, manifest, step)
             draft.store(manifest)
     for notice in [*draft.notices(), *notices]:
         warn(notice)

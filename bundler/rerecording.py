@@ -1,5 +1,6 @@
 """`verify --record`: expected outputs from a device, for a model that the host cannot run."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,10 +16,10 @@ from mobile_runtime.containers import open_container
 from mobile_runtime.devices import Devices, parse_devices
 from mobile_runtime.engines import load_libraries
 from mobile_runtime.jobs import Step
-from mobile_runtime.manifest.model import ATTRIBUTE, Check, StoredSample
+from mobile_runtime.manifest.model import ATTRIBUTE
 from mobile_runtime.manifest.writer import Payload, write_bundle
 from mobile_runtime.planning import plan
-from mobile_runtime.recording import Wish, record_outputs, through_worker
+from mobile_runtime.recording import record_outputs, through_worker
 from mobile_runtime.torch_errors import UnsupportedModelError
 from mobile_runtime.traits import Precision
 
@@ -38,8 +39,12 @@ def record_from_device(
     """Rewrite the file that holds the samples. Returns what to warn the user of."""
     (chosen,) = parse_devices(device, runner)
     bundle, job = plan(path, samples, method, sample, load_library, timeout)
-    check_output(bundle.path)
     manifest, model = bundle.manifest, job.subjects[0].model.path
+    if samples and not manifest.companion and not os.path.samefile(samples, path):
+        raise InvalidValueError(
+            f"{samples} is another model, and would lose its own outputs. Record into a companion."
+        )
+    check_output(bundle.path)
     if not job.tasks:
         raise no_samples(bundle.path)
     if any(manifest.method(task.method).opaque for task in job.tasks):
@@ -56,17 +61,13 @@ def record_from_device(
             f"{bundle.path} cannot be loaded here, so it cannot be rewritten. Record into a "
             f"companion: `model-bundler add {model} --companion --samples {model} -o FILE.ptl`."
         ) from error
-    wishes = {
-        (task.method, index): _as_before(manifest.method(task.method).samples[index])
-        for task in job.tasks
-        for index in task.indices or ()
-    }
-    if len(wishes) == sum(len(method.samples) for method in manifest.methods):
+    chosen_samples = [(task.method, index) for task in job.tasks for index in task.indices or ()]
+    if len(chosen_samples) == sum(len(method.samples) for method in manifest.methods):
         manifest = replace(manifest, quantized_engine="")  # nothing is left that needs the old one
     with open_container(model) as container:
         precision = Precision.of(container)
     run = through_worker(chosen, job, manifest, progress, model)
-    manifest, notices = record_outputs(manifest, wishes, precision, run)
+    manifest, notices = record_outputs(manifest, chosen_samples, precision, run)
 
     attribute = ATTRIBUTE + manifest.methods[0].name
     payload = Payload.of(private.attribute(module, attribute).numpy().tobytes(), bundle.path)
@@ -74,13 +75,3 @@ def record_from_device(
     private.set_attribute(module, attribute, torch.tensor(blob))
     save(module, bundle.path)
     return notices
-
-
-def _as_before(sample: StoredSample) -> Wish:
-    """With the tolerances that the sample had, and in full if it was."""
-    outputs = sample.expectation.outputs if sample.expectation else ()
-    floats = [output for output in outputs if output.rtol or output.atol]
-    full = any(output.check is Check.FULL and len(output.data) > 256 for output in outputs)
-    if not floats:
-        return Wish(full)
-    return Wish(full, max(output.rtol for output in floats), min(output.atol for output in floats))

@@ -234,6 +234,8 @@ def _constant(words: str, layout: Layout, value: complex, dtype: object) -> Temp
     if kind.quantized:
         raise InvalidTypeError(f"{kind.name} needs a scale: wrap a template in quantized(...).")
     try:
+        if kind.integer and value != int(value.real):
+            raise ValueError("it has a fraction")
         if kind.native:
             with np.errstate(over="raise"):
                 element = np.array(value, kind.holder)
@@ -242,7 +244,7 @@ def _constant(words: str, layout: Layout, value: complex, dtype: object) -> Temp
 
             element = capture(torch.full((), value, dtype=getattr(torch, kind.name))).array
     except (ArithmeticError, RuntimeError, TypeError, ValueError):
-        raise InvalidValueError(f"{value} does not fit {kind.name}. Use a wider dtype.") from None
+        raise InvalidValueError(f"{value} does not fit {kind.name}. Use another dtype.") from None
     values = recipes.broadcast(recipes.read(element, kind), layout.stored_shape)
     return Template(kind, layout, words, lambda seed: values)
 

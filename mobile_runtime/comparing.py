@@ -28,6 +28,7 @@ from mobile_runtime.results import (
 from mobile_runtime.saved import is_saved_result, read_benchmark
 from mobile_runtime.summaries import estimate
 from mobile_runtime.timing import Settings, check_amount, measure
+from mobile_runtime.wording import counted
 
 Pair = tuple[SampleTiming, ...]  # old and new
 
@@ -68,9 +69,9 @@ def compare(
         )
     failures: list[DeviceFailure] = []
     if saved:
-        machines, pairs, notes = _saved_pairs(
-            read_benchmark(old), read_benchmark(new), method, sample
-        )
+        before, after = read_benchmark(old), read_benchmark(new)
+        machines, pairs, notes = _saved_pairs(before, after, method, sample)
+        failures = before.failures + after.failures
     else:
         settings = Settings(
             threads, processes, warmup, runs, seconds, precision, pause, cpus, profile
@@ -183,8 +184,8 @@ def _joint_job(
     return joint, [_lone_note(*key) for key in lone]
 
 
-def _lone_note(method: str, sample: str | int) -> str:
-    return f"{method}[{sample!r}] is on one side only, and was not compared."
+def _lone_note(method: str, sample: str | int, where: str = "") -> str:
+    return f"{method}[{sample!r}]{where} is on one side only, and was not compared."
 
 
 def _nothing_in_common() -> InvalidValueError:
@@ -227,7 +228,9 @@ def _saved_pairs(
                         f"{getattr(a, field)}, then {getattr(b, field)}."
                     )
     notes += [
-        _lone_note(*key[2:]) for key in before | after if key not in before or key not in after
+        _lone_note(row.method, row.sample, f" on {row.device}, {counted(row.threads, 'thread')},")
+        for key, row in (before | after).items()
+        if key not in before or key not in after
     ]
     return new.machines, pairs, notes
 

@@ -53,7 +53,7 @@ def reading(path: PathLike) -> IO[bytes]:
 def check_writable(path: PathLike) -> None:
     """Find a mistake in an output's path before the work is done."""
     try:
-        _check_target(as_path(path).resolve())
+        _check_target(Path(os.path.realpath(as_path(path))))
     except OSError as error:
         raise access_error("write", path, error) from error
 
@@ -63,14 +63,14 @@ def _check_target(target: Path) -> None:
         raise FileNotFoundError(errno.ENOENT, "no such folder")
     if target.is_dir():
         raise IsADirectoryError(errno.EISDIR, "it is a folder")
-    if target.exists() and not target.is_file():
+    if os.path.lexists(target) and not target.is_file():
         raise OSError(errno.EINVAL, "it is not an ordinary file")
 
 
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     """Write beside `path`, then rename: whatever happens, it is the old file or the new one."""
-    target = as_path(path).resolve()  # write through a link rather than replace it
+    target = Path(os.path.realpath(as_path(path)))  # write through a link rather than replace it
     draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.part")
     try:
         _check_target(target)

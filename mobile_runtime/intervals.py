@@ -11,6 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 ALPHA = 0.05
+_FEWEST = 6  # values; any fewer cannot hold a median with 95% confidence
+_UNKNOWN = math.log(100)  # an interval never reaches further
 Processes = Sequence[Sequence[float]]
 
 
@@ -32,7 +34,8 @@ class Estimate:
         reach = min(math.sqrt(pooled.size) / pooled.size, 0.5)
         within = float(np.ptp(np.quantile(pooled, [0.5 - reach, 0.5 + reach]))) / 4
         if len(logs) == 1:
-            return cls(float(medians[0]), within, max(pooled.size - 1, 1))
+            error = within if pooled.size >= _FEWEST else _UNKNOWN
+            return cls(float(medians[0]), error, max(pooled.size - 1, 1))
         between = float(medians.std(ddof=1)) / math.sqrt(len(logs))
         return cls(float(medians.mean()), max(between, within), len(logs) - 1)
 
@@ -44,7 +47,7 @@ class Estimate:
 
     def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
         """Two-sided, and no longer a logarithm."""
-        reach = min(t_quantile(1 - alpha / 2, self.freedom) * self.error, 50)
+        reach = min(t_quantile(1 - alpha / 2, self.freedom) * self.error, _UNKNOWN)
         return math.exp(self.value - reach), math.exp(self.value + reach)
 
 

@@ -5,15 +5,36 @@ import re
 import sys
 from collections.abc import Sequence
 
-from inflaters.errors import InvalidValueError, NotFoundError
+from inflaters.errors import FormatError, InvalidValueError, NotFoundError
 from mobile_runtime.bundles import BundleFile, find_bundle, no_samples, sample_index
 from mobile_runtime.containers import open_container
 from mobile_runtime.files import PathLike, reading
+from mobile_runtime.manifest.model import COMPANION_CLASS
 from mobile_runtime.protocol import Job, ModelFile, Subject, Task
 from mobile_runtime.traits import signatures
 
 _UNCALLABLE = r"Union\[|__torch__"
 _LOOSE = r"(List|Dict)\[.*\b(Optional|Any|number)\b"
+
+
+def check_model(path: PathLike) -> None:
+    """For commands: refuse a companion, and a name that promises phones what the file lacks."""
+    with open_container(path) as container:
+        if container.root().type_name == COMPANION_CLASS:
+            raise _not_a_model(os.fspath(path))
+        if container.format == "torchscript" and os.fspath(path).lower().endswith(".ptl"):
+            raise FormatError(
+                f"{os.fspath(path)} is full TorchScript renamed to .ptl: it has no bytecode, so "
+                "the lite interpreter cannot load it.\nRename it to .pt. From that, "
+                "`model-bundler add` or `strip` with -o NAME.ptl writes a real lite file."
+            )
+
+
+def _not_a_model(path: str) -> InvalidValueError:
+    return InvalidValueError(
+        f"{path} is a companion file, which holds only samples. "
+        f"Name the model, and pass --samples {path}."
+    )
 
 
 def model_file(path: PathLike) -> ModelFile:
@@ -39,16 +60,13 @@ def plan(
     """The job for the options that `verify`, `benchmark` and `compare` share."""
     model, bundle = model_file(path), find_bundle(path if samples is None else samples)
     if samples is None and bundle.manifest.companion:
-        raise InvalidValueError(
-            f"{bundle.path} is a companion file, which holds only samples. "
-            f"Name the model, and pass --samples {bundle.path}."
-        )
+        raise _not_a_model(bundle.path)
     if isinstance(libraries, str | os.PathLike):
         libraries = [libraries]
     for library in libraries:
         reading(library).close()
     if not isinstance(timeout, int | float) or not 0 < timeout < 1e9:
-        raise InvalidValueError(f"timeout must be more than 0 seconds, but is {timeout!r}.")
+        raise InvalidValueError(f"timeout must be from 0 to 1e9 seconds, not {timeout!r}.")
     return bundle, Job(
         (Subject(model, model if samples is None else model_file(samples)),),
         select(bundle, method, sample),

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from msgspec import structs
@@ -31,20 +31,11 @@ class SampleFailedError(InvalidValueError):
     """The model raised on a sample."""
 
 
-@dataclass(frozen=True)
-class Wish:
-    """How one sample's outputs are to be recorded."""
-
-    full: bool = False
-    rtol: float | None = None
-    atol: float | None = None
-
-
 def record_outputs(
-    manifest: Manifest, wishes: Mapping[Key, Wish], precision: Precision, run: Run
+    manifest: Manifest, chosen: Sequence[Key], precision: Precision, run: Run
 ) -> tuple[Manifest, list[str]]:
-    """The manifest with outputs for the samples in `wishes`, and what to warn the user of."""
-    recorder = _Recorder(manifest, wishes, precision, run)
+    """The manifest with outputs for the `chosen` samples, and what to warn the user of."""
+    recorder = _Recorder(manifest, chosen, precision, run)
     if not precision.quantized or manifest.quantized_engine:  # one engine for the whole file
         return recorder.record(manifest.quantized_engine)
     try:
@@ -56,14 +47,14 @@ def record_outputs(
 @dataclass(frozen=True)
 class _Recorder:
     manifest: Manifest
-    wishes: Mapping[Key, Wish]
+    chosen: Sequence[Key]
     precision: Precision
     run: Run
 
     def record(self, wanted: str) -> tuple[Manifest, list[str]]:
         found: dict[Key, Expectation] = {}
         random: list[Key] = []
-        with self.run(self._tasks(self.wishes), wanted) as (engine, trials):
+        with self.run(self._tasks(self.chosen), wanted) as (engine, trials):
             if self.manifest.quantized_engine not in ("", engine):
                 raise ModelError(
                     f"The samples in this file were recorded with the quantized engine {wanted}, "
@@ -117,7 +108,7 @@ class _Recorder:
             return Expectation((), "it returns an object, whose values cannot be seen")
         if trial.chance:
             return Expectation(tuple(map(outline, trial.leaves)), _REASONS[trial.chance])
-        wish = self.wishes[trial.method, trial.index]
+        wish = self.manifest.method(trial.method).samples[trial.index].wish
         dtypes = [*self.precision.floats, *(report.dtype for report in trial.inputs or ())]
         floor = max([QUANTIZED_RTOL * self.precision.quantized, *map(default_rtol, dtypes)])
         tolerance = Tolerance(wish.rtol, wish.atol, floor)

@@ -126,7 +126,10 @@ def measure(
         with run_job(device, one, manifests[0], step) as reply:
             for failed in reply.trials():
                 place = manifests[0].method(failed.method).place(failed.index)
-                raise ModelError(f"{place} failed on {device.name}: {failed.error}. Run verify.")
+                raise ModelError(
+                    f"{place} failed on {device.name}: {failed.error}. "
+                    f"Run verify on {' and '.join(subject.model.path for subject in job.subjects)}."
+                )
         for event in reply.events:
             if isinstance(event, protocol.Timed):
                 runs.setdefault((event.method, event.index), []).append(event.subjects)

@@ -157,6 +157,49 @@ def test_a_companion_checks_the_file_that_ships(flatbuffer):
     )
 
 
+@pytest.mark.parametrize("expect", ["full", "none"])
+def test_recording_again_keeps_what_was_asked_for(expect):
+    run(
+        "add",
+        "net.pt",
+        "-i",
+        NOISE,
+        "--expect",
+        expect,
+        "--rtol",
+        "0",
+        "--atol",
+        "0.5",
+        "-o",
+        "m.pt",
+    )
+    assert "OK: 1 ok" in run("verify", "m.pt", "--record").stdout
+    (output,) = manifest_of(torch.jit.load("m.pt")).methods[0].samples[0].expectation.outputs
+    assert (output.rtol, output.atol, len(output.data) == 800) == (0, 0.5, expect == "full")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (f"add net.pt -i {NOISE} --companion -o c.ptl", "c.ptl exists"),
+        (f"add m.bin -i {NOISE} --samples c.ptl -o o.pt", "samples of its own"),
+        (f"add c.ptl -i {NOISE} --replace -o o.pt", "is a companion"),
+        ("strip c.ptl -o o.pt", "is a companion"),
+        ("verify net.pt --samples m.bin --record", "would lose its own outputs"),
+        ("verify m.bin --format json -o m.bin", "would overwrite"),
+        ("verify m.bin --sample 0 --sample 1", "given twice"),
+        ("add net.pt -i image=ones:1 -i image=ones:2 -o o.pt", "two inputs for image"),
+        (f"add m.bin -i {NOISE} --name 0 -o o.pt", "Two samples"),
+    ],
+)
+def test_what_would_lose_something_silently_is_refused(arguments, words):
+    bundler.bundle("net.pt", [(inflaters.randn(1, 3, 9, 9),)]).save("m.bin")
+    run("add", "m.bin", "--companion", "--samples", "m.bin", "-o", "c.ptl")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert words in run(*arguments.split(), status=2).stderr
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
 def test_a_companion_has_the_models_namedtuples():
     script(AwkwardForLite()).save("model.pt")
     run("add", "model.pt", "-i", '{"count": 2, "tensor": "ones:1"}', "--companion", "-o", "c.ptl")

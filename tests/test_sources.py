@@ -153,6 +153,10 @@ def test_objects_are_never_unpickled(read, tmp_path):
         "Größe\tb\tc\n1.5\t-2.25\t1234.5\n0.125\t40\t6.75\n".encode("utf-16"),
         'Größe,b,c\n"1,5","-2,25","1234,5"\n"0,125",40,"6,75"\n'.encode("cp1252"),
         "# from np.savetxt, 2 rows\n1.5e0  -2.25 1234.5\n 0.125 4E1  6.75\n",
+        *(
+            f"{title}\n1.5,-2.25,1234.5\n0.125,40,6.75"
+            for title in ("BMI,a,b", "PK,a,b", "[m],[s],[k]")
+        ),
         "width ,height , c\n1.5,-2.25,1234.5\n0.125,40,6.75",
     ],
 )
@@ -165,6 +169,7 @@ def test_tables(read, data):
     [
         ("1,5\n2,5", "decimal comma, or two", "decimal=comma", [[1.5], [2.5]]),
         ("1,5\n2,5", "decimal comma, or two", "delimiter=comma", [[1, 5], [2, 5]]),
+        ("1,5e1\n2,5e1", "decimal comma, or two", "decimal=comma", [[15], [25]]),
         ("1.250;7", "fraction or thousands", "decimal=point", [[1.25, 7]]),
         ("0,1,2\n5,6,7", "may be a header", "skip_rows=1", [[5, 6, 7]]),
         ("0,1,2\n5,6,7", "may be a header", "skip_rows=0", [[0, 1, 2], [5, 6, 7]]),
@@ -270,6 +275,11 @@ def test_a_sentence_goes_through_its_tokenizer(read):
         ("randn:1by3", "as in 1x3x224x224"),
         ("randint:3", "high"),
         ("[1.5],dtype=int64", "1.5 does not fit int64"),
+        ("[16777217],dtype=float32", "16777217 does not fit float32"),
+        ("full:3,value=1.5,dtype=int32", "1.5 does not fit int32"),
+        ("~nobody-here/a.npy", "no file"),
+        ("x.wav,rate=99999999999999999999", "rate cannot be"),
+        ("x.wav,length=0s", "holds no sample"),
         ("[1e39]", "does not fit float32"),
         ("[[1], [2, 3]]", "differ in length"),
         ('[1, "2"]', r"'2' at \[1\]"),

@@ -88,6 +88,11 @@ def test_interleaving_cancels_what_both_models_suffer():
     assert not judge(old, new, 1, 0.02, interleaved=False).too_slow
 
 
+def test_a_few_calls_give_no_verdict():
+    row = judge(timing([[100, 101, 99]]), timing([[80, 81, 79]]), 1, 0, interleaved=True)
+    assert row.verdict == "no clear change"
+
+
 def test_warnings_name_their_remedy():
     steady = noisy(np.random.default_rng(3), 5)
     slope, spikes = (
@@ -189,6 +194,10 @@ def test_saved_results_gate_a_release_and_say_that_they_are_weaker(ptl, tmp_path
     ):
         assert words in done.stdout
     assert command("compare", old, new, "--max-slowdown", "20%").returncode == 0
+    failure = {"device": "adb", "message": "adb was lost"}
+    (tmp_path / "part.json").write_text(json.dumps(report | {"failures": [failure]}))
+    done = command("compare", old, tmp_path / "part.json", "--max-slowdown", "20%")
+    assert (done.returncode, "adb was lost" in done.stderr) == (2, True)
     assert "| forward | 0 |" in command("bench", new, "--format", "markdown").stdout
     for arguments, words in (
         ([old, ptl], "a model and the other"),

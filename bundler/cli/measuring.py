@@ -1,5 +1,6 @@
 """The options of commands that run a model, and how those commands deliver their result."""
 
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -88,7 +89,7 @@ timing_options = _together(
 )
 
 
-def deliver(work: Callable[..., Any], flags: dict[str, Any]) -> None:
+def deliver(work: Callable[..., Any], flags: dict[str, Any], *files: str) -> None:
     """Call `work` with the flags that were given, report its result, and set the exit status."""
     from bundler.bundling import MODEL_SUFFIXES
     from bundler.progress import progress
@@ -102,6 +103,9 @@ def deliver(work: Callable[..., Any], flags: dict[str, Any]) -> None:
         kind = kind or _SUFFIXES.get(Path(output).suffix.lower())
         if kind is None or Path(output).suffix.lower() in MODEL_SUFFIXES:
             raise click.UsageError(f"End the report's name in one of {', '.join(_SUFFIXES)}.")
+        inputs = filter(os.path.exists, [*files, flags["samples"] or ""])
+        if os.path.exists(output) and any(os.path.samefile(output, file) for file in inputs):
+            raise click.UsageError(f"The report would overwrite {output}. Name another file.")
         check_writable(output)
     with progress(None) as step:
         given = {key: value for key, value in flags.items() if value not in (None, ())}

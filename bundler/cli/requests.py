@@ -16,18 +16,27 @@ from bundler.sources.options import validated
 from bundler.sources.spec import Entry, read_spec
 from bundler.sources.starter import starter_spec
 from mobile_runtime.bundles import find_bundle
-from mobile_runtime.containers import check_suffix, open_container
+from mobile_runtime.containers import open_container
+from mobile_runtime.planning import check_model
 from mobile_runtime.traits import signatures
 
 
 def run_add(
     model: str, output: str | None, spec: Path | None, as_json: bool, flags: dict[str, Any]
 ) -> None:
-    check_suffix(model)
+    check_model(model)
     if flags["replace"] and flags["samples"]:
         raise click.UsageError("--samples keeps samples and --replace drops them. Choose one.")
     entries = _entries(model, spec, flags)
+    if not entries and any(
+        flags[key] is not None for key in ("name", "note", "expect", "rtol", "atol")
+    ):
+        raise click.UsageError(
+            "Those flags describe new samples. Pass --input, --method or --spec."
+        )
     if not entries and not flags["samples"]:
+        if as_json:
+            raise click.UsageError("Without an input, add prints a spec. Leave out --json.")
         with open_container(model) as container:
             click.echo(starter_spec(signatures(container)))
         if output:
@@ -38,6 +47,10 @@ def run_add(
     bundling.check_output(output)
     if flags["companion"] and os.path.exists(output) and os.path.samefile(model, output):
         raise click.UsageError("The companion would overwrite the model. Name another file.")
+    if flags["companion"] and os.path.exists(output) and not (flags["samples"] or flags["replace"]):
+        raise click.UsageError(
+            f"{output} exists. Pass --samples {output} to add to it, or --replace to start afresh."
+        )
     from bundler import adding
 
     before = 0 if flags["companion"] else os.path.getsize(model)
@@ -73,6 +86,8 @@ def _entries(model: str, spec: Path | None, flags: dict[str, Any]) -> list[tuple
         )
         for text in flags["inputs"]:
             key, equals, value = text.partition("=")
+            if equals and key in typed.kwargs:
+                raise click.UsageError(f"There are two inputs for {key}. Remove one.")
             if equals and key in known:
                 typed.kwargs[key] = value
             elif isinstance(typed.inputs, list):

@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import mobile_runtime
-from bundler.cli.common import json_option, limit_option, model_argument, show
+from bundler.cli.common import Command, json_option, limit_option, model_argument, show
 from bundler.cli.measuring import Percent, deliver, running_options, timing_options
 
 
-@click.command()
+@click.command(cls=Command)
 @json_option
 @model_argument
 def inspect(model: str, as_json: bool) -> None:
@@ -28,7 +29,7 @@ def inspect(model: str, as_json: bool) -> None:
     show(inspection.inspect(find_bundle(model)), contents.inspection_lines, as_json)
 
 
-@click.command()
+@click.command(cls=Command)
 @click.option(
     "--record",
     is_flag=True,
@@ -45,9 +46,9 @@ def verify(model: str, record: bool, **flags: Any) -> None:
       model-bundler verify model.ptl --device adb --device ssh://pi --json
       model-bundler verify shipped.ptl --samples samples.ptl --device adb --record
     """
-    from mobile_runtime.containers import check_suffix
+    from mobile_runtime.planning import check_model
 
-    check_suffix(model)
+    check_model(model)
     if flags["kind"] == "github-action-benchmark":
         raise click.UsageError("That format is for timings. Use bench or compare.")
     if record and len(flags["device"]) > 1:
@@ -61,10 +62,10 @@ def verify(model: str, record: bool, **flags: Any) -> None:
                 click.echo(f"Note: {notice}", err=True)
         return mobile_runtime.verify(model, **options)
 
-    deliver(work, flags)
+    deliver(work, flags, model)
 
 
-@click.command()
+@click.command(cls=Command)
 @timing_options
 @running_options
 @model_argument
@@ -77,17 +78,18 @@ def bench(model: str, **flags: Any) -> None:
       model-bundler bench model.ptl --device adb --threads 1,4 --profile -o report.html
       model-bundler bench result.json --format markdown
     """
-    from mobile_runtime.containers import check_suffix
+    from mobile_runtime.planning import check_model
     from mobile_runtime.saved import is_saved_result, read_benchmark
 
     if is_saved_result(model):
-        deliver(lambda **options: read_benchmark(model), flags)
+        _refuse_for_saved_results("model")
+        deliver(lambda **options: read_benchmark(model), flags, model)
     else:
-        check_suffix(model)
-        deliver(functools.partial(mobile_runtime.benchmark, model), flags)
+        check_model(model)
+        deliver(functools.partial(mobile_runtime.benchmark, model), flags, model)
 
 
-@click.command()
+@click.command(cls=Command)
 @click.option(
     "--max-slowdown", type=Percent(), help="Exit with 1 if NEW is clearly this much slower."
 )
@@ -104,13 +106,23 @@ def compare(old: str, new: str, **flags: Any) -> None:
       model-bundler compare old.ptl new.ptl --max-slowdown 3%
       model-bundler compare old.json new.json --format markdown
     """
-    from mobile_runtime.containers import check_suffix
+    from mobile_runtime.planning import check_model
     from mobile_runtime.saved import is_saved_result
 
-    for path in (old, new):
-        if not is_saved_result(path):
-            check_suffix(path)
-    deliver(functools.partial(mobile_runtime.compare, old, new), flags)
+    models = [path for path in (old, new) if not is_saved_result(path)]
+    for path in models:
+        check_model(path)
+    if not models:
+        _refuse_for_saved_results("old", "new", "max_slowdown", "method", "sample")
+    deliver(functools.partial(mobile_runtime.compare, old, new), flags, old, new)
+
+
+def _refuse_for_saved_results(*useful: str) -> None:
+    context = click.get_current_context()
+    for option in context.command.params:
+        typed = context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
+        if typed and option.name not in (*useful, "as_json", "kind", "output"):
+            raise click.UsageError(f"{option.opts[-1]} means nothing for a saved result.")
 
 
 @click.group()

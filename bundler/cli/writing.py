@@ -7,6 +7,7 @@ from typing import Any, Literal
 import click
 
 from bundler.cli.common import (
+    Command,
     json_option,
     library_option,
     model_argument,
@@ -15,7 +16,7 @@ from bundler.cli.common import (
 )
 
 
-@click.command()
+@click.command(cls=Command)
 @click.option("-o", "--output", metavar="FILE", help="The .ptl or .pt to write. It may be MODEL.")
 @click.option(
     "-i",
@@ -70,7 +71,7 @@ def add(model: str, output: str | None, spec: Path | None, as_json: bool, **flag
     run_add(model, output, spec, as_json, flags)
 
 
-@click.command()
+@click.command(cls=Command)
 @click.option("-o", "--output", type=Path, required=True, metavar="FOLDER", help="Where to write.")
 @click.option(
     "--format", "kind", type=click.Choice(["npy", "safetensors"]), default="npy", show_default=True
@@ -99,7 +100,7 @@ def extract(
         click.echo(printable(path))
 
 
-@click.command()
+@click.command(cls=Command)
 @click.option(
     "-o",
     "--output",
@@ -118,9 +119,9 @@ def strip(model: str, output: str, load_library: tuple[str, ...]) -> None:
     """
     from bundler import bundling
     from bundler.reports import contents
-    from mobile_runtime.containers import check_suffix
+    from mobile_runtime.planning import check_model
 
-    check_suffix(model)
+    check_model(model)
     bundling.check_output(output)
     from mobile_runtime.engines import load_libraries
 

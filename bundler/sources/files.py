@@ -1,5 +1,6 @@
 """Tells input files apart by their content, and reads each with the library for its format."""
 
+import re
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,6 +13,11 @@ from bundler.sources.options import Context, TensorOptions, validated
 from inflaters.errors import FormatError
 from mobile_runtime.files import reading
 
+_BINARY = re.compile(rb"[\x00-\x08\x0e-\x19]")
+_JSON = re.compile(
+    r"\s*(\{|/[/*]|\[(?!(?!true|false|null|NaN|Infinity)[^\W\d]))"
+)  # but not [kg],[m]
+
 
 @dataclass(frozen=True)
 class Content:
@@ -22,12 +28,16 @@ class Content:
 
 
 def read_file(path: Path, given: Mapping[str, Any], context: Context) -> Content:
+    if path.is_fifo() or path.is_char_device():
+        raise FormatError("It is a pipe or a device. Save its content to a file first.")
     with reading(path) as file:
-        head = file.read(32)
+        head = file.read(4096)
     if not head:
         raise FormatError("It is empty. Save or download it again.")
     if head.startswith(b"version https://git-lfs"):
         raise FormatError("It is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+    if not _BINARY.search(head):  # first, as a title such as BMI or PK starts like a signature
+        return _read_text(path, given, context)
     if reader := _array_reader(path, head):
         return _picked(reader(path), given, "a tensor file", typed=True)
     if sound.is_sound(head):
@@ -75,7 +85,7 @@ def _read_text(path: Path, given: Mapping[str, Any], context: Context) -> Conten
     if "text" in given:
         reading_text = validated(given, tokens.TokenOptions, "a tokenizer")
         return Content(tokens.tokenize(content, reading_text), reading_text)
-    if content.lstrip().startswith(("[", "{", "//", "/*")):
+    if _JSON.match(content):
         if decoded is None:
             raise FormatError("It is not UTF-8. Save it with that encoding.")
         return _picked(read_json(content), given, "JSON", typed=False)

@@ -1,5 +1,6 @@
 """Turns what a user typed into an argument. The type that the method takes decides the reading."""
 
+import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -107,9 +108,9 @@ class Reader:
         return _within(place, str(source), read)
 
     def _path(self, name: str) -> Path:
-        path = self.folder / Path(name).expanduser()
+        path = self.folder / os.path.expanduser(name)
         if not path.exists():
-            path = self.locate(self.folder / Path(name.replace("\\", "/")).expanduser())
+            path = self.locate(self.folder / os.path.expanduser(name.replace("\\", "/")))
         if not path.exists():
             near = sorted(p.name for p in path.parent.iterdir()) if path.parent.is_dir() else []
             hint = choices(path.name, near)

@@ -24,6 +24,12 @@ def read_json(text: str) -> Any:
             f"It is not valid JSON: {error.msg.lower()} at line {error.lineno}, column "
             f"{error.colno}. Mend it there; comments and trailing commas are not allowed."
         ) from error
+    except FormatError:
+        raise
+    except ValueError:
+        raise FormatError(
+            "It has an integer of thousands of digits. Write it as a float."
+        ) from None
     except RecursionError:
         raise FormatError("It is nested too deeply. Flatten it, and set shape=.") from None
 

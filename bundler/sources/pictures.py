@@ -128,6 +128,8 @@ def _normalised(pixels: Array, options: PictureOptions) -> Array:
     mean, std = _NORMALISATIONS.get(options.normalize or "unit", _NORMALISATIONS["unit"])
     order = -1 if options.channels == "bgr" else 1
     count = pixels.shape[2]
+    if len(mean) not in (1, count):
+        raise InvalidValueError(f"normalize={options.normalize} is for colour. Set mean and std.")
     centre = _per_channel(mean[::order] if options.mean is None else options.mean, count, "mean")
     spread = _per_channel(std[::order] if options.std is None else options.std, count, "std")
     if not spread.all():

@@ -2,7 +2,9 @@
 
 import re
 from pathlib import Path
+from typing import Annotated
 
+import msgspec
 import numpy as np
 import soundfile
 import soxr
@@ -14,8 +16,8 @@ from mobile_runtime.limits import Limits
 
 
 class SoundOptions(TensorOptions, kw_only=True):
-    channels: Positive = 1
-    rate: Positive | None = None
+    channels: Annotated[int, msgspec.Meta(ge=1, le=256)] = 1
+    rate: Annotated[int, msgspec.Meta(ge=1, le=10**6)] | None = None
     start: Count | str = 0  # samples, or a time such as "1.5s"
     length: Positive | str | None = None
 
@@ -48,6 +50,8 @@ def read_sound(path: Path, options: SoundOptions, context: Context) -> Array:
     sound = sound[start:]
     if options.length is not None:
         length = _samples(options.length, rate, "length")
+        if not length:
+            raise InvalidValueError(f"length={options.length} holds no sample. Make it longer.")
         Limits.current().check("sample_bytes", 4 * length * options.channels, "That length")
         sound = np.pad(sound[:length], [(0, max(length - len(sound), 0)), (0, 0)])
     if options.dtype and as_dtype(options.dtype).integer:

@@ -11,12 +11,12 @@ from inflaters.dtypes import Array
 from inflaters.errors import FormatError
 
 _DELIMITERS = {"semicolon": ";", "tab": "\t", "bar": "|", "comma": ",", "space": " "}
-_INTEGER = re.compile(r"[-+]?[0-9]+")
+_INTEGER = re.compile(r"[-+]?[0-9]{1,99}")
 _FLOAT = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|nan|inf(inity)?)", re.I)
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _CELL_ERROR = r"#(?:[A-Z]+[!?]|DIV/0!|N/A)"
 _COMMENT = re.compile(rf"\s*(?!{_CELL_ERROR})#")
-_NUMBER_LIKE = re.compile(rf"\W*\d[\W\d]*|{_CELL_ERROR}|(?i:n/?a|null|none)|-")
+_NUMBER_LIKE = re.compile(rf"\W*\d[\W\d]*(?:[eE][-+]?\d+)?|{_CELL_ERROR}|(?i:n/?a|null|none)|-")
 _HOLDS_A_NUMBER = re.compile(r"(?<![\w.])\d")
 Row = tuple[int, list[str]]  # with its line number
 
@@ -77,7 +77,7 @@ def _delimiter(lines: list[str], options: TableOptions) -> str:
     if found == "," and options.decimal == "comma":
         return " "
     if found == "," and all(
-        re.fullmatch(r"[-+]?[0-9]+(,[0-9]+)?", line) for line in bare.split("\n")
+        re.fullmatch(r"[-+]?[0-9]+(,[0-9]+)?([eE][-+]?[0-9]+)?", line) for line in bare.split("\n")
     ):
         raise FormatError(
             f"{next(line for line in data if ',' in line)!r} may be one number with a decimal "

@@ -20,8 +20,9 @@ def as_tensor(value: Any, options: TensorOptions, context: Context, *, typed: bo
         value, typed = as_array(value), False
     # Only torch's own files mean their strides. Fortran order is an accident of saving.
     keeps_layout = isinstance(value, torch.Tensor) and options.memory_format is None
+    host = capture(value)  # which refuses what cannot be stored
     if isinstance(value, np.ndarray):
-        value = torch.from_numpy(np.array(capture(value).array))
+        value = torch.from_numpy(np.array(host.array))
     tensor: torch.Tensor = value.detach()
     own = as_dtype(tensor.dtype).name
     if options.dtype:
@@ -43,7 +44,9 @@ def _converted(tensor: torch.Tensor, name: str) -> torch.Tensor:
     if kind.quantized or tensor.is_quantized or (tensor.is_complex() and not kind.complex):
         raise InvalidValueError(f"Its {tensor.dtype} cannot become {kind.name}. Leave out dtype.")
     result = tensor.to(getattr(torch, kind.name))
-    if kind.floating or kind.complex:
+    if kind.floating and as_dtype(tensor.dtype).integer:
+        lost = result.double().to(tensor.dtype) != tensor
+    elif kind.floating or kind.complex:
         lost = tensor.isfinite() & ~result.to(torch.complex128).isfinite()
     else:
         lost = result.double() != tensor.double()

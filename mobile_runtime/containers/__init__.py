@@ -60,17 +60,6 @@ def open_container(path: PathLike) -> Iterator[Container]:
             ) from error
 
 
-def check_suffix(path: PathLike) -> None:
-    """Refuse a file whose name promises phones what they will not find in it."""
-    with open_container(path) as container:
-        if container.format == "torchscript" and os.fspath(path).lower().endswith(".ptl"):
-            raise FormatError(
-                f"{os.fspath(path)} is full TorchScript renamed to .ptl: it has no bytecode, so "
-                "the lite interpreter cannot load it.\nRename it to .pt. From that, "
-                "`model-bundler add` or `strip` with -o NAME.ptl writes a real lite file."
-            )
-
-
 def _what_else(head: bytes) -> str:
     if not head:
         return "empty. Save or download the model again."

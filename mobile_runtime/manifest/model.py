@@ -3,7 +3,7 @@
 import enum
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from inflaters.tensors import TensorRecipe
 
@@ -16,6 +16,7 @@ GENERATOR = "_generate_bundled_inputs_for_"
 GET_ONE = "get_bundled_input_for_"
 GET_ALL = "get_all_bundled_inputs_for_"
 GET_INFO = "get_bundled_inputs_functions_and_info"
+COMPANION_CLASS = "__torch__.model_bundler.Companion"
 CUSTOM_HELPER = "_bundled_custom_"
 UPSTREAM_HELPER = "_inflate_helper_for_"
 ACCESSORS = (  # how the name of each method that a bundle adds begins, ours or upstream's
@@ -96,11 +97,21 @@ class Expectation:
 
 
 @dataclass(frozen=True)
+class Wish:
+    """How one sample's outputs are to be recorded."""
+
+    full: bool = False
+    rtol: float | None = None
+    atol: float | None = None
+
+
+@dataclass(frozen=True)
 class StoredSample:
     arguments: tuple[Value, ...]
     name: str | None = None
     note: str | None = None
     expectation: Expectation | None = None
+    wish: Wish = field(default_factory=Wish)
 
     def values(self) -> Iterator[Value]:
         for argument in self.arguments:

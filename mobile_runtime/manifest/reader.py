@@ -28,6 +28,7 @@ from mobile_runtime.manifest.model import (
     Output,
     StoredSample,
     Value,
+    Wish,
 )
 
 _DAMAGE = (ValueError, TypeError, LookupError, struct.error, zlib.error, RecursionError)
@@ -110,6 +111,7 @@ class _Reader:
             None if sample.name is None else _text(sample.name),
             None if sample.note is None else _text(sample.note),
             sample.expectation and _expectation(sample.expectation),
+            _wish(sample.wish) if sample.wish else Wish(),
         )
         memory = sum(tensor.memory_bytes for tensor in stored.tensors())
         self._limits.check("sample_bytes", memory, self._where)
@@ -223,6 +225,10 @@ def _rebuild(
         case Op.CONCAT:
             return recipes.concat(x, y, *params)
     return recipes.elementwise(op, x, y)
+
+
+def _wish(table: Any) -> Wish:
+    return Wish(table.full, *(None if x < 0 else x for x in (table.rtol, table.atol)))
 
 
 def _quantization(table: Any) -> Quantization:

@@ -1150,6 +1150,110 @@ class ExpectationT(object):
         return expectation
 
 
+class Wish(object):
+    __slots__ = ['_tab']
+
+    @classmethod
+    def GetRootAs(cls, buf, offset=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, offset)
+        x = Wish()
+        x.Init(buf, n + offset)
+        return x
+
+    @classmethod
+    def GetRootAsWish(cls, buf, offset=0):
+        """This method is deprecated. Please switch to GetRootAs."""
+        return cls.GetRootAs(buf, offset)
+    # Wish
+    def Init(self, buf, pos):
+        self._tab = flatbuffers.table.Table(buf, pos)
+
+    # Wish
+    def Full(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            return bool(self._tab.Get(flatbuffers.number_types.BoolFlags, o + self._tab.Pos))
+        return False
+
+    # Wish
+    def Rtol(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
+        if o != 0:
+            return self._tab.Get(flatbuffers.number_types.Float64Flags, o + self._tab.Pos)
+        return -1.0
+
+    # Wish
+    def Atol(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
+        if o != 0:
+            return self._tab.Get(flatbuffers.number_types.Float64Flags, o + self._tab.Pos)
+        return -1.0
+
+def WishStart(builder):
+    builder.StartObject(3)
+
+def WishAddFull(builder, full):
+    builder.PrependBoolSlot(0, full, 0)
+
+def WishAddRtol(builder, rtol):
+    builder.PrependFloat64Slot(1, rtol, -1.0)
+
+def WishAddAtol(builder, atol):
+    builder.PrependFloat64Slot(2, atol, -1.0)
+
+def WishEnd(builder):
+    return builder.EndObject()
+
+
+
+class WishT(object):
+
+    # WishT
+    def __init__(
+        self,
+        full = False,
+        rtol = -1.0,
+        atol = -1.0,
+    ):
+        self.full = full  # type: bool
+        self.rtol = rtol  # type: float
+        self.atol = atol  # type: float
+
+    @classmethod
+    def InitFromBuf(cls, buf, pos):
+        wish = Wish()
+        wish.Init(buf, pos)
+        return cls.InitFromObj(wish)
+
+    @classmethod
+    def InitFromPackedBuf(cls, buf, pos=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, pos)
+        return cls.InitFromBuf(buf, pos+n)
+
+    @classmethod
+    def InitFromObj(cls, wish):
+        x = WishT()
+        x._UnPack(wish)
+        return x
+
+    # WishT
+    def _UnPack(self, wish):
+        if wish is None:
+            return
+        self.full = wish.Full()
+        self.rtol = wish.Rtol()
+        self.atol = wish.Atol()
+
+    # WishT
+    def Pack(self, builder):
+        WishStart(builder)
+        WishAddFull(builder, self.full)
+        WishAddRtol(builder, self.rtol)
+        WishAddAtol(builder, self.atol)
+        wish = WishEnd(builder)
+        return wish
+
+
 class Sample(object):
     __slots__ = ['_tab']
 
@@ -1216,8 +1320,18 @@ class Sample(object):
             return obj
         return None
 
+    # Sample
+    def Wish(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(12))
+        if o != 0:
+            x = self._tab.Indirect(o + self._tab.Pos)
+            obj = Wish()
+            obj.Init(self._tab.Bytes, x)
+            return obj
+        return None
+
 def SampleStart(builder):
-    builder.StartObject(4)
+    builder.StartObject(5)
 
 def SampleAddName(builder, name):
     builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(name), 0)
@@ -1233,6 +1347,9 @@ def SampleStartArgumentsVector(builder, numElems):
 
 def SampleAddExpectation(builder, expectation):
     builder.PrependUOffsetTRelativeSlot(3, flatbuffers.number_types.UOffsetTFlags.py_type(expectation), 0)
+
+def SampleAddWish(builder, wish):
+    builder.PrependUOffsetTRelativeSlot(4, flatbuffers.number_types.UOffsetTFlags.py_type(wish), 0)
 
 def SampleEnd(builder):
     return builder.EndObject()
@@ -1252,11 +1369,13 @@ class SampleT(object):
         note = None,
         arguments = None,
         expectation = None,
+        wish = None,
     ):
         self.name = name  # type: Optional[str]
         self.note = note  # type: Optional[str]
         self.arguments = arguments  # type: Optional[List[ValueT]]
         self.expectation = expectation  # type: Optional[ExpectationT]
+        self.wish = wish  # type: Optional[WishT]
 
     @classmethod
     def InitFromBuf(cls, buf, pos):
@@ -1291,6 +1410,8 @@ class SampleT(object):
                     self.arguments.append(value_)
         if sample.Expectation() is not None:
             self.expectation = ExpectationT.InitFromObj(sample.Expectation())
+        if sample.Wish() is not None:
+            self.wish = WishT.InitFromObj(sample.Wish())
 
     # SampleT
     def Pack(self, builder):
@@ -1308,6 +1429,8 @@ class SampleT(object):
             arguments = builder.EndVector()
         if self.expectation is not None:
             expectation = self.expectation.Pack(builder)
+        if self.wish is not None:
+            wish = self.wish.Pack(builder)
         SampleStart(builder)
         if self.name is not None:
             SampleAddName(builder, name)
@@ -1317,6 +1440,8 @@ class SampleT(object):
             SampleAddArguments(builder, arguments)
         if self.expectation is not None:
             SampleAddExpectation(builder, expectation)
+        if self.wish is not None:
+            SampleAddWish(builder, wish)
         sample = SampleEnd(builder)
         return sample
 

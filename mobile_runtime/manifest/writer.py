@@ -21,6 +21,7 @@ from mobile_runtime.manifest.model import (
     Method,
     StoredSample,
     Value,
+    Wish,
 )
 from mobile_runtime.manifest.reader import payload_spans
 
@@ -91,7 +92,12 @@ def _sample(sample: StoredSample, payload: Payload) -> Any:
         note=sample.note,
         arguments=[_value(value, payload) for value in sample.arguments] or None,
         expectation=sample.expectation and _expectation(sample.expectation),
+        wish=None if sample.wish == Wish() else _wish(sample.wish),
     )
+
+
+def _wish(wish: Wish) -> Any:
+    return schema.WishT(wish.full, *(-1 if x is None else x for x in (wish.rtol, wish.atol)))
 
 
 def _value(value: Value, payload: Payload) -> Any:

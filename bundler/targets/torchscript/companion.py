@@ -12,9 +12,11 @@ from dataclasses import replace
 from bundler.targets.torchscript import private
 from bundler.targets.torchscript.private import Module
 from mobile_runtime.containers.contents import Container
+from mobile_runtime.manifest.model import COMPANION_CLASS
 from mobile_runtime.traits import Signature, definitions, signatures
 
-_QUALIFIER, _CLASS = "__torch__.model_bundler", "Companion"
+_QUALIFIER, _, _CLASS = COMPANION_CLASS.rpartition(".")
+_BODY = '    ops.prim.RaiseException("this is a companion file, not a model")\n    return None\n'
 _NAME = re.compile(r"__torch__(?:\.\w+)+")
 
 
@@ -37,7 +39,7 @@ def stand_in(container: Container) -> Module:
     files[_QUALIFIER] = f"class {_CLASS}(Module):\n  __parameters__ = []\n  __buffers__ = []\n"
     for method in methods:
         header = str(method).replace("(", f"(self: {_QUALIFIER}.{_CLASS}, ", 1).replace(", )", ")")
-        files[_QUALIFIER] += f"  def {header} -> NoneType:\n    return None\n"
+        files[_QUALIFIER] += f"  def {header} -> NoneType:\n{_BODY}"
 
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as records:

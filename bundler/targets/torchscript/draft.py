@@ -9,7 +9,7 @@ import torch
 from bundler.samples import Sample
 from bundler.targets.torchscript import copies, private
 from bundler.targets.torchscript.accessors import accessor_source
-from bundler.targets.torchscript.arguments import Converter, bind, checked_text
+from bundler.targets.torchscript.arguments import Converter, bind, checked_text, signature
 from bundler.targets.torchscript.effects import changes_state
 from bundler.targets.torchscript.helpers import Helpers
 from bundler.targets.torchscript.private import Module
@@ -17,7 +17,7 @@ from inflaters.errors import InvalidValueError, ModelError, NotFoundError
 from inflaters.packing import Packer
 from mobile_runtime.jobs import Step, silent
 from mobile_runtime.limits import Limits
-from mobile_runtime.manifest.model import ATTRIBUTE, Manifest, Method, StoredSample
+from mobile_runtime.manifest.model import ATTRIBUTE, Manifest, Method, StoredSample, Wish
 from mobile_runtime.manifest.writer import Payload, write_bundle
 from mobile_runtime.torch_errors import TorchFailure, cause
 from mobile_runtime.wording import choices
@@ -44,7 +44,12 @@ class Draft:
         for helper in earlier.helpers:
             self._helpers.restore(helper)
         for method in earlier.methods:
-            self.schema(method.name)
+            schema = self.schema(method.name)
+            if tuple(p.type.annotation_str for p in schema.arguments[1:]) != method.argument_types:
+                raise InvalidValueError(
+                    f"The samples to keep take ({', '.join(method.argument_types)}), but the "
+                    f"method is {signature(method.name, schema)}. Make new ones for this model."
+                )
             self._methods[method.name] = method
             self._packer.avoid_seeds(t for sample in method.samples for t in sample.tensors())
         self._engine = earlier.quantized_engine
@@ -60,20 +65,27 @@ class Draft:
     def count(self, name: str) -> int:
         return len(self._methods[name].samples) if name in self._methods else 0
 
-    def add(self, name: str, samples: Sequence[Sample] | None, info: Sequence[str] = ()) -> None:
+    def add(
+        self,
+        name: str,
+        samples: Sequence[Sample] | None,
+        info: Sequence[str] = (),
+        wishes: Sequence[Wish] = (),
+    ) -> None:
         """Add to a method's samples. With None, the model's own generator makes them."""
         schema, earlier = self.schema(name), self._methods.get(name, Method(name))
         count = sum(map(self.count, self._methods)) + len(samples or ())
         self._limits.check("samples", count, "The bundle")
         parameters, stored = schema.arguments[1:], list(earlier.samples)
-        seen = {sample.name for sample in stored}
+        seen = {str(earlier.label(index)) for index in range(len(stored))}
         converter = Converter(self._packer, self._helpers, len(samples or ()))
         for index, sample in enumerate(samples or (), len(stored)):
             place = f"{name}[{index if sample.name is None else sample.name!r}]"
             self._step(f"Packing {place}")
-            if sample.name is not None and sample.name in seen:
+            label = str(index if sample.name is None else sample.name)
+            if label in seen:
                 raise InvalidValueError(f"Two samples are called {place}. Rename one.")
-            seen.add(sample.name)
+            seen.add(label)
             for text, what in ((sample.name, "name"), (sample.note, "note")):
                 checked_text("" if text is None else text, f"The {what} of {name}[{index}]")
             values = bind(schema, sample.args, sample.kwargs or {}, place)
@@ -81,7 +93,8 @@ class Draft:
                 converter.convert(value, parameter.type, f"{place}.{parameter.name}")
                 for parameter, value in zip(parameters, values, strict=True)
             )
-            stored.append(StoredSample(arguments, sample.name, sample.note))
+            wish = wishes[index - len(earlier.samples)] if wishes else Wish()
+            stored.append(StoredSample(arguments, sample.name, sample.note, wish=wish))
             memory = sum(tensor.memory_bytes for tensor in stored[-1].tensors())
             self._limits.check("sample_bytes", memory, f"Sample {place}")
         self._methods[name] = Method(

@@ -2,7 +2,7 @@
 
 import contextlib
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import torch
 
@@ -13,16 +13,14 @@ from mobile_runtime.engines import quantized_engine
 from mobile_runtime.jobs import Step
 from mobile_runtime.manifest.model import Manifest
 from mobile_runtime.protocol import Task
-from mobile_runtime.recording import Key, Wish, record_outputs
+from mobile_runtime.recording import record_outputs
 from mobile_runtime.runner import Runner, Source
 from mobile_runtime.torch_errors import quiet_torch
 from mobile_runtime.traits import Precision
 from mobile_runtime.trials import Trial
 
 
-def rehearse(
-    module: Module, manifest: Manifest, wishes: Mapping[Key, Wish], step: Step
-) -> tuple[Manifest, list[str]]:
+def rehearse(module: Module, manifest: Manifest, step: Step) -> tuple[Manifest, list[str]]:
     archive = private.serialise(module)
 
     def trials(tasks: list[Task]) -> Iterator[Trial]:
@@ -43,4 +41,5 @@ def rehearse(
             yield engine, trials(tasks)
 
     precision = Precision.of(ZipContainer(io.BytesIO(archive), "the model"))
-    return record_outputs(manifest, wishes, precision, run)
+    every = [(method.name, i) for method in manifest.methods for i in range(len(method.samples))]
+    return record_outputs(manifest, every, precision, run)
