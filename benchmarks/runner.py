@@ -4,13 +4,16 @@ import statistics
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 
 import bundler
 import mobile_runtime
 from benchmarks import measure
 from benchmarks.gating import write
+from mobile_runtime.intervals import Estimate
 from mobile_runtime.native.building import build_runner
 
 
@@ -22,23 +25,29 @@ def main() -> None:
         loop = build_runner(folder=folder / "bare", defines=[f"PROGRAM={source}"])
         bundler.save(bundler.bundle(measure.identity(), [(torch.ones(1),)]), folder / "empty.ptl")
 
-        def pair(model: Path, device: str, runs: int, batch: int) -> tuple[float, float]:
-            program = runner if device == "native" else None
-            options = {"processes": 1, "runs": runs, "cpus": [0]}
-            result = mobile_runtime.benchmark(model, device=device, runner=program, **options)  # type: ignore[arg-type]
+        def pair(model: Path, device: str, runs: int, batch: int, turn: int) -> dict[str, float]:
+            """Short runs, which take turns at going first, as the machine's speed wanders."""
+            options: dict[str, Any] = {"processes": 1, "warmup": 10, "runs": runs, "cpus": [0]}
+            options |= {"device": device, "runner": runner if device == "native" else None}
             command = ["taskset", "-c", "0", str(loop), str(model), str(runs // batch), str(batch)]
-            return result.results[0].median_us, float(subprocess.check_output(command))
+            sides = {
+                "ours": lambda: mobile_runtime.benchmark(model, **options).results[0].median_us,
+                "bare": lambda: float(subprocess.check_output(command)),
+            }
+            return {name: sides[name]() for name in list(sides)[:: -1 if turn % 2 else 1]}
 
-        rows, model = [], write(folder / "work.ptl", 9)
-        for device, rounds in (("native", 31), ("local", 15)):
-            work = [pair(model, device, 200, 1) for _ in range(rounds)]
-            empty = [pair(folder / "empty.ptl", device, 10_000, 200) for _ in range(7)]
+        rows, model = [], write(folder / "work.ptl", 7)
+        for device, rounds in (("native", 150), ("local", 16)):
+            work = [pair(model, device, 30, 1, turn) for turn in range(rounds)]
+            empty = [pair(folder / "empty.ptl", device, 10_000, 200, turn) for turn in range(6)]
+            ratios = [times["ours"] / times["bare"] for times in work]
+            low, high = Estimate.of([np.log(ratios).tolist()]).interval()
             rows.append(
                 (
                     device,
-                    f"{statistics.median(bare for _, bare in work) / 1000:.2f} ms",
-                    f"{statistics.median(ours / bare for ours, bare in work):.3f}",
-                    f"{statistics.median(ours - bare for ours, bare in empty):+.2f} µs",
+                    f"{statistics.median(times['bare'] for times in work) / 1000:.2f} ms",
+                    f"{statistics.median(ratios):.3f} ({low:.3f} to {high:.3f})",
+                    f"{statistics.median(t['ours'] - t['bare'] for t in empty):+.2f} µs",
                 )
             )
     measure.report(("device", "a call", "ours / bare loop", "added to an empty call"), rows)

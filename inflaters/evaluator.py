@@ -77,7 +77,8 @@ def _apply(step: Recipe, inputs: list[Array]) -> Array:
         case Op.GATHER:
             table, index = inputs
             _require(step, _within(index, 0, len(table) - 1), "an index inside its table")
-            return np.take(table, index, axis=0)
+            # take is the quicker, but first copies a table that is a view.
+            return np.take(table, index, axis=0) if table.flags.c_contiguous else table[index]
         case Op.REPEAT:
             values, counts = inputs
             adds_up = _within(counts, 0, step.size) and counts.sum() == step.size
