@@ -327,13 +327,20 @@ def test_a_disk_that_fills_up_leaves_the_old_file():
     assert (Path("net.pt").read_bytes(), os.listdir()) == (before, ["net.pt"])
 
 
+def heed_ctrl_c():
+    """Tests that were started in the background inherit a SIGINT that is ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def test_ctrl_c_leaves_the_old_file_and_no_worker(tmp_path):
     defined(ENDLESS).save("m.pt")
     before, scratch = Path("m.pt").read_bytes(), tmp_path / "scratch"
     scratch.mkdir()
     arguments = [sys.executable, "-m", "bundler", "add", "m.pt", "-i", "1", "-o", "m.pt"]
     environment = {**os.environ, "TMPDIR": str(scratch)}
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, env=environment) as process:
+    with subprocess.Popen(
+        arguments, stderr=subprocess.PIPE, text=True, env=environment, preexec_fn=heed_ctrl_c
+    ) as process:
         children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
         while not list(scratch.glob("*/draft.pt")) or not children.read_text():
             assert process.poll() is None
