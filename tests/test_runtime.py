@@ -130,7 +130,7 @@ def test_quantized_models_are_recorded_and_verified_with_qnnpack(ptl):
 def test_a_method_that_raises_fails_only_its_sample(ptl):
     bundler.save(bundler.bundle(script(Net()), [(torch.ones(1),), (PHOTO,)], expect=None), ptl)
     assert statuses(ptl) == ["error", "unchecked"]
-    with pytest.raises(bundler.Error, match=r"failed in forward\[0\]"):
+    with pytest.raises(bundler.Error, match=r"forward\[0\] failed on local"):
         mobile_runtime.benchmark(ptl, runs=1)
 
 

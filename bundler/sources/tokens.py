@@ -19,7 +19,7 @@ def tokenize(definition: str, options: TokenOptions) -> Array:
     try:
         from tokenizers import Tokenizer
     except ImportError:
-        raise InvalidValueError("text= needs a tokenizer. Run: pip install tokenizers") from None
+        raise InvalidValueError("text= needs a tokenizer. Install the extra `text`.") from None
     try:
         tokenizer = Tokenizer.from_str(definition)
     except Exception as error:  # the library raises nothing narrower
