@@ -2,6 +2,8 @@
 
 import io
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 import warnings
@@ -31,6 +33,28 @@ def start() -> None:
 
 def identity() -> Any:
     return torch.jit.script(Identity().eval())
+
+
+def layers(megabytes: int) -> Any:
+    """A scripted model of about that size, in linear layers of 512 by 512."""
+    count = round(megabytes * 1e6 / (513 * 512 * 4))
+    stack = torch.nn.Sequential(*(torch.nn.Linear(512, 512) for _ in range(count)))
+    return torch.jit.script(stack.eval())
+
+
+# A small process in between, as a child's peak memory starts at that of its parent.
+_WATCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+def process(command: Sequence[object]) -> tuple[float, int]:
+    """The seconds that a command takes, and its peak memory in bytes."""
+    said = subprocess.check_output([sys.executable, "-c", _WATCHER, *map(str, command)]).split()
+    return float(said[0]), 1024 * int(said[1])
 
 
 def our_saver(model: Any) -> bytes:

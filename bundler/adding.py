@@ -23,11 +23,11 @@ from mobile_runtime.bundles import find_bundle, no_samples
 from mobile_runtime.containers import open_container
 from mobile_runtime.devices.local import Local
 from mobile_runtime.engines import load_libraries
-from mobile_runtime.jobs import Step
 from mobile_runtime.manifest.model import GET_INFO, Manifest, Wish
 from mobile_runtime.planning import model_file
 from mobile_runtime.protocol import Job, Subject
 from mobile_runtime.recording import Key, SampleFailedError, record_outputs, through_worker
+from mobile_runtime.steps import Step
 from mobile_runtime.torch_errors import UnsupportedModelError
 from mobile_runtime.traits import Precision
 

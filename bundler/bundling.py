@@ -13,7 +13,7 @@ from bundler.samples import Samples, by_method
 from inflaters.errors import InvalidTypeError, InvalidValueError
 from inflaters.packing import Packer
 from inflaters.plugins import Inflater
-from mobile_runtime.files import PathLike, as_path, check_writable, replacing
+from mobile_runtime.files import MODEL_SUFFIXES, PathLike, as_path, check_writable, replacing
 from mobile_runtime.manifest.model import Wish
 
 if TYPE_CHECKING:
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from bundler.targets.torchscript.private import Module
 
 DEFAULT_LIMIT = 4096
-MODEL_SUFFIXES = (".ptl", ".pt", ".pth", ".jit", ".torchscript")
 
 
 def bundle(

@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from mobile_runtime.jobs import Step, silent
+from mobile_runtime.steps import Step, silent
 
 _PATIENCE = 1.5  # seconds
 

@@ -15,11 +15,11 @@ from mobile_runtime.bundles import no_samples
 from mobile_runtime.containers import open_container
 from mobile_runtime.devices import Devices, parse_devices
 from mobile_runtime.engines import load_libraries
-from mobile_runtime.jobs import Step
 from mobile_runtime.manifest.model import ATTRIBUTE
 from mobile_runtime.manifest.writer import Payload, write_bundle
 from mobile_runtime.planning import plan
 from mobile_runtime.recording import record_outputs, through_worker
+from mobile_runtime.steps import Step
 from mobile_runtime.torch_errors import UnsupportedModelError
 from mobile_runtime.traits import Precision
 

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 from inflaters.errors import NotFoundError
 from mobile_runtime.containers import open_container
-from mobile_runtime.containers.contents import Format, StoredObject, StoredTensor
+from mobile_runtime.containers.contents import Container, Format, StoredObject, StoredTensor
 from mobile_runtime.files import PathLike
 from mobile_runtime.limits import Limits
 from mobile_runtime.manifest.model import ATTRIBUTE, Manifest, Method
-from mobile_runtime.manifest.reader import read_bundle
 from mobile_runtime.wording import choices
 
 
@@ -41,16 +40,26 @@ def bundle_attributes(root: StoredObject) -> dict[str, object]:
     }
 
 
+def read_stored_bundle(
+    container: Container, tensor: StoredTensor, where: str
+) -> tuple[Manifest, bool]:
+    """And whether the container has deflated it."""
+    from mobile_runtime.manifest.reader import read_bundle  # needs NumPy
+
+    Limits.current().check("bundle_bytes", container.size_of(tensor.storage), where)
+    blob = container.read(tensor.storage)[tensor.offset :][: tensor.shape[0]]
+    return read_bundle(blob, where), container.size_in_file(tensor.storage) < len(blob)
+
+
 def find_bundle(path: PathLike) -> BundleFile:
     with open_container(path) as container:
         name = os.fspath(path)
         attributes = bundle_attributes(container.root())
         for value in attributes.values():
             if isinstance(value, StoredTensor):
-                Limits.current().check("bundle_bytes", container.size_of(value.storage), name)
-                blob = container.read(value.storage)[value.offset :][: value.shape[0]]
-                manifest, size = read_bundle(blob, name), container.size_in_file(value.storage)
-                return BundleFile(name, container.format, manifest, {}, size, size < len(blob))
+                manifest, deflated = read_stored_bundle(container, value, name)
+                size = container.size_in_file(value.storage)
+                return BundleFile(name, container.format, manifest, {}, size, deflated)
     methods = tuple(Method(method, opaque=True, stateful=True) for method in attributes)
     counts = {key: len(rows) for key, rows in attributes.items() if isinstance(rows, list) and rows}
     return BundleFile(name, container.format, Manifest(methods), counts)

@@ -12,7 +12,6 @@ from mobile_runtime.bundles import BundleFile, find_bundle
 from mobile_runtime.devices import Devices, on_each, parse_devices
 from mobile_runtime.files import PathLike
 from mobile_runtime.intervals import ALPHA, Estimate
-from mobile_runtime.jobs import Step, silent
 from mobile_runtime.limits import DEFAULT_TIMEOUT
 from mobile_runtime.planning import plan
 from mobile_runtime.protocol import Job, Task
@@ -26,6 +25,7 @@ from mobile_runtime.results import (
     Verdict,
 )
 from mobile_runtime.saved import is_saved_result, read_benchmark
+from mobile_runtime.steps import Step, silent
 from mobile_runtime.summaries import estimate
 from mobile_runtime.timing import Settings, check_amount, measure
 from mobile_runtime.wording import counted

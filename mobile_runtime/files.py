@@ -18,6 +18,7 @@ from inflaters.errors import (
 )
 
 PathLike = str | os.PathLike[str]
+MODEL_SUFFIXES = (".ptl", ".pt", ".pth", ".jit", ".torchscript")
 _REMEDIES = {
     errno.ENOSPC: "Free some space, or write elsewhere.",
     errno.EDQUOT: "Free some space, or write elsewhere.",

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import IO
 
@@ -23,16 +23,12 @@ from mobile_runtime.devices.base import Device, Launch
 from mobile_runtime.leaves import Leaf
 from mobile_runtime.manifest.model import Manifest
 from mobile_runtime.protocol import Event, Job, OutputReport, Subject
+from mobile_runtime.steps import Step, silent
 from mobile_runtime.torch_errors import cause, load_failure
 from mobile_runtime.trials import Trial
 
-Step = Callable[[str], None]  # told what is being done, each time that changes
 _START_PATIENCE = 120.0  # seconds: importing torch can be slow
 _DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
-
-
-def silent(what: str) -> None:
-    """The `Step` for work that shows no progress."""
 
 
 @dataclass

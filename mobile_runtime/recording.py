@@ -11,9 +11,10 @@ from inflaters.errors import InvalidValueError, ModelError
 from inflaters.units import format_tensor
 from mobile_runtime.devices.base import Device
 from mobile_runtime.expectations import QUANTIZED_RTOL, Tolerance, default_rtol, outline, record
-from mobile_runtime.jobs import Step, run_job
+from mobile_runtime.jobs import run_job
 from mobile_runtime.manifest.model import Expectation, Manifest, Method
 from mobile_runtime.protocol import Job, Task, path_of
+from mobile_runtime.steps import Step
 from mobile_runtime.traits import Precision
 from mobile_runtime.trials import Trial, input_mismatch
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from inflaters.errors import ModelError
 from mobile_runtime.containers import open_container
+from mobile_runtime.containers.contents import all_operators
 
 # TorchScript's own `raise` arrives as torch.jit.Error, which inherits only from Exception.
 TorchFailure = Exception
@@ -64,7 +65,7 @@ def _native_classes(message: str, path: str | None) -> str:
         return ""
     with open_container(path) as container:
         text = "".join(container.sources().values())
-        if any(operator.startswith("prepacked::") for operator in container.operators()):
+        if any(operator.startswith("prepacked::") for operator in all_operators(container)):
             return " __torch__.torch.classes.xnnpack"
     return " ".join(["", *re.findall(r"__torch__\.torch\.classes\.(?!quantized|rnn)[\w.]+", text)])
 

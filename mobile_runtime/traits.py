@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from mobile_runtime.containers.contents import Container, stored_tensors
+from mobile_runtime.containers.contents import Container, all_operators, named_tensors
 from mobile_runtime.manifest.model import ACCESSORS
 
 DEFINITION = re.compile(r"^(?:class|def) (\w+).*\n(?:(?!class |def ).*\n)*", re.MULTILINE)
@@ -22,10 +22,10 @@ class Precision:
     @classmethod
     def of(cls, container: Container) -> "Precision":
         elements: collections.Counter[str] = collections.Counter()
-        for tensor in stored_tensors([container.root(), container.constants()]):
+        for _, tensor in named_tensors([container.root(), container.constants()]):
             if "float" in tensor.dtype and tensor.shape:  # traces keep Python's floats as float64
                 elements[tensor.dtype] += math.prod(tensor.shape)
-        operators = container.operators()
+        operators = all_operators(container)
         quantized = any(op.startswith(("quantized::", "aten::quantize")) for op in operators)
         return cls(quantized, tuple(dtype for dtype, _ in elements.most_common()))
 

@@ -6,12 +6,13 @@ from mobile_runtime.devices import Devices, on_each, parse_devices
 from mobile_runtime.devices.base import Device, describe
 from mobile_runtime.expectations import mismatch
 from mobile_runtime.files import PathLike
-from mobile_runtime.jobs import Step, run_job, silent
+from mobile_runtime.jobs import run_job
 from mobile_runtime.limits import DEFAULT_TIMEOUT
 from mobile_runtime.manifest.model import Manifest
 from mobile_runtime.planning import plan
 from mobile_runtime.protocol import Job, Ran
 from mobile_runtime.results import Machine, SampleCheck, SampleTiming, Status, Verification
+from mobile_runtime.steps import Step, silent
 from mobile_runtime.trials import Trial, input_mismatch
 
 

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
+FORMAT_NAMES = {"torchscript": "TorchScript", "lite": "lite zip", "flatbuffer": "lite flatbuffer"}
 _LISTED = 12
 
 

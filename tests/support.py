@@ -1,6 +1,7 @@
 """Models, and ways to look at results that do not go through the code under test."""
 
 import io
+import os
 import struct
 import subprocess
 import sys
@@ -10,10 +11,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from click.testing import CliRunner
 from torch import nn
 from torch.jit.mobile import _load_for_lite_interpreter
 
 import bundler
+from bundler.cli import main
 from mobile_runtime.manifest.reader import read_bundle
 
 
@@ -135,3 +138,18 @@ def python(*arguments, **options):
 
 def command(*arguments, **options):
     return python("-m", "bundler", *arguments, **options)
+
+
+def browse(page, action):
+    flags = ["--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking"]
+    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={page}.user"]
+    flags += ["--window-size=1000,1200", *["--no-sandbox"] * (os.geteuid() == 0)]
+    words = ["chromium", *flags, action, page.as_uri()]
+    return subprocess.run(words, capture_output=True, text=True, check=True, timeout=120).stdout
+
+
+def run(*arguments, status=0):
+    """A command in this process, which spares importing torch again. None allows any status."""
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert status in (None, result.exit_code), result.output
+    return result

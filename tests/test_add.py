@@ -14,7 +14,6 @@ import pytest
 import safetensors.numpy
 import torch
 import torch.utils.bundled_inputs as upstream
-from click.testing import CliRunner
 from PIL import Image
 from skimage import data
 
@@ -31,6 +30,7 @@ from tests.support import (
     facts,
     manifest_of,
     python,
+    run,
     saved,
     script,
 )
@@ -44,12 +44,6 @@ ENDLESS = "def forward(self, n: int):\n  while n > 0:\n    n = n | 1\n  return n
 def inside(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.jit.save(script(Net()), "net.pt", {"labels.txt": "cat"})
-
-
-def run(*arguments, status=0):
-    result = CliRunner().invoke(main, arguments, catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
 
 
 def refused(*arguments):

@@ -3,8 +3,6 @@
 import csv
 import io
 import json
-import os
-import subprocess
 
 import numpy as np
 import pytest
@@ -16,6 +14,7 @@ from bundler.cli import measuring
 from bundler.reports.formats import FORMATS
 from mobile_runtime.comparing import judge
 from mobile_runtime.results import Benchmark, Comparison, Machine, OperatorTime
+from tests.support import browse
 from tests.test_timing import noisy, timing
 
 NAME = '=1+1|*b*</script><script>document.title="x"</script>,"\n[a](https://b.example) 猫'
@@ -79,26 +78,12 @@ def test_github_action_benchmark():
 def test_the_page_in_a_browser(tmp_path):
     page = tmp_path / "report.html"
     page.write_text(FORMATS["html"](COMPARISON))
-    flags = ["--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking"]
-    flags += [
-        "--disable-component-update",
-        "--disable-sync",
-        f"--user-data-dir={tmp_path / 'user'}",
-    ]
-    flags += ["--window-size=1000,1200", *["--no-sandbox"] * (os.geteuid() == 0)]
-
-    def browse(action):
-        command = ["chromium", *flags, action, page.as_uri()]
-        return subprocess.run(
-            command, capture_output=True, text=True, check=True, timeout=120
-        ).stdout
-
-    document = browse("--dump-dom")
+    document = browse(page, "--dump-dom")
     assert "&lt;/script&gt;" in document
     assert "<script" not in document
     assert " src=" not in document
     assert document.count("<svg") == 2
-    browse(f"--screenshot={tmp_path / 'page.png'}")
+    browse(page, f"--screenshot={tmp_path / 'page.png'}")
     red, _, blue = np.array(Image.open(tmp_path / "page.png").convert("RGB"), int).transpose(
         2, 0, 1
     )

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import bundler
 from tests.support import python
 
 ROOT = Path(__file__).parent.parent
@@ -26,3 +27,9 @@ def test_the_example_verifies(name, count, tmp_path, monkeypatch):
     assert f"OK: {count} ok" in done.stdout
     assert "median" in done.stdout
     assert "deprecated" not in done.stderr
+    models = list(tmp_path.glob("build/*.pt*"))
+    assert models
+    for model in models:
+        parts = bundler.size.measure(model, download=False).parts
+        assert sum(parts.values()) == model.stat().st_size
+        assert "constants/(unused)" not in parts

@@ -18,14 +18,17 @@ def stock(model):
     return model.save_to_buffer()
 
 
-def test_seven_samples():
+def test_seven_samples(assert_sample_growth, assert_size_baseline):
     samples = seven_samples(inflaters.randn)
     assert growth(script(Identity()), samples, stock) <= 2500
-    assert growth(script(Identity()), samples) <= 4500
+    bundled = bundler.bundle(script(Identity()), samples, expect=None)
+    assert_sample_growth(bundled, "4.5 kB")
+    assert_size_baseline(bundled, "sizes.json", max_growth="1%")
 
 
-def test_a_thousand_samples():
-    assert growth(script(Identity()), many_samples(1000)) < 45_000
+def test_a_thousand_samples(assert_sample_growth):
+    bundled = bundler.bundle(script(Identity()), many_samples(1000), expect=None)
+    assert_sample_growth(bundled, "45 kB")
 
 
 def test_tied_weights_and_views_cost_nothing_more():

@@ -4,6 +4,7 @@ import click
 
 from bundler.cli.common import Commands
 from bundler.cli.running import bench, compare, inspect, runner, verify
+from bundler.cli.sizing import size
 from bundler.cli.writing import add, extract, strip
 
 
@@ -19,6 +20,7 @@ def main() -> None:
       model-bundler verify model.ptl
       model-bundler bench model.ptl --device adb
       model-bundler compare old.ptl new.ptl --max-slowdown 3%
+      model-bundler size new.ptl --against old.ptl --max-growth 2%
       model-bundler extract model.ptl -o samples
       model-bundler strip model.ptl -o release.ptl
 
@@ -26,5 +28,5 @@ def main() -> None:
     """
 
 
-for _command in (add, inspect, verify, bench, compare, extract, strip, runner):
+for _command in (add, inspect, verify, bench, compare, size, extract, strip, runner):
     main.add_command(_command)

@@ -71,6 +71,15 @@ limit_option = click.option(
 )
 
 
+def together(*options: Callable[[F], F]) -> Callable[[F], F]:
+    def apply(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
 def model_argument(command: F) -> F:
     return click.argument("model", type=click.Path(readable=False))(limit_option(command))
 

@@ -6,15 +6,12 @@ from bundler.inspection import ArgumentSummary, Inspection, MethodSummary, Sampl
 from bundler.reports.text import printable, table
 from inflaters.layout import Layout
 from inflaters.units import format_bytes, format_tensor
-from mobile_runtime.wording import counted
-
-_FORMATS = {"torchscript": "TorchScript", "lite": "lite zip", "flatbuffer": "lite flatbuffer"}
+from mobile_runtime.wording import FORMAT_NAMES, counted
 
 
 def inspection_lines(result: Inspection) -> Iterator[str]:
-    title = (
-        f"{printable(result.model)}: {_FORMATS[result.format]}, {format_bytes(result.file_bytes)}"
-    )
+    kind, size = FORMAT_NAMES[result.format], format_bytes(result.file_bytes)
+    title = f"{printable(result.model)}: {kind}, {size}"
     if not result.methods:
         yield f"{title}, no bundled samples"
     elif result.bundle_bytes:

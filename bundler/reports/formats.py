@@ -4,46 +4,14 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import msgspec
 
-from bundler.reports.text import printable, table
-from bundler.reports.views import Result, Table, view
+from bundler.reports.views import Result, view
 from inflaters.errors import InvalidValueError
 from mobile_runtime.results import Benchmark, Comparison
 from mobile_runtime.wording import counted
-
-
-def as_table(result: Result) -> str:
-    shown, blocks = view(result), []
-    for part in shown.tables:
-        right = ",".join(name for name in part.header if name not in part.text_columns)
-        blocks.append("\n".join([printable(part.title), *table(part.header, part.rows, right)]))
-    closing = [printable(line) for line in (*shown.remarks, shown.verdict) if line]
-    return "\n".join(["\n\n".join(blocks), *closing])
-
-
-def _escaped(text: object) -> str:
-    # As entities, which nothing reads as markup, a mention or a link.
-    return re.sub(
-        r"[\\`*_{}\[\]<>&|#@~$!]|:(?=\S)|(?<=www)\.", lambda m: f"&#{ord(m[0])};", printable(text)
-    )
-
-
-def _markdown_table(part: Table) -> Iterator[str]:
-    yield f"**{_escaped(part.title)}**\n"
-    rule = ["--:" if numeric else "---" for numeric in part.numeric]
-    for row in (part.header, rule, *([_escaped(cell) for cell in row] for row in part.rows)):
-        yield f"| {' | '.join(row)} |"
-
-
-def as_markdown(result: Result) -> str:
-    shown = view(result)
-    blocks = [f"### {_escaped(shown.verdict)}" if shown.verdict else ""]
-    blocks += ["\n".join(_markdown_table(part)) for part in shown.tables]
-    blocks += ["\n".join(f"- {_escaped(remark)}" for remark in shown.remarks)]
-    return "\n\n".join(filter(None, blocks))
 
 
 def as_csv(result: Result) -> str:
@@ -96,10 +64,10 @@ def as_html(result: Result) -> str:
 
 
 FORMATS: dict[str, Callable[[Result], str]] = {
-    "table": as_table,
+    "table": lambda result: view(result).as_text(),
     "json": lambda result: result.to_json(),
     "csv": as_csv,
-    "markdown": as_markdown,
+    "markdown": lambda result: view(result).as_markdown(),
     "github-action-benchmark": as_github_action,
     "html": as_html,
 }

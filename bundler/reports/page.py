@@ -1,11 +1,11 @@
-"""One HTML page that needs nothing else: no script, no font and no request."""
+"""Timings as an HTML page, with their distributions and their order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import jinja2
 import numpy as np
 
+from bundler.reports.html import fill
 from bundler.reports.text import format_time
 from bundler.reports.views import Result, place, view
 from mobile_runtime.results import Benchmark, Comparison, SampleTiming
@@ -38,12 +38,8 @@ def render(result: Result) -> str:
         rows = [(place(row, result), {"": row}) for row in result.results]
     elif isinstance(result, Comparison):
         rows = [(place(row, result), {"old": row.old, "new": row.new}) for row in result.results]
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("bundler.reports", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    return environment.get_template("page.html.jinja").render(
+    return fill(
+        "timings.html.jinja",
         title=f"{result.new} against {result.old}"
         if isinstance(result, Comparison)
         else result.model,

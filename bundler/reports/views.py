@@ -2,8 +2,8 @@
 
 import collections
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
+from bundler.reports.layout import Table, View
 from bundler.reports.text import format_time
 from inflaters.units import format_bytes
 from mobile_runtime.results import (
@@ -19,25 +19,6 @@ from mobile_runtime.wording import counted
 
 Result = Benchmark | Comparison | Verification
 _SHOWN_OPERATORS = 10
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: tuple[str, ...]
-    rows: list[tuple[object, ...]]
-    text_columns: tuple[str, ...] = ("method", "sample", "check", "verdict", "operator")
-
-    @property
-    def numeric(self) -> list[bool]:
-        return [name not in self.text_columns for name in self.header]
-
-
-@dataclass(frozen=True)
-class View:
-    tables: list[Table]
-    remarks: list[str] = field(default_factory=list)
-    verdict: str = ""
 
 
 def view(result: Result) -> View:

@@ -1,16 +1,15 @@
 """Spec files: many samples in TOML. See docs/command-line.md."""
 
-import glob
-import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 
-from bundler.sources import text
 from bundler.sources.options import validated
-from inflaters.errors import Error, FormatError, InvalidValueError, MissingFileError
+from bundler.sources.patterns import expand, is_pattern
+from bundler.sources.text import read_toml
+from inflaters.errors import Error, FormatError, InvalidValueError
 
 VERSION = 1
 Tolerance = Annotated[float, msgspec.Meta(ge=0, le=1e300)]
@@ -47,16 +46,9 @@ class _Spec(Checks, kw_only=True):
 
 
 def read_spec(path: Path) -> list[Entry]:
-    data, where = text.read_bytes(path), str(path)
+    document, where = read_toml(path), str(path)
     try:
-        content = text.decode(data)
-        if content is None:
-            raise FormatError("It is not UTF-8. Save it with that encoding.")
-        try:
-            spec = validated(tomllib.loads(content), _Spec, "the top of a spec")
-        except tomllib.TOMLDecodeError as error:
-            hint = "Text needs straight quotes, and Windows paths single ones or forward slashes."
-            raise FormatError(f"It is not valid TOML: {error}. {hint}") from error
+        spec = validated(document, _Spec, "the top of a spec")
         if spec.version > VERSION:
             raise FormatError(f"It has version {spec.version}. Upgrade model-bundler.")
         if not spec.sample:
@@ -90,13 +82,10 @@ class Globs:
     def locate(self, path: Path) -> Path:
         inside = path.is_relative_to(self._folder)  # the folder's own name is no pattern
         pattern = str(path.relative_to(self._folder) if inside else path)
-        if not set(pattern) & set("*?["):
+        if not is_pattern(pattern):
             return path
         if path not in self._matches:
-            names = glob.glob(pattern, root_dir=self._folder, recursive=True)
-            found = sorted(file for name in names if (file := self._folder / name).is_file())
-            if not found:
-                raise MissingFileError(f"No file matches {path}. Check the pattern and its case.")
+            found = expand(pattern, self._folder)
             for other, files in self._matches.items():
                 if len(files) != len(found):
                     raise InvalidValueError(

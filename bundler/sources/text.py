@@ -1,8 +1,11 @@
 """Text files, however an editor or a spreadsheet saved them."""
 
 import codecs
+import tomllib
 from pathlib import Path
+from typing import Any
 
+from inflaters.errors import FormatError
 from mobile_runtime.files import reading
 
 _MARKS = (
@@ -26,3 +29,19 @@ def decode(data: bytes) -> str | None:
 def read_bytes(path: Path) -> bytes:
     with reading(path) as file:
         return file.read()
+
+
+def read_text(path: Path) -> str:
+    content = decode(read_bytes(path))
+    if content is None:
+        raise FormatError(f"{path}: It is not UTF-8. Save it with that encoding.")
+    return content
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    content = read_text(path)
+    try:
+        return tomllib.loads(content)
+    except (ValueError, RecursionError) as error:
+        hint = "Text needs straight quotes, and Windows paths single ones or forward slashes."
+        raise FormatError(f"{path}: It is not valid TOML: {error}. {hint}") from error

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 Format = Literal["torchscript", "lite", "flatbuffer"]
+CHUNK = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,7 @@ class StoredTensor:
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+    scales: tuple["StoredTensor", ...] = ()  # per-channel scales and zero points
 
 
 @dataclass(eq=False)
@@ -24,20 +26,33 @@ class StoredObject:
     state: Any = None
 
 
-def stored_tensors(root: object) -> Iterator[StoredTensor]:
-    """Every tensor that `root` holds, at any depth."""
-    pending, seen = [root], set()
+@dataclass(frozen=True)
+class Section:
+    """Bytes of a file that are no tensor's."""
+
+    name: str  # such as bytecode, or extra/labels.txt
+    size: int
+    framing: int = 0  # what the container spends on it besides
+    # Its length without whatever torch numbers anew at each save. None if there is no such thing.
+    substance: int | None = None
+
+
+def named_tensors(root: object, path: str = "") -> Iterator[tuple[str, StoredTensor]]:
+    """Every tensor that `root` holds, at any depth, with the first path that leads to it."""
+    pending, seen = [(path, root)], set()
     while pending:
-        value = pending.pop()
+        path, value = pending.pop()
         if id(value) in seen:
             continue
         seen.add(id(value))
         if isinstance(value, StoredTensor):
-            yield value
+            yield path, value
         elif isinstance(value, StoredObject):
-            pending.append(value.state)
-        elif isinstance(value, dict | list | tuple):
-            pending += value.values() if isinstance(value, dict) else value
+            pending.append((path, value.state))
+        elif isinstance(value, dict):
+            pending += [(f"{path}.{k}" if path else str(k), v) for k, v in value.items()][::-1]
+        elif isinstance(value, list | tuple):
+            pending += [(f"{path}[{i}]", item) for i, item in enumerate(value)][::-1]
 
 
 class Container(Protocol):
@@ -51,6 +66,20 @@ class Container(Protocol):
 
     def read(self, storage: str) -> bytes: ...
 
+    def chunks(self, storage: str) -> Iterator[bytes]:
+        """What `read` gives, a little at a time."""
+
+    def storages(self) -> list[str]:
+        """Those that tensors can lie in."""
+
+    def sections(self) -> list[Section]: ...
+
+    def planned_memory(self) -> dict[str, int]:
+        """Bytes by method, in a format that plans them ahead."""
+
+    def source_paths(self) -> list[str]:
+        """The files of the model's author that debug records name, once for each record."""
+
     def extra_files(self) -> dict[str, bytes]: ...
 
     def constants(self) -> object:
@@ -59,8 +88,12 @@ class Container(Protocol):
     def sources(self) -> dict[str, str]:
         """TorchScript by qualifier, such as __torch__.models.resnet."""
 
-    def operators(self) -> set[str]:
-        """Such as aten::relu, without overloads."""
+    def operators(self) -> dict[str, set[str]]:
+        """By the name of the function that calls them. With overloads, where the file has them."""
 
     def check(self) -> None:
         """Raise if any stored byte fails its checksum."""
+
+
+def all_operators(container: Container) -> set[str]:
+    return set().union(*container.operators().values())

@@ -1,59 +1,19 @@
 """The lite interpreter's flatbuffer format. Slot numbers follow torch's mobile_bytecode.fbs."""
 
 import mmap
+from collections.abc import Iterator
 from typing import IO, Any
 
-from flatbuffers import number_types, table
+from flatbuffers import number_types
 
 from inflaters.dtypes import BY_CODE
-from mobile_runtime.containers.contents import Format, StoredObject, StoredTensor
+from mobile_runtime.containers.contents import Format, Section, StoredObject, StoredTensor
+from mobile_runtime.containers.fields import Fields, stretch
 
 # Slots of Module.
 _EXTRA_FILES, _METHODS, _STATE, _IVALUES, _STORAGES, _OBJECT_TYPES, _SOURCES = 1, 2, 3, 4, 6, 7, 8
-_TENSOR, _LIST, _TUPLE, _DICT, _OBJECT = 5, 7, 8, 9, 10  # members of IValueUnion
-
-
-class Fields:
-    """One table's fields by slot number."""
-
-    def __init__(self, buffer: Any, position: int) -> None:
-        self._table = table.Table(buffer, position)
-
-    def _offset(self, slot: int) -> int:
-        return int(self._table.Offset(4 + 2 * slot))
-
-    def number(self, slot: int, flags: Any = number_types.Uint32Flags) -> int:
-        return int(self._table.GetSlot(4 + 2 * slot, 0, flags))
-
-    def extent(self, slot: int) -> tuple[int, int]:
-        """Where a vector or string starts, and how many elements it has."""
-        offset = self._offset(slot)
-        if not offset:
-            return 0, 0
-        start, count = self._table.Vector(offset), self._table.VectorLen(offset)
-        if start + count > len(self._table.Bytes):
-            raise ValueError("a vector runs past the end of the file")
-        return start, count
-
-    def data(self, slot: int) -> bytes:
-        start, count = self.extent(slot)
-        return bytes(self._table.Bytes[start : start + count])
-
-    def _positions(self, slot: int) -> range:
-        start, count = self.extent(slot)
-        return range(start, start + 4 * count, 4)
-
-    def numbers(self, slot: int) -> tuple[int, ...]:
-        return tuple(self._table.Get(number_types.Int32Flags, at) for at in self._positions(slot))
-
-    def texts(self, slot: int) -> list[str]:
-        return [self._table.String(at).decode() for at in self._positions(slot)]
-
-    def child(self, slot: int) -> "Fields":
-        return Fields(self._table.Bytes, self._table.Indirect(self._table.Pos + self._offset(slot)))
-
-    def children(self, slot: int) -> list["Fields"]:
-        return [Fields(self._table.Bytes, self._table.Indirect(at)) for at in self._positions(slot)]
+_JIT_CONSTANTS = 9
+_TENSOR, _LIST, _TUPLE, _DICT, _OBJECT, _FUNCTION = 5, 7, 8, 9, 10, 16  # members of IValueUnion
 
 
 class FlatbufferContainer:
@@ -61,6 +21,7 @@ class FlatbufferContainer:
 
     def __init__(self, file: IO[bytes]) -> None:
         buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._file = file
         self._module = Fields(buffer, int.from_bytes(buffer[:4], "little"))
         self._ivalues = self._module.children(_IVALUES)
         self._storages = self._module.children(_STORAGES)
@@ -82,12 +43,40 @@ class FlatbufferContainer:
     def read(self, storage: str) -> bytes:
         return self._storages[int(storage)].data(0)
 
+    def chunks(self, storage: str) -> Iterator[bytes]:
+        return stretch(self._file, *self._storages[int(storage)].extent(0))
+
+    def storages(self) -> list[str]:
+        return [str(index) for index in range(len(self._storages))]
+
+    def sections(self) -> list[Section]:
+        found = {}  # by position, as equal strings are stored once
+        for slot, name in ((_EXTRA_FILES, "extra/{}"), (_SOURCES, "code")):
+            for file in self._module.children(slot):
+                start, count = file.extent(1)
+                found[start] = Section(name.format(file.data(0).decode()), count)
+        for function in self._functions():
+            vectors = [("bytecode", function.extent(1), 8), ("bytecode", function.extent(3), 4)]
+            for operator in function.children(2):
+                vectors += [("bytecode", operator.extent(slot), 1) for slot in (0, 1)]
+            if function.has(7):
+                vectors.append(("debug/handles", function.child(7).extent(0), 8))
+            found |= {at: Section(name, count * size) for name, (at, count), size in vectors}
+        return [section for section in found.values() if section.size]
+
+    def planned_memory(self) -> dict[str, int]:
+        return {}
+
+    def source_paths(self) -> list[str]:
+        return []  # this format keeps no source ranges
+
     def extra_files(self) -> dict[str, bytes]:
         files = self._module.children(_EXTRA_FILES)
         return {file.data(0).decode(): file.data(1) for file in files}
 
     def constants(self) -> object:
-        return [self._value(index) for method in self._methods() for index in method.numbers(3)]
+        compiled = [index for function in self._functions() for index in function.numbers(3)]
+        return [self._value(index) for index in (*compiled, *self._module.numbers(_JIT_CONSTANTS))]
 
     def sources(self) -> dict[str, str]:
         """Older files hold no source, so their methods' signatures are written out as such."""
@@ -104,8 +93,13 @@ class FlatbufferContainer:
                 lines += [f"  def {called}({', '.join(typed)}) -> Any:", "    pass"]
         return {qualifier: "\n".join([*lines, ""])}
 
-    def operators(self) -> set[str]:
-        return {op.data(0).decode() for method in self._methods() for op in method.children(2)}
+    def operators(self) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = {}
+        for function in self._functions():
+            called = (b".".join((op.data(0), op.data(1))).decode() for op in function.children(2))
+            name = function.data(0).decode().rpartition(".")[2]
+            found.setdefault(name, set()).update(operator.rstrip(".") for operator in called)
+        return found
 
     def check(self) -> None:
         """This format has no checksums, but a file that is cut short shows."""
@@ -114,6 +108,11 @@ class FlatbufferContainer:
 
     def _methods(self) -> list[Fields]:
         return [self._ivalues[index].child(1) for index in self._module.numbers(_METHODS)]
+
+    def _functions(self) -> list[Fields]:
+        """The methods, and each class's __setstate__."""
+        kinds = ((ivalue.number(0, number_types.Uint8Flags), ivalue) for ivalue in self._ivalues)
+        return [ivalue.child(1) for kind, ivalue in kinds if kind == _FUNCTION]
 
     def _value(self, index: int) -> Any:
         if index not in self._seen:
@@ -128,11 +127,9 @@ class FlatbufferContainer:
             return None
         value = ivalue.child(1)
         if kind == _TENSOR:
-            dtype = BY_CODE.get(value.number(1, number_types.Int8Flags))
-            name = dtype.name if dtype else "other"
-            return StoredTensor(
-                str(value.number(0)), name, value.number(2), value.numbers(3), value.numbers(4)
-            )
+            scheme = value.child(6) if value.has(6) else None
+            scales = [scheme.child(slot) for slot in (3, 4) if scheme and scheme.has(slot)]
+            return _tensor(value, tuple(map(_tensor, scales)))
         if kind == _OBJECT:
             described = self._types[value.number(0)]
             attributes = dict(
@@ -142,3 +139,9 @@ class FlatbufferContainer:
                 described.data(0).decode(), attributes or self._value(value.number(1))
             )
         return [self._value(index) for index in value.numbers(1 if kind == _DICT else 0)]
+
+
+def _tensor(table: Fields, scales: tuple[StoredTensor, ...] = ()) -> StoredTensor:
+    dtype = BY_CODE.get(table.number(1, number_types.Int8Flags))
+    where = table.number(2), table.numbers(3), table.numbers(4)
+    return StoredTensor(str(table.number(0)), dtype.name if dtype else "other", *where, scales)

@@ -1,7 +1,9 @@
 """Reads TorchScript's pickles as data. No name in a pickle is imported or called."""
 
 import io
+import itertools
 import pickle
+import pickletools
 from typing import Any, ClassVar
 
 from mobile_runtime.containers.contents import StoredObject, StoredTensor
@@ -36,8 +38,18 @@ class _Instance(StoredObject):
         self.state = state
 
 
-def _tensor(storage: tuple[str, str], offset: int, shape: Any, strides: Any, *_: Any) -> object:
-    return StoredTensor(*storage, offset, tuple(shape), tuple(strides))
+def _tensor(
+    storage: tuple[str, str], offset: int, shape: Any, strides: Any, scheme: Any = None, *_: Any
+) -> object:
+    parts = scheme if isinstance(scheme, tuple) else ()  # of a quantized tensor
+    scales = tuple(part for part in parts if isinstance(part, StoredTensor))
+    return StoredTensor(*storage, offset, tuple(shape), tuple(strides), scales)
+
+
+def leading_strings(data: bytes) -> list[str]:
+    """The table of strings that a debug record opens with."""
+    steps = itertools.takewhile(lambda step: step[0].code in "\x80(Xqrhj", pickletools.genops(data))
+    return [text for _, text, _ in steps if isinstance(text, str)]
 
 
 # The pure-Python unpickler, as the C one allocates whatever a damaged memo index asks for.

@@ -1,15 +1,34 @@
 """TorchScript's zip archive. With a bytecode.pkl in it, the lite interpreter can load it too."""
 
+import functools
 import re
 import zipfile
-from typing import IO
+from collections.abc import Iterator
+from typing import IO, Any
 
 from inflaters.errors import FormatError
-from mobile_runtime.containers.contents import Format, StoredObject
-from mobile_runtime.containers.pickles import read_pickle
+from mobile_runtime.containers.contents import CHUNK, Format, Section, StoredObject
+from mobile_runtime.containers.pickles import leading_strings, read_pickle
 from mobile_runtime.limits import Limits
 
-_CALL = re.compile(r'"(?:[^"\\\n]|\\.)*"|(?<![\w.])(?:torch|ops\.(\w+))\.(\w+)\(')
+_CALL = re.compile(
+    r'"(?:[^"\\\n]|\\.)*"|(?<![\w.])(?:(?:torch|ops\.(\w+))\.(\w+)|(int|float|bool))\('
+)
+_FUNCTION = re.compile(r"^ *def (\w+)", re.MULTILINE)
+_STORAGE = re.compile(r"(data|constants|bytecode)/")
+_DEBUG = re.compile(r".*\.debug_pkl|traced_inputs.*|(mobile|callstack|delegate)_debug\w*\.pkl")
+_MANGLE = r"[./]___torch_mangle_\d+"
+_NUMBERS = {  # that mean nothing: of classes, and then of variables or of storages
+    ".py": re.compile(rf"{_MANGLE}|(?<=[A-Za-z_])\d+".encode()),
+    ".pkl": re.compile(rf"{_MANGLE}|(?<=X[\x01-\x20]\0\0\0)\d+".encode()),
+}
+_PICKLES = {
+    "data.pkl": "attributes",
+    "constants.pkl": "attributes",
+    "bytecode.pkl": "bytecode",
+}
+_PATH = re.compile(r"^(?:/|[A-Za-z]:\\)[^\n]*?\.py\b")
+_LISTING_BYTES = 46  # of a record's entry in the directory, besides its name
 
 
 class ZipContainer:
@@ -53,18 +72,93 @@ class ZipContainer:
         names = [name for name in self.records if name.startswith("extra/")]
         return {name.removeprefix("extra/"): self.read(name) for name in names}
 
+    def chunks(self, storage: str) -> Iterator[bytes]:
+        with self.open(storage) as record:
+            while chunk := record.read(CHUNK):
+                yield chunk
+
+    def storages(self) -> list[str]:
+        return [name for name in self.records if _STORAGE.match(name)]
+
     def constants(self) -> object:
-        return read_pickle(self.read("constants.pkl"), "constants")
+        compiled = [body["constants"] for body in self._bytecode.values()]
+        return [read_pickle(self.read("constants.pkl"), "constants"), compiled]
+
+    @functools.cached_property
+    def _bytecode(self) -> dict[str, dict[str, Any]]:
+        if self.format != "lite":
+            return {}
+        own = any(name.startswith("bytecode/") for name in self.records)  # as up to version 4
+        items = read_pickle(self.read("bytecode.pkl"), "bytecode" if own else "constants")
+        return {item[0]: dict(item[1]) for item in items if isinstance(item, tuple)}
 
     def sources(self) -> dict[str, str]:
         paths = [name for name in self.records if re.fullmatch(r"code/.*\.py", name)]
         return {path[5:-3].replace("/", "."): self.read(path).decode("latin-1") for path in paths}
 
-    def operators(self) -> set[str]:
-        calls = (call for text in self.sources().values() for call in _CALL.findall(text))
-        return {f"{space or 'aten'}::{name}" for space, name in calls if name}
+    def operators(self) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = {}
+        for name, body in self._bytecode.items():
+            called = (".".join(operator[:2]).rstrip(".") for operator in body["operators"])
+            found.setdefault(name.rpartition(".")[2], set()).update(called)
+        for text in () if self._bytecode else self.sources().values():
+            pieces = _FUNCTION.split(text)
+            for name, code in zip(pieces[1::2], pieces[2::2], strict=True):
+                found.setdefault(name, set()).update(
+                    f"{space or 'aten'}::{called or cast.title()}"
+                    for space, called, cast in _CALL.findall(code)
+                    if called or cast
+                )
+        return found
+
+    def sections(self) -> list[Section]:
+        starts = sorted({info.header_offset for info in self._zip.infolist()})
+        ends = dict(zip(starts, [*starts[1:], self._zip.start_dir], strict=True))
+        tables, sections = set[str](), []
+        for name, info in self.records.items():
+            part = _part(name)
+            if part is None:
+                continue
+            substance = None
+            if name in self._debug_strings:
+                # Classes share a file or not as they happen to be numbered, so count each once.
+                strings = set(self._debug_strings[name]) - tables
+                tables |= strings
+                substance = sum(map(len, strings))
+            elif not part.startswith("extra") and (suffix := name[name.rfind(".") :]) in _NUMBERS:
+                stored = info.compress_type == zipfile.ZIP_STORED  # deflating it is a change
+                substance = len(_NUMBERS[suffix].sub(b"", self.read(name))) * (1 + stored)
+            framing = ends[info.header_offset] - info.header_offset - info.compress_size
+            framing += _LISTING_BYTES + len(info.filename)
+            sections.append(Section(part, info.compress_size, framing, substance))
+        return sections
+
+    @functools.cached_property
+    def _debug_strings(self) -> dict[str, list[str]]:
+        names = (name for name in self.records if re.fullmatch(r"code/.*\.debug_pkl", name))
+        return {name: leading_strings(self.read(name)) for name in names}
+
+    def planned_memory(self) -> dict[str, int]:
+        return {}
+
+    def source_paths(self) -> list[str]:
+        texts = (text for strings in self._debug_strings.values() for text in strings)
+        return [found[0] for text in texts if (found := _PATH.match(text))]
 
     def check(self) -> None:
         damaged = self._zip.testzip()
         if damaged:
             raise ValueError(f"{damaged} fails its checksum")
+
+
+def _part(name: str) -> str | None:
+    """None for a storage, and for the few bytes that only describe the archive."""
+    if name.startswith("extra/"):
+        return name
+    if _DEBUG.fullmatch(name):
+        return "debug/traced inputs" if name.startswith("traced") else "debug/source"
+    if name.startswith("code/"):
+        return "code"
+    if _STORAGE.match(name) or name in ("version", "byteorder") or name.startswith(".data/"):
+        return None
+    return _PICKLES.get(name, f"other/{name}")

@@ -1,11 +1,15 @@
 """The manifest in memory. It mirrors schema.fbs."""
 
+from __future__ import annotations
+
 import enum
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from inflaters.tensors import TensorRecipe
+if TYPE_CHECKING:  # `size` needs the names below, but NumPy only for a model with samples
+    from inflaters.tensors import TensorRecipe
 
 VERSION = 1
 MAGIC = b"MBND"
@@ -59,15 +63,15 @@ class Value:
     scalar: bool | int | float | str | None = None
     tensor: TensorRecipe | None = None
     checksum: int = 0
-    items: tuple["Value", ...] = ()
+    items: tuple[Value, ...] = ()
     fields: tuple[str, ...] = ()
 
-    def walk(self) -> Iterator["Value"]:
+    def walk(self) -> Iterator[Value]:
         yield self
         for item in self.items:
             yield from item.walk()
 
-    def leaves(self, path: str) -> Iterator[tuple[str, "Value"]]:
+    def leaves(self, path: str) -> Iterator[tuple[str, Value]]:
         """Everything but containers, each with its path. A custom value is one leaf."""
         if self.kind is Kind.DICT and self.items:
             for key, item in zip(self.items[::2], self.items[1::2], strict=True):

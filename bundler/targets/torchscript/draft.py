@@ -15,10 +15,10 @@ from bundler.targets.torchscript.helpers import Helpers
 from bundler.targets.torchscript.private import Module
 from inflaters.errors import InvalidValueError, ModelError, NotFoundError
 from inflaters.packing import Packer
-from mobile_runtime.jobs import Step, silent
 from mobile_runtime.limits import Limits
 from mobile_runtime.manifest.model import ATTRIBUTE, Manifest, Method, StoredSample, Wish
 from mobile_runtime.manifest.writer import Payload, write_bundle
+from mobile_runtime.steps import Step, silent
 from mobile_runtime.torch_errors import TorchFailure, cause
 from mobile_runtime.wording import choices
 

@@ -10,11 +10,11 @@ from bundler.targets.torchscript import private
 from bundler.targets.torchscript.private import Module
 from mobile_runtime.containers.zipped import ZipContainer
 from mobile_runtime.engines import quantized_engine
-from mobile_runtime.jobs import Step
 from mobile_runtime.manifest.model import Manifest
 from mobile_runtime.protocol import Task
 from mobile_runtime.recording import record_outputs
 from mobile_runtime.runner import Runner, Source
+from mobile_runtime.steps import Step
 from mobile_runtime.torch_errors import quiet_torch
 from mobile_runtime.traits import Precision
 from mobile_runtime.trials import Trial

@@ -1,0 +1,87 @@
+"""--bundled-samples: each sample of a model as a test."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+import mobile_runtime
+from bundler.reports.text import printable
+from bundler.size.config import matches
+from inflaters.errors import Error
+from mobile_runtime.bundles import BundleFile, find_bundle, no_samples
+from mobile_runtime.devices import parse_devices
+from mobile_runtime.results import SampleCheck
+
+
+class SampleTests:
+    def __init__(self, config: pytest.Config) -> None:
+        folder = config.invocation_params.dir
+        try:
+            parse_devices(config.getoption("bundled_device"), None)
+            patterns = config.getoption("bundled_samples")
+            self._bundles = {p: find_bundle(p) for x in patterns for p in matches(x, folder)}
+            for bundle in self._bundles.values():
+                if not bundle.manifest.methods:
+                    raise no_samples(bundle.path)
+        except Error as error:
+            raise pytest.UsageError(f"--bundled-samples: {error}") from error
+
+    @pytest.hookimpl(tryfirst=True)  # before -k and --deselect choose among them
+    def pytest_collection_modifyitems(
+        self, session: pytest.Session, items: list[pytest.Item]
+    ) -> None:
+        for path, bundle in self._bundles.items():
+            root = session.config.rootpath
+            name = (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+            model = ModelFile.from_parent(session, path=path, nodeid=name)
+            model.bundle = bundle
+            items += session.genitems(model)
+
+
+class ModelFile(pytest.File):
+    bundle: BundleFile
+
+    def collect(self) -> Iterator[pytest.Item]:
+        for method in self.bundle.manifest.methods:
+            count = self.bundle.upstream_counts.get(method.name, len(method.samples))
+            for index in range(count) or [None]:  # only running a generator would tell how many
+                label = "" if index is None else f"[{printable(method.label(index))}]"
+                name = f"{method.name}{label}"
+                yield SampleTest.from_parent(self, name=name, model=self, key=(method.name, index))
+
+    def verify(self, **selection: Any) -> list[SampleCheck]:
+        device = self.config.getoption("bundled_device")
+        return mobile_runtime.verify(self.path, device=device, **selection).results
+
+    @functools.cached_property
+    def together(self) -> list[SampleCheck] | None:
+        """One worker for all, as starting it takes seconds. None if one of them ended it."""
+        try:
+            return self.verify()
+        except Error:
+            return None
+
+
+class SampleTest(pytest.Item):
+    def __init__(self, *, model: ModelFile, key: tuple[str, int | None], **options: Any) -> None:
+        super().__init__(**options)
+        self._model, (self._method, self._index) = model, key
+
+    def runtest(self) -> None:
+        rows = self._model.together or self._model.verify(method=self._method, sample=self._index)
+        for row in rows:
+            if row.method == self._method and self._index in (None, row.index):
+                if not row.ok:
+                    pytest.fail(f"{row.status}: {row.detail}", pytrace=False)
+                if row.status != "ok":
+                    self.warn(pytest.PytestWarning(f"{self.name} is {row.status}: {row.detail}"))
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        refused = isinstance(excinfo.value, Error)
+        return str(excinfo.value) if refused else super().repr_failure(excinfo, style)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, f"{self.path.name} {self.name}"

@@ -1,0 +1,98 @@
+"""What the size fixtures do. A model is a path, or a module that is weighed as a saved .ptl."""
+
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import pytest
+from filelock import FileLock
+from msgspec.structs import replace
+
+import bundler
+from bundler.reports.sizes import view
+from bundler.size import baselines, checking
+from bundler.size.amounts import Amount
+from bundler.size.budgets import DOWNLOAD, TOTAL, Budget
+from bundler.size.records import ModelSize, Size
+from bundler.size.weighing import measure
+from mobile_runtime.files import PathLike
+
+_REFRESH = "If that is meant, run pytest with --update-size-baselines, and commit the result."
+
+
+class SizeAsserts:
+    def __init__(self, request: pytest.FixtureRequest, scratch: Path) -> None:
+        self._request, self._scratch = request, scratch
+        self._modules = 0  # that this test has held to a baseline
+
+    def size(self, model: Any, max_size: int | str, *, part: str = TOTAL) -> None:
+        __tracebackhide__ = True
+        budget = Budget(part, max_size=Amount.parse(max_size))
+        _require(checking.judge(self._measure(model, part), [budget]))
+
+    def sample_growth(self, model: Any, max_growth: int | str, *, part: str = TOTAL) -> None:
+        __tracebackhide__ = True
+        budget = Budget(part, max_growth=Amount.parse(max_growth))
+        # Both go through one saver, so that only the samples make the difference.
+        full = _is_path(model) and measure(model, download=False).format == "torchscript"
+        suffix = ".pt" if full else ".ptl"
+        new, old = (self._saved(m, suffix, part) for m in (model, bundler.strip(model)))
+        named = replace(new, model=os.fspath(model)) if _is_path(model) else new
+        _require(checking.judge(named, [budget], old, "itself without samples"))
+
+    def baseline(
+        self, model: Any, baseline: PathLike, *, max_growth: int | str = 0, part: str = TOTAL
+    ) -> None:
+        """A relative `baseline` starts from the test's folder."""
+        __tracebackhide__ = True
+        budget = Budget(part, max_growth=Amount.parse(max_growth))
+        path = self._request.path.parent / baseline
+        size, key = self._measure(model, part), self._key(model, path)
+        if self._request.config.getoption("update_size_baselines"):
+            name = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]
+            with FileLock(Path(tempfile.gettempdir(), f"model-bundler-{name}.lock")):  # for xdist
+                path.parent.mkdir(parents=True, exist_ok=True)
+                baselines.save_baseline(path, {key: size})
+            self._request.node.user_properties.append(("size baseline", f"{path} for {key}"))
+            return
+        old = baselines.read_baseline(path).get(key) if path.exists() else None
+        if old is None:
+            pytest.fail(f"{path} has no sizes for {key}. Run pytest with --update-size-baselines.")
+        _require(checking.judge(size, [budget], old, os.fspath(baseline)), _REFRESH)
+
+    def _key(self, model: Any, baseline: Path) -> str:
+        """A model that the test made has no lasting path, so it goes by the test's name."""
+        root = self._request.config.rootpath.resolve()
+        if _is_path(model) and Path(model).resolve().is_relative_to(root):
+            return baselines.key_of(Path(model), baseline)
+        self._modules += 1
+        test = self._request.node.nodeid.partition("::")[2]
+        name = f"{baselines.key_of(self._request.path, baseline)}::{test}"
+        return name if self._modules == 1 else f"{name} ({self._modules})"
+
+    def _measure(self, model: Any, part: str) -> Size:
+        if _is_path(model):
+            return measure(model, download=part == DOWNLOAD)
+        return self._saved(model, ".ptl", part)
+
+    def _saved(self, model: Any, suffix: str, part: str) -> Size:
+        path = self._scratch / f"model{suffix}"
+        bundler.save(model, path)
+        size = measure(path, download=part == DOWNLOAD)
+        path.unlink()
+        return replace(size, model="the model")
+
+
+def _is_path(model: object) -> bool:
+    return isinstance(model, str | os.PathLike)
+
+
+def _require(result: ModelSize, remedy: str = "") -> None:
+    __tracebackhide__ = True
+    if not result.ok:
+        shown = view(checking.report([result]))
+        first = next(check for check in result.budgets if not check.ok)
+        headline = f"The {first.kind} of {first.part} is {first.bytes:,} B, over {first.limit}."
+        raise AssertionError(f"{headline} {remedy}".rstrip() + f"\n{shown.as_text()}")

@@ -1,0 +1,12 @@
+"""HTML pages that need nothing else: no script, no font and no request."""
+
+import jinja2
+
+
+def fill(template: str, **values: object) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bundler.reports", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    return environment.get_template(template).render(values)

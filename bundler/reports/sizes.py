@@ -1,0 +1,138 @@
+"""What `size` says, in each of its formats."""
+
+import collections
+from collections.abc import Callable, Iterator, Mapping
+
+from bundler.reports.layout import Table, View
+from bundler.size.records import BudgetCheck, Difference, ModelSize, SizeReport
+from inflaters.units import format_bytes
+from mobile_runtime.wording import FORMAT_NAMES, counted
+
+TOP = 10
+
+
+def signed(count: int) -> str:
+    return f"{'+' * (count > 0)}{format_bytes(count)}"
+
+
+def view(report: SizeReport, top: int = TOP) -> View:
+    tables, remarks = [], []
+    for model in report.models:
+        own = [_budgets(model)] if model.budgets else []
+        own += [_changes(model, model.difference, top)] if model.difference else []
+        tables += [*own, _parts(model, top, folded=bool(own))]
+        prefix = f"{model.model}: " if len(report.models) > 1 else ""
+        remarks += [prefix + remark for remark in _remarks(model)]
+    return View(tables, remarks, _verdict(report))
+
+
+def _largest(sizes: Mapping[str, int]) -> list[tuple[str, int]]:
+    return sorted(sizes.items(), key=lambda item: (-item[1], item[0]))
+
+
+def _parts(model: ModelSize, top: int, folded: bool) -> Table:
+    groups: dict[str, dict[str, int]] = collections.defaultdict(dict)
+    for name, size in model.parts.items():
+        groups[name.partition("/")[0]][name] = size
+    rows = []
+    for group, size in _largest({name: sum(parts.values()) for name, parts in groups.items()}):
+        members = [] if group in groups[group] else _largest(groups[group])
+        shown = members[:top] if len(members) > top + 1 else members
+        rows.append((group, size))
+        dtypes: collections.Counter[str] = collections.Counter()
+        for name, count in members if group in ("weights", "constants") else ():
+            dtypes[name.rpartition(":")[2]] += count if ":" in name else 0
+        rows += [(f"  all {name}", n) for name, n in _largest(+dtypes) if len(+dtypes) > 1]
+        rows += [(f"  {name.partition('/')[2]}", count) for name, count in shown]
+        if rest := members[len(shown) :]:
+            rows.append((f"  {len(rest):,} more", sum(count for _, count in rest)))
+    title = f"{model.model}: {FORMAT_NAMES[model.format]}, {format_bytes(model.total)}"
+    if model.download is not None:
+        title += f", about {format_bytes(model.download)} to download"
+    cells: list[tuple[object, ...]] = [(n, f"{b:,}", f"{b / model.total:.1%}") for n, b in rows]
+    return Table(title, ("part", "bytes", "share"), cells, folded)
+
+
+def _changes(model: ModelSize, change: Difference, top: int) -> Table:
+    growth = model.total - change.old_total
+    title = f"{model.model} against {change.against}: "
+    if not change.changes:
+        aside = f" but for {signed(growth)} of renumbering and padding" if growth else ""
+        return Table(f"{title}no change{aside}", (), [])
+    title += f"{signed(growth)} ({growth / max(change.old_total, 1):+.1%})"
+    if model.download is not None and change.old_download is not None:
+        title += f", {signed(model.download - change.old_download)} to download"
+    shown, rest = change.changes[: 2 * top], change.changes[2 * top :]
+    rows: list[tuple[object, ...]] = [
+        (c.part, c.word, *("" if n is None else f"{n:,}" for n in (c.old, c.new)), f"{c.growth:+,}")
+        for c in shown
+    ]
+    if rest:
+        rows.append((f"{len(rest):,} more", "", "", "", f"{sum(c.growth for c in rest):+,}"))
+    if change.renumbering:
+        rows.append(("renumbering and padding", "", "", "", f"{change.renumbering:+,}"))
+    return Table(title, ("part", "change", "old", "new", "growth"), rows)
+
+
+def _budgets(model: ModelSize) -> Table:
+    def cells(check: BudgetCheck) -> tuple[object, ...]:
+        actual = signed(check.bytes) if check.kind == "growth" else format_bytes(check.bytes)
+        limit = check.limit + (
+            f" = {format_bytes(check.limit_bytes)}" if "%" in check.limit else ""
+        )
+        verdict = "ok" if check.ok else f"over by {format_bytes(check.bytes - check.limit_bytes)}"
+        return check.part, check.kind, actual, limit, verdict
+
+    header = ("part", "budget", "actual", "limit", "verdict")
+    return Table(f"Budgets of {model.model}", header, [cells(check) for check in model.budgets])
+
+
+def _remarks(model: ModelSize) -> Iterator[str]:
+    for method, size in model.planned_memory.items():
+        yield f"Planned memory of {method}: {format_bytes(size)}."
+    for advice in model.advice:
+        yield f"Save {format_bytes(advice.bytes)}: {advice.message}"
+    if model.difference and model.difference.new_operators:
+        yield f"New operators: {', '.join(model.difference.new_operators)}"
+    missing = model.missing_operators or []
+    if own := [name for name in missing if name in model.operators]:
+        yield f"The build lacks: {', '.join(own)}. Add them to it."
+    if extra := [name for name in missing if name in model.sample_operators]:
+        yield (
+            f"The build lacks what only the samples need: {', '.join(extra)}. "
+            "Add them to it, or ship the model through `model-bundler strip`."
+        )
+
+
+def _verdict(report: SizeReport) -> str:
+    checks = [check.ok for model in report.models for check in model.budgets]
+    lists = [m.missing_operators for m in report.models if m.missing_operators is not None]
+    parts = []
+    if checks:
+        kept = f"{counted(len(checks), 'budget')} kept"
+        parts.append(kept if all(checks) else f"{checks.count(False)} of {len(checks)} over budget")
+    if lists:
+        missing = {name for names in lists for name in names}
+        parts.append(f"{counted(len(missing), 'operator')} missing")
+    return f"{'OK' if report.ok else 'FAILED'}: {', '.join(parts)}" if parts else ""
+
+
+def _as_html(report: SizeReport, top: int) -> str:
+    from bundler.reports.treemap import render
+
+    return render(report, view(report, top))
+
+
+def _as_operators(report: SizeReport, top: int) -> str:
+    from bundler.size.operators import as_yaml
+
+    return as_yaml(report.models)
+
+
+FORMATS: dict[str, Callable[[SizeReport, int], str]] = {
+    "table": lambda report, top: view(report, top).as_text(),
+    "json": lambda report, top: report.to_json(),
+    "markdown": lambda report, top: view(report, top).as_markdown(),
+    "html": _as_html,
+    "operators": _as_operators,
+}

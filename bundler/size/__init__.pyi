@@ -1,0 +1,3 @@
+from .weighing import measure
+
+__all__ = ["measure"]

@@ -1,0 +1,56 @@
+"""Baselines: small JSON files, meant to be committed, with the sizes of one or more models."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from bundler.size.records import Snapshot
+from bundler.size.weighing import measure
+from inflaters.errors import FormatError, NotFoundError
+from mobile_runtime.files import replacing
+from mobile_runtime.results import VERSION, Record
+from mobile_runtime.saved import is_saved_result, read_saved
+from mobile_runtime.wording import choices
+
+_REMEDY = "Save one with `model-bundler size MODEL --save-baseline FILE`."
+
+
+class Baseline(Record, frozen=True, kw_only=True, tag_field="kind", tag="size baseline"):
+    version: int = VERSION
+    models: dict[str, Snapshot]  # by their paths from the baseline's folder
+
+
+def key_of(model: Path, baseline: Path) -> str:
+    return Path(os.path.relpath(model.absolute(), baseline.absolute().parent)).as_posix()
+
+
+def read_baseline(path: Path) -> dict[str, Snapshot]:
+    models = read_saved(path, Baseline, "a size baseline", _REMEDY).models
+    for name, size in models.items():
+        if sum(size.parts.values()) != size.total:
+            raise FormatError(f"In {path}, the parts of {name} do not add up. {_REMEDY}")
+    return models
+
+
+def earlier(against: Path, model: Path, *, alone: bool, download: bool) -> Snapshot:
+    """From an older model or a baseline. A model that is measured `alone` may have been renamed."""
+    if not is_saved_result(against):
+        return measure(against, download=download)
+    models, key = read_baseline(against), key_of(model, against)
+    if key in models:
+        return models[key]
+    if alone and len(models) == 1:
+        return next(iter(models.values()))
+    raise NotFoundError(
+        f"{against} has no sizes for {key}. {choices(key, models)} Add it with --save-baseline."
+    )
+
+
+def save_baseline(path: Path, sizes: Mapping[str, Snapshot]) -> None:
+    """What it holds of other models stays. A file that is no baseline is never overwritten."""
+    kept = read_baseline(path) if path.is_file() and path.stat().st_size else {}
+    plain = msgspec.convert(msgspec.to_builtins(sizes), dict[str, Snapshot])
+    with replacing(path) as file:
+        file.write(f"{Baseline(models=dict(sorted((kept | plain).items()))).to_json()}\n".encode())

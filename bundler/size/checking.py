@@ -1,0 +1,63 @@
+"""Holds models to their rules."""
+
+import collections
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from msgspec.structs import asdict
+
+from bundler.size.baselines import earlier
+from bundler.size.budgets import Budget
+from bundler.size.changes import difference
+from bundler.size.config import Rule
+from bundler.size.operators import read_allowed
+from bundler.size.records import ModelSize, Size, SizeReport, Snapshot
+from bundler.size.weighing import measure
+from inflaters.errors import InvalidValueError
+
+
+def check(rules: Sequence[Rule], *, download: bool, against: Path | None = None) -> SizeReport:
+    """`against` takes the place of the rules' own."""
+    by_model: dict[Path, list[Rule]] = collections.defaultdict(list)
+    for rule in rules:
+        for model in dict.fromkeys(rule.models):
+            by_model[model].append(rule)
+    results = []
+    for model, own in by_model.items():
+        olds = {against} if against else {rule.against for rule in own if rule.against}
+        if len(olds) > 1:
+            names = " and ".join(sorted(map(str, olds)))
+            raise InvalidValueError(f"{model} has budgets against both {names}. Choose one.")
+        allowed = [read_allowed(rule.ops_allowed) for rule in own if rule.ops_allowed]
+        size, base = measure(model, download=download), next(iter(olds), None)
+        old = earlier(base, model, alone=len(by_model) == 1, download=download) if base else None
+        budgets = [budget for rule in own for budget in rule.budgets]
+        results.append(judge(size, budgets, old, str(base), allowed))
+    return report(results)
+
+
+def judge(
+    size: Size,
+    budgets: Sequence[Budget],
+    old: Snapshot | None = None,
+    against: str = "",
+    allowed: Sequence[Callable[[str], bool]] = (),
+) -> ModelSize:
+    change = None if old is None else difference(old, size, against)
+    # The lite interpreter looks up the operators of every method as it loads, the samples' too.
+    needed = [*size.operators, *size.sample_operators]
+    missing = [name for name in needed if not all(allows(name) for allows in allowed)]
+    return ModelSize(
+        **asdict(size),
+        difference=change,
+        budgets=[verdict for budget in budgets for verdict in budget.check(size, old, change)],
+        missing_operators=missing if allowed else None,
+    )
+
+
+def report(models: list[ModelSize]) -> SizeReport:
+    parts: collections.Counter[str] = collections.Counter()
+    for model in models:
+        parts.update(model.parts)
+    total, ok = sum(model.total for model in models), all(model.ok for model in models)
+    return SizeReport(ok=ok, total=total, parts=dict(parts), models=models)

@@ -1,0 +1,90 @@
+"""Budgets as pyproject.toml states them. See docs/size.md."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from bundler.size.amounts import Amount
+from bundler.size.budgets import TOTAL, Budget
+from bundler.sources.options import validated
+from bundler.sources.patterns import expand, is_pattern
+from bundler.sources.text import read_toml
+from inflaters.errors import Error, InvalidValueError, MissingFileError
+
+TABLE = "[[tool.model-bundler.budget]]"
+
+
+@dataclass(frozen=True)
+class Rule:
+    models: list[Path]
+    budgets: list[Budget]
+    against: Path | None = None
+    ops_allowed: Path | None = None
+
+    def without_growth(self) -> "Rule":
+        budgets = [replace(budget, max_growth=None) for budget in self.budgets]
+        return replace(self, budgets=budgets, against=None)
+
+
+class _Tool(msgspec.Struct):
+    budget: list[dict[str, Any]] | dict[str, Any] = []
+
+
+class _Entry(msgspec.Struct, rename="kebab", kw_only=True):
+    path: str | list[str]
+    part: str = TOTAL
+    max_size: int | str | None = None
+    max_growth: int | str | None = None
+    against: str | None = None
+    ops_allowed: str | None = None
+
+
+def matches(pattern: str, folder: Path = Path()) -> list[Path]:
+    literal = (folder / pattern).is_file() or not is_pattern(pattern)
+    return [folder / pattern] if literal else expand(pattern, folder)
+
+
+def find_config() -> Path | None:
+    here = Path.cwd()
+    files = (folder / "pyproject.toml" for folder in (here, *here.parents))
+    return next((Path(os.path.relpath(file)) for file in files if file.is_file()), None)
+
+
+def read_rules(path: Path, only: list[Path]) -> list[Rule]:
+    """With `only`, the rules for those models, whether or not the others have been built."""
+    document, where, rules = read_toml(path), str(path), []
+    try:
+        tools = document.get("tool")
+        table = tools.get("model-bundler", {}) if isinstance(tools, dict) else {}
+        if not isinstance(table, dict):
+            raise InvalidValueError(f"Start each budget with {TABLE}.")
+        entries = validated(table, _Tool, "[tool.model-bundler]").budget
+        for number, entry in enumerate(entries if isinstance(entries, list) else [entries], 1):
+            where = f"{path}, budget {number}"
+            rules.append(_rule(validated(entry, _Entry, "a budget"), path.parent, only))
+    except Error as error:
+        raise type(error)(f"{where}: {error}") from error
+    return rules
+
+
+def _rule(entry: _Entry, folder: Path, only: list[Path]) -> Rule:
+    limits = [None if x is None else Amount.parse(x) for x in (entry.max_size, entry.max_growth)]
+    if not any(limits) and not entry.ops_allowed:
+        raise InvalidValueError("It sets no limit. Give it max-size, max-growth or ops-allowed.")
+    if not entry.path:
+        raise InvalidValueError("It names no model. Give it a path.")
+    models = []
+    for pattern in [entry.path] if isinstance(entry.path, str) else entry.path:
+        try:
+            models += matches(pattern, folder)
+        except MissingFileError:
+            if not only:
+                raise
+    if only:
+        covered = {os.path.realpath(model) for model in models}
+        models = [model for model in only if os.path.realpath(model) in covered]
+    files = [folder / name if name else None for name in (entry.against, entry.ops_allowed)]
+    return Rule(models, [Budget(entry.part, *limits)], *files)

@@ -1,0 +1,50 @@
+"""Lists of operators, in the YAML that a selective build of PyTorch reads."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from bundler.size.records import Size
+from bundler.sources.text import read_text
+from inflaters.errors import FormatError
+
+_NAME = re.compile(r"\w+::\w+(\.\w+)?", re.ASCII)
+
+
+def as_yaml(sizes: Sequence[Size]) -> str:
+    def items(names: Iterable[str]) -> list[str]:
+        return [f"- {n if _NAME.fullmatch(n) else json.dumps(n)}" for n in sorted(names)]
+
+    own = {name for size in sizes for name in size.operators}
+    extra = {name for size in sizes for name in size.sample_operators} - own
+    apart = ["# Only the samples need these:", *items(extra)] if extra else []
+    return "\n".join([*items(own), *apart]) or "[]"
+
+
+def read_allowed(path: Path) -> Callable[[str], bool]:
+    """Takes a list of root operators, or the `operators:` table of a tracing-based build."""
+    import yaml
+
+    remedy = "Write one with `model-bundler size MODEL --format operators`."
+    try:
+        content = yaml.safe_load(read_text(path))
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise FormatError(
+            f"{path} is not YAML ({' '.join(str(error).split())}). {remedy}"
+        ) from error
+    if isinstance(content, dict) and content.get("include_all_operators") is True:
+        return lambda name: True
+    listed = content.get("operators") if isinstance(content, dict) else content
+    if not isinstance(listed, list | dict) or not all(
+        isinstance(name, str) and _NAME.fullmatch(name) for name in listed
+    ):
+        raise FormatError(f"{path} is not a list of operators, such as aten::relu. {remedy}")
+
+    def whole(name: str) -> bool:
+        """A build from a plain list keeps every overload of each operator in it."""
+        entry = listed[name] if isinstance(listed, dict) else None
+        return not isinstance(entry, dict) or entry.get("include_all_overloads", True) is True
+
+    families = {name.partition(".")[0] for name in listed if whole(name)}
+    return lambda name: name in listed or name.partition(".")[0] in families

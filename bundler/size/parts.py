@@ -1,0 +1,93 @@
+"""Gives each byte of a model file to exactly one part. docs/size.md lists their names."""
+
+import collections
+from collections.abc import Iterator
+
+from mobile_runtime.bundles import bundle_attributes, read_stored_bundle
+from mobile_runtime.containers.contents import Container, StoredTensor, named_tensors
+from mobile_runtime.manifest.model import ATTRIBUTE, Manifest
+
+SHARED, MANIFEST = "samples/(shared)", "samples/(manifest)"
+
+
+class Ledger:
+    def __init__(self, container: Container, path: str, total: int) -> None:
+        self.parts: dict[str, int] = collections.defaultdict(int)
+        self.substance: dict[str, int] = collections.defaultdict(int)
+        self.owners: dict[str, str] = {}  # the part of each storage
+        self.views: dict[str, set[StoredTensor]] = collections.defaultdict(set)
+        self.upstream_bytes = 0  # of the samples that torch.utils.bundled_inputs stored
+        self.sections = container.sections()
+        self._container = container
+
+        root = container.root()
+        for name, tensor in named_tensors(root):
+            if not name.startswith(ATTRIBUTE):
+                self._claim(tensor, f"weights/{name}:{tensor.dtype}")
+        # By shape, as constants have only numbers, which shift when a layer is inserted.
+        for _, tensor in named_tensors(container.constants()):
+            self._claim(tensor, f"constants/[{','.join(map(str, tensor.shape))}]:{tensor.dtype}")
+        for method, value in bundle_attributes(root).items():
+            self._samples(method, value, path)
+        for storage in container.storages():
+            if storage not in self.owners and container.size_in_file(storage):
+                self.parts["constants/(unused)"] += container.size_in_file(storage)
+        for section in self.sections:
+            self.parts[section.name] += section.size
+            if section.substance is not None:
+                self.substance[section.name] += section.substance
+        self.parts["container"] = total - sum(self.parts.values())
+        if self.parts["container"] < 0:
+            raise ValueError("its parts overlap")
+        if self.substance:  # then it is headers and padding, which follow from the rest
+            self.substance["container"] = len(container.storages())
+
+    def _claim(self, tensor: StoredTensor, part: str) -> int:
+        """Tied tensors count once, under the first name."""
+        size = 0
+        for view in (tensor, *tensor.scales):
+            self.views[view.storage].add(view)
+            if view.storage not in self.owners:
+                self.owners[view.storage] = part
+                size += self._container.size_in_file(view.storage)
+        if size:
+            self.parts[part] += size
+        return size
+
+    def _samples(self, method: str, value: object, path: str) -> None:
+        if isinstance(value, StoredTensor):
+            manifest, deflated = read_stored_bundle(self._container, value, path)
+            self.owners[value.storage] = MANIFEST
+            self._share_out(manifest, deflated, self._container.size_in_file(value.storage))
+            return
+        for index, row in enumerate(value if isinstance(value, list) else ()):
+            for position, argument in enumerate(row if isinstance(row, tuple | list) else [row]):
+                for _, tensor in named_tensors(argument):
+                    part = f"samples/{method}/{index}/{position}"
+                    self.upstream_bytes += self._claim(tensor, part)
+
+    def _share_out(self, manifest: Manifest, deflated: bool, size: int) -> None:
+        from inflaters.deflate import deflated_size
+
+        users: dict[bytes, set[str]] = collections.defaultdict(set)
+        for part, blobs in _arguments(manifest):
+            self.parts[part] += 0  # a template stores nothing, but a diff should still name it
+            for blob in blobs:
+                users[blob].add(part)
+        alone = {blob: deflated_size(blob) if deflated else len(blob) for blob in users}
+        # Samples that resemble each other deflate better together than each would alone.
+        whole = max(sum(alone.values()), size, 1)
+        shares = {blob: own * size // whole for blob, own in alone.items()}
+        for blob, share in shares.items():
+            self.parts[SHARED if len(users[blob]) > 1 else min(users[blob])] += share
+        self.parts[MANIFEST] += size - sum(shares.values())
+
+
+def _arguments(manifest: Manifest) -> Iterator[tuple[str, list[bytes]]]:
+    from inflaters.recipes import blobs
+
+    for method in manifest.methods:
+        for index, sample in enumerate(method.samples):
+            for name, argument in zip(method.argument_names, sample.arguments, strict=True):
+                read = [b for v in argument.walk() if v.tensor for b in blobs(v.tensor.values)]
+                yield f"samples/{method.name}/{method.label(index)}/{name}", read

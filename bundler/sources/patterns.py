@@ -1,0 +1,20 @@
+"""Globs that users type. One that matches nothing is an error, never an empty job."""
+
+import glob
+from pathlib import Path
+
+from inflaters.errors import MissingFileError
+
+
+def is_pattern(text: str) -> bool:
+    return bool(set(text) & set("*?["))
+
+
+def expand(pattern: str, folder: Path) -> list[Path]:
+    names = glob.glob(pattern, root_dir=folder, recursive=True)
+    found = sorted(file for name in names if (file := folder / name).is_file())
+    if not found:
+        raise MissingFileError(
+            f"No file matches {folder / pattern}. Check the pattern and its case."
+        )
+    return found
