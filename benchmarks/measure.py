@@ -17,7 +17,7 @@ from torch.jit.mobile import _load_for_lite_interpreter
 import bundler
 from bundler.reports.text import table
 from inflaters.deflate import deflated_size
-from mobile_runtime.manifest.reader import payload_spans
+from mobile_runtime.manifest.blob import payload_spans
 
 
 class Identity(torch.nn.Module):

@@ -1,5 +1,6 @@
 """`size` against importing torch and loading the model: time, and peak memory."""
 
+import compileall
 import statistics
 import sys
 import tempfile
@@ -9,6 +10,7 @@ import torch
 
 import bundler
 import inflaters
+import mobile_runtime
 from benchmarks import measure
 
 LOAD = "import sys, torch; torch._C._load_for_lite_interpreter(sys.argv[1], torch.device('cpu'))"
@@ -17,6 +19,8 @@ LOAD = "import sys, torch; torch._C._load_for_lite_interpreter(sys.argv[1], torc
 def main() -> None:
     measure.start()
     rows = []
+    for package in (bundler, inflaters, mobile_runtime):  # as pip leaves them, and torch too
+        compileall.compile_dir(package.__path__[0], quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         for megabytes, rounds in ((100, 15), (1000, 3)):
             plain = measure.layers(megabytes)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from inflaters.dtype_codes import NAMES
 from inflaters.errors import InvalidTypeError
 
 Array = npt.NDArray[Any]
@@ -48,33 +49,16 @@ class DType:
         return BY_NAME[self.holder.name] if self.quantized else self
 
 
+_HOLDERS = {
+    "complex32": "int32",
+    "qint8": "int8",
+    "quint8": "uint8",
+    "qint32": "int32",
+    "bfloat16": "int16",
+    **{name: "uint8" for name in NAMES.values() if name.startswith("float8")},
+}
 BY_NAME = {
-    name: DType(name, code, np.dtype(holder or name))
-    for name, code, holder in (
-        ("uint8", 0, None),
-        ("int8", 1, None),
-        ("int16", 2, None),
-        ("int32", 3, None),
-        ("int64", 4, None),
-        ("float16", 5, None),
-        ("float32", 6, None),
-        ("float64", 7, None),
-        ("complex32", 8, "int32"),
-        ("complex64", 9, None),
-        ("complex128", 10, None),
-        ("bool", 11, None),
-        ("qint8", 12, "int8"),
-        ("quint8", 13, "uint8"),
-        ("qint32", 14, "int32"),
-        ("bfloat16", 15, "int16"),
-        ("float8_e5m2", 23, "uint8"),
-        ("float8_e4m3fn", 24, "uint8"),
-        ("float8_e5m2fnuz", 25, "uint8"),
-        ("float8_e4m3fnuz", 26, "uint8"),
-        ("uint16", 27, None),
-        ("uint32", 28, None),
-        ("uint64", 29, None),
-    )
+    name: DType(name, code, np.dtype(_HOLDERS.get(name, name))) for code, name in NAMES.items()
 }
 BY_CODE = {dtype.code: dtype for dtype in BY_NAME.values()}
 COMPLEX_PARTS = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}

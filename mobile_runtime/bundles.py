@@ -40,15 +40,11 @@ def bundle_attributes(root: StoredObject) -> dict[str, object]:
     }
 
 
-def read_stored_bundle(
-    container: Container, tensor: StoredTensor, where: str
-) -> tuple[Manifest, bool]:
+def read_blob(container: Container, tensor: StoredTensor, where: str) -> tuple[bytes, bool]:
     """And whether the container has deflated it."""
-    from mobile_runtime.manifest.reader import read_bundle  # needs NumPy
-
     Limits.current().check("bundle_bytes", container.size_of(tensor.storage), where)
     blob = container.read(tensor.storage)[tensor.offset :][: tensor.shape[0]]
-    return read_bundle(blob, where), container.size_in_file(tensor.storage) < len(blob)
+    return blob, container.size_in_file(tensor.storage) < len(blob)
 
 
 def find_bundle(path: PathLike) -> BundleFile:
@@ -57,8 +53,10 @@ def find_bundle(path: PathLike) -> BundleFile:
         attributes = bundle_attributes(container.root())
         for value in attributes.values():
             if isinstance(value, StoredTensor):
-                manifest, deflated = read_stored_bundle(container, value, name)
-                size = container.size_in_file(value.storage)
+                from mobile_runtime.manifest.reader import read_bundle  # needs NumPy
+
+                blob, deflated = read_blob(container, value, name)
+                manifest, size = read_bundle(blob, name), container.size_in_file(value.storage)
                 return BundleFile(name, container.format, manifest, {}, size, deflated)
     methods = tuple(Method(method, opaque=True, stateful=True) for method in attributes)
     counts = {key: len(rows) for key, rows in attributes.items() if isinstance(rows, list) and rows}

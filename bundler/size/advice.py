@@ -4,11 +4,11 @@ import collections
 import hashlib
 import itertools
 import math
-import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from bundler.size.parts import Ledger
 from bundler.size.records import Advice
+from inflaters.dtype_codes import element_size
 from mobile_runtime.containers.contents import Container, StoredTensor
 from mobile_runtime.wording import counted
 
@@ -75,16 +75,15 @@ def _duplicates(container: Container, ledger: Ledger) -> Iterator[Advice]:
         )
 
 
-def _distinct_bytes(view: StoredTensor) -> float:
-    bits = re.search(r"\d+", view.dtype)  # in every name but bool's
+def _distinct_bytes(view: StoredTensor) -> int:
     sizes = (n if step else min(n, 1) for n, step in zip(view.shape, view.strides, strict=True))
-    return math.prod(sizes) * (int(bits[0]) / 8 if bits else 1)
+    return math.prod(sizes) * element_size(view.dtype)
 
 
 def _slack(container: Container, ledger: Ledger) -> Iterator[Advice]:
     spare = {}
     for storage, views in ledger.views.items():
-        size, used = container.size_in_file(storage), math.ceil(sum(map(_distinct_bytes, views)))
+        size, used = container.size_in_file(storage), sum(map(_distinct_bytes, views))
         if size > 2 * used + _WORTH_IT and all(view.dtype != "other" for view in views):
             spare[storage] = size - used
     if spare:

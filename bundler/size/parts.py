@@ -1,11 +1,12 @@
 """Gives each byte of a model file to exactly one part. docs/size.md lists their names."""
 
 import collections
-from collections.abc import Iterator
 
-from mobile_runtime.bundles import bundle_attributes, read_stored_bundle
+from inflaters.deflate import deflated_size
+from mobile_runtime.bundles import bundle_attributes, read_blob
 from mobile_runtime.containers.contents import Container, StoredTensor, named_tensors
-from mobile_runtime.manifest.model import ATTRIBUTE, Manifest
+from mobile_runtime.manifest.blob import Span, argument_spans
+from mobile_runtime.manifest.model import ATTRIBUTE
 
 SHARED, MANIFEST = "samples/(shared)", "samples/(manifest)"
 
@@ -56,9 +57,8 @@ class Ledger:
 
     def _samples(self, method: str, value: object, path: str) -> None:
         if isinstance(value, StoredTensor):
-            manifest, deflated = read_stored_bundle(self._container, value, path)
             self.owners[value.storage] = MANIFEST
-            self._share_out(manifest, deflated, self._container.size_in_file(value.storage))
+            self._share_out(value, path)
             return
         for index, row in enumerate(value if isinstance(value, list) else ()):
             for position, argument in enumerate(row if isinstance(row, tuple | list) else [row]):
@@ -66,28 +66,20 @@ class Ledger:
                     part = f"samples/{method}/{index}/{position}"
                     self.upstream_bytes += self._claim(tensor, part)
 
-    def _share_out(self, manifest: Manifest, deflated: bool, size: int) -> None:
-        from inflaters.deflate import deflated_size
-
-        users: dict[bytes, set[str]] = collections.defaultdict(set)
-        for part, blobs in _arguments(manifest):
+    def _share_out(self, bundle: StoredTensor, path: str) -> None:
+        blob, deflated = read_blob(self._container, bundle, path)
+        size = self._container.size_in_file(bundle.storage)
+        users: dict[Span, set[str]] = collections.defaultdict(set)
+        for place, spans in argument_spans(blob, path).items():
+            part = "/".join(["samples", *place])
             self.parts[part] += 0  # a template stores nothing, but a diff should still name it
-            for blob in blobs:
-                users[blob].add(part)
-        alone = {blob: deflated_size(blob) if deflated else len(blob) for blob in users}
+            for span in spans:
+                users[span].add(part)
+        size_of = deflated_size if deflated else len
+        alone = {span: size_of(memoryview(blob)[slice(*span)]) for span in users}
         # Samples that resemble each other deflate better together than each would alone.
         whole = max(sum(alone.values()), size, 1)
-        shares = {blob: own * size // whole for blob, own in alone.items()}
-        for blob, share in shares.items():
-            self.parts[SHARED if len(users[blob]) > 1 else min(users[blob])] += share
+        shares = {span: own * size // whole for span, own in alone.items()}
+        for span, share in shares.items():
+            self.parts[SHARED if len(users[span]) > 1 else min(users[span])] += share
         self.parts[MANIFEST] += size - sum(shares.values())
-
-
-def _arguments(manifest: Manifest) -> Iterator[tuple[str, list[bytes]]]:
-    from inflaters.recipes import blobs
-
-    for method in manifest.methods:
-        for index, sample in enumerate(method.samples):
-            for name, argument in zip(method.argument_names, sample.arguments, strict=True):
-                read = [b for v in argument.walk() if v.tensor for b in blobs(v.tensor.values)]
-                yield f"samples/{method.name}/{method.label(index)}/{name}", read

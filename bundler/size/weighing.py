@@ -4,7 +4,6 @@ import collections
 import os
 import zlib
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 
 from bundler.size.advice import advise
 from bundler.size.parts import Ledger
@@ -43,6 +42,7 @@ def measure(path: PathLike, *, download: bool = True) -> Size:
 
 def _deflated_size(path: PathLike) -> int:
     """As gzip has it by default, to a thousandth: in pieces, so that several cores can help."""
+    from concurrent.futures import Future, ThreadPoolExecutor
 
     def sizes() -> Iterator[int]:
         with reading(path) as file, ThreadPoolExecutor(_WORKERS) as pool:

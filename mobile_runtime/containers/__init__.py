@@ -10,6 +10,7 @@ from pickle import UnpicklingError
 
 from inflaters.errors import Error, FormatError
 from mobile_runtime.containers.contents import Container
+from mobile_runtime.containers.flatbuffer import FlatbufferContainer
 from mobile_runtime.containers.zipped import ZipContainer
 from mobile_runtime.files import PathLike, reading
 
@@ -46,8 +47,6 @@ def open_container(path: PathLike) -> Iterator[Container]:
         name, head = os.fspath(path), file.read(32)
         try:
             if head[4:8] == b"PTMF":
-                from mobile_runtime.containers.flatbuffer import FlatbufferContainer  # needs NumPy
-
                 yield FlatbufferContainer(file)
             elif head.startswith(b"PK"):
                 yield ZipContainer(file, name)

@@ -1,61 +1,108 @@
-"""FlatBuffer tables of torch's and ExecuTorch's schemas, read by slot number."""
+"""FlatBuffer tables of torch's and ExecuTorch's schemas, read by slot number.
 
+The flatbuffers package checks no bounds, imports NumPy, and needs the whole file mapped, which
+counts a tenth of a large model as our memory.
+"""
+
+import functools
+import os
+import struct
 from collections.abc import Iterator
 from typing import IO, Any
 
-from flatbuffers import number_types, table
-
 from mobile_runtime.containers.contents import CHUNK
+
+_PAGE = 4096
+
+
+class Pages:
+    """A file's bytes, read as they are asked for."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self.size = file, file.seek(0, os.SEEK_END)
+        self._page = functools.lru_cache(1024)(lambda n: self._fetch(n * _PAGE, _PAGE))
+
+    def _fetch(self, start: int, count: int) -> bytes:
+        self._file.seek(start)
+        return self._file.read(count)
+
+    def check(self, start: int, count: int) -> None:
+        if not 0 <= start <= start + count <= self.size:
+            raise ValueError("it points past its own end")
+
+    def read(self, start: int, count: int) -> bytes:
+        self.check(start, count)
+        page, at = divmod(start, _PAGE)
+        if at + count > _PAGE:
+            return self._fetch(start, count)
+        return self._page(page)[at : at + count]
+
+    def chunks(self, start: int, count: int) -> Iterator[bytes]:
+        for at in range(start, start + count, CHUNK):
+            yield self.read(at, min(CHUNK, start + count - at))
+
+    def number(self, start: int, code: str = "I") -> Any:
+        """`code` is one of the struct module's."""
+        return struct.unpack(f"<{code}", self.read(start, struct.calcsize(code)))[0]
+
+    def table(self, pointer: int = 0) -> "Fields":
+        return Fields(self, pointer + self.number(pointer))
 
 
 class Fields:
-    """One table's fields by slot number."""
+    """One table."""
 
-    def __init__(self, buffer: Any, position: int) -> None:
-        self._table = table.Table(buffer, position)
-
-    def _offset(self, slot: int) -> int:
-        return int(self._table.Offset(4 + 2 * slot))
+    def __init__(self, pages: Pages, position: int) -> None:
+        self.position, self._pages = position, pages
+        layout = position - pages.number(position, "i")
+        count = max(pages.number(layout, "H") // 2 - 2, 0)
+        self.slots: tuple[int, ...] = struct.unpack(f"<{count}H", pages.read(layout + 4, 2 * count))
 
     def has(self, slot: int) -> bool:
-        return bool(self._offset(slot))
+        return slot < len(self.slots) and self.slots[slot] != 0
 
-    def number(self, slot: int, flags: Any = number_types.Uint32Flags) -> int:
-        return int(self._table.GetSlot(4 + 2 * slot, 0, flags))
+    def at(self, slot: int) -> int:
+        if not self.has(slot):
+            raise ValueError("a table lacks a field")
+        return self.position + self.slots[slot]
 
-    def extent(self, slot: int) -> tuple[int, int]:
-        """Where a vector or string starts, and how many elements it has."""
-        offset = self._offset(slot)
-        if not offset:
+    def target(self, slot: int) -> int:
+        """Where the table, vector or string lies that the field points to."""
+        return self.at(slot) + int(self._pages.number(self.at(slot)))
+
+    def number(self, slot: int, code: str = "I", default: int = 0) -> Any:
+        return self._pages.number(self.at(slot), code) if self.has(slot) else default
+
+    def extent(self, slot: int, width: int = 1) -> tuple[int, int]:
+        """Where a vector or string starts, and how many elements of `width` bytes it has."""
+        if not self.has(slot):
             return 0, 0
-        start, count = self._table.Vector(offset), self._table.VectorLen(offset)
-        if start + count > len(self._table.Bytes):
-            raise ValueError("a vector runs past the end of the file")
+        start = self.target(slot) + 4
+        count = self._pages.number(start - 4)
+        self._pages.check(start, count * width)
         return start, count
 
     def data(self, slot: int) -> bytes:
-        start, count = self.extent(slot)
-        return bytes(self._table.Bytes[start : start + count])
+        return self._pages.read(*self.extent(slot))
 
-    def _positions(self, slot: int) -> range:
-        start, count = self.extent(slot)
-        return range(start, start + 4 * count, 4)
+    def text(self, slot: int) -> str:
+        return self.data(slot).decode()
 
-    def numbers(self, slot: int) -> tuple[int, ...]:
-        return tuple(self._table.Get(number_types.Int32Flags, at) for at in self._positions(slot))
+    def numbers(self, slot: int, code: str = "i") -> tuple[int, ...]:
+        width = struct.calcsize(code)
+        start, count = self.extent(slot, width)
+        return struct.unpack(f"<{count}{code}", self._pages.read(start, count * width))
+
+    def targets(self, slot: int) -> list[int]:
+        start = self.extent(slot, 4)[0]
+        return [start + 4 * i + step for i, step in enumerate(self.numbers(slot, "I"))]
 
     def texts(self, slot: int) -> list[str]:
-        return [self._table.String(at).decode() for at in self._positions(slot)]
+        pages = self._pages
+        return [pages.read(at + 4, pages.number(at)).decode() for at in self.targets(slot)]
 
     def child(self, slot: int) -> "Fields":
-        return Fields(self._table.Bytes, self._table.Indirect(self._table.Pos + self._offset(slot)))
+        return Fields(self._pages, self.target(slot))
 
     def children(self, slot: int) -> list["Fields"]:
-        return [Fields(self._table.Bytes, self._table.Indirect(at)) for at in self._positions(slot)]
-
-
-def stretch(file: IO[bytes], start: int, count: int) -> Iterator[bytes]:
-    """Read rather than mapped, so that a large model never counts as our memory."""
-    for at in range(start, start + count, CHUNK):
-        file.seek(at)
-        yield file.read(min(CHUNK, start + count - at))
+        return [Fields(self._pages, at) for at in self.targets(slot)]

@@ -1,14 +1,11 @@
 """The lite interpreter's flatbuffer format. Slot numbers follow torch's mobile_bytecode.fbs."""
 
-import mmap
 from collections.abc import Iterator
 from typing import IO, Any
 
-from flatbuffers import number_types
-
-from inflaters.dtypes import BY_CODE
+from inflaters.dtype_codes import NAMES
 from mobile_runtime.containers.contents import Format, Section, StoredObject, StoredTensor
-from mobile_runtime.containers.fields import Fields, stretch
+from mobile_runtime.containers.fields import Fields, Pages
 
 # Slots of Module.
 _EXTRA_FILES, _METHODS, _STATE, _IVALUES, _STORAGES, _OBJECT_TYPES, _SOURCES = 1, 2, 3, 4, 6, 7, 8
@@ -20,9 +17,8 @@ class FlatbufferContainer:
     format: Format = "flatbuffer"
 
     def __init__(self, file: IO[bytes]) -> None:
-        buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        self._file = file
-        self._module = Fields(buffer, int.from_bytes(buffer[:4], "little"))
+        self._pages = Pages(file)
+        self._module = self._pages.table()
         self._ivalues = self._module.children(_IVALUES)
         self._storages = self._module.children(_STORAGES)
         self._types = self._module.children(_OBJECT_TYPES)
@@ -44,7 +40,7 @@ class FlatbufferContainer:
         return self._storages[int(storage)].data(0)
 
     def chunks(self, storage: str) -> Iterator[bytes]:
-        return stretch(self._file, *self._storages[int(storage)].extent(0))
+        return self._pages.chunks(*self._storages[int(storage)].extent(0))
 
     def storages(self) -> list[str]:
         return [str(index) for index in range(len(self._storages))]
@@ -54,7 +50,7 @@ class FlatbufferContainer:
         for slot, name in ((_EXTRA_FILES, "extra/{}"), (_SOURCES, "code")):
             for file in self._module.children(slot):
                 start, count = file.extent(1)
-                found[start] = Section(name.format(file.data(0).decode()), count)
+                found[start] = Section(name.format(file.text(0)), count)
         for function in self._functions():
             vectors = [("bytecode", function.extent(1), 8), ("bytecode", function.extent(3), 4)]
             for operator in function.children(2):
@@ -72,7 +68,7 @@ class FlatbufferContainer:
 
     def extra_files(self) -> dict[str, bytes]:
         files = self._module.children(_EXTRA_FILES)
-        return {file.data(0).decode(): file.data(1) for file in files}
+        return {file.text(0): file.data(1) for file in files}
 
     def constants(self) -> object:
         compiled = [index for function in self._functions() for index in function.numbers(3)]
@@ -82,14 +78,14 @@ class FlatbufferContainer:
         """Older files hold no source, so their methods' signatures are written out as such."""
         files = self._module.children(_SOURCES)
         if files:
-            return {file.data(0).decode(): file.data(1).decode("latin-1") for file in files}
+            return {file.text(0): file.data(1).decode("latin-1") for file in files}
         qualifier, _, name = self.root().type_name.rpartition(".")
         lines = [f"class {name}(Module):"]
         for method in self._methods():
-            owner, _, called = method.data(0).decode().rpartition(".")
+            owner, _, called = method.text(0).rpartition(".")
             if owner == f"{qualifier}.{name}":
                 arguments = method.child(6).children(0)
-                typed = (f"{x.data(0).decode()}: {x.data(1).decode()}" for x in arguments)
+                typed = (f"{x.text(0)}: {x.text(1)}" for x in arguments)
                 lines += [f"  def {called}({', '.join(typed)}) -> Any:", "    pass"]
         return {qualifier: "\n".join([*lines, ""])}
 
@@ -97,7 +93,7 @@ class FlatbufferContainer:
         found: dict[str, set[str]] = {}
         for function in self._functions():
             called = (b".".join((op.data(0), op.data(1))).decode() for op in function.children(2))
-            name = function.data(0).decode().rpartition(".")[2]
+            name = function.text(0).rpartition(".")[2]
             found.setdefault(name, set()).update(operator.rstrip(".") for operator in called)
         return found
 
@@ -111,7 +107,7 @@ class FlatbufferContainer:
 
     def _functions(self) -> list[Fields]:
         """The methods, and each class's __setstate__."""
-        kinds = ((ivalue.number(0, number_types.Uint8Flags), ivalue) for ivalue in self._ivalues)
+        kinds = ((ivalue.number(0, "B"), ivalue) for ivalue in self._ivalues)
         return [ivalue.child(1) for kind, ivalue in kinds if kind == _FUNCTION]
 
     def _value(self, index: int) -> Any:
@@ -122,7 +118,7 @@ class FlatbufferContainer:
 
     def _decode(self, ivalue: Fields) -> Any:
         """Tensors and what can hold them. Everything else reads as None."""
-        kind = ivalue.number(0, number_types.Uint8Flags)
+        kind = ivalue.number(0, "B")
         if kind not in (_TENSOR, _LIST, _TUPLE, _DICT, _OBJECT):
             return None
         value = ivalue.child(1)
@@ -135,13 +131,11 @@ class FlatbufferContainer:
             attributes = dict(
                 zip(described.texts(2), map(self._value, value.numbers(2)), strict=False)
             )
-            return StoredObject(
-                described.data(0).decode(), attributes or self._value(value.number(1))
-            )
+            return StoredObject(described.text(0), attributes or self._value(value.number(1)))
         return [self._value(index) for index in value.numbers(1 if kind == _DICT else 0)]
 
 
 def _tensor(table: Fields, scales: tuple[StoredTensor, ...] = ()) -> StoredTensor:
-    dtype = BY_CODE.get(table.number(1, number_types.Int8Flags))
+    dtype = NAMES.get(table.number(1, "b"), "other")
     where = table.number(2), table.numbers(3), table.numbers(4)
-    return StoredTensor(str(table.number(0)), dtype.name if dtype else "other", *where, scales)
+    return StoredTensor(str(table.number(0)), dtype, *where, scales)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:  # `size` needs the names below, but NumPy only for a model with samples
+if TYPE_CHECKING:  # `size` needs the names below, but no NumPy
     from inflaters.tensors import TensorRecipe
 
 VERSION = 1

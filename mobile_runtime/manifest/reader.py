@@ -1,24 +1,19 @@
 """Bytes to manifest. Nothing in them is trusted: each recipe is rebuilt through its checks."""
 
-import itertools
 import math
 import struct
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from inflaters import recipes
 from inflaters.dtypes import BY_CODE, DType
-from inflaters.errors import FormatError
 from inflaters.layout import Layout
 from inflaters.recipes import Op, Recipe
 from inflaters.tensors import Quantization, TensorRecipe
 from mobile_runtime.limits import Limits
 from mobile_runtime.manifest import schema_generated as schema
+from mobile_runtime.manifest.blob import Span, opened, read_span, recipe_steps
 from mobile_runtime.manifest.model import (
-    FOOTER,
-    MAGIC,
-    VERSION,
     Check,
     Expectation,
     Helper,
@@ -31,20 +26,10 @@ from mobile_runtime.manifest.model import (
     Wish,
 )
 
-_DAMAGE = (ValueError, TypeError, LookupError, struct.error, zlib.error, RecursionError)
-
-
-def is_bundle(blob: bytes) -> bool:
-    return len(blob) >= FOOTER.size and blob.endswith(MAGIC)
-
 
 def read_bundle(blob: bytes, where: str) -> Manifest:
-    return _Reader(blob, where).manifest
-
-
-def payload_spans(blob: bytes, where: str) -> list[tuple[int, int]]:
-    """The start and end of each stretch that a recipe reads, in order."""
-    return sorted(_Reader(blob, where).reads)
+    with opened(blob, where) as (payload, data):
+        return _Reader(payload, where).manifest(schema.ManifestT.InitFromPackedBuf(data))
 
 
 def _text(data: bytes | None) -> str:
@@ -60,36 +45,12 @@ def _numbers(array: Any) -> tuple[Any, ...]:
 
 
 class _Reader:
-    def __init__(self, blob: bytes, where: str) -> None:
-        self.reads: dict[tuple[int, int], bytes] = {}
-        self._where = where
+    def __init__(self, payload: memoryview, where: str) -> None:
+        self._reads: dict[Span, bytes] = {}
+        self._payload, self._where = payload, where
         self._limits = Limits.current()
-        try:
-            length, checksum, magic = FOOTER.unpack(blob[-FOOTER.size :])
-            packed = blob[-FOOTER.size - length : -FOOTER.size]
-            if magic != MAGIC or zlib.crc32(packed) != checksum:
-                raise ValueError("its manifest fails its checksum")
-            self._payload = memoryview(blob)[: -FOOTER.size - length]
-            data = zlib.decompressobj(-15).decompress(packed, self._limits.bundle_bytes + 1)
-            self._limits.check("bundle_bytes", len(data), where)
-            self.manifest = self._manifest(schema.Manifest.GetRootAs(data))
-        except FormatError:
-            raise
-        except _DAMAGE as error:
-            raise FormatError(
-                f"The bundle in {where} is damaged: {str(error).rstrip('.')}. "
-                "Copy the file again, or bundle the samples afresh."
-            ) from error
 
-    def _manifest(self, table: Any) -> Manifest:
-        if table.Version() > VERSION:
-            raise FormatError(
-                f"{self._where} has bundle format {table.Version()}, and this model-bundler "
-                f"reads up to {VERSION}. Upgrade model-bundler."
-            )
-        count = sum(table.Methods(i).SamplesLength() for i in range(table.MethodsLength()))
-        self._limits.check("samples", count, self._where)
-        root = schema.ManifestT.InitFromObj(table)
+    def manifest(self, root: Any) -> Manifest:
         return Manifest(
             tuple(map(self._method, root.methods)),
             tuple(Helper(_text(h.name), _text(h.source)) for h in root.helpers or ()),
@@ -149,7 +110,7 @@ class _Reader:
 
     def _tensor(self, tensor: Any) -> TensorRecipe:
         layout = Layout(_numbers(tensor.shape), _numbers(tensor.strides))
-        dtype, values = BY_CODE[tensor.dtype], self._recipe(iter(_numbers(tensor.recipe)))
+        dtype, values = BY_CODE[tensor.dtype], self._recipe(_numbers(tensor.recipe))
         if (
             min((0, *layout.shape, *layout.strides)) < 0
             or values.size not in (layout.span, math.prod(layout.stored_shape))
@@ -160,18 +121,10 @@ class _Reader:
         quantization = tensor.quantization and _quantization(tensor.quantization)
         return TensorRecipe(values, dtype, layout, quantization, _text(tensor.words))
 
-    def _recipe(self, words: Iterator[int]) -> Recipe:
-        def take(count: int) -> tuple[int, ...]:
-            taken = tuple(itertools.islice(words, count))
-            if len(taken) != count:
-                raise ValueError("a recipe is cut short")
-            return taken
-
+    def _recipe(self, words: tuple[int, ...]) -> Recipe:
         stack: list[Recipe] = []
-        for code in words:
-            op, kind = Op(code), BY_CODE[take(1)[0]]
-            shape = take(*take(1))
-            params = take(*take(1))
+        for code, dtype, shape, params in recipe_steps(words):
+            op, kind = Op(code), BY_CODE[dtype]
             if op is Op.READ:
                 step = self._read(kind, shape, *params)
             else:
@@ -183,12 +136,10 @@ class _Reader:
         return recipe
 
     def _read(self, kind: DType, shape: tuple[int, ...], start: int) -> Recipe:
-        end = start + math.prod(shape) * kind.size
-        if not 0 <= start <= end <= len(self._payload):
-            raise ValueError("a recipe reads outside the payload")
-        if (start, end) not in self.reads:
-            self.reads[start, end] = bytes(self._payload[start:end])
-        return Recipe(Op.READ, kind, shape, data=self.reads[start, end])
+        span = read_span(self._payload, kind.code, shape, start)
+        if span not in self._reads:
+            self._reads[span] = bytes(self._payload[slice(*span)])
+        return Recipe(Op.READ, kind, shape, data=self._reads[span])
 
 
 def _rebuild(

@@ -11,6 +11,7 @@ import numpy as np
 from inflaters.recipes import Op, Recipe, steps
 from inflaters.tensors import Quantization, TensorRecipe
 from mobile_runtime.manifest import schema_generated as schema
+from mobile_runtime.manifest.blob import payload_spans
 from mobile_runtime.manifest.model import (
     FOOTER,
     MAGIC,
@@ -23,7 +24,6 @@ from mobile_runtime.manifest.model import (
     Value,
     Wish,
 )
-from mobile_runtime.manifest.reader import payload_spans
 
 
 class Payload:

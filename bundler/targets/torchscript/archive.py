@@ -13,7 +13,7 @@ from inflaters.deflate import deflate_in_parts
 from mobile_runtime.bundles import bundle_attributes
 from mobile_runtime.containers.contents import StoredTensor
 from mobile_runtime.containers.zipped import ZipContainer
-from mobile_runtime.manifest.reader import is_bundle, payload_spans
+from mobile_runtime.manifest.blob import is_bundle, payload_spans
 
 _FOLDER = "model"
 _ALIGNMENT = 64  # as torch aligns tensors, so that they can be mapped into memory

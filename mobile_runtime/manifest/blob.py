@@ -1,0 +1,110 @@
+"""A bundle's outer form, and which stretches of it each argument reads.
+
+`size` needs no more than this, and so is spared the import of NumPy, which doubles its time.
+"""
+
+import contextlib
+import io
+import itertools
+import math
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+
+from inflaters.dtype_codes import NAMES, element_size
+from inflaters.errors import FormatError
+from mobile_runtime.containers.fields import Fields, Pages
+from mobile_runtime.limits import Limits
+from mobile_runtime.manifest.model import FOOTER, MAGIC, VERSION
+
+Span = tuple[int, int]  # a start and an end in the payload
+_DAMAGE = (ValueError, TypeError, LookupError, struct.error, zlib.error, RecursionError)
+_READ = 0  # Op.READ
+
+
+def is_bundle(blob: bytes) -> bool:
+    return len(blob) >= FOOTER.size and blob.endswith(MAGIC)
+
+
+@contextlib.contextmanager
+def opened(blob: bytes, where: str) -> Iterator[tuple[memoryview, bytes]]:
+    """The payload, and the manifest's FlatBuffer. Damage in them becomes a `FormatError`."""
+    limits = Limits.current()
+    try:
+        length, checksum, magic = FOOTER.unpack(blob[-FOOTER.size :])
+        packed = blob[-FOOTER.size - length : -FOOTER.size]
+        if magic != MAGIC or zlib.crc32(packed) != checksum:
+            raise ValueError("its manifest fails its checksum")
+        data = zlib.decompressobj(-15).decompress(packed, limits.bundle_bytes + 1)
+        limits.check("bundle_bytes", len(data), where)
+        root = _root(data)
+        if root.number(0) > VERSION:
+            raise FormatError(
+                f"{where} has bundle format {root.number(0)}, and this model-bundler "
+                f"reads up to {VERSION}. Upgrade model-bundler."
+            )
+        limits.check("samples", sum(method.extent(3)[1] for method in root.children(1)), where)
+        yield memoryview(blob)[: -FOOTER.size - length], data
+    except FormatError:
+        raise
+    except _DAMAGE as error:
+        raise FormatError(
+            f"The bundle in {where} is damaged: {str(error).rstrip('.')}. "
+            "Copy the file again, or bundle the samples afresh."
+        ) from error
+
+
+def _root(data: bytes) -> Fields:
+    """Slot numbers here follow the order of the fields in schema.fbs."""
+    return Pages(io.BytesIO(data)).table()
+
+
+def recipe_steps(
+    numbers: Iterable[int],
+) -> Iterator[tuple[int, int, tuple[int, ...], tuple[int, ...]]]:
+    """Each step's primitive, dtype, shape and parameters."""
+    words = iter(numbers)
+
+    def take(count: int) -> tuple[int, ...]:
+        taken = tuple(itertools.islice(words, count))
+        if len(taken) != count:
+            raise ValueError("a recipe is cut short")
+        return taken
+
+    for op in words:
+        yield op, take(1)[0], take(*take(1)), take(*take(1))
+
+
+def read_span(payload: memoryview, dtype: int, shape: tuple[int, ...], start: int) -> Span:
+    end = start + math.prod(shape) * element_size(NAMES[dtype])
+    if not 0 <= start <= end <= len(payload):
+        raise ValueError("a recipe reads outside the payload")
+    return start, end
+
+
+def argument_spans(blob: bytes, where: str) -> dict[tuple[str, str, str], set[Span]]:
+    """By method, sample and argument."""
+    limits = Limits.current()
+
+    def spans(value: Fields, depth: int) -> Iterator[Span]:
+        limits.check("depth", depth, where)
+        for op, dtype, shape, params in recipe_steps(
+            value.child(5).numbers(3, "q") if value.has(5) else ()
+        ):
+            if op == _READ:
+                yield read_span(payload, dtype, shape, *params)
+        for item in value.children(6):
+            yield from spans(item, depth + 1)
+
+    with opened(blob, where) as (payload, data):
+        return {
+            (method.text(0), sample.text(0) or str(index), name): set(spans(value, 1))
+            for method in _root(data).children(1)
+            for index, sample in enumerate(method.children(3))
+            for name, value in zip(method.texts(1), sample.children(2), strict=True)
+        }
+
+
+def payload_spans(blob: bytes, where: str) -> list[Span]:
+    """Each stretch that a recipe reads, in order."""
+    return sorted(set[Span]().union(*argument_spans(blob, where).values()))
