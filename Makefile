@@ -25,6 +25,7 @@ lint: $(VENV)/.dev
 benchmarks: $(VENV)/.pretrained system-packages
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.real_inputs
+	$(BIN)/python -m benchmarks.executorch
 	$(BIN)/python -m benchmarks.size
 	$(BIN)/python -m benchmarks.runner
 	$(BIN)/python -m benchmarks.gating

@@ -22,7 +22,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder, source = Path(scratch), Path(__file__).with_name("bare_loop.cpp")
         runner = build_runner(folder=folder / "ours")
-        loop = build_runner(folder=folder / "bare", defines=[f"PROGRAM={source}"])
+        loop = build_runner(folder=folder / "bare", defines=[f"PROGRAM={source}"], engines=["lite"])
         bundler.save(bundler.bundle(measure.identity(), [(torch.ones(1),)]), folder / "empty.ptl")
 
         def pair(model: Path, device: str, runs: int, batch: int, turn: int) -> dict[str, float]:

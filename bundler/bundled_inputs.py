@@ -139,14 +139,14 @@ def _bundled(
     receiver: list[str] | None,
     skip_size_check: bool,
 ) -> Module:
-    from bundler.targets.torchscript.draft import Draft
+    from bundler.targets.torchscript.draft import ScriptDraft
     from bundler.targets.torchscript.private import Module
 
     if not isinstance(model, Module):
         raise InvalidTypeError("Only ScriptModule is supported. Script or trace the model first.")
     if not inputs:
         raise InvalidValueError("Please provide inputs for at least 1 function.")
-    draft = Draft(model, Packer(DEFAULT_LIMIT, compressed=False))  # for torch's own savers
+    draft = ScriptDraft(model, Packer(DEFAULT_LIMIT, compressed=False))  # for torch's own savers
     for name, rows in inputs.items():
         generated = hasattr(draft.module, GENERATOR + name)
         if generated and rows is not None:

@@ -1,30 +1,23 @@
-"""`bundle`, `strip` and `save`. torch is imported when one of them is called, and not before."""
-
-from __future__ import annotations
+"""`bundle` and `strip`. torch is imported when one of them is called, and not before."""
 
 import math
-import os
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Sequence
+from typing import Any, Literal
 
 from bundler.notices import warn
 from bundler.progress import progress
 from bundler.samples import Samples, by_method
-from inflaters.errors import InvalidTypeError, InvalidValueError
+from bundler.targets.executorch.program import as_program
+from inflaters.errors import InvalidValueError
 from inflaters.packing import Packer
 from inflaters.plugins import Inflater
-from mobile_runtime.files import MODEL_SUFFIXES, PathLike, as_path, check_writable, replacing
 from mobile_runtime.manifest.model import Wish
-
-if TYPE_CHECKING:
-    from bundler.targets.torchscript.copies import Model
-    from bundler.targets.torchscript.private import Module
 
 DEFAULT_LIMIT = 4096
 
 
 def bundle(
-    model: Model,
+    model: Any,
     samples: Samples,
     *,
     expect: Literal["fingerprint", "full"] | None = "fingerprint",
@@ -33,10 +26,10 @@ def bundle(
     limit: int | None = DEFAULT_LIMIT,
     inflaters: Sequence[Inflater] = (),
     compressed: bool = True,
-) -> Module:
+) -> Any:
     """Return a copy of `model` that carries `samples`, in place of any that it had.
 
-    model: a ScriptModule, or the path of one, whose extra files are then kept.
+    model: a ScriptModule, an ExecuTorch program, or the path of either. Extra files are kept.
     samples: a list for `forward`, or a dict of lists by method. Each sample is a tuple of
         arguments or a `Sample`.
     expect: how outputs are recorded. With None, the model is not run.
@@ -49,79 +42,42 @@ def bundle(
     """
     _check_options(expect, rtol=rtol, atol=atol, limit=limit)
     methods = by_method(samples)
+    program = as_program(model)
+    from bundler.targets.executorch.draft import ProgramDraft
     from bundler.targets.torchscript.copies import as_module
-    from bundler.targets.torchscript.draft import Draft
+    from bundler.targets.torchscript.draft import ScriptDraft
     from bundler.targets.torchscript.rehearsal import rehearse
+    from bundler.trying import Trying
 
     notices: list[str] = []
+    packer = Packer(limit, inflaters, compressed=compressed and not program)
     with progress(sum(map(len, methods.values())) * (2 if expect else 1)) as step:
-        draft = Draft(as_module(model), Packer(limit, inflaters, compressed=compressed), step)
+        draft = (
+            ProgramDraft(program, packer, step)
+            if program
+            else ScriptDraft(as_module(model), packer, step)
+        )
         for name, rows in methods.items():
             draft.add(name, rows, wishes=[Wish(expect == "full", rtol, atol)] * len(rows))
         manifest = draft.attach()
-        if expect:
+        if expect and program:  # ExecuTorch aborts on some mistakes, so not in this process
+            trying = Trying(".pte", program.name, step)
+            notices = trying.run(draft, manifest, list(manifest.samples()))
+        elif expect and isinstance(draft, ScriptDraft):
             manifest, notices = rehearse(draft.module, manifest, step)
             draft.store(manifest)
-    for notice in [*draft.notices(), *notices]:
+    for notice in [*draft.notes, *notices]:
         warn(notice)
-    return draft.module
+    return draft.model()
 
 
-def strip(model: Model) -> Module:
+def strip(model: Any) -> Any:
     """Return a copy of `model` without its bundle, whether ours or upstream's."""
+    if program := as_program(model):
+        return program.stripped()
     from bundler.targets.torchscript.copies import as_module, bare_copy
 
     return bare_copy(as_module(model))
-
-
-def save(
-    model: Model,
-    path: PathLike,
-    *,
-    debug: bool = False,
-    extra_files: Mapping[str, str | bytes] | None = None,
-) -> None:
-    """Write `model` for the lite interpreter (.ptl) or for full TorchScript (.pt).
-
-    debug: keep the source records that tracebacks use. They hold paths and comments.
-    extra_files: added to those that the model was loaded with, as in `torch.jit.save`.
-    """
-    lite = wants_lite(path)
-    added = _as_files(extra_files or {})
-    from bundler.targets.torchscript import archive, copies, private
-
-    module = copies.as_module(model)
-    stock = private.serialise(module, lite=lite)
-    with replacing(path) as file:
-        archive.rewrite(stock, file, copies.EXTRA_FILES.get(module, {}) | added, debug)
-        if lite:  # torch's exporter writes some files that its interpreter then refuses
-            file.flush()
-            private.check_loads_in_lite(os.fspath(file.name))
-
-
-def check_output(path: PathLike) -> None:
-    """Find a mistake in what `save` will be given before the work is done."""
-    wants_lite(path)
-    check_writable(path)
-
-
-def wants_lite(path: PathLike) -> bool:
-    suffix = as_path(path).suffix.lower()
-    if suffix not in MODEL_SUFFIXES:
-        raise InvalidValueError(
-            f"Cannot tell which format {os.fspath(path)} should have. "
-            "End its name in .ptl for the lite interpreter, or .pt for full TorchScript."
-        )
-    return suffix == ".ptl"
-
-
-def _as_files(files: Mapping[str, str | bytes]) -> dict[str, bytes]:
-    if not isinstance(files, Mapping):
-        raise InvalidTypeError("extra_files must be a dict from names to their content.")
-    for name, content in files.items():
-        if not isinstance(name, str) or not isinstance(content, str | bytes):
-            raise InvalidTypeError(f"extra_files[{name!r}] needs a str as name, and str or bytes.")
-    return {name: data.encode() if isinstance(data, str) else data for name, data in files.items()}
 
 
 def _check_options(expect: object, **amounts: object) -> None:

@@ -16,7 +16,7 @@ from inflaters.dtypes import Array, numbers
 from inflaters.errors import FormatError, InvalidValueError
 from inflaters.tensors import HostTensor
 from mobile_runtime.bundles import BundleFile, no_samples
-from mobile_runtime.files import access_error, replacing
+from mobile_runtime.files import make_folder, replacing
 from mobile_runtime.limits import Limits
 from mobile_runtime.manifest.model import Kind, Method, Value
 from mobile_runtime.planning import select
@@ -85,10 +85,7 @@ class _Writer:
 
     def write(self, name: Path, content: bytes | Array | Image.Image) -> str:
         path = self._folder / name
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise access_error("create", path.parent, error) from error
+        make_folder(path.parent)
         with replacing(path) as file:
             if isinstance(content, bytes):
                 file.write(content)

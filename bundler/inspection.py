@@ -4,9 +4,11 @@ import functools
 import os
 from collections.abc import Callable, Iterator
 
-from bundler.targets.torchscript.program import operators
+from bundler.targets.executorch import evaluator
+from bundler.targets.torchscript import program
 from inflaters import recipes
 from inflaters.deflate import deflated_size
+from inflaters.tensors import TensorRecipe
 from mobile_runtime.bundles import BundleFile
 from mobile_runtime.manifest.model import Check, Kind, Method, StoredSample, Value
 from mobile_runtime.results import Record
@@ -52,7 +54,8 @@ class Inspection(Record, frozen=True, kw_only=True):
 
 
 def inspect(bundle: BundleFile) -> Inspection:
-    summariser = _Summariser(deflated_size if bundle.deflated else len)
+    target = evaluator if bundle.format == "executorch" else program
+    summariser = _Summariser(deflated_size if bundle.deflated else len, target.operators)
     return Inspection(
         model=bundle.path,
         format=bundle.format,
@@ -65,7 +68,10 @@ def inspect(bundle: BundleFile) -> Inspection:
 
 
 class _Summariser:
-    def __init__(self, size_of: Callable[[bytes], int]) -> None:
+    def __init__(
+        self, size_of: Callable[[bytes], int], operators: Callable[[TensorRecipe], list[str]]
+    ) -> None:
+        self._operators = operators
         self._size_of = functools.cache(size_of)
         self._seen: set[bytes] = set()
 
@@ -116,7 +122,7 @@ class _Summariser:
                 raw_bytes=tensor.raw_bytes,
                 stored_bytes=sum(map(self._size_of, blobs)) - shared,
                 shared_bytes=shared,
-                operators=operators(tensor),
+                operators=self._operators(tensor),
             )
 
 

@@ -7,14 +7,17 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from bundler.bundling import check_output, save
+from bundler.saving import check_output, save
+from bundler.targets.executorch.draft import ProgramDraft
+from bundler.targets.executorch.program import Program, as_program
 from bundler.targets.torchscript import private
 from bundler.targets.torchscript.copies import as_module
 from inflaters.errors import InvalidValueError
+from inflaters.packing import Packer
 from mobile_runtime.bundles import no_samples
 from mobile_runtime.containers import open_container
 from mobile_runtime.devices import Devices, parse_devices
-from mobile_runtime.engines import load_libraries
+from mobile_runtime.engines.torchscript import load_libraries
 from mobile_runtime.manifest.model import ATTRIBUTE
 from mobile_runtime.manifest.writer import Payload, write_bundle
 from mobile_runtime.planning import plan
@@ -44,7 +47,7 @@ def record_from_device(
         raise InvalidValueError(
             f"{samples} is another model, and would lose its own outputs. Record into a companion."
         )
-    check_output(bundle.path)
+    check_output(bundle.path, executorch=bundle.format == "executorch")
     if not job.tasks:
         raise no_samples(bundle.path)
     if any(manifest.method(task.method).opaque for task in job.tasks):
@@ -55,11 +58,11 @@ def record_from_device(
     if not manifest.companion and chosen.name == "local":
         load_libraries(load_library)
     try:
-        module = as_module(bundle.path)
+        target = as_program(model) or as_module(bundle.path)
     except UnsupportedModelError as error:
         raise UnsupportedModelError(
             f"{bundle.path} cannot be loaded here, so it cannot be rewritten. Record into a "
-            f"companion: `model-bundler add {model} --companion --samples {model} -o FILE.ptl`."
+            f"companion: `model-bundler add {model} --companion --from {model} -o FILE.ptl`."
         ) from error
     chosen_samples = [(task.method, index) for task in job.tasks for index in task.indices or ()]
     if len(chosen_samples) == sum(len(method.samples) for method in manifest.methods):
@@ -69,9 +72,15 @@ def record_from_device(
     run = through_worker(chosen, job, manifest, progress, model)
     manifest, notices = record_outputs(manifest, chosen_samples, precision, run)
 
+    if isinstance(target, Program):
+        draft = ProgramDraft(target, Packer(None), companion=manifest.companion)
+        draft.keep(manifest)
+        draft.attach()
+        save(draft.model(), bundle.path)
+        return notices
     attribute = ATTRIBUTE + manifest.methods[0].name
-    payload = Payload.of(private.attribute(module, attribute).numpy().tobytes(), bundle.path)
+    payload = Payload.of(private.attribute(target, attribute).numpy().tobytes(), bundle.path)
     blob = np.frombuffer(write_bundle(manifest, payload), np.uint8)
-    private.set_attribute(module, attribute, torch.tensor(blob))
-    save(module, bundle.path)
+    private.set_attribute(target, attribute, torch.tensor(blob))
+    save(target, bundle.path)
     return notices

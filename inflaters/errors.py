@@ -33,5 +33,9 @@ class ModelError(Error, RuntimeError):
     """A model would not save, load or run."""
 
 
+class CheckError(ModelError):
+    """A model ran, and its answers are not the expected ones."""
+
+
 class DeviceError(Error, OSError):
     """A device cannot be reached or used."""

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from inflaters import pictures, recipes
 from inflaters.costs import Costs
@@ -13,16 +13,18 @@ from inflaters.evaluator import evaluate, same_bits
 from inflaters.lookalike import like
 from inflaters.pictures import DEFAULT_PSNR, Image
 from inflaters.plugins import Inflater, in_force, proposals
+from inflaters.recipes import Recipe
 from inflaters.search import Cascade, search
 from inflaters.templates import Template
 from inflaters.tensors import HostTensor, TensorRecipe, capture, is_tensor
 from inflaters.units import format_bytes
 
 MAX_SPAN_RATIO = 1024
+_WORTH_SEARCHING = 256  # bytes of payload
 
 
 def is_packable(value: object) -> bool:
-    return isinstance(value, Template | Image) or is_tensor(value)
+    return isinstance(value, Template | Image | TensorRecipe) or is_tensor(value)
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class Packer:
     def pack(self, value: object, place: str, costs: Costs, *, exact: bool) -> Packed:
         if isinstance(value, Template):
             return Packed(value.resolve(next(self._default_seeds) if value.random else 0))
+        if isinstance(value, TensorRecipe):
+            return Packed(self._again(value, costs))
         if isinstance(value, Image):
             return Packed(_described(self._picture(value, place, costs), value.host))
         host = capture(value)
@@ -85,6 +89,27 @@ class Packer:
             found = min([*proposals(self._inflaters, values), found], key=Cascade.start(costs).cost)
         self._found[key] = found
         return found
+
+    def _again(self, tensor: TensorRecipe, costs: Costs) -> TensorRecipe:
+        """A recipe that was chosen for another kind of file may not be the best for this one."""
+        if sum(map(len, recipes.blobs(tensor.values))) < _WORTH_SEARCHING:
+            return tensor
+
+        def repacked(step: Recipe) -> Recipe:
+            if step.op is recipes.Op.READ:
+                return search(evaluate(step), step.kind, costs).recipe
+            return replace(step, inputs=tuple(map(repacked, step.inputs)))
+
+        host, cost = tensor.regenerate(), Cascade.start(costs).cost
+        whole, in_parts = (
+            self._lossless(host, host.checksum(), costs),
+            Found(repacked(tensor.values)),
+        )
+        if cost(whole) < cost(in_parts) or not same_bits(
+            evaluate(in_parts.recipe), evaluate(tensor.values)
+        ):
+            return _described(whole, host)
+        return replace(tensor, values=in_parts.recipe)
 
     def _picture(self, picture: Image, place: str, costs: Costs) -> Found:
         host = picture.host

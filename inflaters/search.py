@@ -30,6 +30,7 @@ from inflaters.encodings import (
     scaled,
     sparse,
     stacks,
+    widths,
 )
 from inflaters.encodings.base import Encoding, Found, window
 from inflaters.recipes import Recipe
@@ -47,6 +48,7 @@ _CASCADE: tuple[Encoding, ...] = (
     bitpack.encode,
     planes.encode,
     blocks.encode,
+    widths.encode,
 )
 _FIRST_VALUE = len(_STRUCTURE)
 _TINY_BYTES = 32  # no recipe is smaller than this much data

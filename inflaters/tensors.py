@@ -2,7 +2,7 @@
 
 import sys
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,8 @@ import numpy as np
 from inflaters.dtypes import Array, DType, as_dtype
 from inflaters.errors import InvalidTypeError
 from inflaters.evaluator import evaluate
-from inflaters.layout import Layout, strided
-from inflaters.recipes import Recipe, steps
+from inflaters.layout import Layout, contiguous_strides, strided
+from inflaters.recipes import Recipe, steps, view
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,15 @@ class TensorRecipe:
         """The largest single allocation that regenerating makes."""
         largest = max(step.size * step.kind.size for step in steps(self.values))
         return max(largest, self.layout.span * self.dtype.size)
+
+    def rearranged(self, dense: Layout) -> "TensorRecipe":
+        """The same values in a layout without gaps or repeats."""
+        layout, strides = self.layout, list(self.layout.strides)
+        if self.values.size != layout.span:  # only the distinct elements are stored
+            for axis, step in zip(layout.order, contiguous_strides(layout.core.shape), strict=True):
+                strides[axis] = step if strides[axis] else 0
+        values = view(self.values, dense.core.shape, [strides[axis] for axis in dense.order])
+        return replace(self, values=values, layout=dense)
 
     def regenerate(self) -> HostTensor:
         array = self.layout.unpack(evaluate(self.values))

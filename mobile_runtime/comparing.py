@@ -240,7 +240,7 @@ def _doubts(results: Sequence[SampleComparison], max_slowdown: float | None) -> 
         place = f"{row.method}[{row.sample!r}]"
         if row.old.inputs != row.new.inputs:
             yield f"The inputs of {place} differ between the two, which may itself change the time."
-        if row.old.engine != row.new.engine:
+        if {row.old.engine, row.new.engine} == {"lite", "jit"}:  # which nobody chose
             yield f"{place} ran on different engines: {row.old.engine}, then {row.new.engine}."
         if max_slowdown is not None and row.ratio_low <= 1 + max_slowdown < row.ratio_high:
             yield (

@@ -18,7 +18,7 @@ from inflaters.errors import (
 )
 
 PathLike = str | os.PathLike[str]
-MODEL_SUFFIXES = (".ptl", ".pt", ".pth", ".jit", ".torchscript")
+MODEL_SUFFIXES = (".ptl", ".pt", ".pth", ".jit", ".torchscript", ".pte")
 _REMEDIES = {
     errno.ENOSPC: "Free some space, or write elsewhere.",
     errno.EDQUOT: "Free some space, or write elsewhere.",
@@ -49,6 +49,13 @@ def reading(path: PathLike) -> IO[bytes]:
         return as_path(path).open("rb")
     except OSError as error:
         raise access_error("read", path, error) from error
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise access_error("create", path, error) from error
 
 
 def check_writable(path: PathLike) -> None:

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import IO
 
@@ -19,10 +19,14 @@ from msgspec.structs import replace
 from inflaters.errors import DeviceError, Error, InvalidValueError, ModelError
 from mobile_runtime import protocol
 from mobile_runtime.bundles import no_samples
+from mobile_runtime.containers.plans import Plan
 from mobile_runtime.devices.base import Device, Launch
+from mobile_runtime.extras import require_executorch
 from mobile_runtime.leaves import Leaf
 from mobile_runtime.manifest.model import Manifest
+from mobile_runtime.planning import plans_of
 from mobile_runtime.protocol import Event, Job, OutputReport, Subject
+from mobile_runtime.slots import nested
 from mobile_runtime.steps import Step, silent
 from mobile_runtime.torch_errors import cause, load_failure
 from mobile_runtime.trials import Trial
@@ -34,6 +38,7 @@ _DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 @dataclass
 class Reply:
     data: IO[bytes]  # the outputs of every `Ran`, one after another
+    plans: Mapping[str, Plan]  # of a .pte, whose worker knows only flat lists
     events: list[Event] = field(default_factory=list)
 
     @property
@@ -47,9 +52,9 @@ class Reply:
                 data = self.data.read(ran.data_bytes)
                 leaves = [_leaf(report, data) for report in ran.outputs]
                 error = ran.error and cause(ran.error)
-                yield Trial(
-                    ran.method, ran.index, ran.engine, ran.inputs, leaves, ran.chance, error
-                )
+                facts = ran.method, ran.index, ran.engine, ran.inputs
+                trial = Trial(*facts, leaves, ran.chance, error)
+                yield nested(self.plans[ran.method], trial) if ran.method in self.plans else trial
 
 
 def _leaf(report: OutputReport, data: bytes) -> Leaf:
@@ -64,15 +69,17 @@ def run_job(
     device: Device, job: Job, manifest: Manifest, step: Step = silent, name: str | None = None
 ) -> Iterator[Reply]:
     """`name` is what messages call the model, if not by its path."""
-    files = [file for subject in job.subjects for file in (subject.model, subject.samples)]
-    if device.lite_only:
-        _check_fits_lite(device, job, files)
+    if device.native:
+        _check_fits_runner(device, job)
+    elif any(file.engine == "executorch" for file in job.files):
+        require_executorch("Running a .pte")
     step(f"Starting {device.name}")
-    launch = device.prepare(list(dict.fromkeys([*(file.path for file in files), *job.libraries])))
+    files = [path for file in job.files for path in (file.path, *file.data)]
+    launch = device.prepare(list(dict.fromkeys([*files, *job.libraries])))
     name = name or " or ".join(dict.fromkeys(subject.model.path for subject in job.subjects))
     name += "" if device.name == "local" else f" on {device.name}"
     with tempfile.TemporaryFile() as data, tempfile.TemporaryFile() as log:
-        reply, place = Reply(data), "loading"
+        reply, place = Reply(data, plans_of(job.files[0])), "loading"
         with _Worker(launch, _as_seen_there(job, launch), data, log) as worker:
             for event in worker.events(job.timeout):
                 reply.events.append(event)
@@ -103,9 +110,9 @@ def run_job(
         yield reply
 
 
-def _check_fits_lite(device: Device, job: Job, files: list[protocol.ModelFile]) -> None:
-    for file in files:
-        if not file.lite:
+def _check_fits_runner(device: Device, job: Job) -> None:
+    for file in job.files:
+        if file.engine == "jit":
             raise InvalidValueError(
                 f"{device.name} runs the lite interpreter, and {file.path} is full TorchScript. "
                 "Write it as a .ptl, with `model-bundler add` or bundler.save."
@@ -119,10 +126,11 @@ def _check_fits_lite(device: Device, job: Job, files: list[protocol.ModelFile]) 
 
 
 def _as_seen_there(job: Job, launch: Launch) -> Job:
-    subjects = (
-        Subject(*(replace(file, path=launch.paths[file.path]) for file in (s.model, s.samples)))
-        for s in job.subjects
-    )
+    def there(file: protocol.ModelFile) -> protocol.ModelFile:
+        data = tuple(launch.paths[path] for path in file.data)
+        return replace(file, path=launch.paths[file.path], data=data)
+
+    subjects = (Subject(there(subject.model), there(subject.samples)) for subject in job.subjects)
     libraries = tuple(launch.paths[library] for library in job.libraries)
     return replace(job, subjects=tuple(subjects), libraries=libraries)
 

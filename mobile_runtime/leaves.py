@@ -1,7 +1,7 @@
 """Flattens arguments and outputs into leaves that can be compared without torch."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,17 +28,17 @@ class Leaf:
         return () if self.values is None else self.values.shape
 
 
-def _walk(value: Any, keys: Keys, *, whole_lists: bool) -> Iterator[tuple[Keys, Any]]:
+def walk(value: Any, keys: Keys = (), *, whole_lists: bool = False) -> Iterator[tuple[Keys, Any]]:
     if isinstance(value, dict) and value:
         for key, item in value.items():
-            yield from _walk(
+            yield from walk(
                 item,
                 (*keys, key if isinstance(key, int | float) else str(key)),
                 whole_lists=whole_lists,
             )
     elif isinstance(value, tuple | list) and value and not (whole_lists and _is_numbers(value)):
         for index, item in enumerate(value):
-            yield from _walk(item, (*keys, index), whole_lists=whole_lists)
+            yield from walk(item, (*keys, index), whole_lists=whole_lists)
     else:
         yield keys, value
 
@@ -48,11 +48,13 @@ def _is_numbers(value: Any) -> bool:
 
 
 def output_leaves(output: Any) -> list[Leaf]:
-    return [_leaf(keys, value) for keys, value in _walk(output, (), whole_lists=True)]
+    return [_leaf(keys, value) for keys, value in walk(output, whole_lists=True)]
 
 
 def _leaf(keys: Keys, value: Any) -> Leaf:
     name = type(value).__name__
+    if isinstance(value, Leaf):
+        return replace(value, keys=keys)
     if is_tensor(value):
         if value.is_nested:
             return Leaf(keys, "object", None)
@@ -87,7 +89,7 @@ def _numbers(tensor: Any) -> Array:
 def input_reports(arguments: tuple[Any, ...]) -> list[InputReport]:
     """What was regenerated, for the host to compare with the manifest."""
     reports = []
-    for keys, value in _walk(list(arguments), (), whole_lists=False) if arguments else ():
+    for keys, value in walk(list(arguments)) if arguments else ():
         try:
             tensor = capture(value)
         except TypeError:  # not a tensor, or one that only custom code can make

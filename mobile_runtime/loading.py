@@ -5,8 +5,11 @@ from typing import Any
 
 from inflaters.errors import ModelError, NotFoundError
 from mobile_runtime.bundles import find_bundle, no_samples, sample_index
+from mobile_runtime.containers.plans import filled
+from mobile_runtime.engines import Source, load_engine
 from mobile_runtime.files import PathLike
 from mobile_runtime.manifest.model import Method
+from mobile_runtime.planning import model_file, plans_of
 from mobile_runtime.torch_errors import TorchFailure, cause, quiet_torch
 from mobile_runtime.wording import choices
 
@@ -24,10 +27,9 @@ class LoadedModel:
 
     def __init__(self, path: PathLike) -> None:
         bundle = find_bundle(path)  # before torch is imported, so that a wrong path fails at once
-        from mobile_runtime.engines import Engine
-
-        self.path = bundle.path
-        self._engine = Engine(bundle.path, lite=bundle.format != "torchscript")
+        file = model_file(path)
+        self.path, self._plans = bundle.path, plans_of(file)
+        self._engine = load_engine(Source(file.path, file.engine, data=file.data))
         self._methods: dict[str, tuple[Method, int]] = {}
         self.samples: list[SampleInfo] = []
         info = self._engine.info()
@@ -52,12 +54,14 @@ class LoadedModel:
         index = sample_index(owner, count, sample)
         try:
             with quiet_torch():
-                return self._engine.inputs(method, index)
+                arguments = self._engine.inputs(method, index)
         except TorchFailure as error:
             place = owner.place(index)
             raise ModelError(f"{self.path} cannot regenerate {place}: {cause(error)}.") from error
+        plan = self._plans.get(method)
+        return filled(plan.arguments, arguments) if plan else arguments
 
 
 def load(path: PathLike) -> LoadedModel:
-    """Open a bundled model: lite or full TorchScript, bundled by us or by upstream."""
+    """Open a bundled model: lite, full TorchScript or ExecuTorch, bundled by us or by upstream."""
     return LoadedModel(path)

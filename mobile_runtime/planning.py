@@ -8,9 +8,13 @@ from collections.abc import Sequence
 from inflaters.errors import FormatError, InvalidValueError, NotFoundError
 from mobile_runtime.bundles import BundleFile, find_bundle, no_samples, sample_index
 from mobile_runtime.containers import open_container
+from mobile_runtime.containers.plans import Plan
+from mobile_runtime.containers.pte import PteContainer
+from mobile_runtime.data_files import data_files
 from mobile_runtime.files import PathLike, reading
-from mobile_runtime.manifest.model import COMPANION_CLASS
-from mobile_runtime.protocol import Job, ModelFile, Subject, Task
+from mobile_runtime.manifest.model import COMPANION_CLASS, Manifest
+from mobile_runtime.protocol import EngineName, Job, ModelFile, Subject, Task
+from mobile_runtime.slots import check_strides
 from mobile_runtime.traits import signatures
 
 _UNCALLABLE = r"Union\[|__torch__"
@@ -39,14 +43,43 @@ def _not_a_model(path: str) -> InvalidValueError:
 
 def model_file(path: PathLike) -> ModelFile:
     with open_container(path) as container:
-        lite, methods = container.format != "torchscript", signatures(container)
+        if isinstance(container, PteContainer):
+            container.check()
+            data = tuple(map(os.fspath, data_files(container, path)))
+            return ModelFile(os.fspath(path), "executorch", data)
+        engine: EngineName = "jit" if container.format == "torchscript" else "lite"
+        methods = signatures(container)
 
     def taking(pattern: str) -> tuple[str, ...]:
         return tuple(
             m.name for m in methods if any(re.search(pattern, p.annotation) for p in m.parameters)
         )
 
-    return ModelFile(os.fspath(path), lite, taking(_UNCALLABLE), taking(_LOOSE))
+    return ModelFile(os.fspath(path), engine, (), taking(_UNCALLABLE), taking(_LOOSE))
+
+
+def plans_of(file: ModelFile) -> dict[str, Plan]:
+    """None but for a .pte."""
+    if file.engine != "executorch":
+        return {}
+    with open_container(file.path) as container:
+        return container.plans if isinstance(container, PteContainer) else {}
+
+
+def _check_borrowed(subject: Subject, manifest: Manifest, tasks: list[Task]) -> None:
+    """Samples from another file were not fitted to this model."""
+    model, samples = subject.model, subject.samples
+    if (model.engine == "executorch") != (samples.engine == "executorch"):
+        raise InvalidValueError(
+            f"The samples in {samples.path} are for another runtime than {model.path}. Carry them "
+            f"over with `model-bundler add {model.path} --from {samples.path} -o ...`."
+        )
+    plans = plans_of(model)
+    for task in tasks:
+        method = manifest.method(task.method)
+        for index in task.indices or () if task.method in plans else ():
+            arguments = method.samples[index].arguments
+            check_strides(plans[task.method], method.argument_names, arguments, method.place(index))
 
 
 def plan(
@@ -67,9 +100,13 @@ def plan(
         reading(library).close()
     if not isinstance(timeout, int | float) or not 0 < timeout < 1e9:
         raise InvalidValueError(f"timeout must be from 0 to 1e9 seconds, not {timeout!r}.")
+    subject = Subject(model, model if samples is None else model_file(samples))
+    tasks = select(bundle, method, sample)
+    if samples is not None:
+        _check_borrowed(subject, bundle.manifest, tasks or [])
     return bundle, Job(
-        (Subject(model, model if samples is None else model_file(samples)),),
-        select(bundle, method, sample),
+        (subject,),
+        tasks,
         bundle.manifest.quantized_engine,
         tuple(os.fspath(library) for library in libraries),
         timeout,
@@ -79,7 +116,7 @@ def plan(
 def select(bundle: BundleFile, method: str | None, sample: int | str | None) -> list[Task] | None:
     """The tasks for a user's choice of method and sample."""
     if not bundle.manifest.methods:  # freezing upstream's bundle leaves only its accessors
-        if method is None and sample is None:
+        if method is None and sample is None and bundle.format != "executorch":
             return None
         raise no_samples(bundle.path)
     tasks, refusals = [], []

@@ -5,9 +5,14 @@ closes, the worker ends itself. The worker writes one line of JSON to stdout for
 after a `Ran` the bytes of its outputs. Workers report; only the host judges.
 """
 
+from typing import Literal
+
 import msgspec
 
-VERSION = 1
+VERSION = 2
+EngineName = Literal["jit", "lite", "executorch"]
+# Name, calls and nanoseconds of each operator, for one call of the method. Or else an ETDump.
+Profile = list[tuple[str, int, int]] | bytes
 Keys = tuple[bool | int | float | str, ...]  # the way to a leaf through tuples, lists and dicts
 
 
@@ -36,7 +41,8 @@ class Timing(msgspec.Struct, frozen=True):
 
 class ModelFile(msgspec.Struct, frozen=True):
     path: str
-    lite: bool
+    engine: EngineName
+    data: tuple[str, ...] = ()  # the .ptd files of a .pte
     # Lite cannot call a method that takes a NamedTuple or a Union, and crashes in saying so.
     uncallable: tuple[str, ...] = ()
     # It does the same with loosely typed lists and dicts, but only if they come from Python.
@@ -58,6 +64,10 @@ class Job(msgspec.Struct, frozen=True):
     cpus: tuple[int, ...] = ()
     timing: Timing | None = None  # None: run each sample once, and return its outputs
     protocol: int = VERSION
+
+    @property
+    def files(self) -> list[ModelFile]:
+        return [file for subject in self.subjects for file in (subject.model, subject.samples)]
 
 
 class InputReport(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -87,7 +97,7 @@ class Measurement(msgspec.Struct, frozen=True):
     warmup_ns: list[int]
     times_ns: list[int]
     peak_memory_bytes: int | None
-    operators: list[tuple[str, int, int]]  # name, calls and nanoseconds, for one call of the method
+    profile: Profile
 
 
 class Started(msgspec.Struct, frozen=True, tag=True):

@@ -12,7 +12,7 @@ from inflaters.units import format_tensor
 from mobile_runtime.devices.base import Device
 from mobile_runtime.expectations import QUANTIZED_RTOL, Tolerance, default_rtol, outline, record
 from mobile_runtime.jobs import run_job
-from mobile_runtime.manifest.model import Expectation, Manifest, Method
+from mobile_runtime.manifest.model import Expectation, Manifest
 from mobile_runtime.protocol import Job, Task, path_of
 from mobile_runtime.steps import Step
 from mobile_runtime.traits import Precision
@@ -55,7 +55,7 @@ class _Recorder:
     def record(self, wanted: str) -> tuple[Manifest, list[str]]:
         found: dict[Key, Expectation] = {}
         random: list[Key] = []
-        with self.run(self._tasks(self.chosen), wanted) as (engine, trials):
+        with self.run(tasks_for(self.manifest, self.chosen), wanted) as (engine, trials):
             if self.manifest.quantized_engine not in ("", engine):
                 raise ModelError(
                     f"The samples in this file were recorded with the quantized engine {wanted}, "
@@ -65,22 +65,17 @@ class _Recorder:
                 found[trial.method, trial.index] = self._expectation(trial)
                 random += [(trial.method, trial.index)] * (_REPEATS if trial.chance else 0)
         if random:
-            with self.run(self._tasks(random), wanted) as (_, trials):
+            with self.run(tasks_for(self.manifest, random), wanted) as (_, trials):
                 for trial in map(self._checked, trials):
                     first = found[trial.method, trial.index]
                     if first.outputs and first.outputs != tuple(map(outline, trial.leaves)):
                         reason = f"{first.reason}, and even the shapes of its outputs vary"
                         found[trial.method, trial.index] = Expectation((), reason)
-        methods = tuple(_with_expectations(method, found) for method in self.manifest.methods)
+        samples = self.manifest.samples()
+        recorded = {key: replace(samples[key], expectation=found[key]) for key in found}
         engine = engine if self.precision.quantized else ""
-        result = replace(self.manifest, methods=methods, quantized_engine=engine)
+        result = replace(self.manifest.with_samples(recorded), quantized_engine=engine)
         return result, list(_notices(result, found))
-
-    def _tasks(self, keys: Iterable[Key]) -> list[Task]:
-        return [
-            Task(name, [index for _, index in group], self.manifest.method(name).stateful)
-            for name, group in itertools.groupby(keys, lambda key: key[0])
-        ]
 
     def _checked(self, trial: Trial) -> Trial:
         method = self.manifest.method(trial.method)
@@ -116,12 +111,11 @@ class _Recorder:
         return Expectation(tuple(record(leaf, tolerance, full=wish.full) for leaf in trial.leaves))
 
 
-def _with_expectations(method: Method, found: Mapping[Key, Expectation]) -> Method:
-    samples = (
-        replace(sample, expectation=found.get((method.name, index), sample.expectation))
-        for index, sample in enumerate(method.samples)
-    )
-    return replace(method, samples=tuple(samples))
+def tasks_for(manifest: Manifest, keys: Iterable[Key]) -> list[Task]:
+    return [
+        Task(name, [index for _, index in group], manifest.method(name).stateful)
+        for name, group in itertools.groupby(keys, lambda key: key[0])
+    ]
 
 
 def _notices(manifest: Manifest, found: Mapping[Key, Expectation]) -> Iterator[str]:

@@ -4,14 +4,15 @@ import functools
 import re
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import torch
 
 from inflaters.errors import Error, InvalidTypeError, NotFoundError
 from mobile_runtime import memory
-from mobile_runtime.engines import Arguments, Engine, fits_lite
+from mobile_runtime.engines import Arguments, Engine, Source, load_engine
+from mobile_runtime.engines.torchscript import fits_lite
 from mobile_runtime.leaves import input_reports, output_leaves
 from mobile_runtime.protocol import InputReport, Task
 from mobile_runtime.stopwatch import Ready, timed
@@ -25,13 +26,6 @@ _UNSEEN_OUTPUT = re.compile(
     r"Unknown reference to ScriptClass|(INTERNAL ASSERT|Internal error).*__torch__.*not found", re.S
 )
 _UNSEEN = object()
-
-
-@dataclass(frozen=True)
-class Source:
-    file: str | bytes
-    lite: bool
-    not_for_lite: tuple[str, ...] = ()  # methods
 
 
 class _NeedsFullEngineError(Exception):
@@ -79,11 +73,11 @@ class Runner:
         try:
             return step(self._model)
         except _NeedsFullEngineError:
-            return step(replace(self._model, lite=False))
+            return step(replace(self._model, engine="jit"))
 
     def _engine(self, source: Source) -> Engine:
         if source not in self._engines:
-            self._engines[source] = Engine(source.file, lite=source.lite)
+            self._engines[source] = load_engine(source)
         return self._engines[source]
 
     def _regenerator(self, model: Source, method: str, index: int) -> Callable[[], Arguments]:
@@ -96,15 +90,15 @@ class Runner:
             raise NotFoundError(
                 f"{model.file!s} has no method {method!r}, so these samples are for another model."
             )
-        if model.lite and (method in model.not_for_lite or not fits_lite(arguments)):
+        if model.engine == "lite" and (method in model.not_for_lite or not fits_lite(arguments)):
             raise _NeedsFullEngineError
         start = time.perf_counter_ns()
         try:
-            return timed(engine.bind(method, arguments))
+            return engine.call(method, arguments)
         except RuntimeError as error:
             if _UNSEEN_OUTPUT.search(str(error)):
                 return _UNSEEN, time.perf_counter_ns() - start
-            if model.lite and any(words in str(error) for words in _LITE_TYPE_ERRORS):
+            if model.engine == "lite" and any(words in str(error) for words in _LITE_TYPE_ERRORS):
                 raise _NeedsFullEngineError from error
             raise
 
@@ -123,6 +117,7 @@ class Runner:
         self.unload()
         baseline = memory.own_memory()
         engine, load = timed(lambda: self._engine(model))
+        load += timed(lambda: engine.has(method))[1]
         regenerate = self._regenerator(model, method, index)
         arguments = regenerate()
         before = input_reports(arguments)
@@ -134,5 +129,4 @@ class Runner:
                 "be timed here. Use --device native, or choose another with --method."
             )
         reusable = arguments if input_reports(arguments) == before else None
-        bind = functools.partial(engine.bind, method)
-        return Ready(engine.name, bind, regenerate, reusable, load, first, baseline)
+        return Ready(engine, method, regenerate, reusable, load, first, baseline)

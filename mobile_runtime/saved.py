@@ -22,7 +22,7 @@ def _text(data: bytes) -> str:
 def is_saved_result(path: PathLike) -> bool:
     with reading(path) as file:
         head = file.read(64)
-    return head[4:8] != b"PTMF" and _text(head).lstrip().startswith("{")
+    return head[4:8] not in (b"PTMF", b"ET12") and _text(head).lstrip().startswith("{")
 
 
 def read_saved(path: PathLike, kind: type[R], what: str, remedy: str) -> R:

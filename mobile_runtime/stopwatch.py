@@ -1,20 +1,16 @@
 """Times one sample, on one model or on two by turns. native/measure.h is its twin."""
 
-import collections
 import gc
 import math
-import os
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
-
-import torch
+from typing import TypeVar
 
 from mobile_runtime import memory
-from mobile_runtime.engines import Arguments
-from mobile_runtime.protocol import Measurement, Timing
+from mobile_runtime.engines import Arguments, Engine
+from mobile_runtime.protocol import Measurement, Profile, Timing
 
 T = TypeVar("T")
 _BLOCK, _MOST_WARMUP, _LEAST_RUNS, _MOST_RUNS = 5, 200, 5, 10_000
@@ -31,8 +27,8 @@ def timed(call: Callable[[], T]) -> tuple[T, int]:
 class Ready:
     """One model with its sample, loaded and called once."""
 
-    engine: str
-    bind: Callable[[Arguments], Callable[[], Any]]
+    engine: Engine
+    method: str
     regenerate: Callable[[], Arguments]
     arguments: Arguments | None  # None if the method writes into them
     load_ns: int
@@ -41,8 +37,11 @@ class Ready:
     times: list[int] = field(default_factory=list)
 
     def call(self) -> None:
-        call = self.bind(self.regenerate() if self.arguments is None else self.arguments)
-        self.times.append(timed(call)[1])
+        arguments = self.regenerate() if self.arguments is None else self.arguments
+        self.times.append(timed(self.engine.bind(self.method, arguments))[1])
+
+    def profile(self) -> Profile:
+        return self.engine.profile(self.method, [self.regenerate() for _ in range(_PROFILED)])
 
 
 def measure(
@@ -83,14 +82,14 @@ def measure(
     peak = memory.own_memory(peak=True)
     return [
         Measurement(
-            subject.engine,
+            subject.engine.name,
             subject.load_ns,
             [timed(subject.regenerate)[1] for _ in range(_REGENERATIONS)],
             subject.first_ns,
             warmup,
             kept,
             None if peak is None or subject.baseline is None else max(peak - subject.baseline, 0),
-            _operators(subject) if profile else [],
+            subject.profile() if profile else [],
         )
         for subject, warmup, kept in zip(subjects, warmups, times, strict=True)
     ]
@@ -112,18 +111,3 @@ def _precise(times: list[int], precision: float) -> bool:
     ordered, middle = sorted(times), len(times) // 2
     reach = math.ceil(0.98 * math.sqrt(len(times)))
     return ordered[middle + reach] - ordered[middle - reach] <= 2 * precision * ordered[middle]
-
-
-def _operators(subject: Ready) -> list[tuple[str, int, int]]:
-    """Time by the operators that the model itself calls."""
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it announces each start and stop
-    calls = [subject.bind(subject.regenerate()) for _ in range(_PROFILED)]
-    with torch.profiler.profile() as profiler:
-        for call in calls:
-            call()
-    times: dict[str, list[float]] = collections.defaultdict(list)
-    for event in profiler.events() or ():
-        parent = event.cpu_parent
-        if "::" in event.name and (parent is None or "::" not in parent.name):
-            times[event.name].append(1000 * event.cpu_time_total)
-    return [(op, len(ns) // _PROFILED, round(sum(ns) / _PROFILED)) for op, ns in times.items()]

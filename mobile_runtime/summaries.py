@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from inflaters.dtypes import Array, numbers
+from mobile_runtime.etdump import operator_times
 from mobile_runtime.intervals import Estimate
 from mobile_runtime.manifest.model import Method, StoredSample
 from mobile_runtime.protocol import Measurement
@@ -32,7 +33,9 @@ def summarise(
     median, p90, p99 = np.percentile(times, [50, 90, 99]).tolist()
     low, high = estimate(processes).interval()
     sample = None if method.opaque else method.samples[index]
-    total = sum(time for _, _, time in runs[0].operators) or 1
+    profile = runs[0].profile
+    operators = operator_times(profile) if isinstance(profile, bytes) else profile
+    total = sum(time for _, _, time in operators) or 1
     warnings = [
         *_timing_warnings(processes, high / low),
         *(_denormals(method, sample) if sample else ()),
@@ -60,7 +63,7 @@ def summarise(
         warnings=warnings,
         operators=[
             OperatorTime(name=name, calls=calls, time_us=time / 1000, share=time / total)
-            for name, calls, time in sorted(runs[0].operators, key=lambda row: -row[2])
+            for name, calls, time in sorted(operators, key=lambda row: -row[2])
         ],
         processes=processes,
     )

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 
 from inflaters.errors import ModelError
-from mobile_runtime.containers import open_container
+from mobile_runtime.containers import is_executorch, open_container
 from mobile_runtime.containers.contents import all_operators
 
 # TorchScript's own `raise` arrives as torch.jit.Error, which inherits only from Exception.
@@ -54,9 +54,24 @@ class UnsupportedModelError(LoadError):
 
 def load_failure(name: str, error: BaseException | str, path: str | None = None) -> LoadError:
     """Why torch would not load the model called `name`, from `path`, with the way out."""
-    failure = _load_failure(name, error, str(error) + _native_classes(str(error), path))
+    if path and is_executorch(path):
+        failure = _program_failure(name, cause(error))
+    else:
+        failure = _load_failure(name, error, str(error) + _native_classes(str(error), path))
     failure.name = name
     return failure
+
+
+def _program_failure(name: str, reason: str) -> LoadError:
+    if re.search(r"(?i)not registered|not available|kernel .* not found|missing operator", reason):
+        return UnsupportedModelError(
+            f"{name} needs a kernel or a backend that this ExecuTorch lacks ({reason}).\n"
+            "Name its library with --load-library, or use a --device whose runner has it."
+        )
+    return LoadError(
+        f"ExecuTorch cannot load {name}: {reason}. Check that the file is whole, and that any "
+        ".ptd with its weights lies beside it."
+    )
 
 
 def _native_classes(message: str, path: str | None) -> str:

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from mobile_runtime.containers.contents import Container, all_operators, named_tensors
+from mobile_runtime.containers.plans import Plan, Tree, filled
+from mobile_runtime.containers.pte import PteContainer
 from mobile_runtime.manifest.model import ACCESSORS
 
 DEFINITION = re.compile(r"^(?:class|def) (\w+).*\n(?:(?!class |def ).*\n)*", re.MULTILINE)
@@ -27,7 +29,12 @@ class Precision:
                 elements[tensor.dtype] += math.prod(tensor.shape)
         operators = all_operators(container)
         quantized = any(op.startswith(("quantized::", "aten::quantize")) for op in operators)
-        return cls(quantized, tuple(dtype for dtype, _ in elements.most_common()))
+        dtypes = [dtype for dtype, _ in elements.most_common()]
+        if isinstance(container, PteContainer):
+            taken = [slot.dtype for plan in container.plans.values() for slot in plan.inputs]
+            dtypes = [*taken, *dtypes, *sorted(container.delegated_dtypes())]
+            quantized = "qint8" in dtypes or any(op.startswith("quantized_") for op in operators)
+        return cls(quantized, tuple(dict.fromkeys(dtype for dtype in dtypes if "float" in dtype)))
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,7 @@ class Parameter:
     name: str
     annotation: str
     default: str | None  # as TorchScript
+    exported: Tree = None  # in a .pte: the `Slot` of each leaf, nested as the argument is
 
 
 @dataclass(frozen=True)
@@ -61,9 +69,19 @@ def definitions(container: Container) -> dict[str, str]:
 
 def signatures(container: Container) -> list[Signature]:
     """Of the root module's own methods."""
+    if isinstance(container, PteContainer):
+        return list(map(_exported, container.plans.values()))
     source = definitions(container)[container.root().type_name]
     found = (_signature(header) for header in _HEADER.findall(source))
     return [s for s in found if not s.name.startswith(("__", *ACCESSORS))]
+
+
+def _exported(plan: Plan) -> Signature:
+    parameters = (
+        Parameter(name, plan.annotation(tree), None, filled(tree, plan.inputs))
+        for name, tree in zip(plan.argument_names(), plan.arguments, strict=True)
+    )
+    return Signature(plan.name, tuple(parameters))
 
 
 def _signature(header: str) -> Signature:

@@ -37,7 +37,7 @@ def verify(
         rows = []
         with run_job(on, job, manifest, progress) as reply:
             for trial in reply.trials():
-                status, detail = _judge(manifest, trial, reply.started.quantized_engine)
+                status, detail = judge(manifest, trial, reply.started.quantized_engine)
                 rows.append(
                     SampleCheck(
                         device=on.name,
@@ -71,11 +71,13 @@ def engine_notes(job: Job, rows: Iterable[Ran | SampleTiming]) -> list[str]:
     return [
         f"{name} ran on the full TorchScript engine, as "
         f"{never if name in model.uncallable else here}."
-        for name in dict.fromkeys(row.method for row in rows if model.lite and row.engine == "jit")
+        for name in dict.fromkeys(
+            row.method for row in rows if model.engine == "lite" and row.engine == "jit"
+        )
     ]
 
 
-def _judge(manifest: Manifest, trial: Trial, engine: str) -> tuple[Status, str]:
+def judge(manifest: Manifest, trial: Trial, engine: str) -> tuple[Status, str]:
     method = manifest.method(trial.method)
     if trial.inputs is None:
         return "wrong input", f"regenerating it failed: {trial.error}"

@@ -3,7 +3,12 @@
 import difflib
 from collections.abc import Iterable
 
-FORMAT_NAMES = {"torchscript": "TorchScript", "lite": "lite zip", "flatbuffer": "lite flatbuffer"}
+FORMAT_NAMES = {
+    "torchscript": "TorchScript",
+    "lite": "lite zip",
+    "flatbuffer": "lite flatbuffer",
+    "executorch": "ExecuTorch",
+}
 _LISTED = 12
 
 

@@ -16,9 +16,10 @@ import torch
 
 from inflaters.errors import Error, InvalidValueError
 from mobile_runtime import memory, protocol, stopwatch
-from mobile_runtime.engines import load_libraries, quantized_engine
+from mobile_runtime.engines import Source, executorch
+from mobile_runtime.engines.torchscript import load_libraries, quantized_engine
 from mobile_runtime.protocol import Job, OutputReport, Task, Timing
-from mobile_runtime.runner import Runner, Source
+from mobile_runtime.runner import Runner
 from mobile_runtime.torch_errors import LoadError, TorchFailure, cause, quiet_torch
 from mobile_runtime.trials import Trial
 
@@ -59,7 +60,14 @@ class Worker:
         load_libraries(job.libraries)
         _pin(job.cpus)
         with quantized_engine(job.quantized_engine) as engine, torch.no_grad(), quiet_torch():
-            self._say(protocol.Started(f"torch {torch.__version__}", engine))
+            runtimes = dict.fromkeys(
+                executorch.runtime()
+                if file.engine == "executorch"
+                else f"torch {torch.__version__}"
+                for file in job.files
+            )
+            on_torch = job.files[0].engine != "executorch"
+            self._say(protocol.Started(" and ".join(runtimes), engine if on_torch else ""))
             if job.timing is None:
                 for task, index in list(self._runners[0].calls(job.tasks)):
                     self._began(task, index)
@@ -77,6 +85,8 @@ class Worker:
         heartbeat()
         memory.keep_freed_memory()
         torch.set_num_threads(self._job.threads or 1)
+        if any(file.engine == "executorch" for file in self._job.files):
+            executorch.set_threads(self._job.threads or 1)
         other = dict(zip(task.indices or (), task.other_indices or (), strict=False))
         order = -1 if process % 2 else 1
         # Where a model lies in memory moves its time, so that varies between processes.
@@ -123,7 +133,7 @@ class Worker:
 
 
 def _source(file: protocol.ModelFile) -> Source:
-    return Source(file.path, file.lite, file.uncallable + file.loosely_typed)
+    return Source(file.path, file.engine, file.uncallable + file.loosely_typed, file.data)
 
 
 def _end_with_the_host() -> None:

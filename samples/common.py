@@ -43,7 +43,11 @@ def output(name: str) -> Path:
     return OUTPUT / name
 
 
+def command(*words: str | Path) -> None:
+    print("\n$ model-bundler", *words, flush=True)
+    subprocess.run([sys.executable, "-m", "bundler", *words], check=True)
+
+
 def inspect_verify_bench(path: Path) -> None:
-    for command in ("inspect", "verify", "bench"):
-        print(f"\n$ model-bundler {command} {path}", flush=True)
-        subprocess.run([sys.executable, "-m", "bundler", command, path], check=True)
+    for name in ("inspect", "verify", "bench"):
+        command(name, path)

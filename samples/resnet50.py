@@ -1,4 +1,4 @@
-"""Pretrained ResNet-50 with a real photo."""
+"""Pretrained ResNet-50 with a real photo, and then the same on ExecuTorch."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from transformers import AutoModelForImageClassification
 
 import bundler
 import inflaters
-from samples.common import inspect_verify_bench, output, photo
+from samples.common import command, inspect_verify_bench, output, photo
 from samples.pretrained import FirstOutput, trace
 
 
@@ -24,6 +24,8 @@ def main() -> None:
     path = output("resnet50.ptl")
     bundler.save(bundler.bundle(traced(), samples), path)
     inspect_verify_bench(path)
+    command("convert", path, "-o", path.with_suffix(".pte"))
+    command("compare", path, path.with_suffix(".pte"), "--sample", "cat", "--processes", "4")
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ import mobile_runtime
 from mobile_runtime.devices.base import describe
 from mobile_runtime.protocol import Started
 from tests.network import network, wait_until
+from tests.programs import program
 from tests.support import Counter, Identity, Net, defined, script
 from tests.test_add import ENDLESS
 from tests.test_arguments import AwkwardForLite, Pair
@@ -156,6 +157,15 @@ def test_verify_bench_and_compare_on_two_devices_at_once(net):
         assert report.get("complete", True)
     assert net.shell("find /data -name '*.ptl' -printf '%f\n'").splitlines() == [ODD_NAME] * 2
     assert net.shell("find /data . -name x") == ""
+
+
+@pytest.mark.full
+def test_a_program_and_its_weights_run_through_the_same_devices(net):
+    x = torch.ones(1, 3)
+    bare = program({"forward": (torch.nn.Linear(3, 3), (x,))}, external_constants=True)
+    bundler.save(bundler.bundle(bare, [(x,)]), net.folder / "it's.pte")
+    done = net.run(*net.command("verify", "it's.pte", *on(*net.devices.values())))
+    assert "OK: 2 ok" in done.stdout, done.stderr
 
 
 @pytest.mark.full

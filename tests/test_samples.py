@@ -26,6 +26,7 @@ def test_the_example_verifies(name, count, tmp_path, monkeypatch):
     assert done.returncode == 0, done.stderr
     assert f"OK: {count} ok" in done.stdout
     assert "median" in done.stdout
+    assert ("Verified 3 samples against" in done.stdout) == (name == "resnet50")
     assert "deprecated" not in done.stderr
     models = list(tmp_path.glob("build/*.pt*"))
     assert models

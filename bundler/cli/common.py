@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from inflaters.errors import Error
+from inflaters.errors import CheckError, Error
 from mobile_runtime import limits
 from mobile_runtime.files import access_error
 from mobile_runtime.results import Record
@@ -36,10 +36,11 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clean-up runs
+        status = BAD_INPUT
         try:
             return super().invoke(ctx)
         except Error as error:
-            message = str(error)
+            message, status = str(error), CHECK_FAILED if isinstance(error, CheckError) else status
         except KeyboardInterrupt:
             message = "Interrupted. No file was left half written."
         except BrokenPipeError:
@@ -49,7 +50,7 @@ class Commands(click.Group):
         except MemoryError:
             message = "Out of memory. Use smaller samples, or a larger machine."
         click.echo(f"Error: {message}", err=True)
-        sys.exit(BAD_INPUT)
+        sys.exit(status)
 
 
 def show(result: R, lines: Callable[[R], Iterable[str]], as_json: bool) -> None:
@@ -103,4 +104,8 @@ library_option = click.option(
 )
 samples_option = click.option(
     "--samples", metavar="FILE", help="Take the samples from this companion file."
+)
+tolerance_options = together(
+    click.option("--rtol", type=float, help="The tolerance, as a share of an output's norm."),
+    click.option("--atol", type=float, help="The tolerance for each element."),
 )

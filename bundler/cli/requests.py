@@ -1,4 +1,4 @@
-"""From the flags of `add` to its request, and from its result to the terminal."""
+"""From the flags of `add` and `convert` to their work, and from its result to the terminal."""
 
 import os
 from pathlib import Path
@@ -7,30 +7,31 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from bundler import bundling, inspection
+from bundler import inspection
 from bundler.cli.common import show
 from bundler.progress import progress
 from bundler.reports import contents
 from bundler.reports.text import printable
+from bundler.saving import check_output
 from bundler.sources.options import validated
-from bundler.sources.spec import Entry, read_spec
+from bundler.sources.spec import Checks, Entry, read_spec
 from bundler.sources.starter import starter_spec
 from mobile_runtime.bundles import find_bundle
-from mobile_runtime.containers import open_container
+from mobile_runtime.containers import is_executorch, open_container
+from mobile_runtime.extras import require_executorch
 from mobile_runtime.planning import check_model
 from mobile_runtime.traits import signatures
+from mobile_runtime.wording import counted
 
 
 def run_add(
     model: str, output: str | None, spec: Path | None, as_json: bool, flags: dict[str, Any]
 ) -> None:
     check_model(model)
-    if flags["replace"] and flags["samples"]:
-        raise click.UsageError("--samples keeps samples and --replace drops them. Choose one.")
+    executorch, source = is_executorch(model), flags["samples"]
     entries = _entries(model, spec, flags)
-    if not entries and any(
-        flags[key] is not None for key in ("name", "note", "expect", "rtol", "atol")
-    ):
+    described = ("name", "note") if source else ("name", "note", *Checks.__struct_fields__)
+    if not entries and any(flags[key] is not None for key in described):
         raise click.UsageError(
             "Those flags describe new samples. Pass --input, --method or --spec."
         )
@@ -38,18 +39,18 @@ def run_add(
         if as_json:
             raise click.UsageError("Without an input, add prints a spec. Leave out --json.")
         with open_container(model) as container:
-            click.echo(starter_spec(signatures(container)))
+            click.echo(starter_spec(signatures(container), ".pte" if executorch else ".ptl"))
         if output:
             raise click.UsageError(f"{output} was not written: pass --input or --spec.")
         return
     if output is None:
         raise click.UsageError("Name the file to write with -o, such as -o model.ptl.")
-    bundling.check_output(output)
+    check_output(output, executorch=executorch)
     if flags["companion"] and os.path.exists(output) and os.path.samefile(model, output):
         raise click.UsageError("The companion would overwrite the model. Name another file.")
     if flags["companion"] and os.path.exists(output) and not (flags["samples"] or flags["replace"]):
         raise click.UsageError(
-            f"{output} exists. Pass --samples {output} to add to it, or --replace to start afresh."
+            f"{output} exists. Pass --from {output} to add to it, or --replace to start afresh."
         )
     from bundler import adding
 
@@ -58,14 +59,40 @@ def run_add(
         model,
         output,
         entries,
+        find_bundle(source) if source else None,
+        Checks() if entries else _checks(flags),
         replace=flags["replace"],
         companion=flags["companion"],
-        samples=flags["samples"],
         libraries=flags["load_library"],
         timeout=flags["timeout"],
     )
     with progress(None) as step:
         added, notes = adding.add(request, step)
+    _report(output, added, notes, before, as_json)
+
+
+def run_convert(model: str, output: str, as_json: bool, flags: dict[str, Any]) -> None:
+    check_model(model)
+    check_output(output, executorch=True)
+    checks = _checks(flags)
+    require_executorch("Converting")
+    with progress(None) as step:
+        step("Loading")
+        from bundler.converting import convert
+
+        carried, notes = convert(model, output, checks, flags["timeout"], step)
+    _report(output, carried, notes, os.path.getsize(model), as_json)
+    if not as_json:
+        click.echo(f"Verified {counted(len(carried), 'sample')} against {printable(model)}.")
+
+
+def _checks(flags: dict[str, Any]) -> Checks:
+    return validated({key: flags.get(key) for key in Checks.__struct_fields__}, Checks, "add")
+
+
+def _report(
+    output: str, added: list[tuple[str, int]], notes: list[str], before: int, as_json: bool
+) -> None:
     for note in notes:
         click.echo(f"Note: {printable(note)}", err=True)
     result = inspection.inspect(find_bundle(output))
@@ -84,6 +111,9 @@ def _entries(model: str, spec: Path | None, flags: dict[str, Any]) -> list[tuple
         known = (
             [p.name for p in methods[typed.method].parameters] if typed.method in methods else []
         )
+        known += (
+            find_bundle(model).manifest.method(typed.method).argument_names
+        )  # a .pte lacks them
         for text in flags["inputs"]:
             key, equals, value = text.partition("=")
             if equals and key in typed.kwargs:

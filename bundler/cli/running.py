@@ -136,18 +136,31 @@ def runner() -> None:
 
 
 @runner.command()
+@click.option(
+    "--engine",
+    multiple=True,
+    type=click.Choice(["lite", "executorch"]),
+    help="[default: those named below, or else all that are installed]",
+)
+@click.option("--executorch", type=Path, metavar="FOLDER", help="Instead of the installed one.")
 @click.option("--libtorch", type=Path, metavar="FOLDER", help="Instead of the installed torch.")
 @click.option("--toolchain", type=Path, metavar="FILE", help="A CMake toolchain file.")
 @click.option("-D", "--define", multiple=True, metavar="NAME=VALUE", help="A CMake variable.")
 @click.option("-o", "--output", type=Path, metavar="FOLDER", help="Instead of the user's cache.")
 def build(
-    libtorch: Path | None, toolchain: Path | None, define: tuple[str, ...], output: Path | None
+    engine: tuple[str, ...],
+    executorch: Path | None,
+    libtorch: Path | None,
+    toolchain: Path | None,
+    define: tuple[str, ...],
+    output: Path | None,
 ) -> None:
     """Build the runner with CMake, and print its path.
 
     \b
     Examples:
       model-bundler runner build
+      model-bundler runner build --engine executorch
       model-bundler runner build --libtorch build_android/install -D ANDROID_ABI=arm64-v8a \\
           --toolchain $ANDROID_NDK/build/cmake/android.toolchain.cmake
     """
@@ -156,5 +169,5 @@ def build(
 
     with progress(None) as step:
         step("Compiling")
-        path = build_runner(libtorch, toolchain, output, define)
+        path = build_runner(libtorch, toolchain, output, define, engine, executorch)
     click.echo(path)

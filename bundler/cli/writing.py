@@ -1,4 +1,4 @@
-"""Commands that write files: `add`, `extract` and `strip`."""
+"""Commands that write files: `add`, `convert`, `extract` and `strip`."""
 
 import os
 from pathlib import Path
@@ -13,11 +13,14 @@ from bundler.cli.common import (
     model_argument,
     selection_options,
     timeout_option,
+    tolerance_options,
 )
 
 
 @click.command(cls=Command)
-@click.option("-o", "--output", metavar="FILE", help="The .ptl or .pt to write. It may be MODEL.")
+@click.option(
+    "-o", "--output", metavar="FILE", help="The .ptl, .pt or .pte to write. It may be MODEL."
+)
 @click.option(
     "-i",
     "--input",
@@ -35,11 +38,16 @@ from bundler.cli.common import (
     type=click.Choice(["fingerprint", "full", "none"]),
     help="How to record outputs; none does not run the model.  [default: fingerprint]",
 )
-@click.option("--rtol", type=float, help="The tolerance, as a share of an output's norm.")
-@click.option("--atol", type=float, help="The tolerance for each element.")
+@tolerance_options
 @click.option("--replace", is_flag=True, help="Drop the samples that the model has.")
 @click.option("--companion", is_flag=True, help="Write only the samples, as a file of their own.")
-@click.option("--samples", metavar="FILE", help="A companion file whose samples to start from.")
+@click.option(
+    "--from",
+    "--samples",
+    "samples",
+    metavar="FILE",
+    help="Start from the samples of another model, or of a companion file.",
+)
 @library_option
 @timeout_option
 @json_option
@@ -65,6 +73,7 @@ def add(model: str, output: str | None, spec: Path | None, as_json: bool, **flag
       model-bundler add model.pt --spec samples.toml -o model.ptl
       model-bundler add model.pt --input cat.jpg,resize=224x224 --name cat -o model.ptl
       model-bundler add shipped.ptl --input randn:1x80 --companion -o samples.ptl
+      model-bundler add new.pte --from old.ptl -o bundled.pte
     """
     from bundler.cli.requests import run_add
 
@@ -72,31 +81,67 @@ def add(model: str, output: str | None, spec: Path | None, as_json: bool, **flag
 
 
 @click.command(cls=Command)
-@click.option("-o", "--output", type=Path, required=True, metavar="FOLDER", help="Where to write.")
+@click.option("-o", "--output", required=True, metavar="FILE", help="The .pte to write.")
+@tolerance_options
+@timeout_option
+@json_option
+@model_argument
+def convert(model: str, output: str, as_json: bool, **flags: Any) -> None:
+    """Convert bundled TorchScript to ExecuTorch with XNNPACK, and verify its samples there.
+
+    \b
+    Example:
+      model-bundler convert model.ptl -o model.pte
+    """
+    from bundler.cli.requests import run_convert
+
+    run_convert(model, output, as_json, flags)
+
+
+@click.command(cls=Command)
+@click.option("-o", "--output", type=Path, required=True, help="A folder, or a .bpte.")
 @click.option(
-    "--format", "kind", type=click.Choice(["npy", "safetensors"]), default="npy", show_default=True
+    "--format",
+    "kind",
+    type=click.Choice(["npy", "safetensors", "bpte"]),
+    help="[default: npy, or bpte for a name that ends so]",
 )
+@click.option("--run", is_flag=True, help="For a .bpte: run the model, to get its outputs in full.")
 @selection_options
 @model_argument
 def extract(
     model: str,
     output: Path,
-    kind: Literal["npy", "safetensors"],
+    kind: Literal["npy", "safetensors", "bpte"] | None,
+    run: bool,
     method: str | None,
     sample: str | None,
 ) -> None:
-    """Write a model's samples as files, with pictures to look at.
+    """Write a model's samples as files with pictures to look at, or as ExecuTorch's .bpte.
 
     \b
     Examples:
       model-bundler extract model.ptl -o samples
       model-bundler extract model.ptl --sample cat --format safetensors -o samples
+      model-bundler extract model.pte --run -o model.bpte
     """
     from bundler import extraction
     from bundler.reports.text import printable
     from mobile_runtime.bundles import find_bundle
 
-    for path in extraction.extract(find_bundle(model), output, kind, method, sample):
+    bundle, named = find_bundle(model), output.suffix.lower() == ".bpte"
+    kind = kind or ("bpte" if named else "npy")
+    if kind == "bpte":
+        from bundler.targets.executorch.bpte import write_bpte
+
+        written = [output if named else output / f"{Path(model).stem}.bpte"]
+        for note in write_bpte(bundle, written[0], method, sample, run=run, folder=not named):
+            click.echo(f"Note: {printable(note)}", err=True)
+    elif run:
+        raise click.UsageError("--run is for a .bpte, as other formats hold only the inputs.")
+    else:
+        written = extraction.extract(bundle, output, kind, method, sample)
+    for path in written:
         click.echo(printable(path))
 
 
@@ -106,7 +151,7 @@ def extract(
     "--output",
     required=True,
     metavar="FILE",
-    help="The .ptl or .pt to write. It may be MODEL.",
+    help="The .ptl, .pt or .pte to write. It may be MODEL.",
 )
 @library_option
 @model_argument
@@ -117,15 +162,17 @@ def strip(model: str, output: str, load_library: tuple[str, ...]) -> None:
     Example:
       model-bundler strip model.ptl -o release.ptl
     """
-    from bundler import bundling
+    from bundler import bundling, saving
     from bundler.reports import contents
+    from mobile_runtime.containers import is_executorch
     from mobile_runtime.planning import check_model
 
     check_model(model)
-    bundling.check_output(output)
-    from mobile_runtime.engines import load_libraries
+    saving.check_output(output, executorch=is_executorch(model))
+    if load_library:
+        from mobile_runtime.engines.torchscript import load_libraries
 
-    load_libraries(load_library)
+        load_libraries(load_library)
     before = os.path.getsize(model)
-    bundling.save(bundling.strip(model), output)
+    saving.save(bundling.strip(model), output)
     click.echo(contents.written(output, os.path.getsize(output), before))

@@ -17,6 +17,7 @@ from bundler.size.amounts import Amount
 from bundler.size.budgets import DOWNLOAD, TOTAL, Budget
 from bundler.size.records import ModelSize, Size
 from bundler.size.weighing import measure
+from bundler.targets.executorch.program import as_program
 from mobile_runtime.files import PathLike
 
 _REFRESH = "If that is meant, run pytest with --update-size-baselines, and commit the result."
@@ -37,7 +38,7 @@ class SizeAsserts:
         budget = Budget(part, max_growth=Amount.parse(max_growth))
         # Both go through one saver, so that only the samples make the difference.
         full = _is_path(model) and measure(model, download=False).format == "torchscript"
-        suffix = ".pt" if full else ".ptl"
+        suffix = ".pt" if full else _suffix(model)
         new, old = (self._saved(m, suffix, part) for m in (model, bundler.strip(model)))
         named = replace(new, model=os.fspath(model)) if _is_path(model) else new
         _require(checking.judge(named, [budget], old, "itself without samples"))
@@ -75,7 +76,7 @@ class SizeAsserts:
     def _measure(self, model: Any, part: str) -> Size:
         if _is_path(model):
             return measure(model, download=part == DOWNLOAD)
-        return self._saved(model, ".ptl", part)
+        return self._saved(model, _suffix(model), part)
 
     def _saved(self, model: Any, suffix: str, part: str) -> Size:
         path = self._scratch / f"model{suffix}"
@@ -83,6 +84,10 @@ class SizeAsserts:
         size = measure(path, download=part == DOWNLOAD)
         path.unlink()
         return replace(size, model="the model")
+
+
+def _suffix(model: object) -> str:
+    return ".pte" if as_program(model) else ".ptl"
 
 
 def _is_path(model: object) -> bool:

@@ -3,6 +3,8 @@
 import ast
 import json
 
+from bundler.reports.text import printable
+from mobile_runtime.containers.plans import Tree
 from mobile_runtime.traits import Signature
 
 _EXAMPLES = {
@@ -16,20 +18,25 @@ _EXAMPLES = {
 }
 
 
-def starter_spec(signatures: list[Signature]) -> str:
+def starter_spec(signatures: list[Signature], suffix: str) -> str:
     public = [signature for signature in signatures if not signature.name.startswith("_")]
-    lines = ["# The model's methods:", *(f"#   {signature}" for signature in public), "#"]
+    lines = [
+        "# The model's methods:",
+        *(f"#   {printable(signature)}" for signature in public),
+        "#",
+    ]
     lines += [
         "# Save this as samples.toml, put in your own shapes and files, and run:",
-        "#   model-bundler add MODEL --spec samples.toml -o OUT.ptl",
+        f"#   model-bundler add MODEL --spec samples.toml -o OUT{suffix}",
         '# A file goes in like this: { file = "cat.jpg", resize = 256, crop = 224 }',
     ]
     for signature in sorted(public, key=lambda signature: signature.name != "forward"):
         lines += ["", "[[sample]]", f"method = {json.dumps(signature.name)}", "inputs = ["]
         for parameter in signature.parameters:
             example = _example(ast.parse(parameter.annotation, mode="eval").body)
+            example = example if parameter.exported is None else _exported(parameter.exported)
             optional = "" if parameter.default is None else "# "
-            lines.append(f"    {optional}{example},  # {parameter.name}")
+            lines.append(f"    {optional}{example},  # {printable(parameter.name)}")
         lines.append("]")
     return "\n".join(lines)
 
@@ -45,3 +52,18 @@ def _example(annotation: ast.expr) -> str:
         case "List" | "Tuple":
             return f"[{', '.join(examples)}]"
     return examples[0]
+
+
+def _exported(tree: Tree) -> str:
+    """A .pte knows its inputs' shapes and dtypes."""
+    if isinstance(tree, dict):
+        items = (
+            f"{json.dumps(str(k), ensure_ascii=False)} = {_exported(v)}" for k, v in tree.items()
+        )
+        return f"{{ {', '.join(items)} }}"
+    if isinstance(tree, tuple | list):
+        return f"[{', '.join(map(_exported, tree))}]"
+    if tree.type != "Tensor":
+        return "{ none = true }" if tree.value is None else str(tree.value).lower()
+    template = "randn" if "float" in tree.dtype else "zeros"
+    return f'"{template}:{"x".join(map(str, tree.shape))},dtype={tree.dtype}"'

@@ -11,6 +11,7 @@ from pickle import UnpicklingError
 from inflaters.errors import Error, FormatError
 from mobile_runtime.containers.contents import Container
 from mobile_runtime.containers.flatbuffer import FlatbufferContainer
+from mobile_runtime.containers.pte import IDENTIFIER, PteContainer
 from mobile_runtime.containers.zipped import ZipContainer
 from mobile_runtime.files import PathLike, reading
 
@@ -38,6 +39,11 @@ _NOT_A_MODEL = (
     (b"\x08", "probably an ONNX model. Export the original with torch.jit.script or .trace."),
     (b"<", "a web page, so the download probably failed. Download the model again."),
 )
+_NEAR_EXECUTORCH = {
+    b"ET": "an ExecuTorch program of another version than ET12. Upgrade model-bundler.",
+    b"BP": "one of ExecuTorch's own bundled programs. Name the .pte that it was made from.",
+    b"FT": "a file of weights for an ExecuTorch program. Name the .pte beside it.",
+}
 
 
 @contextlib.contextmanager
@@ -48,6 +54,8 @@ def open_container(path: PathLike) -> Iterator[Container]:
         try:
             if head[4:8] == b"PTMF":
                 yield FlatbufferContainer(file)
+            elif head[4:8] == IDENTIFIER:
+                yield PteContainer(file)
             elif head.startswith(b"PK"):
                 yield ZipContainer(file, name)
             else:
@@ -60,10 +68,19 @@ def open_container(path: PathLike) -> Iterator[Container]:
             ) from error
 
 
+def is_executorch(path: PathLike) -> bool:
+    with reading(path) as file:
+        return file.read(8)[4:] == IDENTIFIER
+
+
 def _what_else(head: bytes) -> str:
     if not head:
         return "empty. Save or download the model again."
     if head[8:10] == b'{"':
         return "a safetensors file: weights without a model. Load them, then script or trace."
-    other = "not a TorchScript or lite model. Save one with bundler.save or torch.jit.save."
+    if head[4:6] in _NEAR_EXECUTORCH and head[6:8].isdigit():
+        return _NEAR_EXECUTORCH[head[4:6]]
+    other = (
+        "not a TorchScript, lite or ExecuTorch model. Save one with bundler.save or torch.jit.save."
+    )
     return next((words for start, words in _NOT_A_MODEL if head.startswith(start)), other)

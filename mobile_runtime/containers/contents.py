@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-Format = Literal["torchscript", "lite", "flatbuffer"]
+Format = Literal["torchscript", "lite", "flatbuffer", "executorch"]
 CHUNK = 1 << 16
 
 

@@ -101,8 +101,12 @@ class Fields:
         pages = self._pages
         return [pages.read(at + 4, pages.number(at)).decode() for at in self.targets(slot)]
 
+    def beside(self, position: int) -> "Fields":
+        """The table at one of the `targets`."""
+        return Fields(self._pages, position)
+
     def child(self, slot: int) -> "Fields":
-        return Fields(self._pages, self.target(slot))
+        return self.beside(self.target(slot))
 
     def children(self, slot: int) -> list["Fields"]:
-        return [Fields(self._pages, at) for at in self.targets(slot)]
+        return list(map(self.beside, self.targets(slot)))

@@ -33,7 +33,7 @@ class Launch:
 
 class Device(Protocol):
     name: str
-    lite_only: bool
+    native: bool  # whether the worker is the native runner
 
     def prepare(self, files: list[str]) -> Launch: ...
 

@@ -26,7 +26,7 @@ def find_runner(given: Path | None, target: str, device: str) -> Path:
 
 
 class Local:
-    name, lite_only = "local", False
+    name, native = "local", False
 
     def prepare(self, files: list[str]) -> Launch:
         command = [sys.executable, "-P", "-m", "mobile_runtime.worker"]
@@ -44,7 +44,7 @@ class Local:
 
 
 class Native(Local):
-    name, lite_only = "native", True
+    name, native = "native", True
 
     def __init__(self, runner: Path | None) -> None:
         self._runner = runner

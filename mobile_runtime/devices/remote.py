@@ -19,7 +19,7 @@ _DONE = "model-bundler-done"
 
 
 class Remote:
-    lite_only = True
+    native = True
 
     def __init__(self, name: str, shell: Shell, runner: Path | None) -> None:
         self.name, self._shell, self._runner = name, shell, runner

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import enum
 import struct
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # `size` needs the names below, but no NumPy
@@ -19,6 +19,7 @@ ATTRIBUTE = "_bundled_inputs_deflated_"  # each of these is followed by a method
 GENERATOR = "_generate_bundled_inputs_for_"
 GET_ONE = "get_bundled_input_for_"
 GET_ALL = "get_all_bundled_inputs_for_"
+GET_COUNT = "get_num_bundled_inputs_for_"  # only in a .pte
 GET_INFO = "get_bundled_inputs_functions_and_info"
 COMPANION_CLASS = "__torch__.model_bundler.Companion"
 CUSTOM_HELPER = "_bundled_custom_"
@@ -32,6 +33,11 @@ ACCESSORS = (  # how the name of each method that a bundle adds begins, ours or 
     CUSTOM_HELPER,
     UPSTREAM_HELPER,
 )
+
+
+def sample_method(method: str, index: int) -> str:
+    """A method of a .pte has fixed shapes, so there each sample has its own."""
+    return f"{GET_ONE}{method}_{index}"
 
 
 class Kind(enum.IntEnum):
@@ -157,6 +163,17 @@ class Manifest:
     helpers: tuple[Helper, ...] = ()
     quantized_engine: str = ""
     companion: bool = False
+
+    def samples(self) -> dict[tuple[str, int], StoredSample]:
+        """By method and index."""
+        return {(m.name, i): sample for m in self.methods for i, sample in enumerate(m.samples)}
+
+    def with_samples(self, changed: Mapping[tuple[str, int], StoredSample]) -> Manifest:
+        methods = (
+            replace(m, samples=tuple(changed.get((m.name, i), s) for i, s in enumerate(m.samples)))
+            for m in self.methods
+        )
+        return replace(self, methods=tuple(methods))
 
     def method(self, name: str) -> Method:
         """One that is not listed was found in the model itself, and so is opaque."""

@@ -29,7 +29,8 @@ from mobile_runtime.manifest.model import (
 class Payload:
     """The bytes that recipes read. Equal bytes are stored once."""
 
-    def __init__(self) -> None:
+    def __init__(self, alignment: int = 1) -> None:
+        self._alignment = alignment
         self.data = bytearray()
         self._offsets: dict[bytes, int] = {}
 
@@ -51,7 +52,7 @@ class Payload:
         return offset
 
     def offset_of(self, read: Recipe) -> int:
-        return self.add(read.data, read.kind.size)
+        return self.add(read.data, max(read.kind.size, self._alignment))
 
 
 def write_bundle(manifest: Manifest, payload: Payload) -> bytes:

@@ -1,5 +1,6 @@
 """Builds the native runner with CMake, and finds built ones again."""
 
+import importlib.metadata
 import importlib.util
 import os
 import re
@@ -10,12 +11,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from inflaters.errors import InvalidValueError, MissingFileError
+from mobile_runtime.extras import require_executorch
 from mobile_runtime.files import reading, replacing
 
 NAME = "model-bundler-runner"
 _SOURCES = Path(__file__).parent
 _MACHINES = {3: "i686", 40: "armv7l", 62: "x86_64", 183: "aarch64"}  # ELF's numbers, uname's names
-_NEEDED = re.compile(r"lib(torch_cpu|c10|gomp|omp|arm_compute|openblas|gfortran|nvpl).*\.so")
+_NEEDED = re.compile(
+    r"lib(torch_cpu|c10|gomp|omp|arm_compute|openblas|gfortran|nvpl).*\.so"
+    r"|libexecutorch(_kernels_optimized|_kernels_quantized|_backend_xnnpack|_threadpool|_etdump)?\.so"
+)
 
 
 def cached_runner(platform: str) -> Path:
@@ -29,35 +34,45 @@ def build_runner(
     toolchain: Path | None = None,
     folder: Path | None = None,
     defines: Sequence[str] = (),
+    engines: Sequence[str] = (),
+    executorch: Path | None = None,
 ) -> Path:
-    """Returns the program. The libraries that it needs are linked into lib/ beside it."""
-    root = (libtorch or _installed_torch()).resolve()
-    library = next((path for path in sorted(root.glob("lib/libc10.*")) if path.is_file()), None)
-    if library is None or not (root / "include/torch").is_dir():
-        raise InvalidValueError(
-            f"{root} is no libtorch. Name the folder that has include/torch and lib/libc10 in it."
-        )
+    """Returns the program. The libraries that it needs are linked into lib/ beside it.
+
+    Without `engines`, it gets those whose folder is named, or else all that are installed.
+    """
+    named = {"lite": libtorch, "executorch": executorch}
+    engines = [*engines, *(engine for engine, root in named.items() if root)]
+    if not engines:
+        engines = ["lite", *["executorch"] * bool(importlib.util.find_spec("executorch"))]
+    settings: dict[str, object] = {"CMAKE_BUILD_TYPE": "Release"}
+    libraries: list[Path] = []
+    if "lite" in engines:
+        root = (libtorch or _installed("torch")).resolve()
+        settings |= _lite_settings(root)
+        libraries += [*root.glob("lib/*"), *root.parent.glob("torch.libs/*")]
+    if "executorch" in engines:
+        if not executorch:
+            require_executorch("This engine")
+        root = (executorch or _installed("executorch")).resolve()
+        settings |= _executorch_settings(root)
+        libraries += root.glob("lib/*")
     if not shutil.which("cmake"):
         raise MissingFileError("Building the runner needs CMake and a C++ compiler. Install them.")
-    settings = {
-        "CMAKE_BUILD_TYPE": "Release",
-        "TORCH_ROOT": root,
-        "TORCH_CXX11_ABI": int(bool(re.search(rb"_ZN3c105ErrorC\w*__cxx11", library.read_bytes()))),
-    }
     if toolchain:
         reading(toolchain).close()
         settings["CMAKE_TOOLCHAIN_FILE"] = toolchain.resolve()
     flags = [f"-D{key}={value}" for key, value in settings.items()] + [f"-D{d}" for d in defines]
     with tempfile.TemporaryDirectory(prefix="model-bundler-") as scratch:
         _cmake("-S", str(_SOURCES), "-B", scratch, *flags)
-        _cmake("--build", scratch)
+        _cmake("--build", scratch, "--parallel", "3")
         program = Path(scratch, NAME).read_bytes()
     target = folder / NAME if folder else cached_runner(_platform(program))
     (target.parent / "lib").mkdir(parents=True, exist_ok=True)
     for stale in target.parent.glob("lib/*"):
         if stale.is_symlink() and _NEEDED.match(stale.name):
             stale.unlink()
-    for path in [*root.glob("lib/*"), *root.parent.glob("torch.libs/*")]:
+    for path in libraries:
         if _NEEDED.match(path.name) and not (target.parent / "lib" / path.name).exists():
             (target.parent / "lib" / path.name).symlink_to(path)
     with replacing(target) as file:
@@ -66,11 +81,32 @@ def build_runner(
     return target
 
 
-def _installed_torch() -> Path:
-    spec = importlib.util.find_spec("torch")
-    if spec is None or spec.origin is None:
-        raise MissingFileError("torch is not installed. Install it, or pass --libtorch.")
-    return Path(spec.origin).parent
+def _installed(package: str) -> Path:
+    spec = importlib.util.find_spec(package)
+    if spec is None or not spec.submodule_search_locations:
+        raise MissingFileError(f"{package} is not installed. Install it, or name its folder.")
+    return Path(next(iter(spec.submodule_search_locations)))
+
+
+def _lite_settings(root: Path) -> dict[str, object]:
+    library = next((path for path in sorted(root.glob("lib/libc10.*")) if path.is_file()), None)
+    if library is None or not (root / "include/torch").is_dir():
+        raise InvalidValueError(
+            f"{root} is no libtorch. Name the folder that has include/torch and lib/libc10 in it."
+        )
+    modern = re.search(rb"_ZN3c105ErrorC\w*__cxx11", library.read_bytes())
+    return {"TORCH_ROOT": root, "TORCH_CXX11_ABI": int(bool(modern))}
+
+
+def _executorch_settings(root: Path) -> dict[str, object]:
+    if not (root / "lib/libexecutorch.so").is_file() or not (root / "include/executorch").is_dir():
+        raise InvalidValueError(
+            f"{root} is no ExecuTorch with shared libraries. Name the folder that has "
+            "include/executorch and lib/libexecutorch.so in it, as its wheel does."
+        )
+    wheels = importlib.metadata.distributions(name="executorch", path=[str(root.parent)])
+    version = next((wheel.version for wheel in wheels), "(own build)")
+    return {"EXECUTORCH_ROOT": root, "EXECUTORCH_VERSION": version}
 
 
 def _platform(program: bytes) -> str:
@@ -92,5 +128,5 @@ def _cmake(*arguments: str) -> None:
         )
         shown = "\n".join(line[:300] for line in lines[first : first + 6])
         raise InvalidValueError(
-            f"The runner did not build. Check that the toolchain fits libtorch.\n{shown}"
+            f"The runner did not build. Check that the toolchain fits the runtime.\n{shown}"
         )

@@ -1,6 +1,7 @@
-// Just enough JSON for the protocol, so that a cross build needs nothing but libtorch.
+// Just enough JSON for the protocol, so that a cross build needs nothing but the runtime.
 #pragma once
 
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <initializer_list>
@@ -81,6 +82,17 @@ inline std::string quote(const std::string& text) {
     char code[8];
     std::snprintf(code, sizeof code, c < 0x20 || c == '"' || c == '\\' ? "\\u%04x" : "%c", c);
     out += code;
+  }
+  return out + '"';
+}
+
+inline std::string base64(const uint8_t* data, size_t size) {
+  const char* digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::string out = "\"";
+  for (size_t at = 0; at < size; at += 3) {
+    uint32_t group = 0;
+    for (size_t i = 0; i < 3; ++i) group = group << 8 | (at + i < size ? data[at + i] : 0);
+    for (size_t i = 0; i < 4; ++i) out += at + i <= size ? digits[group >> (18 - 6 * i) & 63] : '=';
   }
   return out + '"';
 }

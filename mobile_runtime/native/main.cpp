@@ -1,6 +1,6 @@
 // model-bundler's native runner. With --worker it serves the host; with the flags of
 // speed_benchmark_torch it prints that tool's lines, for harnesses that parse them.
-#include <c10/core/GradMode.h>
+#include <map>
 
 #include "worker.h"
 
@@ -35,23 +35,26 @@ void speed_benchmark(std::map<std::string, std::string> flags) {
     return value;
   };
   int64_t index = number("--use_bundled_input", 0), warmup = number("--warmup", 0), runs = number("--iter", 1);
-  if (number("--threads", 0)) at::set_num_threads(number("--threads", 0));
+  char head[9] = {};
+  std::ifstream(flags["--model"], std::ios::binary).read(head, 8);
+  const auto& engine = engine_called(std::string(head + 4) == "ET12" ? "executorch" : "lite");
+  if (number("--threads", 0)) engine.set_threads(number("--threads", 0));
   measure::keep_freed_memory();
-  select_quantized_engine("qnnpack");
-  Model model(flags["--model"]);
+  engine.select_quantized_engine("qnnpack");
+  auto model = engine.load(flags["--model"], {});
   const auto& name = flags["--method"];
-  auto bundled = model.methods_with_samples();
+  auto bundled = model->methods_with_samples();
   if (!std::count(bundled.begin(), bundled.end(), name)) {
     throw std::runtime_error("the model has no samples for " + name + "; add some with `model-bundler add`");
   }
-  auto arguments = model.inputs(name, index);
-  auto method = model.method(name);
+  auto arguments = model->inputs(name, index);
+  auto method = model->method(name);
 
   std::cout << "Starting benchmark.\nRunning warmup runs." << std::endl;
-  for (int64_t i = 0; i < warmup; ++i) timed_call(method, arguments);
+  for (int64_t i = 0; i < warmup; ++i) method->time(*arguments);
   std::cout << "Main runs." << std::endl;
   measure::Times times(runs);
-  for (auto& time : times) time = timed_call(method, arguments);
+  for (auto& time : times) time = method->time(*arguments);
   bool each = flags["--report_pep"] == "true" || flags["--report_pep"] == "True" || flags["--report_pep"] == "1";
   double mean = 0;
   for (int64_t time : times) {
@@ -66,7 +69,6 @@ void speed_benchmark(std::map<std::string, std::string> flags) {
 }  // namespace
 
 int main(int count, char** words) {
-  c10::NoGradGuard no_gradients;
   if (count == 2 && std::string(words[1]) == "--worker") {
     Worker().serve();
     _exit(0);

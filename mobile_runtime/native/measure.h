@@ -1,18 +1,14 @@
 // Times one sample, on one model or on two by turns. stopwatch.py is its twin: keep them alike.
 #pragma once
 
-#include <ATen/record_function.h>
 #include <malloc.h>
 
 #include <algorithm>
 #include <cmath>
 #include <fstream>
-#include <map>
 #include <thread>
 
-#include "json.h"
-#include "leaves.h"
-#include "model.h"
+#include "engine.h"
 
 namespace measure {
 
@@ -52,8 +48,9 @@ inline bool steady(const Times& times) {
 }
 
 // Whether the median's 95% interval is within `precision` of it.
-inline bool precise(Times times, double precision) {
-  if (times.size() % (4 * kBlock)) return false;
+inline bool precise(const Times& taken, double precision) {
+  if (taken.size() % (4 * kBlock)) return false;
+  Times times = taken;
   std::sort(times.begin(), times.end());
   size_t middle = times.size() / 2, reach = std::ceil(0.98 * std::sqrt(times.size()));
   return times[middle + reach] - times[middle - reach] <= 2 * precision * times[middle];
@@ -62,22 +59,24 @@ inline bool precise(Times times, double precision) {
 // One model with its sample, loaded and called once.
 class Subject {
  public:
-  Subject(const json::Value& files, const std::string& name, int64_t index) : name_(name), index_(index) {
+  Subject(const json::Value& files, const std::string& name, int64_t index)
+      : engine_(files["model"]["engine"].text), name_(name), index_(index) {
+    warmup.reserve(kMostWarmup);  // so that measuring leaves the heap as the model left it
+    times.reserve(kMostRuns);
     baseline_ = own_memory("VmRSS");
     int64_t start = now_ns();
-    model_ = std::make_shared<Model>(files["model"]["path"].text);
+    model_ = load(files["model"]);
+    method_ = model_->method(name);
     load_ = now_ns() - start;
-    const auto& samples = files["samples"]["path"].text;
-    samples_ = samples == files["model"]["path"].text ? model_ : std::make_shared<Model>(samples);
-    arguments_ = regenerate();
-    auto before = leaves::input_reports(arguments_);
+    samples_ = files["samples"]["path"].text == files["model"]["path"].text ? model_ : load(files["samples"]);
+    inputs_ = regenerate();
+    auto before = inputs_->reports();
     std::ofstream("/proc/self/clear_refs") << "5";
-    method_.push_back(model_->method(name));
     first_ = call();
-    spoils_inputs_ = leaves::input_reports(arguments_) != before;
+    spoils_inputs_ = inputs_->reports() != before;
   }
 
-  int64_t call() { return timed_call(method_[0], spoils_inputs_ ? regenerate() : arguments_); }
+  int64_t call() { return method_->time(*(spoils_inputs_ ? regenerate() : inputs_)); }
 
   std::string report(bool profile) {
     int64_t peak = own_memory("VmHWM");
@@ -87,54 +86,32 @@ class Subject {
       regenerate();
       regenerations.push_back(now_ns() - start);
     }
-    return json::object({{"engine", "\"lite\""},
+    return json::object({{"engine", json::quote(engine_)},
                          {"load_ns", std::to_string(load_)},
                          {"regenerate_ns", json::integers(regenerations)},
                          {"first_ns", std::to_string(first_)},
                          {"warmup_ns", json::integers(warmup)},
                          {"times_ns", json::integers(times)},
                          {"peak_memory_bytes", peak ? std::to_string(std::max<int64_t>(peak - baseline_, 0)) : "null"},
-                         {"operators", profile ? operators() : "[]"}});
+                         {"profile", profile ? profiled() : "[]"}});
   }
 
   Times warmup, times;
 
  private:
-  Arguments regenerate() const { return samples_->inputs(name_, index_); }
+  std::shared_ptr<Inputs> regenerate() const { return samples_->inputs(name_, index_); }
 
-  // Time by the operators that the model itself calls. Empty if this build records none.
-  std::string operators() {
-    static std::map<std::string, std::pair<int64_t, int64_t>> totals;  // calls and nanoseconds
-    static int64_t depth, start;
-    totals.clear();
-    auto begin = [](const at::RecordFunction&) -> std::unique_ptr<at::ObserverContext> {
-      if (depth++ == 0) start = now_ns();
-      return nullptr;
-    };
-    auto end = [](const at::RecordFunction& record, at::ObserverContext*) {
-      if (--depth) return;
-      int64_t elapsed = now_ns() - start;
-      auto& total = totals[record.name()];
-      total = {total.first + 1, total.second + elapsed};
-    };
-    for (size_t i = 0; i < kProfiled; ++i) {
-      auto arguments = regenerate();
-      auto handle = at::addThreadLocalCallback(at::RecordFunctionCallback(begin, end).scopes({at::RecordScope::FUNCTION}));
-      timed_call(method_[0], arguments);
-      at::removeCallback(handle);
-    }
-    std::vector<std::string> rows;
-    for (const auto& [name, total] : totals) {
-      rows.push_back(json::array({json::quote(name), std::to_string(total.first / kProfiled), std::to_string(total.second / kProfiled)}));
-    }
-    return json::array(rows);
+  std::string profiled() const {
+    std::vector<std::shared_ptr<Inputs>> calls;
+    while (calls.size() < kProfiled) calls.push_back(regenerate());
+    return method_->profile(calls);
   }
 
-  std::string name_;
+  std::string engine_, name_;
   int64_t index_, baseline_, load_, first_;
   std::shared_ptr<Model> model_, samples_;
-  std::vector<torch::jit::mobile::Method> method_;  // one, as it has no empty state
-  Arguments arguments_;
+  std::unique_ptr<Method> method_;
+  std::shared_ptr<Inputs> inputs_;
   bool spoils_inputs_ = false;
 };
 

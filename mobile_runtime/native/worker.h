@@ -1,14 +1,11 @@
 // The worker's side of the protocol: see protocol.py, and worker.py for its twin.
 #pragma once
 
-#include <ATen/CPUGeneratorImpl.h>
-#include <ATen/Parallel.h>
 #include <dlfcn.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
-#include <torch/version.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -20,7 +17,7 @@
 
 class Worker {
  public:
-  static constexpr int kProtocol = 1;
+  static constexpr int kProtocol = 2;
 
   Worker() : channel_(dup(STDOUT_FILENO)) { dup2(STDERR_FILENO, STDOUT_FILENO); }  // models may print
 
@@ -80,7 +77,9 @@ class Worker {
     if (child < 0) throw std::runtime_error(std::string("cannot fork: ") + std::strerror(errno));
     if (child == 0) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
-      if (!job_["threads"].null) at::set_num_threads(job_["threads"].integer());
+      for (const auto* engine : engines_) {
+        if (!job_["threads"].null) engine->set_threads(job_["threads"].integer());
+      }
       attempt(step);
       _exit(0);
     }
@@ -96,7 +95,7 @@ class Worker {
     if (WEXITSTATUS(status)) _exit(1);
   }
 
-  void prepare() const {
+  void prepare() {
     for (const auto& library : job_["libraries"].items) {
       if (!dlopen(library.text.c_str(), RTLD_NOW | RTLD_GLOBAL)) throw std::runtime_error(dlerror());
     }
@@ -106,17 +105,22 @@ class Worker {
     if (CPU_COUNT(&cpus) && sched_setaffinity(0, sizeof cpus, &cpus)) {
       throw std::runtime_error("it has no such CPU; check --cpus");
     }
-    std::string version = "torch " + std::to_string(TORCH_VERSION_MAJOR) + "." +
-                          std::to_string(TORCH_VERSION_MINOR) + "." + std::to_string(TORCH_VERSION_PATCH);
-    say(json::object({{"type", "\"Started\""}, {"runtime", json::quote(version)},
-                      {"quantized_engine", json::quote(select_quantized_engine(job_["quantized_engine"].text))}}));
+    std::string runtimes, quantized;
+    for (const auto& subject : job_["subjects"].items) {
+      const auto* engine = &engine_called(subject["model"]["engine"].text);
+      if (std::count(engines_.begin(), engines_.end(), engine)) continue;
+      runtimes += (engines_.empty() ? "" : " and ") + engine->runtime();
+      quantized += engine->select_quantized_engine(job_["quantized_engine"].text);
+      engines_.push_back(engine);
+    }
+    say(json::object({{"type", "\"Started\""}, {"runtime", json::quote(runtimes)}, {"quantized_engine", json::quote(quantized)}}));
   }
 
   std::vector<Call> list_calls() const {
     std::vector<Call> calls;
-    std::unique_ptr<Model> loaded;
+    std::shared_ptr<Model> loaded;
     auto samples = [&]() -> Model& {
-      if (!loaded) loaded = std::make_unique<Model>(job_["subjects"].items[0]["samples"]["path"].text);
+      if (!loaded) loaded = load(job_["subjects"].items[0]["samples"]);
       return *loaded;
     };
     auto add_all = [&](const std::string& method) {
@@ -144,30 +148,29 @@ class Worker {
   void ran(const Call& call, const std::string& inputs, const std::string& outputs, const std::string& data,
            const std::string& chance, const std::string& error) const {
     say(json::object({{"type", "\"Ran\""}, {"method", json::quote(call.method)},
-                      {"index", std::to_string(call.indices[0])}, {"engine", "\"lite\""},
+                      {"index", std::to_string(call.indices[0])}, {"engine", json::quote(job_["subjects"].items[0]["model"]["engine"].text)},
                       {"inputs", inputs}, {"outputs", outputs}, {"chance", json::quote(chance)},
                       {"error", error}, {"data_bytes", std::to_string(data.size())}}), data);
   }
 
-  static uint32_t random_state() { return leaves::checksum(at::detail::getDefaultCPUGenerator().get_state()); }
-
   void run_all() const {
     const auto& files = job_["subjects"].items[0];
-    const auto &path = files["model"]["path"].text, &samples_path = files["samples"]["path"].text;
-    std::unique_ptr<Model> model, companion;
+    auto random_state = [&] { return engines_[0]->random_state(); };
+    std::shared_ptr<Model> model, companion;
     for (const auto& call : list_calls()) {
       began(call);
-      if (!model) model = std::make_unique<Model>(path);
-      if (!companion && samples_path != path) companion = std::make_unique<Model>(samples_path);
+      if (!model) model = load(files["model"]);
+      if (!companion && files["samples"]["path"].text != files["model"]["path"].text) companion = load(files["samples"]);
       std::string inputs = "null", outputs = "[]", data, chance, error = "null";
       try {
         uint32_t before = random_state();
-        auto stack = (companion ? companion : model)->inputs(call.method, call.indices[0]);
+        auto arguments = (companion ? companion : model)->inputs(call.method, call.indices[0]);
         uint32_t between = random_state();
-        inputs = leaves::input_reports(stack);
-        model->method(call.method).run(stack);
-        outputs = leaves::output_reports(stack.at(0), data);
+        inputs = arguments->reports();
+        outputs = model->method(call.method)->run(*arguments, data);
         chance = before != between ? "input" : between != random_state() ? "method" : "";
+      } catch (const LoadFailure&) {
+        throw;
       } catch (const std::exception& failure) {
         error = json::quote(cause(failure));
       }
@@ -205,4 +208,5 @@ class Worker {
 
   int channel_;
   json::Value job_;
+  std::vector<const Engine*> engines_;  // of the job's subjects
 };

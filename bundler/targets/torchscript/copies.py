@@ -39,7 +39,7 @@ def as_module(model: Model) -> Module:
         model = model.path
     if not isinstance(model, str) and not hasattr(model, "__fspath__"):
         raise InvalidTypeError(
-            f"Expected a ScriptModule or the path of one, but got {type(model).__name__}."
+            f"Expected a ScriptModule, a program or a path, but got {type(model).__name__}."
         )
     with open_container(model) as container:
         container.check()  # torch would load damaged weights without a word

@@ -9,11 +9,12 @@ import torch
 from bundler.targets.torchscript import private
 from bundler.targets.torchscript.private import Module
 from mobile_runtime.containers.zipped import ZipContainer
-from mobile_runtime.engines import quantized_engine
+from mobile_runtime.engines import Source
+from mobile_runtime.engines.torchscript import quantized_engine
 from mobile_runtime.manifest.model import Manifest
 from mobile_runtime.protocol import Task
 from mobile_runtime.recording import record_outputs
-from mobile_runtime.runner import Runner, Source
+from mobile_runtime.runner import Runner
 from mobile_runtime.steps import Step
 from mobile_runtime.torch_errors import quiet_torch
 from mobile_runtime.traits import Precision
@@ -24,7 +25,7 @@ def rehearse(module: Module, manifest: Manifest, step: Step) -> tuple[Manifest, 
     archive = private.serialise(module)
 
     def trials(tasks: list[Task]) -> Iterator[Trial]:
-        runner = Runner(*[Source(archive, lite=False)] * 2)
+        runner = Runner(*[Source(archive, "jit")] * 2)
         for task, index in runner.calls(tasks):
             step(f"Running {manifest.method(task.method).place(index)}")
             yield runner.run(task, index)
@@ -41,5 +42,4 @@ def rehearse(module: Module, manifest: Manifest, step: Step) -> tuple[Manifest, 
             yield engine, trials(tasks)
 
     precision = Precision.of(ZipContainer(io.BytesIO(archive), "the model"))
-    every = [(method.name, i) for method in manifest.methods for i in range(len(method.samples))]
-    return record_outputs(manifest, every, precision, run)
+    return record_outputs(manifest, list(manifest.samples()), precision, run)

@@ -1,7 +1,9 @@
 """Checks a sample against a method's signature, and turns it into manifest values."""
 
+import ast
 import numbers
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,6 @@ import torch
 from bundler.targets.torchscript import private
 from bundler.targets.torchscript.helpers import Helpers, is_function
 from bundler.targets.torchscript.private import JitType, types
-from bundler.targets.torchscript.program import code_bytes
 from inflaters.costs import Costs
 from inflaters.dtypes import as_dtype
 from inflaters.errors import Error, InvalidTypeError, InvalidValueError
@@ -19,26 +20,84 @@ from inflaters.recipes import Op, steps
 from inflaters.wrappers import Custom, Exact
 from mobile_runtime.limits import Limits
 from mobile_runtime.manifest.model import Kind, Value
+from mobile_runtime.slots import refusal
 from mobile_runtime.wording import choices, counted
+
+_LEAF_TYPES = {
+    "Tensor": "TensorType",
+    "int": "IntType",
+    "float": "FloatType",
+    "bool": "BoolType",
+    "str": "StringType",
+    "NoneType": "NoneType",
+    "Any": "AnyType",
+}
 
 
 class _MismatchError(InvalidTypeError):
     """A value does not have the type that its place declares."""
 
 
-def signature(name: str, schema: Any) -> str:
-    parameters = (
-        f"{p.name}: {p.type.annotation_str}{' = ...' if p.has_default_value() else ''}"
-        for p in schema.arguments[1:]
-    )
-    return f"{name}({', '.join(parameters)})"
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    type: JitType  # TorchScript's types describe the arguments of every runtime
+    default: tuple[Any, ...] = ()  # one value, or none
 
 
-def bind(schema: Any, args: Sequence[Any], kwargs: Mapping[str, Any], place: str) -> list[Any]:
+@dataclass(frozen=True)
+class Schema:
+    name: str
+    parameters: tuple[Parameter, ...]
+
+    @property
+    def types(self) -> tuple[str, ...]:
+        return tuple(parameter.type.annotation_str for parameter in self.parameters)
+
+    def __str__(self) -> str:
+        parts = (
+            f"{p.name}: {p.type.annotation_str}{' = ...' * len(p.default)}" for p in self.parameters
+        )
+        return f"{self.name}({', '.join(parts)})"
+
+
+def parse_type(annotation: str) -> JitType:
+    """Of tensors, scalars, and plain containers of them."""
+
+    def built(node: ast.expr) -> JitType:
+        if not isinstance(node, ast.Subscript):
+            return getattr(types, _LEAF_TYPES[ast.unparse(node)]).get()
+        inner = map(built, node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice])
+        kind = ast.unparse(node.value)
+        return (
+            types.TupleType(list(inner))
+            if kind == "Tuple"
+            else getattr(types, f"{kind}Type")(*inner)
+        )
+
+    return built(ast.parse(annotation, mode="eval").body)
+
+
+def unconverted(value: Value, place: str) -> Any:
+    """A stored value as it could be given again, with recipes for its tensors."""
+    if value.kind is Kind.CUSTOM:
+        raise refusal(value.kind, place)
+    items = [unconverted(item, place) for item in value.items]
+    match value.kind:
+        case Kind.DICT:
+            return dict(zip(items[::2], items[1::2], strict=True))
+        case Kind.LIST:
+            return items
+        case Kind.TUPLE:
+            return tuple(items)
+    return value.tensor or value.scalar
+
+
+def bind(schema: Schema, args: Sequence[Any], kwargs: Mapping[str, Any], place: str) -> list[Any]:
     """One value for each parameter, with keywords sorted in and defaults filled in."""
-    parameters = schema.arguments[1:]
+    parameters = schema.parameters
     names = [parameter.name for parameter in parameters]
-    wanted = f"The method is {signature(schema.name, schema)}."
+    wanted = f"The method is {schema}."
     if len(args) > len(names):
         raise InvalidTypeError(f"Sample {place} has {counted(len(args), 'argument')}. {wanted}")
     for name in kwargs:
@@ -52,8 +111,8 @@ def bind(schema: Any, args: Sequence[Any], kwargs: Mapping[str, Any], place: str
     for parameter in parameters[len(args) :]:
         if parameter.name in kwargs:
             values.append(kwargs[parameter.name])
-        elif parameter.has_default_value():
-            values.append(Exact(parameter.default_value))
+        elif parameter.default:
+            values.append(Exact(*parameter.default))
         else:
             raise InvalidTypeError(
                 f"Sample {place} lacks the argument {parameter.name!r}. {wanted}"
@@ -118,9 +177,10 @@ def infer_type(value: Any, place: str, depth: int = 1) -> JitType:
 class Converter:
     """For the samples of one method, which share the code of each primitive."""
 
-    def __init__(self, packer: Packer, helpers: Helpers, samples: int) -> None:
+    def __init__(self, packer: Packer, helpers: Helpers | None, code: dict[Op, float]) -> None:
+        """`helpers` is None for ExecuTorch. `code` is what each primitive costs at first use."""
         self._packer, self._helpers = packer, helpers
-        self._unpaid = {op: code_bytes(op) / max(samples, 1) for op in Op}
+        self._unpaid = code
         self._limits = Limits.current()
 
     def convert(
@@ -195,6 +255,8 @@ class Converter:
     def _custom(
         self, custom: Custom, declared: JitType, place: str, exact: bool, depth: int
     ) -> Value:
+        if self._helpers is None:
+            raise refusal(Kind.CUSTOM, place)
         takes = declared
         if not is_function(custom.source):
             # None and empty containers say too little, so they take the type of their place.

@@ -1,27 +1,31 @@
 """Runs a model file on torch's stock interpreters: lite where the file has bytecode, else full."""
 
+import collections
 import contextlib
 import copy
 import functools
 import io
+import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 
 from inflaters.errors import ModelError
+from mobile_runtime.engines import Arguments
 from mobile_runtime.files import reading
 from mobile_runtime.manifest.model import GET_ALL, GET_INFO, GET_ONE
+from mobile_runtime.protocol import EngineName, Profile
+from mobile_runtime.stopwatch import timed
 from mobile_runtime.torch_errors import TorchFailure, load_failure, quiet_torch
 
-Arguments = tuple[Any, ...]
 _internals: Any = torch._C
 
 
-class Engine:
+class TorchScriptEngine:
     def __init__(self, source: str | bytes, *, lite: bool) -> None:
         """`source` is a path, or for the full engine an archive's bytes."""
-        self.name = "lite" if lite else "jit"
+        self.name: EngineName = "lite" if lite else "jit"
         try:
             with quiet_torch():
                 if lite:
@@ -41,13 +45,29 @@ class Engine:
         return bool(self._module._has_method(method))
 
     def bind(self, method: str, arguments: Arguments = ()) -> Callable[[], Any]:
-        """A call that is ready to make, with as little Python in it as can be."""
         if self.name == "lite":
             return functools.partial(self._module.run_method, method, arguments)
         return functools.partial(self._module._get_method(method), *arguments)
 
+    def call(self, method: str, arguments: Arguments) -> tuple[Any, int]:
+        return timed(self.bind(method, arguments))
+
+    def profile(self, method: str, calls: list[Arguments]) -> Profile:
+        """Time by the operators that the model itself calls."""
+        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it announces each start and stop
+        with torch.profiler.profile() as profiler:
+            for arguments in calls:
+                self.bind(method, arguments)()
+        times: dict[str, list[float]] = collections.defaultdict(list)
+        for event in profiler.events() or ():
+            parent = event.cpu_parent
+            if "::" in event.name and (parent is None or "::" not in parent.name):
+                times[event.name].append(1000 * event.cpu_time_total)
+        return [
+            (op, len(ns) // len(calls), round(sum(ns) / len(calls))) for op, ns in times.items()
+        ]
+
     def info(self) -> dict[str, list[str]]:
-        """Each method that has samples, with the text that came with them."""
         if self.has(GET_INFO):
             return {name: entry["info"] for name, entry in self.bind(GET_INFO)().items()}
         return {"forward": []} if self.has("get_all_bundled_inputs") else {}

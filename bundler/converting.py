@@ -1,0 +1,80 @@
+"""What `model-bundler convert` does: TorchScript to ExecuTorch, with the same answers."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from bundler import adding
+from bundler.sources.spec import Checks
+from bundler.targets.executorch.lowering import lower
+from bundler.targets.executorch.scripts import exported
+from bundler.targets.torchscript.copies import as_module, bare_copy
+from inflaters.errors import InvalidValueError
+from mobile_runtime.bundles import BundleFile, find_bundle
+from mobile_runtime.containers import open_container
+from mobile_runtime.devices.local import Local
+from mobile_runtime.loading import load
+from mobile_runtime.manifest.model import Kind
+from mobile_runtime.planning import plan
+from mobile_runtime.recording import Key, record_outputs, through_worker
+from mobile_runtime.slots import refusal
+from mobile_runtime.steps import Step
+from mobile_runtime.traits import Precision, signatures
+
+
+def convert(
+    model: str, output: str, checks: Checks, timeout: float, step: Step
+) -> tuple[list[Key], list[str]]:
+    """Returns the samples that were carried over and verified, and what the user should know."""
+    bundle, notes = _with_answers(_convertible(model), timeout, step)
+    methods = bundle.manifest.methods
+    with open_container(model) as container:
+        others = {s.name for s in signatures(container)} - {method.name for method in methods}
+        notes += [f"Left out, as they have no samples: {', '.join(sorted(others))}."] * bool(others)
+        extras = sorted(container.extra_files())
+        notes += [f"Left out, as a .pte has no extra files: {', '.join(extras)}."] * bool(extras)
+    module, loaded, programs = bare_copy(as_module(model)), load(model), {}
+    for method in methods:
+        step(f"Converting {method.name}")
+        samples = [loaded.inputs(method.name, index) for index in range(len(method.samples))]
+        programs[method.name] = exported(module, method, samples)
+    step("Lowering to XNNPACK")
+    with tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
+        bare = Path(folder, Path(output).name)
+        lower(programs).save(bare)
+        request = adding.Request(str(bare), output, (), bundle, checks, timeout=timeout)
+        carried, more = adding.add(request, step, name=output)
+    return carried, notes + more
+
+
+def _convertible(model: str) -> BundleFile:
+    bundle = find_bundle(model)
+    methods = bundle.manifest.methods
+    if bundle.format == "executorch":
+        raise InvalidValueError(f"{model} is an ExecuTorch program already. Name a .ptl or a .pt.")
+    if not methods or any(method.opaque for method in methods):
+        raise InvalidValueError(
+            f"{model} has no samples with recipes, and converting takes its shapes and its proof "
+            f"from them. Add some with `model-bundler add{' --replace' * bool(methods)}`."
+        )
+    for method in methods:
+        for index, sample in enumerate(method.samples):
+            for name, argument in zip(method.argument_names, sample.arguments, strict=True):
+                for path, value in argument.leaves(name):
+                    if value.kind in (Kind.CUSTOM, Kind.STR, Kind.DEVICE):
+                        raise refusal(value.kind, f"{method.place(index)}.{path}")
+    return bundle
+
+
+def _with_answers(bundle: BundleFile, timeout: float, step: Step) -> tuple[BundleFile, list[str]]:
+    """Only the old model's answers can show that the new one gives the same."""
+    manifest = bundle.manifest
+    missing = [key for key, sample in manifest.samples().items() if sample.expectation is None]
+    if not missing:
+        return bundle, []
+    with open_container(bundle.path) as container:
+        precision = Precision.of(container)
+    job = plan(bundle.path, None, None, None, (), timeout)[1]
+    run = through_worker(Local(), job, manifest, step, bundle.path)
+    manifest, notes = record_outputs(manifest, missing, precision, run)
+    return replace(bundle, manifest=manifest), notes

@@ -1,0 +1,1 @@
+"""Bundles as further methods of an ExecuTorch program. Only `lowering` needs ExecuTorch."""

@@ -1,0 +1,101 @@
+"""An ExecuTorch program in memory, with the files that hold its weights."""
+
+import filecmp
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from bundler.targets.executorch.grafting import opened, without_bundle
+from inflaters.errors import Error, InvalidTypeError
+from mobile_runtime.containers import open_container
+from mobile_runtime.containers.pte import PteContainer
+from mobile_runtime.data_files import SUFFIX, data_files
+from mobile_runtime.files import PathLike, reading, replacing
+from mobile_runtime.loading import LoadedModel
+
+
+@dataclass(frozen=True)
+class Program:
+    """What `bundle` and `strip` return for ExecuTorch. Only `buffer`, the .pte, is public."""
+
+    buffer: bytes = field(repr=False)
+    name: str = "the program"
+    data: Mapping[str, bytes | Path] = field(default_factory=dict, repr=False)  # by file name
+    argument_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
+
+    def stripped(self) -> "Program":
+        return replace(self, buffer=without_bundle(self.buffer, self.name))
+
+    def save(self, path: PathLike) -> None:
+        """Weights go beside it, unless they are found there already."""
+        target = Path(path)
+        if self.data and not self._finds_its_data(target):
+            for name, source in self.data.items():
+                own = target.with_name(f"{target.stem}{SUFFIX}" if len(self.data) == 1 else name)
+                with replacing(own) as file:
+                    if isinstance(source, bytes):
+                        file.write(source)
+                    else:
+                        with reading(source) as content:
+                            shutil.copyfileobj(content, file)
+        with replacing(path) as file:
+            file.write(self.buffer)
+
+    def _finds_its_data(self, target: Path) -> bool:
+        try:
+            found = data_files(opened(self.buffer), target)
+        except (Error, OSError):
+            return False
+        return len(found) == len(self.data) and all(
+            any(isinstance(own, Path) and filecmp.cmp(own, file, False) for file in found)
+            for own in self.data.values()
+        )
+
+
+def as_program(model: Any) -> Program | None:
+    """None for what is not ExecuTorch's."""
+    if isinstance(model, Program):
+        return model
+    if isinstance(model, LoadedModel):
+        model = model.path
+    if isinstance(model, str | os.PathLike):
+        with open_container(model) as container:
+            if not isinstance(container, PteContainer):
+                return None
+            container.check()
+            data = {file.name: file for file in data_files(container, model)}
+            return Program(container.pages.read(0, container.pages.size), os.fspath(model), data)
+    kind = type(model).__name__
+    if kind == "EdgeProgramManager":
+        return from_manager(model.to_executorch())
+    if kind == "ExecutorchProgramManager":
+        return from_manager(model)
+    if kind == "ExportedProgram":
+        raise InvalidTypeError(
+            "An ExportedProgram is not lowered yet. Pass "
+            "executorch.exir.to_edge_transform_and_lower(program, partitioner=[...])."
+        )
+    return None
+
+
+def from_manager(manager: Any) -> Program:
+    return Program(bytes(manager.buffer), data=_data_of(manager), argument_names=_names_of(manager))
+
+
+def _data_of(manager: Any) -> dict[str, bytes]:
+    with tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
+        manager.write_tensor_data_to_file(folder)
+        return {file.name: file.read_bytes() for file in sorted(Path(folder).iterdir())}
+
+
+def _names_of(manager: Any) -> dict[str, tuple[str, ...]]:
+    found = {}
+    for name in manager.methods:
+        calls = manager.exported_program(name).module_call_graph
+        signature = calls[0].signature if calls else None
+        found[name] = tuple(getattr(signature, "forward_arg_names", None) or ())
+    return found

@@ -1,0 +1,70 @@
+"""Runs a draft's samples in a worker process, from a temporary file."""
+
+import tempfile
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bundler.saving import save
+from bundler.targets.draft import Draft
+from inflaters.errors import CheckError
+from mobile_runtime.containers import open_container
+from mobile_runtime.devices.local import Local
+from mobile_runtime.limits import DEFAULT_TIMEOUT
+from mobile_runtime.manifest.model import Manifest
+from mobile_runtime.planning import model_file
+from mobile_runtime.protocol import Job, Subject
+from mobile_runtime.recording import Key, record_outputs, tasks_for, through_worker
+from mobile_runtime.steps import Step
+from mobile_runtime.traits import Precision
+from mobile_runtime.verification import judge
+
+
+@dataclass(frozen=True)
+class Trying:
+    suffix: str  # of the format to run
+    name: str  # of the model, in messages
+    step: Step
+    model: str | None = None  # the file that a companion is for
+    libraries: tuple[str, ...] = ()
+    timeout: float = DEFAULT_TIMEOUT
+
+    def run(
+        self, draft: Draft, manifest: Manifest, record: Sequence[Key], check: Collection[Key] = ()
+    ) -> list[str]:
+        """Holds some samples to their outputs, and records those of others. Returns warnings."""
+        with tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
+            path = Path(folder, f"draft{self.suffix}")
+            save(draft.model(), path)
+            samples = model_file(path)
+            model = model_file(self.model) if self.model else samples
+            job = Job((Subject(model, samples),), None, "", self.libraries, self.timeout)
+            run, notes = through_worker(Local(), job, manifest, self.step, self.name), []
+            if check:
+                with run(tasks_for(manifest, check), manifest.quantized_engine) as (engine, trials):
+                    verdicts = [(t.method, t.index, *judge(manifest, t, engine)) for t in trials]
+                notes += _complaints(manifest, verdicts)
+            if record:
+                with open_container(model.path) as container:
+                    precision = Precision.of(container)
+                manifest, more = record_outputs(manifest, record, precision, run)
+                draft.store(manifest)
+                notes += more
+        return notes
+
+
+def _complaints(manifest: Manifest, verdicts: Sequence[tuple[str, int, str, str]]) -> list[str]:
+    failed, partial = [], []
+    for method, index, status, detail in verdicts:
+        line = f"{manifest.method(method).place(index)}: {status}: {detail}"
+        if status in ("shapes only", "unchecked"):
+            partial.append(f"{line}.")
+        elif status != "ok":
+            failed.append(f"  {line}")
+    if failed:
+        raise CheckError(
+            "\n".join(
+                ["The model does not give the recorded answers, so nothing was written.", *failed]
+            )
+        )
+    return partial

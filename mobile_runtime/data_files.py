@@ -1,0 +1,48 @@
+"""Finds the .ptd files that hold a program's weights. A .pte names its keys, but not their file."""
+
+import contextlib
+import os
+import struct
+from pathlib import Path
+
+from inflaters.errors import InvalidValueError, MissingFileError
+from mobile_runtime.containers.fields import Pages
+from mobile_runtime.containers.pte import NAMED_DATA, PteContainer
+from mobile_runtime.files import PathLike, reading
+
+SUFFIX = ".ptd"
+
+
+def data_files(program: PteContainer, path: PathLike) -> list[Path]:
+    """Those beside `path` that have what it needs. One that has the model's own name goes first."""
+    model, external = Path(path), program.external_names()
+    inside = {entry.text(0) for entry in program.program.children(NAMED_DATA)}
+    beside = sorted(file for file in model.parent.iterdir() if file.suffix == SUFFIX)
+    # A delegate that keeps its weights outside has their keys in its own small blob.
+    blobs = [program.pages.read(*blob) for blob in program.delegates if beside and blob[1] < 2**24]
+    found: dict[str, Path] = {}
+    for file in sorted(beside, key=lambda file: file.stem != model.stem):
+        for key in _keys(file) - inside:
+            if key in external or any(key.encode() in blob for blob in blobs):
+                first = found.setdefault(key, file)
+                if first != file and first.stem != model.stem and key in external:
+                    raise InvalidValueError(
+                        f"Both {first} and {file} hold weights that fit {os.fspath(path)}. "
+                        f"Call the right one {model.stem}{SUFFIX}."
+                    )
+    missing = sorted(external - found.keys())
+    if missing:
+        raise MissingFileError(
+            f"{os.fspath(path)} keeps weights, such as {missing[0]}, in a {SUFFIX} file. "
+            "Put that file beside it."
+        )
+    return list(dict.fromkeys(found.values()))
+
+
+def _keys(path: Path) -> set[str]:
+    """None for a file that is damaged or something else, which may be nothing to this model."""
+    with contextlib.suppress(ValueError, OSError, struct.error), reading(path) as file:
+        pages = Pages(file)
+        if pages.read(4, 4) == b"FT01":
+            return {entry.text(0) for entry in pages.table().children(2)}
+    return set()

@@ -1,0 +1,82 @@
+// What the worker needs of a runtime. engines/__init__.py is its twin.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+
+#include "json.h"
+
+inline int64_t now_ns() {
+  auto since = std::chrono::steady_clock::now().time_since_epoch();
+  return std::chrono::duration_cast<std::chrono::nanoseconds>(since).count();
+}
+
+struct LoadFailure : std::runtime_error {
+  LoadFailure(const std::string& file, const std::string& cause) : std::runtime_error(cause), path(file) {}
+  std::string path;
+};
+
+// One sample's arguments. Only methods of the same engine can take them.
+struct Inputs {
+  virtual ~Inputs() = default;
+  virtual std::string reports() const = 0;
+};
+
+struct Method {
+  virtual ~Method() = default;
+  // Nanoseconds for one call. Handing over the arguments and freeing the result are left out.
+  virtual int64_t time(const Inputs& inputs) = 0;
+  // The reports for its outputs, whose elements are appended to `data`.
+  virtual std::string run(const Inputs& inputs, std::string& data) = 0;
+  // The protocol's Profile.
+  virtual std::string profile(const std::vector<std::shared_ptr<Inputs>>& calls) = 0;
+};
+
+struct Model {
+  virtual ~Model() = default;
+  virtual std::vector<std::string> methods_with_samples() = 0;
+  virtual int64_t count(const std::string& method) = 0;
+  virtual std::shared_ptr<Inputs> inputs(const std::string& method, int64_t index) = 0;
+  virtual std::unique_ptr<Method> method(const std::string& name) = 0;
+};
+
+struct Engine {
+  virtual ~Engine() = default;
+  virtual std::string runtime() const = 0;
+  virtual std::shared_ptr<Model> load(const std::string& path, const std::vector<std::string>& data) const = 0;
+  virtual void set_threads(int count) const = 0;
+  // Selects it if this runtime has it, and returns the one in force. Weights are packed for an
+  // engine as they load, so call this first.
+  virtual std::string select_quantized_engine(const std::string&) const { return ""; }
+  // Changes whenever a random number is drawn.
+  virtual uint32_t random_state() const { return 0; }
+};
+
+// Each is in a source file of its own, as the two runtimes' headers do not mix.
+const Engine& lite_engine();
+const Engine& executorch_engine();
+
+inline const Engine& engine_called(const std::string& name) {
+#ifdef WITH_LITE
+  if (name == "lite") return lite_engine();
+#endif
+#ifdef WITH_EXECUTORCH
+  if (name == "executorch") return executorch_engine();
+#endif
+  throw std::runtime_error("its runner was built without the engine " + name +
+                           "; run `model-bundler runner build --engine " + name + "`");
+}
+
+// `file` is the protocol's ModelFile.
+inline std::shared_ptr<Model> load(const json::Value& file) {
+  std::vector<std::string> data;
+  for (const auto& path : file["data"].items) data.push_back(path.text);
+  return engine_called(file["engine"].text).load(file["path"].text, data);
+}
+
+// Only the lite engine's errors have more to them: a backtrace.
+inline std::string cause(const std::exception& error) {
+  std::string text = error.what();
+  return text.substr(0, text.find("\nException raised from"));
+}

@@ -1,0 +1,245 @@
+// Programs on ExecuTorch, without libtorch. engines/executorch.py is its twin.
+#include <executorch/devtools/etdump/etdump_flatcc.h>
+#include <executorch/extension/module/module.h>
+#include <executorch/runtime/platform/platform.h>
+#include <executorch/runtime/platform/runtime.h>
+
+#include <cstring>
+#include <list>
+
+#include "engine.h"
+#include "reports.h"
+
+// Their header needs pthreadpool's, which the wheel does not ship.
+namespace executorch::extension::threadpool {
+class ThreadPool {
+ public:
+  bool _unsafe_reset_threadpool(uint32_t threads);
+};
+ThreadPool* get_threadpool();
+}  // namespace executorch::extension::threadpool
+
+namespace {
+
+namespace et = executorch::runtime;
+using executorch::extension::Module;
+using Tensor = executorch::aten::Tensor;
+constexpr int kBFloat16 = 15;
+
+// The runtime returns only a number, and logs the cause.
+std::vector<std::string> logged;
+
+void log_message(et_timestamp_t, et_pal_log_level_t level, const char*, const char*, size_t, const char* message, size_t) {
+  if (level == kFatal) std::fprintf(stderr, "%s\n", message);
+  if (level == kError && logged.size() < 2) logged.emplace_back(message);
+}
+
+void check(et::Error error) {
+  std::string said;
+  for (const auto& line : logged) said += (said.empty() ? "" : "; ") + line;
+  logged.clear();
+  if (error == et::Error::Ok) return;
+  throw std::runtime_error(said.empty() ? "ExecuTorch's error " + std::to_string(static_cast<int>(error)) : said);
+}
+
+reports::Elements elements(const Tensor& x) {
+  return {x.const_data_ptr(), static_cast<int>(x.scalar_type()), static_cast<size_t>(x.element_size()),
+          {x.sizes().begin(), x.sizes().end()}, {x.strides().begin(), x.strides().end()}};
+}
+
+std::string python_type(const et::EValue& value) {
+  return value.isBool() ? "bool" : value.isInt() ? "int" : value.isDouble() ? "float" : value.isNone() ? "None" : "object";
+}
+
+// A loaded method, with the module that owns its memory.
+struct Loaded {
+  Loaded(std::shared_ptr<Module> owner, const std::string& name, et::EventTracer* tracer = nullptr)
+      : module(std::move(owner)) {
+    check(module->load_method(name, nullptr, tracer));
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"  // Module::execute would time its copying too
+    method = module->method(name).get();
+#pragma GCC diagnostic pop
+    for (size_t i = 0; i < method->outputs_size(); ++i) {
+      if (!method->get_output(i).isTensor() || method->get_output(i).toTensor().const_data_ptr()) continue;
+      auto info = method->method_meta().output_tensor_meta(i);
+      if (!info.ok() || info->is_memory_planned() || !info->nbytes()) continue;
+      unplanned.emplace_back(info->nbytes());
+      check(method->set_output_data_ptr(unplanned.back().data(), info->nbytes(), i));
+    }
+  }
+
+  std::shared_ptr<Module> module;
+  et::Method* method;
+  std::list<std::vector<char>> unplanned;  // outputs that the caller has to give memory
+};
+
+// The outputs of a sample's own method, where that method left them.
+struct Sample : Inputs {
+  explicit Sample(Loaded maker) : loaded(std::move(maker)) {
+    check(loaded.method->execute());
+    for (size_t i = 0; i < loaded.method->outputs_size(); ++i) values.push_back(loaded.method->get_output(i));
+  }
+
+  std::string reports() const override {
+    std::vector<std::string> rows;
+    for (const auto& value : values) {
+      reports::Keys keys = {std::to_string(rows.size())};
+      if (value.isTensor()) {
+        reports::Checksum checksum;
+        reports::each_element(elements(value.toTensor()), true, checksum);
+        rows.push_back(reports::tensor_input(keys, elements(value.toTensor()), checksum.value()));
+        continue;
+      }
+      std::string text = value.isBool() ? (value.toBool() ? "True" : "False")
+                         : value.isInt() ? std::to_string(value.toInt())
+                         : value.isDouble() ? reports::float_text(value.toDouble()) : "";
+      rows.push_back(reports::other_input(keys, python_type(value), text));
+    }
+    return json::array(rows);
+  }
+
+  Loaded loaded;
+  std::vector<et::EValue> values;
+};
+
+std::string output_report(const et::EValue& value, size_t index, std::string& data) {
+  reports::Keys keys = {std::to_string(index)};
+  size_t offset = data.size();
+  if (value.isTensor()) {
+    auto x = elements(value.toTensor());
+    reports::each_element(x, false, [&](const char* bytes, size_t size) {
+      if (x.dtype != kBFloat16) return void(data.append(bytes, size));
+      for (size_t i = 0; i < size; i += 2) data.append(2, '\0').append(bytes + i, 2);  // NumPy has only float32
+    });
+    std::string dtype = reports::dtype_name(x.dtype);
+    bool known = x.dtype <= 11 ? x.dtype != 8 : x.dtype >= 27;
+    return reports::output(keys, dtype, x.sizes, x.dtype == kBFloat16 ? "float32" : known ? dtype : "", offset);
+  }
+  if (value.isString()) {
+    data.append(value.toString().data(), value.toString().size());
+    return reports::output(keys, "str", {static_cast<int64_t>(data.size() - offset)}, "uint8", offset);
+  }
+  if (value.isNone()) return reports::output(keys, "None", {0}, "uint8", offset);
+  if (value.isBool()) reports::append(data, value.toBool());
+  if (value.isInt()) reports::append(data, value.toInt());
+  if (value.isDouble()) reports::append(data, value.toDouble());
+  const char* stored_as = value.isBool() ? "bool" : value.isInt() ? "int64" : value.isDouble() ? "float64" : "";
+  return reports::output(keys, python_type(value), {}, stored_as, offset);
+}
+
+// Each module has its own methods and memory, and all share the program and its data.
+class Program : public Model, public std::enable_shared_from_this<Program> {
+ public:
+  Program(const std::string& path, const std::vector<std::string>& data)
+      : path_(path), data_(data), module_(opened()) {}
+
+  std::vector<std::string> methods_with_samples() override {
+    std::vector<std::string> found;
+    auto names = module_->method_names();
+    for (const auto& name : *names) {
+      if (name.rfind(kCount, 0) == 0) found.push_back(name.substr(std::strlen(kCount)));
+    }
+    return found;
+  }
+
+  int64_t count(const std::string& method) override { return Sample(own(kCount + method)).values.at(0).toInt(); }
+
+  std::shared_ptr<Inputs> inputs(const std::string& method, int64_t index) override {
+    return std::make_shared<Sample>(own("get_bundled_input_for_" + method + "_" + std::to_string(index)));
+  }
+
+  std::unique_ptr<Method> method(const std::string& name) override;
+
+  std::shared_ptr<Module> opened() const {
+    auto module = std::make_shared<Module>(path_, data_);
+    try {
+      check(module->load());
+    } catch (const std::runtime_error& error) {
+      throw LoadFailure(path_, error.what());
+    }
+    return module;
+  }
+
+ private:
+  static constexpr const char* kCount = "get_num_bundled_inputs_for_";
+
+  Loaded own(const std::string& name) const {
+    if (!module_->method_meta(name).ok()) throw std::runtime_error("there is no method " + name);
+    return Loaded(std::make_shared<Module>(module_->program()), name);
+  }
+
+  std::string path_;
+  std::vector<std::string> data_;
+  std::shared_ptr<Module> module_;
+};
+
+class ProgramMethod : public Method {
+ public:
+  ProgramMethod(std::shared_ptr<Program> program, Loaded loaded, const std::string& name)
+      : program_(std::move(program)), loaded_(std::move(loaded)), name_(name) {}
+
+  int64_t time(const Inputs& inputs) override { return time_on(*loaded_.method, inputs); }
+
+  std::string run(const Inputs& inputs, std::string& data) override {
+    time(inputs);
+    std::vector<std::string> rows;
+    for (size_t i = 0; i < loaded_.method->outputs_size(); ++i) {
+      rows.push_back(output_report(loaded_.method->get_output(i), i, data));
+    }
+    return json::array(rows);
+  }
+
+  std::string profile(const std::vector<std::shared_ptr<Inputs>>& calls) override {
+    executorch::etdump::ETDumpGen tracer;
+    Loaded traced(program_->opened(), name_, &tracer);
+    for (const auto& inputs : calls) time_on(*traced.method, *inputs);
+    auto dump = tracer.get_etdump_data();  // the process ends before this would need freeing
+    return dump.size ? json::base64(static_cast<const uint8_t*>(dump.buf), dump.size) : "[]";
+  }
+
+ private:
+  // A call may reuse its inputs' memory, so they are set anew for each.
+  static int64_t time_on(et::Method& method, const Inputs& inputs) {
+    const auto& values = static_cast<const Sample&>(inputs).values;
+    check(method.set_inputs({values.data(), values.size()}));
+    int64_t start = now_ns();
+    auto error = method.execute();
+    int64_t elapsed = now_ns() - start;
+    check(error);
+    return elapsed;
+  }
+
+  std::shared_ptr<Program> program_;
+  Loaded loaded_;
+  std::string name_;
+};
+
+std::unique_ptr<Method> Program::method(const std::string& name) {
+  try {
+    return std::make_unique<ProgramMethod>(shared_from_this(), Loaded(module_, name), name);
+  } catch (const std::runtime_error& error) {
+    throw LoadFailure(path_, error.what());
+  }
+}
+
+struct ExecuTorch : Engine {
+  ExecuTorch() {
+    et::runtime_init();
+    et::register_pal(et::PalImpl::create(log_message, __FILE__));
+  }
+  std::string runtime() const override { return "executorch " EXECUTORCH_VERSION; }
+  std::shared_ptr<Model> load(const std::string& path, const std::vector<std::string>& data) const override {
+    return std::make_shared<Program>(path, data);
+  }
+  void set_threads(int count) const override {
+    executorch::extension::threadpool::get_threadpool()->_unsafe_reset_threadpool(count);
+  }
+};
+
+}  // namespace
+
+const Engine& executorch_engine() {
+  static ExecuTorch engine;
+  return engine;
+}

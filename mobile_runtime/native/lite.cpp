@@ -1,0 +1,162 @@
+// Models on the lite interpreter. engines/torchscript.py is its twin.
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Context.h>
+#include <ATen/Parallel.h>
+#include <ATen/record_function.h>
+#include <c10/core/GradMode.h>
+#include <torch/csrc/jit/mobile/import.h>
+#include <torch/csrc/jit/mobile/module.h>
+#include <torch/version.h>
+
+#include "engine.h"
+#include "lite_leaves.h"
+
+namespace {
+
+using Stack = std::vector<c10::IValue>;
+
+struct Arguments : Inputs {
+  explicit Arguments(const c10::IValue& row) : values(row.toTupleRef().elements().vec()) {}
+  std::string reports() const override { return leaves::input_reports(values); }
+  Stack values;
+};
+
+class LiteMethod : public Method {
+ public:
+  explicit LiteMethod(torch::jit::mobile::Method method) : method_(method) {}
+
+  int64_t time(const Inputs& inputs) override {
+    int64_t elapsed = call(inputs);
+    stack_.clear();
+    return elapsed;
+  }
+
+  std::string run(const Inputs& inputs, std::string& data) override {
+    call(inputs);
+    return leaves::output_reports(stack_.at(0), data);
+  }
+
+  // Time by the operators that the model itself calls. Empty if this build records none.
+  std::string profile(const std::vector<std::shared_ptr<Inputs>>& calls) override {
+    static std::map<std::string, std::pair<size_t, size_t>> totals;  // calls and nanoseconds
+    static int64_t depth, start;
+    totals.clear();
+    auto begin = [](const at::RecordFunction&) -> std::unique_ptr<at::ObserverContext> {
+      if (depth++ == 0) start = now_ns();
+      return nullptr;
+    };
+    auto end = [](const at::RecordFunction& record, at::ObserverContext*) {
+      if (--depth) return;
+      int64_t elapsed = now_ns() - start;
+      auto& total = totals[record.name()];
+      total = {total.first + 1, total.second + elapsed};
+    };
+    auto handle = at::addThreadLocalCallback(at::RecordFunctionCallback(begin, end).scopes({at::RecordScope::FUNCTION}));
+    for (const auto& inputs : calls) time(*inputs);
+    at::removeCallback(handle);
+    std::vector<std::string> rows;
+    for (const auto& [name, total] : totals) {
+      rows.push_back(json::array({json::quote(name), std::to_string(total.first / calls.size()), std::to_string(total.second / calls.size())}));
+    }
+    return json::array(rows);
+  }
+
+ private:
+  // One stack serves every call, so that measuring leaves the heap as the model left it.
+  int64_t call(const Inputs& inputs) {
+    const auto& values = static_cast<const Arguments&>(inputs).values;
+    stack_.reserve(values.size() + 1);  // for `self`
+    stack_.assign(values.begin(), values.end());
+    int64_t start = now_ns();
+    method_.run(stack_);
+    return now_ns() - start;
+  }
+
+  torch::jit::mobile::Method method_;
+  Stack stack_;
+};
+
+class LiteModel : public Model {
+ public:
+  explicit LiteModel(const std::string& path) try : module_(torch::jit::_load_for_mobile(path)) {
+  } catch (const std::exception& error) {
+    throw LoadFailure(path, cause(error));
+  }
+
+  std::unique_ptr<Method> method(const std::string& name) override {
+    return std::make_unique<LiteMethod>(module_.get_method(name));
+  }
+
+  std::vector<std::string> methods_with_samples() override {
+    std::vector<std::string> names;
+    if (has("get_bundled_inputs_functions_and_info")) {
+      auto info = module_.run_method("get_bundled_inputs_functions_and_info").toGenericDict();
+      for (const auto& entry : info) names.push_back(entry.key().toStringRef());
+    } else if (has("get_all_bundled_inputs")) {
+      names.emplace_back("forward");
+    }
+    return names;
+  }
+
+  int64_t count(const std::string& name) override { return all(name).toListRef().size(); }
+
+  std::shared_ptr<Inputs> inputs(const std::string& name, int64_t index) override {
+    if (has("get_bundled_input_for_" + name)) {
+      return std::make_shared<Arguments>(module_.run_method("get_bundled_input_for_" + name, index));
+    }
+    // Upstream hands out the model's own tensors, which a method could spoil. A deep copy would
+    // close the gaps in a view, which only our own accessors, with their fresh tensors, must keep.
+    auto row = all(name).toList().get(index);
+    return std::make_shared<Arguments>(has_own_tensors(name) ? row.deepcopy() : row);
+  }
+
+ private:
+  bool has(const std::string& method) const { return module_.find_method(method).has_value(); }
+
+  bool has_own_tensors(const std::string& name) const {
+    return module_.attr("_bundled_inputs_deflated_" + name, c10::IValue()).isList();
+  }
+
+  c10::IValue all(const std::string& name) const {
+    std::string accessor = "get_all_bundled_inputs_for_" + name;
+    return module_.get_method(has(accessor) || name != "forward" ? accessor : "get_all_bundled_inputs")({});
+  }
+
+  torch::jit::mobile::Module module_;
+};
+
+struct Lite : Engine {
+  Lite() { c10::GradMode::set_enabled(false); }
+
+  std::string runtime() const override {
+    return "torch " + std::to_string(TORCH_VERSION_MAJOR) + "." + std::to_string(TORCH_VERSION_MINOR) + "." +
+           std::to_string(TORCH_VERSION_PATCH);
+  }
+
+  std::shared_ptr<Model> load(const std::string& path, const std::vector<std::string>&) const override {
+    return std::make_shared<LiteModel>(path);
+  }
+
+  void set_threads(int count) const override { at::set_num_threads(count); }
+
+  std::string select_quantized_engine(const std::string& wanted) const override {
+    auto name = [](at::QEngine engine) {
+      std::string text = engine == at::kNoQEngine ? "none" : c10::toString(engine);
+      for (auto& c : text) c = static_cast<char>(std::tolower(c));
+      return text;
+    };
+    for (auto engine : at::globalContext().supportedQEngines()) {
+      if (name(engine) == wanted) at::globalContext().setQEngine(engine);
+    }
+    return name(at::globalContext().qEngine());
+  }
+
+  uint32_t random_state() const override { return leaves::checksum(at::detail::getDefaultCPUGenerator().get_state()); }
+};
+
+}  // namespace
+
+const Engine& lite_engine() {
+  static Lite engine;
+  return engine;
+}

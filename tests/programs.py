@@ -1,0 +1,63 @@
+"""ExecuTorch programs, made and run by ExecuTorch's own tools."""
+
+import torch
+from torch import nn
+
+from bundler.targets.executorch.lowering import quiet
+
+
+class Function(nn.Module):
+    def __init__(self, function, *parts):
+        super().__init__()
+        self.function, self.parts = function, nn.ModuleList(parts)
+
+    def forward(self, *args, **kwargs):
+        return self.function(*args, **kwargs)
+
+
+def program(methods, *, xnnpack=False, **config):
+    """`methods` has, by name, the arguments of torch.export.export."""
+    with quiet():
+        from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+        from executorch.exir import (
+            EdgeCompileConfig,
+            ExecutorchBackendConfig,
+            to_edge_transform_and_lower,
+        )
+
+        exported = {
+            name: torch.export.export(module.eval(), args, **dict(*options))
+            for name, (module, args, *options) in methods.items()
+        }
+        edge = to_edge_transform_and_lower(
+            exported,
+            partitioner=[XnnpackPartitioner()] if xnnpack else None,
+            compile_config=EdgeCompileConfig(_check_ir_validity=False),
+        )
+        return edge.to_executorch(ExecutorchBackendConfig(**config))
+
+
+def taking(*tensors):
+    """A program whose forward takes tensors like these."""
+    like = tuple(torch.empty(tensor.shape, dtype=tensor.dtype) for tensor in tensors)
+    return program({"forward": (Function(lambda *xs: torch.ones(1)), like)})
+
+
+def binding():
+    from executorch.extension.pybindings import _C
+
+    return _C
+
+
+def stock(buffer, method, *inputs):
+    """With the runtime's strictest check of the file."""
+    checked = binding().Verification.InternalConsistency
+    loaded = binding()._load_program_from_buffer(buffer, False, 0, checked)
+    return loaded.load_method(method).call(list(inputs))
+
+
+def decoded(buffer):
+    with quiet():
+        from executorch.exir._serialize._program import deserialize_pte_binary
+
+    return deserialize_pte_binary(buffer)
