@@ -37,20 +37,26 @@ def main() -> None:
             return {name: sides[name]() for name in list(sides)[:: -1 if turn % 2 else 1]}
 
         rows, model = [], write(folder / "work.ptl", 7)
-        for device, rounds in (("native", 150), ("local", 16)):
+        for device, rounds in (("native", 150), ("local", 30)):
             work = [pair(model, device, 30, 1, turn) for turn in range(rounds)]
             empty = [pair(folder / "empty.ptl", device, 10_000, 200, turn) for turn in range(6)]
             ratios = [times["ours"] / times["bare"] for times in work]
             low, high = Estimate.of([np.log(ratios).tolist()]).interval()
+            # A shared core runs at one of two speeds, so also compare the runs that had it alone.
+            ours, bare = (np.percentile([t[side] for t in work], 10) for side in ("ours", "bare"))
             rows.append(
                 (
                     device,
                     f"{statistics.median(times['bare'] for times in work) / 1000:.2f} ms",
                     f"{statistics.median(ratios):.3f} ({low:.3f} to {high:.3f})",
+                    f"{ours / bare:.3f}",
                     f"{statistics.median(t['ours'] - t['bare'] for t in empty):+.2f} µs",
                 )
             )
-    measure.report(("device", "a call", "ours / bare loop", "added to an empty call"), rows)
+    measure.report(
+        ("device", "a call", "ours / bare loop", "at the fastest tenth", "added to an empty call"),
+        rows,
+    )
 
 
 if __name__ == "__main__":

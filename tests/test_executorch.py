@@ -248,6 +248,13 @@ def test_bench_profiles_through_etdump(files, device, runner):
     assert any("Convolution" in name for name in calls)
 
 
+def test_two_engines_do_not_share_their_symbols(runner):
+    """With ExecuTorch's copies of them, libtorch takes over three times as long."""
+    linked = subprocess.check_output(["ldd", runner], text=True)
+    assert "libtorch" not in linked
+    assert "libexecutorch" not in linked
+
+
 def test_the_runner_needs_no_libtorch(files):
     path = run("runner", "build", "--engine", "executorch", "-o", "own").stdout.strip()
     linked = subprocess.check_output(["ldd", path], text=True)

@@ -67,14 +67,18 @@ def build_runner(
         _cmake("-S", str(_SOURCES), "-B", scratch, *flags)
         _cmake("--build", scratch, "--parallel", "3")
         program = Path(scratch, NAME).read_bytes()
+        built = {path.name: path.read_bytes() for path in Path(scratch).glob("libengine_*.so")}
     target = folder / NAME if folder else cached_runner(_platform(program))
     (target.parent / "lib").mkdir(parents=True, exist_ok=True)
     for stale in target.parent.glob("lib/*"):
-        if stale.is_symlink() and _NEEDED.match(stale.name):
+        if stale.match("libengine_*.so") or (stale.is_symlink() and _NEEDED.match(stale.name)):
             stale.unlink()
     for path in libraries:
         if _NEEDED.match(path.name) and not (target.parent / "lib" / path.name).exists():
             (target.parent / "lib" / path.name).symlink_to(path)
+    for name, content in built.items():
+        with replacing(target.parent / "lib" / name) as file:
+            file.write(content)
     with replacing(target) as file:
         file.write(program)
     target.chmod(0o755)

@@ -1,6 +1,8 @@
 // What the worker needs of a runtime. engines/__init__.py is its twin.
 #pragma once
 
+#include <dlfcn.h>
+
 #include <chrono>
 #include <functional>
 #include <memory>
@@ -54,15 +56,20 @@ struct Engine {
 };
 
 // Each is in a source file of its own, as the two runtimes' headers do not mix.
-const Engine& lite_engine();
-const Engine& executorch_engine();
+extern "C" const Engine* lite_engine();
+extern "C" const Engine* executorch_engine();
 
 inline const Engine& engine_called(const std::string& name) {
-#ifdef WITH_LITE
-  if (name == "lite") return lite_engine();
-#endif
-#ifdef WITH_EXECUTORCH
-  if (name == "executorch") return executorch_engine();
+#if defined(WITH_LITE) && defined(WITH_EXECUTORCH)
+  // Linked together, one runtime would call the other's copy of cpuinfo, BLAS or the thread pool.
+  void* library = dlopen(("libengine_" + name + ".so").c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* entry = library ? dlsym(library, (name + "_engine").c_str()) : nullptr;
+  if (!entry) throw std::runtime_error(std::string(dlerror()) + "; build the runner again");
+  return *reinterpret_cast<const Engine* (*)()>(entry)();
+#elif defined(WITH_LITE)
+  if (name == "lite") return *lite_engine();
+#elif defined(WITH_EXECUTORCH)
+  if (name == "executorch") return *executorch_engine();
 #endif
   throw std::runtime_error("its runner was built without the engine " + name +
                            "; run `model-bundler runner build --engine " + name + "`");

@@ -239,7 +239,7 @@ struct ExecuTorch : Engine {
 
 }  // namespace
 
-const Engine& executorch_engine() {
+const Engine* executorch_engine() {
   static ExecuTorch engine;
-  return engine;
+  return &engine;
 }

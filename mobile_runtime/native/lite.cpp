@@ -156,7 +156,7 @@ struct Lite : Engine {
 
 }  // namespace
 
-const Engine& lite_engine() {
+const Engine* lite_engine() {
   static Lite engine;
-  return engine;
+  return &engine;
 }

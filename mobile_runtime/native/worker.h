@@ -96,9 +96,6 @@ class Worker {
   }
 
   void prepare() {
-    for (const auto& library : job_["libraries"].items) {
-      if (!dlopen(library.text.c_str(), RTLD_NOW | RTLD_GLOBAL)) throw std::runtime_error(dlerror());
-    }
     cpu_set_t cpus;
     CPU_ZERO(&cpus);
     for (const auto& cpu : job_["cpus"].items) CPU_SET(cpu.integer(), &cpus);
@@ -112,6 +109,9 @@ class Worker {
       runtimes += (engines_.empty() ? "" : " and ") + engine->runtime();
       quantized += engine->select_quantized_engine(job_["quantized_engine"].text);
       engines_.push_back(engine);
+    }
+    for (const auto& library : job_["libraries"].items) {
+      if (!dlopen(library.text.c_str(), RTLD_NOW | RTLD_LOCAL)) throw std::runtime_error(dlerror());
     }
     say(json::object({{"type", "\"Started\""}, {"runtime", json::quote(runtimes)}, {"quantized_engine", json::quote(quantized)}}));
   }

@@ -88,10 +88,7 @@ def _fold_sizes(caller: Module, samples: Sequence[tuple[torch.Tensor, ...]]) -> 
     function = types._create_function_from_graph("sizes", probe)
     try:
         # Without values, so that a size which depends on them raises.
-        with (
-            FakeTensorMode(allow_non_fake_inputs=True) as mode,
-            torch.jit.optimized_execution(False),
-        ):  # type: ignore[attr-defined]
+        with FakeTensorMode(allow_non_fake_inputs=True) as mode, private.unoptimised():
             rows = [function(*map(mode.from_tensor, tensors)) for tensors in samples]
     except TorchFailure:
         return

@@ -89,6 +89,11 @@ def check_loads_in_lite(path: str) -> None:
         ) from error
 
 
+def unoptimised() -> Any:
+    """A context in which graphs run as they stand, as they do on the lite interpreter."""
+    return _jit.optimized_execution(False)
+
+
 def class_name(module: Module) -> str:
     return str(_inner(module).qualified_name)
 

@@ -35,7 +35,7 @@ def rehearse(module: Module, manifest: Manifest, step: Step) -> tuple[Manifest, 
         with (
             quantized_engine(wanted) as engine,
             torch.random.fork_rng(devices=[]),
-            torch.jit.optimized_execution(False),  # type: ignore[attr-defined]
+            private.unoptimised(),
             torch.no_grad(),
             quiet_torch(),
         ):
