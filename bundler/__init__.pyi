@@ -1,8 +1,23 @@
 from . import bundled_inputs, size
 from .bundling import bundle, strip
 from .errors import Error
-from .notices import BundleWarning
+from .notices import BundleWarning, HyperparameterWarning
+from .prepare.optimizers import load_optimizer, optimizer_state
+from .prepare.weights import load_weights
 from .samples import Sample
 from .saving import save
 
-__all__ = ["BundleWarning", "Error", "Sample", "bundle", "bundled_inputs", "save", "size", "strip"]
+__all__ = [
+    "BundleWarning",
+    "Error",
+    "HyperparameterWarning",
+    "Sample",
+    "bundle",
+    "bundled_inputs",
+    "load_optimizer",
+    "load_weights",
+    "optimizer_state",
+    "save",
+    "size",
+    "strip",
+]

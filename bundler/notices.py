@@ -1,10 +1,25 @@
-"""Warnings about a bundle that was made, but checks less than its maker may think."""
+"""Warnings about work that was done, but may not be what its caller thinks."""
 
 import warnings
+from typing import Any
 
 
 class BundleWarning(UserWarning):
     """The bundle was made, but something about it deserves a look."""
+
+
+class HyperparameterWarning(BundleWarning):
+    """`load_optimizer` changed the setting `name` of a parameter `group` from `old` to `new`."""
+
+    def __init__(self, name: str, group: int, old: Any, new: Any) -> None:
+        super().__init__(name, group, old, new)
+        self.name, self.group, self.old, self.new = name, group, old, new
+
+    def __str__(self) -> str:
+        return (
+            f"The saved state changes {self.name} from {self.old!r} to {self.new!r}. To keep "
+            f"yours, set optimizer.param_groups[{self.group}][{self.name!r}] after loading."
+        )
 
 
 def warn(message: str) -> None:

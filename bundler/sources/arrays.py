@@ -1,8 +1,10 @@
 """Files that already hold tensors: .npy, .npz, .safetensors and .pt."""
 
 import pickle
+import re
 import zipfile
-from collections.abc import Mapping
+import zlib
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,34 @@ class ArrayOptions(TensorOptions, kw_only=True):
     key: str | int | None = None  # which of several tensors
 
 
+class IsAModelError(FormatError):
+    """A file holds TorchScript, where tensors were expected."""
+
+
+def reader_for(path: Path, head: bytes) -> Callable[[Path], Any] | None:
+    """By the file's first bytes, whatever its suffix."""
+    if head.startswith(b"\x93NUMPY"):
+        return read_numpy
+    if head[5:9] == b"\0\0\0{":
+        return read_safetensors
+    if head.startswith(b"\x80"):
+        return read_torch
+    if not head.startswith(b"PK"):
+        return None
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = [name.rpartition("/")[2] for name in archive.namelist()]
+    except zipfile.BadZipFile as error:
+        raise FormatError("It is damaged or cut short. Save or download it again.") from error
+    if "constants.pkl" in names:
+        raise IsAModelError("It is a TorchScript model, not a tensor. Name the model first.")
+    if "data.pkl" in names:
+        return read_torch
+    if all(name.endswith(".npy") for name in names):
+        return read_numpy
+    raise FormatError("It is a zip archive or a workbook. Unpack it, or save the sheet as CSV.")
+
+
 def read_numpy(path: Path) -> Any:
     try:
         loaded = np.load(path, allow_pickle=False)
@@ -26,7 +56,7 @@ def read_numpy(path: Path) -> Any:
             return loaded
         with loaded:
             return dict(loaded)
-    except (ValueError, EOFError, OSError, zipfile.BadZipFile, SyntaxError) as error:
+    except (ValueError, EOFError, OSError, zipfile.BadZipFile, zlib.error, SyntaxError) as error:
         if "allow_pickle" in str(error):
             raise FormatError(
                 "It holds Python objects, which are never unpickled. Save plain number arrays."
@@ -49,9 +79,10 @@ def read_torch(path: Path) -> Any:
         with quiet_torch(), path.open("rb") as file:  # as a file, so that its suffix is ignored
             return torch.load(file, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
+        named = re.search(r"GLOBAL ([\w.]+)", str(error))
         raise FormatError(
-            "It holds other objects than tensors, and those are never unpickled. "
-            "Save the tensor alone, with torch.save(tensor, path)."
+            f"It holds other objects than tensors{f' ({named[1]})' if named else ''}, and those "
+            "are never unpickled. Save the tensor or the state dict alone, with torch.save."
         ) from error
     except TorchFailure as error:
         raise FormatError(f"It is damaged or cut short ({cause(error)}). Save it again.") from error
