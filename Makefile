@@ -27,6 +27,7 @@ benchmarks: $(VENV)/.pretrained system-packages
 	$(BIN)/python -m benchmarks.real_inputs
 	$(BIN)/python -m benchmarks.executorch
 	$(BIN)/python -m benchmarks.size
+	$(BIN)/python -m benchmarks.weights
 	$(BIN)/python -m benchmarks.runner
 	$(BIN)/python -m benchmarks.gating
 

@@ -51,8 +51,12 @@ def add(request: Request, step: Step, name: str | None = None) -> tuple[list[Key
     """Returns the samples that were added, and what the user should know."""
     with open_container(request.model) as container:
         container.check()
-        context = Context(next(iter(Precision.of(container).floats), "float32"))
+        floats = Precision.of(container).floats
         draft = _draft(request, container, step)
+    taken = [
+        spec.dtype for specs in draft.specs.values() for spec in specs if "float" in spec.dtype
+    ]
+    context = Context(next(iter([*taken, *floats]), "float32"))
     added = _keep(request, draft)
     to_run = [key for key in added if not draft.sample(key).expectation]
     to_check = [key for key in added if draft.sample(key).expectation]
@@ -180,7 +184,10 @@ def _run(
         remedy = "dtype= and shape= change them, and --expect none skips this run."
         raise SampleFailedError(f"{error}\nAn input's {remedy}") from error
     except CheckError as error:
-        remedy = "If that is fine, raise --rtol; `add --expect fingerprint` records them afresh."
+        remedy = (
+            "For rounding, raise --rtol. Otherwise the models differ, perhaps in a branch that an "
+            "export fixed. `add --expect fingerprint` records the outputs afresh."
+        )
         raise CheckError(f"{error}\n{remedy}") from error
     except UnsupportedModelError as error:
         reason = str(error).partition("\n")[0]

@@ -1,17 +1,21 @@
 """`bundle` and `strip`. torch is imported when one of them is called, and not before."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 from bundler.notices import warn
 from bundler.progress import progress
-from bundler.samples import Samples, by_method
+from bundler.samples import Sample, Samples, by_method
 from bundler.targets.executorch.program import as_program
 from inflaters.errors import InvalidValueError
 from inflaters.packing import Packer
 from inflaters.plugins import Inflater
 from mobile_runtime.manifest.model import Wish
+from mobile_runtime.steps import Step
+
+if TYPE_CHECKING:
+    from bundler.targets.draft import Draft
 
 DEFAULT_LIMIT = 4096
 
@@ -40,35 +44,47 @@ def bundle(
     compressed: whether the payload will be deflated, as `save` does. Pass False if you will
         save with torch's own functions, so that recipes are chosen by their raw size.
     """
-    _check_options(expect, rtol=rtol, atol=atol, limit=limit)
+    check_options(expect, rtol=rtol, atol=atol, limit=limit)
     methods = by_method(samples)
-    program = as_program(model)
+    with progress(sum(map(len, methods.values())) * (2 if expect else 1)) as step:
+        draft = new_draft(model, limit, inflaters, compressed, step)
+        notices = filled(draft, methods, Wish(expect == "full", rtol, atol), step, run=bool(expect))
+    for notice in notices:
+        warn(notice)
+    return draft.model()
+
+
+def new_draft(
+    model: Any, limit: int | None, inflaters: Sequence[Inflater], compressed: bool, step: Step
+) -> "Draft":
     from bundler.targets.executorch.draft import ProgramDraft
     from bundler.targets.torchscript.copies import as_module
+    from bundler.targets.torchscript.draft import ScriptDraft
+
+    if program := as_program(model):
+        return ProgramDraft(program, Packer(limit, inflaters, compressed=False), step)
+    return ScriptDraft(as_module(model), Packer(limit, inflaters, compressed=compressed), step)
+
+
+def filled(
+    draft: "Draft", samples: Mapping[str, list[Sample]], wish: Wish, step: Step, *, run: bool = True
+) -> list[str]:
+    """Give `draft` its samples and their outputs. Returns what to warn of."""
     from bundler.targets.torchscript.draft import ScriptDraft
     from bundler.targets.torchscript.rehearsal import rehearse
     from bundler.trying import Trying
 
-    notices: list[str] = []
-    packer = Packer(limit, inflaters, compressed=compressed and not program)
-    with progress(sum(map(len, methods.values())) * (2 if expect else 1)) as step:
-        draft = (
-            ProgramDraft(program, packer, step)
-            if program
-            else ScriptDraft(as_module(model), packer, step)
+    for name, rows in samples.items():
+        draft.add(name, rows, wishes=[wish] * len(rows))
+    manifest, notices = draft.attach(), list[str]()
+    if run and isinstance(draft, ScriptDraft):
+        manifest, notices = rehearse(draft.module, manifest, step)
+        draft.store(manifest)
+    elif run:  # ExecuTorch aborts on some mistakes, so not in this process
+        notices = Trying(".pte", draft.model().name, step).run(
+            draft, manifest, list(manifest.samples())
         )
-        for name, rows in methods.items():
-            draft.add(name, rows, wishes=[Wish(expect == "full", rtol, atol)] * len(rows))
-        manifest = draft.attach()
-        if expect and program:  # ExecuTorch aborts on some mistakes, so not in this process
-            trying = Trying(".pte", program.name, step)
-            notices = trying.run(draft, manifest, list(manifest.samples()))
-        elif expect and isinstance(draft, ScriptDraft):
-            manifest, notices = rehearse(draft.module, manifest, step)
-            draft.store(manifest)
-    for notice in [*draft.notes, *notices]:
-        warn(notice)
-    return draft.model()
+    return [*draft.notes, *notices]
 
 
 def strip(model: Any) -> Any:
@@ -80,7 +96,7 @@ def strip(model: Any) -> Any:
     return bare_copy(as_module(model))
 
 
-def _check_options(expect: object, **amounts: object) -> None:
+def check_options(expect: object, **amounts: object) -> None:
     if expect not in ("fingerprint", "full", None):
         raise InvalidValueError(f'expect must be "fingerprint", "full" or None, not {expect!r}.')
     for name, amount in amounts.items():

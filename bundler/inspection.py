@@ -10,7 +10,7 @@ from inflaters import recipes
 from inflaters.deflate import deflated_size
 from inflaters.tensors import TensorRecipe
 from mobile_runtime.bundles import BundleFile
-from mobile_runtime.manifest.model import Check, Kind, Method, StoredSample, Value
+from mobile_runtime.manifest.model import FREE, Check, Kind, Method, Spec, StoredSample, Value
 from mobile_runtime.results import Record
 
 
@@ -34,12 +34,23 @@ class SampleSummary(Record, frozen=True, kw_only=True):
     arguments: list[ArgumentSummary]
 
 
+class SpecSummary(Record, frozen=True, kw_only=True):
+    path: str
+    name: str | None
+    dtype: str
+    shape: list[int | None]  # None: free
+    low: int | None
+    high: int | None
+    text: str
+
+
 class MethodSummary(Record, frozen=True, kw_only=True):
     name: str
     signature: str
     opaque: bool  # made by upstream or by the model's own generator: it runs, but has no recipes
     count: int | None  # None where only running the model would tell
     samples: list[SampleSummary]
+    specs: list[SpecSummary]
 
 
 class Inspection(Record, frozen=True, kw_only=True):
@@ -81,6 +92,7 @@ class _Summariser:
             name=method.name,
             signature=f"{method.name}({parameters or '...' * method.opaque})",
             opaque=method.opaque,
+            specs=list(map(_spec, method.specs)),
             count=len(method.samples) or bundle.upstream_counts.get(method.name),
             samples=[
                 SampleSummary(
@@ -124,6 +136,18 @@ class _Summariser:
                 shared_bytes=shared,
                 operators=self._operators(tensor),
             )
+
+
+def _spec(spec: Spec) -> SpecSummary:
+    return SpecSummary(
+        path=spec.path,
+        name=spec.name or None,
+        dtype=spec.dtype,
+        shape=[None if size == FREE else size for size in spec.shape],
+        low=spec.values[0] if spec.values else None,
+        high=spec.values[-1] if spec.values else None,
+        text=str(spec),
+    )
 
 
 def _expected(sample: StoredSample) -> str:

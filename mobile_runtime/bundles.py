@@ -49,15 +49,18 @@ def read_blob(container: Container, tensor: StoredTensor, where: str) -> tuple[b
 
 def find_bundle(path: PathLike) -> BundleFile:
     with open_container(path) as container:
-        name = os.fspath(path)
-        attributes = bundle_attributes(container.root())
-        for value in attributes.values():
-            if isinstance(value, StoredTensor):
-                from mobile_runtime.manifest.reader import read_bundle  # needs NumPy
+        return bundle_in(container, os.fspath(path))
 
-                blob, deflated = read_blob(container, value, name)
-                manifest, size = read_bundle(blob, name), container.size_in_file(value.storage)
-                return BundleFile(name, container.format, manifest, {}, size, deflated)
+
+def bundle_in(container: Container, name: str) -> BundleFile:
+    attributes = bundle_attributes(container.root())
+    for value in attributes.values():
+        if isinstance(value, StoredTensor):
+            from mobile_runtime.manifest.reader import read_bundle  # needs NumPy
+
+            blob, deflated = read_blob(container, value, name)
+            manifest, size = read_bundle(blob, name), container.size_in_file(value.storage)
+            return BundleFile(name, container.format, manifest, {}, size, deflated)
     methods = tuple(Method(method, opaque=True, stateful=True) for method in attributes)
     counts = {key: len(rows) for key, rows in attributes.items() if isinstance(rows, list) and rows}
     return BundleFile(name, container.format, Manifest(methods), counts)

@@ -1,6 +1,7 @@
 """Finds the .ptd files that hold a program's weights. A .pte names its keys, but not their file."""
 
 import contextlib
+import filecmp
 import os
 import struct
 from pathlib import Path
@@ -14,18 +15,22 @@ SUFFIX = ".ptd"
 
 
 def data_files(program: PteContainer, path: PathLike) -> list[Path]:
-    """Those beside `path` that have what it needs. One that has the model's own name goes first."""
+    """Those beside `path` that have what it needs. Its own name goes first, another's last."""
     model, external = Path(path), program.external_names()
     inside = {entry.text(0) for entry in program.program.children(NAMED_DATA)}
     beside = sorted(file for file in model.parent.iterdir() if file.suffix == SUFFIX)
     # A delegate that keeps its weights outside has their keys in its own small blob.
     blobs = [program.pages.read(*blob) for blob in program.delegates if beside and blob[1] < 2**24]
     found: dict[str, Path] = {}
-    for file in sorted(beside, key=lambda file: file.stem != model.stem):
+
+    def distance(file: Path) -> int:
+        return 0 if file.stem == model.stem else 2 if file.with_suffix(".pte").exists() else 1
+
+    for file in sorted(beside, key=distance):
         for key in _keys(file) - inside:
             if key in external or any(key.encode() in blob for blob in blobs):
                 first = found.setdefault(key, file)
-                if first != file and first.stem != model.stem and key in external:
+                if distance(first) == distance(file) and not filecmp.cmp(first, file, False):
                     raise InvalidValueError(
                         f"Both {first} and {file} hold weights that fit {os.fspath(path)}. "
                         f"Call the right one {model.stem}{SUFFIX}."

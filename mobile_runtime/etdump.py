@@ -24,7 +24,7 @@ def operator_times(dump: bytes) -> list[tuple[str, int, int]]:
                     times[re.sub(r" #\d+$", "", event.text(4))].append(time)
                     inside += time
                 elif name == "DELEGATE_CALL":
-                    times["delegate, other" if inside else "delegate"].append(max(time - inside, 0))
+                    times["delegate"].append(max(time - inside, 0))
                     inside = 0
                 elif name.startswith("native_call_"):
                     times[name.removeprefix("native_call_")].append(time)

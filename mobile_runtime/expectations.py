@@ -65,7 +65,10 @@ def mismatch(expected: Sequence[Output], leaves: Sequence[Leaf], *, values: bool
     for output in expected:
         leaf = actual.pop(output.path, None)
         if leaf is None:
-            return f"output{output.path} is missing"
+            instead = [path for path in actual if path not in {own.path for own in expected}]
+            return f"output{output.path} is missing" + "".join(
+                f"; there is output{path}" for path in instead[:1]
+            )
         if (leaf.dtype, leaf.shape) != (output.dtype, output.shape):
             return (
                 f"output{output.path} is {format_tensor(leaf.dtype, leaf.shape)}, "

@@ -72,7 +72,7 @@ def run_job(
     if device.native:
         _check_fits_runner(device, job)
     elif any(file.engine == "executorch" for file in job.files):
-        require_executorch("Running a .pte")
+        _check_fits_binding(job)
     step(f"Starting {device.name}")
     files = [path for file in job.files for path in (file.path, *file.data)]
     launch = device.prepare(list(dict.fromkeys([*files, *job.libraries])))
@@ -122,6 +122,19 @@ def _check_fits_runner(device: Device, job: Job) -> None:
                 raise InvalidValueError(
                     f"The lite interpreter on {device.name} cannot call {task.method}, which takes "
                     "a NamedTuple or a Union. Give it plain types, or choose another with --method."
+                )
+
+
+def _check_fits_binding(job: Job) -> None:
+    require_executorch("Running a .pte")
+    for subject in job.subjects:
+        plans = plans_of(subject.model)
+        for task in job.tasks or ():
+            if task.method in plans and plans[task.method].echoes:
+                raise InvalidValueError(
+                    f"{task.method} returns or changes an input that has no planned memory, and "
+                    "ExecuTorch's Python binding then reads zeros. Add samples with --expect none, "
+                    "and use --device native, with --record at first."
                 )
 
 

@@ -29,6 +29,13 @@ def program(methods, *, xnnpack=False, **config):
             name: torch.export.export(module.eval(), args, **dict(*options))
             for name, (module, args, *options) in methods.items()
         }
+        if xnnpack and config.get("external_constants"):
+            from executorch.exir.passes import external_constants_pass as passes
+
+            for name, own in exported.items():
+                module = own.module()
+                passes.delegate_external_constants_pass_unlifted(module, lambda node: "weights")
+                exported[name] = torch.export.export(module, methods[name][1])
         edge = to_edge_transform_and_lower(
             exported,
             partitioner=[XnnpackPartitioner()] if xnnpack else None,

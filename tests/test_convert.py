@@ -9,7 +9,7 @@ import inflaters
 import mobile_runtime
 from mobile_runtime.bundles import find_bundle
 from tests.programs import Function, program, stock
-from tests.support import Net, defined, facts, run, script
+from tests.support import Counter, Net, defined, facts, run, script
 
 IMAGE = torch.zeros(1, 3, 8, 8)
 
@@ -53,7 +53,7 @@ def test_methods_sizes_samples_and_outputs_come_across(tmp_path, runner):
     "prepare", [lambda net: torch.jit.trace(net, IMAGE), lambda net: torch.jit.freeze(script(net))]
 )
 def test_traced_and_frozen_models_without_outputs_are_held_to_the_old_model(prepare):
-    bundler.save(bundler.bundle(prepare(Net().eval()), [noise(1)], expect=None), "old.pt")
+    bundler.save(bundler.bundle(prepare(Net().eval()), [noise(1), noise(2)], expect=None), "old.pt")
     run("convert", "old.pt", "-o", "new.pte")
     assert mobile_runtime.verify("new.pte").complete
 
@@ -70,7 +70,9 @@ def forward(self, x: Dict[str, Tensor], ys: List[Tensor], k: float, m: Optional[
     return {"a": x["a'\\""] * k, "b": ys[0] + ys[1]}
 """)
     row = ({"a'\"": torch.rand(3)}, [torch.rand(2), torch.rand(1).expand(2)], 0.5)
-    bundler.save(bundler.bundle(model, [row]), "old.ptl")
+    row[0]["b"] = torch.ones(1)
+    other = ({"b": torch.ones(1), "a'\"": torch.rand(3)}, *row[1:])
+    bundler.save(bundler.bundle(model, [row, other]), "old.ptl")
     run("convert", "old.ptl", "-o", "new.pte")
     assert expectations("new.pte") == expectations("old.ptl")
 
@@ -91,6 +93,11 @@ def test_what_stands_in_the_way_is_named(source, rows, words, tmp_path):
     bundler.save(bundler.bundle(defined(f"def forward(self, {source}\n"), rows), "old.ptl")
     assert words in run("convert", "old.ptl", "-o", "new.pte", status=2).stderr
     assert not (tmp_path / "new.pte").exists()
+
+
+def test_state_is_named():
+    bundler.save(bundler.bundle(script(Counter()), [(torch.ones(2),)]), "old.ptl")
+    assert "own state" in run("convert", "old.ptl", "-o", "n.pte", status=2).stderr
 
 
 def test_quantized_operators_are_named():

@@ -12,6 +12,7 @@ from torch import nn
 import bundler
 import inflaters
 import mobile_runtime
+from mobile_runtime.bundles import find_bundle
 from tests.programs import Function, binding, decoded, program, stock
 from tests.support import Counter, Net, facts, python, run
 
@@ -203,9 +204,11 @@ def test_nesting_numbers_state_and_chance(tmp_path, runner):
             bundler.bundle(bare, {"nested": [row]})
 
 
-def test_weights_in_a_data_file_travel_along(tmp_path, monkeypatch, runner):
+@pytest.mark.parametrize("xnnpack", [False, True])
+def test_weights_in_a_data_file_travel_along(xnnpack, tmp_path, monkeypatch, runner):
     monkeypatch.chdir(tmp_path)
-    bare = program({"forward": (nn.Linear(3, 3), (torch.ones(1, 3),))}, external_constants=True)
+    methods = {"forward": (nn.Linear(3, 3), (torch.ones(1, 3),))}
+    bare = program(methods, xnnpack=xnnpack, external_constants=True)
     (tmp_path / "bare.pte").write_bytes(bare.buffer)
     assert "Put that file beside it" in refused("add", "bare.pte", "-i", "ones:1x3", "-o", "o.pte")
     bare.write_tensor_data_to_file(".")
@@ -213,8 +216,33 @@ def test_weights_in_a_data_file_travel_along(tmp_path, monkeypatch, runner):
     for output in ("o.pte", "out/o.pte"):
         run("add", "bare.pte", "-i", "ones:1x3", "-o", output)
     assert len(list(tmp_path.glob("*.ptd"))) == 1
+    assert "Not counted: 2 tensors" in run("size", "o.pte").stdout
     devices = ("--device", "local", "--device", "native", "--runner", runner)
     assert "OK: 2 ok" in run("verify", "out/o.pte", *devices).stdout
+
+
+def test_an_unplanned_input_that_comes_out_again_is_never_read_as_zeros(tmp_path, runner):
+    from executorch.exir.passes import MemoryPlanningPass
+
+    methods = {"forward": (Function(lambda x: (x, x * 2)), (torch.ones(4),))}
+    bare = program(methods, memory_planning_pass=MemoryPlanningPass(alloc_graph_input=False))
+    with pytest.raises(bundler.Error, match="then reads zeros"):
+        bundler.bundle(bare, [(torch.ones(4),)])
+    bundler.save(bundler.bundle(bare, [(torch.ones(4),)], expect=None), path := tmp_path / "m.pte")
+    run("verify", path, "--record", "--device", "native", "--runner", runner)
+    outputs = find_bundle(path).manifest.methods[0].samples[0].expectation.outputs
+    assert [struct.unpack("<4f", output.data) for output in outputs] == [(1,) * 4, (2,) * 4]
+
+
+def test_budgets_that_could_not_fail_on_a_program(files):
+    assert "under constants and delegates" in refused("size", "net.pte", "--max-size", "weights=1")
+    (files / "ops.yaml").write_text("- aten::index.other\n")
+    assert (
+        "aten::index.Tensor_out"
+        in run("size", "bare.pte", "--ops-allowed", "ops.yaml", status=1).stdout
+    )
+    (files / "pyproject.toml").write_text("[[tool.model_bundler.budget]]\n")
+    assert "[[tool.model-bundler.budget]]" in refused("size", "net.pte")
 
 
 def test_changed_weights_fail(files, net):

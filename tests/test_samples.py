@@ -8,6 +8,17 @@ import bundler
 from tests.support import python
 
 ROOT = Path(__file__).parent.parent
+SAID = {
+    "resnet50": ["Verified 3 samples against build/resnet50.ptl"],
+    "training": [
+        "Resuming equals continuing: True",
+        "Right on new pictures: 100%",
+        "Weights: conv.bias, conv.weight, head.bias, head.weight, norm.bias, norm.weight\n",
+        "forward(image: Tensor): 2 samples",
+        "float32[1,1,16,16]",
+        "float32[5,1,16,16]",
+    ],
+}
 
 
 @pytest.mark.parametrize(
@@ -15,6 +26,7 @@ ROOT = Path(__file__).parent.parent
     [
         ("demo", 3),
         ("own_inflater", 1),
+        ("training", 4),
         pytest.param("resnet50", 3, marks=pytest.mark.full),
         pytest.param("whisper", 1, marks=pytest.mark.full),
         pytest.param("minilm", 2, marks=pytest.mark.full),
@@ -26,7 +38,7 @@ def test_the_example_verifies(name, count, tmp_path, monkeypatch):
     assert done.returncode == 0, done.stderr
     assert f"OK: {count} ok" in done.stdout
     assert "median" in done.stdout
-    assert ("Verified 3 samples against" in done.stdout) == (name == "resnet50")
+    assert all(words in done.stdout for words in SAID.get(name, ()))
     assert "deprecated" not in done.stderr
     models = list(tmp_path.glob("build/*.pt*"))
     assert models

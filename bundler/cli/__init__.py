@@ -3,6 +3,7 @@
 import click
 
 from bundler.cli.common import Commands
+from bundler.cli.exporting import export
 from bundler.cli.running import bench, compare, inspect, runner, verify
 from bundler.cli.sizing import size
 from bundler.cli.writing import add, convert, extract, strip
@@ -23,11 +24,24 @@ def main() -> None:
       model-bundler size new.ptl --against old.ptl --max-growth 2%
       model-bundler extract model.ptl -o samples
       model-bundler strip model.ptl -o release.ptl
+      model-bundler export app.nets:build --weights last.pt -i Nx3x224x224 -o model.ptl
       model-bundler convert model.ptl -o model.pte
 
     Exit status: 0 fine, 1 a check failed, 2 bad input or usage.
     """
 
 
-for _command in (add, inspect, verify, bench, compare, size, extract, strip, convert, runner):
+for _command in (
+    add,
+    inspect,
+    verify,
+    bench,
+    compare,
+    size,
+    extract,
+    strip,
+    export,
+    convert,
+    runner,
+):
     main.add_command(_command)

@@ -68,7 +68,7 @@ def run_add(
     )
     with progress(None) as step:
         added, notes = adding.add(request, step)
-    _report(output, added, notes, before, as_json)
+    report_addition(output, added, notes, before, as_json)
 
 
 def run_convert(model: str, output: str, as_json: bool, flags: dict[str, Any]) -> None:
@@ -81,22 +81,27 @@ def run_convert(model: str, output: str, as_json: bool, flags: dict[str, Any]) -
         from bundler.converting import convert
 
         carried, notes = convert(model, output, checks, flags["timeout"], step)
-    _report(output, carried, notes, os.path.getsize(model), as_json)
-    if not as_json:
-        click.echo(f"Verified {counted(len(carried), 'sample')} against {printable(model)}.")
+    report_addition(output, carried, notes, os.path.getsize(model), as_json, against=model)
 
 
 def _checks(flags: dict[str, Any]) -> Checks:
     return validated({key: flags.get(key) for key in Checks.__struct_fields__}, Checks, "add")
 
 
-def _report(
-    output: str, added: list[tuple[str, int]], notes: list[str], before: int, as_json: bool
+def report_addition(
+    output: str,
+    added: list[tuple[str, int]],
+    notes: list[str],
+    before: int,
+    as_json: bool,
+    against: str = "",
 ) -> None:
     for note in notes:
         click.echo(f"Note: {printable(note)}", err=True)
     result = inspection.inspect(find_bundle(output))
     show(result, lambda result: contents.addition_lines(result, added, before), as_json)
+    if against and not as_json:
+        click.echo(f"Verified {counted(len(added), 'sample')} against {printable(against)}.")
 
 
 def _entries(model: str, spec: Path | None, flags: dict[str, Any]) -> list[tuple[Entry, Path]]:

@@ -55,6 +55,9 @@ def _method_lines(method: MethodSummary, upstream: bool) -> Iterator[str]:
         maker = "upstream's code" if upstream and method.count else "the model's own generator"
         yield f"  opaque: made by {maker}. They run, but have no recipes or expected outputs."
         return
+    for spec in method.specs:
+        name = f" ({spec.name})" if spec.name not in (None, spec.path) else ""
+        yield printable(f"  spec {spec.path}{name}: {spec.text}")
     yield from _sample_lines(method.samples)
     needed = sorted({op for s in method.samples for a in s.arguments for op in a.operators})
     if needed:

@@ -89,7 +89,10 @@ def _budgets(model: ModelSize) -> Table:
 
 def _remarks(model: ModelSize) -> Iterator[str]:
     for method, size in model.planned_memory.items():
-        yield f"Planned memory of {method}: {format_bytes(size)}."
+        if size:
+            yield f"Planned memory of {method}: {format_bytes(size)}."
+    if model.external_tensors:
+        yield f"Not counted: {counted(model.external_tensors, 'tensor')} in a .ptd file."
     for advice in model.advice:
         yield f"Save {format_bytes(advice.bytes)}: {advice.message}"
     if model.difference and model.difference.new_operators:

@@ -46,6 +46,12 @@ class Budget:
             raise NotFoundError(
                 f"{size.model} has no part {self.part!r}. {choices(self.part, names)}"
             )
+        elsewhere = [g for g in ("constants", "delegates") if any(n.startswith(g) for n in known)]
+        if self.part == "weights" and elsewhere and not any(map(self.covers, known)):
+            raise NotFoundError(
+                f"{size.model} keeps its weights under {' and '.join(elsewhere)}, so a budget for "
+                "weights would always pass. Name that part, or total."
+            )
         if self.max_size:
             yield self._verdict("size", self.max_size, size.total, self._bytes(size))
         if self.max_growth:

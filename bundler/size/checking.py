@@ -1,7 +1,7 @@
 """Holds models to their rules."""
 
 import collections
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import asdict
@@ -10,7 +10,7 @@ from bundler.size.baselines import earlier
 from bundler.size.budgets import Budget
 from bundler.size.changes import difference
 from bundler.size.config import Rule
-from bundler.size.operators import read_allowed
+from bundler.size.operators import Allows, read_allowed
 from bundler.size.records import ModelSize, Size, SizeReport, Snapshot
 from bundler.size.weighing import measure
 from inflaters.errors import InvalidValueError
@@ -41,12 +41,12 @@ def judge(
     budgets: Sequence[Budget],
     old: Snapshot | None = None,
     against: str = "",
-    allowed: Sequence[Callable[[str], bool]] = (),
+    allowed: Sequence[Allows] = (),
 ) -> ModelSize:
     change = None if old is None else difference(old, size, against)
     # The lite interpreter looks up the operators of every method as it loads, the samples' too.
     needed = [*size.operators, *size.sample_operators]
-    missing = [name for name in needed if not all(allows(name) for allows in allowed)]
+    missing = [name for name in needed if not all(allows(name, size.format) for allows in allowed)]
     return ModelSize(
         **asdict(size),
         difference=change,

@@ -59,7 +59,7 @@ def read_rules(path: Path, only: list[Path]) -> list[Rule]:
     try:
         tools = document.get("tool")
         table = tools.get("model-bundler", {}) if isinstance(tools, dict) else {}
-        if not isinstance(table, dict):
+        if not isinstance(table, dict) or (isinstance(tools, dict) and "model_bundler" in tools):
             raise InvalidValueError(f"Start each budget with {TABLE}.")
         entries = validated(table, _Tool, "[tool.model-bundler]").budget
         for number, entry in enumerate(entries if isinstance(entries, list) else [entries], 1):

@@ -10,6 +10,7 @@ from bundler.sources.text import read_text
 from inflaters.errors import FormatError
 
 _NAME = re.compile(r"\w+::\w+(\.\w+)?", re.ASCII)
+Allows = Callable[[str, str], bool]  # an operator, in a model of some format
 
 
 def as_yaml(sizes: Sequence[Size]) -> str:
@@ -22,7 +23,7 @@ def as_yaml(sizes: Sequence[Size]) -> str:
     return "\n".join([*items(own), *apart]) or "[]"
 
 
-def read_allowed(path: Path) -> Callable[[str], bool]:
+def read_allowed(path: Path) -> Allows:
     """Takes a list of root operators, or the `operators:` table of a tracing-based build."""
     import yaml
 
@@ -34,7 +35,7 @@ def read_allowed(path: Path) -> Callable[[str], bool]:
             f"{path} is not YAML ({' '.join(str(error).split())}). {remedy}"
         ) from error
     if isinstance(content, dict) and content.get("include_all_operators") is True:
-        return lambda name: True
+        return lambda name, kind: True
     listed = content.get("operators") if isinstance(content, dict) else content
     if not isinstance(listed, list | dict) or not all(
         isinstance(name, str) and _NAME.fullmatch(name) for name in listed
@@ -47,4 +48,11 @@ def read_allowed(path: Path) -> Callable[[str], bool]:
         return not isinstance(entry, dict) or entry.get("include_all_overloads", True) is True
 
     families = {name.partition(".")[0] for name in listed if whole(name)}
-    return lambda name: name in listed or name.partition(".")[0] in families
+
+    def allows(name: str, kind: str) -> bool:
+        """ExecuTorch has a kernel for each overload."""
+        return name in listed or name.partition(".")[0] in (
+            listed if kind == "executorch" else families
+        )
+
+    return allows

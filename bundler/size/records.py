@@ -30,6 +30,7 @@ class Size(Snapshot, frozen=True, kw_only=True):
     model: str
     format: str
     advice: list[Advice]
+    external_tensors: int  # whose bytes lie in a .ptd, and are not counted
     planned_memory: dict[str, int]  # by method, where the file says
 
 

@@ -9,6 +9,7 @@ from bundler.size.advice import advise
 from bundler.size.parts import Ledger
 from bundler.size.records import Size
 from mobile_runtime.containers import open_container
+from mobile_runtime.containers.pte import PteContainer
 from mobile_runtime.files import PathLike, reading
 from mobile_runtime.manifest.model import ACCESSORS, GENERATOR
 
@@ -36,6 +37,9 @@ def measure(path: PathLike, *, download: bool = True) -> Size:
             operators=sorted(own),
             sample_operators=sorted(for_samples - own),
             advice=advise(container, ledger),
+            external_tensors=len(container.external_names())
+            if isinstance(container, PteContainer)
+            else 0,
             planned_memory=container.planned_memory(),
         )
 

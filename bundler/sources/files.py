@@ -1,7 +1,6 @@
 """Tells input files apart by their content, and reads each with the library for its format."""
 
 import re
-import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,7 +37,7 @@ def read_file(path: Path, given: Mapping[str, Any], context: Context) -> Content
         raise FormatError("It is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
     if not _BINARY.search(head):  # first, as a title such as BMI or PK starts like a signature
         return _read_text(path, given, context)
-    if reader := _array_reader(path, head):
+    if reader := arrays.reader_for(path, head):
         return _picked(reader(path), given, "a tensor file", typed=True)
     if sound.is_sound(head):
         listening = validated(given, sound.SoundOptions, "sound")
@@ -47,29 +46,6 @@ def read_file(path: Path, given: Mapping[str, Any], context: Context) -> Content
         looking = validated(given, pictures.PictureOptions, "a picture")
         return Content(pictures.read_picture(path, looking, context), looking, psnr=looking.psnr)
     return _read_text(path, given, context)
-
-
-def _array_reader(path: Path, head: bytes) -> Any:
-    if head.startswith(b"\x93NUMPY"):
-        return arrays.read_numpy
-    if head[5:9] == b"\0\0\0{":
-        return arrays.read_safetensors
-    if head.startswith(b"\x80"):
-        return arrays.read_torch
-    if not head.startswith(b"PK"):
-        return None
-    try:
-        with zipfile.ZipFile(path) as archive:
-            names = [name.rpartition("/")[2] for name in archive.namelist()]
-    except zipfile.BadZipFile as error:
-        raise FormatError("It is damaged or cut short. Save or download it again.") from error
-    if "constants.pkl" in names:
-        raise FormatError("It is a TorchScript model, not a tensor. Name the model first.")
-    if "data.pkl" in names:
-        return arrays.read_torch
-    if all(name.endswith(".npy") for name in names):
-        return arrays.read_numpy
-    raise FormatError("It is a zip archive or a workbook. Unpack it, or save the sheet as CSV.")
 
 
 def _read_text(path: Path, given: Mapping[str, Any], context: Context) -> Content:

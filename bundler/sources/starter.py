@@ -30,7 +30,9 @@ def starter_spec(signatures: list[Signature], suffix: str) -> str:
         f"#   model-bundler add MODEL --spec samples.toml -o OUT{suffix}",
         '# A file goes in like this: { file = "cat.jpg", resize = 256, crop = 224 }',
     ]
-    for signature in sorted(public, key=lambda signature: signature.name != "forward"):
+    # A method without arguments is mostly a constant.
+    taking = [signature for signature in public if signature.parameters] or public
+    for signature in sorted(taking, key=lambda signature: signature.name != "forward"):
         lines += ["", "[[sample]]", f"method = {json.dumps(signature.name)}", "inputs = ["]
         for parameter in signature.parameters:
             example = _example(ast.parse(parameter.annotation, mode="eval").body)

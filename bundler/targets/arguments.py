@@ -3,7 +3,7 @@
 import ast
 import numbers
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -213,6 +213,8 @@ class Converter:
         if name == "ListType" and isinstance(value, list | tuple):
             items = [inner(item, contained[0], f"[{i}]") for i, item in enumerate(value)]
             return Value(Kind.LIST, declared, kind.annotation_str, items=tuple(items))
+        if name == "DictType" and is_dataclass(value) and not is_packable(value):  # as in a .pte
+            value = value if isinstance(value, Mapping) else vars(value)
         if name == "DictType" and isinstance(value, Mapping):
             if contained[0].kind() == "TensorType":
                 raise InvalidTypeError(

@@ -7,17 +7,23 @@ from typing import Any
 
 from bundler.samples import Sample
 from bundler.targets.arguments import Converter, Schema, bind, checked_text, unconverted
+from bundler.targets.specs import check_sample
 from inflaters.errors import InvalidValueError
 from inflaters.packing import Packer
 from mobile_runtime.limits import Limits
-from mobile_runtime.manifest.model import Helper, Manifest, Method, StoredSample, Value, Wish
+from mobile_runtime.manifest.model import Helper, Kind, Manifest, Method, StoredSample, Value, Wish
 from mobile_runtime.manifest.writer import Payload, write_bundle
 from mobile_runtime.steps import Step
 from mobile_runtime.wording import counted
 
 
 class Draft(abc.ABC):
-    def __init__(self, packer: Packer, payload: Payload, step: Step, companion: bool) -> None:
+    def __init__(
+        self, packer: Packer, payload: Payload, step: Step, companion: bool, own: Manifest | None
+    ) -> None:
+        """`own` is the bundle that the model has. Its specs outlast its samples."""
+        self.specs = {method.name: method.specs for method in own.methods} if own else {}
+        self.manifest = Manifest(())  # as it was last stored
         self.notes: dict[str, None] = {}  # what the user should know, once each
         self._packer, self._payload, self._step = packer, payload, step
         self._methods: dict[str, Method] = {}
@@ -147,14 +153,24 @@ class Draft(abc.ABC):
     def _set(
         self, schema: Schema, samples: list[StoredSample] | None, info: tuple[str, ...]
     ) -> None:
+        names, specs = [p.name for p in schema.parameters], self.specs.get(schema.name, ())
+        for index, sample in enumerate(samples or () if specs else ()):
+            tensors = {
+                path: (x.dtype.name, x.layout.shape) if (x := value.tensor) else None
+                for name, argument in zip(names, sample.arguments, strict=True)
+                for path, value in argument.leaves(name)
+                if value.kind in (Kind.TENSOR, Kind.CUSTOM)
+            }
+            check_sample(specs, tensors, f"{schema.name}[{sample.name or index!r}]")
         self._methods[schema.name] = Method(
             schema.name,
-            tuple(parameter.name for parameter in schema.parameters),
+            tuple(names),
             schema.types,
             tuple(samples or ()),
             info,
             opaque=samples is None,
             stateful=self._companion or self._changes_state(schema.name),
+            specs=specs,
         )
 
     def _manifest(self, helpers: Sequence[Helper] = ()) -> Manifest:
@@ -163,6 +179,7 @@ class Draft(abc.ABC):
         )
 
     def _blob(self, manifest: Manifest) -> bytes:
+        self.manifest = manifest
         blob = write_bundle(manifest, self._payload)
         self._limits.check("bundle_bytes", len(blob), "The bundle")
         return blob

@@ -68,6 +68,7 @@ class Plan:
     keywords: tuple[str, ...]
     result: Tree
     random: bool
+    echoes: bool  # it returns an input that has no planned memory
 
     @classmethod
     def of(cls, table: Fields) -> "Plan":
@@ -87,7 +88,11 @@ class Plan:
         args, kwargs = given
         names = tuple(map(str, kwargs))
         random = any(name.startswith("aten::rand") for name in operators_of(table))
-        return cls(table.text(0), inputs, outputs, (*args, *kwargs.values()), names, result, random)
+        returned = (table.beside(values[i]) for i in {*table.numbers(3)} & {*table.numbers(4)})
+        echoes = any(x.number(0, "B") == TENSOR and not x.child(1).has(6) for x in returned)
+        return cls(
+            table.text(0), inputs, outputs, (*args, *kwargs.values()), names, result, random, echoes
+        )
 
     def argument_names(self, known: Sequence[str] = ()) -> tuple[str, ...]:
         """The file keeps only those of keywords. The others may be `known` from elsewhere."""

@@ -163,22 +163,23 @@ class PteContainer:
         return {name: operators_of(table) for name, table in self._tables.items()}
 
     def external_names(self) -> set[str]:
-        """Of the tensors that lie in a .ptd."""
+        """Of the tensors that lie in a .ptd. Backends other than XNNPACK do not say."""
         tensors = (tensor for table in self._own.values() for _, tensor in self._tensors(table))
-        return {tensor.child(9).text(1) for tensor in tensors if _is_external(tensor)}
+        delegated = {data.text(2) for graph in self._xnnpack() for data in graph.children(8)}
+        delegated -= {"", *(entry.text(0) for entry in self.program.children(NAMED_DATA))}
+        return delegated | {tensor.child(9).text(1) for tensor in tensors if _is_external(tensor)}
 
     def delegated_dtypes(self) -> set[str]:
-        """What XNNPACK computes in, with qint8 for any quantized type. Others do not say."""
-        found = set()
+        """What XNNPACK computes in, with qint8 for any quantized type."""
+        values = (value for graph in self._xnnpack() for value in graph.children(2))
+        codes = (x.child(1).number(0, "h") if x.number(0, "B") == 1 else 0 for x in values)
+        return {_XNNPACK_DTYPES.get(code, "qint8") for code in codes}
+
+    def _xnnpack(self) -> Iterator[Fields]:
         for (start, _), backend in self.delegates.items():
             if backend == "XnnpackBackend" and self.pages.read(start + 4, 4) == b"XH00":
                 offset, size = struct.unpack("<II", self.pages.read(start + 10, 8))
-                graph = Pages(io.BytesIO(self.pages.read(start + offset, size))).table()
-                for value in graph.children(2):
-                    plain = value.number(0, "B") == 1
-                    code = value.child(1).number(0, "h") if plain else 0
-                    found.add(_XNNPACK_DTYPES.get(code, "qint8"))
-        return found
+                yield Pages(io.BytesIO(self.pages.read(start + offset, size))).table()
 
     def source_paths(self) -> list[str]:
         return []

@@ -12,6 +12,7 @@ if TYPE_CHECKING:  # `size` needs the names below, but no NumPy
     from inflaters.tensors import TensorRecipe
 
 VERSION = 1
+FREE = -1  # a size that a spec leaves open
 MAGIC = b"MBND"
 FOOTER = struct.Struct("<II4s")  # the deflated manifest's length, its CRC-32, MAGIC
 
@@ -132,6 +133,20 @@ class StoredSample:
 
 
 @dataclass(frozen=True)
+class Spec:
+    path: str
+    dtype: str
+    shape: tuple[int, ...]
+    name: str = ""
+    values: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        sizes = ",".join("?" if size == FREE else str(size) for size in self.shape)
+        values = f" from {self.values[0]} to {self.values[-1] - 1}" if self.values else ""
+        return f"{self.dtype}[{sizes}]{values}"
+
+
+@dataclass(frozen=True)
 class Method:
     name: str
     argument_names: tuple[str, ...] = ()
@@ -140,6 +155,7 @@ class Method:
     info: tuple[str, ...] = ()
     opaque: bool = False
     stateful: bool = False
+    specs: tuple[Spec, ...] = ()
 
     def label(self, index: int) -> str | int:
         """A sample's name, or its index if it has none."""

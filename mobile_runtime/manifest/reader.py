@@ -21,6 +21,7 @@ from mobile_runtime.manifest.model import (
     Manifest,
     Method,
     Output,
+    Spec,
     StoredSample,
     Value,
     Wish,
@@ -64,7 +65,13 @@ class _Reader:
         if any(len(row) != len(names) for row in [types, *(s.arguments for s in samples)]):
             raise ValueError("a sample does not fit its method")
         name, info = _text(method.name), _texts(method.info)
-        return Method(name, names, types, samples, info, method.opaque, method.stateful)
+        specs = tuple(
+            Spec(
+                _text(s.path), _text(s.dtype), _numbers(s.shape), _text(s.name), _numbers(s.values)
+            )
+            for s in method.specs or ()
+        )
+        return Method(name, names, types, samples, info, method.opaque, method.stateful, specs)
 
     def _sample(self, sample: Any) -> StoredSample:
         stored = StoredSample(

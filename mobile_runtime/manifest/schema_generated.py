@@ -1446,6 +1446,227 @@ class SampleT(object):
         return sample
 
 
+class Spec(object):
+    __slots__ = ['_tab']
+
+    @classmethod
+    def GetRootAs(cls, buf, offset=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, offset)
+        x = Spec()
+        x.Init(buf, n + offset)
+        return x
+
+    @classmethod
+    def GetRootAsSpec(cls, buf, offset=0):
+        """This method is deprecated. Please switch to GetRootAs."""
+        return cls.GetRootAs(buf, offset)
+    # Spec
+    def Init(self, buf, pos):
+        self._tab = flatbuffers.table.Table(buf, pos)
+
+    # Spec
+    def Path(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            return self._tab.String(o + self._tab.Pos)
+        return None
+
+    # Spec
+    def Dtype(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
+        if o != 0:
+            return self._tab.String(o + self._tab.Pos)
+        return None
+
+    # Spec
+    def Shape(self, j):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
+        if o != 0:
+            a = self._tab.Vector(o)
+            return self._tab.Get(flatbuffers.number_types.Int64Flags, a + flatbuffers.number_types.UOffsetTFlags.py_type(j * 8))
+        return 0
+
+    # Spec
+    def ShapeAsNumpy(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
+        if o != 0:
+            return self._tab.GetVectorAsNumpy(flatbuffers.number_types.Int64Flags, o)
+        return 0
+
+    # Spec
+    def ShapeLength(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
+        if o != 0:
+            return self._tab.VectorLen(o)
+        return 0
+
+    # Spec
+    def ShapeIsNone(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
+        return o == 0
+
+    # Spec
+    def Name(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(10))
+        if o != 0:
+            return self._tab.String(o + self._tab.Pos)
+        return None
+
+    # Spec
+    def Values(self, j):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(12))
+        if o != 0:
+            a = self._tab.Vector(o)
+            return self._tab.Get(flatbuffers.number_types.Int64Flags, a + flatbuffers.number_types.UOffsetTFlags.py_type(j * 8))
+        return 0
+
+    # Spec
+    def ValuesAsNumpy(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(12))
+        if o != 0:
+            return self._tab.GetVectorAsNumpy(flatbuffers.number_types.Int64Flags, o)
+        return 0
+
+    # Spec
+    def ValuesLength(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(12))
+        if o != 0:
+            return self._tab.VectorLen(o)
+        return 0
+
+    # Spec
+    def ValuesIsNone(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(12))
+        return o == 0
+
+def SpecStart(builder):
+    builder.StartObject(5)
+
+def SpecAddPath(builder, path):
+    builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(path), 0)
+
+def SpecAddDtype(builder, dtype):
+    builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(dtype), 0)
+
+def SpecAddShape(builder, shape):
+    builder.PrependUOffsetTRelativeSlot(2, flatbuffers.number_types.UOffsetTFlags.py_type(shape), 0)
+
+def SpecStartShapeVector(builder, numElems):
+    return builder.StartVector(8, numElems, 8)
+
+def SpecAddName(builder, name):
+    builder.PrependUOffsetTRelativeSlot(3, flatbuffers.number_types.UOffsetTFlags.py_type(name), 0)
+
+def SpecAddValues(builder, values):
+    builder.PrependUOffsetTRelativeSlot(4, flatbuffers.number_types.UOffsetTFlags.py_type(values), 0)
+
+def SpecStartValuesVector(builder, numElems):
+    return builder.StartVector(8, numElems, 8)
+
+def SpecEnd(builder):
+    return builder.EndObject()
+
+
+try:
+    from typing import List
+except:
+    pass
+
+class SpecT(object):
+
+    # SpecT
+    def __init__(
+        self,
+        path = None,
+        dtype = None,
+        shape = None,
+        name = None,
+        values = None,
+    ):
+        self.path = path  # type: Optional[str]
+        self.dtype = dtype  # type: Optional[str]
+        self.shape = shape  # type: Optional[List[int]]
+        self.name = name  # type: Optional[str]
+        self.values = values  # type: Optional[List[int]]
+
+    @classmethod
+    def InitFromBuf(cls, buf, pos):
+        spec = Spec()
+        spec.Init(buf, pos)
+        return cls.InitFromObj(spec)
+
+    @classmethod
+    def InitFromPackedBuf(cls, buf, pos=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, pos)
+        return cls.InitFromBuf(buf, pos+n)
+
+    @classmethod
+    def InitFromObj(cls, spec):
+        x = SpecT()
+        x._UnPack(spec)
+        return x
+
+    # SpecT
+    def _UnPack(self, spec):
+        if spec is None:
+            return
+        self.path = spec.Path()
+        self.dtype = spec.Dtype()
+        if not spec.ShapeIsNone():
+            if np is None:
+                self.shape = []
+                for i in range(spec.ShapeLength()):
+                    self.shape.append(spec.Shape(i))
+            else:
+                self.shape = spec.ShapeAsNumpy()
+        self.name = spec.Name()
+        if not spec.ValuesIsNone():
+            if np is None:
+                self.values = []
+                for i in range(spec.ValuesLength()):
+                    self.values.append(spec.Values(i))
+            else:
+                self.values = spec.ValuesAsNumpy()
+
+    # SpecT
+    def Pack(self, builder):
+        if self.path is not None:
+            path = builder.CreateString(self.path)
+        if self.dtype is not None:
+            dtype = builder.CreateString(self.dtype)
+        if self.shape is not None:
+            if np is not None and type(self.shape) is np.ndarray:
+                shape = builder.CreateNumpyVector(self.shape)
+            else:
+                SpecStartShapeVector(builder, len(self.shape))
+                for i in reversed(range(len(self.shape))):
+                    builder.PrependInt64(self.shape[i])
+                shape = builder.EndVector()
+        if self.name is not None:
+            name = builder.CreateString(self.name)
+        if self.values is not None:
+            if np is not None and type(self.values) is np.ndarray:
+                values = builder.CreateNumpyVector(self.values)
+            else:
+                SpecStartValuesVector(builder, len(self.values))
+                for i in reversed(range(len(self.values))):
+                    builder.PrependInt64(self.values[i])
+                values = builder.EndVector()
+        SpecStart(builder)
+        if self.path is not None:
+            SpecAddPath(builder, path)
+        if self.dtype is not None:
+            SpecAddDtype(builder, dtype)
+        if self.shape is not None:
+            SpecAddShape(builder, shape)
+        if self.name is not None:
+            SpecAddName(builder, name)
+        if self.values is not None:
+            SpecAddValues(builder, values)
+        spec = SpecEnd(builder)
+        return spec
+
+
 class Method(object):
     __slots__ = ['_tab']
 
@@ -1569,8 +1790,32 @@ class Method(object):
             return bool(self._tab.Get(flatbuffers.number_types.BoolFlags, o + self._tab.Pos))
         return False
 
+    # Method
+    def Specs(self, j):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(18))
+        if o != 0:
+            x = self._tab.Vector(o)
+            x += flatbuffers.number_types.UOffsetTFlags.py_type(j) * 4
+            x = self._tab.Indirect(x)
+            obj = Spec()
+            obj.Init(self._tab.Bytes, x)
+            return obj
+        return None
+
+    # Method
+    def SpecsLength(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(18))
+        if o != 0:
+            return self._tab.VectorLen(o)
+        return 0
+
+    # Method
+    def SpecsIsNone(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(18))
+        return o == 0
+
 def MethodStart(builder):
-    builder.StartObject(7)
+    builder.StartObject(8)
 
 def MethodAddName(builder, name):
     builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(name), 0)
@@ -1605,6 +1850,12 @@ def MethodAddOpaque(builder, opaque):
 def MethodAddStateful(builder, stateful):
     builder.PrependBoolSlot(6, stateful, 0)
 
+def MethodAddSpecs(builder, specs):
+    builder.PrependUOffsetTRelativeSlot(7, flatbuffers.number_types.UOffsetTFlags.py_type(specs), 0)
+
+def MethodStartSpecsVector(builder, numElems):
+    return builder.StartVector(4, numElems, 4)
+
 def MethodEnd(builder):
     return builder.EndObject()
 
@@ -1626,6 +1877,7 @@ class MethodT(object):
         info = None,
         opaque = False,
         stateful = False,
+        specs = None,
     ):
         self.name = name  # type: Optional[str]
         self.argumentNames = argumentNames  # type: Optional[List[Optional[str]]]
@@ -1634,6 +1886,7 @@ class MethodT(object):
         self.info = info  # type: Optional[List[Optional[str]]]
         self.opaque = opaque  # type: bool
         self.stateful = stateful  # type: bool
+        self.specs = specs  # type: Optional[List[SpecT]]
 
     @classmethod
     def InitFromBuf(cls, buf, pos):
@@ -1679,6 +1932,14 @@ class MethodT(object):
                 self.info.append(method.Info(i))
         self.opaque = method.Opaque()
         self.stateful = method.Stateful()
+        if not method.SpecsIsNone():
+            self.specs = []
+            for i in range(method.SpecsLength()):
+                if method.Specs(i) is None:
+                    self.specs.append(None)
+                else:
+                    spec_ = SpecT.InitFromObj(method.Specs(i))
+                    self.specs.append(spec_)
 
     # MethodT
     def Pack(self, builder):
@@ -1716,6 +1977,14 @@ class MethodT(object):
             for i in reversed(range(len(self.info))):
                 builder.PrependUOffsetTRelative(infolist[i])
             info = builder.EndVector()
+        if self.specs is not None:
+            specslist = []
+            for i in range(len(self.specs)):
+                specslist.append(self.specs[i].Pack(builder))
+            MethodStartSpecsVector(builder, len(self.specs))
+            for i in reversed(range(len(self.specs))):
+                builder.PrependUOffsetTRelative(specslist[i])
+            specs = builder.EndVector()
         MethodStart(builder)
         if self.name is not None:
             MethodAddName(builder, name)
@@ -1729,6 +1998,8 @@ class MethodT(object):
             MethodAddInfo(builder, info)
         MethodAddOpaque(builder, self.opaque)
         MethodAddStateful(builder, self.stateful)
+        if self.specs is not None:
+            MethodAddSpecs(builder, specs)
         method = MethodEnd(builder)
         return method
 

@@ -84,6 +84,11 @@ def _method(method: Method, payload: Payload) -> Any:
         info=method.info or None,
         opaque=method.opaque,
         stateful=method.stateful,
+        specs=[
+            schema.SpecT(s.path, s.dtype, _longs(s.shape), s.name or None, _longs(s.values))
+            for s in method.specs
+        ]
+        or None,
     )
 
 

@@ -52,11 +52,12 @@ def write_bpte(
         make_folder(path.parent)
     with replacing(path) as file:
         file.write(data)
-    reason = "its verifier takes only results that are all tensors"
+    reason = "that takes a method which returns only tensors, changes no input and is not random"
     if not run:
         reason = "the bundle does not hold them in full. Pass --run, or bundle with --expect full"
     names = ", ".join(lacking[:3]) + ", ..." * (len(lacking) > 3)
-    return [f"The .bpte has no expected outputs for {names}, as {reason}."] * bool(lacking)
+    notes = [f"The .bpte has no expected outputs for {names}, as {reason}."] * bool(lacking)
+    return notes + [f"It needs the weights in {file}." for file in job.subjects[0].model.data]
 
 
 def _answers(bundle: BundleFile, job: Job) -> dict[Key, list[Leaf]]:

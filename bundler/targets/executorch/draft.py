@@ -15,6 +15,7 @@ from inflaters.dtypes import as_dtype
 from inflaters.errors import InvalidValueError, NotFoundError
 from inflaters.layout import Layout
 from inflaters.packing import Packer
+from mobile_runtime.bundles import bundle_in
 from mobile_runtime.containers.plans import Plan
 from mobile_runtime.manifest.model import (
     ATTRIBUTE,
@@ -35,9 +36,11 @@ class ProgramDraft(Draft):
     def __init__(
         self, program: Program, packer: Packer, step: Step = silent, *, companion: bool = False
     ) -> None:
-        super().__init__(packer, Payload(ALIGNMENT), step, companion)
-        self._plans: Mapping[str, Plan] = opened(program.buffer).plans
-        self._names = dict(program.argument_names)
+        container = opened(program.buffer)
+        own = bundle_in(container, program.name).manifest
+        super().__init__(packer, Payload(ALIGNMENT), step, companion, own)
+        self._plans: Mapping[str, Plan] = container.plans
+        self._names = {m.name: m.argument_names for m in own.methods} | dict(program.argument_names)
         self._program = Program(empty_program()) if companion else program.stripped()
         self._grafting = Grafting(self._program.buffer, program.name)
         self._tightens = False

@@ -10,10 +10,11 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils import _pytree as pytree
 
 from bundler.targets.executorch.lowering import quiet
+from bundler.targets.executorch.shapes import covering
 from bundler.targets.torchscript import private
-from bundler.targets.torchscript.accessors import literal
+from bundler.targets.torchscript.literals import source_of
 from bundler.targets.torchscript.private import Module, types
-from inflaters.errors import InvalidValueError, ModelError
+from inflaters.errors import ModelError
 from mobile_runtime.manifest.model import Method
 from mobile_runtime.torch_errors import TorchFailure, cause
 
@@ -32,14 +33,14 @@ class _Caller(torch.nn.Module):
 
 def exported(module: Module, method: Method, samples: Sequence[tuple[Any, ...]]) -> Any:
     """Sizes that differ between the samples become dynamic, up to the largest."""
-    example, dynamic = _covering(method, samples)
+    example, dynamic = covering(samples, method.place)
     with quiet(), torch.no_grad():
         graph = None
         try:
             caller = _as_forward(module, method, example)
             graph = private.method(caller, "forward").inlined_graph
             inputs = _tensors(example)
-            _fold_sizes(caller, list(map(_tensors, samples)))
+            _fold_sizes(caller, [_tensors(sample, example) for sample in samples])
             flat = TS2EPConverter(caller, inputs).convert().module()
             return torch.export.export(
                 _Nesting(flat, caller(*inputs)), example, dynamic_shapes=dynamic
@@ -48,6 +49,8 @@ def exported(module: Module, method: Method, samples: Sequence[tuple[Any, ...]])
             kinds = {node.kind() for node in private.nodes(graph)} if graph else set()
             suspects = ", ".join(sorted(filter(_NO_FORM.match, kinds)))
             reason = f"it uses {suspects}" if suspects else cause(error)
+            if not suspects and kinds & {"prim::GetAttr", "prim::SetAttr"}:  # which freezing left
+                reason = "it changes the model's own state"
             if "data-dependent" in str(error):
                 reason = "what it does depends on the values in a tensor, not only on their shape"
             raise ModelError(f"torch cannot convert {method.name}: {reason}.\n{BY_HAND}") from error
@@ -65,8 +68,10 @@ class _Nesting(torch.nn.Module):
         return pytree.tree_unflatten(results, self.form)
 
 
-def _tensors(arguments: tuple[Any, ...]) -> tuple[torch.Tensor, ...]:
-    return tuple(x for x in pytree.tree_leaves(arguments) if isinstance(x, torch.Tensor))
+def _tensors(arguments: tuple[Any, ...], like: Any = None) -> tuple[torch.Tensor, ...]:
+    """In the order of `like`, whose dicts may have another."""
+    leaves = pytree.tree_structure(like or arguments).flatten_up_to(arguments)
+    return tuple(x for x in leaves if isinstance(x, torch.Tensor))
 
 
 def _fold_sizes(caller: Module, samples: Sequence[tuple[torch.Tensor, ...]]) -> None:
@@ -85,6 +90,7 @@ def _fold_sizes(caller: Module, samples: Sequence[tuple[torch.Tensor, ...]]) -> 
         sizes.output().setType(types.TupleType([n.output().type() for n in copied]))
     )
     probe.eraseInput(0)
+    types._jit_pass_dce(probe)
     function = types._create_function_from_graph("sizes", probe)
     try:
         # Without values, so that a size which depends on them raises.
@@ -103,19 +109,13 @@ def _as_forward(module: Module, method: Method, example: tuple[Any, ...]) -> Mod
     """A frozen module whose forward takes the example's tensors, and has the rest built in."""
     names: list[str] = []
 
-    def source(value: Any) -> str:
-        if isinstance(value, torch.Tensor):
-            names.append(f"x{len(names)}")
-            return names[-1]
-        if isinstance(value, dict):
-            keys = (literal(k.encode()) if isinstance(k, str) else repr(k) for k in value)
-            return f"{{{', '.join(map('{}: {}'.format, keys, map(source, value.values())))}}}"
-        if isinstance(value, list | tuple):
-            items = "".join(f"{source(item)}, " for item in value)
-            return f"[{items}]" if isinstance(value, list) else f"({items})"
-        return f'float("{value!r}")' if isinstance(value, float) else repr(value)
+    def named(tensor: torch.Tensor) -> str:
+        names.append(f"x{len(names)}")
+        return names[-1]
 
-    call = f"self.model.{method.name}({', '.join(map(source, example))})"
+    call = (
+        f"self.model.{method.name}({', '.join(source_of(x, named, typed=False) for x in example)})"
+    )
     caller = private.deserialise(private.serialise(torch.jit.script(_Caller(module).eval())))
     private.define(caller, f"def forward({', '.join(['self', *names])}):\n  return {call}\n")
     frozen: Module = torch.jit.freeze(caller)
@@ -124,38 +124,3 @@ def _as_forward(module: Module, method: Method, example: tuple[Any, ...]) -> Mod
     for number, value in enumerate(value for node in nodes for value in node.outputs()):
         value.setDebugName(f"v{number}")
     return frozen
-
-
-def _covering(method: Method, samples: Sequence[tuple[Any, ...]]) -> tuple[tuple[Any, ...], Any]:
-    """An example as large as any sample, and which of its sizes vary."""
-    rows, forms = zip(*map(pytree.tree_flatten, samples), strict=True)
-
-    def fixed(x: Any) -> object:
-        return (x.dtype, x.dim()) if isinstance(x, torch.Tensor) else x
-
-    for index, (row, form) in enumerate(zip(rows, forms, strict=True)):
-        if form != forms[0] or list(map(fixed, row)) != list(map(fixed, rows[0])):
-            raise InvalidValueError(
-                f"{method.place(0)} and {method.place(index)} differ in more than their tensors' "
-                "sizes and values, and a method of a .pte takes one nesting, one dtype and one "
-                "value of each number. Bundle only samples that agree in those."
-            )
-    leaves, dynamic = [], torch.export.ShapesCollection()
-    for column in zip(*rows, strict=True):
-        leaf = column[0]
-        if isinstance(leaf, torch.Tensor):
-            sizes = list(zip(*(x.shape for x in column), strict=True))
-            largest = [x for x in column if list(x.shape) == list(map(max, sizes))]
-            leaf = (
-                largest[0].clone(memory_format=torch.contiguous_format)
-                if largest
-                else leaf.new_zeros(list(map(max, sizes)))
-            )
-            dynamic[leaf] = {
-                axis: torch.export.Dim.DYNAMIC(max=max(own))
-                for axis, own in enumerate(sizes)
-                if len(set(own)) > 1
-            }
-        leaves.append(leaf)
-    example = pytree.tree_unflatten(leaves, forms[0])
-    return example, dynamic

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from bundler.targets.torchscript.literals import literal
 from bundler.targets.torchscript.program import Program, machine_source
 from inflaters.dtypes import as_dtype
 from mobile_runtime.manifest.model import (
@@ -48,13 +49,6 @@ def accessor_source(manifest: Manifest, payload: Payload) -> str:
 def constructor_name(named_tuple: str) -> str:
     """What generated code calls to build one of the model's NamedTuples; see `private.define`."""
     return f"new_{named_tuple.replace('.', '_')}"
-
-
-def literal(data: bytes) -> str:
-    """Users' text as a string literal. Only letters, digits and spaces stand for themselves."""
-    plain = (bytes([byte]).isalnum() or byte == ord(" ") for byte in data)
-    pieces = (chr(byte) if ok else f"\\{byte:03o}" for byte, ok in zip(data, plain, strict=True))
-    return f'"{"".join(pieces)}"'
 
 
 def _indented(lines: Sequence[str]) -> list[str]:

@@ -19,7 +19,8 @@ from inflaters.errors import InvalidTypeError, ModelError
 from mobile_runtime.containers import open_container
 from mobile_runtime.files import PathLike, reading
 from mobile_runtime.loading import LoadedModel
-from mobile_runtime.manifest.model import ACCESSORS, ATTRIBUTE, GENERATOR, GET_ALL
+from mobile_runtime.manifest.model import ACCESSORS, ATTRIBUTE, GENERATOR, GET_ALL, Manifest
+from mobile_runtime.manifest.reader import read_bundle
 
 Model = Module | LoadedModel | PathLike
 
@@ -59,6 +60,12 @@ def bundle_methods(module: Module) -> list[str]:
         if name.startswith(ACCESSORS)
         or (name.startswith(GENERATOR) and GET_ALL + name.removeprefix(GENERATOR) in names)
     ]
+
+
+def manifest_of(module: Module) -> Manifest | None:
+    blobs = (private.attribute(module, ATTRIBUTE + name) for name in private.method_names(module))
+    blob = next((blob for blob in blobs if isinstance(blob, torch.Tensor)), None)
+    return None if blob is None else read_bundle(blob.numpy().tobytes(), "the model")
 
 
 def bare_copy(module: Module) -> Module:

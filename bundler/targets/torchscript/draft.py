@@ -28,7 +28,7 @@ class ScriptDraft(Draft):
         self, model: Module, packer: Packer, step: Step = silent, *, companion: bool = False
     ) -> None:
         """For a companion file, `model` is a stand-in that has only the signatures."""
-        super().__init__(packer, Payload(), step, companion)
+        super().__init__(packer, Payload(), step, companion, copies.manifest_of(model))
         copies.check_can_carry_bundle(model)
         self.module = copies.bare_copy(model)
         self.source = ""

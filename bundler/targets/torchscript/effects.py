@@ -29,6 +29,18 @@ def changes_state(module: Module, name: str) -> bool:
     return False
 
 
+def allocates(node: Any) -> bool:
+    """Whether an operator's results are certainly new."""
+    schema = private.parse_schema(node)
+    if (
+        schema is None
+        or node.kind().startswith("prim::")
+        or any(r.alias_info for r in schema.returns)
+    ):
+        return False
+    return not private.is_composite(node) or bool(_ALLOCATING.search(node.kind()))
+
+
 def _is_own(value: Any) -> bool:
     """Whether `value` was certainly made during this call."""
     node = value.node()
@@ -39,9 +51,8 @@ def _is_own(value: Any) -> bool:
     schema = private.parse_schema(node)
     if schema is None or node.kind().startswith("prim::"):
         return False
-    aliases = [result.alias_info for result in schema.returns if result.alias_info]
-    if not aliases and (not private.is_composite(node) or _ALLOCATING.search(node.kind())):
+    if allocates(node):
         return True
-    if not aliases:  # such as type_as and dropout
+    if not any(result.alias_info for result in schema.returns):  # such as type_as and dropout
         return all(_is_own(x) for x in node.inputs() if "Tensor" in x.type().annotation_str)
     return node.inputsAt(0).type().kind() == "TensorType" and _is_own(node.inputsAt(0))

@@ -7,7 +7,8 @@ import math
 import re
 import typing
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -119,6 +120,57 @@ def set_attribute(module: Module, name: str, value: torch.Tensor | int) -> None:
         inner._register_attribute(name, kind.get(), value)
 
 
+@dataclass
+class Attribute:
+    kind: JitType
+    value: Any
+    role: str = ""  # parameter, buffer, or neither
+
+
+class Part(torch.nn.Module):
+    """Gives its name to the classes of modules that `new_module` makes."""
+
+
+def type_of(module: Module) -> JitType:
+    return _inner(module)._type()
+
+
+def described(module: Module, name: str) -> Attribute:
+    concrete = types.ConcreteModuleType.from_jit_type(type_of(module))
+    kind, is_parameter = concrete.get_attributes()[name]
+    is_buffer = types.BufferDict(_inner(module)).contains(name)
+    role = "parameter" if is_parameter else "buffer" * is_buffer
+    return Attribute(kind, attribute(module, name), role)
+
+
+def new_module(attributes: Mapping[str, Attribute], children: Mapping[str, Module]) -> Module:
+    """Of a class of its own, without methods."""
+    builder = types.ConcreteModuleTypeBuilder(Part)
+    for name, own in attributes.items():
+        builder.add_attribute(name, own.kind, own.role == "parameter", own.role == "buffer")
+    for name, child in children.items():
+        builder.add_module(name, child._concrete_type)
+    inner = types._create_module_with_type(builder.build().jit_type)
+    for name, own in attributes.items():
+        inner.setattr(name, own.value)
+    for name, child in children.items():
+        inner.setattr(name, _inner(child))
+    return typing.cast(Module, _jit._recursive.wrap_cpp_module(inner))
+
+
+def script_methods(module: torch.nn.Module, names: Sequence[str]) -> Module:
+    """Unlike torch.jit.script, which insists on forward and on what is marked for export."""
+    prepared = _jit._script.call_prepare_scriptable_func(module)
+    recursive = _jit._recursive
+
+    def stubs(part: torch.nn.Module) -> Any:
+        if part is not prepared:
+            return recursive.infer_methods_to_compile(part)
+        return [recursive.make_stub_from_method(part, name) for name in names]
+
+    return typing.cast(Module, recursive.create_script_module(prepared, stubs, False))
+
+
 def field_names(kind: JitType) -> tuple[str, ...]:
     """Of a NamedTuple; empty for a plain tuple. torch shows them only in the type's text."""
     text, names = kind.str(), []
@@ -141,13 +193,15 @@ def _named_types(kinds: Sequence[JitType]) -> Iterator[JitType]:
 
 
 @contextlib.contextmanager
-def _stand_ins(module: Module) -> Iterator[dict[str, object]]:
+def _stand_ins(module: Module, more: Sequence[JitType]) -> Iterator[dict[str, object]]:
     """Names for the types in the model's own signatures, and constructors for its NamedTuples.
 
     A loaded model's NamedTuples have no Python class, and a lookalike would be another type.
     """
     schemas = [method(module, name).schema for name in method_names(module)]
-    used = _named_types([arg.type for schema in schemas for arg in schema.arguments[1:]])
+    used = _named_types(
+        [arg.type for schema in schemas for arg in schema.arguments[1:]] + list(more)
+    )
     classes = {type("StandIn", (), {}): kind for kind in used}
     _jit._state._script_classes.update(classes)
     try:
@@ -170,11 +224,19 @@ def _constructor(kind: JitType) -> object:
     return types._create_function_from_graph("construct", graph)
 
 
-def define(module: Module, source: str) -> None:
-    """Add methods. This changes the module's class, so the module must be our own copy."""
+def define(
+    module: Module,
+    source: str,
+    functions: Mapping[str, Any] | None = None,
+    kinds: Sequence[JitType] = (),
+) -> None:
+    """Add methods. This changes the module's class, so the module must be our own copy.
+
+    `source` may call `functions`, which are inlined, and name `kinds`.
+    """
     before = set(method_names(module))
-    with _stand_ins(module) as named, quiet_torch():
-        scope = _SCOPE | named
+    with _stand_ins(module, kinds) as named, quiet_torch():
+        scope = _SCOPE | named | dict(functions or {})
         namespace: Any = SimpleNamespace(**scope)
         resolve = _jit_internal.createResolutionCallbackFromEnv(namespace)
         _inner(module)._define(
@@ -182,7 +244,7 @@ def define(module: Module, source: str) -> None:
         )
     for name in set(method_names(module)) - before:
         graph = method(module, name).graph
-        if name.startswith(GET_ONE):  # the constructors above must not be saved as functions
+        if functions or name.startswith(GET_ONE):  # nor may constructors be saved as functions
             types._jit_pass_inline(graph)
         blank = graph.create("prim::Constant", 0)
         for node in nodes(graph):
