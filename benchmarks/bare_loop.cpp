@@ -1,5 +1,6 @@
-// The least that can time a method: bare_loop MODEL BATCHES CALLS. Prints the median of the
-// batches, in microseconds for one call. It shares no code with the runner.
+// The least that can time a method: bare_loop MODEL BATCHES CALLS. Once loaded, it prints a line
+// and waits for one. It then prints the median of the batches, in microseconds for one call.
+// It shares no code with the runner.
 #include <ATen/Parallel.h>
 #include <torch/csrc/jit/mobile/import.h>
 #include <torch/csrc/jit/mobile/module.h>
@@ -16,6 +17,8 @@ int main(int, char** words) {
   auto forward = module.get_method("forward");
   std::vector<double> times(std::stoi(words[2]));
   int calls = std::stoi(words[3]);
+  std::cout << std::endl;
+  std::cin.get();
   for (int i = 0; i < 10; ++i) forward(inputs);
   for (auto& time : times) {
     auto start = std::chrono::steady_clock::now();

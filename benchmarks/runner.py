@@ -1,20 +1,61 @@
 """What measuring adds to a call, against a bare C++ loop."""
 
+import os
+import signal
 import statistics
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
+import msgspec
 import numpy as np
 import torch
+from msgspec.structs import replace
 
 import bundler
-import mobile_runtime
 from benchmarks import measure
 from benchmarks.gating import write
+from mobile_runtime import protocol
+from mobile_runtime.devices.local import Local, Native
 from mobile_runtime.intervals import Estimate
 from mobile_runtime.native.building import build_runner
+from mobile_runtime.planning import plan
+
+PIPE = subprocess.PIPE
+
+
+def pairs(
+    device: Local, loop: Path, model: Path, count: int, runs: int, batch: int
+) -> Iterator[tuple[float, float]]:
+    """Our median and the loop's, each from a fresh process.
+
+    A shared core changes its speed twofold within a second. So the loop waits, loaded, and runs the
+    moment that one of our processes is done, while the worker is held still.
+    """
+
+    def waiting() -> subprocess.Popen[bytes]:
+        command = ["taskset", "-c", "0", str(loop), str(model), str(runs // batch), str(batch)]
+        process = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, bufsize=0)
+        next(iter(process.stdout or ()))
+        return process
+
+    timing = protocol.Timing(count, 10, runs, 60, None, 0, False)
+    job = replace(plan(model, None, None, None, (), 60)[1], cpus=(0,), threads=1, timing=timing)
+    launch, bare = device.prepare([str(model)]), waiting()
+    with subprocess.Popen(
+        launch.command, stdin=PIPE, stdout=PIPE, env=launch.environment, start_new_session=True
+    ) as worker:
+        os.write(worker.stdin.fileno() if worker.stdin else -1, msgspec.json.encode(job) + b"\n")
+        for line in worker.stdout or ():
+            event = msgspec.json.decode(line, type=protocol.Event)
+            if isinstance(event, protocol.Timed):
+                os.killpg(worker.pid, signal.SIGSTOP)
+                theirs = float(bare.communicate(b"\n")[0])
+                yield statistics.median(event.subjects[0].times_ns) / 1000, theirs
+                bare = waiting()
+                os.killpg(worker.pid, signal.SIGCONT)
+    bare.communicate(b"\n")
 
 
 def main() -> None:
@@ -23,40 +64,18 @@ def main() -> None:
         folder, source = Path(scratch), Path(__file__).with_name("bare_loop.cpp")
         runner = build_runner(folder=folder / "ours")
         loop = build_runner(folder=folder / "bare", defines=[f"PROGRAM={source}"], engines=["lite"])
-        bundler.save(bundler.bundle(measure.identity(), [(torch.ones(1),)]), folder / "empty.ptl")
-
-        def pair(model: Path, device: str, runs: int, batch: int, turn: int) -> dict[str, float]:
-            """Short runs, which take turns at going first, as the machine's speed wanders."""
-            options: dict[str, Any] = {"processes": 1, "warmup": 10, "runs": runs, "cpus": [0]}
-            options |= {"device": device, "runner": runner if device == "native" else None}
-            command = ["taskset", "-c", "0", str(loop), str(model), str(runs // batch), str(batch)]
-            sides = {
-                "ours": lambda: mobile_runtime.benchmark(model, **options).results[0].median_us,
-                "bare": lambda: float(subprocess.check_output(command)),
-            }
-            return {name: sides[name]() for name in list(sides)[:: -1 if turn % 2 else 1]}
-
-        rows, model = [], write(folder / "work.ptl", 7)
-        for device, rounds in (("native", 150), ("local", 30)):
-            work = [pair(model, device, 30, 1, turn) for turn in range(rounds)]
-            empty = [pair(folder / "empty.ptl", device, 10_000, 200, turn) for turn in range(6)]
-            ratios = [times["ours"] / times["bare"] for times in work]
-            low, high = Estimate.of([np.log(ratios).tolist()]).interval()
-            # A shared core runs at one of two speeds, so also compare the runs that had it alone.
-            ours, bare = (np.percentile([t[side] for t in work], 10) for side in ("ours", "bare"))
+        model, empty = write(folder / "work.ptl", 7), folder / "empty.ptl"
+        bundler.save(bundler.bundle(measure.identity(), [(torch.ones(1),)]), empty)
+        rows = []
+        for device, count in ((Native(runner), 150), (Local(), 40)):
+            ours, bare = np.transpose(list(pairs(device, loop, model, count, 30, 1)))
+            low, high = Estimate.of([np.log(ours / bare).tolist()]).interval()
+            added = statistics.median(a - b for a, b in pairs(device, loop, empty, 9, 10_000, 200))
+            ratio = f"{np.median(ours / bare):.3f} ({low:.3f} to {high:.3f})"
             rows.append(
-                (
-                    device,
-                    f"{statistics.median(times['bare'] for times in work) / 1000:.2f} ms",
-                    f"{statistics.median(ratios):.3f} ({low:.3f} to {high:.3f})",
-                    f"{ours / bare:.3f}",
-                    f"{statistics.median(t['ours'] - t['bare'] for t in empty):+.2f} µs",
-                )
+                (device.name, f"{np.median(bare) / 1000:.2f} ms", ratio, f"{added:+.2f} µs")
             )
-    measure.report(
-        ("device", "a call", "ours / bare loop", "at the fastest tenth", "added to an empty call"),
-        rows,
-    )
+    measure.report(("device", "a call", "ours / bare loop", "added to an empty call"), rows)
 
 
 if __name__ == "__main__":

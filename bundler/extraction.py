@@ -13,11 +13,10 @@ from PIL import Image
 
 from inflaters import pictures
 from inflaters.dtypes import Array, numbers
-from inflaters.errors import FormatError, InvalidValueError
+from inflaters.errors import InvalidValueError
 from inflaters.tensors import HostTensor
-from mobile_runtime.bundles import BundleFile, no_samples
+from mobile_runtime.bundles import BundleFile, no_samples, regenerated
 from mobile_runtime.files import make_folder, replacing
-from mobile_runtime.limits import Limits
 from mobile_runtime.manifest.model import Kind, Method, Value
 from mobile_runtime.planning import select
 
@@ -105,11 +104,10 @@ class _Writer:
                 arguments.append(entry)
                 if value.tensor is None:
                     continue
-                place = f"{method.place(index)}.{path}"
-                Limits.current().check("sample_bytes", value.tensor.raw_bytes, place)
-                tensor, stem = value.tensor.regenerate(), names.take(path)
-                if tensor.checksum() != value.checksum:
-                    raise FormatError(f"{place} fails its checksum. Copy the model again.")
+                tensor, stem = (
+                    regenerated(value.tensor, value.checksum, f"{method.place(index)}.{path}"),
+                    names.take(path),
+                )
                 array = _portable(tensor, self._kind)
                 if self._kind == "npy":
                     entry["file"] = self.write(folder / f"{stem}.npy", array)

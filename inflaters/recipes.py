@@ -15,6 +15,7 @@ import numpy.typing as npt
 from inflaters.dtypes import DType, as_dtype
 from inflaters.errors import InvalidValueError
 from inflaters.layout import contiguous_strides
+from inflaters.units import MAX_AXES
 
 __all__ = [
     "Recipe",
@@ -107,6 +108,7 @@ class Recipe:
         object.__setattr__(self, "shape", tuple(int(size) for size in self.shape))
         object.__setattr__(self, "depth", 1 + max((x.depth for x in self.inputs), default=0))
         _require(self.op, min(self.shape, default=0) >= 0, "sizes of zero or more")
+        _require(self.op, len(self.shape) <= MAX_AXES, f"at most {MAX_AXES} axes")
         _require(self.op, self.depth <= MAX_DEPTH, f"a recipe at most {MAX_DEPTH} steps deep")
         _require(self.op, not self.kind.quantized, "a dtype that is not quantized")
 

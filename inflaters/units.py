@@ -1,6 +1,8 @@
-"""How sizes are written for people."""
+"""Sizes and shapes, and how they are written for people."""
 
 from collections.abc import Sequence
+
+MAX_AXES = 32  # of a tensor, or of a step of its recipe
 
 
 def format_bytes(count: int) -> str:

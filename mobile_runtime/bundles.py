@@ -2,14 +2,18 @@
 
 import os
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from inflaters.errors import NotFoundError
+from inflaters.errors import FormatError, NotFoundError
 from mobile_runtime.containers import open_container
 from mobile_runtime.containers.contents import Container, Format, StoredObject, StoredTensor
 from mobile_runtime.files import PathLike
 from mobile_runtime.limits import Limits
 from mobile_runtime.manifest.model import ATTRIBUTE, Manifest, Method
 from mobile_runtime.wording import choices
+
+if TYPE_CHECKING:
+    from inflaters.tensors import HostTensor, TensorRecipe
 
 
 @dataclass(frozen=True)
@@ -85,3 +89,12 @@ def sample_index(method: Method, count: int, sample: int | str) -> int:
         f"{method.name} has no sample {sample!r}; its indices run from 0 to {count - 1}. "
         f"{known}".strip()
     )
+
+
+def regenerated(recipe: "TensorRecipe", checksum: int, place: str) -> "HostTensor":
+    """On the host, and checked: the manifest's own checksum does not cover the payload."""
+    Limits.current().check("sample_bytes", recipe.raw_bytes, place)
+    tensor = recipe.regenerate()
+    if tensor.checksum() != checksum:
+        raise FormatError(f"{place} fails its checksum. Copy the model again.")
+    return tensor

@@ -82,6 +82,9 @@ def mismatch(expected: Sequence[Output], leaves: Sequence[Leaf], *, values: bool
 
 
 def _difference(output: Output, values: Array) -> str | None:
+    sizes = {Check.CHECKSUM: 4, Check.FINGERPRINT: fingerprint.SIZE}
+    if len(output.data) != sizes.get(output.check, values.nbytes):
+        return "is stored in another form than it was given in"
     if output.check is Check.CHECKSUM:
         return None if _checksum(values) == output.data else "has other values"
     if output.check is Check.FINGERPRINT:

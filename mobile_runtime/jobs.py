@@ -1,5 +1,6 @@
 """Hands a job to a worker on some device, and collects what it says."""
 
+import collections
 import contextlib
 import math
 import os
@@ -60,8 +61,42 @@ class Reply:
 def _leaf(report: OutputReport, data: bytes) -> Leaf:
     if report.stored_as is None:
         return Leaf(report.keys, report.dtype, None)
-    values = np.frombuffer(data, report.stored_as, math.prod(report.shape), report.offset)
-    return Leaf(report.keys, report.dtype, values.reshape(report.shape))
+    try:
+        values = np.frombuffer(data, report.stored_as, math.prod(report.shape), report.offset)
+        return Leaf(report.keys, report.dtype, values.reshape(report.shape))
+    except (ValueError, OverflowError) as error:
+        raise _garbled("an output is cut short") from error
+
+
+def _garbled(how: str) -> DeviceError:
+    return DeviceError(
+        f"The runner's reply is not understood: {how}. Check the connection, or build the runner again."
+    )
+
+
+def _check_answers(job: Job, events: list[Event]) -> None:
+    """A sample that a reply left out must not count as passed."""
+    if not isinstance(events[0], protocol.Started):
+        raise _garbled("its start is missing")
+    answers = [event for event in events if isinstance(event, protocol.Ran | protocol.Timed)]
+    for answer in answers:
+        timed = isinstance(answer, protocol.Timed)
+        rounds = (
+            [len(one.times_ns) for one in answer.subjects]
+            if isinstance(answer, protocol.Timed)
+            else [0]
+        )
+        if timed and (not job.timing or len(rounds) != len(job.subjects) or len(set(rounds)) != 1):
+            raise _garbled("it has times that were not asked for")
+    counts = collections.Counter((answer.method, answer.index) for answer in answers)
+    asked = collections.Counter(
+        (task.method, index) for task in job.tasks or () for index in task.indices or ()
+    )
+    open_ended = {task.method for task in job.tasks or () if task.indices is None}
+    times = job.timing.processes if job.timing else 1
+    for method, index in {*asked, *counts} if job.tasks else ():
+        if method not in open_ended and counts[method, index] != times * asked[method, index]:
+            raise _garbled(f"it has {counts[method, index]} answers for {method}[{index}]")
 
 
 @contextlib.contextmanager
@@ -105,6 +140,7 @@ def run_job(
                 f"The worker for {name} ended in {place}, with status {status} ({last}). "
                 "Check the connection, and that the runner was built for this device."
             )
+        _check_answers(job, reply.events)
         if len(reply.events) == 1:
             raise no_samples(job.subjects[0].samples.path)
         yield reply
@@ -154,7 +190,7 @@ def _failure(event: protocol.Failed, name: str, place: str, launch: Launch) -> E
         return load_failure(name if len(launch.paths) == 1 else ours, event.message, ours)
     if not event.signal:
         return ModelError(f"Cannot run {name}: {cause(event.message)}.")
-    reason = signal.Signals(event.signal).name
+    reason = next((known.name for known in signal.Signals if known == event.signal), "a signal")
     hint = "It probably ran out of memory." if reason == "SIGKILL" else "Check its operators."
     return ModelError(f"{name} crashed in {place} ({reason}). {hint}")
 
@@ -201,9 +237,13 @@ class _Worker(contextlib.AbstractContextManager["_Worker"]):
                     continue  # a login banner, or the last words of a lost connection
                 event = _DECODER.decode(line.decode(errors="replace"))
                 if isinstance(event, protocol.Ran) and output:
-                    data.write(output.read(event.data_bytes))
+                    left = event.data_bytes
+                    while left and (chunk := output.read(min(left, 1 << 20))):
+                        left -= data.write(chunk)
+                    if left:
+                        break
                 self._queue.put(event)
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, RecursionError) as error:
             self._queue.put(
                 protocol.Failed(f"its runner is not understood ({error}); build it again")
             )

@@ -7,11 +7,13 @@ from inflaters.errors import FormatError, InvalidValueError
 
 VARIABLE = "MODEL_BUNDLER_LIMIT_FACTOR"
 DEFAULT_TIMEOUT = 600.0  # seconds, for each call
+SMALL_BYTES = 2**26
 _WORDS = {
     "sample_bytes": "bytes for one sample's tensors",
     "samples": "samples",
     "depth": "levels of nesting",
     "bundle_bytes": "bytes of manifest and payload",
+    "expansion": "times its own size once it is inflated",
 }
 
 
@@ -25,6 +27,7 @@ class Limits:
     samples: int
     depth: int
     bundle_bytes: int
+    expansion: int  # of what inflates to more than SMALL_BYTES
 
     @classmethod
     def current(cls) -> "Limits":
@@ -33,7 +36,17 @@ class Limits:
             raise InvalidValueError(f"{VARIABLE} is {text!r}. Set it to a whole number, such as 4.")
         factor = int(text)
         # Deeper values would overflow Python's stack, and so would TorchScript's printer.
-        return cls(factor * 4 * 2**30, factor * 100_000, min(factor * 32, 128), factor * 2**30)
+        return cls(
+            factor * 4 * 2**30,
+            factor * 100_000,
+            min(factor * 32, 128),
+            factor * 2**30,
+            factor * 100,
+        )
+
+    def check_expansion(self, packed: int, inflated: int, where: str) -> None:
+        if inflated > SMALL_BYTES:
+            self.check("expansion", -(-inflated // max(packed, 1)), where)
 
     def check(self, name: str, amount: int, where: str) -> None:
         limit = getattr(self, name)

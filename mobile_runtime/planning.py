@@ -43,8 +43,8 @@ def _not_a_model(path: str) -> InvalidValueError:
 
 def model_file(path: PathLike) -> ModelFile:
     with open_container(path) as container:
+        container.check()  # torch would load damaged weights without a word
         if isinstance(container, PteContainer):
-            container.check()
             data = tuple(map(os.fspath, data_files(container, path)))
             return ModelFile(os.fspath(path), "executorch", data)
         engine: EngineName = "jit" if container.format == "torchscript" else "lite"

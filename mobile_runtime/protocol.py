@@ -5,14 +5,19 @@ closes, the worker ends itself. The worker writes one line of JSON to stdout for
 after a `Ran` the bytes of its outputs. Workers report; only the host judges.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
 VERSION = 2
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+Times = Annotated[list[Count], msgspec.Meta(min_length=1)]
+NumPyType = Annotated[
+    str, msgspec.Meta(pattern=r"^(bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128))\Z")
+]
 EngineName = Literal["jit", "lite", "executorch"]
 # Name, calls and nanoseconds of each operator, for one call of the method. Or else an ETDump.
-Profile = list[tuple[str, int, int]] | bytes
+Profile = list[tuple[str, Count, Count]] | bytes
 Keys = tuple[bool | int | float | str, ...]  # the way to a leaf through tuples, lists and dicts
 
 
@@ -82,21 +87,21 @@ class InputReport(msgspec.Struct, frozen=True, omit_defaults=True):
 class OutputReport(msgspec.Struct, frozen=True):
     keys: Keys
     dtype: str
-    shape: tuple[int, ...]
-    stored_as: str | None  # the NumPy type of its bytes
-    offset: int  # among those that follow the event
+    shape: tuple[Count, ...]
+    stored_as: NumPyType | None  # of its bytes
+    offset: Count  # among those that follow the event
 
 
 class Measurement(msgspec.Struct, frozen=True):
     """Of one subject in one process."""
 
     engine: str
-    load_ns: int
-    regenerate_ns: list[int]
-    first_ns: int
-    warmup_ns: list[int]
-    times_ns: list[int]
-    peak_memory_bytes: int | None
+    load_ns: Count
+    regenerate_ns: Times
+    first_ns: Count
+    warmup_ns: list[Count]
+    times_ns: Times
+    peak_memory_bytes: Count | None
     profile: Profile
 
 
@@ -122,7 +127,7 @@ class Ran(msgspec.Struct, frozen=True, tag=True):
     outputs: list[OutputReport]
     chance: str
     error: str | None
-    data_bytes: int
+    data_bytes: Count
 
 
 class Timed(msgspec.Struct, frozen=True, tag=True):

@@ -1,5 +1,6 @@
 """One run of one sample, as the host sees it, wherever it ran."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -32,7 +33,9 @@ def input_mismatch(method: Method, index: int, reports: Sequence[InputReport]) -
             if report is None:
                 return f"{name}{path} is missing"
             if tensor is None:
-                text = str(float(report.text)) if report.dtype == "float" else report.text
+                text = report.text
+                with contextlib.suppress(ValueError):
+                    text = str(float(text)) if report.dtype == "float" else text
                 if text != scalar_text(value.scalar):
                     return f"{name}{path} is {report.text!r}, expected {value.scalar!r}"
             elif (report.dtype, report.shape) != (tensor.dtype.name, tensor.layout.shape):

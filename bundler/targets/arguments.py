@@ -18,6 +18,7 @@ from inflaters.errors import Error, InvalidTypeError, InvalidValueError
 from inflaters.packing import Packer, is_packable
 from inflaters.recipes import Op, steps
 from inflaters.wrappers import Custom, Exact
+from mobile_runtime.bundles import regenerated
 from mobile_runtime.limits import Limits
 from mobile_runtime.manifest.model import Kind, Value
 from mobile_runtime.slots import refusal
@@ -82,6 +83,8 @@ def unconverted(value: Value, place: str) -> Any:
     """A stored value as it could be given again, with recipes for its tensors."""
     if value.kind is Kind.CUSTOM:
         raise refusal(value.kind, place)
+    if value.tensor:
+        regenerated(value.tensor, value.checksum, place)  # or damage would get a fresh checksum
     items = [unconverted(item, place) for item in value.items]
     match value.kind:
         case Kind.DICT:

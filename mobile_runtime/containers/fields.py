@@ -20,6 +20,8 @@ class Pages:
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self.size = file, file.seek(0, os.SEEK_END)
+        # Tables can be shared, so a small file could have us walk billions of them.
+        self._allowance = 32 * self.size + 2**17
         self._page = functools.lru_cache(1024)(lambda n: self._fetch(n * _PAGE, _PAGE))
 
     def _fetch(self, start: int, count: int) -> bytes:
@@ -32,6 +34,9 @@ class Pages:
 
     def read(self, start: int, count: int) -> bytes:
         self.check(start, count)
+        self._allowance -= count
+        if self._allowance < 0:
+            raise ValueError("its tables refer to each other without end")
         page, at = divmod(start, _PAGE)
         if at + count > _PAGE:
             return self._fetch(start, count)
@@ -70,7 +75,7 @@ class Fields:
         """Where the table, vector or string lies that the field points to."""
         return self.at(slot) + int(self._pages.number(self.at(slot)))
 
-    def number(self, slot: int, code: str = "I", default: int = 0) -> Any:
+    def number(self, slot: int, code: str = "I", default: float = 0) -> Any:
         return self._pages.number(self.at(slot), code) if self.has(slot) else default
 
     def extent(self, slot: int, width: int = 1) -> tuple[int, int]:
@@ -88,7 +93,7 @@ class Fields:
     def text(self, slot: int) -> str:
         return self.data(slot).decode()
 
-    def numbers(self, slot: int, code: str = "i") -> tuple[int, ...]:
+    def numbers(self, slot: int, code: str = "i") -> tuple[Any, ...]:
         width = struct.calcsize(code)
         start, count = self.extent(slot, width)
         return struct.unpack(f"<{count}{code}", self._pages.read(start, count * width))

@@ -21,6 +21,7 @@ _STORAGE_DTYPES = {
     "ComplexFloat": "complex64",
     "ComplexDouble": "complex128",
 }
+_INSTRUCTIONS = b"\x80.(N\x88\x89JKM\x8aGXU)t\x85\x86\x87]ae}cqrhjQ\x81"
 
 
 def read_pickle(data: bytes, folder: str) -> Any:
@@ -34,16 +35,28 @@ class _Instance(StoredObject):
     def __init__(self, *arguments: object) -> None:
         self.state = arguments
 
-    def __setstate__(self, state: object) -> None:
-        self.state = state
-
 
 def _tensor(
     storage: tuple[str, str], offset: int, shape: Any, strides: Any, scheme: Any = None, *_: Any
 ) -> object:
     parts = scheme if isinstance(scheme, tuple) else ()  # of a quantized tensor
-    scales = tuple(part for part in parts if isinstance(part, StoredTensor))
-    return StoredTensor(*storage, offset, tuple(shape), tuple(strides), scales)
+    scales = tuple(part for part in parts if isinstance(part, StoredTensor) and not part.scales)
+    sizes = offset, *shape, *strides
+    if (
+        len(shape) != len(strides)
+        or len(shape) > 64
+        or any(type(n) is not int or n < 0 for n in sizes)
+    ):
+        raise ValueError("a tensor's sizes are malformed")
+    name, dtype = map(text_of, storage)
+    return StoredTensor(name, dtype, offset, tuple(shape), tuple(strides), scales[:2])
+
+
+def text_of(value: object) -> str:
+    """Anything else could be tuples that share their items, which take forever to hash or print."""
+    if not isinstance(value, str):
+        raise ValueError("a name is malformed")
+    return value
 
 
 def leading_strings(data: bytes) -> list[str]:
@@ -61,7 +74,31 @@ class _DataUnpickler(pickle._Unpickler):
         arguments = self.stack.pop()
         self.stack[-1] = self.stack[-1](*(arguments if type(arguments) is tuple else [arguments]))
 
-    dispatch: ClassVar[Any] = {**pickle._Unpickler.dispatch, pickle.REDUCE[0]: _reduce}
+    def _set_items(self) -> None:
+        self._fill(self.pop_mark())  # type: ignore[attr-defined]
+
+    def _set_item(self) -> None:
+        self._fill([self.stack.pop(-2), self.stack.pop()])
+
+    def _fill(self, items: list[Any]) -> None:
+        if not isinstance(self.stack[-1], dict) or any(type(key) is tuple for key in items[::2]):
+            raise ValueError("a dict is malformed")
+        self.stack[-1].update(zip(items[::2], items[1::2], strict=True))
+
+    def _build(self) -> None:
+        state = self.stack.pop()
+        if not isinstance(self.stack[-1], _Instance):
+            raise ValueError("an object is malformed")
+        self.stack[-1].state = state
+
+    # Only what torch writes. Other instructions allocate whatever they are told to.
+    dispatch: ClassVar[Any] = {
+        **{code: pickle._Unpickler.dispatch[code] for code in _INSTRUCTIONS},
+        pickle.REDUCE[0]: _reduce,
+        pickle.SETITEM[0]: _set_item,
+        pickle.SETITEMS[0]: _set_items,
+        pickle.BUILD[0]: _build,
+    }
 
     def __init__(self, data: bytes, folder: str) -> None:
         super().__init__(io.BytesIO(data))
@@ -76,4 +113,4 @@ class _DataUnpickler(pickle._Unpickler):
 
     def persistent_load(self, pid: Any) -> tuple[str, str]:
         kind = pid[1].type_name.removeprefix("torch.").removesuffix("Storage")
-        return f"{self._folder}/{pid[2]}", _STORAGE_DTYPES.get(kind, kind.lower())
+        return f"{self._folder}/{text_of(pid[2])}", _STORAGE_DTYPES.get(kind, kind.lower())

@@ -74,10 +74,14 @@ class PteContainer:
             segment = self.segments[self.program.child(CONSTANTS).number(0)]
             start = segment[0] + self._offsets[index]
         else:
-            start = self.program.beside(self.program.targets(INLINE_CONSTANTS)[index]).extent(0)[0]
+            start = self.program.beside(self._inline[index]).extent(0)[0]
         self.pages.check(start, size)
         tensor = StoredTensor(str(index), slot.dtype, 0, slot.shape, slot.strides(slot.shape))
         return tensor, (start, size)
+
+    @functools.cached_property
+    def _inline(self) -> list[int]:
+        return self.program.targets(INLINE_CONSTANTS)
 
     @functools.cached_property
     def _offsets(self) -> tuple[int, ...]:

@@ -8,7 +8,8 @@ from typing import IO, Any
 
 from inflaters.errors import FormatError
 from mobile_runtime.containers.contents import CHUNK, Format, Section, StoredObject
-from mobile_runtime.containers.pickles import leading_strings, read_pickle
+from mobile_runtime.containers.fields import Pages
+from mobile_runtime.containers.pickles import leading_strings, read_pickle, text_of
 from mobile_runtime.limits import Limits
 
 _CALL = re.compile(
@@ -28,6 +29,7 @@ _PICKLES = {
     "bytecode.pkl": "bytecode",
 }
 _PATH = re.compile(r"^(?:/|[A-Za-z]:\\)[^\n]*?\.py\b")
+_HEADER_BYTES = 30  # before a record, besides its name
 _LISTING_BYTES = 46  # of a record's entry in the directory, besides its name
 
 
@@ -47,7 +49,24 @@ class ZipContainer:
                 f"{name} comes from torch.save: it holds a state dict or a Python module, not "
                 "TorchScript. Load it, then use torch.jit.script or torch.jit.trace."
             )
+        self._check_directory(file)
         self.format: Format = "lite" if "bytecode.pkl" in self.records else "torchscript"
+
+    def _check_directory(self, file: IO[bytes]) -> None:
+        """It has no checksum, but each record repeats its own name."""
+        entries, pages = self._zip.infolist(), Pages(file)
+        counted = zipfile._EndRecData(file)[zipfile._ECD_ENTRIES_TOTAL]  # type: ignore[attr-defined]
+        for info in entries:
+            header = pages.read(info.header_offset, _HEADER_BYTES)
+            name = pages.read(
+                info.header_offset + _HEADER_BYTES, int.from_bytes(header[26:28], "little")
+            )
+            same = name.decode("utf-8" if info.flag_bits & 0x800 else "cp437") == info.orig_filename
+            if not same or info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise ValueError(f"its directory does not fit the record {info.filename!r}")
+        if counted != len(entries):
+            raise ValueError("its directory lacks some records")
+        Limits.current().check_expansion(pages.size, sum(x.file_size for x in entries), self._name)
 
     def root(self) -> StoredObject:
         Limits.current().check("bundle_bytes", self.size_of("data.pkl"), self._name)
@@ -63,7 +82,8 @@ class ZipContainer:
         return self.records[storage].compress_size
 
     def read(self, storage: str) -> bytes:
-        return self._zip.read(self.records[storage])
+        with self.open(storage) as record:  # with a size, so as not to inflate more than is claimed
+            return record.read(self.size_of(storage) + 1)
 
     def open(self, name: str) -> IO[bytes]:
         return self._zip.open(self.records[name])
@@ -90,7 +110,8 @@ class ZipContainer:
             return {}
         own = any(name.startswith("bytecode/") for name in self.records)  # as up to version 4
         items = read_pickle(self.read("bytecode.pkl"), "bytecode" if own else "constants")
-        return {item[0]: dict(item[1]) for item in items if isinstance(item, tuple)}
+        functions = (item for item in items if isinstance(item, tuple))
+        return {text_of(f[0]): {text_of(key): part for key, part in f[1]} for f in functions}
 
     def sources(self) -> dict[str, str]:
         paths = [name for name in self.records if re.fullmatch(r"code/.*\.py", name)]
@@ -146,9 +167,13 @@ class ZipContainer:
         return [found[0] for text in texts if (found := _PATH.match(text))]
 
     def check(self) -> None:
-        damaged = self._zip.testzip()
-        if damaged:
-            raise ValueError(f"{damaged} fails its checksum")
+        for info in self._zip.infolist():
+            with self._zip.open(info) as record:
+                if (
+                    sum(map(len, iter(functools.partial(record.read, 16 * CHUNK), b"")))
+                    != info.file_size
+                ):
+                    raise ValueError(f"{info.filename} has another length than it should")
 
 
 def _part(name: str) -> str | None:

@@ -114,6 +114,10 @@ class ExecuTorchEngine:
             time = timed(self.bind(method, arguments))[1]
             return tuple(self._methods[method].get_outputs()), time
 
+    def reset(self) -> bool:
+        self._methods.clear()
+        return True
+
     def info(self) -> dict[str, list[str]]:
         return {n.removeprefix(GET_COUNT): [] for n in self._names if n.startswith(GET_COUNT)}
 

@@ -1,6 +1,7 @@
 """A bundle's outer form, and which stretches of it each argument reads.
 
 `size` needs no more than this, and so is spared the import of NumPy, which doubles its time.
+Slot numbers follow the order of the fields in schema.fbs.
 """
 
 import contextlib
@@ -13,8 +14,9 @@ from collections.abc import Iterable, Iterator
 
 from inflaters.dtype_codes import NAMES, element_size
 from inflaters.errors import FormatError
+from inflaters.units import MAX_AXES
 from mobile_runtime.containers.fields import Fields, Pages
-from mobile_runtime.limits import Limits
+from mobile_runtime.limits import SMALL_BYTES, Limits
 from mobile_runtime.manifest.model import FOOTER, MAGIC, VERSION
 
 Span = tuple[int, int]  # a start and an end in the payload
@@ -27,24 +29,26 @@ def is_bundle(blob: bytes) -> bool:
 
 
 @contextlib.contextmanager
-def opened(blob: bytes, where: str) -> Iterator[tuple[memoryview, bytes]]:
-    """The payload, and the manifest's FlatBuffer. Damage in them becomes a `FormatError`."""
+def opened(blob: bytes, where: str) -> Iterator[tuple[memoryview, Fields]]:
+    """The payload, and the manifest's root table. Damage in them becomes a `FormatError`."""
     limits = Limits.current()
     try:
         length, checksum, magic = FOOTER.unpack(blob[-FOOTER.size :])
         packed = blob[-FOOTER.size - length : -FOOTER.size]
         if magic != MAGIC or zlib.crc32(packed) != checksum:
             raise ValueError("its manifest fails its checksum")
-        data = zlib.decompressobj(-15).decompress(packed, limits.bundle_bytes + 1)
+        most = min(limits.bundle_bytes, max(SMALL_BYTES, limits.expansion * len(packed)))
+        data = zlib.decompressobj(-15).decompress(packed, most + 1)
+        limits.check_expansion(len(packed), len(data), f"The manifest of {where}")
         limits.check("bundle_bytes", len(data), where)
-        root = _root(data)
+        root = Pages(io.BytesIO(data)).table()
         if root.number(0) > VERSION:
             raise FormatError(
                 f"{where} has bundle format {root.number(0)}, and this model-bundler "
                 f"reads up to {VERSION}. Upgrade model-bundler."
             )
         limits.check("samples", sum(method.extent(3)[1] for method in root.children(1)), where)
-        yield memoryview(blob)[: -FOOTER.size - length], data
+        yield memoryview(blob)[: -FOOTER.size - length], root
     except FormatError:
         raise
     except _DAMAGE as error:
@@ -54,11 +58,6 @@ def opened(blob: bytes, where: str) -> Iterator[tuple[memoryview, bytes]]:
         ) from error
 
 
-def _root(data: bytes) -> Fields:
-    """Slot numbers here follow the order of the fields in schema.fbs."""
-    return Pages(io.BytesIO(data)).table()
-
-
 def recipe_steps(
     numbers: Iterable[int],
 ) -> Iterator[tuple[int, int, tuple[int, ...], tuple[int, ...]]]:
@@ -66,7 +65,7 @@ def recipe_steps(
     words = iter(numbers)
 
     def take(count: int) -> tuple[int, ...]:
-        taken = tuple(itertools.islice(words, count))
+        taken = tuple(itertools.islice(words, min(count, MAX_AXES + 1)))
         if len(taken) != count:
             raise ValueError("a recipe is cut short")
         return taken
@@ -96,10 +95,10 @@ def argument_spans(blob: bytes, where: str) -> dict[tuple[str, str, str], set[Sp
         for item in value.children(6):
             yield from spans(item, depth + 1)
 
-    with opened(blob, where) as (payload, data):
+    with opened(blob, where) as (payload, root):
         return {
             (method.text(0), sample.text(0) or str(index), name): set(spans(value, 1))
-            for method in _root(data).children(1)
+            for method in root.children(1)
             for index, sample in enumerate(method.children(3))
             for name, value in zip(method.texts(1), sample.children(2), strict=True)
         }

@@ -159,7 +159,7 @@ class Method:
 
     def label(self, index: int) -> str | int:
         """A sample's name, or its index if it has none."""
-        name = self.samples[index].name if index < len(self.samples) else None
+        name = self.samples[index].name if 0 <= index < len(self.samples) else None
         return index if name is None else name
 
     def place(self, index: int) -> str:

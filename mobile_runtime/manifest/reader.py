@@ -1,17 +1,20 @@
-"""Bytes to manifest. Nothing in them is trusted: each recipe is rebuilt through its checks."""
+"""Bytes to manifest. Nothing in them is trusted: each recipe is rebuilt through its checks.
+
+Slot numbers follow schema.fbs. The code that flatc generates checks neither bounds nor sharing, so
+it only writes.
+"""
 
 import math
-import struct
 from collections.abc import Callable
-from typing import Any
 
 from inflaters import recipes
 from inflaters.dtypes import BY_CODE, DType
 from inflaters.layout import Layout
 from inflaters.recipes import Op, Recipe
 from inflaters.tensors import Quantization, TensorRecipe
+from inflaters.units import MAX_AXES
+from mobile_runtime.containers.fields import Fields
 from mobile_runtime.limits import Limits
-from mobile_runtime.manifest import schema_generated as schema
 from mobile_runtime.manifest.blob import Span, opened, read_span, recipe_steps
 from mobile_runtime.manifest.model import (
     Check,
@@ -27,22 +30,17 @@ from mobile_runtime.manifest.model import (
     Wish,
 )
 
+_NUMBERS = {Kind.BOOL: bool, Kind.INT: int, Kind.FLOAT: float}
+
 
 def read_bundle(blob: bytes, where: str) -> Manifest:
-    with opened(blob, where) as (payload, data):
-        return _Reader(payload, where).manifest(schema.ManifestT.InitFromPackedBuf(data))
-
-
-def _text(data: bytes | None) -> str:
-    return (data or b"").decode()
-
-
-def _texts(items: list[bytes] | None) -> tuple[str, ...]:
-    return tuple(map(_text, items or ()))
-
-
-def _numbers(array: Any) -> tuple[Any, ...]:
-    return () if array is None else tuple(array.tolist())
+    with opened(blob, where) as (payload, root):
+        reader = _Reader(payload, where)
+        methods = tuple(map(reader.method, root.children(1)))
+        if len({method.name for method in methods}) != len(methods) or not methods:
+            raise ValueError("its methods are missing or repeated")
+        helpers = tuple(Helper(helper.text(0), helper.text(1)) for helper in root.children(2))
+        return Manifest(methods, helpers, root.text(3), bool(root.number(4, "?")))
 
 
 class _Reader:
@@ -51,82 +49,76 @@ class _Reader:
         self._payload, self._where = payload, where
         self._limits = Limits.current()
 
-    def manifest(self, root: Any) -> Manifest:
-        return Manifest(
-            tuple(map(self._method, root.methods)),
-            tuple(Helper(_text(h.name), _text(h.source)) for h in root.helpers or ()),
-            _text(root.quantizedEngine),
-            root.companion,
-        )
-
-    def _method(self, method: Any) -> Method:
-        names, types = _texts(method.argumentNames), _texts(method.argumentTypes)
-        samples = tuple(map(self._sample, method.samples or ()))
-        if any(len(row) != len(names) for row in [types, *(s.arguments for s in samples)]):
+    def method(self, table: Fields) -> Method:
+        names, types, info = (tuple(table.texts(slot)) for slot in (1, 2, 4))
+        samples = tuple(map(self._sample, table.children(3)))
+        opaque, stateful = (bool(table.number(slot, "?")) for slot in (5, 6))
+        rows = [types, *(sample.arguments for sample in samples)]
+        if any(len(row) != len(names) for row in rows) or opaque == bool(samples):
             raise ValueError("a sample does not fit its method")
-        name, info = _text(method.name), _texts(method.info)
         specs = tuple(
             Spec(
-                _text(s.path), _text(s.dtype), _numbers(s.shape), _text(s.name), _numbers(s.values)
+                spec.text(0), spec.text(1), spec.numbers(2, "q"), spec.text(3), spec.numbers(4, "q")
             )
-            for s in method.specs or ()
+            for spec in table.children(7)
         )
-        return Method(name, names, types, samples, info, method.opaque, method.stateful, specs)
+        return Method(table.text(0), names, types, samples, info, opaque, stateful, specs)
 
-    def _sample(self, sample: Any) -> StoredSample:
+    def _sample(self, table: Fields) -> StoredSample:
+        name, note = (table.text(slot) if table.has(slot) else None for slot in (0, 1))
         stored = StoredSample(
-            tuple(self._value(value, 1) for value in sample.arguments or ()),
-            None if sample.name is None else _text(sample.name),
-            None if sample.note is None else _text(sample.note),
-            sample.expectation and _expectation(sample.expectation),
-            _wish(sample.wish) if sample.wish else Wish(),
+            tuple(self._value(value, 1) for value in table.children(2)),
+            name,
+            note,
+            _expectation(table.child(3)) if table.has(3) else None,
+            _wish(table.child(4)) if table.has(4) else Wish(),
         )
         memory = sum(tensor.memory_bytes for tensor in stored.tensors())
         self._limits.check("sample_bytes", memory, self._where)
         return stored
 
-    def _value(self, value: Any, depth: int) -> Value:
+    def _value(self, table: Fields, depth: int) -> Value:
         self._limits.check("depth", depth, self._where)
-        kind = Kind(value.kind)
+        kind = Kind(table.number(0, "B"))
         scalar: bool | int | float | str | None = None
         if kind in (Kind.STR, Kind.DEVICE, Kind.CUSTOM):
-            scalar = _text(value.text)
-        elif kind is Kind.FLOAT:
-            scalar = struct.unpack("<d", struct.pack("<q", value.integer))[0]
-        elif kind in (Kind.BOOL, Kind.INT):
-            scalar = bool(value.integer) if kind is Kind.BOOL else value.integer
-        items = tuple(self._value(item, depth + 1) for item in value.items or ())
+            scalar = table.text(4)
+        elif kind in _NUMBERS:
+            scalar = _NUMBERS[kind](table.number(3, "d" if kind is Kind.FLOAT else "q"))
+        items = tuple(self._value(item, depth + 1) for item in table.children(6))
+        container = kind in (Kind.TUPLE, Kind.LIST, Kind.DICT)
         if (
-            (kind is Kind.TENSOR) != (value.tensor is not None)
+            (kind is Kind.TENSOR) != table.has(5)
             or (kind is Kind.DICT and len(items) % 2)
-            or (kind is Kind.CUSTOM and len(items) != 1)
+            or (not container and len(items) != (kind is Kind.CUSTOM))
         ):
             raise ValueError("a value is malformed")
-        declared = _text(value.declared) or "Tensor"
-        container = kind in (Kind.TUPLE, Kind.LIST, Kind.DICT)
+        declared, tensor = table.text(1) or "Tensor", table.child(5) if table.has(5) else None
         return Value(
             kind,
             declared,
-            _text(value.annotation) or (declared if container else ""),
+            table.text(2) or (declared if container else ""),
             scalar,
-            value.tensor and self._tensor(value.tensor),
-            value.tensor.checksum if value.tensor else 0,
+            self._tensor(tensor) if tensor else None,
+            tensor.number(4) if tensor else 0,
             items,
-            _texts(value.fields),
+            tuple(table.texts(7)),
         )
 
-    def _tensor(self, tensor: Any) -> TensorRecipe:
-        layout = Layout(_numbers(tensor.shape), _numbers(tensor.strides))
-        dtype, values = BY_CODE[tensor.dtype], self._recipe(_numbers(tensor.recipe))
+    def _tensor(self, table: Fields) -> TensorRecipe:
+        layout = Layout(table.numbers(1, "q"), table.numbers(2, "q"))
+        if not len(layout.strides) == len(layout.shape) <= MAX_AXES:
+            raise ValueError("a tensor's sizes are malformed")
+        dtype, values = BY_CODE[table.number(0, "B")], self._recipe(table.numbers(3, "q"))
         if (
             min((0, *layout.shape, *layout.strides)) < 0
             or values.size not in (layout.span, math.prod(layout.stored_shape))
             or values.kind != dtype.plain
-            or dtype.quantized != (tensor.quantization is not None)
+            or dtype.quantized != table.has(6)
         ):
             raise ValueError("a recipe does not fit its tensor")
-        quantization = tensor.quantization and _quantization(tensor.quantization)
-        return TensorRecipe(values, dtype, layout, quantization, _text(tensor.words))
+        quantization = _quantization(table.child(6), layout) if table.has(6) else None
+        return TensorRecipe(values, dtype, layout, quantization, table.text(5))
 
     def _recipe(self, words: tuple[int, ...]) -> Recipe:
         stack: list[Recipe] = []
@@ -185,30 +177,26 @@ def _rebuild(
     return recipes.elementwise(op, x, y)
 
 
-def _wish(table: Any) -> Wish:
-    return Wish(table.full, *(None if x < 0 else x for x in (table.rtol, table.atol)))
+def _wish(table: Fields) -> Wish:
+    rtol, atol = (None if (x := table.number(slot, "d", -1)) < 0 else x for slot in (1, 2))
+    return Wish(bool(table.number(0, "?")), rtol, atol)
 
 
-def _quantization(table: Any) -> Quantization:
-    points = _numbers(table.zeroPoints)
-    return Quantization(
-        _numbers(table.scales),
-        points if table.floatZeroPoints else tuple(map(int, points)),
-        None if table.axis < 0 else table.axis,
-    )
+def _quantization(table: Fields, layout: Layout) -> Quantization:
+    scales, points, axis = table.numbers(0, "d"), table.numbers(1, "d"), table.number(3, "i", -1)
+    if not len(scales) == len(points) == (1 if axis < 0 else layout.shape[axis]) or not all(
+        abs(point) < 2**63 for point in points
+    ):
+        raise ValueError("a tensor's quantization is malformed")
+    whole = points if table.number(2, "?") else tuple(map(int, points))
+    return Quantization(scales, whole, None if axis < 0 else axis)
 
 
-def _expectation(table: Any) -> Expectation:
-    outputs = tuple(
-        Output(
-            _text(output.path),
-            _text(output.dtype),
-            _numbers(output.shape),
-            Check(output.check),
-            b"" if output.data is None else output.data.tobytes(),
-            output.rtol,
-            output.atol,
-        )
-        for output in table.outputs or ()
-    )
-    return Expectation(outputs, _text(table.reason))
+def _expectation(table: Fields) -> Expectation:
+    return Expectation(tuple(map(_output, table.children(0))), table.text(1))
+
+
+def _output(table: Fields) -> Output:
+    where = table.text(0), table.text(1), table.numbers(2, "q")
+    rtol, atol = table.number(5, "d"), table.number(6, "d")
+    return Output(*where, Check(table.number(3, "B")), table.data(4), rtol, atol)

@@ -11,7 +11,7 @@ from bundler.targets.executorch.tables import Field, Ref, Tables, double
 from inflaters.dtypes import Array, as_dtype, to_bfloat16
 from inflaters.errors import CheckError, InvalidTypeError, InvalidValueError
 from mobile_runtime import planning
-from mobile_runtime.bundles import BundleFile
+from mobile_runtime.bundles import BundleFile, regenerated
 from mobile_runtime.containers.plans import Plan, Slot
 from mobile_runtime.devices.local import Local
 from mobile_runtime.files import make_folder, reading, replacing
@@ -127,7 +127,9 @@ def _inputs(tables: Tables, plan: Plan, method: Method, index: int) -> list[Ref]
         _value(
             tables,
             plan.inputs[at],
-            value.tensor.regenerate().array if value.tensor else value.scalar,
+            regenerated(value.tensor, value.checksum, place).array
+            if value.tensor
+            else value.scalar,
             place,
         )
         for at, place, value in sorted(leaves, key=lambda leaf: leaf[0])

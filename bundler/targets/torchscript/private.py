@@ -130,6 +130,8 @@ class Attribute:
 class Part(torch.nn.Module):
     """Gives its name to the classes of modules that `new_module` makes."""
 
+    _jit_override_qualname = "__torch__.model_bundler.Part"
+
 
 def type_of(module: Module) -> JitType:
     return _inner(module)._type()

@@ -1,0 +1,248 @@
+"""Every parser of ours, as a function from bytes that may raise only `bundler.Error`.
+
+`tests.fuzz` drives these with atheris, and `test_damage` with seeded mutations.
+"""
+
+import contextlib
+import functools
+import io
+import struct
+import subprocess
+import sys
+import tempfile
+import zipfile
+import zlib
+from pathlib import Path
+from unittest import mock
+
+import bundler
+import mobile_runtime
+from bundler import inspection
+from bundler.reports import contents, formats, sizes, treemap
+from bundler.size import checking, config
+from bundler.sources.spec import read_spec
+from bundler.targets.executorch.program import as_program
+from mobile_runtime.bundles import BundleFile, find_bundle, no_samples, regenerated
+from mobile_runtime.containers import open_container
+from mobile_runtime.devices import local
+from mobile_runtime.devices.base import Launch
+from mobile_runtime.manifest import blob, reader
+from mobile_runtime.manifest.model import FOOTER, MAGIC
+from mobile_runtime.planning import model_file
+from mobile_runtime.saved import read_benchmark
+from mobile_runtime.traits import Precision, signatures
+
+FIXTURES = Path(__file__).parent / "fixtures/1"
+SMALL = FIXTURES / "exported.ptl"
+_SCRATCH = tempfile.TemporaryDirectory(prefix="model-bundler-")
+_MOST_BYTES = 2**22  # larger tensors are legal, and only slow
+
+
+def written(data, name="file"):
+    path = Path(_SCRATCH.name, name)
+    path.write_bytes(data)
+    return path
+
+
+def samples_of(bundle):
+    """All that the samples are, as `extract` would give it."""
+    list(contents.inspection_lines(inspection.inspect(bundle)))
+    found = []
+    for key, sample in bundle.manifest.samples().items():
+        for value in sample.values():
+            if (
+                value.tensor
+                and max(value.tensor.raw_bytes, value.tensor.memory_bytes) < _MOST_BYTES
+            ):
+                found.append(regenerated(value.tensor, value.checksum, "it").array.tobytes())
+        found.append((key, sample.name, sample.note, sample.expectation))
+    if not found:
+        raise no_samples(bundle.path)
+    return found
+
+
+def container(data):
+    path = written(data)
+
+    def traits():
+        with open_container(path) as opened:
+            return Precision.of(opened), list(map(str, signatures(opened))), opened.extra_files()
+
+    def size():
+        report = checking.check([config.Rule([path], [])], download=False)
+        assert sum(report.parts.values()) == len(data)
+        return [sizes.FORMATS[kind](report, 5) for kind in ("table", "operators")], list(
+            treemap.tiles(*report.models)
+        )
+
+    def strip():
+        return (program := as_program(path)) and program.stripped()
+
+    for read in (traits, size, strip, functools.partial(model_file, path)):
+        with contextlib.suppress(bundler.Error):
+            read()
+    return samples_of(find_bundle(path))
+
+
+@functools.cache
+def _records():
+    with zipfile.ZipFile(SMALL) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def _pickle(data):
+    """The first byte says which record the rest is."""
+    names = [name for name in _records() if name.endswith((".pkl", ".py"))]
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        changed = {names[data[0] % len(names)]: data[1:]} if data else {}
+        for name, content in (_records() | changed).items():
+            archive.writestr(name, content)
+    return container(file.getvalue())
+
+
+@functools.cache
+def _bundle(name):
+    with open_container(FIXTURES / name) as opened:
+        (tensor,) = (
+            x for k, x in opened.root().state.items() if hasattr(x, "storage") and "bundled" in k
+        )
+        data = opened.read(tensor.storage)
+    length = FOOTER.unpack(data[-FOOTER.size :])[0]
+    end = len(data) - FOOTER.size - length
+    return data[:end], zlib.decompress(data[end : -FOOTER.size], -15)
+
+
+def sealed(manifest, payload=b""):
+    """With a checksum that fits, as a careless or hostile writer would give it."""
+    packed = zlib.compress(manifest, 1, -15)
+    return payload + packed + FOOTER.pack(len(packed), zlib.crc32(packed), MAGIC)
+
+
+def _manifest(data):
+    whole = sealed(data, _bundle("lite.ptl")[0])
+    with contextlib.suppress(bundler.Error):
+        blob.argument_spans(whole, "it")
+    manifest = reader.read_bundle(whole, "it")
+    return [
+        samples_of(BundleFile(str(SMALL), kind, manifest, {})) for kind in ("lite", "executorch")
+    ]
+
+
+def manifest_with(words):
+    """Of one tensor, whose shape and dtype are those of the last step."""
+    import flatbuffers
+    import numpy as np
+
+    from inflaters.layout import contiguous_strides
+    from mobile_runtime.manifest import schema_generated as schema
+
+    dtype, shape = 0, ()
+    with contextlib.suppress(ValueError):
+        *_, (_, dtype, shape, _) = blob.recipe_steps(words)
+    longs = [np.array([n % 2**63 for n in x], np.int64) for x in (shape, contiguous_strides(shape))]
+    tensor = schema.TensorT(dtype % 256, *longs, np.array(words, np.int64))
+    sample = schema.SampleT(arguments=[schema.ValueT(kind=6, tensor=tensor)])
+    builder = flatbuffers.Builder()
+    builder.Finish(
+        schema.ManifestT(1, [schema.MethodT("f", ["x"], ["Tensor"], [sample])]).Pack(builder)
+    )
+    return bytes(builder.Output())
+
+
+def _recipe(data):
+    """Each byte is a number, and those from 240 up stand for large ones."""
+    large = [-1, -(2**63), 2**63 - 1, 2**31, 2**32, 2**40, 2**62, 999, 4096, *range(-9, -2)]
+    return _manifest(manifest_with([large[n - 240] if n >= 240 else n for n in data]))
+
+
+def _recipes():
+    with blob.opened(sealed(*_bundle("lite.ptl")[::-1]), "it") as (_, root):
+        values = [v for s in root.children(1)[0].children(3) for v in s.children(2) if v.has(5)]
+        return [bytes(n % 240 for n in value.child(5).numbers(3, "q")) for value in values]
+
+
+def _spec(data):
+    path = written(data, "samples.toml")
+    with contextlib.suppress(bundler.Error):
+        if b"/" not in data and b"\\" not in data:  # so that no path leaves our own folder
+            config.read_rules(path, [])
+    entries = read_spec(path)
+    from bundler.sources.inputs import Reader
+    from bundler.sources.options import Context
+    from bundler.targets.arguments import parse_type
+
+    reading = Reader(path.parent, Context())
+    for entry in entries:
+        inputs = entry.inputs if isinstance(entry.inputs, list) else list(entry.inputs.values())
+        for given in (x for x in inputs if not set(repr(x)) & set("/\\~")):
+            for kind in ("Tensor", "Any", "Dict[str, List[Tuple[int, float]]]", "bool"):
+                with contextlib.suppress(bundler.Error):
+                    reading.argument(given, parse_type(kind), "it")
+
+
+def _result(data):
+    path = written(data)
+    with contextlib.suppress(bundler.Error):
+        report = checking.check([config.Rule([SMALL], [])], download=False, against=path)
+        for render in sizes.FORMATS.values():
+            render(report, 5)
+    for result in (read_benchmark(path), mobile_runtime.compare(path, path, max_slowdown=0.1)):
+        for render in formats.FORMATS.values():
+            render(result)
+
+
+def _reply(data):
+    """A runner that says this, whatever it is asked."""
+    command = ["cat", str(written(data))]
+    with (
+        mock.patch.object(local.Native, "prepare", lambda _, f: Launch(command, {x: x for x in f})),
+        mock.patch.object(local.Native, "facts", return_value=""),
+    ):
+        for work in (mobile_runtime.verify, mobile_runtime.benchmark):
+            with contextlib.suppress(bundler.Error):
+                result = work(FIXTURES / "exported.pte", device="native")
+                for kind in ("table", "json", "html"):
+                    formats.FORMATS[kind](result)
+
+
+def _replies():
+    """What the real worker says."""
+    import msgspec
+
+    from mobile_runtime.planning import plan
+    from mobile_runtime.protocol import Timing
+
+    job = plan(FIXTURES / "exported.pte", None, None, None, (), 60)[1]
+    for timing in (None, Timing(2, 1, 4, 1, None, 0, False), Timing(1, 1, 1, 1, None, 0, True)):
+        command = [sys.executable, "-m", "mobile_runtime.worker"]
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+        ) as worker:
+            worker.stdin.write(
+                msgspec.json.encode(msgspec.structs.replace(job, timing=timing)) + b"\n"
+            )
+            yield worker.stdout.read()
+
+
+def _files(*names):
+    return lambda: [(FIXTURES / name).read_bytes() for name in names]
+
+
+def _pickles():
+    contents = [data for name, data in _records().items() if name.endswith((".pkl", ".py"))]
+    return [struct.pack("B", index) + data for index, data in enumerate(contents)]
+
+
+# Each with a function that gives sound inputs.
+PARSERS = {
+    "manifest": (_manifest, lambda: [_bundle(name)[1] for name in ("lite.ptl", "exported.ptl")]),
+    "recipe": (_recipe, _recipes),
+    "zip": (container, _files("exported.ptl", "companion.ptl")),
+    "pickle": (_pickle, _pickles),
+    "flatbuffer": (container, _files("exported.ff")),
+    "pte": (container, _files("exported.pte", "companion.pte")),
+    "spec": (_spec, _files("samples.toml", "inputs.toml", "budgets.toml")),
+    "result": (_result, _files("benchmark.json", "sizes.json")),
+    "reply": (_reply, lambda: list(_replies())),
+}
