@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-all lint benchmarks schema system-packages
+.PHONY: demo test test-all lint benchmarks fuzz schema system-packages
 
 demo: $(VENV)/.dev
 	$(BIN)/python -m samples.demo
@@ -28,8 +28,17 @@ benchmarks: $(VENV)/.pretrained system-packages
 	$(BIN)/python -m benchmarks.executorch
 	$(BIN)/python -m benchmarks.size
 	$(BIN)/python -m benchmarks.weights
+	$(BIN)/python -m benchmarks.limits
+	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.runner
 	$(BIN)/python -m benchmarks.gating
+
+# Ten minutes for each parser. Faults are left in build/fuzz.
+fuzz: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet atheris
+	for parser in manifest recipe zip pickle flatbuffer pte spec result reply; do \
+	  $(BIN)/python -m tests.fuzz $$parser build/fuzz -max_total_time=600 -max_len=30000 || exit 1; done
+	! ls build/fuzz/fault-* 2>/dev/null
 
 # After a change to schema.fbs. Needs flatc 25 or newer.
 schema:

@@ -109,6 +109,8 @@ class Recipe:
         object.__setattr__(self, "depth", 1 + max((x.depth for x in self.inputs), default=0))
         _require(self.op, min(self.shape, default=0) >= 0, "sizes of zero or more")
         _require(self.op, len(self.shape) <= MAX_AXES, f"at most {MAX_AXES} axes")
+        room = math.prod(size or 1 for size in self.shape)  # NumPy counts so, even for none
+        _require(self.op, room < 2**58, "sizes that memory could hold")
         _require(self.op, self.depth <= MAX_DEPTH, f"a recipe at most {MAX_DEPTH} steps deep")
         _require(self.op, not self.kind.quantized, "a dtype that is not quantized")
 
@@ -170,6 +172,7 @@ def view(x: Recipe, shape: Sequence[int], strides: Sequence[int], offset: int = 
     """A strided window on the elements of `x`, taken in row-major order."""
     _require(Op.VIEW, len(shape) == len(strides), "one stride for each size")
     _require(Op.VIEW, min((offset, *strides)) >= 0, "strides and an offset of zero or more")
+    _require(Op.VIEW, max((offset, *strides)) < 2**58, "strides that memory could hold")
     last = offset + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
     _require(Op.VIEW, 0 in shape or last < x.size, "a window inside its input")
     if is_reshape(x):

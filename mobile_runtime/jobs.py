@@ -70,7 +70,8 @@ def _leaf(report: OutputReport, data: bytes) -> Leaf:
 
 def _garbled(how: str) -> DeviceError:
     return DeviceError(
-        f"The runner's reply is not understood: {how}. Check the connection, or build the runner again."
+        f"The runner's reply is not understood: {how}. "
+        "Check the connection, or build the runner again."
     )
 
 

@@ -17,6 +17,7 @@ from unittest import mock
 
 import bundler
 import mobile_runtime
+from benchmarks.hostile import manifest, sealed, tensor
 from bundler import inspection
 from bundler.reports import contents, formats, sizes, treemap
 from bundler.size import checking, config
@@ -27,7 +28,7 @@ from mobile_runtime.containers import open_container
 from mobile_runtime.devices import local
 from mobile_runtime.devices.base import Launch
 from mobile_runtime.manifest import blob, reader
-from mobile_runtime.manifest.model import FOOTER, MAGIC
+from mobile_runtime.manifest.model import FOOTER
 from mobile_runtime.planning import model_file
 from mobile_runtime.saved import read_benchmark
 from mobile_runtime.traits import Precision, signatures
@@ -104,56 +105,30 @@ def _pickle(data):
 @functools.cache
 def _bundle(name):
     with open_container(FIXTURES / name) as opened:
-        (tensor,) = (
+        (stored,) = (
             x for k, x in opened.root().state.items() if hasattr(x, "storage") and "bundled" in k
         )
-        data = opened.read(tensor.storage)
+        data = opened.read(stored.storage)
     length = FOOTER.unpack(data[-FOOTER.size :])[0]
     end = len(data) - FOOTER.size - length
     return data[:end], zlib.decompress(data[end : -FOOTER.size], -15)
-
-
-def sealed(manifest, payload=b""):
-    """With a checksum that fits, as a careless or hostile writer would give it."""
-    packed = zlib.compress(manifest, 1, -15)
-    return payload + packed + FOOTER.pack(len(packed), zlib.crc32(packed), MAGIC)
 
 
 def _manifest(data):
     whole = sealed(data, _bundle("lite.ptl")[0])
     with contextlib.suppress(bundler.Error):
         blob.argument_spans(whole, "it")
-    manifest = reader.read_bundle(whole, "it")
-    return [
-        samples_of(BundleFile(str(SMALL), kind, manifest, {})) for kind in ("lite", "executorch")
-    ]
-
-
-def manifest_with(words):
-    """Of one tensor, whose shape and dtype are those of the last step."""
-    import flatbuffers
-    import numpy as np
-
-    from inflaters.layout import contiguous_strides
-    from mobile_runtime.manifest import schema_generated as schema
-
-    dtype, shape = 0, ()
-    with contextlib.suppress(ValueError):
-        *_, (_, dtype, shape, _) = blob.recipe_steps(words)
-    longs = [np.array([n % 2**63 for n in x], np.int64) for x in (shape, contiguous_strides(shape))]
-    tensor = schema.TensorT(dtype % 256, *longs, np.array(words, np.int64))
-    sample = schema.SampleT(arguments=[schema.ValueT(kind=6, tensor=tensor)])
-    builder = flatbuffers.Builder()
-    builder.Finish(
-        schema.ManifestT(1, [schema.MethodT("f", ["x"], ["Tensor"], [sample])]).Pack(builder)
-    )
-    return bytes(builder.Output())
+    found = reader.read_bundle(whole, "it")
+    return [samples_of(BundleFile(str(SMALL), kind, found, {})) for kind in ("lite", "executorch")]
 
 
 def _recipe(data):
     """Each byte is a number, and those from 240 up stand for large ones."""
     large = [-1, -(2**63), 2**63 - 1, 2**31, 2**32, 2**40, 2**62, 999, 4096, *range(-9, -2)]
-    return _manifest(manifest_with([large[n - 240] if n >= 240 else n for n in data]))
+    words, dtype, shape = [large[n - 240] if n >= 240 else n for n in data], 0, ()
+    with contextlib.suppress(ValueError):  # the tensor is what the last step makes
+        *_, (_, dtype, shape, _) = blob.recipe_steps(words)
+    return _manifest(manifest(tensor(dtype % 256, shape, words)))
 
 
 def _recipes():
@@ -192,18 +167,23 @@ def _result(data):
             render(result)
 
 
-def _reply(data):
-    """A runner that says this, whatever it is asked."""
+@contextlib.contextmanager
+def replying(data):
+    """The device `native` then says this, whatever it is asked."""
     command = ["cat", str(written(data))]
     with (
         mock.patch.object(local.Native, "prepare", lambda _, f: Launch(command, {x: x for x in f})),
         mock.patch.object(local.Native, "facts", return_value=""),
     ):
-        for work in (mobile_runtime.verify, mobile_runtime.benchmark):
-            with contextlib.suppress(bundler.Error):
-                result = work(FIXTURES / "exported.pte", device="native")
-                for kind in ("table", "json", "html"):
-                    formats.FORMATS[kind](result)
+        yield
+
+
+def _reply(data):
+    for work in (mobile_runtime.verify, mobile_runtime.benchmark):
+        with replying(data), contextlib.suppress(bundler.Error):
+            result = work(FIXTURES / "exported.pte", device="native")
+            for kind in ("table", "json", "html"):
+                formats.FORMATS[kind](result)
 
 
 def _replies():
@@ -244,5 +224,5 @@ PARSERS = {
     "pte": (container, _files("exported.pte", "companion.pte")),
     "spec": (_spec, _files("samples.toml", "inputs.toml", "budgets.toml")),
     "result": (_result, _files("benchmark.json", "sizes.json")),
-    "reply": (_reply, lambda: list(_replies())),
+    "reply": (_reply, functools.cache(lambda: list(_replies()))),
 }

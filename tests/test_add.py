@@ -137,7 +137,7 @@ def test_a_companion_checks_the_file_that_ships(flatbuffer):
     model._save_for_lite_interpreter("ship.ptl", _use_flatbuffer=flatbuffer)
     shipped = Path("ship.ptl").read_bytes()
     run("add", "ship.ptl", "-i", NOISE, "--companion", "-o", "c.ptl")
-    more = ("--method", "embed", "-i", NOISE, "--samples", "c.ptl")
+    more = ("--method", "embed", "-i", NOISE, "--from", "c.ptl")
     run("add", "ship.ptl", *more, "--companion", "-o", "c.ptl")
     assert Path("ship.ptl").read_bytes() == shipped
     assert os.path.getsize("c.ptl") < 6000
@@ -176,7 +176,7 @@ def test_recording_again_keeps_what_was_asked_for(expect):
     ("arguments", "words"),
     [
         (f"add net.pt -i {NOISE} --companion -o c.ptl", "c.ptl exists"),
-        (f"add m.bin -i {NOISE} --samples c.ptl -o o.pt", "samples of its own"),
+        (f"add m.bin -i {NOISE} --from c.ptl -o o.pt", "samples of its own"),
         (f"add c.ptl -i {NOISE} --replace -o o.pt", "is a companion"),
         ("strip c.ptl -o o.pt", "is a companion"),
         ("verify net.pt --samples m.bin --record", "would lose its own outputs"),
@@ -188,7 +188,7 @@ def test_recording_again_keeps_what_was_asked_for(expect):
 )
 def test_what_would_lose_something_silently_is_refused(arguments, words):
     bundler.bundle("net.pt", [(inflaters.randn(1, 3, 9, 9),)]).save("m.bin")
-    run("add", "m.bin", "--companion", "--samples", "m.bin", "-o", "c.ptl")
+    run("add", "m.bin", "--companion", "--from", "m.bin", "-o", "c.ptl")
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert words in run(*arguments.split(), status=2).stderr
     assert {path: path.read_bytes() for path in Path().iterdir()} == before

@@ -1,12 +1,17 @@
 """What users stored with a release opens whole. Never regenerate these files."""
 
+import json
+import struct
 from pathlib import Path
 
 import pytest
+import torch
 
+import bundler
 import mobile_runtime
 from mobile_runtime.bundles import find_bundle
-from tests.support import command
+from tests.programs import stock
+from tests.support import Identity, command, run, script
 from tests.test_primitives import CASES
 
 FIRST = Path(__file__).parent / "fixtures/1"
@@ -45,3 +50,48 @@ def test_a_spec_of_version_1(ptl):
 def test_a_result_of_version_1():
     (row,) = mobile_runtime.compare(FIRST / "benchmark.json", FIRST / "benchmark.json").results
     assert (row.sample, row.ratio, len(row.old.times_us)) == ("stepped", 1, 6)
+
+
+@pytest.mark.parametrize("name", ["exported.ptl", "exported.ff", "exported.pte"])
+def test_exports_of_format_1(name):
+    method = find_bundle(FIRST / name).method("forward")
+    assert [(spec.path, spec.dtype, spec.shape) for spec in method.specs] == [
+        ("x", "float32", (-1, 4))
+    ]
+    (output,) = method.samples[2].expectation.outputs
+    assert struct.unpack("<2f", output.data) == (19, 7)
+    assert mobile_runtime.load(FIRST / name).inputs("forward", "known")[0].tolist() == [
+        [1, 0, 0, 2]
+    ]
+    assert mobile_runtime.verify(FIRST / name).complete
+
+
+def test_programs_of_format_1():
+    values = [tensor.tolist() for tensor in mobile_runtime.load(FIRST / "primitives.pte").inputs()]
+    assert values == [expected for _, expected in list(CASES.values())[:28]]
+    assert mobile_runtime.verify(FIRST / "exported.pte", samples=FIRST / "companion.pte").complete
+    bare = bundler.strip(FIRST / "exported.pte").buffer
+    assert stock(bare, "forward", torch.tensor([[1.0, 0, 0, 2]]))[0].tolist() == [[19, 7]]
+
+
+def test_the_inputs_of_a_spec_of_version_1(ptl):
+    bundler.save(script(Identity()), ptl)
+    run("add", ptl, "--spec", FIRST / "inputs.toml", "-o", ptl)
+    typed, noise, filled = (mobile_runtime.load(ptl).inputs("forward", i)[0] for i in range(3))
+    assert (typed.dtype, typed.tolist()) == (torch.int16, [[1, 2, 3, 4]])
+    assert noise.tolist() == [[5, 5, 5], [7, 8, 8]]
+    assert (filled.stride(), filled.unique().tolist()) == ((4, 1, 4, 2), [1.5])
+
+
+def test_budgets_and_a_baseline_of_version_1():
+    report = json.loads(run("size", "--config", FIRST / "budgets.toml", "--json").stdout)
+    assert [model["difference"]["changes"] for model in report["models"]] == [[], []]
+    assert [check["limit_bytes"] for check in report["models"][0]["budgets"]] == [20_000, 0, 40]
+
+
+def test_an_optimizers_state_of_version_1():
+    optimizer = torch.optim.Adam(torch.nn.Linear(1, 1).parameters(), lr=0.25)
+    bundler.load_optimizer(optimizer, FIRST / "optimizer.pt")
+    assert [state["exp_avg"].item() for state in optimizer.state.values()] == pytest.approx(
+        [0.1] * 2
+    )

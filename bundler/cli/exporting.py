@@ -111,7 +111,8 @@ def _options(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 def _spec(text: str) -> Any:
     found = re.fullmatch(
-        r"(?:(\w+)=)?([^,=]*)((?:,\s*(?:dtype=\w+|(?:low|high)=-?[0-9]+))*)", text.strip()
+        r"(?:(\w+)=)?(?:randn:|randint:)?([^,=]*)((?:,\s*(?:dtype=\w+|(?:low|high)=-?[0-9]+))*)",
+        text.strip(),
     )
     sizes = re.split(r"\s*[xX×]\s*", found[2].strip()) if found and found[2].strip() else []
     if not found or not all(re.fullmatch(r"[0-9]+|-1|[N?]|None", size) for size in sizes):

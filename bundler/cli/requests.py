@@ -52,6 +52,9 @@ def run_add(
         raise click.UsageError(
             f"{output} exists. Pass --from {output} to add to it, or --replace to start afresh."
         )
+    carried = find_bundle(source) if source else None
+    if not flags["replace"]:
+        find_bundle(model)  # refuse a damaged one before torch has taken its seconds to load
     from bundler import adding
 
     before = 0 if flags["companion"] else os.path.getsize(model)
@@ -59,7 +62,7 @@ def run_add(
         model,
         output,
         entries,
-        find_bundle(source) if source else None,
+        carried,
         Checks() if entries else _checks(flags),
         replace=flags["replace"],
         companion=flags["companion"],
@@ -76,6 +79,7 @@ def run_convert(model: str, output: str, as_json: bool, flags: dict[str, Any]) -
     check_output(output, executorch=True)
     checks = _checks(flags)
     require_executorch("Converting")
+    find_bundle(model)  # as in `run_add`
     with progress(None) as step:
         step("Loading")
         from bundler.converting import convert

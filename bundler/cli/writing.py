@@ -43,7 +43,6 @@ from bundler.cli.common import (
 @click.option("--companion", is_flag=True, help="Write only the samples, as a file of their own.")
 @click.option(
     "--from",
-    "--samples",
     "samples",
     metavar="FILE",
     help="Start from the samples of another model, or of a companion file.",

@@ -1,5 +1,6 @@
 """Spec files: many samples in TOML. See docs/command-line.md."""
 
+import collections
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -72,6 +73,7 @@ class Globs:
         self._folder = folder
         self._matches: dict[Path, list[Path]] = {}
         self._turn = 0
+        self._stems: collections.Counter[str] = collections.Counter()
 
     def turns(self) -> Iterator[None]:
         """Read the entry once in each turn. The first reading finds the patterns."""
@@ -101,7 +103,8 @@ class Globs:
             return prefix
         files = next(iter(self._matches.values()))
         file = files[self._turn]
-        if sum(other.stem == file.stem for other in files) > 1:
+        self._stems = self._stems or collections.Counter(other.stem for other in files)
+        if self._stems[file.stem] > 1:
             own = (
                 file.relative_to(self._folder) if file.is_relative_to(self._folder) else file
             ).as_posix()

@@ -1,0 +1,111 @@
+"""How soon input past each limit is refused, with memory capped at 1 GB."""
+
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+import bundler
+from benchmarks import measure
+from benchmarks.hostile import manifest, nested, sealed, tensor
+from mobile_runtime.manifest.model import ATTRIBUTE
+
+Command = list[str]
+
+
+def _with_bundle(data: Callable[[], bytes]) -> Callable[[Path], None]:
+    def write(path: Path) -> None:
+        model = bundler.bundle(measure.identity(), [(torch.ones(1),)], expect=None)
+        setattr(
+            model, f"{ATTRIBUTE}forward", torch.frombuffer(bytearray(data()), dtype=torch.uint8)
+        )
+        model._save_for_lite_interpreter(str(path))
+
+    return write
+
+
+def _zip_bomb(path: Path) -> None:
+    bundler.save(measure.identity(), path)
+    with (
+        zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as archive,
+        archive.open("model/extra/padding", "w") as record,
+    ):
+        for _ in range(300):
+            record.write(bytes(2**20))
+
+
+_TERABYTE, _NOISE, _ADD = 2**38, 3, 7
+# What writes the file, and the words of its refusal.
+CASES: dict[str, tuple[Callable[[Path], None], str]] = {
+    "a recipe for a terabyte": (
+        _with_bundle(
+            lambda: sealed(manifest(tensor(6, [_TERABYTE], [_NOISE, 6, 1, _TERABYTE, 1, 0])))
+        ),
+        "bytes for one sample",
+    ),
+    "a recipe that is its own input": (
+        _with_bundle(lambda: sealed(manifest(tensor(6, [1], [_ADD, 6, 1, 1, 0])))),
+        "damaged",
+    ),
+    "nesting 5,000 deep": (_with_bundle(lambda: sealed(manifest(nested(5000, 1)))), "nesting"),
+    "tables shared 10^30 times": (
+        _with_bundle(lambda: sealed(manifest(nested(30, 10)))),
+        "without end",
+    ),
+    "200,000 samples": (_with_bundle(lambda: sealed(manifest(nested(0, 0), 200_000))), "samples;"),
+    "a manifest that inflates 1,000-fold": (_with_bundle(lambda: sealed(bytes(2**28))), "inflated"),
+    "a zip that inflates 1,000-fold": (_zip_bomb, "inflated"),
+    "a newer format": (
+        _with_bundle(lambda: sealed(manifest(nested(0, 0), version=2))),
+        "Upgrade model-bundler",
+    ),
+}
+
+
+def commands(path: Path) -> list[Command]:
+    model, out = str(path), str(path.with_name("out"))
+    return [
+        ["inspect", model],
+        ["verify", model],
+        ["bench", model],
+        ["compare", model, model],
+        ["extract", model, "-o", out],
+        ["add", model, "-i", "ones:1", "-o", f"{out}.ptl"],
+        ["convert", model, "-o", f"{out}.pte"],
+    ]
+
+
+def capped(command: Command) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        [sys.executable, "-m", "bundler", *command],
+        capture_output=True,
+        text=True,
+        timeout=120,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9)),
+    )
+
+
+def main() -> None:
+    measure.start()
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        for name, (write, words) in CASES.items():
+            write(path := Path(folder, "model.ptl"))
+            times, refused = [], 0
+            for command in commands(path):
+                start = time.perf_counter()
+                done = capped(command)
+                times.append(time.perf_counter() - start)
+                refused += done.returncode == 2 and words in done.stderr
+            rows.append((name, f"{refused} of {len(times)}", f"{max(times):.2f} s"))
+    measure.report(("input", "commands that refuse it", "the slowest"), rows)
+
+
+if __name__ == "__main__":
+    main()

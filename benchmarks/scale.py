@@ -1,0 +1,94 @@
+"""Every command at a usual size, and at ten times it.
+
+Usage: python -m benchmarks.scale [KIND...]
+"""
+
+import os
+import sys
+import tempfile
+import types
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import bundler
+from benchmarks import measure
+
+SIZES = {"megabytes": 100, "samples": 1000, "methods": 20}
+_SAMPLE = '[[sample]]\nmethod = "{}"\ninputs = ["full:1x{},value={}"]\n'
+
+
+class Layers(torch.nn.Module):
+    def __init__(self, megabytes: int, methods: int) -> None:
+        super().__init__()
+        self.width = 1024 if megabytes else 4
+        count = max(round(megabytes / 4.2), 1)
+        self.stack = torch.nn.Sequential(
+            *(torch.nn.Linear(self.width, self.width) for _ in range(count))
+        )
+        self.names = ["forward", *(f"method{number}" for number in range(1, methods))]
+        for name in self.names[1:]:
+            setattr(self, name, types.MethodType(Layers.forward, self))
+
+    def forward(self, x: torch.Tensor) -> Any:
+        return self.stack(x)
+
+
+def factory() -> tuple[Layers, dict[str, Any]]:
+    """For `export`, which runs in a process of its own."""
+    megabytes, samples, methods = map(int, os.environ["SCALE"].split())
+    model = Layers(megabytes, methods)
+    rows = [(torch.full((1, model.width), float(n)),) for n in range(samples - 1)]
+    specs = {name: [bundler.InputSpec((1, model.width))] for name in model.names}
+    return model, {"specs": specs, "samples": rows or None, "mode": "trace"}
+
+
+def costs(kind: str, count: int) -> dict[str, tuple[float, int]]:
+    size = {"megabytes": 0, "samples": 1, "methods": 1} | {kind: count}
+    os.environ["SCALE"] = " ".join(map(str, size.values()))
+    width = 1024 if size["megabytes"] else 4
+    names = Layers(0, size["methods"]).names
+    one = "--method forward --sample 0 --processes 1 --warmup 0 --runs 3"
+    commands = [
+        "export benchmarks.scale:factory -o {}/first.ptl",
+        "strip {}/first.ptl -o {}/bare.ptl",
+        "add {}/bare.ptl --spec {}/samples.toml -o {}/model.ptl",
+        "inspect {}/model.ptl",
+        "extract {}/model.ptl -o {}/samples",
+        "size {}/model.ptl",
+        "verify {}/model.ptl",
+        f"bench {{}}/model.ptl {one}",
+        f"compare {{}}/model.ptl {{}}/model.ptl {one}",
+        "convert {}/model.ptl -o {}/model.pte",
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        rows = (_SAMPLE.format(name, width, n) for name in names for n in range(size["samples"]))
+        Path(folder, "samples.toml").write_text("".join(rows))
+        return {
+            words[0]: measure.process([sys.executable, "-m", "bundler", *words])
+            for command in commands
+            for words in [[word.replace("{}", folder) for word in command.split()]]
+        }
+
+
+def main() -> None:
+    for kind in sys.argv[1:] or SIZES:
+        usual, large = (costs(kind, SIZES[kind] * times) for times in (1, 10))
+        measure.report(
+            (f"{SIZES[kind]:,} {kind}", "time", "memory", "at ten times: time", "memory ratio"),
+            [
+                (
+                    name,
+                    f"{seconds:.1f} s",
+                    f"{memory / 1e6:.0f} MB",
+                    f"{large[name][0] / seconds:.1f}",
+                    f"{large[name][1] / memory:.1f}",
+                )
+                for name, (seconds, memory) in usual.items()
+            ],
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,140 @@
+"""The public surface: as lines to hold later releases to, and as docs/reference.md.
+
+python -m tests.surface > docs/reference.md
+"""
+
+import inspect
+
+import click
+import msgspec
+
+import bundler
+import inflaters
+import mobile_runtime
+from bundler import inspection
+from bundler.cli import main
+from bundler.size import baselines, config, records
+from bundler.sources import options, pictures, sound, spec, tables, templates, tokens
+from mobile_runtime import loading, results
+
+MODULES = (
+    bundler,
+    bundler.size,
+    bundler.bundled_inputs,
+    inflaters,
+    inflaters.recipes,
+    mobile_runtime,
+)
+REPORTS = {
+    "inspect": inspection.Inspection,
+    "verify": results.Verification,
+    "bench": results.Benchmark,
+    "compare": results.Comparison,
+    "size": records.SizeReport,
+    "baseline": baselines.Baseline,
+}
+
+
+def functions():
+    for module in MODULES:
+        for name in module.__all__:
+            yield f"{module.__name__}.{name}", getattr(module, name)
+
+
+def parameters(value):
+    plain = inspect.isfunction(value) or (
+        inspect.isclass(value) and value.__name__ in ("Sample", "InputSpec", "InflatableArg")
+    )
+    return list(inspect.signature(value).parameters.values()) if plain else None
+
+
+def commands(group=main, prefix=""):
+    for name, command in group.commands.items():
+        if isinstance(command, click.Group):
+            yield from commands(command, f"{name} ")
+        else:
+            yield prefix + name, command
+
+
+def fields(kind, path):
+    if isinstance(kind, msgspec.inspect.StructType):
+        for field in kind.fields:
+            yield f"{path}.{field.encode_name}"
+            yield from fields(field.type, f"{path}.{field.encode_name}")
+    for inner in (
+        *getattr(kind, "types", ()),
+        getattr(kind, "item_type", None),
+        getattr(kind, "value_type", None),
+    ):
+        if inner is not None:
+            yield from fields(inner, path)
+
+
+def lines():
+    for name, value in [*functions(), ("loaded.inputs", loading.LoadedModel.inputs)]:
+        yield name
+        for position, own in enumerate(parameters(value) or ()):
+            yield f"{name}({own.name})"
+            if own.kind is own.POSITIONAL_OR_KEYWORD:
+                yield f"{name}({own.name}) is number {position}"
+            if own.default is not own.empty:
+                yield f"{name}({own.name}) is optional"
+    for name, command in commands():
+        for option in command.params:
+            for flag in option.opts:
+                yield f"{name} {flag}"
+                yield from (f"{name} {flag} {word}" for word in getattr(option.type, "choices", ()))
+    for name, kind in REPORTS.items():
+        yield from fields(msgspec.inspect.type_info(kind), f"JSON of {name}")
+    for module in (config, options, pictures, sound, spec, tables, templates, tokens):
+        for kind in vars(module).values():
+            if inspect.isclass(kind) and issubclass(kind, msgspec.Struct):
+                topic = module.__name__.rpartition(".")[2]
+                yield from (
+                    f"key of {topic}: {f.encode_name}" for f in msgspec.structs.fields(kind)
+                )
+
+
+def _cell(text):
+    return " ".join(text.split()).replace("|", "\\|")
+
+
+def reference():
+    page = [
+        "# Reference",
+        "",
+        "Everything that is public. `python -m tests.surface` writes this page.",
+    ]
+    page += ["", "## Python", "", "| name | does |", "|---|---|"]
+    for name, value in functions():
+        if parameters(value) is not None:
+            bare = [
+                p.replace(
+                    annotation=p.empty,
+                    default=... if callable(p.default) and p.default is not p.empty else p.default,
+                )
+                for p in parameters(value)
+            ]
+            name += str(inspect.Signature(bare)).replace("Ellipsis", "...")
+        elif not inspect.isclass(value):
+            continue
+        page.append(f"| `{name}` | {_cell(inspect.getdoc(value).partition(chr(10) * 2)[0])} |")
+    for name, command in commands():
+        context = click.Context(command)
+        usage = " ".join(command.collect_usage_pieces(context)[1:])
+        page += ["", f"## `{f'model-bundler {name} {usage}'.strip()}`", ""]
+        page += [_cell(command.help.partition("\n\n")[0]), "", "| option | meaning |", "|---|---|"]
+        for record in filter(None, (option.get_help_record(context) for option in command.params)):
+            page.append(f"| `{_cell(record[0])}` | {_cell(record[1])} |")
+    page += ["", "## JSON", "", "| of | fields |", "|---|---|"]
+    for name, kind in REPORTS.items():
+        paths = [path[1:] for path in fields(msgspec.inspect.type_info(kind), "")]
+        for parent in dict.fromkeys(path.rpartition(".")[0] for path in paths):
+            own = [path.rpartition(".")[2] for path in paths if path.rpartition(".")[0] == parent]
+            if not parent.startswith(("results.old", "results.new")):  # each as a result of bench
+                page.append(f"| {name}{f': `{parent}`' * bool(parent)} | {', '.join(own)} |")
+    return "\n".join([*page, ""])
+
+
+if __name__ == "__main__":
+    print(reference(), end="")

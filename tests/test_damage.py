@@ -1,0 +1,152 @@
+"""Damaged and oversized files get the right answer or an error of ours."""
+
+import contextlib
+import random
+import signal
+import subprocess
+import sys
+import time
+import zipfile
+
+import pytest
+import torch
+
+import bundler
+import mobile_runtime
+from benchmarks import limits, measure
+from mobile_runtime.bundles import find_bundle
+from tests import parsers
+from tests.parsers import FIXTURES, PARSERS
+from tests.support import run
+
+BUNDLED = ["exported.ptl", "torchscript.pt", "exported.ff", "exported.pte", "companion.pte"]
+
+
+def flipped(data, position, bit):
+    return data[:position] + bytes([data[position] ^ 1 << bit]) + data[position + 1 :]
+
+
+def damaged(data, generator):
+    position = generator.randrange(len(data))
+    return (
+        data[:position]
+        if generator.random() < 0.2
+        else flipped(data, position, generator.randrange(8))
+    )
+
+
+@pytest.mark.parametrize("name", PARSERS)
+def test_a_parser_raises_only_our_errors(name):
+    parse, seeds = PARSERS[name]
+    generator, sound = random.Random(0), seeds()
+    found = [path.read_bytes() for path in sorted((FIXTURES.parent / "faults").glob(f"{name}-*"))]
+    refused = 0
+    for data in [
+        *found,
+        *(
+            damaged(damaged(seed * 2, generator)[: len(seed)] or b"0", generator)
+            for seed in generator.choices(sound, k=60)
+        ),
+    ]:
+        try:
+            parse(data)
+        except bundler.Error:
+            refused += 1
+    assert refused or name == "reply"  # which has its own test below
+
+
+@pytest.mark.parametrize("count", [100, pytest.param(2000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("name", BUNDLED)
+def test_a_cut_or_a_flipped_bit_gives_the_right_samples_or_an_error(name, count):
+    data, generator, refused = (FIXTURES / name).read_bytes(), random.Random(count), 0
+    right = parsers.samples_of(find_bundle(FIXTURES / name))
+    for _ in range(count):
+        try:
+            assert parsers.container(damaged(data, generator)) == right
+        except bundler.Error:
+            refused += 1
+    assert count / 10 < refused < count
+
+
+def test_verify_notices_a_flipped_bit_in_any_record(ptl):
+    data = (FIXTURES / "exported.ptl").read_bytes()
+    with zipfile.ZipFile(FIXTURES / "exported.ptl") as archive:
+        records = archive.infolist()
+    assert any("/data/" in record.filename for record in records)
+    for record in records:
+        name = record.header_offset + 30
+        start = name + sum(
+            int.from_bytes(data[at : at + 2], "little") for at in (name - 4, name - 2)
+        )
+        for position in (name, start, start + record.compress_size // 2):
+            ptl.write_bytes(flipped(data, position, 1))
+            with pytest.raises(bundler.Error, match="damaged"):
+                mobile_runtime.verify(ptl)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda reply: reply[: reply.rindex(b'{"type":"Began"')],
+        lambda reply: reply[:-3],
+        lambda reply: reply.replace(b'"index":2', b'"index":1'),
+        lambda reply: reply.partition(b"\n")[2],
+    ],
+)
+def test_a_reply_that_leaves_a_sample_out_is_no_pass(spoil):
+    reply = PARSERS["reply"][1]()[0]
+    with parsers.replying(reply):
+        assert mobile_runtime.verify(FIXTURES / "exported.pte", device="native").complete
+    with parsers.replying(spoil(reply)), pytest.raises(bundler.Error, match="not understood"):
+        mobile_runtime.verify(FIXTURES / "exported.pte", device="native")
+
+
+@pytest.mark.parametrize("case", limits.CASES)
+def test_input_past_a_limit_is_refused_within_a_gigabyte(case, ptl):
+    write, words = limits.CASES[case]
+    write(ptl)
+    first, *others = limits.commands(ptl)
+    done = limits.capped(first)
+    assert (done.returncode, words in done.stderr) == (2, True), done.stderr
+    for command in others:
+        assert words in run(*command, status=2).stderr
+
+
+def test_a_file_that_is_killed_while_it_is_written_is_the_old_one_or_the_new(tmp_path):
+    """Every command writes through the one function that is killed here."""
+    script = """if True:
+        import sys
+        from mobile_runtime.files import replacing
+        print(flush=True)
+        for turn in range(10**9):
+            with replacing(sys.argv[1]) as file:
+                for _ in range(64):
+                    file.write(bytes([turn % 251]) * 2**14)
+    """
+    path, generator = tmp_path / "model.ptl", random.Random(0)
+    path.write_bytes(bytes(2**20))
+    for _ in range(12):
+        with subprocess.Popen(
+            [sys.executable, "-c", script, path], stdout=subprocess.PIPE
+        ) as writer:
+            writer.stdout.readline()
+            time.sleep(generator.random() / 50)
+            writer.kill()
+        data = path.read_bytes()
+        assert (len(data), len(set(data))) == (2**20, 1)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("words", [["strip"], ["add", "-i", "ones:1x512", "--expect", "none"]])
+def test_killing_a_command_as_it_writes_leaves_the_old_model(words, tmp_path):
+    path = tmp_path / "model.ptl"
+    bundler.save(bundler.bundle(measure.layers(60), [(torch.ones(1, 512),)]), path)
+    old = path.read_bytes()
+    command = [sys.executable, "-m", "bundler", *words, path, "-o", path]
+    with subprocess.Popen(command) as process:
+        while process.poll() is None and not list(tmp_path.glob(".*.part")):
+            time.sleep(0.001)
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
+    assert process.returncode == -signal.SIGKILL
+    assert path.read_bytes() == old
