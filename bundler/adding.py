@@ -9,10 +9,10 @@ from bundler.saving import save, suffix_of
 from bundler.sources.inputs import Reader
 from bundler.sources.options import Context
 from bundler.sources.spec import Checks, Entry, Globs
-from bundler.targets.arguments import bind
 from bundler.targets.draft import Draft
 from bundler.targets.executorch.draft import ProgramDraft
 from bundler.targets.executorch.program import as_program
+from bundler.targets.schemas import bind
 from bundler.targets.torchscript import private
 from bundler.targets.torchscript.companion import stand_in
 from bundler.targets.torchscript.copies import as_module

@@ -145,7 +145,7 @@ def _spec(data):
     entries = read_spec(path)
     from bundler.sources.inputs import Reader
     from bundler.sources.options import Context
-    from bundler.targets.arguments import parse_type
+    from bundler.targets.schemas import parse_type
 
     reading = Reader(path.parent, Context())
     for entry in entries:

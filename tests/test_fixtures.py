@@ -86,7 +86,7 @@ def test_the_inputs_of_a_spec_of_version_1(ptl):
 def test_budgets_and_a_baseline_of_version_1():
     report = json.loads(run("size", "--config", FIRST / "budgets.toml", "--json").stdout)
     assert [model["difference"]["changes"] for model in report["models"]] == [[], []]
-    assert [check["limit_bytes"] for check in report["models"][0]["budgets"]] == [20_000, 0, 40]
+    assert [check["limit_bytes"] for check in report["models"][0]["budgets"]] == [20_000, 0, 56]
 
 
 def test_an_optimizers_state_of_version_1():

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from bundler.samples import Sample
-from bundler.targets.arguments import Converter, Schema, bind, checked_text, unconverted
+from bundler.targets.arguments import Converter, checked_text, unconverted
+from bundler.targets.schemas import Schema, bind
 from bundler.targets.specs import check_sample
 from inflaters.errors import InvalidValueError
 from inflaters.packing import Packer

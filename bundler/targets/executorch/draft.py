@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from bundler.targets.arguments import Converter, Parameter, Schema, parse_type
+from bundler.targets.arguments import Converter
 from bundler.targets.draft import Draft
 from bundler.targets.executorch.evaluator import Evaluator, code_bytes
 from bundler.targets.executorch.grafting import Grafting, empty_program, opened
 from bundler.targets.executorch.method import ALIGNMENT, Argument, Held, MethodWriter
 from bundler.targets.executorch.program import Program
 from bundler.targets.executorch.tables import Ref, Tables
+from bundler.targets.schemas import Parameter, Schema, parse_type
 from inflaters import recipes
 from inflaters.dtypes import as_dtype
 from inflaters.errors import InvalidValueError, NotFoundError

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from bundler.targets.arguments import Converter, Parameter, Schema
+from bundler.targets.arguments import Converter
 from bundler.targets.draft import Draft
+from bundler.targets.schemas import Parameter, Schema
 from bundler.targets.torchscript import copies, private
 from bundler.targets.torchscript.accessors import accessor_source
 from bundler.targets.torchscript.effects import changes_state
