@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -96,7 +97,7 @@ def test_the_examples_run(page, props, tmp_path, monkeypatch):
     model = script(props[1])
     names = {"torch": torch, "np": np, "bundler": bundler, "inflaters": inflaters}
     names |= {"mobile_runtime": mobile_runtime, "model": model, "photo": photo()}
-    names |= {"samples": [(photo() * 0,)], "adam": torch.optim.Adam(model.parameters())}
+    names |= {"samples": [(torch.zeros(1, 3, 9, 9),)], "adam": torch.optim.Adam(model.parameters())}
     for language, text in blocks(page):
         if "def test_" in text:
             Path("test_it.py").write_text(text)
@@ -104,7 +105,8 @@ def test_the_examples_run(page, props, tmp_path, monkeypatch):
             done = python("-m", "pytest", "test_it.py", "--update-size-baselines")
             assert done.returncode == 0, done.stdout
         elif language == "python":
-            exec(text, names)
+            with warnings.catch_warnings():
+                exec(text, names)
         elif language in ("sh", "console"):
             shell(text)
         elif language == "toml":

@@ -304,6 +304,70 @@ def test_an_export_can_be_nested_trained_and_exported_again(mode, tmp_path):
     assert all(parameter.requires_grad and parameter.is_leaf for parameter in again.parameters())
 
 
+def test_a_hook_on_the_top_module_is_kept():
+    def clamp(module, inputs: tuple[torch.Tensor], output: torch.Tensor):
+        return output.clamp(-10, 10)
+
+    model, x = nn.Sequential(nn.Linear(4, 4)), torch.randn(3, 4) * 1000
+    model.register_forward_hook(clamp)
+    close(lite(bundler.export(model, [ROWS]))(x), model(x))
+
+
+class Memory(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.own = nn.Parameter(torch.zeros(4), requires_grad=False)
+        self.register_buffer("seen", torch.zeros(4))
+        self.calls = 0
+
+    def forward(self, x):
+        return x + self.own + self.seen
+
+    def write(self, x):
+        self.own[:2].copy_(x[0, :2])
+        return x
+
+    def assign(self, x):
+        self.seen = x.mean(0)
+        return x
+
+    def count(self, x):
+        self.calls += 1
+        return x
+
+    def learn(self, x, label):
+        result, losses = x + self.seen, []
+        self.seen.add_(1)
+        losses.append(nn.functional.mse_loss(result, label))
+        return result, torch.stack(losses)
+
+
+@both_ways
+def test_state_is_not_lost_to_a_dtype_or_to_pruning(mode):
+    model, x = Memory(), torch.randn(3, 4)
+    specs = {"forward": ROWS, "write": ROWS, "learn": [ROWS, ROWS]}
+    exported = bundler.export(model, specs, outputs={"learn": 0}, dtype="float16", mode=mode)
+    exported.write(x), exported.learn(x), model.write(x), model.learn(x, x)
+    close(exported(x), model(x))
+
+
+def test_state_that_a_trace_would_lose_is_named():
+    with pytest.raises(bundler.Error, match="assign assigns to seen"):
+        bundler.export(Memory(), {"forward": ROWS, "assign": ROWS}, mode="trace")
+    with pytest.warns(bundler.BundleWarning, match="count assigns to calls"):
+        bundler.export(Memory(), {"count": ROWS}, mode="trace")
+
+
+def test_weights_that_are_or_would_be_no_numbers():
+    layer = nn.Linear(4, 4).requires_grad_(False)
+    layer.weight[0, 0] = 1e6
+    with pytest.raises(bundler.Error, match="weight has values beyond"):
+        bundler.export(layer, [ROWS], dtype=torch.float16)
+    layer.weight[0, 0] = torch.nan
+    with pytest.warns(bundler.BundleWarning, match="answers with NaN"):
+        bundler.export(layer, [ROWS])
+
+
 def test_freezing_keeps_methods_and_constants():
     net, x = Net().eval(), torch.randn(2, 3, 8, 8)
     frozen = bundler.export(net, {"embed": IMAGES}, constants={"version": "1.2"}, freeze=True)
@@ -351,6 +415,9 @@ def test_a_later_sample_that_conflicts_is_refused(ptl):
         ((nn.Tanh(), [InputSpec((1,), name="a b")]), {}, "cannot name an argument"),
         ((nn.Tanh(), [ROWS]), {"constants": {"c": object()}}, "The constant c"),
         ((nn.Tanh(), [ROWS]), {"mode": "scirpt"}, "Did you mean 'script'"),
+        ((nn.LazyLinear(3), [ROWS]), {}, "lazy weights"),
+        ((nn.Tanh(), [ROWS], torch.ones(3, 4)), {}, "must be a list"),
+        ((nn.Tanh(), [ROWS]), {"outputs": 0}, "only one output"),
         ((nn.Tanh, [ROWS]), {}, "takes a module"),
     ],
 )

@@ -20,6 +20,7 @@ import bundler
 import mobile_runtime
 from bundler.cli.common import Command, json_option, limit_option, tolerance_options
 from inflaters.errors import CheckError, Error, InvalidTypeError, InvalidValueError, ModelError
+from mobile_runtime.wording import choices
 
 
 @click.command(cls=Command)
@@ -38,7 +39,9 @@ from inflaters.errors import CheckError, Error, InvalidTypeError, InvalidValueEr
 @click.option("--method", help="The method that the inputs are for.  [default: forward]")
 @click.option("--outputs", metavar="KEY,...", help="Keep only these outputs, by key or position.")
 @click.option("--no-prune", is_flag=True, help="Keep the inputs and weights that they do not need.")
-@click.option("--mode", type=click.Choice(["script", "trace"]), help="[default: whichever works]")
+@click.option(
+    "--mode", type=click.Choice(["script", "trace"]), help="[default: script, or else trace]"
+)
 @click.option("--dtype", type=click.Choice(["float16", "bfloat16"]), help="Store parameters so.")
 @click.option("--freeze", is_flag=True, help="Fold the weights into the code.")
 @tolerance_options
@@ -151,9 +154,12 @@ def _built(factory: str) -> tuple[Any, dict[str, Any]]:
         raise ModelError(f"{factory} failed ({type(error).__name__}: {error}). {where}.") from error
     module, options = made if isinstance(made, tuple) and len(made) == 2 else (made, {})
     known = list(inspect.signature(bundler.export).parameters)[1:]
-    if not isinstance(options, Mapping) or not set(options) <= set(known):
+    if not isinstance(options, Mapping):
         raise InvalidTypeError(
-            f"{factory} must return a module, or a module and a dict with keys among "
-            f"{', '.join(known)}."
+            f"{factory} must return a module, or a module and a dict of options."
+        )
+    for key in options.keys() - set(known):
+        raise InvalidValueError(
+            f"{factory} gives {key!r}, which is no option. {choices(str(key), known)}"
         )
     return module, dict(options)

@@ -12,7 +12,7 @@ from bundler.targets.torchscript import private
 from bundler.targets.torchscript.literals import source_of
 from bundler.targets.torchscript.private import Attribute, Module, types
 from inflaters.dtypes import as_dtype
-from inflaters.errors import ModelError
+from inflaters.errors import InvalidValueError, ModelError
 
 Path = tuple[str, ...]
 
@@ -114,12 +114,30 @@ def _on_a_module(node: Any) -> bool:
     return "torch.classes" not in node.inputsAt(0).type().annotation_str
 
 
+def _is_written(value: Any) -> bool:
+    """Itself, or through a view of it."""
+    for use in value.uses():
+        schema = private.parse_schema(use.user)
+        alias = (
+            schema.arguments[use.offset].alias_info
+            if schema and use.offset < len(schema.arguments)
+            else None
+        )
+        if alias and (alias.is_write or any(map(_is_written, use.user.outputs()))):
+            return True
+    return False
+
+
 def _narrow(root: _Part, reads: list[tuple[Any, Any, Attribute]], dtype: torch.dtype) -> None:
     """Store parameters as `dtype`, and turn them back where they are read."""
     attributes = [attribute for part in root.parts() for attribute in part.attributes.values()]
     lists = (a.value for a in attributes if isinstance(a.value, list))  # as an LSTM has
     fixed = {id(item) for items in lists for item in items}
-    fixed |= {id(a.value) for _, value, a in reads if value.type().kind() != "TensorType"}
+    fixed |= {
+        id(a.value)
+        for _, value, a in reads
+        if value.type().kind() != "TensorType" or _is_written(value)
+    }
     narrowed = {
         id(a.value): (a.value, a.value.detach().to(dtype).requires_grad_(a.value.requires_grad))
         for a in attributes
@@ -128,6 +146,12 @@ def _narrow(root: _Part, reads: list[tuple[Any, Any, Attribute]], dtype: torch.d
         and a.value is not None
         and a.value.is_floating_point()
     }
+    for name, attribute in (item for part in root.parts() for item in part.attributes.items()):
+        wide, narrow = narrowed.get(id(attribute.value), (None, None))
+        if narrow is not None and not torch.equal(wide.isfinite(), narrow.isfinite()):
+            raise InvalidValueError(
+                f"A parameter called {name} has values beyond {dtype}. Use bfloat16."
+            )
     for graph, value, attribute in reads:
         if id(attribute.value) in narrowed:
             with graph.insert_point_guard(value.node()):

@@ -14,7 +14,7 @@ from bundler.targets.arguments import infer_type
 from bundler.targets.torchscript import private
 from bundler.targets.torchscript.literals import key_path, source_of
 from bundler.targets.torchscript.private import JitType, Module, types
-from inflaters.errors import InvalidTypeError
+from inflaters.errors import InvalidTypeError, InvalidValueError, ModelError
 from mobile_runtime.leaves import walk
 
 RESULT = "_result"
@@ -47,6 +47,9 @@ def scripted(
     module: torch.nn.Module, entries: Sequence[Entry], results: Sequence[Any]
 ) -> tuple[Module, list[Body]]:
     """`results` has an answer of each method, with all of its outputs."""
+    hooked = module._forward_hooks or module._forward_pre_hooks
+    if hooked and any(entry.attribute == "forward" for entry in entries):
+        raise ModelError("it has a forward hook of its own, which only a trace keeps")
     function = torch.jit.script(module.forward) if isinstance(module, Function) else None
     if isinstance(module, Module):
         compiled = module
@@ -95,7 +98,10 @@ def _scripted(entry: Entry, graph: Any, declared: list[Any], result: Any) -> Bod
 
 
 def traced(
-    module: torch.nn.Module, entries: Sequence[Entry], examples: Sequence[list[Any]]
+    module: torch.nn.Module,
+    entries: Sequence[Entry],
+    examples: Sequence[list[Any]],
+    notes: list[str],
 ) -> tuple[Module, list[Body]]:
     """The tracer sees only flat tensors. Nesting is undone and redone in code around it."""
     facade, results = torch.nn.Module().eval(), {}
@@ -106,7 +112,17 @@ def traced(
         def call(*tensors: torch.Tensor) -> Any:
             given = iter(tensors)
             arguments = mapped(example, lambda x: next(given) if isinstance(x, torch.Tensor) else x)
+            before = _assigned(module)
             results[entry.name] = entry.call(module, arguments)
+            buffers = dict(module.named_buffers())
+            for name, value in _assigned(module).items():
+                if name in before and value is not before[name]:
+                    lost = f"{entry.name} assigns to {name}, and a trace does not keep that"
+                    if name in buffers:
+                        raise InvalidValueError(
+                            f"{lost}. Write into it with copy_(), or script the model."
+                        )
+                    notes.append(f"{lost}. If later calls read it, script the model.")
             return tuple(x for _, x in _tensors(results[entry.name])) or (torch.zeros(()),)
 
         return call
@@ -115,15 +131,25 @@ def traced(
     for entry, example in zip(entries, examples, strict=True):
         setattr(facade, f"traced_{entry.name}", flat(entry, example))
         inputs[f"traced_{entry.name}"] = tuple(x.clone() for _, x in _tensors(example))
-    state = [(buffer, buffer.clone()) for buffer in module.buffers()]
+    state = [(x, x.detach().clone()) for x in (*module.parameters(), *module.buffers())]
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")  # they guess at what the comparison then finds out
         compiled = torch.jit.trace_module(facade, inputs, check_trace=False)
-        for buffer, before in state:
-            if not torch.equal(buffer, before):
-                buffer.copy_(before)
+        for tensor, before in state:
+            if not torch.equal(tensor, before):
+                tensor.copy_(before)
     graphs = (private.method(compiled, name).inlined_graph.copy() for name in inputs)
     return compiled, list(map(_traced, entries, graphs, examples, results.values()))
+
+
+def _assigned(module: torch.nn.Module) -> dict[str, object]:
+    """What could be state, by its path."""
+    return {
+        f"{path}.{name}".lstrip("."): value
+        for path, part in module.named_modules()
+        for name, value in (*vars(part).items(), *part.named_buffers(recurse=False))
+        if isinstance(value, torch.Tensor | int | float | None) and not isinstance(part, Module)
+    }
 
 
 def _tensors(tree: Any) -> Iterator[tuple[tuple[Any, ...], torch.Tensor]]:

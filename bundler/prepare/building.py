@@ -31,8 +31,8 @@ from mobile_runtime.steps import Step
 from mobile_runtime.torch_errors import TorchFailure, cause
 
 _BAKED = (
-    "A trace keeps the sizes and the branches of its example. Compute with tensors rather than "
-    "Python numbers, script that part, or fix the size in the spec."
+    "A trace keeps the sizes, branches and Python state of its example. Compute with tensors "
+    "rather than Python numbers, script that part, or fix the size in the spec."
 )
 
 
@@ -96,7 +96,7 @@ class Export:
             names = {e.name: self._kept(e, e.names, methods[e.name].needed()) for e in self.entries}
             model = as_program(methods, names, self.constants)
         else:
-            model, names = self._torchscript(module, mode, rows, answers)
+            model, names = self._torchscript(module, mode, rows, answers, notes)
         draft = new_draft(model, self.limit, (), True, self.step)
         samples = {}
         for entry in self.entries:
@@ -106,7 +106,20 @@ class Export:
             samples[entry.name] = [
                 replace(s, args=[s.args[i] for i in kept]) for s in entry.samples
             ]
-        remedy = _BAKED if mode == "trace" else "If it is only rounding, raise rtol."
+        remedy = (
+            _BAKED
+            if mode == "trace"
+            else "For a small difference, raise rtol; else try another mode."
+        )
+        for entry, answer in zip(self.entries, answers, strict=True):
+            if any(
+                x.isnan().any()
+                for _, x in walk(answer)
+                if isinstance(x, torch.Tensor) and x.is_floating_point()
+            ):
+                notes.append(
+                    f"{entry.name} answers with NaN, which proves little. Check its weights."
+                )
         try:
             notes += filled(draft, samples, self.wish, self.step)
             agreement.check(self.original, self.entries, draft.manifest)
@@ -122,26 +135,37 @@ class Export:
         return draft.model(), notes
 
     def _torchscript(
-        self, module: torch.nn.Module, mode: str, rows: list[list[list[Any]]], answers: list[Any]
+        self,
+        module: torch.nn.Module,
+        mode: str,
+        rows: list[list[list[Any]]],
+        answers: list[Any],
+        notes: list[str],
     ) -> tuple[Module, dict[str, list[str]]]:
         try:
             if mode == "script":
                 source, made = bodies.scripted(module, self.entries, answers)
             else:  # at the largest sizes, as a size of 1 broadcasts and squeezes
                 examples = [max(own, key=_elements) for own in rows]
-                source, made = bodies.traced(module, self.entries, examples)
+                source, made = bodies.traced(module, self.entries, examples, notes)
             for body in made:
                 if self.drop or self._prunes(body.entry):
                     prune_graph(body.graph)
                 body.keep(self._kept(body.entry, list(body.parameters), body.needed()))
+                kinds = " ".join(kind.annotation_str for kind, _ in body.parameters.values())
+                if "__torch__" in kinds or "Union[" in kinds:
+                    notes.append(
+                        f"{body.entry.name} takes a NamedTuple or a Union, on which the lite "
+                        'interpreter crashes. For a .ptl, use mode="trace".'
+                    )
             whole = not any(map(self._prunes, self.entries))
             model = assemble(source, made, self.constants, whole=whole, dtype=self.dtype)
             if self.freeze:
                 model = torch.jit.freeze(model, [*(e.name for e in self.entries), *self.constants])
-        except (_NeededError, InvalidTypeError):
+        except (InvalidTypeError, InvalidValueError):
             raise
         except TorchFailure as error:
-            other = 'Try mode="trace".' if mode == "script" else "Return only tensors."
+            other = 'Try mode="trace".' if mode == "script" else "Check that part."
             raise ModelError(f"torch cannot {mode} this model: {cause(error)}. {other}") from error
         return model, {body.entry.name: list(body.parameters) for body in made}
 
@@ -151,7 +175,7 @@ class Export:
     def _kept(self, entry: Entry, names: list[str], needed: set[str]) -> list[str]:
         for name in needed.intersection(self.drop):
             raise _NeededError(
-                f"{entry.name} cannot do without its input {name!r}: the outputs depend on it. "
+                f"{entry.name} cannot do without its input {name!r}: an output may depend on it. "
                 "Keep it, or choose outputs that do not."
             )
         return [n for n in names if n in needed or not (self._prunes(entry) or n in self.drop)]

@@ -73,6 +73,10 @@ class Entry:
         chosen = [self.choice] if isinstance(self.choice, str | int) else list(self.choice)
         if not chosen:
             raise InvalidValueError(f"No output of {self.name} is chosen. Name one, or pass None.")
+        if not known:
+            raise InvalidValueError(f"{self.name} has only one output. Leave `outputs` out.")
+        if isinstance(plain, tuple | list):
+            known |= {i - len(plain): i for i in range(len(plain))}
         for key in chosen:
             if key not in known:
                 raise NotFoundError(

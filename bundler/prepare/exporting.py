@@ -140,7 +140,11 @@ def _entries(
     given = {method_name(key): own for key, own in specs.items()} if by_name else {"forward": specs}
     if not given:
         raise InvalidValueError("There are no specs. For a method without arguments, pass [].")
-    own = by_method(samples) if samples else {}
+    own = (
+        {}
+        if samples is None or (isinstance(samples, Collection) and not len(samples))
+        else by_method(samples)
+    )
     first = "forward" if "forward" in given else next(iter(given))
     chosen = dict(outputs) if isinstance(outputs, Mapping) else {first: outputs}
     for name in (*own, *chosen):
@@ -166,15 +170,20 @@ def _constants(module: torch.nn.Module, given: Any, entries: Sequence[Entry]) ->
     for name in () if values else [given] if isinstance(given, str) else given:
         if not hasattr(module, name):
             raise NotFoundError(
-                f"The module has no attribute {name!r}. {choices(name, vars(module))}"
+                f"The module has no attribute {name!r}. "
+                + choices(name, (own for own in vars(module) if own[0] != "_"))
             )
         value = getattr(module, name)
         values[name] = value() if isinstance(value, torch.ScriptMethod) else value
     for name, value in values.items():
-        if check_name(name, "a constant") in (entry.name for entry in entries) or hasattr(
-            torch.nn.Module(), name
+        if (
+            check_name(name, "a constant") in (entry.name for entry in entries)
+            or hasattr(torch.nn.Module(), name)
+            or name in {key.partition(".")[0] for key in module.state_dict()}
         ):
-            raise InvalidValueError(f"The constant {name} has the name of a method. Rename it.")
+            raise InvalidValueError(
+                f"The constant {name} has the name of a method or a weight. Rename it."
+            )
         try:
             source_of(value)
         except Error as error:

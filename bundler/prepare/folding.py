@@ -29,6 +29,8 @@ def unwrapped(module: nn.Module) -> nn.Module:
 
 
 def eval_copy(module: nn.Module) -> nn.Module:
+    if any(map(nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
+        raise ModelError("The module has lazy weights. Load them, or call it once, first.")
     # Hooks and forward passes leave computed tensors on a module, and deepcopy refuses those.
     computed: dict[int, Any] = {
         id(value): value.detach().clone()

@@ -9,6 +9,8 @@ import torch
 from bundler.targets.torchscript.effects import allocates
 from bundler.targets.torchscript.private import nodes, parse_schema, types
 
+_PACKING = ("prim::ListConstruct", "prim::ListUnpack", "prim::TupleConstruct", "prim::GetAttr")
+
 
 def leave_out_others(graph: Any, keys: Collection[Any]) -> None:
     """Stop filling the returned container, but for `keys`."""
@@ -80,7 +82,7 @@ def prune(graph: Any) -> None:
 
 
 def _sweep(graph: Any) -> None:
-    """torch keeps any write in place if it cannot tell who else sees the tensor."""
+    """Once anything is written in place, torch keeps whatever might be seen through it."""
     types._jit_pass_dce(graph)
     while dead := list(filter(_is_dead, nodes(graph))):
         for node in reversed(dead):  # what is inside a loop before the loop
@@ -92,9 +94,21 @@ def _is_dead(node: Any) -> bool:
     if node.kind() == "prim::Loop":
         inside = nodes(next(node.blocks()))
         return not node.hasUses() and all(n.hasUses() and not _writes(n) for n in inside)
-    # A norm writes only into its own statistics.
-    harmless = node.kind() in ("aten::batch_norm", "aten::instance_norm", "aten::format")
-    return not node.hasUses() and (harmless or (_in_place(node) and _unshared(node.inputsAt(0))))
+    if node.hasUses() or not node.outputsSize() or any(True for _ in node.blocks()):
+        return False
+    if node.kind() == "aten::append":  # to a list that nothing reads
+        items = node.inputsAt(0)
+        fresh = items.node().kind() == "prim::ListConstruct"
+        return fresh and all(
+            use.user.kind() == "aten::append" and not use.offset for use in items.uses()
+        )
+    if node.kind() in ("aten::batch_norm", "aten::instance_norm"):
+        return not node.inputsAt(5).toIValue()  # unless it updates statistics even in eval mode
+    if _in_place(node):
+        return _unshared(node.inputsAt(0))
+    return node.kind() in _PACKING or (
+        node.kind().startswith("aten::") and not _writes(node) and node.kind() != "aten::wait"
+    )
 
 
 def _writes(node: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, is_dataclass
 from typing import Any
 
 import inflaters
@@ -53,6 +53,8 @@ class InputSpec:
         kind = as_dtype(self.dtype)
         if not (kind.integer or kind.name == "bool") and (self.low, self.high) != (0, 2):
             raise InvalidValueError(f"low and high are for integers, not {kind.name}. Drop them.")
+        if self.low >= self.high:
+            raise InvalidValueError(f"InputSpec needs a high above low={self.low}. Set high=.")
         _template(self, 0)  # which checks the dtype and the range
 
 
@@ -98,6 +100,10 @@ def _value(leaf: Any, turn: int) -> Any:
     """A large example stands for its shape and its range, and is not stored."""
     if isinstance(leaf, InputSpec):
         return _template(leaf, turn)
+    if is_dataclass(leaf) and any(isinstance(x, InputSpec) for x in vars(leaf).values()):
+        raise InvalidTypeError(
+            "No runtime takes a dataclass. Have the method take a dict or a tuple."
+        )
     large = is_tensor(leaf) and capture(leaf).array.nbytes > _SMALL_BYTES
     return inflaters.like(leaf) if large else leaf
 

@@ -39,6 +39,8 @@ def _written(value: Any, tensor: Callable[[Any], str] | None, typed: bool) -> tu
     if value is None or isinstance(value, bool):
         return repr(value), "None" if value is None else "bool"
     if isinstance(value, numbers.Integral):
+        if not -(2**63) < int(value) < 2**63:
+            raise InvalidTypeError(f"{value} does not fit in 64 bits. Write it as text.")
         return str(int(value)), "int"
     if isinstance(value, numbers.Real):
         text = repr(float(value))

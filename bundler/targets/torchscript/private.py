@@ -60,7 +60,7 @@ def _why_not_lite(module: Module, error: Exception) -> str:
         if any(node.kind() == "prim::Enter" for node in nodes(method(module, name).inlined_graph)):
             return (
                 f"The lite interpreter cannot hold the method {name}, as it uses a `with` block. "
-                "Save the model as .pt, or rewrite that method."
+                "Save the model as .pt, trace it, or rewrite that method."
             )
     return f"The lite interpreter cannot hold this model: {cause(error)}. Save it as .pt."
 
