@@ -33,11 +33,9 @@ def convert(
         notes += [f"Left out, as they have no samples: {', '.join(sorted(others))}."] * bool(others)
         extras = sorted(container.extra_files())
         notes += [f"Left out, as a .pte has no extra files: {', '.join(extras)}."] * bool(extras)
-    module, loaded, programs = bare_copy(as_module(model)), load(model), {}
-    for method in methods:
-        step(f"Converting {method.name}")
-        samples = [loaded.inputs(method.name, index) for index in range(len(method.samples))]
-        programs[method.name] = exported(module, method, samples)
+    loaded = load(model)
+    samples = [(m, [loaded.inputs(m.name, i) for i in range(len(m.samples))]) for m in methods]
+    programs = exported(bare_copy(as_module(model)), samples, step)
     step("Lowering to XNNPACK")
     with tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
         bare = Path(folder, Path(output).name)

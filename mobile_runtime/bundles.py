@@ -78,12 +78,13 @@ def no_samples(path: str) -> NotFoundError:
 
 def sample_index(method: Method, count: int, sample: int | str) -> int:
     """Resolve a name or an index. Digits in a string count as an index unless they are a name."""
+    if isinstance(sample, int) and -count <= sample < count:
+        return sample % count
     names = [stored.name for stored in method.samples]
     if isinstance(sample, str) and sample in names:
         return names.index(sample)
-    index = int(sample) if isinstance(sample, str) and sample.isdecimal() else sample
-    if isinstance(index, int) and -count <= index < count:
-        return index % count
+    if isinstance(sample, str) and sample.isdecimal() and int(sample) < count:
+        return int(sample)
     known = choices(str(sample), [name for name in names if name]) if any(names) else ""
     raise NotFoundError(
         f"{method.name} has no sample {sample!r}; its indices run from 0 to {count - 1}. "

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from bundler.prepare.entries import Entry, Function
-from bundler.prepare.pruning import leave_out_others
+from bundler.prepare.pruning import leave_out_others, untie_losses
 from bundler.prepare.specs import mapped
 from bundler.targets.arguments import infer_type
 from bundler.targets.torchscript import private
@@ -158,6 +158,7 @@ def _tensors(tree: Any) -> Iterator[tuple[tuple[Any, ...], torch.Tensor]]:
 
 def _traced(entry: Entry, graph: Any, example: list[Any], result: Any) -> Body:
     types._jit_pass_erase_shape_information(graph)
+    untie_losses(graph)
     parameters, feeds, guards = {}, [], []
     for name, argument in zip(entry.names, example, strict=True):
         kind = types.OptionalType.ofTensor() if argument is None else infer_type(argument, name)

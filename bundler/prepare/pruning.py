@@ -56,6 +56,19 @@ def _thin_dict(graph: Any, value: Any, keys: Collection[Any]) -> None:
             node.removeInput(position)
 
 
+def untie_losses(graph: Any) -> None:
+    """A loss first broadcasts its input with the label, and gets the very same tensor back.
+
+    The tracer then takes every later use of that input to come from the label too. These losses
+    broadcast by themselves.
+    """
+    for node in graph.findAllNodes("aten::broadcast_tensors"):
+        items = [value for use in node.output().uses() for value in use.user.outputs()]
+        if any(use.user.kind().endswith("_loss") for value in items for use in value.uses()):
+            for value, original in zip(items, node.inputsAt(0).node().inputs(), strict=False):
+                value.replaceAllUsesWith(original)
+
+
 def prune(graph: Any) -> None:
     """Also the checks on what is not needed, which torch would keep, and their inputs with them."""
     for number, value in enumerate(

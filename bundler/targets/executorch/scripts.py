@@ -1,7 +1,7 @@
 """From a method of a TorchScript module to one of torch's exported programs."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from bundler.targets.torchscript.literals import source_of
 from bundler.targets.torchscript.private import Module, types
 from inflaters.errors import ModelError
 from mobile_runtime.manifest.model import Method
+from mobile_runtime.steps import Step
 from mobile_runtime.torch_errors import TorchFailure, cause
 
 BY_HAND = (
@@ -31,29 +32,51 @@ class _Caller(torch.nn.Module):
         self.model = model
 
 
-def exported(module: Module, method: Method, samples: Sequence[tuple[Any, ...]]) -> Any:
-    """Sizes that differ between the samples become dynamic, up to the largest."""
-    example, dynamic = covering(samples, method.place)
+def exported(
+    module: Module, samples: Sequence[tuple[Method, Sequence[tuple[Any, ...]]]], step: Step
+) -> dict[str, Any]:
+    """By method. Sizes that differ between the samples become dynamic, up to the largest."""
+    examples = {method.name: covering(rows, method.place) for method, rows in samples}
+    programs = {}
     with quiet(), torch.no_grad():
-        graph = None
         try:
-            caller = _as_forward(module, method, example)
-            graph = private.method(caller, "forward").inlined_graph
-            inputs = _tensors(example)
-            _fold_sizes(caller, [_tensors(sample, example) for sample in samples])
-            flat = TS2EPConverter(caller, inputs).convert().module()
-            return torch.export.export(
-                _Nesting(flat, caller(*inputs)), example, dynamic_shapes=dynamic
-            )
+            graphs = _frozen(module, {name: example for name, (example, _) in examples.items()})
         except TorchFailure as error:
-            kinds = {node.kind() for node in private.nodes(graph)} if graph else set()
-            suspects = ", ".join(sorted(filter(_NO_FORM.match, kinds)))
-            reason = f"it uses {suspects}" if suspects else cause(error)
-            if not suspects and kinds & {"prim::GetAttr", "prim::SetAttr"}:  # which freezing left
-                reason = "it changes the model's own state"
-            if "data-dependent" in str(error):
-                reason = "what it does depends on the values in a tensor, not only on their shape"
-            raise ModelError(f"torch cannot convert {method.name}: {reason}.\n{BY_HAND}") from error
+            raise ModelError(
+                f"torch cannot freeze the model: {cause(error)}.\n{BY_HAND}"
+            ) from error
+        for method, rows in samples:
+            step(f"Converting {method.name}")
+            programs[method.name] = _converted(
+                method.name, graphs[method.name], rows, *examples[method.name]
+            )
+    return programs
+
+
+def _converted(
+    name: str,
+    graph: Any,
+    samples: Sequence[tuple[Any, ...]],
+    example: tuple[Any, ...],
+    dynamic: Any,
+) -> Any:
+    kinds = {node.kind() for node in private.nodes(graph)}
+    try:
+        graph.eraseInput(0)  # the module, of which freezing has left no use unless it has state
+        _fold_sizes(graph, [_tensors(sample, example) for sample in samples])
+        function, inputs = types._create_function_from_graph(name, graph), _tensors(example)
+        flat = TS2EPConverter(function, inputs).convert().module()
+        return torch.export.export(
+            _Nesting(flat, function(*inputs)), example, dynamic_shapes=dynamic
+        )
+    except TorchFailure as error:
+        suspects = ", ".join(sorted(filter(_NO_FORM.match, kinds)))
+        reason = f"it uses {suspects}" if suspects else cause(error)
+        if not suspects and kinds & {"prim::GetAttr", "prim::SetAttr"}:  # which freezing left
+            reason = "it changes the model's own state"
+        if "data-dependent" in str(error):
+            reason = "what it does depends on the values in a tensor, not only on their shape"
+        raise ModelError(f"torch cannot convert {name}: {reason}.\n{BY_HAND}") from error
 
 
 class _Nesting(torch.nn.Module):
@@ -74,12 +97,11 @@ def _tensors(arguments: tuple[Any, ...], like: Any = None) -> tuple[torch.Tensor
     return tuple(x for x in leaves if isinstance(x, torch.Tensor))
 
 
-def _fold_sizes(caller: Module, samples: Sequence[tuple[torch.Tensor, ...]]) -> None:
+def _fold_sizes(graph: Any, samples: Sequence[tuple[torch.Tensor, ...]]) -> None:
     """Make constants of the sizes that all samples share.
 
     A trace computes with sizes as tensors, which the converter takes for data.
     """
-    graph = private.method(caller, "forward").graph
     probe = graph.copy()
     own, copied = (g.findAllNodes("aten::size", False) for g in (graph, probe))
     if not own:
@@ -89,13 +111,13 @@ def _fold_sizes(caller: Module, samples: Sequence[tuple[torch.Tensor, ...]]) -> 
     probe.registerOutput(
         sizes.output().setType(types.TupleType([n.output().type() for n in copied]))
     )
-    probe.eraseInput(0)
     types._jit_pass_dce(probe)
     function = types._create_function_from_graph("sizes", probe)
     try:
         # Without values, so that a size which depends on them raises.
         with FakeTensorMode(allow_non_fake_inputs=True) as mode, private.unoptimised():
-            rows = [function(*map(mode.from_tensor, tensors)) for tensors in samples]
+            shapes = {tuple(x.shape for x in tensors): tensors for tensors in samples}
+            rows = [function(*map(mode.from_tensor, tensors)) for tensors in shapes.values()]
     except TorchFailure:
         return
     for node, (first, *others) in zip(own, zip(*rows, strict=True), strict=True):
@@ -105,22 +127,22 @@ def _fold_sizes(caller: Module, samples: Sequence[tuple[torch.Tensor, ...]]) -> 
     types._jit_pass_constant_propagation(graph)
 
 
-def _as_forward(module: Module, method: Method, example: tuple[Any, ...]) -> Module:
-    """A frozen module whose forward takes the example's tensors, and has the rest built in."""
-    names: list[str] = []
+def _frozen(module: Module, examples: Mapping[str, tuple[Any, ...]]) -> dict[str, Any]:
+    """For each method, a graph that takes the example's tensors, and has the rest built in."""
 
-    def named(tensor: torch.Tensor) -> str:
-        names.append(f"x{len(names)}")
-        return names[-1]
+    def definition(name: str, example: tuple[Any, ...]) -> str:
+        inputs = [f"x{number}" for number in range(len(_tensors(example)))]
+        names = iter(inputs)
+        arguments = ", ".join(source_of(x, lambda _: next(names), typed=False) for x in example)
+        header = f"def flat_{name}({', '.join(['self', *inputs])}):"
+        return f"{header}\n  return self.model.{name}({arguments})\n"
 
-    call = (
-        f"self.model.{method.name}({', '.join(source_of(x, named, typed=False) for x in example)})"
-    )
     caller = private.deserialise(private.serialise(torch.jit.script(_Caller(module).eval())))
-    private.define(caller, f"def forward({', '.join(['self', *names])}):\n  return {call}\n")
-    frozen: Module = torch.jit.freeze(caller)
+    private.define(caller, "".join(map(definition, examples, examples.values())))
+    frozen = torch.jit.freeze(caller, [f"flat_{name}" for name in examples])
+    graphs = {name: private.method(frozen, f"flat_{name}").graph.copy() for name in examples}
     # The converter takes the dots in a value's name for a path, and weight.1 then clashes.
-    nodes = private.nodes(private.method(frozen, "forward").graph)
-    for number, value in enumerate(value for node in nodes for value in node.outputs()):
-        value.setDebugName(f"v{number}")
-    return frozen
+    for graph in graphs.values():
+        for number, value in enumerate(v for node in private.nodes(graph) for v in node.outputs()):
+            value.setDebugName(f"v{number}")
+    return graphs
