@@ -21,7 +21,7 @@ import bundler
 import inflaters
 import mobile_runtime
 from bundler.cli import main
-from tests.support import (
+from tests.support import (, python
     Identity,
     Net,
     command,
@@ -315,7 +315,8 @@ def test_a_disk_that_fills_up_leaves_the_old_file():
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
 
-    done = command("strip", "net.pt", "-o", "net.pt", preexec_fn=limit)
+    # Without -B, Python would leave its own caches cut short.
+    done = python("-B", "-m", "bundler", "strip", "net.pt", "-o", "net.pt", preexec_fn=limit)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert "Cannot write net.pt" in done.stderr
     assert (Path("net.pt").read_bytes(), os.listdir()) == (before, ["net.pt"])

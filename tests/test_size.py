@@ -137,6 +137,7 @@ def test_old_files(path):
     assert any(name.startswith(("aten::div", "aten::add", "aten::mul")) for name in size.operators)
 
 
+@pytest.mark.skipif("+cpu" not in torch.__version__, reason="the CUDA wheels do not ship them")
 def test_there_are_old_files():
     assert {path.suffix for path in OLD_FILES} == {".ptl", ".ff"}
 

@@ -157,8 +157,9 @@ def _tensors(tree: Any) -> Iterator[tuple[tuple[Any, ...], torch.Tensor]]:
 
 
 def _traced(entry: Entry, graph: Any, example: list[Any], result: Any) -> Body:
+    if entry.choice is not None:
+        untie_losses(graph)
     types._jit_pass_erase_shape_information(graph)
-    untie_losses(graph)
     parameters, feeds, guards = {}, [], []
     for name, argument in zip(entry.names, example, strict=True):
         kind = types.OptionalType.ofTensor() if argument is None else infer_type(argument, name)

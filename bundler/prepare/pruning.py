@@ -59,14 +59,15 @@ def _thin_dict(graph: Any, value: Any, keys: Collection[Any]) -> None:
 def untie_losses(graph: Any) -> None:
     """A loss first broadcasts its input with the label, and gets the very same tensor back.
 
-    The tracer then takes every later use of that input to come from the label too. These losses
-    broadcast by themselves.
+    The tracer then takes every later use of that input to come from the label too.
     """
     for node in graph.findAllNodes("aten::broadcast_tensors"):
         items = [value for use in node.output().uses() for value in use.user.outputs()]
-        if any(use.user.kind().endswith("_loss") for value in items for use in value.uses()):
-            for value, original in zip(items, node.inputsAt(0).node().inputs(), strict=False):
-                value.replaceAllUsesWith(original)
+        pairs = list(zip(items, node.inputsAt(0).node().inputs(), strict=False))
+        left_over = not all(value.uses() for value in items)  # the loss itself has gone already
+        if left_over and all(new.type().sizes() == old.type().sizes() for new, old in pairs):
+            for new, old in pairs:
+                new.replaceAllUsesWith(old)
 
 
 def prune(graph: Any) -> None:

@@ -1,5 +1,6 @@
 """TorchScript's zip archive. With a bytecode.pkl in it, the lite interpreter can load it too."""
 
+import contextlib
 import functools
 import re
 import zipfile
@@ -168,12 +169,11 @@ class ZipContainer:
 
     def check(self) -> None:
         for info in self._zip.infolist():
-            with self._zip.open(info) as record:
-                if (
-                    sum(map(len, iter(functools.partial(record.read, 16 * CHUNK), b"")))
-                    != info.file_size
-                ):
-                    raise ValueError(f"{info.filename} has another length than it should")
+            size = None
+            with contextlib.suppress(zipfile.BadZipFile), self._zip.open(info) as record:
+                size = sum(map(len, iter(functools.partial(record.read, 16 * CHUNK), b"")))
+            if size != info.file_size:
+                raise ValueError(f"{info.filename} fails its checksum")
 
 
 def _part(name: str) -> str | None:

@@ -99,7 +99,14 @@ def _lite_settings(root: Path) -> dict[str, object]:
             f"{root} is no libtorch. Name the folder that has include/torch and lib/libc10 in it."
         )
     modern = re.search(rb"_ZN3c105ErrorC\w*__cxx11", library.read_bytes())
-    return {"TORCH_ROOT": root, "TORCH_CXX11_ABI": int(bool(modern))}
+    # From 2.14 on, torch's own headers need C++20.
+    header = root / "include/c10/util/intrusive_ptr.h"
+    standard = 20 if header.is_file() and b"operator<=>" in header.read_bytes() else 17
+    return {
+        "TORCH_ROOT": root,
+        "TORCH_CXX11_ABI": int(bool(modern)),
+        "CMAKE_CXX_STANDARD": standard,
+    }
 
 
 def _executorch_settings(root: Path) -> dict[str, object]:
