@@ -21,7 +21,7 @@ import bundler
 import inflaters
 import mobile_runtime
 from bundler.cli import main
-from tests.support import (, python
+from tests.support import (
     Identity,
     Net,
     command,
