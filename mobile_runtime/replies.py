@@ -62,14 +62,9 @@ def check_answers(job: Job, events: list[Event]) -> None:
     if not isinstance(events[0], protocol.Started):
         raise _garbled("its start is missing")
     answers = [event for event in events if isinstance(event, protocol.Ran | protocol.Timed)]
-    for answer in answers:
-        timed = isinstance(answer, protocol.Timed)
-        rounds = (
-            [len(one.times_ns) for one in answer.subjects]
-            if isinstance(answer, protocol.Timed)
-            else [0]
-        )
-        if timed and (not job.timing or len(rounds) != len(job.subjects) or len(set(rounds)) != 1):
+    for timed in (answer for answer in answers if isinstance(answer, protocol.Timed)):
+        rounds = [len(one.times_ns) for one in timed.subjects]
+        if not job.timing or len(rounds) != len(job.subjects) or len(set(rounds)) != 1:
             raise _garbled("it has times that were not asked for")
     counts = collections.Counter((answer.method, answer.index) for answer in answers)
     asked = collections.Counter(

@@ -1,8 +1,10 @@
 """The examples in the README and the docs run, on small stand-ins for the files that they name."""
 
+import importlib.util
 import re
 import shlex
 import shutil
+import subprocess
 import warnings
 from pathlib import Path
 
@@ -88,6 +90,17 @@ def toml(text):
         assert "samples" in run("size", "--config", "budgets.toml", status=None).stdout
 
 
+def cpp(text):
+    root = Path(next(iter(importlib.util.find_spec("executorch").submodule_search_locations)))
+    source = "#include <executorch/extension/module/module.h>\n"
+    source += f"int main() {{\n{text}return !(count == 1 && outputs.ok());\n}}\n"
+    flags = [f"-I{root}/include{x}" for x in ("", "/executorch/runtime/core/portable_type/c10")]
+    flags += ["-DC10_USING_CUSTOM_GENERATED_MACROS", f"-L{root}/lib", f"-Wl,-rpath,{root}/lib"]
+    flags += ["-Wl,--no-as-needed", "-lexecutorch", "-lexecutorch_kernels_optimized"]
+    subprocess.run(["g++", "-std=c++17", "-xc++", "-", *flags], input=source, text=True, check=True)
+    subprocess.run(["./a.out"], check=True)
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
 def test_the_examples_run(page, props, tmp_path, monkeypatch):
@@ -111,8 +124,10 @@ def test_the_examples_run(page, props, tmp_path, monkeypatch):
             shell(text)
         elif language == "toml":
             toml(text)
+        elif language == "cpp":
+            cpp(text)
         else:
-            assert language in ("kotlin", "objc", "cpp")  # which the pages say were not compiled
+            assert language in ("kotlin", "objc")  # which their page says were not compiled
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -8,6 +8,7 @@ import torch
 
 import bundler
 import inflaters
+from bundler.targets.executorch import grafting
 from inflaters import recipes as r
 from inflaters.dtypes import BY_NAME
 from inflaters.evaluator import evaluate
@@ -112,6 +113,15 @@ def test_packed_blocks_of_every_width(dtype, shape):
     bundled = bundler.bundle(taking(values), [(values,)], expect=None, limit=None)
     assert facts(stock(bundled.buffer, "get_bundled_input_for_forward_0")) == facts([values])
     assert facts(regenerate(values, limit=None, compressed=False)) == facts(values)
+
+
+def test_more_samples_than_executorch_would_check_are_refused(monkeypatch):
+    bare = taking(torch.ones(4))
+    monkeypatch.setattr(grafting, "_MOST_TABLES", 9000)  # a hundredth
+    for value, fits in ((inflaters.randn(4), 30), (torch.ones(4), 300)):
+        bundler.bundle(bare, [(value,)] * fits, expect=None)
+        with pytest.raises(bundler.Error, match="more samples than ExecuTorch will check"):
+            bundler.bundle(bare, [(value,)] * 2 * fits, expect=None)
 
 
 def test_what_samples_add_to_a_program():
