@@ -63,11 +63,7 @@ class Runner:
         finally:
             if task.stateful:  # every sample starts from the state that the file was saved in
                 kept = self._samples if self._samples != self._model else None
-                self._engines = {
-                    key: value
-                    for key, value in self._engines.items()
-                    if key == kept or value.reset()
-                }
+                self._engines = {key: value for key, value in self._engines.items() if key == kept}
 
     def ready(self, method: str, index: int) -> Ready:
         """The model, freshly loaded and called once."""

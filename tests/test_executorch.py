@@ -192,6 +192,10 @@ def test_nesting_numbers_state_and_chance(tmp_path, runner):
     with pytest.warns(bundler.BundleWarning, match="the method is random"):
         bundler.save(bundler.bundle(bare, samples), path := tmp_path / "m.pte")
     torch.testing.assert_close(mobile_runtime.load(path).inputs("nested")[:2], given[:2])
+    manifest = find_bundle(path).manifest
+    assert [method.stateful for method in manifest.methods] == [True, True, False]
+    for sample in manifest.method("count").samples:  # neither other methods nor samples show in it
+        assert struct.unpack("<2f", sample.expectation.outputs[0].data) == (1, 1)
     for options in ({}, {"device": "native", "runner": runner}, {"method": "count", "sample": 1}):
         statuses = [row.status for row in mobile_runtime.verify(path, **options).results]
         assert statuses == (["ok"] if "method" in options else ["ok", "ok", "ok", "shapes only"])

@@ -170,7 +170,7 @@ class Draft(abc.ABC):
             tuple(samples or ()),
             info,
             opaque=samples is None,
-            stateful=self._companion or self._changes_state(schema.name),
+            stateful=self._changes_state(schema.name),
             specs=specs,
         )
 

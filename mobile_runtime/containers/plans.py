@@ -5,6 +5,7 @@ The runtime passes flat lists. How the method's author nested them is kept besid
 
 import itertools
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from mobile_runtime.containers.fields import Fields
 NULL, INT, BOOL, DOUBLE, TENSOR, STRING, INT_LIST = range(1, 8)  # members of KernelTypes
 TENSOR_LIST = 10
 _SCALARS = {INT: ("int", "q"), BOOL: ("bool", "?"), DOUBLE: ("float", "d")}
+_PURE = re.compile(r"(aten|dim_order_ops|quantized_decomposed)::\w*[^_]\.\w*out|executorch_prim::")
 Tree = Any  # tuples, lists and dicts, with positions in the flat list as leaves
 
 
@@ -68,6 +70,7 @@ class Plan:
     keywords: tuple[str, ...]
     result: Tree
     random: bool
+    stateful: bool  # erring towards yes, as buffers lie in planned memory like any other value
     echoes: bool  # it returns an input that has no planned memory
 
     @classmethod
@@ -88,10 +91,22 @@ class Plan:
         args, kwargs = given
         names = tuple(map(str, kwargs))
         random = any(name.startswith("aten::rand") for name in operators_of(table))
+        backends = {delegate.text(0) for delegate in table.children(7)}
+        stateful = bool(backends - {"XnnpackBackend"}) or not all(
+            map(_PURE.match, operators_of(table))
+        )
         returned = (table.beside(values[i]) for i in {*table.numbers(3)} & {*table.numbers(4)})
         echoes = any(x.number(0, "B") == TENSOR and not x.child(1).has(6) for x in returned)
         return cls(
-            table.text(0), inputs, outputs, (*args, *kwargs.values()), names, result, random, echoes
+            table.text(0),
+            inputs,
+            outputs,
+            (*args, *kwargs.values()),
+            names,
+            result,
+            random,
+            stateful,
+            echoes,
         )
 
     def argument_names(self, known: Sequence[str] = ()) -> tuple[str, ...]:

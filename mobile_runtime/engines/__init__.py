@@ -29,9 +29,6 @@ class Engine(Protocol):
     def call(self, method: str, arguments: Arguments) -> tuple[Any, int]:
         """The result, and the nanoseconds that it took."""
 
-    def reset(self) -> bool:
-        """Go back to the saved state. False if only loading the model again does that."""
-
     def info(self) -> dict[str, list[str]]:
         """Each method that has samples, with the text that came with them."""
 

@@ -78,8 +78,11 @@ class ExecuTorchEngine:
                 "takes one. Use --device native."
             )
         self._path, self._data = path, next(iter(data), None)
-        self._program = self._load(profiled=False)
-        self._names = set(map(self._program.get_method_name, range(self._program.num_methods())))
+        # The methods of one loaded program share their memory, and with it any state. So each of
+        # the model's gets a program of its own, and the samples another.
+        first = self._load(profiled=False)
+        self._unused = [first]
+        self._names = set(map(first.get_method_name, range(first.num_methods())))
         self._methods: dict[str, Any] = {}
 
     @contextlib.contextmanager
@@ -98,8 +101,9 @@ class ExecuTorchEngine:
 
     def has(self, method: str) -> bool:
         if method in self._names and method not in self._methods:
+            program = self._unused.pop() if self._unused else self._load(profiled=False)
             with self._loading():
-                self._methods[method] = self._program.load_method(method)
+                self._methods[method] = program.load_method(method)
         return method in self._names
 
     def bind(self, method: str, arguments: Arguments = ()) -> Callable[[], Any]:
@@ -114,10 +118,6 @@ class ExecuTorchEngine:
             time = timed(self.bind(method, arguments))[1]
             return tuple(self._methods[method].get_outputs()), time
 
-    def reset(self) -> bool:
-        self._methods.clear()
-        return True
-
     def info(self) -> dict[str, list[str]]:
         return {n.removeprefix(GET_COUNT): [] for n in self._names if n.startswith(GET_COUNT)}
 
@@ -127,9 +127,14 @@ class ExecuTorchEngine:
     def inputs(self, method: str, index: int) -> Arguments:
         return self._once(sample_method(method, index))
 
+    @functools.cached_property
+    def _samples(self) -> Any:
+        return self._load(profiled=False)
+
     def _once(self, method: str) -> Arguments:
+        program = self._samples
         with _explained():
-            return tuple(self._program.load_method(method).call([]))
+            return tuple(program.load_method(method).call([]))
 
     def profile(self, method: str, calls: list[Arguments]) -> Profile:
         program = self._load(profiled=True)

@@ -67,9 +67,6 @@ class TorchScriptEngine:
             (op, len(ns) // len(calls), round(sum(ns) / len(calls))) for op, ns in times.items()
         ]
 
-    def reset(self) -> bool:
-        return False
-
     def info(self) -> dict[str, list[str]]:
         if self.has(GET_INFO):
             return {name: entry["info"] for name, entry in self.bind(GET_INFO)().items()}

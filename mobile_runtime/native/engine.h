@@ -38,8 +38,6 @@ struct Method {
 struct Model {
   virtual ~Model() = default;
   virtual std::vector<std::string> methods_with_samples() = 0;
-  // Go back to the saved state. False if only loading the model again does that.
-  virtual bool reset(const std::string&) { return false; }
   virtual int64_t count(const std::string& method) = 0;
   virtual std::shared_ptr<Inputs> inputs(const std::string& method, int64_t index) = 0;
   virtual std::unique_ptr<Method> method(const std::string& name) = 0;

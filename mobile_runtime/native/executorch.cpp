@@ -143,8 +143,6 @@ class Program : public Model, public std::enable_shared_from_this<Program> {
     return found;
   }
 
-  bool reset(const std::string& method) override { return module_->unload_method(method); }
-
   int64_t count(const std::string& method) override { return Sample(own(kCount + method)).values.at(0).toInt(); }
 
   std::shared_ptr<Inputs> inputs(const std::string& method, int64_t index) override {

@@ -175,7 +175,7 @@ class Worker {
         error = json::quote(cause(failure));
       }
       ran(call, inputs, outputs, data, chance, error);
-      if (call.stateful && !model->reset(call.method)) model = nullptr;  // each sample starts from the saved state
+      if (call.stateful) model.reset();  // each sample starts from the saved state
     }
   }
 

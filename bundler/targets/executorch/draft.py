@@ -70,7 +70,7 @@ class ProgramDraft(Draft):
         return Converter(self._packer, None, {op: code_bytes(op) for op in recipes.Op})
 
     def _changes_state(self, name: str) -> bool:
-        return True  # buffers lie in planned memory like any other value, so the file does not say
+        return self._plans[name].stateful
 
     def _restore(self, helpers: Sequence[Helper]) -> None:
         """The samples that use them are refused by name."""

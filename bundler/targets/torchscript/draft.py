@@ -58,7 +58,7 @@ class ScriptDraft(Draft):
         return Converter(self._packer, self._helpers, code)
 
     def _changes_state(self, name: str) -> bool:
-        return changes_state(self.module, name)
+        return self._companion or changes_state(self.module, name)
 
     def _restore(self, helpers: Sequence[Helper]) -> None:
         for helper in helpers:
