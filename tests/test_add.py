@@ -341,6 +341,9 @@ def test_ctrl_c_leaves_the_old_file_and_no_worker(tmp_path):
             assert process.poll() is None
             time.sleep(0.1)
         (worker,) = children.read_text().split()
+        # In the instant of its start, a worker is left to end itself when its stdin closes.
+        while len(os.listdir(f"/proc/{worker}/task")) < 2:
+            time.sleep(0.1)
         process.send_signal(signal.SIGINT)
         assert (process.wait(60), process.stderr.read().count("\n")) == (2, 1)
     assert Path("m.pt").read_bytes() == before
