@@ -39,7 +39,9 @@ def test_the_example_verifies(name, count, tmp_path, monkeypatch):
     assert f"OK: {count} ok" in done.stdout
     assert "median" in done.stdout
     assert all(words in done.stdout for words in SAID.get(name, ()))
-    assert "deprecated" not in done.stderr
+    # transformers imports torchao, which ExecuTorch brings, and which logs this about itself.
+    ours = [line for line in done.stderr.splitlines() if "register_constant() on Enum" not in line]
+    assert "deprecated" not in "".join(ours)
     models = list(tmp_path.glob("build/*.pt*"))
     assert models
     for model in models:
