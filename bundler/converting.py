@@ -14,10 +14,9 @@ from mobile_runtime.bundles import BundleFile, find_bundle
 from mobile_runtime.containers import open_container
 from mobile_runtime.devices.local import Local
 from mobile_runtime.loading import load
-from mobile_runtime.manifest.model import Kind
 from mobile_runtime.planning import plan
 from mobile_runtime.recording import Key, record_outputs, through_worker
-from mobile_runtime.slots import refusal
+from mobile_runtime.slots import REFUSED, refusal
 from mobile_runtime.steps import Step
 from mobile_runtime.traits import Precision, signatures
 
@@ -59,7 +58,7 @@ def _convertible(model: str) -> BundleFile:
         for index, sample in enumerate(method.samples):
             for name, argument in zip(method.argument_names, sample.arguments, strict=True):
                 for path, value in argument.leaves(name):
-                    if value.kind in (Kind.CUSTOM, Kind.STR, Kind.DEVICE):
+                    if value.kind in REFUSED:
                         raise refusal(value.kind, f"{method.place(index)}.{path}")
     return bundle
 

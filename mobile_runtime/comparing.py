@@ -13,7 +13,7 @@ from mobile_runtime.devices import Devices, on_each, parse_devices
 from mobile_runtime.files import PathLike
 from mobile_runtime.intervals import ALPHA, Estimate
 from mobile_runtime.limits import DEFAULT_TIMEOUT
-from mobile_runtime.planning import plan
+from mobile_runtime.planning import plan, select
 from mobile_runtime.protocol import Job, Task
 from mobile_runtime.results import (
     Benchmark,
@@ -81,7 +81,7 @@ def compare(
             plan(path, samples or _lender(path, other), None, None, load_library, timeout)
             for path, other in ((old, new), (new, old))
         ]
-        chosen = plan(old, samples or _lender(old, new), method, sample, load_library, timeout)[1]
+        chosen = replace(sides[0][1], tasks=select(sides[0][0], method, sample))
         job, notes = _joint_job(
             chosen, sides[0][0], *sides[1], whole=method is None and sample is None
         )

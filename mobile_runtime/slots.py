@@ -13,7 +13,7 @@ from mobile_runtime.manifest.model import Kind, Value
 from mobile_runtime.protocol import InputReport, path_of
 from mobile_runtime.trials import Trial
 
-_REFUSED = {
+REFUSED = {
     Kind.CUSTOM: "custom TorchScript, which ExecuTorch cannot run. Pass the finished tensor",
     Kind.STR: "a string, which ExecuTorch cannot take. Export the method without it",
     Kind.DEVICE: "a device, which ExecuTorch cannot take. Export the method without it",
@@ -21,7 +21,7 @@ _REFUSED = {
 
 
 def refusal(kind: Kind, place: str) -> InvalidTypeError:
-    return InvalidTypeError(f"Bundled input argument {place} is {_REFUSED[kind]}.")
+    return InvalidTypeError(f"Bundled input argument {place} is {REFUSED[kind]}.")
 
 
 def placed(
@@ -37,7 +37,7 @@ def placed(
         wanted = {path_of(keys): leaf for keys, leaf in walk(tree)}
         for path, value in argument.leaves(""):
             place, position = f"{sample}.{name}{path}", wanted.pop(path, None)
-            if value.kind in _REFUSED:
+            if value.kind in REFUSED:
                 raise refusal(value.kind, place)
             if position is None or isinstance(position, int) == bool(value.annotation):
                 raise InvalidValueError(
