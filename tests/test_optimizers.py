@@ -171,6 +171,52 @@ def test_changed_hyperparameters_warn_with_both_values(save):
     assert optimizer.param_groups[0]["lr"] == 0.5
 
 
+@either_form
+@pytest.mark.parametrize(
+    ("entry", "bad", "told"),
+    [
+        ("exp_avg", torch.nan, "4 NaN values"),
+        ("exp_avg_sq", torch.inf, "4 infinite values"),
+        ("step", torch.nan, "NaN"),
+    ],
+)
+def test_a_state_that_diverged_is_refused(entry, bad, told, save):
+    state = save(stepped())
+    state["state"][1][entry].fill_(bad)
+    assert f"{entry} of param_groups[0]['params'][1] has {told}" in refusal(stepped(), state)
+
+
+def test_nan_is_found_in_settings_and_histories():
+    state = stepped().state_dict()
+    state["param_groups"][0]["lr"] = torch.nan
+    assert "['lr'] is NaN" in refusal(stepped(), state)
+    state = stepped(KINDS["LBFGS"]).state_dict()
+    state["state"][0]["old_dirs"].append(torch.tensor([torch.nan]))
+    assert "old_dirs" in refusal(stepped(KINDS["LBFGS"]), state)
+
+
+def test_infinities_that_are_no_moments_load():
+    state, optimizer = stepped().state_dict(), stepped()
+    state["param_groups"][0]["max_norm"] = torch.inf
+    state["state"][0]["best"] = torch.tensor(torch.inf)
+    bundler.load_optimizer(optimizer, state)
+    assert optimizer.param_groups[0]["max_norm"] == torch.inf
+    assert facts(optimizer.state_dict()["state"]) == facts(state["state"])
+
+
+def test_moments_must_fit_the_parameters_dtype():
+    state = stepped().state_dict()
+    state["state"][0]["exp_avg_sq"].fill_(1e6)
+    assert "overflows torch.float16" in refusal(optim.Adam(model().half().parameters()), state)
+
+
+def test_moments_that_are_part_of_a_graph_load():
+    state, optimizer = stepped().state_dict(), stepped()
+    state["state"][0]["exp_avg"] = torch.ones(4, 3, requires_grad=True) * 2
+    bundler.load_optimizer(optimizer, state)
+    assert torch.equal(optimizer.state_dict()["state"][0]["exp_avg"], torch.full((4, 3), 2.0))
+
+
 def test_hooks_may_adapt_the_state_or_fail():
     def first_layer(optimizer, state):
         state["param_groups"][0]["params"] = [0, 1]

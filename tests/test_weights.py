@@ -11,6 +11,7 @@ from safetensors.torch import save_file, save_model
 from torch import nn
 from torch.nn.utils import parametrizations
 from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils.serialization import config as serialization_config
 
 import bundler
 import mobile_runtime
@@ -210,6 +211,29 @@ def test_unusable_sources_are_named(tmp_path, ptl):
         bundler.load_weights({}, Net())
 
 
+@pytest.mark.parametrize("kind", ["pt", "checkpoint", "npz", "scripted"])
+def test_one_flipped_bit_in_a_weight_is_refused(kind, ptl):
+    SAVERS[kind](source := trained(), ptl)
+    content = bytearray(ptl.read_bytes())
+    content[content.index(source.conv.weight.detach().numpy().tobytes())] ^= 1
+    ptl.write_bytes(content)
+    assert str(ptl) in refusal(Net(), ptl)
+
+
+def test_a_file_saved_without_checksums_loads(ptl):
+    with serialization_config.patch("save.compute_crc32", False):
+        torch.save((source := trained()).state_dict(), ptl)
+    bundler.load_weights(module := Net(), ptl)
+    assert values(module) == values(source)
+
+
+@pytest.mark.parametrize("metadata", [3, {"": 3}])
+def test_damaged_metadata_is_refused(metadata):
+    state = Net().state_dict()
+    state._metadata = metadata
+    assert "_metadata" in refusal(Net(), state)
+
+
 def test_objects_are_never_unpickled(ptl):
     torch.save({"model": Net().state_dict(), "args": argparse.Namespace()}, ptl)
     assert "(argparse.Namespace), and those are never unpickled" in refusal(Net(), ptl)
@@ -241,6 +265,16 @@ def test_a_child_called_module_is_no_wrapper(wrap):
 
     source, module = build(), build()
     bundler.load_weights(module, wrap(source).state_dict())
+    assert values(module) == values(source)
+
+
+def test_a_module_takes_its_own_keys_however_it_is_wrapped():
+    def build():
+        children = nn.ModuleDict({"module": Versioned(), "head": Versioned()})
+        return nn.Sequential(nn.DataParallel(children))
+
+    source, module = build(), build()
+    bundler.load_weights(module, source.state_dict())
     assert values(module) == values(source)
 
 
@@ -313,20 +347,65 @@ def test_values_that_a_cast_would_lose_are_refused(bias):
     assert "cannot hold" in refusal(module, {"weight": torch.ones(2, 2), "bias": bias})
 
 
+@pytest.mark.parametrize(
+    ("dtype", "fits", "lost"),
+    [
+        (torch.int8, [-128], [300]),
+        (torch.int8, [3.0], [0.5]),
+        (torch.uint8, [255], [-1]),
+        (torch.bool, [1.0], [-1e4]),
+        (torch.int64, 7.5, 1e30),
+        (torch.half, [60_000], [70_000]),
+        (torch.float8_e4m3fn, [448.0], [1e4]),
+    ],
+)
+def test_a_cast_may_round_but_not_wrap_or_saturate(dtype, fits, lost):
+    fits, module = torch.tensor(fits), nn.Module()
+    module.register_buffer("table", torch.zeros(fits.shape, dtype=dtype))
+    bundler.load_weights(module, {"table": fits})
+    assert module.table.item() == fits.to(dtype).item()
+    with pytest.raises(bundler.Error, match="cannot hold"):
+        bundler.load_weights(module, {"table": torch.tensor(lost)})
+
+
 def test_what_torch_cannot_copy_is_undone():
     state = trained().state_dict()
+    for dtype in (torch.bits8, torch.uint4, torch.float4_e2m1fn_x2):
+        packed = torch.zeros(200, dtype=torch.uint8).view(dtype)
+        assert "head.bias" in refusal(Net(), state | {"head.bias": packed})
     assert "head.bias" in refusal(Net(), state | {"head.bias": torch.ones(200).to_sparse()})
     module = Masked()
     module.mask = torch.zeros(3).expand(3, 3)
     assert '"mask"' in refusal(module, Masked().state_dict() | {"mask": torch.ones(3, 3)})
 
 
-def test_the_modules_own_tensors_can_change_places():
+@pytest.mark.parametrize("flat", [False, True])
+def test_the_modules_own_tensors_can_change_places(flat):
     module = nn.Sequential(nn.Linear(2, 2, bias=False), nn.Linear(2, 2, bias=False))
+    if flat:  # both in one block of memory
+        nn.utils.vector_to_parameters(torch.arange(8.0), module.parameters())
     first, second = (layer.weight.clone() for layer in module)
     bundler.load_weights(module, {"0.weight": module[1].weight, "1.weight": module[0].weight})
     assert torch.equal(module[0].weight, second)
     assert torch.equal(module[1].weight, first)
+    bundler.load_weights(module, {"1.weight": module[1].weight.T}, strict=False)
+    assert torch.equal(module[1].weight, first.T)
+
+
+def test_the_sources_memory_stays_where_views_of_it_point():
+    source, module = Tied(), Tied()
+    module.register_load_state_dict_post_hook(lambda *_: None)
+    before = identities(source)
+    bundler.load_weights(module, source)
+    assert identities(source) == before
+
+
+def test_a_hook_may_edit_what_torch_load_returned(ptl):
+    torch.save(dict((source := Versioned()).state_dict()), ptl)
+    state = torch.load(ptl)
+    bundler.load_weights(module := Versioned(), state)
+    assert torch.equal(module.weight, 2 * source.weight)
+    assert facts(state) == values(source)
 
 
 def test_an_interrupt_cannot_leave_half_of_the_weights():
@@ -440,12 +519,13 @@ def test_a_script_module_can_be_loaded_into(compile_, assign):
 
 
 def test_lazy_modules_load_or_stay_lazy():
-    source, module = nn.Linear(3, 2), nn.LazyLinear(2)
+    source = trained(nn.Sequential(nn.Conv2d(3, 2, 1), nn.BatchNorm2d(2)))
+    module = nn.Sequential(nn.LazyConv2d(2, 1), nn.LazyBatchNorm2d()).eval()
     with pytest.raises(bundler.Error, match="stray"):
         bundler.load_weights(module, source.state_dict() | {"stray": 1})
-    assert module.has_uninitialized_params()
+    assert all(layer.has_uninitialized_params() for layer in module)
     bundler.load_weights(module, source.state_dict())
-    assert torch.equal(module(torch.ones(3)), source(torch.ones(3)))
+    assert torch.equal(module(IMAGE), source(IMAGE))
 
 
 def test_quantized_modules_load_or_stay_as_they_were():
@@ -611,3 +691,4 @@ def test_spectral_norm_from_before_weight_v(form, layer):
     torch.testing.assert_close(module(IMAGE), expected)
     assert facts(state) == before
     assert "weight" in refusal(module, dict(state, weight_u=torch.ones(20)))
+    assert "weight" in refusal(module, dict(state, weight=state["weight"].to("meta")))

@@ -2,6 +2,8 @@
 
 import copy
 import os
+import zipfile
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -75,6 +77,12 @@ def read_weights(source: Source, *, assign: bool) -> Weights:
         raise InvalidTypeError(
             f"Cannot load {name}: the key {odd[0]!r} is not a name. Pass module.state_dict()."
         )
+    saved = getattr(state, "_metadata", None) or {}
+    if not (isinstance(saved, Mapping) and all(isinstance(x, Mapping) for x in saved.values())):
+        raise InvalidValueError(
+            f"Cannot load {name}: its _metadata is not a dict for each module. "
+            "Save module.state_dict() again."
+        )
     # torch notes assign=True in the metadata that it is given, where later loads obey it.
     metadata = {
         path: {
@@ -82,7 +90,7 @@ def read_weights(source: Source, *, assign: bool) -> Weights:
             for key, value in entry.items()
             if key != "assign_to_params_buffers"
         }
-        for path, entry in (getattr(state, "_metadata", None) or {}).items()
+        for path, entry in saved.items()
     }
     return Weights(name, dict(state), metadata, scripted, not isinstance(source, str | os.PathLike))
 
@@ -126,6 +134,8 @@ def _opened(source: object, name: str, *, keep: bool) -> tuple[str, Any]:
         reader = arrays.reader_for(path, head)
         if reader is None:
             raise FormatError(_what_else(path, head))
+        if reader is arrays.read_torch and head.startswith(b"PK"):
+            _check_sums(path)
         content = reader(path)
     except arrays.IsAModelError:
         return str(path), as_module(path)
@@ -136,6 +146,19 @@ def _opened(source: object, name: str, *, keep: bool) -> tuple[str, Any]:
     if reader is arrays.read_safetensors and keep:  # it maps the file, which may be overwritten
         content = {key: tensor.clone() for key, tensor in content.items()}
     return str(path), content
+
+
+def _check_sums(path: PathLike) -> None:
+    """torch would load damaged values without a word."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for info in archive.infolist():
+                if info.CRC:  # torch can be told to save without checksums
+                    with archive.open(info) as record:
+                        while record.read(1 << 18):
+                            pass
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
+        raise FormatError(f"It is damaged ({error}). Save or download it again.") from error
 
 
 def _what_else(path: PathLike, head: bytes) -> str:

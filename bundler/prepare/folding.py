@@ -12,19 +12,13 @@ from torch.nn.utils import parametrize, prune
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
+from bundler.prepare.wrappers import inner_name
 from inflaters.errors import ModelError
 from mobile_runtime.torch_errors import TorchFailure, cause
 
-_WRAPPERS = {
-    "DataParallel": "module",
-    "DistributedDataParallel": "module",
-    "OptimizedModule": "_orig_mod",
-}
-
 
 def unwrapped(module: nn.Module) -> nn.Module:
-    names = (_WRAPPERS.get(kind.__name__) for kind in type(module).__mro__)
-    inner = next(filter(None, names), None)
+    inner = inner_name(module)
     return unwrapped(getattr(module, inner)) if inner else module
 
 
@@ -57,10 +51,11 @@ def eval_copy(module: nn.Module) -> nn.Module:
     for own, original in zip(result.parameters(), module.parameters(), strict=False):
         own.requires_grad_(original.requires_grad)  # which a copied ScriptModule forgets
     for parent in list(result.modules()):
-        for name, child in list(parent.named_children()):
-            if unwrapped(child) is not child:
+        for name, child in list(parent._modules.items()):  # named_children skips a second name
+            if child is not None and unwrapped(child) is not child:
                 setattr(parent, name, unwrapped(child))
-    return result.cpu().eval()
+    result.cpu().eval()  # returns what train() does, which an override often leaves as None
+    return result
 
 
 def fold(module: nn.Module) -> list[str]:
@@ -77,14 +72,21 @@ def fold(module: nn.Module) -> list[str]:
         _fold_parametrizations(part)
         for hook in reversed(list(part._forward_pre_hooks.values())):
             if isinstance(hook, WeightNorm):
-                nn.utils.remove_weight_norm(part, hook.name)
+                _remove(nn.utils.remove_weight_norm, part, hook.name, ("_g", "_v"))
             elif isinstance(hook, SpectralNorm):
-                nn.utils.remove_spectral_norm(part, hook.name)
+                _remove(nn.utils.remove_spectral_norm, part, hook.name, ("_orig",))
             elif isinstance(hook, prune.BasePruningMethod):
                 prune.remove(part, hook._tensor_name)
         if isinstance(part, nn.RNNBase):
             part._init_flat_weights()
     return notes
+
+
+def _remove(remove: Any, part: nn.Module, name: str, suffixes: tuple[str, ...]) -> None:
+    """torch's removal of a norm thaws a frozen weight."""
+    trainable = any(getattr(part, name + suffix).requires_grad for suffix in suffixes)
+    remove(part, name)
+    getattr(part, name).requires_grad_(trainable)
 
 
 def _norms(part: Any) -> Iterator[str]:

@@ -6,12 +6,12 @@ torch's own hooks do so for batch norm without `num_batches_tracked`, and for we
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from torch import nn
 from torch.nn.utils.parametrizations import _SpectralNorm
 from torch.nn.utils.parametrize import ParametrizationList
 from torch.nn.utils.spectral_norm import SpectralNorm
 
+from bundler.prepare.aliasing import is_plain
 from bundler.prepare.checkpoints import Weights
 
 
@@ -50,7 +50,7 @@ def _add_v(state: dict[str, Any], key: str, dim: int) -> None:
     torch's hook for this divides weight by weight, so a single zero makes every output NaN.
     """
     old: list[Any] = [state.get(key + suffix) for suffix in ("_orig", "", "_u")]
-    if f"{key}_v" in state or not all(map(torch.is_tensor, old)):
+    if f"{key}_v" in state or not all(map(is_plain, old)):
         return
     original, weight, u = (tensor.detach().double() for tensor in old)
     if weight.shape != original.shape or not -weight.ndim <= dim < weight.ndim:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.nn.parameter import is_lazy
 
-from bundler.prepare.slots import Slot
+from bundler.prepare.members import Member
 from mobile_runtime.wording import counted
 
 # Each heads a section of the message, and carries its remedy.
@@ -26,8 +26,8 @@ _UNEXPECTED = "Unexpected in the source (rename them, or pass strict=False to sk
 Misfit = tuple[str, str]  # a heading, and the detail
 
 
-def misfit(slot: Slot, value: Any, *, assign: bool) -> Misfit | None:
-    own = slot.tensor
+def misfit(member: Member, value: Any, *, assign: bool) -> Misfit | None:
+    own = member.tensor
     if not torch.overrides.is_tensor_like(value):
         return NOT_TENSORS, type(value).__name__
     if is_lazy(value):
@@ -40,15 +40,15 @@ def misfit(slot: Slot, value: Any, *, assign: bool) -> Misfit | None:
         return None if own.is_meta else (NO_VALUES, "on the meta device")
     if own.is_meta and not assign:
         return ON_META, str(list(own.shape))
-    if found := non_finite(value, slot):
+    if found := non_finite(value, member):
         return NOT_FINITE, found
-    if value.dtype != own.dtype and not assign and _is_lost(value, own.dtype):
+    if not assign and is_lost(value, own.dtype):
         return TYPES, f"{value.dtype} values that {own.dtype} cannot hold"
     return None
 
 
-def non_finite(value: torch.Tensor, slot: Slot) -> str:
-    """Counts of NaN, and of the infinities that the module does not keep there itself."""
+def non_finite(value: torch.Tensor, member: Member | None = None) -> str:
+    """Counts of NaN, and of the infinities that `member` does not already hold."""
     if not (value.is_floating_point() or value.is_complex()):
         return ""
     try:
@@ -56,7 +56,10 @@ def non_finite(value: torch.Tensor, slot: Slot) -> str:
         if cmath.isfinite(_numbers(value).sum().item()):
             return ""
         value = _numbers(value)
-        nans, infinite = int(value.isnan().sum()), int((value.isinf() & ~_kept(value, slot)).sum())
+        nans, infinite = (
+            int(value.isnan().sum()),
+            int((value.isinf() & ~_kept(value, member)).sum()),
+        )
     except (RuntimeError, TypeError):  # a subclass or a packed dtype that has no arithmetic
         return ""
     counts = {"NaN value": nans, "infinite value": infinite}
@@ -69,26 +72,38 @@ def _numbers(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.float() if tensor.itemsize == 1 else tensor
 
 
-def _kept(value: torch.Tensor, slot: Slot) -> torch.Tensor:
-    if slot.tensor.is_meta:  # nothing to compare with, so trust what looks like a mask
-        return (value == -torch.inf) & slot.is_buffer
-    own = _numbers(slot.tensor).to(value.device)
-    if slot.is_buffer:  # the pattern of a mask may differ from one instance to the next
+def _kept(value: torch.Tensor, member: Member | None) -> torch.Tensor:
+    if member is None:
+        return torch.tensor(False)
+    if member.tensor.is_meta:  # nothing to compare with, so trust what looks like a mask
+        return (value == -torch.inf) & member.is_buffer
+    own = _numbers(member.tensor).to(value.device)
+    if member.is_buffer:  # the pattern of a mask may differ from one instance to the next
         return ((value == -torch.inf) & (own == -torch.inf).any()) | (
             (value == torch.inf) & (own == torch.inf).any()
         )
     return value == own if value.numel() == own.numel() else torch.tensor(False)
 
 
-def _is_lost(value: torch.Tensor, dtype: torch.dtype) -> bool:
+def is_lost(value: torch.Tensor, dtype: torch.dtype) -> bool:
+    """Whether a cast would do more than round."""
+    if value.dtype == dtype or dtype.is_complex:
+        return False
     if value.is_complex():
-        return not dtype.is_complex
-    if not (value.is_floating_point() and dtype.is_floating_point):
+        return True
+    try:
+        if not dtype.is_floating_point:
+            exact = _numbers(value).cpu().double()
+            # Averaging checkpoints leaves a fraction in counters such as num_batches_tracked.
+            exact = exact if exact.ndim else exact.trunc()
+            return not torch.equal(value.to(dtype).cpu().double(), exact)
+        limit = torch.finfo(dtype).max
+        if value.is_floating_point() and torch.finfo(value.dtype).max <= limit:
+            return False
+        value = _numbers(value).to(torch.double if value.dtype == torch.double else torch.float)
+        return bool((value.isfinite() & (value.abs() > limit)).any())
+    except (RuntimeError, TypeError):  # no arithmetic, so torch's own copy decides
         return False
-    if torch.finfo(value.dtype).max <= torch.finfo(dtype).max:
-        return False
-    value = _numbers(value)
-    return bool((value.isfinite() & ~_numbers(value.to(dtype)).isfinite()).any())
 
 
 def are_equal(first: Any, second: Any) -> bool:
@@ -103,11 +118,11 @@ def are_equal(first: Any, second: Any) -> bool:
 def one_sided(
     missing: Sequence[str],
     unexpected: Sequence[str],
-    slots: Mapping[str, Slot],
+    members: Mapping[str, Member],
     state: Mapping[str, Any],
 ) -> dict[str, list[str]]:
     """The sections for keys that only one side has."""
-    shapes = {key: _shape(slots[key].tensor if key in slots else None) for key in missing}
+    shapes = {key: _shape(members[key].tensor if key in members else None) for key in missing}
     lines = []
     for key in unexpected:
         fitting = [name for name, shape in shapes.items() if shape == _shape(state.get(key))]

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import inspect
+import math
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,9 +12,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import optim
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from bundler.notices import HyperparameterWarning
 from bundler.prepare.checkpoints import read_optimizer
+from bundler.prepare.misfits import is_lost, non_finite
 from bundler.prepare.wrappers import without_wrappers
 from inflaters.errors import Error, InvalidTypeError, InvalidValueError, ModelError
 from mobile_runtime.files import PathLike
@@ -69,7 +72,8 @@ def load_optimizer(optimizer: optim.Optimizer, state: Mapping[str, Any] | PathLi
     before, groups = dict(vars(optimizer)), optimizer.param_groups
     try:
         # A copy, as torch would keep the caller's tensors and then step on them.
-        _load(optimizer, copy.deepcopy(dict(saved)), check, headline)
+        own = copy.deepcopy(tree_map_only(torch.Tensor, torch.Tensor.detach, dict(saved)))
+        _load(optimizer, own, check, headline)
         for old, new in zip(groups, optimizer.param_groups, strict=True):
             if "param_names" in old:
                 new["param_names"] = old["param_names"]
@@ -142,8 +146,10 @@ def _problems(optimizer: optim.Optimizer, saved: Mapping[str, Any]) -> list[str]
     remedy = "Build the optimizer over the same parameters, in the same groups and order."
     if theirs != ours:
         return [f"It has {_sizes(theirs)}, and the optimizer has {_sizes(ours)}.", remedy]
-    problems = [line for index in range(len(ours)) for line in _misfits(optimizer, saved, index)]
-    return [*problems, remedy] if problems else []
+    indices = range(len(ours))
+    if problems := [line for i in indices for line in _other_parameters(optimizer, saved, i)]:
+        return [*problems, remedy]
+    return [line for i in indices for line in _bad_values(optimizer, saved, i)]
 
 
 def _is_whole(saved: Mapping[str, Any]) -> bool:
@@ -197,7 +203,15 @@ def _other_kind(optimizer: optim.Optimizer, saved: Mapping[str, Any]) -> str | N
     return None
 
 
-def _misfits(optimizer: optim.Optimizer, saved: Mapping[str, Any], index: int) -> Iterator[str]:
+def _place(group: Group, index: int, position: int) -> str:
+    if "param_names" in group:
+        return str(group["param_names"][position])
+    return f"param_groups[{index}]['params'][{position}]"
+
+
+def _other_parameters(
+    optimizer: optim.Optimizer, saved: Mapping[str, Any], index: int
+) -> Iterator[str]:
     ours, theirs = optimizer.param_groups[index], saved["param_groups"][index]
     shapes = saved[_LABEL]["shapes"] if _LABEL in saved else []
     # A hook may have changed the groups, and then the recorded shapes no longer line up.
@@ -207,7 +221,7 @@ def _misfits(optimizer: optim.Optimizer, saved: Mapping[str, Any], index: int) -
             str(group["param_names"][position]) if "param_names" in group else ""
             for group in (ours, theirs)
         )
-        place, shape = name or f"param_groups[{index}]['params'][{position}]", [*parameter.shape]
+        place, shape = _place(ours, index, position), [*parameter.shape]
         if name and saved_name and without_wrappers(name) != without_wrappers(saved_name):
             yield f"{place} stands where {saved_name} was saved."
         elif recorded and shapes[index][position] != shape:
@@ -224,6 +238,33 @@ def _fits(entry: str, saved: list[int], shape: list[int]) -> bool:
         lacking = len(shape) + _FACTORED[entry]
         return saved == [1 if dim == lacking else size for dim, size in enumerate(shape)]
     return entry not in _ELEMENTWISE or saved == shape
+
+
+def _bad_values(optimizer: optim.Optimizer, saved: Mapping[str, Any], index: int) -> Iterator[str]:
+    """What the next step would spread to the weights, or would stop them learning."""
+    ours, theirs = optimizer.param_groups[index], saved["param_groups"][index]
+    earlier = "Use a checkpoint from before training diverged."
+    for name, setting in theirs.items():
+        if _has_nan(setting):
+            yield f"param_groups[{index}][{name!r}] is NaN. {earlier}"
+    for position, (parameter, key) in enumerate(zip(ours["params"], theirs["params"], strict=True)):
+        for entry, value in saved["state"].get(key, {}).items():
+            place = f"The saved {entry} of {_place(ours, index, position)}"
+            if not (torch.is_tensor(value) and entry in (*_ELEMENTWISE, *_FACTORED)):
+                if _has_nan(value):  # an infinity may be meant here, as for a best loss so far
+                    yield f"{place} has NaN. {earlier}"
+            elif found := non_finite(value):
+                yield f"{place} has {found}. {earlier}"
+            elif parameter.is_floating_point() and is_lost(value, parameter.dtype):
+                yield f"{place} overflows {parameter.dtype}. Build the module in {value.dtype}."
+
+
+def _has_nan(value: Any) -> bool:
+    return any(
+        "NaN" in non_finite(leaf) if torch.is_tensor(leaf) else math.isnan(leaf)
+        for leaf in tree_leaves(value)
+        if isinstance(leaf, torch.Tensor | float)
+    )
 
 
 def _changes(before: list[Group], after: list[Group]) -> Iterator[HyperparameterWarning]:

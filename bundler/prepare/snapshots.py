@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from bundler.prepare.slots import Slot
+from bundler.prepare.members import Member
 from mobile_runtime.torch_errors import TorchFailure
 
 
@@ -28,7 +28,11 @@ class _SavedTensor:
     def __init__(self, tensor: torch.Tensor) -> None:
         self.tensor, self.kind, self.requires_grad = tensor, type(tensor), tensor.requires_grad
         self.attributes = dict(vars(tensor))  # where a subclass keeps its parts
-        self.memory = tensor.data  # still the old memory after the tensor is resized or swapped
+        # Still the old memory after the tensor is resized or swapped. A lazy one has none to read.
+        lazy = nn.parameter.is_lazy(tensor)
+        self.memory = (
+            torch.empty(0, dtype=tensor.dtype, device=tensor.device) if lazy else tensor.data
+        )
         self.values = self.memory.clone()
 
     def restore(self) -> None:
@@ -58,9 +62,9 @@ def _distinct(tensor: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
 class Snapshot:
     """Holds one copy of each parameter and buffer."""
 
-    def __init__(self, modules: Iterable[nn.Module], slots: Iterable[Slot]) -> None:
-        self._slots = list(slots)
-        tensors = {id(slot.tensor): slot.tensor for slot in self._slots}
+    def __init__(self, modules: Iterable[nn.Module], members: Iterable[Member]) -> None:
+        self._members = list(members)
+        tensors = {id(member.tensor): member.tensor for member in self._members}
         self._tensors = {key: _SavedTensor(tensor) for key, tensor in tensors.items()}
         self._extra_states: list[tuple[nn.Module, Any]] = []
         # Attributes, and those that are containers: torch's tables of children are among them.
@@ -75,8 +79,8 @@ class Snapshot:
                 if isinstance(held, (dict, list, set))
             ]
 
-    def values_of(self, slot: Slot) -> torch.Tensor:
-        return self._tensors[id(slot.tensor)].values
+    def values_of(self, member: Member) -> torch.Tensor:
+        return self._tensors[id(member.tensor)].values
 
     def restore(self) -> None:
         for module, state in self._extra_states:
@@ -86,7 +90,7 @@ class Snapshot:
             if held or content:
                 held.clear()
                 (held.extend if isinstance(held, list) else held.update)(content)
-        for slot in self._slots:
-            slot.table[slot.name] = slot.tensor  # a ScriptModule keeps its tables in C++
+        for member in self._members:
+            member.table[member.name] = member.tensor  # a ScriptModule keeps its tables in C++
         for saved in self._tensors.values():
             saved.restore()

@@ -1,13 +1,24 @@
-"""Fits keys to a module, whatever DataParallel or torch.compile wrapped either side in."""
+"""Sees through DataParallel and torch.compile, in modules and in their keys."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from torch import nn
 
 from bundler.prepare.checkpoints import Weights
 
-_WRAPPERS = ("module", "_orig_mod")
+# By class name, as importing torch.compile's takes seconds.
+_INNER = {
+    "DataParallel": "module",
+    "DistributedDataParallel": "module",
+    "OptimizedModule": "_orig_mod",
+}
+_WRAPPERS = set(_INNER.values())
+
+
+def inner_name(module: nn.Module | None) -> str | None:
+    """The attribute that holds what `module` wraps, if it is a wrapper."""
+    return next(filter(None, (_INNER.get(kind.__name__) for kind in type(module).__mro__)), None)
 
 
 def without_wrappers(key: str) -> str:
@@ -18,18 +29,23 @@ def without_wrappers(key: str) -> str:
 def refit(weights: Weights, modules: Mapping[str, nn.Module], known: Collection[str]) -> Weights:
     """`known` are the module's own keys."""
     text = "".join([*weights.state, *modules])
-    if not any(f"{wrapper}." in text for wrapper in _WRAPPERS):
+    if not any(f"{name}." in text for name in _WRAPPERS):
         return weights
 
     def fitted(key: str, outer: str) -> str:
         return _route(key.removeprefix(outer), modules)
 
+    def matches(keys: Iterable[str]) -> int:
+        return len(set(keys).intersection(known))
+
     # A module may have a child of its own called "module", so take off only as much as helps.
     outer = max(
         _outer_prefixes(list(weights.state)),
-        key=lambda outer: len({fitted(key, outer) for key in weights.state} & set(known)),
+        key=lambda outer: matches(fitted(key, outer) for key in weights.state),
     )
     renamed = {key: fitted(key, outer) for key in weights.state}
+    if matches(renamed.values()) < matches(weights.state):
+        return weights
     taken = {key for key, new in renamed.items() if key == new}
     state = {}
     for key, new in renamed.items():
@@ -65,8 +81,5 @@ def _route(key: str, modules: Mapping[str, nn.Module]) -> str:
 
 
 def _inside(modules: Mapping[str, nn.Module], prefix: str) -> str:
-    if isinstance(modules.get(prefix), nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return _inside(modules, f"{prefix}module.")
-    if f"{prefix}_orig_mod." in modules:
-        return _inside(modules, f"{prefix}_orig_mod.")
-    return prefix
+    inner = inner_name(modules.get(prefix))
+    return _inside(modules, f"{prefix}{inner}.") if inner else prefix

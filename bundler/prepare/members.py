@@ -1,4 +1,4 @@
-"""The places in a module that hold a parameter or a buffer."""
+"""A module's members, as torch calls its parameters and buffers, and where each is held."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 
-class Slot(NamedTuple):
+class Member(NamedTuple):
     owner: nn.Module
     name: str
     tensor: torch.Tensor  # as it was when listed
@@ -22,11 +22,11 @@ class Slot(NamedTuple):
         return self.owner._buffers if self.is_buffer else self.owner._parameters
 
 
-def own_slots(module: nn.Module) -> Iterator[Slot]:
+def own_members(module: nn.Module) -> Iterator[Member]:
     for table, is_buffer in ((module._parameters, False), (module._buffers, True)):
         for name, tensor in table.items():
             if tensor is not None:
-                yield Slot(module, name, tensor, is_buffer)
+                yield Member(module, name, tensor, is_buffer)
 
 
 def modules_by_prefix(root: nn.Module) -> dict[str, nn.Module]:
@@ -35,7 +35,9 @@ def modules_by_prefix(root: nn.Module) -> dict[str, nn.Module]:
     return {path and f"{path}.": module for path, module in named}
 
 
-def slots_by_key(modules: Mapping[str, nn.Module]) -> dict[str, Slot]:
+def members_by_key(modules: Mapping[str, nn.Module]) -> dict[str, Member]:
     return {
-        prefix + slot.name: slot for prefix, module in modules.items() for slot in own_slots(module)
+        prefix + member.name: member
+        for prefix, module in modules.items()
+        for member in own_members(module)
     }
