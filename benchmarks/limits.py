@@ -68,6 +68,30 @@ CASES: dict[str, tuple[Callable[[Path], None], str]] = {
 }
 
 
+_SAMPLE = '[[sample]]\ninputs = ["zeros:1"]\n'
+# What is given to `add`, as an input or else as a spec, and the words of its refusal.
+TYPED = {
+    "a template of a terabyte": ("randn:500x1000x500000", "bytes for one sample"),
+    "a terabyte of zeros": ("zeros:500x1000x500000", "bytes for one sample"),
+    "a spec with a terabyte": (
+        '[[sample]]\ninputs.x = { template = "randint:1000000x125000", high = 9 }',
+        "bytes for one sample",
+    ),
+    "an input nested 50 deep": ("[" * 50 + "]" * 50, "nesting"),
+    "an input nested 5,000 deep": ("[" * 5000 + "]" * 5000, "nested too deeply"),
+    "a spec of 200,000 samples": (_SAMPLE * 200_000, "samples;"),
+}
+
+
+def adding(typed: str, path: Path) -> Command:
+    """Writes a sound model to `path`, and any spec beside it."""
+    bundler.save(measure.identity(), path)
+    spec = path.with_suffix(".toml")
+    spec.write_text(typed)
+    given = ["--spec", str(spec)] if typed.startswith("[[sample]]") else ["-i", typed]
+    return ["add", str(path), *given, "-o", str(path)]
+
+
 def commands(path: Path) -> list[Command]:
     model, out = str(path), str(path.with_name("out"))
     return [
@@ -91,19 +115,26 @@ def capped(command: Command) -> subprocess.CompletedProcess[str]:
     )
 
 
+def _row(name: str, tried: list[Command], words: str) -> tuple[str, str, str]:
+    times, refused = [], 0
+    for command in tried:
+        start = time.perf_counter()
+        done = capped(command)
+        times.append(time.perf_counter() - start)
+        refused += done.returncode == 2 and words in done.stderr
+    return name, f"{refused} of {len(times)}", f"{max(times):.2f} s"
+
+
 def main() -> None:
     measure.start()
     rows = []
     with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.ptl")
         for name, (write, words) in CASES.items():
-            write(path := Path(folder, "model.ptl"))
-            times, refused = [], 0
-            for command in commands(path):
-                start = time.perf_counter()
-                done = capped(command)
-                times.append(time.perf_counter() - start)
-                refused += done.returncode == 2 and words in done.stderr
-            rows.append((name, f"{refused} of {len(times)}", f"{max(times):.2f} s"))
+            write(path)
+            rows.append(_row(name, commands(path), words))
+        for name, (typed, words) in TYPED.items():
+            rows.append(_row(name, [adding(typed, path)], words))
     measure.report(("input", "commands that refuse it", "the slowest"), rows)
 
 

@@ -69,7 +69,7 @@ def main() -> None:
         rows = []
         for device, count in ((Native(runner), 150), (Local(), 40)):
             ours, bare = np.transpose(list(pairs(device, loop, model, count, 30, 1)))
-            low, high = Estimate.of([np.log(ours / bare).tolist()]).interval()
+            low, high = Estimate.of([np.log(ours / bare).tolist()]).interval() or (0, np.inf)
             added = statistics.median(a - b for a, b in pairs(device, loop, empty, 9, 10_000, 200))
             ratio = f"{np.median(ours / bare):.3f} ({low:.3f} to {high:.3f})"
             rows.append(

@@ -49,26 +49,30 @@ def costs(kind: str, count: int) -> dict[str, tuple[float, int]]:
     os.environ["SCALE"] = " ".join(map(str, size.values()))
     width = 1024 if size["megabytes"] else 4
     names = Layers(0, size["methods"]).names
-    one = "--method forward --sample 0 --processes 1 --warmup 0 --runs 3"
-    commands = [
-        "export benchmarks.scale:factory -o {}/first.ptl",
-        "strip {}/first.ptl -o {}/bare.ptl",
-        "add {}/bare.ptl --spec {}/samples.toml -o {}/model.ptl",
-        "inspect {}/model.ptl",
-        "extract {}/model.ptl -o {}/samples",
-        "size {}/model.ptl",
-        "verify {}/model.ptl",
-        f"bench {{}}/model.ptl {one}",
-        f"compare {{}}/model.ptl {{}}/model.ptl {one}",
-        "convert {}/model.ptl -o {}/model.pte",
-    ]
+    brief = "--processes 1 --warmup 0 --runs 3"
+    commands = {
+        "export": "export benchmarks.scale:factory -o {}/first.ptl",
+        "strip": "strip {}/first.ptl -o {}/bare.ptl",
+        "add": "add {}/bare.ptl --spec {}/samples.toml -o {}/model.ptl",
+        "convert": "convert {}/model.ptl -o {}/model.pte",
+    }
+    for model in ("model.ptl", "model.pte"):
+        path, suffix = f"{{}}/{model}", model.removeprefix("model")
+        commands |= {
+            f"inspect {suffix}": f"inspect {path}",
+            f"extract {suffix}": f"extract {path} -o {path}.samples",
+            f"size {suffix}": f"size {path}",
+            f"verify {suffix}": f"verify {path}",
+            f"bench {suffix}": f"bench {path} {brief} -o {path}.html",
+            f"compare {suffix}": f"compare {path} {path} {brief}",
+        }
     with tempfile.TemporaryDirectory() as folder:
         rows = (_SAMPLE.format(name, width, n) for name in names for n in range(size["samples"]))
         Path(folder, "samples.toml").write_text("".join(rows))
+        program = [sys.executable, "-m", "bundler"]
         return {
-            words[0]: measure.process([sys.executable, "-m", "bundler", *words])
-            for command in commands
-            for words in [[word.replace("{}", folder) for word in command.split()]]
+            name: measure.process([*program, *(w.replace("{}", folder) for w in command.split())])
+            for name, command in commands.items()
         }
 
 

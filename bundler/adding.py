@@ -21,26 +21,25 @@ from bundler.trying import Trying
 from inflaters.errors import CheckError, InvalidValueError
 from inflaters.packing import Packer
 from inflaters.wrappers import Exact
-from mobile_runtime.bundles import BundleFile, find_bundle, no_samples
-from mobile_runtime.containers import open_container
-from mobile_runtime.containers.contents import Container
+from mobile_runtime.bundles import BundleFile, no_samples
 from mobile_runtime.engines.torchscript import load_libraries
 from mobile_runtime.limits import DEFAULT_TIMEOUT
-from mobile_runtime.manifest.model import GET_INFO, Manifest, StoredSample, Wish
-from mobile_runtime.recording import Key, SampleFailedError
+from mobile_runtime.manifest.model import GET_INFO, Key, StoredSample, Wish
+from mobile_runtime.recording import SampleFailedError
 from mobile_runtime.steps import Step
 from mobile_runtime.torch_errors import UnsupportedModelError
-from mobile_runtime.traits import Precision
-from mobile_runtime.wording import counted
+from mobile_runtime.wording import counted, sample_place
 
 
 @dataclass(frozen=True)
 class Request:
-    model: str
+    model: BundleFile
     output: str
     entries: Sequence[tuple[Entry, Path]]  # each with the folder that its paths start from
     source: BundleFile | None  # another file, whose samples to start from
-    checks: Checks  # for those samples
+    checks: Checks  # for the samples that are kept
+    floats: str = "float32"  # the dtype of an input that names none
+    record: bool = False  # their outputs afresh, instead of holding the model to them
     replace: bool = False
     companion: bool = False
     libraries: tuple[str, ...] = ()
@@ -49,22 +48,14 @@ class Request:
 
 def add(request: Request, step: Step, name: str | None = None) -> tuple[list[Key], list[str]]:
     """Returns the samples that were added, and what the user should know."""
-    with open_container(request.model) as container:
-        container.check()
-        floats = Precision.of(container).floats
-        draft = _draft(request, container, step)
-    taken = [
-        spec.dtype for specs in draft.specs.values() for spec in specs if "float" in spec.dtype
-    ]
-    context = Context(next(iter([*taken, *floats]), "float32"))
-    added = _keep(request, draft)
-    to_run = [key for key in added if not draft.sample(key).expectation]
-    to_check = [key for key in added if draft.sample(key).expectation]
-    if request.checks.expect == "none" or (request.companion and request.checks.expect is None):
-        to_run, to_check = [], []  # a companion's outputs may be from a device
-    elif to_run and request.checks.expect is None:
+    draft, context = _draft(request, step), Context(request.floats, request.output)
+    kept, source = _keep(request, draft), request.source
+    added = list(kept) if source and not (request.companion and source.manifest.companion) else []
+    to_check, to_run = _to_check_and_record(request, draft, kept)
+    unproven = set(to_run) - set(to_check)
+    if source and unproven and not request.record:
         context.note(
-            f"For {counted(len(to_run), 'sample')}, there were no outputs to compare with."
+            f"For {counted(len(unproven), 'sample')}, there were no outputs to compare with."
         )
 
     samples: dict[str, list[Sample]] = {}
@@ -80,36 +71,34 @@ def add(request: Request, step: Step, name: str | None = None) -> tuple[list[Key
             to_run += [] if entry.expect == "none" else added[-1:]
     for method, rows in samples.items():
         draft.add(method, rows, wishes=wishes[method])
-    manifest, notices = draft.attach(), list[str]()
+    draft.attach()
+    notes: list[str] = []
     if to_run or to_check:
         step("Running the samples")
-        model = request.model if request.companion else None
+        model = request.model.path if request.companion else None
         trying = Trying(
             suffix_of(request.output),
-            name or request.model,
+            name or request.model.path,
             step,
             model,
             request.libraries,
             request.timeout,
         )
-        notices = _run(trying, draft, manifest, to_run, to_check)
+        notes = _run(trying, draft, to_run, to_check)
     step("Saving")
     save(draft.model(), request.output)
-    return added, [*context.notes, *draft.notes, *notices]
+    return added, [*context.notes, *draft.notes, *notes]
 
 
-def _draft(request: Request, container: Container, step: Step) -> Draft:
+def _draft(request: Request, step: Step) -> Draft:
+    path = request.model.path
     load_libraries(request.libraries)
-    if program := as_program(request.model):
+    if program := as_program(path):
         packer = Packer(None, compressed=False)
         return ProgramDraft(program, packer, step, companion=request.companion)
-    module = stand_in(container) if request.companion else as_module(request.model)
-    if (
-        hasattr(module, GET_INFO)
-        and not request.replace
-        and not find_bundle(request.model).manifest.methods
-    ):
-        raise _no_recipes(request.model)  # freezing upstream's bundle leaves only its accessors
+    module = stand_in(path) if request.companion else as_module(path)
+    if hasattr(module, GET_INFO) and not request.replace and not request.model.manifest.methods:
+        raise _no_recipes(path)  # freezing upstream's bundle leaves only its accessors
     draft = ScriptDraft(module, Packer(None), step, companion=request.companion)
     if suffix_of(request.output) == ".ptl":
         private.serialise(draft.module, lite=True)  # fail now, rather than after all the work
@@ -125,14 +114,14 @@ def _no_recipes(path: str) -> InvalidValueError:
 
 
 def _keep(request: Request, draft: Draft) -> list[Key]:
-    """Returns the samples that are new to the model."""
-    own, source = find_bundle(request.model), request.source
+    """Returns the samples that the draft starts from."""
+    own, source = request.model, request.source
     stays = not request.replace and not request.companion  # a companion's model keeps its own
     if source and not source.manifest.methods:
         raise no_samples(source.path)
     if source and stays and own.manifest.methods:
         raise InvalidValueError(
-            f"{request.model} has samples of its own, which --from would drop. Pass --replace."
+            f"{own.path} has samples of its own, which --from would drop. Pass --replace."
         )
     earlier = source or (own if stays else None)
     if earlier is None:
@@ -140,21 +129,38 @@ def _keep(request: Request, draft: Draft) -> list[Key]:
     if any(method.opaque for method in earlier.manifest.methods):
         raise _no_recipes(earlier.path)
     manifest = earlier.manifest
-    changed = {key: _under(request.checks, sample) for key, sample in manifest.samples().items()}
+    changed = {key: _under(request, sample) for key, sample in manifest.samples().items()}
+    manifest = replace(manifest, quantized_engine="") if request.record else manifest
     other = (earlier.format == "executorch") != (own.format == "executorch")
     draft.keep(manifest.with_samples(changed), other_runtime=other)
-    return list(changed) if source and not (request.companion and manifest.companion) else []
+    return list(changed)
 
 
-def _under(checks: Checks, sample: StoredSample) -> StoredSample:
+def _under(request: Request, sample: StoredSample) -> StoredSample:
+    checks = request.checks
     tolerances = {name: x for name in ("rtol", "atol") if (x := getattr(checks, name)) is not None}
-    wish, expectation = replace(sample.wish, **tolerances), sample.expectation
+    wish = replace(sample.wish, **tolerances)
     if checks.expect in ("fingerprint", "full"):
-        return replace(sample, wish=replace(wish, full=checks.expect == "full"), expectation=None)
+        wish = replace(wish, full=checks.expect == "full")
+    expectation = None if request.record else sample.expectation
     if expectation:
         outputs = tuple(replace(output, **tolerances) for output in expectation.outputs)
         expectation = replace(expectation, outputs=outputs)
     return replace(sample, wish=wish, expectation=expectation)
+
+
+def _to_check_and_record(
+    request: Request, draft: Draft, kept: list[Key]
+) -> tuple[list[Key], list[Key]]:
+    """A sample whose outputs are to be stored in another form is among both."""
+    anew = request.record or request.checks.expect in ("fingerprint", "full")
+    # A companion's outputs may be from a device, which this machine need not match.
+    moved = request.source and not request.companion and request.checks.expect != "none"
+    held = kept if anew or moved else []
+    return (
+        [key for key in held if draft.sample(key).expectation],
+        [key for key in held if anew or not draft.sample(key).expectation],
+    )
 
 
 def _read(
@@ -162,10 +168,9 @@ def _read(
 ) -> Iterator[Sample]:
     schema, globs = draft.schema(entry.method), Globs(folder)
     reader = Reader(folder, context, globs.locate)
-    args = entry.inputs if isinstance(entry.inputs, list) else []
-    kwargs = entry.kwargs if isinstance(entry.inputs, list) else entry.inputs | entry.kwargs
+    args, kwargs = entry.arguments()
     for index, _ in enumerate(globs.turns(), draft.count(entry.method) + pending):
-        place = f"{entry.method}[{index if entry.name is None else entry.name!r}]"
+        place = sample_place(entry.method, entry.name or index)
         values = [
             given
             if isinstance(given, Exact)
@@ -175,23 +180,21 @@ def _read(
         yield Sample(values, name=globs.name(entry.name), note=entry.note)
 
 
-def _run(
-    trying: Trying, draft: Draft, manifest: Manifest, record: list[Key], check: list[Key]
-) -> list[str]:
+def _run(trying: Trying, draft: Draft, record: list[Key], check: list[Key]) -> list[str]:
     try:
-        return trying.run(draft, manifest, record, check)
+        return trying.run(draft, record, check)
     except SampleFailedError as error:
         remedy = "dtype= and shape= change them, and --expect none skips this run."
         raise SampleFailedError(f"{error}\nAn input's {remedy}") from error
     except CheckError as error:
         remedy = (
             "For rounding, raise --rtol. Otherwise the models differ, perhaps in a branch that an "
-            "export fixed. `add --expect fingerprint` records the outputs afresh."
+            "export fixed. `add --record` takes the outputs afresh."
         )
         raise CheckError(f"{error}\n{remedy}") from error
     except UnsupportedModelError as error:
         reason = str(error).partition("\n")[0]
-        lack = ", and have no expected outputs" * bool(record)
+        lack = ", and have no expected outputs" * bool(set(record) - set(check))
         return [
             f"{reason} So the samples were not run{lack}. "
             "`model-bundler verify --record` takes outputs from a device."

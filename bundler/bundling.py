@@ -48,9 +48,9 @@ def bundle(
     methods = by_method(samples)
     with progress(sum(map(len, methods.values())) * (2 if expect else 1)) as step:
         draft = new_draft(model, limit, inflaters, compressed, step)
-        notices = filled(draft, methods, Wish(expect == "full", rtol, atol), step, run=bool(expect))
-    for notice in notices:
-        warn(notice)
+        notes = filled(draft, methods, Wish(expect == "full", rtol, atol), step, run=bool(expect))
+    for note in notes:
+        warn(note)
     return draft.model()
 
 
@@ -76,15 +76,14 @@ def filled(
 
     for name, rows in samples.items():
         draft.add(name, rows, wishes=[wish] * len(rows))
-    manifest, notices = draft.attach(), list[str]()
+    draft.attach()
+    notes: list[str] = []
     if run and isinstance(draft, ScriptDraft):
-        manifest, notices = rehearse(draft.module, manifest, step)
+        manifest, notes = rehearse(draft.module, draft.manifest, step)
         draft.store(manifest)
     elif run:  # ExecuTorch aborts on some mistakes, so not in this process
-        notices = Trying(".pte", draft.model().name, step).run(
-            draft, manifest, list(manifest.samples())
-        )
-    return [*draft.notes, *notices]
+        notes = Trying(".pte", draft.model().name, step).run(draft, list(draft.manifest.samples()))
+    return [*draft.notes, *notes]
 
 
 def strip(model: Any) -> Any:

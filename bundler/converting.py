@@ -13,20 +13,29 @@ from inflaters.errors import InvalidValueError
 from mobile_runtime.bundles import BundleFile, find_bundle
 from mobile_runtime.containers import open_container
 from mobile_runtime.devices.local import Local
+from mobile_runtime.engines.torchscript import load_libraries
 from mobile_runtime.loading import load
+from mobile_runtime.manifest.model import Key
 from mobile_runtime.planning import plan
-from mobile_runtime.recording import Key, record_outputs, through_worker
+from mobile_runtime.recording import record_outputs, through_worker
 from mobile_runtime.slots import REFUSED, refusal
 from mobile_runtime.steps import Step
 from mobile_runtime.traits import Precision, signatures
 
 
 def convert(
-    model: str, output: str, checks: Checks, timeout: float, step: Step
+    bundle: BundleFile,
+    output: str,
+    checks: Checks,
+    libraries: tuple[str, ...],
+    timeout: float,
+    step: Step,
 ) -> tuple[list[Key], list[str]]:
     """Returns the samples that were carried over and verified, and what the user should know."""
-    bundle, notes = _with_answers(_convertible(model), timeout, step)
-    methods = bundle.manifest.methods
+    _check_convertible(bundle)
+    load_libraries(libraries)
+    bundle, notes = _with_answers(bundle, libraries, timeout, step)
+    model, methods = bundle.path, bundle.manifest.methods
     with open_container(model) as container:
         others = {s.name for s in signatures(container)} - {method.name for method in methods}
         notes += [f"Left out, as they have no samples: {', '.join(sorted(others))}."] * bool(others)
@@ -39,14 +48,15 @@ def convert(
     with tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
         bare = Path(folder, Path(output).name)
         lower(programs).save(bare)
-        request = adding.Request(str(bare), output, (), bundle, checks, timeout=timeout)
+        request = adding.Request(
+            find_bundle(bare), output, (), bundle, checks, libraries=libraries, timeout=timeout
+        )
         carried, more = adding.add(request, step, name=output)
     return carried, notes + more
 
 
-def _convertible(model: str) -> BundleFile:
-    bundle = find_bundle(model)
-    methods = bundle.manifest.methods
+def _check_convertible(bundle: BundleFile) -> None:
+    model, methods = bundle.path, bundle.manifest.methods
     if bundle.format == "executorch":
         raise InvalidValueError(f"{model} is an ExecuTorch program already. Name a .ptl or a .pt.")
     if not methods or any(method.opaque for method in methods):
@@ -60,18 +70,17 @@ def _convertible(model: str) -> BundleFile:
                 for path, value in argument.leaves(name):
                     if value.kind in REFUSED:
                         raise refusal(value.kind, f"{method.place(index)}.{path}")
-    return bundle
 
 
-def _with_answers(bundle: BundleFile, timeout: float, step: Step) -> tuple[BundleFile, list[str]]:
+def _with_answers(
+    bundle: BundleFile, libraries: tuple[str, ...], timeout: float, step: Step
+) -> tuple[BundleFile, list[str]]:
     """Only the old model's answers can show that the new one gives the same."""
     manifest = bundle.manifest
     missing = [key for key, sample in manifest.samples().items() if sample.expectation is None]
     if not missing:
         return bundle, []
-    with open_container(bundle.path) as container:
-        precision = Precision.of(container)
-    job = plan(bundle.path, None, None, None, (), timeout)[1]
+    job = plan(bundle.path, None, None, None, libraries, timeout)[1]
     run = through_worker(Local(), job, manifest, step, bundle.path)
-    manifest, notes = record_outputs(manifest, missing, precision, run)
+    manifest, notes = record_outputs(manifest, missing, Precision.of_file(bundle.path), run)
     return replace(bundle, manifest=manifest), notes

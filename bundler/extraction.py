@@ -1,8 +1,10 @@
 """Writes samples out as files. It needs no torch, and runs nothing from the model."""
 
+import itertools
 import json
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
@@ -19,9 +21,11 @@ from mobile_runtime.bundles import BundleFile, no_samples, regenerated
 from mobile_runtime.files import make_folder, replacing
 from mobile_runtime.manifest.model import Kind, Method, Value
 from mobile_runtime.planning import select
+from mobile_runtime.saved import kind_of
 
 FileFormat = Literal["npy", "safetensors"]
 INDEX = "samples.json"
+_HEADING = {"kind": "samples", "version": 1}
 _MOST_PREVIEWS = 16
 _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)", re.IGNORECASE)  # on Windows
 
@@ -36,14 +40,22 @@ def extract(
     chosen = [(bundle.method(task.method), task.indices or []) for task in tasks]
     for owner, indices in chosen:
         _check_has_recipes(owner, indices)
+    _check_is_ours(folder / INDEX)
     writer, entries, methods = _Writer(folder, kind), [], _Names()
     for owner, indices in chosen:
         method_folder, samples = methods.take(owner.name), _Names()
         names = [samples.take(str(owner.label(i))) for i in range(len(owner.samples))]
         entries += [writer.sample(owner, i, Path(method_folder, names[i])) for i in indices]
-    text = json.dumps({"version": 1, "samples": entries}, indent=2, ensure_ascii=False)
+    text = json.dumps({**_HEADING, "samples": entries}, indent=2, ensure_ascii=False)
     writer.write(Path(INDEX), text.encode())
     return writer.written
+
+
+def _check_is_ours(index: Path) -> None:
+    if index.is_file() and kind_of(index) != _HEADING["kind"]:
+        raise InvalidValueError(
+            f"{index} was not written by extract, and would be lost. Name another folder."
+        )
 
 
 def _check_has_recipes(method: Method, indices: list[int]) -> None:
@@ -65,14 +77,13 @@ class _Names:
 
     def __init__(self) -> None:
         self._taken: set[str] = set()
+        self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(2))
 
     def take(self, text: str) -> str:
         stem = re.sub(r"[^\w\- ]+", "_", text).strip("_ -").encode()[:120].decode(errors="ignore")
         name = stem = f"{stem}_" if not stem or _RESERVED.fullmatch(stem) else stem
-        number = 1
         while name.casefold() in self._taken:
-            number += 1
-            name = f"{stem}_{number}"
+            name = f"{stem}_{next(self._numbers[stem.casefold()])}"
         self._taken.add(name.casefold())
         return name
 

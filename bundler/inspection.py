@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 
 from bundler.targets.executorch import evaluator
-from bundler.targets.torchscript import program
+from bundler.targets.torchscript import machine
 from inflaters import recipes
 from inflaters.deflate import deflated_size
 from inflaters.tensors import TensorRecipe
@@ -31,6 +31,8 @@ class SampleSummary(Record, frozen=True, kw_only=True):
     name: str | None
     note: str | None
     expected: str
+    rtol: float | None  # None: the default for the model's precision
+    atol: float | None
     arguments: list[ArgumentSummary]
 
 
@@ -53,7 +55,7 @@ class MethodSummary(Record, frozen=True, kw_only=True):
     specs: list[SpecSummary]
 
 
-class Inspection(Record, frozen=True, kw_only=True):
+class Inspection(Record, frozen=True, kw_only=True, tag_field="kind", tag="inspection"):
     version: int = 1
     model: str
     format: str
@@ -65,7 +67,7 @@ class Inspection(Record, frozen=True, kw_only=True):
 
 
 def inspect(bundle: BundleFile) -> Inspection:
-    target = evaluator if bundle.format == "executorch" else program
+    target = evaluator if bundle.format == "executorch" else machine
     summariser = _Summariser(deflated_size if bundle.deflated else len, target.operators)
     return Inspection(
         model=bundle.path,
@@ -100,6 +102,8 @@ class _Summariser:
                     name=sample.name,
                     note=sample.note,
                     expected=_expected(sample),
+                    rtol=sample.wish.rtol,
+                    atol=sample.wish.atol,
                     arguments=[
                         summary
                         for name, value in zip(method.argument_names, sample.arguments, strict=True)

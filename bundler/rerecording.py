@@ -1,6 +1,5 @@
 """`verify --record`: expected outputs from a device, for a model that the host cannot run."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,9 +14,9 @@ from bundler.targets.torchscript.copies import as_module
 from inflaters.errors import InvalidValueError
 from inflaters.packing import Packer
 from mobile_runtime.bundles import no_samples
-from mobile_runtime.containers import open_container
 from mobile_runtime.devices import Devices, parse_devices
 from mobile_runtime.engines.torchscript import load_libraries
+from mobile_runtime.files import is_same_file
 from mobile_runtime.manifest.model import ATTRIBUTE
 from mobile_runtime.manifest.writer import Payload, write_bundle
 from mobile_runtime.planning import plan
@@ -43,7 +42,7 @@ def record_from_device(
     (chosen,) = parse_devices(device, runner)
     bundle, job = plan(path, samples, method, sample, load_library, timeout)
     manifest, model = bundle.manifest, job.subjects[0].model.path
-    if samples and not manifest.companion and not os.path.samefile(samples, path):
+    if samples and not manifest.companion and not is_same_file(samples, path):
         raise InvalidValueError(
             f"{samples} is another model, and would lose its own outputs. Record into a companion."
         )
@@ -67,20 +66,18 @@ def record_from_device(
     chosen_samples = [(task.method, index) for task in job.tasks for index in task.indices or ()]
     if len(chosen_samples) == sum(len(method.samples) for method in manifest.methods):
         manifest = replace(manifest, quantized_engine="")  # nothing is left that needs the old one
-    with open_container(model) as container:
-        precision = Precision.of(container)
     run = through_worker(chosen, job, manifest, progress, model)
-    manifest, notices = record_outputs(manifest, chosen_samples, precision, run)
+    manifest, notes = record_outputs(manifest, chosen_samples, Precision.of_file(model), run)
 
     if isinstance(target, Program):
         draft = ProgramDraft(target, Packer(None), companion=manifest.companion)
         draft.keep(manifest)
         draft.attach()
         save(draft.model(), bundle.path)
-        return notices
+        return notes
     attribute = ATTRIBUTE + manifest.methods[0].name
     payload = Payload.of(private.attribute(target, attribute).numpy().tobytes(), bundle.path)
     blob = np.frombuffer(write_bundle(manifest, payload), np.uint8)
     private.set_attribute(target, attribute, torch.tensor(blob))
     save(target, bundle.path)
-    return notices
+    return notes

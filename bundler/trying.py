@@ -8,13 +8,12 @@ from pathlib import Path
 from bundler.saving import save
 from bundler.targets.draft import Draft
 from inflaters.errors import CheckError
-from mobile_runtime.containers import open_container
 from mobile_runtime.devices.local import Local
 from mobile_runtime.limits import DEFAULT_TIMEOUT
-from mobile_runtime.manifest.model import Manifest
+from mobile_runtime.manifest.model import Key, Manifest
 from mobile_runtime.planning import model_file
 from mobile_runtime.protocol import Job, Subject
-from mobile_runtime.recording import Key, record_outputs, tasks_for, through_worker
+from mobile_runtime.recording import record_outputs, tasks_for, through_worker
 from mobile_runtime.steps import Step
 from mobile_runtime.traits import Precision
 from mobile_runtime.verification import judge
@@ -29,10 +28,9 @@ class Trying:
     libraries: tuple[str, ...] = ()
     timeout: float = DEFAULT_TIMEOUT
 
-    def run(
-        self, draft: Draft, manifest: Manifest, record: Sequence[Key], check: Collection[Key] = ()
-    ) -> list[str]:
-        """Holds some samples to their outputs, and records those of others. Returns warnings."""
+    def run(self, draft: Draft, record: Sequence[Key], check: Collection[Key] = ()) -> list[str]:
+        """Holds some samples to their outputs, and records those of others. Returns notes."""
+        manifest = draft.manifest
         with tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
             path = Path(folder, f"draft{self.suffix}")
             save(draft.model(), path)
@@ -45,8 +43,7 @@ class Trying:
                     verdicts = [(t.method, t.index, *judge(manifest, t, engine)) for t in trials]
                 notes += _complaints(manifest, verdicts)
             if record:
-                with open_container(model.path) as container:
-                    precision = Precision.of(container)
+                precision = Precision.of_file(model.path)
                 manifest, more = record_outputs(manifest, record, precision, run)
                 draft.store(manifest)
                 notes += more

@@ -7,7 +7,7 @@ from inflaters import recipes
 from inflaters.deflate import deflated_size
 from inflaters.recipes import Op, Recipe
 
-_STEP_BYTES = 14  # in the manifest and in the device's program
+_STEP_BYTES = 14  # in the manifest and in the device's routine
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class BundleFile:
     deflated: bool = False
 
     def method(self, name: str) -> Method:
-        methods = {method.name: method for method in self.manifest.methods}
+        methods = self.manifest.by_name
         if name not in methods:
             raise NotFoundError(
                 f"{self.path} has no samples for {name!r}. {choices(name, methods)}"

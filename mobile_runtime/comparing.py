@@ -28,7 +28,7 @@ from mobile_runtime.saved import is_saved_result, read_benchmark
 from mobile_runtime.steps import Step, silent
 from mobile_runtime.summaries import estimate
 from mobile_runtime.timing import Settings, check_amount, measure
-from mobile_runtime.wording import counted
+from mobile_runtime.wording import counted, sample_place
 
 Pair = tuple[SampleTiming, ...]  # old and new
 
@@ -119,7 +119,13 @@ def judge(
         ratio = Estimate.of([_log_ratios(a.times_us, b.times_us) for a, b in rounds])
     else:
         ratio = estimate(new.processes).minus(estimate(old.processes))
-    low, high = ratio.interval(ALPHA / count)
+    if max_slowdown is not None and math.isinf(ratio.error):
+        raise InvalidValueError(
+            f"{sample_place(new.method, new.sample)} had too few calls for an interval, so "
+            "--max-slowdown could never fail. Raise --processes or --runs."
+        )
+    interval = ratio.interval(ALPHA / count)
+    low, high = interval or (0, math.inf)
     verdict: Verdict = "slower" if low > 1 else "faster" if high < 1 else "no clear change"
     return SampleComparison(
         device=new.device,
@@ -128,8 +134,8 @@ def judge(
         index=new.index,
         threads=new.threads,
         ratio=math.exp(ratio.value),
-        ratio_low=low,
-        ratio_high=high,
+        ratio_low=interval and low,
+        ratio_high=interval and high,
         verdict=verdict,
         too_slow=max_slowdown is not None and low > 1 + max_slowdown,
         old=old,
@@ -164,7 +170,7 @@ def _joint_job(
     ours, theirs = _labels(old, job.tasks), _labels(new, new_job.tasks)
     tasks = []
     for task in job.tasks or ():
-        common = [key for key in ours if key[0] == task.method and key in theirs]
+        common = [key for key in _labels(old, [task]) if key in theirs]
         if common:
             indices = [ours[key] for key in common]
             tasks.append(replace(task, indices=indices, other_indices=[theirs[k] for k in common]))
@@ -185,7 +191,7 @@ def _joint_job(
 
 
 def _lone_note(method: str, sample: str | int, where: str = "") -> str:
-    return f"{method}[{sample!r}]{where} is on one side only, and was not compared."
+    return f"{sample_place(method, sample)}{where} is on one side only, and was not compared."
 
 
 def _nothing_in_common() -> InvalidValueError:
@@ -237,13 +243,15 @@ def _saved_pairs(
 
 def _doubts(results: Sequence[SampleComparison], max_slowdown: float | None) -> Iterator[str]:
     for row in results:
-        place = f"{row.method}[{row.sample!r}]"
+        place = sample_place(row.method, row.sample)
         if row.old.inputs != row.new.inputs:
             yield f"The inputs of {place} differ between the two, which may itself change the time."
         if {row.old.engine, row.new.engine} == {"lite", "jit"}:  # which nobody chose
             yield f"{place} ran on different engines: {row.old.engine}, then {row.new.engine}."
-        if max_slowdown is not None and row.ratio_low <= 1 + max_slowdown < row.ratio_high:
+        high = row.ratio_high or math.inf
+        if max_slowdown is not None and not row.too_slow and high > 1 + max_slowdown:
+            worst = f"a slowdown of {high - 1:.1%}" if row.ratio_high else "any slowdown"
             yield (
-                f"{place} passes, but a slowdown of {row.ratio_high - 1:.1%} cannot be ruled out. "
+                f"{place} passes, but {worst} cannot be ruled out. "
                 "Raise --seconds and --processes to settle it."
             )

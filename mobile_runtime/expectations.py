@@ -65,7 +65,8 @@ def mismatch(expected: Sequence[Output], leaves: Sequence[Leaf], *, values: bool
     for output in expected:
         leaf = actual.pop(output.path, None)
         if leaf is None:
-            instead = [path for path in actual if path not in {own.path for own in expected}]
+            wanted = {own.path for own in expected}
+            instead = [path for path in actual if path not in wanted]
             return f"output{output.path} is missing" + "".join(
                 f"; there is output{path}" for path in instead[:1]
             )

@@ -1,5 +1,6 @@
 """Opening and replacing users' files, with errors that say what to do."""
 
+import codecs
 import contextlib
 import errno
 import os
@@ -19,6 +20,12 @@ from inflaters.errors import (
 
 PathLike = str | os.PathLike[str]
 MODEL_SUFFIXES = (".ptl", ".pt", ".pth", ".jit", ".torchscript", ".pte")
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
 _REMEDIES = {
     errno.ENOSPC: "Free some space, or write elsewhere.",
     errno.EDQUOT: "Free some space, or write elsewhere.",
@@ -49,6 +56,23 @@ def reading(path: PathLike) -> IO[bytes]:
         return as_path(path).open("rb")
     except OSError as error:
         raise access_error("read", path, error) from error
+
+
+def read_bytes(path: PathLike) -> bytes:
+    with reading(path) as file:
+        return file.read()
+
+
+def encoding_of(text: bytes) -> str:
+    """By its first bytes. PowerShell's > and some editors write UTF-16."""
+    return next((name for mark, name in _MARKS if text.startswith(mark)), "utf-8-sig")
+
+
+def is_same_file(first: PathLike, second: PathLike) -> bool:
+    """Through links too, and whether or not it exists yet."""
+    with contextlib.suppress(OSError):
+        return os.path.samefile(first, second)
+    return os.path.realpath(first) == os.path.realpath(second)
 
 
 def make_folder(path: Path) -> None:

@@ -4,6 +4,7 @@ Calls in one process are not independent: they share a layout in memory, and wha
 machine was doing. So the process is the unit, and Student's t is applied to the processes' medians.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import numpy as np
 
 ALPHA = 0.05
 _FEWEST = 6  # values; any fewer cannot hold a median with 95% confidence
-_UNKNOWN = math.log(100)  # an interval never reaches further
+_WIDEST = math.log(100)  # an interval that reaches further says nothing
 Processes = Sequence[Sequence[float]]
 
 
@@ -21,7 +22,7 @@ class Estimate:
     """Of a logarithm."""
 
     value: float
-    error: float  # the standard error
+    error: float  # the standard error; infinite for too few values
     freedom: float
 
     @classmethod
@@ -34,7 +35,7 @@ class Estimate:
         reach = min(math.sqrt(pooled.size) / pooled.size, 0.5)
         within = float(np.ptp(np.quantile(pooled, [0.5 - reach, 0.5 + reach]))) / 4
         if len(logs) == 1:
-            error = within if pooled.size >= _FEWEST else _UNKNOWN
+            error = within if pooled.size >= _FEWEST else math.inf
             return cls(float(medians[0]), error, max(pooled.size - 1, 1))
         between = float(medians.std(ddof=1)) / math.sqrt(len(logs))
         return cls(float(medians.mean()), max(between, within), len(logs) - 1)
@@ -42,15 +43,20 @@ class Estimate:
     def minus(self, other: "Estimate") -> "Estimate":
         """Of independent runs, with Welch's degrees of freedom."""
         error = math.hypot(self.error, other.error)
+        if math.isinf(error):
+            return Estimate(self.value - other.value, error, 1)
         spread = self.error**4 / self.freedom + other.error**4 / other.freedom
         return Estimate(self.value - other.value, error, error**4 / spread if spread else 1)
 
-    def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
-        """Two-sided, and no longer a logarithm."""
-        reach = min(t_quantile(1 - alpha / 2, self.freedom) * self.error, _UNKNOWN)
+    def interval(self, alpha: float = ALPHA) -> tuple[float, float] | None:
+        """Two-sided, and no longer a logarithm. None if the values leave it open."""
+        reach = t_quantile(1 - alpha / 2, self.freedom) * self.error
+        if reach > _WIDEST:
+            return None
         return math.exp(self.value - reach), math.exp(self.value + reach)
 
 
+@functools.cache
 def t_quantile(probability: float, freedom: float) -> float:
     """For a probability above a half. SciPy has it too, but is a large install for it."""
     # With t = sqrt(freedom) * tan(angle), the density of the angle is cos(angle) ** (freedom - 1).

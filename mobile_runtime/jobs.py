@@ -11,6 +11,7 @@ from inflaters.errors import DeviceError, Error, InvalidValueError, ModelError
 from mobile_runtime import protocol
 from mobile_runtime.bundles import no_samples
 from mobile_runtime.connection import Connection
+from mobile_runtime.containers.plans import Plan
 from mobile_runtime.devices.base import Device, Launch
 from mobile_runtime.extras import require_executorch
 from mobile_runtime.manifest.model import Manifest
@@ -26,17 +27,18 @@ def run_job(
     device: Device, job: Job, manifest: Manifest, step: Step = silent, name: str | None = None
 ) -> Iterator[Reply]:
     """`name` is what messages call the model, if not by its path."""
+    plans = [plans_of(subject.model) for subject in job.subjects]
     if device.native:
         _check_fits_runner(device, job)
     elif any(file.engine == "executorch" for file in job.files):
-        _check_fits_binding(job)
+        _check_fits_binding(job, plans)
     step(f"Starting {device.name}")
     files = [path for file in job.files for path in (file.path, *file.data)]
     launch = device.prepare(list(dict.fromkeys([*files, *job.libraries])))
     name = name or " or ".join(dict.fromkeys(subject.model.path for subject in job.subjects))
     name += "" if device.name == "local" else f" on {device.name}"
     with tempfile.TemporaryFile() as data, tempfile.TemporaryFile() as log:
-        reply, place = Reply(data, plans_of(job.files[0])), "loading"
+        reply, place = Reply(data, plans[0]), "loading"
         with Connection(launch, _as_seen_there(job, launch), data, log) as worker:
             for event in worker.events(job.timeout):
                 reply.events.append(event)
@@ -83,10 +85,9 @@ def _check_fits_runner(device: Device, job: Job) -> None:
                 )
 
 
-def _check_fits_binding(job: Job) -> None:
+def _check_fits_binding(job: Job, subjects: list[dict[str, Plan]]) -> None:
     require_executorch("Running a .pte")
-    for subject in job.subjects:
-        plans = plans_of(subject.model)
+    for plans in subjects:
         for task in job.tasks or ():
             if task.method in plans and plans[task.method].echoes:
                 raise InvalidValueError(

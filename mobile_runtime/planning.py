@@ -1,17 +1,18 @@
 """From a user's choice of files, method and sample to a job."""
 
+import contextlib
 import os
 import re
 import sys
 from collections.abc import Sequence
 
-from inflaters.errors import FormatError, InvalidValueError, NotFoundError
+from inflaters.errors import FormatError, InvalidValueError, MissingFileError, NotFoundError
 from mobile_runtime.bundles import BundleFile, find_bundle, no_samples, sample_index
 from mobile_runtime.containers import open_container
 from mobile_runtime.containers.plans import Plan
 from mobile_runtime.containers.pte import PteContainer
 from mobile_runtime.data_files import data_files
-from mobile_runtime.files import PathLike, reading
+from mobile_runtime.files import PathLike, as_path, reading
 from mobile_runtime.manifest.model import COMPANION_CLASS, Manifest
 from mobile_runtime.protocol import EngineName, Job, ModelFile, Subject, Task
 from mobile_runtime.slots import check_strides
@@ -34,10 +35,17 @@ def check_model(path: PathLike) -> None:
             )
 
 
+def is_companion(path: PathLike) -> bool:
+    """False for whatever else a file is, a damaged one too."""
+    with contextlib.suppress(FormatError), open_container(path) as container:
+        return container.root().type_name == COMPANION_CLASS
+    return False
+
+
 def _not_a_model(path: str) -> InvalidValueError:
     return InvalidValueError(
         f"{path} is a companion file, which holds only samples. "
-        f"Name the model, and pass --samples {path}."
+        f"Name the model instead; verify and bench then take --samples {path}."
     )
 
 
@@ -91,6 +99,11 @@ def plan(
     timeout: float,
 ) -> tuple[BundleFile, Job]:
     """The job for the options that `verify`, `benchmark` and `compare` share."""
+    if samples is not None and not os.path.lexists(as_path(samples)):
+        raise MissingFileError(
+            f"There is no file {os.fspath(samples)}. --samples names a companion file, and "
+            "--sample one sample."
+        )
     model, bundle = model_file(path), find_bundle(path if samples is None else samples)
     if samples is None and bundle.manifest.companion:
         raise _not_a_model(bundle.path)
@@ -115,6 +128,8 @@ def plan(
 
 def select(bundle: BundleFile, method: str | None, sample: int | str | None) -> list[Task] | None:
     """The tasks for a user's choice of method and sample."""
+    if isinstance(sample, str) and os.path.isfile(sample) and is_companion(sample):
+        raise InvalidValueError(f"{sample} is a companion file. Pass it as --samples, with an s.")
     if not bundle.manifest.methods:  # freezing upstream's bundle leaves only its accessors
         if method is None and sample is None and bundle.format != "executorch":
             return None

@@ -74,6 +74,14 @@ class Job(msgspec.Struct, frozen=True):
     def files(self) -> list[ModelFile]:
         return [file for subject in self.subjects for file in (subject.model, subject.samples)]
 
+    def counterparts(self) -> dict[tuple[str, int], int]:
+        """For a sample of the first subject, its index in the second."""
+        return {
+            (task.method, own): other
+            for task in self.tasks or ()
+            for own, other in zip(task.indices or (), task.other_indices or (), strict=False)
+        }
+
 
 class InputReport(msgspec.Struct, frozen=True, omit_defaults=True):
     keys: Keys  # starting with the argument's position

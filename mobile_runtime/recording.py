@@ -12,7 +12,7 @@ from inflaters.units import format_tensor
 from mobile_runtime.devices.base import Device
 from mobile_runtime.expectations import QUANTIZED_RTOL, Tolerance, default_rtol, outline, record
 from mobile_runtime.jobs import run_job
-from mobile_runtime.manifest.model import Expectation, Manifest
+from mobile_runtime.manifest.model import Expectation, Key, Manifest
 from mobile_runtime.protocol import Job, Task, path_of
 from mobile_runtime.steps import Step
 from mobile_runtime.traits import Precision
@@ -23,7 +23,6 @@ _REPEATS = 4  # of a random sample, to see whether its shapes vary
 _REASONS = {"input": "a custom input is random", "method": "the method is random"}
 _SHOWN_ARGUMENTS = 8
 
-Key = tuple[str, int]  # a sample: its method and its index
 # Runs tasks with a quantized engine, if it is there. Gives the engine in force, and the trials.
 Run = Callable[[list[Task], str], contextlib.AbstractContextManager[tuple[str, Iterable[Trial]]]]
 
@@ -75,7 +74,7 @@ class _Recorder:
         recorded = {key: replace(samples[key], expectation=found[key]) for key in found}
         engine = engine if self.precision.quantized else ""
         result = replace(self.manifest.with_samples(recorded), quantized_engine=engine)
-        return result, list(_notices(result, found))
+        return result, list(_notes(result, found))
 
     def _checked(self, trial: Trial) -> Trial:
         method = self.manifest.method(trial.method)
@@ -118,7 +117,7 @@ def tasks_for(manifest: Manifest, keys: Iterable[Key]) -> list[Task]:
     ]
 
 
-def _notices(manifest: Manifest, found: Mapping[Key, Expectation]) -> Iterator[str]:
+def _notes(manifest: Manifest, found: Mapping[Key, Expectation]) -> Iterator[str]:
     if manifest.quantized_engine not in ("", PHONE_ENGINE):
         yield (
             f"QNNPACK, the phones' engine, cannot run this model here, so its outputs were "

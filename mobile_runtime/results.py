@@ -84,8 +84,8 @@ class SampleTiming(Row, frozen=True, kw_only=True):
     engine: str
     inputs: str | None  # a digest, to tell whether two results had the same ones
     median_us: float
-    median_low_us: float  # the 95% interval
-    median_high_us: float
+    median_low_us: float | None  # the 95% interval, where the calls give one
+    median_high_us: float | None
     p90_us: float
     p99_us: float
     load_us: float
@@ -108,9 +108,9 @@ class Benchmark(Report, frozen=True, kw_only=True):
 
 class SampleComparison(Row, frozen=True, kw_only=True):
     threads: int
-    ratio: float  # new time over old
-    ratio_low: float  # the interval, widened for the number of comparisons
-    ratio_high: float
+    ratio: float  # new time over old, from pairs of calls where they were interleaved
+    ratio_low: float | None  # the interval, widened for the number of comparisons
+    ratio_high: float | None
     verdict: Verdict
     too_slow: bool  # clearly beyond `max_slowdown`
     old: SampleTiming

@@ -31,13 +31,13 @@ def summarise(
     ]
     times = np.concatenate([process.times_us for process in processes])
     median, p90, p99 = np.percentile(times, [50, 90, 99]).tolist()
-    low, high = estimate(processes).interval()
+    interval = estimate(processes).interval()
     sample = None if method.opaque else method.samples[index]
     profile = runs[0].profile
     operators = operator_times(profile) if isinstance(profile, bytes) else profile
     total = sum(time for _, _, time in operators) or 1
     warnings = [
-        *_timing_warnings(processes, high / low),
+        *_timing_warnings(processes, interval[1] / interval[0] if interval else math.inf),
         *(_denormals(method, sample) if sample else ()),
     ]
     return SampleTiming(
@@ -49,8 +49,8 @@ def summarise(
         engine=runs[0].engine,
         inputs=digest(sample) if sample else None,
         median_us=median,
-        median_low_us=min(low, median),
-        median_high_us=max(high, median),
+        median_low_us=interval and min(interval[0], median),
+        median_high_us=interval and max(interval[1], median),
         p90_us=p90,
         p99_us=p99,
         load_us=float(np.median([process.load_us for process in processes])),

@@ -116,12 +116,7 @@ def measure(
     device: Device, job: Job, manifests: Sequence[Manifest], settings: Settings, step: Step
 ) -> tuple[Machine, list[tuple[SampleTiming, ...]]]:
     """For each sample and number of threads, one timing for each of the job's subjects."""
-    other = {
-        (task.method, own): index
-        for task in job.tasks or ()
-        for own, index in zip(task.indices or (), task.other_indices or (), strict=False)
-    }
-    rows = []
+    other, rows = job.counterparts(), []
     for one in settings.jobs(job):
         runs: dict[tuple[str, int], list[list[Measurement]]] = {}
         with run_job(device, one, manifests[0], step) as reply:

@@ -4,15 +4,18 @@ import ast
 import collections
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from mobile_runtime.containers import open_container
 from mobile_runtime.containers.contents import Container, all_operators, named_tensors
 from mobile_runtime.containers.plans import Plan, Tree, filled
 from mobile_runtime.containers.pte import PteContainer
+from mobile_runtime.files import PathLike
 from mobile_runtime.manifest.model import ACCESSORS
 
 DEFINITION = re.compile(r"^(?:class|def) (\w+).*\n(?:(?!class |def ).*\n)*", re.MULTILINE)
+QUALIFIED_NAME = re.compile(r"__torch__(?:\.\w+)+")  # of a class or function of the model
 _HEADER = re.compile(r"^  (def .*?:)$", re.MULTILINE | re.DOTALL)
 
 
@@ -35,6 +38,11 @@ class Precision:
             dtypes = [*taken, *dtypes, *sorted(container.delegated_dtypes())]
             quantized = "qint8" in dtypes or any(op.startswith("quantized_") for op in operators)
         return cls(quantized, tuple(dict.fromkeys(dtype for dtype in dtypes if "float" in dtype)))
+
+    @classmethod
+    def of_file(cls, path: PathLike) -> "Precision":
+        with open_container(path) as container:
+            return cls.of(container)
 
 
 @dataclass(frozen=True)
@@ -67,19 +75,21 @@ def definitions(container: Container) -> dict[str, str]:
     }
 
 
-def signatures(container: Container) -> list[Signature]:
-    """Of the root module's own methods."""
+def signatures(
+    container: Container, names: Mapping[str, Sequence[str]] | None = None
+) -> list[Signature]:
+    """Of the root module's own methods. A .pte takes its arguments' `names` from elsewhere."""
     if isinstance(container, PteContainer):
-        return list(map(_exported, container.plans.values()))
+        return [_exported(p, (names or {}).get(name, ())) for name, p in container.plans.items()]
     source = definitions(container)[container.root().type_name]
     found = (_signature(header) for header in _HEADER.findall(source))
     return [s for s in found if not s.name.startswith(("__", *ACCESSORS))]
 
 
-def _exported(plan: Plan) -> Signature:
+def _exported(plan: Plan, names: Sequence[str]) -> Signature:
     parameters = (
         Parameter(name, plan.annotation(tree), None, filled(tree, plan.inputs))
-        for name, tree in zip(plan.argument_names(), plan.arguments, strict=True)
+        for name, tree in zip(plan.argument_names(names), plan.arguments, strict=True)
     )
     return Signature(plan.name, tuple(parameters))
 

@@ -26,3 +26,8 @@ def choices(given: str, known: Iterable[str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def sample_place(method: str, label: str | int) -> str:
+    """How messages name a sample: forward[1], or forward['cat']."""
+    return f"{method}[{label!r}]"

@@ -32,6 +32,7 @@ class Worker:
         self._runners = [
             Runner(_source(subject.model), _source(subject.samples)) for subject in job.subjects
         ]
+        self._counterparts = job.counterparts()
         threading.Thread(target=_end_with_the_host, daemon=True).start()
 
     def _say(self, event: protocol.Event, *data: bytes) -> None:
@@ -87,14 +88,12 @@ class Worker:
         torch.set_num_threads(self._job.threads or 1)
         if any(file.engine == "executorch" for file in self._job.files):
             executorch.set_threads(self._job.threads or 1)
-        other = dict(zip(task.indices or (), task.other_indices or (), strict=False))
         order = -1 if process % 2 else 1
         # Where a model lies in memory moves its time, so that varies between processes.
         subjects, padding = [], []
         try:
-            for runner, own in list(
-                zip(self._runners, (index, other.get(index, index)), strict=False)
-            )[::order]:
+            indices = index, self._counterparts.get((task.method, index), index)
+            for runner, own in list(zip(self._runners, indices, strict=False))[::order]:
                 padding.append(bytearray(random.SystemRandom().randrange(65536)))
                 subjects.append(runner.ready(task.method, own))
             measured = stopwatch.measure(
@@ -149,7 +148,9 @@ def _pin(cpus: tuple[int, ...]) -> None:
         if cpus:
             os.sched_setaffinity(0, cpus)
     except (AttributeError, OSError) as error:
-        raise InvalidValueError("it has no such CPU, or cannot pin; check --cpus") from error
+        raise InvalidValueError(
+            "the device has no such CPU, or cannot pin; check --cpus"
+        ) from error
 
 
 if __name__ == "__main__":

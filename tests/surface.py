@@ -58,6 +58,7 @@ def commands(group=main, prefix=""):
 
 def fields(kind, path):
     if isinstance(kind, msgspec.inspect.StructType):
+        yield from [f"{path}.{kind.tag_field}"] * bool(kind.tag_field)
         for field in kind.fields:
             yield f"{path}.{field.encode_name}"
             yield from fields(field.type, f"{path}.{field.encode_name}")
@@ -126,7 +127,13 @@ def reference():
         page += [_cell(command.help.partition("\n\n")[0]), "", "| option | meaning |", "|---|---|"]
         for record in filter(None, (option.get_help_record(context) for option in command.params)):
             page.append(f"| `{_cell(record[0])}` | {_cell(record[1])} |")
-    page += ["", "## JSON", "", "| of | fields |", "|---|---|"]
+    page += [
+        "",
+        "## JSON",
+        "",
+        "`add`, `export` and `convert` give that of `inspect`, for their file.",
+    ]
+    page += ["", "| of | fields |", "|---|---|"]
     for name, kind in REPORTS.items():
         paths = [path[1:] for path in fields(msgspec.inspect.type_info(kind), "")]
         for parent in dict.fromkeys(path.rpartition(".")[0] for path in paths):

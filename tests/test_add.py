@@ -92,6 +92,85 @@ def test_adding_keeps_samples_unless_told_to_replace_them():
     assert labels("net.ptl") == [("embed", 0)]
 
 
+def test_only_record_lets_a_model_give_other_answers():
+    run("add", "net.pt", "-i", NOISE, "-o", "old.ptl")
+    torch.jit.save(script(Net()), "other.pt")
+    carry = ("add", "other.pt", "--from", "old.ptl", "-o", "new.ptl")
+    assert "--record" in run(*carry, "--expect", "full", status=1).stderr
+    assert "2 added" in run(*carry, "--record", "-i", NOISE).stdout
+    assert mobile_runtime.verify("new.ptl").complete
+
+
+def test_the_checks_of_samples_can_be_changed_in_place():
+    run("add", "net.pt", "-i", NOISE, "-o", "net.ptl")
+    run("add", "net.ptl", "--rtol", "0.5", "-o", "net.ptl")
+    assert "fingerprint, rtol 0.5" in run("inspect", "net.ptl").stdout
+    run("add", "net.ptl", "--companion", "--from", "net.ptl", "-o", "c.ptl")
+    run("add", "net.ptl", "--companion", "--from", "c.ptl", "--expect", "full", "-o", "c.ptl")
+    (output,) = manifest_of(torch.jit.load("c.ptl")).methods[0].samples[0].expectation.outputs
+    assert (output.rtol, len(output.data)) == (0.5, 200 * 4)
+
+
+@pytest.mark.parametrize(
+    ("words", "victim"),
+    [
+        (f"add net.pt -i {NOISE} --companion --replace -o m.ptl", "m.ptl"),
+        ("add net.pt --companion --from m.ptl -o m.ptl", "m.ptl"),
+        ("add net.pt -i x.pt -o x.pt", "x.pt"),
+        ("add net.pt -i x.pt -o link.pt", "x.pt"),
+        ("extract m.ptl -o .", "samples.json"),
+        ("size m.ptl -o sizes.json", "sizes.json"),
+    ],
+)
+def test_a_file_of_another_kind_is_not_overwritten(words, victim):
+    run("add", "net.pt", "-i", NOISE, "--expect", "none", "-o", "m.ptl")
+    run("size", "m.ptl", "--save-baseline", "sizes.json")
+    torch.save(torch.ones(1, 3, 9, 9), "x.pt")
+    Path("link.pt").symlink_to("x.pt")
+    Path("samples.json").write_text('{"my": "dataset"}')
+    before = Path(victim).read_bytes()
+    assert "Name another" in run(*words.split(), status=2).stderr
+    assert Path(victim).read_bytes() == before
+    for _ in range(2):  # its own files it does replace
+        run("extract", "m.ptl", "-o", "out")
+
+
+def test_a_tensor_file_with_a_flipped_bit_is_refused():
+    torch.save(torch.ones(1, 3, 9, 9), "x.pt")
+    one, other = np.float32([1, 1]).tobytes(), np.float32([1, 4]).tobytes()
+    Path("x.pt").write_bytes(Path("x.pt").read_bytes().replace(one, other, 1))
+    assert "damaged" in refused("add", "net.pt", "-i", "x.pt", "-o", "o.pt")
+
+
+@pytest.mark.parametrize(
+    ("words", "remedy"),
+    [
+        ("add net.pt -i 1x3x9x9 -o o.pt", "randn:1x3x9x9"),
+        ("add net.pt -i randint:1x3 -o o.pt", ",high=10"),
+        ("add net.pt --rtol 1 -o o.pt", "Pass --input"),
+        ("verify m.ptl --sample c.ptl", "--samples, with an s"),
+        ("verify m.ptl --samples cat", "--sample one sample"),
+        ("bench m.ptl --runs 5 --seconds 1", "Drop one"),
+        ("bench m.ptl --format csv -o -", "Leave out -o"),
+        ("bench sizes.json", "of the kind 'size baseline'"),
+    ],
+)
+def test_a_slip_is_told_what_was_meant(words, remedy):
+    flags = ("-i", NOISE, "--expect", "none")
+    run("add", "net.pt", *flags, "-o", "m.ptl")
+    run("add", "net.pt", *flags, "--companion", "-o", "c.ptl")
+    run("size", "m.ptl", "--save-baseline", "sizes.json")
+    assert remedy in run(*words.split(), status=2).stderr
+
+
+def test_layers_from_quantize_dynamic_do_not_count_as_training():
+    model = torch.ao.quantization.quantize_dynamic(
+        torch.nn.Sequential(torch.nn.Linear(2, 2)).eval()
+    )
+    torch.jit.script(model).save("q.pt")
+    assert run("add", "q.pt", "-i", "ones:1x2", "--expect", "none", "-o", "q.ptl").stderr == ""
+
+
 def test_upstreams_samples_can_be_stripped_or_replaced_but_not_kept():
     upstream.bundle_inputs(script(Identity()), [(torch.ones(1),)]).save("old.pt")
     assert "--replace" in refused("add", "old.pt", "-i", "ones:1", "-o", "new.pt")
@@ -144,7 +223,7 @@ def test_a_companion_checks_the_file_that_ships(flatbuffer):
     assert "OK: 2 ok" in run("verify", "ship.ptl", "--samples", "c.ptl").stdout
     assert "embed" in run("bench", "ship.ptl", "--samples", "c.ptl", "--runs", "1").stdout
     assert "2 wrong output" in run("verify", "net.pt", "--samples", "c.ptl", status=1).stdout
-    assert "pass --samples c.ptl" in refused("verify", "c.ptl")
+    assert "take --samples c.ptl" in refused("verify", "c.ptl")
     assert (
         "overwrite the model"
         in run("add", "ship.ptl", "-i", NOISE, "--companion", "-o", "ship.ptl", status=2).stderr

@@ -120,5 +120,6 @@ def test_from_carries_samples_to_a_model_exported_by_hand(tmp_path):
     assert "forward[0]: wrong output" in run(*carry, status=1).stderr
     assert not (tmp_path / "o.pte").exists()
     run(*carry, "--rtol", "9")
-    run(*carry, "--expect", "fingerprint")
+    run(*carry, "--expect", "full", status=1)
+    run(*carry, "--record")
     assert expectations("o.pte") != expectations("old.ptl")

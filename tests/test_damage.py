@@ -1,23 +1,15 @@
-"""Damaged and oversized files get the right answer or an error of ours."""
+"""Damaged files get the right answer or an error of ours."""
 
-import contextlib
 import random
-import signal
-import subprocess
-import sys
-import time
 import zipfile
 
 import pytest
-import torch
 
 import bundler
 import mobile_runtime
-from benchmarks import limits, measure
 from mobile_runtime.bundles import find_bundle
 from tests import parsers
 from tests.parsers import FIXTURES, PARSERS
-from tests.support import run
 
 BUNDLED = ["exported.ptl", "torchscript.pt", "exported.ff", "exported.pte", "companion.pte"]
 
@@ -99,54 +91,3 @@ def test_a_reply_that_leaves_a_sample_out_is_no_pass(spoil):
         assert mobile_runtime.verify(FIXTURES / "exported.pte", device="native").complete
     with parsers.replying(spoil(reply)), pytest.raises(bundler.Error, match="not understood"):
         mobile_runtime.verify(FIXTURES / "exported.pte", device="native")
-
-
-@pytest.mark.parametrize("case", limits.CASES)
-def test_input_past_a_limit_is_refused_within_a_gigabyte(case, ptl):
-    write, words = limits.CASES[case]
-    write(ptl)
-    first, *others = limits.commands(ptl)
-    done = limits.capped(first)
-    assert (done.returncode, words in done.stderr) == (2, True), done.stderr
-    for command in others:
-        assert words in run(*command, status=2).stderr
-
-
-def test_a_file_that_is_killed_while_it_is_written_is_the_old_one_or_the_new(tmp_path):
-    """Every command writes through the one function that is killed here."""
-    script = """if True:
-        import sys
-        from mobile_runtime.files import replacing
-        print(flush=True)
-        for turn in range(10**9):
-            with replacing(sys.argv[1]) as file:
-                for _ in range(64):
-                    file.write(bytes([turn % 251]) * 2**14)
-    """
-    path, generator = tmp_path / "model.ptl", random.Random(0)
-    path.write_bytes(bytes(2**20))
-    for _ in range(12):
-        with subprocess.Popen(
-            [sys.executable, "-c", script, path], stdout=subprocess.PIPE
-        ) as writer:
-            writer.stdout.readline()
-            time.sleep(generator.random() / 50)
-            writer.kill()
-        data = path.read_bytes()
-        assert (len(data), len(set(data))) == (2**20, 1)
-
-
-@pytest.mark.full
-@pytest.mark.parametrize("words", [["strip"], ["add", "-i", "ones:1x512", "--expect", "none"]])
-def test_killing_a_command_as_it_writes_leaves_the_old_model(words, tmp_path):
-    path = tmp_path / "model.ptl"
-    bundler.save(bundler.bundle(measure.layers(60), [(torch.ones(1, 512),)]), path)
-    old = path.read_bytes()
-    command = [sys.executable, "-m", "bundler", *words, path, "-o", path]
-    with subprocess.Popen(command) as process:
-        while process.poll() is None and not list(tmp_path.glob(".*.part")):
-            time.sleep(0.001)
-        with contextlib.suppress(ProcessLookupError):
-            process.kill()
-    assert process.returncode == -signal.SIGKILL
-    assert path.read_bytes() == old

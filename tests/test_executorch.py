@@ -116,7 +116,7 @@ def test_a_companion_leaves_the_model_alone(files, runner):
     assert (files / "c.pte").stat().st_size < 5000
     devices = ("--device", "local", "--device", "native", "--runner", runner)
     assert "OK: 2 ok" in run("verify", "bare.pte", "--samples", "c.pte", *devices).stdout
-    assert "pass --samples c.pte" in refused("verify", "c.pte")
+    assert "take --samples c.pte" in refused("verify", "c.pte")
     run(
         "add",
         "bare.pte",

@@ -395,12 +395,14 @@ def test_a_later_spec_that_conflicts_is_refused(spec):
 def test_a_later_sample_that_conflicts_is_refused(ptl):
     exported = bundler.export(nn.Tanh(), [ROWS])
     for value in (torch.ones(1, 5), torch.ones(4), inflaters.ones(1, 4, dtype="float64")):
-        with pytest.raises(bundler.Error, match=r"\.input is .*, but its spec is float32\[\?,4\]"):
+        with pytest.raises(
+            bundler.Error, match=r"\.input is .*, but its input spec is float32\[\?,4\]"
+        ):
             bundler.bundle(exported, [(value,)])
-        with pytest.raises(bundler.Error, match="but its spec is"):
+        with pytest.raises(bundler.Error, match="but its input spec is"):
             bundler.export(nn.Tanh(), [ROWS], [(value,)])
     bundler.save(bundler.bundle(exported, [(torch.ones(9, 4),)]), ptl)
-    assert "but its spec is" in run("add", ptl, "-i", "ones:1x5", "-o", ptl, status=2).stderr
+    assert "but its input spec is" in run("add", ptl, "-i", "ones:1x5", "-o", ptl, status=2).stderr
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import bundler
-from bundler.targets.torchscript.program import operators
+from bundler.targets.torchscript.machine import operators
 from inflaters import recipes as r
 from inflaters.evaluator import evaluate
 from inflaters.layout import Layout

@@ -88,9 +88,14 @@ def test_interleaving_cancels_what_both_models_suffer():
     assert not judge(old, new, 1, 0.02, interleaved=False).too_slow
 
 
-def test_a_few_calls_give_no_verdict():
-    row = judge(timing([[100, 101, 99]]), timing([[80, 81, 79]]), 1, 0, interleaved=True)
-    assert row.verdict == "no clear change"
+@pytest.mark.parametrize("interleaved", [True, False])
+def test_a_few_calls_give_no_interval_no_verdict_and_no_gate(interleaved):
+    old, new = timing([[100, 101, 99]]), timing([[80, 81, 79]])
+    row = judge(old, new, 1, None, interleaved=interleaved)
+    assert (row.verdict, row.ratio_low, row.ratio_high) == ("no clear change", None, None)
+    assert (old.median_low_us, old.median_high_us) == (None, None)
+    with pytest.raises(bundler.Error, match="could never fail"):
+        judge(old, new, 1, 0.03, interleaved=interleaved)
 
 
 def test_warnings_name_their_remedy():

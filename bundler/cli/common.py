@@ -57,6 +57,13 @@ def show(result: R, lines: Callable[[R], Iterable[str]], as_json: bool) -> None:
     click.echo(result.to_json() if as_json else "\n".join(lines(result)))
 
 
+def show_notes(notes: Iterable[str]) -> None:
+    from bundler.reports.text import printable
+
+    for note in notes:
+        click.echo(f"Note: {printable(note)}", err=True)
+
+
 def _set_limit_factor(ctx: click.Context, param: click.Parameter, factor: int | None) -> None:
     if factor:
         os.environ[limits.VARIABLE] = str(factor)
@@ -91,7 +98,7 @@ def selection_options(command: F) -> F:
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
-timeout_option = click.option(
+_timeout_option = click.option(
     "--timeout",
     type=click.FloatRange(0, min_open=True),
     default=limits.DEFAULT_TIMEOUT,
@@ -102,6 +109,7 @@ timeout_option = click.option(
 library_option = click.option(
     "--load-library", multiple=True, metavar="FILE", help="A shared library of custom operators."
 )
+worker_options = together(library_option, _timeout_option)  # for each command that runs the model
 samples_option = click.option(
     "--samples", metavar="FILE", help="Take the samples from this companion file."
 )

@@ -18,9 +18,9 @@ import click
 
 import bundler
 import mobile_runtime
-from bundler.cli.common import Command, json_option, limit_option, tolerance_options
+from bundler.cli.common import Command, json_option, limit_option, tolerance_options, worker_options
 from inflaters.errors import CheckError, Error, InvalidTypeError, InvalidValueError, ModelError
-from mobile_runtime.wording import choices
+from mobile_runtime.wording import choices, sample_place
 
 
 @click.command(cls=Command)
@@ -45,6 +45,7 @@ from mobile_runtime.wording import choices
 @click.option("--dtype", type=click.Choice(["float16", "bfloat16"]), help="Store parameters so.")
 @click.option("--freeze", is_flag=True, help="Fold the weights into the code.")
 @tolerance_options
+@worker_options
 @json_option
 @limit_option
 @click.argument("factory", metavar="MODULE:FACTORY")
@@ -62,17 +63,20 @@ def export(factory: str, output: str, weights: str | None, as_json: bool, **flag
     from bundler.cli.requests import report_addition
     from bundler.saving import check_output, suffix_of
     from mobile_runtime.bundles import find_bundle
-    from mobile_runtime.files import reading
+    from mobile_runtime.files import is_same_file, reading
 
     executorch = suffix_of(output) == ".pte"
     check_output(output, executorch=executorch)
     if weights:
         reading(weights).close()
-        if os.path.exists(output) and os.path.samefile(weights, output):
+        if is_same_file(weights, output):
             raise click.UsageError(f"The export would overwrite {weights}. Name another file.")
     if executorch and flags["mode"]:
         raise click.UsageError("--mode is for TorchScript. A .pte goes through torch.export.")
     given = _options(flags) | ({"mode": "executorch"} if executorch else {})
+    from mobile_runtime.engines.torchscript import load_libraries
+
+    load_libraries(libraries := flags["load_library"])
     module, options = _built(factory)
     options |= given
     if "specs" not in options:
@@ -84,11 +88,12 @@ def export(factory: str, output: str, weights: str | None, as_json: bool, **flag
             bundler.load_weights(module, weights, assign=empty)
         exported, trial = bundler.export(module, **options), Path(folder, Path(output).name)
         bundler.save(exported, trial)
-        for row in mobile_runtime.verify(trial).results:
+        checked = mobile_runtime.verify(trial, load_library=libraries, timeout=flags["timeout"])
+        for row in checked.results:
             if not row.ok:
                 raise CheckError(
-                    f"Once saved, {row.method}[{row.sample!r}] gives {row.status}: {row.detail}. "
-                    "So nothing was written. Try another format or --mode."
+                    f"Once saved, {sample_place(row.method, row.sample)} gives {row.status}: "
+                    f"{row.detail}. So nothing was written. Try another format or --mode."
                 )
         bundler.save(exported, output)
     notes = [str(w.message) for w in caught if issubclass(w.category, bundler.BundleWarning)]

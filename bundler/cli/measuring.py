@@ -10,15 +10,15 @@ import click
 from bundler.cli.common import (
     BAD_INPUT,
     CHECK_FAILED,
-    library_option,
     samples_option,
     selection_options,
-    timeout_option,
     together,
+    worker_options,
 )
-from bundler.cli.output import Output, report_options
+from bundler.cli.output import Output
 
-FORMATS = ("table", "json", "csv", "markdown", "github-action-benchmark", "html")
+CHECK_FORMATS = ("table", "json", "csv", "markdown", "html")
+FORMATS = (*CHECK_FORMATS, "github-action-benchmark")
 
 
 class Percent(click.ParamType):  # type: ignore[type-arg]
@@ -54,14 +54,20 @@ running_options = together(
     click.option("--runner", metavar="PATH", help="The native runner, if not the one built last."),
     samples_option,
     selection_options,
-    library_option,
-    timeout_option,
-    report_options(FORMATS),
+    worker_options,
 )
 timing_options = together(
     click.option("--threads", type=Numbers(), help="A list, such as 1,2,4, sweeps.  [default: 1]"),
-    click.option("--processes", type=click.IntRange(1), help="Fresh processes for each sample."),
-    click.option("--seconds", type=click.FloatRange(0), help="Time for each sample, in all."),
+    click.option(
+        "--processes",
+        type=click.IntRange(1),
+        help="Fresh processes for each sample.  [default: 5, or 12 in compare]",
+    ),
+    click.option(
+        "--seconds",
+        type=click.FloatRange(0),
+        help="Time for each sample, in all.  [default: 1.5, or 5 in compare]",
+    ),
     click.option("--precision", type=Percent(), help="Stop early once the median is this close."),
     click.option("--runs", type=click.IntRange(1), help="Exactly this many calls in each process."),
     click.option(
@@ -78,6 +84,8 @@ def deliver(work: Callable[..., Any], flags: dict[str, Any], *files: str) -> Non
     from bundler.progress import progress
     from bundler.reports import formats
 
+    if flags.get("runs") and (flags["seconds"], flags["precision"]) != (None, None):
+        raise click.UsageError("--runs takes the place of --seconds and --precision. Drop one.")
     output = Output.of(flags, FORMATS, [*files, flags["samples"]])
     with progress(None) as step:
         given = {key: value for key, value in flags.items() if value not in (None, ())}

@@ -9,7 +9,8 @@ from typing import Any
 import click
 
 from bundler.cli.common import F, json_option, together
-from mobile_runtime.files import MODEL_SUFFIXES, PathLike, check_writable, replacing
+from mobile_runtime.files import MODEL_SUFFIXES, PathLike, check_writable, is_same_file, replacing
+from mobile_runtime.saved import BASELINE, kind_of
 
 _SUFFIXES = {
     ".txt": "table",
@@ -27,7 +28,10 @@ def report_options(formats: Sequence[str]) -> Callable[[F], F]:
         json_option,
         click.option("--format", "kind", type=click.Choice(formats), help="The kind of report."),
         click.option(
-            "-o", "--output", metavar="FILE", help="Write the report here, and show the table too."
+            "-o",
+            "--output",
+            metavar="FILE",
+            help="Write the report here. Without --json, the table still shows.",
         ),
     )
 
@@ -44,6 +48,8 @@ class Output:
     ) -> "Output":
         """Takes its options out of `flags`, and finds their mistakes before the work is done."""
         as_json, kind, path = (flags.pop(key) for key in ("as_json", "kind", "output"))
+        if path in ("-", "/dev/stdout"):
+            raise click.UsageError("Leave out -o, and --format writes to stdout.")
         if as_json and kind not in (None, "json") and not path:
             raise click.UsageError(f"--json and --format {kind} both want stdout. Add -o FILE.")
         if path:
@@ -51,8 +57,13 @@ class Output:
             kind = kind or known.get(Path(path).suffix.lower())
             if kind is None or Path(path).suffix.lower() in MODEL_SUFFIXES:
                 raise click.UsageError(f"End the report's name in one of {', '.join(known)}.")
-            if any(file and os.path.realpath(file) == os.path.realpath(path) for file in inputs):
+            if any(file and is_same_file(file, path) for file in inputs):
                 raise click.UsageError(f"The report would overwrite {path}. Name another file.")
+            if os.path.isfile(path) and kind_of(path) == BASELINE:
+                raise click.UsageError(
+                    f"The report would overwrite the baseline {path}. Name another file, or "
+                    "refresh it with `size --save-baseline`."
+                )
             check_writable(path)
         return cls("json" if as_json else "table" if path else kind or "table", path, kind)
 

@@ -1,6 +1,7 @@
 """From the flags of `add` and `convert` to their work, and from its result to the terminal."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,19 +9,22 @@ import click
 from msgspec.structs import replace
 
 from bundler import inspection
-from bundler.cli.common import show
+from bundler.cli.common import show, show_notes
 from bundler.progress import progress
 from bundler.reports import contents
 from bundler.reports.text import printable
 from bundler.saving import check_output
 from bundler.sources.options import validated
+from bundler.sources.screening import screen
 from bundler.sources.spec import Checks, Entry, read_spec
 from bundler.sources.starter import starter_spec
-from mobile_runtime.bundles import find_bundle
-from mobile_runtime.containers import is_executorch, open_container
+from mobile_runtime.bundles import BundleFile, find_bundle
+from mobile_runtime.containers import open_container
 from mobile_runtime.extras import require_executorch
-from mobile_runtime.planning import check_model
-from mobile_runtime.traits import signatures
+from mobile_runtime.files import is_same_file
+from mobile_runtime.manifest.model import Key
+from mobile_runtime.planning import check_model, is_companion
+from mobile_runtime.traits import Precision, Signature, signatures
 from mobile_runtime.wording import counted
 
 
@@ -28,43 +32,42 @@ def run_add(
     model: str, output: str | None, spec: Path | None, as_json: bool, flags: dict[str, Any]
 ) -> None:
     check_model(model)
-    executorch, source = is_executorch(model), flags["samples"]
-    entries = _entries(model, spec, flags)
-    described = ("name", "note") if source else ("name", "note", *Checks.__struct_fields__)
-    if not entries and any(flags[key] is not None for key in described):
-        raise click.UsageError(
-            "Those flags describe new samples. Pass --input, --method or --spec."
-        )
-    if not entries and not flags["samples"]:
+    own, source = find_bundle(model), flags["source"]
+    executorch, methods = own.format == "executorch", _signatures(own)
+    entries = _entries(methods, spec, flags)
+    if not entries and (flags["name"] or flags["note"]) is not None:
+        raise click.UsageError("--name and --note describe a new sample. Pass --input or --method.")
+    if flags["expect"] == "none" and flags["record"]:
+        raise click.UsageError("--record runs the model, and --expect none does not. Drop one.")
+    revising = flags["record"] or (not entries and _checks(flags) != Checks())
+    if revising and not source and (flags["replace"] or flags["companion"] or not own.size):
+        raise click.UsageError("Those flags need samples. Pass --input, --spec or --from.")
+    if not entries and not source and not revising:
         if as_json:
             raise click.UsageError("Without an input, add prints a spec. Leave out --json.")
-        with open_container(model) as container:
-            click.echo(starter_spec(signatures(container), ".pte" if executorch else ".ptl"))
+        click.echo(starter_spec(list(methods.values()), ".pte" if executorch else ".ptl"))
         if output:
             raise click.UsageError(f"{output} was not written: pass --input or --spec.")
         return
     if output is None:
         raise click.UsageError("Name the file to write with -o, such as -o model.ptl.")
     check_output(output, executorch=executorch)
-    if flags["companion"] and os.path.exists(output) and os.path.samefile(model, output):
-        raise click.UsageError("The companion would overwrite the model. Name another file.")
-    if flags["companion"] and os.path.exists(output) and not (flags["samples"] or flags["replace"]):
-        raise click.UsageError(
-            f"{output} exists. Pass --from {output} to add to it, or --replace to start afresh."
-        )
-    carried = find_bundle(source) if source else None
-    if not flags["replace"]:
-        find_bundle(model)  # refuse a damaged one before torch has taken its seconds to load
-    from bundler import adding
+    if flags["companion"] and os.path.exists(output):
+        _check_replaces_companion(output, meant=bool(source or flags["replace"]))
+    carried, floats = find_bundle(source) if source else None, _floats(own)
+    screen(entries, methods, floats)
+    from bundler import adding  # only now, as it loads torch
 
     before = 0 if flags["companion"] else os.path.getsize(model)
     request = adding.Request(
-        model,
+        own,
         output,
         entries,
         carried,
         Checks() if entries else _checks(flags),
-        replace=flags["replace"],
+        floats=floats,
+        record=flags["record"],
+        replace=flags["replace"] or bool(source and is_same_file(source, model)),
         companion=flags["companion"],
         libraries=flags["load_library"],
         timeout=flags["timeout"],
@@ -74,17 +77,42 @@ def run_add(
     report_addition(output, added, notes, before, as_json)
 
 
+def _check_replaces_companion(path: str, *, meant: bool) -> None:
+    if os.path.getsize(path) and not is_companion(path):
+        raise click.UsageError(f"The companion would overwrite {path}. Name another file.")
+    if not meant:
+        raise click.UsageError(
+            f"{path} exists. Pass --from {path} to add to it, or --replace to start afresh."
+        )
+
+
+def _signatures(model: BundleFile) -> dict[str, Signature]:
+    """A .pte keeps no names of arguments, but its bundle may."""
+    with open_container(model.path) as container:
+        names = {method.name: method.argument_names for method in model.manifest.methods}
+        return {signature.name: signature for signature in signatures(container, names)}
+
+
+def _floats(model: BundleFile) -> str:
+    """The dtype that the model takes its floats in, as far as its file tells."""
+    taken = [spec.dtype for method in model.manifest.methods for spec in method.specs]
+    dtypes = (*taken, *Precision.of_file(model.path).floats)
+    return next((dtype for dtype in dtypes if "float" in dtype), "float32")
+
+
 def run_convert(model: str, output: str, as_json: bool, flags: dict[str, Any]) -> None:
     check_model(model)
     check_output(output, executorch=True)
     checks = _checks(flags)
     require_executorch("Converting")
-    find_bundle(model)  # as in `run_add`
+    bundle = find_bundle(model)  # refuses a damaged one before torch loads
     with progress(None) as step:
         step("Loading")
         from bundler.converting import convert
 
-        carried, notes = convert(model, output, checks, flags["timeout"], step)
+        carried, notes = convert(
+            bundle, output, checks, flags["load_library"], flags["timeout"], step
+        )
     report_addition(output, carried, notes, os.path.getsize(model), as_json, against=model)
 
 
@@ -94,35 +122,30 @@ def _checks(flags: dict[str, Any]) -> Checks:
 
 def report_addition(
     output: str,
-    added: list[tuple[str, int]],
+    added: list[Key],
     notes: list[str],
     before: int,
     as_json: bool,
     against: str = "",
 ) -> None:
-    for note in notes:
-        click.echo(f"Note: {printable(note)}", err=True)
+    show_notes(notes)
     result = inspection.inspect(find_bundle(output))
     show(result, lambda result: contents.addition_lines(result, added, before), as_json)
     if against and not as_json:
         click.echo(f"Verified {counted(len(added), 'sample')} against {printable(against)}.")
 
 
-def _entries(model: str, spec: Path | None, flags: dict[str, Any]) -> list[tuple[Entry, Path]]:
+def _entries(
+    methods: Mapping[str, Signature], spec: Path | None, flags: dict[str, Any]
+) -> list[tuple[Entry, Path]]:
     given = {key: flags[key] for key in Entry.__struct_fields__ if flags.get(key) is not None}
     typed = validated({**given, "inputs": []}, Entry, "add")
     entries = []
     if spec:  # flags win over the spec
         entries = [(replace(entry, **typed.over(entry)), spec.parent) for entry in read_spec(spec)]
     if flags["inputs"] or (flags["method"] and not spec):
-        with open_container(model) as container:
-            methods = {signature.name: signature for signature in signatures(container)}
-        known = (
-            [p.name for p in methods[typed.method].parameters] if typed.method in methods else []
-        )
-        known += (
-            find_bundle(model).manifest.method(typed.method).argument_names
-        )  # a .pte lacks them
+        parameters = methods[typed.method].parameters if typed.method in methods else ()
+        known = {parameter.name for parameter in parameters}
         for text in flags["inputs"]:
             key, equals, value = text.partition("=")
             if equals and key in typed.kwargs:

@@ -8,8 +8,16 @@ import click
 from click.core import ParameterSource
 
 import mobile_runtime
-from bundler.cli.common import Command, json_option, limit_option, model_argument, show
-from bundler.cli.measuring import Percent, deliver, running_options, timing_options
+from bundler.cli.common import Command, json_option, limit_option, model_argument, show, show_notes
+from bundler.cli.measuring import (
+    CHECK_FORMATS,
+    FORMATS,
+    Percent,
+    deliver,
+    running_options,
+    timing_options,
+)
+from bundler.cli.output import report_options
 
 
 @click.command(cls=Command)
@@ -36,6 +44,7 @@ def inspect(model: str, as_json: bool) -> None:
     help="First store this device's outputs as the expected ones, in MODEL or in --samples.",
 )
 @running_options
+@report_options(CHECK_FORMATS)
 @model_argument
 def verify(model: str, record: bool, **flags: Any) -> None:
     """Regenerate the samples, and check the model's answers.
@@ -49,8 +58,6 @@ def verify(model: str, record: bool, **flags: Any) -> None:
     from mobile_runtime.planning import check_model
 
     check_model(model)
-    if flags["kind"] == "github-action-benchmark":
-        raise click.UsageError("That format is for timings. Use bench or compare.")
     if record and len(flags["device"]) > 1:
         raise click.UsageError("--record takes its outputs from one device. Name only that.")
 
@@ -58,8 +65,7 @@ def verify(model: str, record: bool, **flags: Any) -> None:
         if record:
             from bundler.rerecording import record_from_device
 
-            for notice in record_from_device(model, **options):
-                click.echo(f"Note: {notice}", err=True)
+            show_notes(record_from_device(model, **options))
         return mobile_runtime.verify(model, **options)
 
     deliver(work, flags, model)
@@ -68,6 +74,7 @@ def verify(model: str, record: bool, **flags: Any) -> None:
 @click.command(cls=Command)
 @timing_options
 @running_options
+@report_options(FORMATS)
 @model_argument
 def bench(model: str, **flags: Any) -> None:
     """Time each method on its samples. Given a saved result, report on that instead.
@@ -95,6 +102,7 @@ def bench(model: str, **flags: Any) -> None:
 )
 @timing_options
 @running_options
+@report_options(FORMATS)
 @limit_option
 @click.argument("old")
 @click.argument("new")
@@ -135,7 +143,7 @@ def runner() -> None:
     """
 
 
-@runner.command()
+@runner.command(cls=Command)
 @click.option(
     "--engine",
     multiple=True,

@@ -12,8 +12,9 @@ from bundler.cli.common import (
     library_option,
     model_argument,
     selection_options,
-    timeout_option,
+    show_notes,
     tolerance_options,
+    worker_options,
 )
 
 
@@ -39,16 +40,18 @@ from bundler.cli.common import (
     help="How to record outputs; none does not run the model.  [default: fingerprint]",
 )
 @tolerance_options
+@click.option(
+    "--record", is_flag=True, help="Take the outputs of the samples that are kept afresh."
+)
 @click.option("--replace", is_flag=True, help="Drop the samples that the model has.")
 @click.option("--companion", is_flag=True, help="Write only the samples, as a file of their own.")
 @click.option(
     "--from",
-    "samples",
+    "source",
     metavar="FILE",
     help="Start from the samples of another model, or of a companion file.",
 )
-@library_option
-@timeout_option
+@worker_options
 @json_option
 @model_argument
 def add(model: str, output: str | None, spec: Path | None, as_json: bool, **flags: Any) -> None:
@@ -73,6 +76,7 @@ def add(model: str, output: str | None, spec: Path | None, as_json: bool, **flag
       model-bundler add model.pt --input cat.jpg,resize=224x224 --name cat -o model.ptl
       model-bundler add shipped.ptl --input randn:1x80 --companion -o samples.ptl
       model-bundler add new.pte --from old.ptl -o bundled.pte
+      model-bundler add retrained.pt --from old.ptl --record -o new.ptl
     """
     from bundler.cli.requests import run_add
 
@@ -82,7 +86,7 @@ def add(model: str, output: str | None, spec: Path | None, as_json: bool, **flag
 @click.command(cls=Command)
 @click.option("-o", "--output", required=True, metavar="FILE", help="The .pte to write.")
 @tolerance_options
-@timeout_option
+@worker_options
 @json_option
 @model_argument
 def convert(model: str, output: str, as_json: bool, **flags: Any) -> None:
@@ -107,6 +111,7 @@ def convert(model: str, output: str, as_json: bool, **flags: Any) -> None:
 )
 @click.option("--run", is_flag=True, help="For a .bpte: run the model, to get its outputs in full.")
 @selection_options
+@worker_options
 @model_argument
 def extract(
     model: str,
@@ -115,6 +120,8 @@ def extract(
     run: bool,
     method: str | None,
     sample: str | None,
+    load_library: tuple[str, ...],
+    timeout: float,
 ) -> None:
     """Write a model's samples as files with pictures to look at, or as ExecuTorch's .bpte.
 
@@ -131,11 +138,13 @@ def extract(
     bundle, named = find_bundle(model), output.suffix.lower() == ".bpte"
     kind = kind or ("bpte" if named else "npy")
     if kind == "bpte":
-        from bundler.targets.executorch.bpte import write_bpte
+        from bundler.targets.executorch.bpte import check_is_program, write_bpte
+        from mobile_runtime.planning import plan
 
+        check_is_program(bundle)
         written = [output if named else output / f"{Path(model).stem}.bpte"]
-        for note in write_bpte(bundle, written[0], method, sample, run=run, folder=not named):
-            click.echo(f"Note: {printable(note)}", err=True)
+        job = plan(model, None, method, sample, load_library, timeout)[1]
+        show_notes(write_bpte(bundle, job, written[0], run=run, folder=not named))
     elif run:
         raise click.UsageError("--run is for a .bpte, as other formats hold only the inputs.")
     else:

@@ -88,13 +88,13 @@ class Export:
         notes = fold(module)
         model: Any
         if mode == "executorch":
-            from bundler.prepare.programs import Exported, as_program
+            from bundler.prepare.programs import Exported, lowered
 
             methods = {
                 e.name: Exported(module, e, own) for e, own in zip(self.entries, rows, strict=True)
             }
             names = {e.name: self._kept(e, e.names, methods[e.name].needed()) for e in self.entries}
-            model = as_program(methods, names, self.constants)
+            model = lowered(methods, names, self.constants)
         else:
             model, names = self._torchscript(module, mode, rows, answers, notes)
         draft = new_draft(model, self.limit, (), True, self.step)

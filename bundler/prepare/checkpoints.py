@@ -2,8 +2,6 @@
 
 import copy
 import os
-import zipfile
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -134,8 +132,6 @@ def _opened(source: object, name: str, *, keep: bool) -> tuple[str, Any]:
         reader = arrays.reader_for(path, head)
         if reader is None:
             raise FormatError(_what_else(path, head))
-        if reader is arrays.read_torch and head.startswith(b"PK"):
-            _check_sums(path)
         content = reader(path)
     except arrays.IsAModelError:
         return str(path), as_module(path)
@@ -146,19 +142,6 @@ def _opened(source: object, name: str, *, keep: bool) -> tuple[str, Any]:
     if reader is arrays.read_safetensors and keep:  # it maps the file, which may be overwritten
         content = {key: tensor.clone() for key, tensor in content.items()}
     return str(path), content
-
-
-def _check_sums(path: PathLike) -> None:
-    """torch would load damaged values without a word."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            for info in archive.infolist():
-                if info.CRC:  # torch can be told to save without checksums
-                    with archive.open(info) as record:
-                        while record.read(1 << 18):
-                            pass
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
-        raise FormatError(f"It is damaged ({error}). Save or download it again.") from error
 
 
 def _what_else(path: PathLike, head: bytes) -> str:

@@ -13,7 +13,7 @@ from bundler.prepare.specs import InputSpec, mapped, samples_from
 from bundler.samples import Sample
 from inflaters.errors import InvalidTypeError, InvalidValueError, NotFoundError
 from mobile_runtime.manifest.model import ACCESSORS
-from mobile_runtime.wording import choices, counted
+from mobile_runtime.wording import choices, counted, sample_place
 
 Choice = str | int | Sequence[str | int] | None
 _Parameter = inspect.Parameter
@@ -85,8 +85,7 @@ class Entry:
         return [known[key] for key in chosen]
 
     def place(self, index: int) -> str:
-        name = self.samples[index].name
-        return f"{self.name}[{index if name is None else name!r}]"
+        return sample_place(self.name, self.samples[index].name or index)
 
 
 def _plain(value: Any) -> Any:

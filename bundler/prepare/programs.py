@@ -93,7 +93,7 @@ class Exported:
         )
 
 
-def as_program(
+def lowered(
     methods: Mapping[str, Exported],
     names: Mapping[str, Sequence[str]],
     constants: Mapping[str, Any],

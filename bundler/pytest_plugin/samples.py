@@ -1,5 +1,6 @@
 """--bundled-samples: each sample of a model as a test."""
 
+import collections
 import functools
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +15,8 @@ from inflaters.errors import Error
 from mobile_runtime.bundles import BundleFile, find_bundle, no_samples
 from mobile_runtime.devices import parse_devices
 from mobile_runtime.results import SampleCheck
+
+Checks = dict[tuple[str, int | None], list[SampleCheck]]  # None: all of a method's samples
 
 
 class SampleTests:
@@ -52,12 +55,17 @@ class ModelFile(pytest.File):
                 name = f"{method.name}{label}"
                 yield SampleTest.from_parent(self, name=name, model=self, key=(method.name, index))
 
-    def verify(self, **selection: Any) -> list[SampleCheck]:
+    def verify(self, method: str | None = None, index: int | None = None) -> Checks:
         device = self.config.getoption("bundled_device")
-        return mobile_runtime.verify(self.path, device=device, **selection).results
+        checks: Checks = collections.defaultdict(list)
+        result = mobile_runtime.verify(self.path, method=method, sample=index, device=device)
+        for row in result.results:
+            for key in ((row.method, row.index), (row.method, None)):
+                checks[key].append(row)
+        return checks
 
     @functools.cached_property
-    def together(self) -> list[SampleCheck] | None:
+    def together(self) -> Checks | None:
         """One worker for all, as starting it takes seconds. None if one of them ended it."""
         try:
             return self.verify()
@@ -68,16 +76,14 @@ class ModelFile(pytest.File):
 class SampleTest(pytest.Item):
     def __init__(self, *, model: ModelFile, key: tuple[str, int | None], **options: Any) -> None:
         super().__init__(**options)
-        self._model, (self._method, self._index) = model, key
+        self._model, self._key = model, key
 
     def runtest(self) -> None:
-        rows = self._model.together or self._model.verify(method=self._method, sample=self._index)
-        for row in rows:
-            if row.method == self._method and self._index in (None, row.index):
-                if not row.ok:
-                    pytest.fail(f"{row.status}: {row.detail}", pytrace=False)
-                if row.status != "ok":
-                    self.warn(pytest.PytestWarning(f"{self.name} is {row.status}: {row.detail}"))
+        for row in (self._model.together or self._model.verify(*self._key))[self._key]:
+            if not row.ok:
+                pytest.fail(f"{row.status}: {row.detail}", pytrace=False)
+            if row.status != "ok":
+                self.warn(pytest.PytestWarning(f"{self.name} is {row.status}: {row.detail}"))
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         refused = isinstance(excinfo.value, Error)

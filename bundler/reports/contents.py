@@ -6,6 +6,7 @@ from bundler.inspection import ArgumentSummary, Inspection, MethodSummary, Sampl
 from bundler.reports.text import printable, table
 from inflaters.layout import Layout
 from inflaters.units import format_bytes, format_tensor
+from mobile_runtime.manifest.model import Key
 from mobile_runtime.wording import FORMAT_NAMES, counted
 
 
@@ -33,9 +34,7 @@ def written(path: str, size: int, before: int) -> str:
     return f"Wrote {printable(path)}: {format_bytes(size)}{comparison}."
 
 
-def addition_lines(
-    result: Inspection, added: Collection[tuple[str, int]], before: int
-) -> Iterator[str]:
+def addition_lines(result: Inspection, added: Collection[Key], before: int) -> Iterator[str]:
     """What each new sample cost."""
     new = set(added)
     for method in result.methods:
@@ -69,7 +68,9 @@ def _sample_lines(samples: Sequence[SampleSummary]) -> Iterator[str]:
     for sample in samples:
         label = sample.index if sample.name is None else sample.name
         cells = [_argument_cells(argument) for argument in sample.arguments] or [("",) * 5]
-        rows.append((label, *cells[0], sample.expected, sample.note or ""))
+        tolerances = (("rtol", sample.rtol), ("atol", sample.atol))
+        expected = sample.expected + "".join(f", {n} {x:g}" for n, x in tolerances if x is not None)
+        rows.append((label, *cells[0], expected, sample.note or ""))
         rows += [("", *row, "", "") for row in cells[1:]]
     noted = any(sample.note for sample in samples)
     header = ("sample", "argument", "type", "raw", "stored", "recipe", "expected", "note" * noted)

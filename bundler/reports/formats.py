@@ -49,7 +49,11 @@ def as_github_action(result: Result) -> str:
             "name": f"{row.method}[{row.sample}] on {row.device}, {counted(row.threads, 'thread')}",
             "unit": "us",
             "value": row.median_us,
-            "range": f"± {(row.median_high_us - row.median_low_us) / 2:.3f}",
+            **(
+                {"range": f"± {(row.median_high_us - row.median_low_us) / 2:.3f}"}
+                if row.median_low_us and row.median_high_us
+                else {}
+            ),
             "extra": f"p90 {row.p90_us:.3f} us, {len(row.times_us)} runs",
         }
         for row in rows
@@ -58,7 +62,7 @@ def as_github_action(result: Result) -> str:
 
 
 def as_html(result: Result) -> str:
-    from bundler.reports.page import render
+    from bundler.reports.plots import render
 
     return render(result)
 

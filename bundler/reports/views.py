@@ -1,7 +1,7 @@
 """What a result says, laid out once for the terminal, Markdown and HTML."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 from bundler.reports.layout import Table, View
 from bundler.reports.text import format_time
@@ -10,14 +10,14 @@ from mobile_runtime.results import (
     Benchmark,
     Comparison,
     Machine,
-    Row,
     SampleComparison,
     SampleTiming,
     Verification,
 )
-from mobile_runtime.wording import counted
+from mobile_runtime.wording import counted, sample_place
 
 Result = Benchmark | Comparison | Verification
+Sides = dict[str, SampleTiming]  # old and new, or one without a name
 _SHOWN_OPERATORS = 10
 
 
@@ -26,20 +26,28 @@ def view(result: Result) -> View:
     remarks += [f"Failed: {failure.message}" for failure in result.failures]
     if isinstance(result, Verification):
         return View(_checks(result), remarks, _verification_verdict(result))
-    if isinstance(result, Benchmark):
-        warnings = [f"Warning: {place(r, result)}: {w}" for r in result.results for w in r.warnings]
-        return View(_timings(result) + _profiles(result.results, result), warnings + remarks)
-    sides = [(row.old, "old") for row in result.results] + [(r.new, "new") for r in result.results]
-    profiles = [table for row, side in sides for table in _profiles([row], result, f" ({side})")]
-    return View(_ratios(result) + profiles, remarks, _comparison_verdict(result))
+    timings = [
+        (f"{place}{f' ({side})' * bool(side)}", timing)
+        for place, sides in timed_samples(result)
+        for side, timing in sides.items()
+    ]
+    profiles = [_profile(place, timing) for place, timing in timings if timing.operators]
+    if isinstance(result, Comparison):
+        return View(_ratios(result) + profiles, remarks, _comparison_verdict(result))
+    warnings = [f"Warning: {place}: {w}" for place, timing in timings for w in timing.warnings]
+    return View(_timings(result) + profiles, warnings + remarks)
 
 
-def place(row: Row, result: Result) -> str:
-    """A row's name, with as much as tells it from the others."""
-    name = f"{row.method}[{row.sample!r}]"
-    if len({getattr(other, "threads", 0) for other in result.results}) > 1:
-        name += f", {counted(getattr(row, 'threads', 0), 'thread')}"
-    return f"{name} on {row.device}" if len(result.machines) > 1 else name
+def timed_samples(result: Benchmark | Comparison) -> Iterator[tuple[str, Sides]]:
+    """Each row's timings, under a name with as much as tells it from the others."""
+    sweep = len({row.threads for row in result.results}) > 1
+    for row in result.results:
+        place = sample_place(row.method, row.sample) + f", {counted(row.threads, 'thread')}" * sweep
+        place += f" on {row.device}" * (len(result.machines) > 1)
+        yield (
+            place,
+            {"": row} if isinstance(row, SampleTiming) else {"old": row.old, "new": row.new},
+        )
 
 
 def _title(subject: str, machine: Machine) -> str:
@@ -84,12 +92,13 @@ def _groups(result: Benchmark | Comparison, subject: str) -> list[tuple[str, str
 
 def _timings(result: Benchmark) -> list[Table]:
     def cells(r: SampleTiming) -> tuple[object, ...]:
-        reach = max(r.median_high_us - r.median_us, r.median_us - r.median_low_us) / r.median_us
+        ends = [end for end in (r.median_low_us, r.median_high_us) if end]
+        reach = max((abs(end / r.median_us - 1) for end in ends), default=None)
         return (
             r.method,
             r.sample,
             format_time(r.median_us),
-            f"{reach:.1%}",
+            "-" if reach is None else f"{reach:.1%}",
             *map(format_time, (r.p90_us, r.p99_us, r.first_us, r.load_us, r.regenerate_us)),
             "-" if r.peak_memory_bytes is None else format_bytes(r.peak_memory_bytes),
             f"{len(r.times_us):,}",
@@ -104,7 +113,7 @@ def _timings(result: Benchmark) -> list[Table]:
         "p99",
         "first",
         "load",
-        "inputs",
+        "regenerate",
         "memory",
         "runs",
     )
@@ -116,25 +125,21 @@ def _timings(result: Benchmark) -> list[Table]:
     ]
 
 
-def _profiles(rows: Sequence[SampleTiming], result: Result, suffix: str = "") -> list[Table]:
-    return [
-        Table(
-            f"{place(row, result)}{suffix} by operator",
-            ("operator", "calls", "time", "share"),
-            [
-                (op.name, op.calls, format_time(op.time_us), f"{op.share:.1%}")
-                for op in row.operators[:_SHOWN_OPERATORS]
-            ],
-        )
-        for row in rows
-        if row.operators
-    ]
+def _profile(place: str, timing: SampleTiming) -> Table:
+    return Table(
+        f"{place} by operator",
+        ("operator", "calls", "time", "share"),
+        [
+            (op.name, op.calls, format_time(op.time_us), f"{op.share:.1%}")
+            for op in timing.operators[:_SHOWN_OPERATORS]
+        ],
+    )
 
 
 def _ratios(result: Comparison) -> list[Table]:
     def cells(r: SampleComparison) -> tuple[object, ...]:
         times = map(format_time, (r.old.median_us, r.new.median_us))
-        interval = f"{r.ratio_low:.3f} to {r.ratio_high:.3f}"
+        interval = f"{r.ratio_low:.3f} to {r.ratio_high:.3f}" if r.ratio_high else "-"
         verdict = f"{r.verdict}, over the limit" if r.too_slow else r.verdict
         return r.method, r.sample, *times, f"{r.ratio:.3f}", interval, verdict
 

@@ -11,13 +11,13 @@ from bundler.size.weighing import measure
 from inflaters.errors import FormatError, NotFoundError
 from mobile_runtime.files import replacing
 from mobile_runtime.results import VERSION, Record
-from mobile_runtime.saved import is_saved_result, read_saved
+from mobile_runtime.saved import BASELINE, is_saved_result, read_saved
 from mobile_runtime.wording import choices
 
 _REMEDY = "Save one with `model-bundler size MODEL --save-baseline FILE`."
 
 
-class Baseline(Record, frozen=True, kw_only=True, tag_field="kind", tag="size baseline"):
+class Baseline(Record, frozen=True, kw_only=True, tag_field="kind", tag=BASELINE):
     version: int = VERSION
     models: dict[str, Snapshot]  # by their paths from the baseline's folder
 

@@ -11,7 +11,7 @@ from bundler.size.amounts import Amount
 from bundler.size.budgets import TOTAL, Budget
 from bundler.sources.options import validated
 from bundler.sources.patterns import expand, is_pattern
-from bundler.sources.text import read_toml
+from bundler.sources.text import parse_toml, read_text
 from inflaters.errors import Error, InvalidValueError, MissingFileError
 
 TABLE = "[[tool.model-bundler.budget]]"
@@ -55,7 +55,7 @@ def find_config() -> Path | None:
 
 def read_rules(path: Path, only: list[Path]) -> list[Rule]:
     """With `only`, the rules for those models, whether or not the others have been built."""
-    document, where, rules = read_toml(path), str(path), []
+    document, where, rules = parse_toml(read_text(path), path), str(path), []
     try:
         tools = document.get("tool")
         table = tools.get("model-bundler", {}) if isinstance(tools, dict) else {}

@@ -16,6 +16,8 @@ from inflaters.errors import FormatError
 from mobile_runtime.torch_errors import TorchFailure, cause, quiet_torch
 from mobile_runtime.wording import choices
 
+_NPY = b"\x93NUMPY"
+
 
 class ArrayOptions(TensorOptions, kw_only=True):
     key: str | int | None = None  # which of several tensors
@@ -27,7 +29,7 @@ class IsAModelError(FormatError):
 
 def reader_for(path: Path, head: bytes) -> Callable[[Path], Any] | None:
     """By the file's first bytes, whatever its suffix."""
-    if head.startswith(b"\x93NUMPY"):
+    if head.startswith(_NPY):
         return read_numpy
     if head[5:9] == b"\0\0\0{":
         return read_safetensors
@@ -47,6 +49,14 @@ def reader_for(path: Path, head: bytes) -> Callable[[Path], Any] | None:
     if all(name.endswith(".npy") for name in names):
         return read_numpy
     raise FormatError("It is a zip archive or a workbook. Unpack it, or save the sheet as CSV.")
+
+
+def largest_tensor(path: Path, head: bytes) -> int:
+    """In bytes, for the formats whose readers would allocate it. It need not be read for this."""
+    if head.startswith(b"PK"):
+        with zipfile.ZipFile(path) as archive:
+            return max((record.file_size for record in archive.infolist()), default=0)
+    return path.stat().st_size if head.startswith(_NPY) else 0
 
 
 def read_numpy(path: Path) -> Any:
@@ -75,6 +85,8 @@ def read_safetensors(path: Path) -> Any:
 
 
 def read_torch(path: Path) -> Any:
+    if zipfile.is_zipfile(path):
+        _check_sums(path)
     try:
         with quiet_torch(), path.open("rb") as file:  # as a file, so that its suffix is ignored
             return torch.load(file, map_location="cpu", weights_only=True)
@@ -86,6 +98,19 @@ def read_torch(path: Path) -> Any:
         ) from error
     except TorchFailure as error:
         raise FormatError(f"It is damaged or cut short ({cause(error)}). Save it again.") from error
+
+
+def _check_sums(path: Path) -> None:
+    """torch would load damaged values without a word."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for info in archive.infolist():
+                if info.CRC:  # torch can be told to save without checksums
+                    with archive.open(info) as record:
+                        while record.read(1 << 18):
+                            pass
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
+        raise FormatError(f"It is damaged ({error}). Save or download it again.") from error
 
 
 def pick(content: Any, key: str | int) -> Any:

@@ -10,7 +10,8 @@ from bundler.sources import arrays, pictures, sound, tables, text, tokens
 from bundler.sources.numbers import read_json
 from bundler.sources.options import Context, TensorOptions, validated
 from inflaters.errors import FormatError
-from mobile_runtime.files import reading
+from mobile_runtime.files import read_bytes, reading
+from mobile_runtime.limits import Limits
 
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x19]")
 _JSON = re.compile(
@@ -38,6 +39,7 @@ def read_file(path: Path, given: Mapping[str, Any], context: Context) -> Content
     if not _BINARY.search(head):  # first, as a title such as BMI or PK starts like a signature
         return _read_text(path, given, context)
     if reader := arrays.reader_for(path, head):
+        Limits.current().check("sample_bytes", arrays.largest_tensor(path, head), "It")
         return _picked(reader(path), given, "a tensor file", typed=True)
     if sound.is_sound(head):
         listening = validated(given, sound.SoundOptions, "sound")
@@ -49,7 +51,7 @@ def read_file(path: Path, given: Mapping[str, Any], context: Context) -> Content
 
 
 def _read_text(path: Path, given: Mapping[str, Any], context: Context) -> Content:
-    data = text.read_bytes(path)
+    data = read_bytes(path)
     decoded = text.decode(data)
     # Numbers are the same in every legacy encoding, and titles are skipped.
     content = text.decode(data.decode("latin-1").encode()) or "" if decoded is None else decoded

@@ -8,18 +8,18 @@ from pathlib import Path
 from typing import Any
 
 import inflaters
-from bundler.sources import templates, tokens
+from bundler.sources import templates
 from bundler.sources.files import Content, read_file
-from bundler.sources.numbers import read_json
+from bundler.sources.notation import is_file, parse_input, parse_scalar, within
 from bundler.sources.options import Context, TensorOptions, validated
 from bundler.sources.tensors import as_tensor
 from bundler.targets.torchscript.private import JitType, field_names
-from inflaters.errors import Error, InvalidValueError, MissingFileError
+from inflaters.errors import InvalidValueError, MissingFileError
 from inflaters.tensors import is_tensor
+from mobile_runtime.files import is_same_file
 from mobile_runtime.wording import choices
 
 _SOURCES = ("file", "template", "values")
-_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|nan)", re.ASCII | re.IGNORECASE)
 _CONTAINERS = ("ListType", "TupleType", "DictType")
 
 
@@ -47,38 +47,17 @@ class Reader:
         return _each(given, kind, place, self.argument)
 
     def _parsed(self, text: str, wanted: str, place: str) -> Any:
-        scalar, loose = _scalar(text), wanted in ("AnyType", "UnionType")
+        scalar, loose = parse_scalar(text), wanted in ("AnyType", "UnionType")
         if wanted == "BoolType" and scalar in (0, 1):
             return bool(scalar)
         if wanted not in ("TensorType", *_CONTAINERS):
-            names_a_file = self._exists(text) or self._exists(text.partition(",")[0])
+            names_a_file = is_file(self.folder, text) or is_file(
+                self.folder, text.partition(",")[0]
+            )
             structured = loose and re.match(r"\w+:\d|[\[{]", text)
             if not isinstance(scalar, str) or not (names_a_file or structured):
                 return scalar
-        if self._exists(text):
-            return {"file": text}
-        if text.startswith(("[", "{")) and text.endswith(("]", "}")):
-            return _within(place, text, lambda: read_json(text))
-        # A sentence may hold anything, so after text= only its own keys end it.
-        keys = "|".join(tokens.TokenOptions.__struct_fields__) if ",text=" in text else r"[\w-]+"
-        source, *pairs = re.split(rf",\s*({keys})=", text)
-        options = dict(zip(pairs[::2], pairs[1::2], strict=True))
-        if len(options) * 2 != len(pairs):
-            raise InvalidValueError(f"{place} ({text}): an option is set twice. Remove one.")
-        if not self._exists(source):
-            if source.startswith("[") and source.endswith("]"):
-                return {"values": _within(place, text, lambda: read_json(source)), **options}
-            if not isinstance(_scalar(source), str):
-                return {"values": _scalar(source), **options}
-            if re.match(r"[a-zA-Z]{2,}:(?![/\\])", source) or source in templates.TEMPLATES:
-                return {"template": source, **options}
-        return {"file": source, **options}
-
-    def _exists(self, name: str) -> bool:
-        try:
-            return (self.folder / name).is_file()
-        except (OSError, ValueError):
-            return False
+        return parse_input(text, self.folder, place)
 
     @staticmethod
     def _is_source(given: Mapping[str, Any], kind: JitType) -> bool:
@@ -105,7 +84,7 @@ class Reader:
                 content = read_file(self._path(source), options, self.context)
             return self._fitted(content, content.value, kind)
 
-        return _within(place, str(source), read)
+        return within(place, str(source), read)
 
     def _path(self, name: str) -> Path:
         path = self.folder / os.path.expanduser(name)
@@ -115,7 +94,11 @@ class Reader:
             near = sorted(p.name for p in path.parent.iterdir()) if path.parent.is_dir() else []
             hint = choices(path.name, near)
             hint = hint if hint.startswith("Did") else "Options follow a comma: a.png,resize=224."
+            if re.fullmatch(r"\d+(x\d+)+", name):
+                hint = f"For noise of that shape, write randn:{name}."
             raise MissingFileError(f"There is no file {path}. {hint}")
+        if self.context.output and is_same_file(path, self.context.output):
+            raise InvalidValueError("The model would overwrite it. Name another file with -o.")
         return path
 
     def _fitted(self, content: Content, value: Any, kind: JitType) -> Any:
@@ -155,7 +138,7 @@ def _each(given: Any, kind: JitType, place: str, read: Callable[[Any, JitType, s
     if name == "DictType" and isinstance(given, Mapping):
         textual = inner[0].kind() == "StringType"
         return {
-            key if textual or not isinstance(key, str) else _scalar(key): read(
+            key if textual or not isinstance(key, str) else parse_scalar(key): read(
                 item, inner[1], f"{place}[{key!r}]"
             )
             for key, item in given.items()
@@ -167,18 +150,3 @@ def _each(given: Any, kind: JitType, place: str, read: Callable[[Any, JitType, s
         if len(kinds) == len(given):
             return [read(item, kinds[i], f"{place}[{i}]") for i, item in enumerate(given)]
     return given
-
-
-def _scalar(text: str) -> bool | int | float | str:
-    if text.lower() in ("true", "false"):
-        return text.lower() == "true"
-    if _NUMBER.fullmatch(text):
-        return int(text) if text.lstrip("+-").isdigit() else float(text)
-    return text
-
-
-def _within(place: str, source: str, read: Callable[[], Any]) -> Any:
-    try:
-        return read()
-    except Error as error:
-        raise type(error)(f"{place} ({source:.80}): {error}") from error

@@ -29,11 +29,11 @@ class Context:
     """What reading an input needs to know, and where it leaves what the user should."""
 
     floats: str = "float32"  # the dtype that the model computes in
-    notes: list[str] = field(default_factory=list)
+    output: str | None = None  # the file that will be written, and so cannot be an input
+    notes: dict[str, None] = field(default_factory=dict)  # once each
 
     def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
+        self.notes[text] = None
 
 
 def validated(given: Mapping[str, Any], schema: type[S], what: str) -> S:
@@ -47,6 +47,9 @@ def validated(given: Mapping[str, Any], schema: type[S], what: str) -> S:
     except msgspec.ValidationError as error:
         problem, _, path = str(error).partition(" - at `$.")
         key = re.split(r"\W", path)[0]
+        if missing := re.search(r"missing required field `(\w+)`", problem):
+            remedy = f"Add it after a comma, as in ,{missing[1]}=10."
+            raise InvalidValueError(f"{what} needs the option {missing[1]}. {remedy}") from None
         if key not in given:
             raise InvalidValueError(f"For {what}: {problem}.") from None
         allowed = re.findall(r"'(\w+)'", str(fields[key].type)) if "enum" in problem else []

@@ -1,6 +1,7 @@
 """Spec files: many samples in TOML. See docs/command-line.md."""
 
 import collections
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,10 +10,12 @@ import msgspec
 
 from bundler.sources.options import validated
 from bundler.sources.patterns import expand, is_pattern
-from bundler.sources.text import read_toml
+from bundler.sources.text import parse_toml, read_text
 from inflaters.errors import Error, FormatError, InvalidValueError
+from mobile_runtime.limits import Limits
 
 VERSION = 1
+_HEADING = re.compile(r"^[ \t]*\[\[ *sample *\]\]", re.MULTILINE)
 Tolerance = Annotated[float, msgspec.Meta(ge=0, le=1e300)]
 
 
@@ -40,6 +43,12 @@ class Entry(Checks, kw_only=True):
     inputs: list[Any] | dict[str, Any] = []
     kwargs: dict[str, Any] = {}
 
+    def arguments(self) -> tuple[list[Any], dict[str, Any]]:
+        """By position, and by name."""
+        if isinstance(self.inputs, list):
+            return self.inputs, self.kwargs
+        return [], self.inputs | self.kwargs
+
 
 class _Spec(Checks, kw_only=True):
     version: int = VERSION
@@ -47,7 +56,10 @@ class _Spec(Checks, kw_only=True):
 
 
 def read_spec(path: Path) -> list[Entry]:
-    document, where = read_toml(path), str(path)
+    text, where = read_text(path), str(path)
+    # Counted as text, since parsing so many would take seconds.
+    Limits.current().check("samples", len(_HEADING.findall(text)), where)
+    document = parse_toml(text, path)
     try:
         spec = validated(document, _Spec, "the top of a spec")
         if spec.version > VERSION:

@@ -1,34 +1,20 @@
 """Text files, however an editor or a spreadsheet saved them."""
 
-import codecs
 import tomllib
 from pathlib import Path
 from typing import Any
 
 from inflaters.errors import FormatError
-from mobile_runtime.files import reading
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+from mobile_runtime.files import encoding_of, read_bytes
 
 
 def decode(data: bytes) -> str | None:
     """With plain line ends, or None if `data` is not Unicode."""
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
     try:
-        text = data.decode(encoding)
+        text = data.decode(encoding_of(data))
     except UnicodeDecodeError:
         return None
     return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def read_bytes(path: Path) -> bytes:
-    with reading(path) as file:
-        return file.read()
 
 
 def read_text(path: Path) -> str:
@@ -38,8 +24,7 @@ def read_text(path: Path) -> str:
     return content
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    content = read_text(path)
+def parse_toml(content: str, path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(content)
     except (ValueError, RecursionError) as error:

@@ -12,10 +12,19 @@ from bundler.targets.specs import check_sample
 from inflaters.errors import InvalidValueError
 from inflaters.packing import Packer
 from mobile_runtime.limits import Limits
-from mobile_runtime.manifest.model import Helper, Kind, Manifest, Method, StoredSample, Value, Wish
+from mobile_runtime.manifest.model import (
+    Helper,
+    Key,
+    Kind,
+    Manifest,
+    Method,
+    StoredSample,
+    Value,
+    Wish,
+)
 from mobile_runtime.manifest.writer import Payload, write_bundle
 from mobile_runtime.steps import Step
-from mobile_runtime.wording import counted
+from mobile_runtime.wording import counted, sample_place
 
 
 class Draft(abc.ABC):
@@ -35,7 +44,7 @@ class Draft(abc.ABC):
     def schema(self, name: str) -> Schema: ...
 
     @abc.abstractmethod
-    def attach(self) -> Manifest:
+    def attach(self) -> None:
         """Give the model its accessors and its manifest."""
 
     @abc.abstractmethod
@@ -65,7 +74,7 @@ class Draft(abc.ABC):
     def count(self, name: str) -> int:
         return len(self._methods[name].samples) if name in self._methods else 0
 
-    def sample(self, key: tuple[str, int]) -> StoredSample:
+    def sample(self, key: Key) -> StoredSample:
         return self._methods[key[0]].samples[key[1]]
 
     def keep(self, earlier: Manifest, *, other_runtime: bool = False) -> None:
@@ -124,11 +133,13 @@ class Draft(abc.ABC):
         seen = {str(earlier.label(index)) for index in range(len(stored))}
         converter = self._converter(len(samples or ()))
         for index, sample in enumerate(samples or (), len(stored)):
-            place = f"{name}[{index if sample.name is None else sample.name!r}]"
+            place = sample_place(name, sample.name or index)
             self._step(f"Packing {place}")
-            label = str(index if sample.name is None else sample.name)
+            label = str(sample.name or index)
             if label in seen:
-                raise InvalidValueError(f"Two samples are called {place}. Rename one.")
+                raise InvalidValueError(
+                    f"Two samples are called {place}. Give the later one a name of its own."
+                )
             seen.add(label)
             for text, what in ((sample.name, "name"), (sample.note, "note")):
                 checked_text("" if text is None else text, f"The {what} of {name}[{index}]")
@@ -162,7 +173,7 @@ class Draft(abc.ABC):
                 for path, value in argument.leaves(name)
                 if value.kind in (Kind.TENSOR, Kind.CUSTOM)
             }
-            check_sample(specs, tensors, f"{schema.name}[{sample.name or index!r}]")
+            check_sample(specs, tensors, sample_place(schema.name, sample.name or index))
         self._methods[schema.name] = Method(
             schema.name,
             tuple(names),

@@ -23,7 +23,7 @@ def check_sample(
         if not unknown and not (given and _fits(spec, *given)):
             raise InvalidValueError(
                 f"Bundled input argument {place}.{spec.path} is "
-                f"{format_tensor(*given) if given else 'no tensor'}, but its spec is {spec}. "
+                f"{format_tensor(*given) if given else 'no tensor'}, but its input spec is {spec}. "
                 "Change the sample, or export the model with a spec that allows it."
             )
 

@@ -54,7 +54,7 @@ def opened(blob: bytes, where: str) -> Iterator[tuple[memoryview, Fields]]:
     except _DAMAGE as error:
         raise FormatError(
             f"The bundle in {where} is damaged: {str(error).rstrip('.')}. "
-            "Copy the file again, or bundle the samples afresh."
+            "Copy the file again, or drop the bundle with `model-bundler strip`."
         ) from error
 
 

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import enum
+import functools
 import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from mobile_runtime.wording import sample_place
+
 if TYPE_CHECKING:  # `size` needs the names below, but no NumPy
     from inflaters.tensors import TensorRecipe
+
+Key = tuple[str, int]  # a sample: its method and its index
 
 VERSION = 1
 FREE = -1  # a size that a spec leaves open
@@ -163,8 +168,7 @@ class Method:
         return index if name is None else name
 
     def place(self, index: int) -> str:
-        """How messages name a sample: forward[1], or forward['cat']."""
-        return f"{self.name}[{self.label(index)!r}]"
+        return sample_place(self.name, self.label(index))
 
 
 @dataclass(frozen=True)
@@ -180,11 +184,10 @@ class Manifest:
     quantized_engine: str = ""
     companion: bool = False
 
-    def samples(self) -> dict[tuple[str, int], StoredSample]:
-        """By method and index."""
+    def samples(self) -> dict[Key, StoredSample]:
         return {(m.name, i): sample for m in self.methods for i, sample in enumerate(m.samples)}
 
-    def with_samples(self, changed: Mapping[tuple[str, int], StoredSample]) -> Manifest:
+    def with_samples(self, changed: Mapping[Key, StoredSample]) -> Manifest:
         methods = (
             replace(m, samples=tuple(changed.get((m.name, i), s) for i, s in enumerate(m.samples)))
             for m in self.methods
@@ -193,4 +196,8 @@ class Manifest:
 
     def method(self, name: str) -> Method:
         """One that is not listed was found in the model itself, and so is opaque."""
-        return next((m for m in self.methods if m.name == name), Method(name, opaque=True))
+        return self.by_name.get(name) or Method(name, opaque=True)
+
+    @functools.cached_property
+    def by_name(self) -> Mapping[str, Method]:
+        return {method.name: method for method in self.methods}

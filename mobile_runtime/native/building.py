@@ -12,7 +12,7 @@ from pathlib import Path
 
 from inflaters.errors import InvalidValueError, MissingFileError
 from mobile_runtime.extras import require_executorch
-from mobile_runtime.files import reading, replacing
+from mobile_runtime.files import make_folder, reading, replacing
 
 NAME = "model-bundler-runner"
 _SOURCES = Path(__file__).parent
@@ -69,20 +69,30 @@ def build_runner(
         program = Path(scratch, NAME).read_bytes()
         built = {path.name: path.read_bytes() for path in Path(scratch).glob("libengine_*.so")}
     target = folder / NAME if folder else cached_runner(_platform(program))
-    (target.parent / "lib").mkdir(parents=True, exist_ok=True)
-    for stale in target.parent.glob("lib/*"):
-        if stale.match("libengine_*.so") or (stale.is_symlink() and _NEEDED.match(stale.name)):
-            stale.unlink()
-    for path in libraries:
-        if _NEEDED.match(path.name) and not (target.parent / "lib" / path.name).exists():
-            (target.parent / "lib" / path.name).symlink_to(path)
-    for name, content in built.items():
-        with replacing(target.parent / "lib" / name) as file:
-            file.write(content)
-    with replacing(target) as file:
-        file.write(program)
-    target.chmod(0o755)
+    _install(target, program, built, [path for path in libraries if _NEEDED.match(path.name)])
     return target
+
+
+def _install(target: Path, program: bytes, engines: dict[str, bytes], links: list[Path]) -> None:
+    """Nothing that the old runner needs goes before the new one is there."""
+    folder = target.parent / "lib"
+    make_folder(folder)
+    for library in links:
+        link = folder / library.name
+        if link.is_symlink() or not link.exists():
+            draft = link.with_name(f".{link.name}.part")
+            draft.unlink(missing_ok=True)
+            draft.symlink_to(library)
+            draft.replace(link)
+    for path, content in {**{folder / n: x for n, x in engines.items()}, target: program}.items():
+        with replacing(path) as file:
+            file.write(content)
+            os.chmod(file.name, 0o755)
+    current = {*engines, *(library.name for library in links)}
+    for old in folder.iterdir():
+        ours = old.match("libengine_*.so") or (old.is_symlink() and _NEEDED.match(old.name))
+        if ours and old.name not in current:
+            old.unlink()
 
 
 def _installed(package: str) -> Path:

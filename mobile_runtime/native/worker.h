@@ -100,7 +100,7 @@ class Worker {
     CPU_ZERO(&cpus);
     for (const auto& cpu : job_["cpus"].items) CPU_SET(cpu.integer(), &cpus);
     if (CPU_COUNT(&cpus) && sched_setaffinity(0, sizeof cpus, &cpus)) {
-      throw std::runtime_error("it has no such CPU; check --cpus");
+      throw std::runtime_error("the device has no such CPU; check --cpus");
     }
     std::string runtimes, quantized;
     for (const auto& subject : job_["subjects"].items) {

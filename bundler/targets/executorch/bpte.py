@@ -10,17 +10,14 @@ from bundler.targets.executorch.grafting import opened, without_bundle
 from bundler.targets.executorch.tables import Field, Ref, Tables, double
 from inflaters.dtypes import Array, as_dtype, to_bfloat16
 from inflaters.errors import CheckError, InvalidTypeError, InvalidValueError
-from mobile_runtime import planning
 from mobile_runtime.bundles import BundleFile, regenerated
 from mobile_runtime.containers.plans import Plan, Slot
 from mobile_runtime.devices.local import Local
-from mobile_runtime.files import make_folder, reading, replacing
+from mobile_runtime.files import make_folder, read_bytes, replacing
 from mobile_runtime.jobs import run_job
 from mobile_runtime.leaves import Leaf, walk
-from mobile_runtime.limits import DEFAULT_TIMEOUT
-from mobile_runtime.manifest.model import Check, Method
+from mobile_runtime.manifest.model import Check, Key, Method
 from mobile_runtime.protocol import Job, Task, path_of
-from mobile_runtime.recording import Key
 from mobile_runtime.results import PASSING
 from mobile_runtime.slots import placed
 from mobile_runtime.verification import judge
@@ -30,22 +27,16 @@ _TENSOR, _INT, _BOOL, _DOUBLE = range(1, 5)
 _MOST_BYTES = 2**31 - 2**20
 
 
-def write_bpte(
-    bundle: BundleFile,
-    path: Path,
-    method: str | None,
-    sample: str | None,
-    *,
-    run: bool,
-    folder: bool,
-) -> list[str]:
-    """With `folder`, the folder of `path` is made. Returns what the user should know."""
+def check_is_program(bundle: BundleFile) -> None:
     if bundle.format != "executorch" or bundle.manifest.companion:
         raise InvalidValueError(
             f"A .bpte holds an ExecuTorch program, and {bundle.path} is none. Name a bundled .pte; "
             "`model-bundler convert` makes one."
         )
-    job = planning.plan(bundle.path, None, method, sample, (), DEFAULT_TIMEOUT)[1]
+
+
+def write_bpte(bundle: BundleFile, job: Job, path: Path, *, run: bool, folder: bool) -> list[str]:
+    """Of the job's samples. With `folder`, the folder of `path` is made. Returns notes."""
     answers = _answers(bundle, job) if run else {}
     data, lacking = _bundled_program(bundle, job.tasks or [], answers)
     if folder:
@@ -77,8 +68,7 @@ def _bundled_program(
     bundle: BundleFile, tasks: Sequence[Task], answers: Mapping[Key, list[Leaf]]
 ) -> tuple[bytes, list[str]]:
     """And the samples that have no expected outputs in it."""
-    with reading(bundle.path) as file:
-        program = without_bundle(file.read(), bundle.path)
+    program = without_bundle(read_bytes(bundle.path), bundle.path)
     chosen = [(bundle.method(t.method), t.indices or []) for t in tasks]
     raw = sum(x.raw_bytes for m, indices in chosen for i in indices for x in m.samples[i].tensors())
     if len(program) + raw > _MOST_BYTES:

@@ -115,10 +115,8 @@ class ProgramDraft(Draft):
             value, tensor=moved, checksum=value.checksum if dense else moved.regenerate().checksum()
         )
 
-    def attach(self) -> Manifest:
-        manifest = self._manifest()
-        self.store(manifest)
-        return manifest
+    def attach(self) -> None:
+        self.store(self._manifest())
 
     def store(self, manifest: Manifest) -> None:
         reads = (

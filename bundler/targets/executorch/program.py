@@ -1,5 +1,6 @@
 """An ExecuTorch program in memory, with the files that hold its weights."""
 
+import contextlib
 import filecmp
 import os
 import shutil
@@ -32,18 +33,21 @@ class Program:
 
     def save(self, path: PathLike) -> None:
         """Weights go beside it, unless they are found there already."""
-        target = Path(path)
+        target, files = Path(path), dict[PathLike, bytes | Path]({path: self.buffer})
         if self.data and not self._finds_its_data(target):
             for name, source in self.data.items():
-                own = target.with_name(f"{target.stem}{SUFFIX}" if len(self.data) == 1 else name)
-                with replacing(own) as file:
-                    if isinstance(source, bytes):
-                        file.write(source)
-                    else:
-                        with reading(source) as content:
-                            shutil.copyfileobj(content, file)
-        with replacing(path) as file:
-            file.write(self.buffer)
+                own = f"{target.stem}{SUFFIX}" if len(self.data) == 1 else name
+                files[target.with_name(own)] = source
+        # All are written before any is renamed, so that a full disk spares the old pair.
+        with contextlib.ExitStack() as drafts:
+            for place, source in files.items():
+                file = drafts.enter_context(replacing(place))
+                if isinstance(source, bytes):
+                    file.write(source)
+                else:
+                    with reading(source) as content:
+                        shutil.copyfileobj(content, file)
+                file.flush()
 
     def _finds_its_data(self, target: Path) -> bool:
         try:

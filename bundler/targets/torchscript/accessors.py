@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bundler.targets.torchscript.literals import literal
-from bundler.targets.torchscript.program import Program, machine_source
+from bundler.targets.torchscript.machine import Routine, machine_source
 from inflaters.dtypes import as_dtype
 from mobile_runtime.manifest.model import (
     ATTRIBUTE,
@@ -40,7 +40,7 @@ def accessor_source(manifest: Manifest, payload: Payload) -> str:
     for method in manifest.methods:  # data first, in one stretch, which deflates best
         for sample in method.samples:
             for tensor in sample.tensors():
-                Program(payload).push(tensor)
+                Routine(payload).push(tensor)
     attribute = ATTRIBUTE + manifest.methods[0].name
     lines = [line for method in manifest.methods for line in _method(method, attribute, payload)]
     return "\n".join([*lines, *_info(manifest), ""])
@@ -119,7 +119,7 @@ def _slot_index(container: Value, position: int) -> int:
 class _SampleCode:
     """One body that builds any sample of a method, and a row of numbers for each sample.
 
-    A row is used up from its end: first a program that leaves the tensors on a stack, then the
+    A row is used up from its end: first a routine that leaves the tensors on a stack, then the
     numbers that say how to nest them.
     """
 
@@ -168,14 +168,14 @@ class _SampleCode:
             for slot, value in zip(self._slots, arguments, strict=True)
             for need in self._needs(slot, value)
         ][::-1]
-        program = Program(self._payload)
+        routine = Routine(self._payload)
         for need in needs:
             if isinstance(need, Value) and need.tensor:
-                program.push(need.tensor)
+                routine.push(need.tensor)
             elif isinstance(need, float):
-                program.push_float(need)
-        self._instructions |= {instruction for instruction, _ in program.instructions}
-        return program.row([need for need in needs if isinstance(need, int)])
+                routine.push_float(need)
+        self._instructions |= {instruction for instruction, _ in routine.instructions}
+        return routine.row([need for need in needs if isinstance(need, int)])
 
     def _needs(self, slot: _Slot, value: Value) -> Iterator[int | float | Value]:
         """What the code of `_build` takes from the two stacks, in its order."""

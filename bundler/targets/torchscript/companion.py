@@ -5,34 +5,34 @@ It is written from the model's source as text, so the model need not load here.
 
 import collections
 import io
-import re
 import zipfile
 from dataclasses import replace
 
 from bundler.targets.torchscript import private
 from bundler.targets.torchscript.private import Module
-from mobile_runtime.containers.contents import Container
+from mobile_runtime.containers import open_container
 from mobile_runtime.manifest.model import COMPANION_CLASS
-from mobile_runtime.traits import Signature, definitions, signatures
+from mobile_runtime.traits import QUALIFIED_NAME, Signature, definitions, signatures
 
 _QUALIFIER, _, _CLASS = COMPANION_CLASS.rpartition(".")
 _BODY = '    ops.prim.RaiseException("this is a companion file, not a model")\n    return None\n'
-_NAME = re.compile(r"__torch__(?:\.\w+)+")
 
 
-def stand_in(container: Container) -> Module:
-    sources = definitions(container)
+def stand_in(path: str) -> Module:
+    with open_container(path) as container:
+        container.check()
+        sources, own = definitions(container), signatures(container)
 
     def is_tuple(name: str) -> bool:
         return "(NamedTuple):" in sources.get(name, "")
 
     def needed(text: str) -> list[str]:
-        names = _NAME.findall(text)
+        names = QUALIFIED_NAME.findall(text)
         inner = [n for name in names if is_tuple(name) for n in needed(sources[name])]
         return names + inner
 
     # Other classes would bring their code along, and could not be given as samples anyway.
-    methods = [_plain(s) for s in signatures(container) if all(map(is_tuple, needed(str(s))))]
+    methods = [_plain(s) for s in own if all(map(is_tuple, needed(str(s))))]
     files: dict[str, str] = collections.defaultdict(str)
     for name in dict.fromkeys(name for method in methods for name in needed(str(method))):
         files[name.rpartition(".")[0]] += sources[name]

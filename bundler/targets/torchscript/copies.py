@@ -17,7 +17,7 @@ from bundler.targets.torchscript import private
 from bundler.targets.torchscript.private import Module
 from inflaters.errors import InvalidTypeError, ModelError
 from mobile_runtime.containers import open_container
-from mobile_runtime.files import PathLike, reading
+from mobile_runtime.files import PathLike, read_bytes
 from mobile_runtime.loading import LoadedModel
 from mobile_runtime.manifest.model import ACCESSORS, ATTRIBUTE, GENERATOR, GET_ALL, Manifest
 from mobile_runtime.manifest.reader import read_bundle
@@ -45,8 +45,7 @@ def as_module(model: Model) -> Module:
     with open_container(model) as container:
         container.check()  # torch would load damaged weights without a word
         extra_files = container.extra_files()
-    with reading(model) as file:
-        module = private.deserialise(file.read(), str(model))
+    module = private.deserialise(read_bytes(model), str(model))
     EXTRA_FILES[module] = extra_files
     return module
 

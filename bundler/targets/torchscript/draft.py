@@ -1,6 +1,7 @@
 """A bundle being put together on a private copy of a model."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,8 +13,8 @@ from bundler.targets.torchscript import copies, private
 from bundler.targets.torchscript.accessors import accessor_source
 from bundler.targets.torchscript.effects import changes_state
 from bundler.targets.torchscript.helpers import Helpers
+from bundler.targets.torchscript.machine import code_bytes
 from bundler.targets.torchscript.private import Module
-from bundler.targets.torchscript.program import code_bytes
 from inflaters.errors import ModelError, NotFoundError
 from inflaters.packing import Packer
 from inflaters.recipes import Op
@@ -35,7 +36,7 @@ class ScriptDraft(Draft):
         self.source = ""
         self._own_methods = private.method_names(self.module)
         self._helpers = Helpers(self.module)
-        if any(getattr(part, "training", False) for part in self.module.modules()):
+        if any(map(_is_training, self.module.modules())):
             self.notes[
                 "The model is in training mode, so dropout and batch norm behave as in training. "
                 "Call model.eval() before scripting or tracing it."
@@ -64,7 +65,7 @@ class ScriptDraft(Draft):
         for helper in helpers:
             self._helpers.restore(helper)
 
-    def attach(self) -> Manifest:
+    def attach(self) -> None:
         manifest = self._manifest(self._helpers.defined)
         self.source = accessor_source(manifest, self._payload)
         self.store(manifest)
@@ -74,7 +75,6 @@ class ScriptDraft(Draft):
             private.define(self.module, self.source)
         except TorchFailure as error:
             raise ModelError(f"The samples' accessors do not compile: {cause(error)}.") from error
-        return manifest
 
     def store(self, manifest: Manifest) -> None:
         tensor = torch.tensor(np.frombuffer(self._blob(manifest), np.uint8))
@@ -82,3 +82,8 @@ class ScriptDraft(Draft):
 
     def model(self) -> Module:
         return self.module
+
+
+def _is_training(part: Any) -> bool:
+    """quantize_dynamic leaves the flag set on its new layers, which ignore it."""
+    return getattr(part, "training", False) and ".quantized." not in private.class_name(part)

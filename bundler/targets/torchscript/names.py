@@ -13,11 +13,10 @@ import re
 import struct
 from collections.abc import Iterator, Mapping
 
-from mobile_runtime.traits import DEFINITION
+from mobile_runtime.traits import DEFINITION, QUALIFIED_NAME
 
 _MANGLE = re.compile(r"\.___torch_mangle_\d+")
-_NAME = re.compile(r"__torch__(?:\.\w+)+")
-_STRING_OR_NAME = re.compile(rf'"(?:[^"\\\n]|\\.)*"|{_NAME.pattern}')
+_STRING_OR_NAME = re.compile(rf'"(?:[^"\\\n]|\\.)*"|{QUALIFIED_NAME.pattern}')
 _CONSTANTS = re.compile(r"(?:^  \w+ : Final\[.*\n)+", re.MULTILINE)
 _FUNCTION = re.compile(r"^( *def (?:.*,\n)*.*:\n)((?:(?! *def ).*\n)*)", re.MULTILINE)
 _ASSIGNED = re.compile(r"^ +(?:for )?((?:\w+, )*\w+),?(?: =| :| in) ", re.MULTILINE)
@@ -39,8 +38,8 @@ def renumber(records: Mapping[str, bytes]) -> dict[str, bytes]:
     pickles = {path: data for path, data in records.items() if not path.startswith("code/")}
     renamer = _Renamer(definitions)
     for path in sorted(pickles, key=lambda path: (path != "data.pkl", path)):
-        renamer.visit(pickles[path].decode("latin-1").replace("\n", "."), _NAME)
-    renamer.visit(" ".join(sorted(definitions)), _NAME)
+        renamer.visit(pickles[path].decode("latin-1").replace("\n", "."), QUALIFIED_NAME)
+    renamer.visit(" ".join(sorted(definitions)), QUALIFIED_NAME)
 
     files: dict[str, list[str]] = collections.defaultdict(list)
     for new, old in sorted((renamer.names.get(name, name), name) for name in definitions):
@@ -105,11 +104,13 @@ class _Renamer:
                     continue
                 yield data[done:start]
                 if opcode.name == "GLOBAL":
-                    module, _, name = self.apply(text.replace(" ", "."), _NAME).rpartition(".")
+                    module, _, name = self.apply(text.replace(" ", "."), QUALIFIED_NAME).rpartition(
+                        "."
+                    )
                     yield f"c{module}\n{name}\n".encode()
                     done = start + len(text) + 2
                 else:  # BINUNICODE, the only kind of string that torch writes
-                    new = self.apply(text, _NAME).encode()
+                    new = self.apply(text, QUALIFIED_NAME).encode()
                     yield b"X" + struct.pack("<I", len(new)) + new
                     done = start + 5 + len(text.encode())
         yield data[done:]

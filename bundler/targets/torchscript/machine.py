@@ -1,4 +1,4 @@
-"""Recipes as programs for a tiny stack machine, and that machine as TorchScript.
+"""Recipes as routines for a tiny stack machine, and that machine as TorchScript.
 
 The lite exporter copies a method's code into every caller, and code is stored raw. So the code
 holds each instruction that a method uses once, and everything else is numbers in the payload:
@@ -115,14 +115,14 @@ def code_bytes(op: Op) -> int:
 
 def operators(tensor: TensorRecipe) -> list[str]:
     """The tensor operators that regenerating calls. All builds have those on ints and lists."""
-    program = Program(Payload())
-    program.push(tensor)
-    used = [None, *(instruction for instruction, _ in program.instructions)]
+    routine = Routine(Payload())
+    routine.push(tensor)
+    used = [None, *(instruction for instruction, _ in routine.instructions)]
     return sorted({f"aten::{name}" for key in used for name in _OPERATORS.get(key, "").split()})
 
 
 def machine_source(instructions: Iterable[int]) -> list[str]:
-    """Lines that run the program in the list `w`, and leave its tensors in the list `s`."""
+    """Lines that run the routine in the list `w`, and leave its tensors in the list `s`."""
     used = sorted(instructions)
     lines = ["s = [p]", "for _ in range(w.pop()):", "  o = w.pop()", "  a = w[w.pop():]"]
     lines += ["  for _ in a:", "    w.pop()"]
@@ -136,7 +136,7 @@ def _pairs(shape: Iterable[int], strides: Iterable[int]) -> list[int]:
     return [number for pair in zip(shape, strides, strict=True) for number in pair]
 
 
-class Program:
+class Routine:
     """The instructions for one sample, each with its numbers."""
 
     def __init__(self, payload: Payload) -> None:
@@ -147,7 +147,7 @@ class Program:
         self.instructions.append((instruction, numbers))
 
     def row(self, rest: list[int]) -> list[int]:
-        """The program after `rest`, laid out to be taken from the end of the list."""
+        """The routine after `rest`, laid out to be taken from the end of the list."""
         words = list(rest)
         for instruction, numbers in reversed(self.instructions):
             words += [*numbers, -len(numbers) or len(words), instruction]

@@ -7,11 +7,10 @@ import numpy as np
 
 from bundler.reports.html import fill
 from bundler.reports.text import format_time
-from bundler.reports.views import Result, place, view
-from mobile_runtime.results import Benchmark, Comparison, SampleTiming
+from bundler.reports.views import Result, Sides, timed_samples, view
+from mobile_runtime.results import Comparison, SampleTiming, Verification
 
 _WIDTH, _HEIGHT, _BINS, _MOST_POINTS = 400, 140, 50, 600
-Sides = dict[str, SampleTiming]
 
 
 @dataclass(frozen=True)
@@ -33,11 +32,7 @@ class Figure:
 
 
 def render(result: Result) -> str:
-    rows: list[tuple[str, Sides]] = []
-    if isinstance(result, Benchmark):
-        rows = [(place(row, result), {"": row}) for row in result.results]
-    elif isinstance(result, Comparison):
-        rows = [(place(row, result), {"old": row.old, "new": row.new}) for row in result.results]
+    rows = () if isinstance(result, Verification) else timed_samples(result)
     return fill(
         "timings.html.jinja",
         title=f"{result.new} against {result.old}"
