@@ -14,6 +14,7 @@ import torch
 
 import bundler
 from benchmarks import measure
+from mobile_runtime.native.building import build_runner
 
 SIZES = {"megabytes": 100, "samples": 1000, "methods": 20}
 _SAMPLE = '[[sample]]\nmethod = "{}"\ninputs = ["full:1x{},value={}"]\n'
@@ -44,54 +45,56 @@ def factory() -> tuple[Layers, dict[str, Any]]:
     return model, {"specs": specs, "samples": rows or None, "mode": "trace"}
 
 
-def costs(kind: str, count: int) -> dict[str, tuple[float, int]]:
+def costs(kind: str, count: int, runner: Path) -> dict[str, tuple[float, int]]:
     size = {"megabytes": 0, "samples": 1, "methods": 1} | {kind: count}
     os.environ["SCALE"] = " ".join(map(str, size.values()))
     width = 1024 if size["megabytes"] else 4
     names = Layers(0, size["methods"]).names
     brief = "--processes 1 --warmup 0 --runs 3"
     commands = {
-        "export": "export benchmarks.scale:factory -o {}/first.ptl",
-        "strip": "strip {}/first.ptl -o {}/bare.ptl",
-        "add": "add {}/bare.ptl --spec {}/samples.toml -o {}/model.ptl",
-        "convert": "convert {}/model.ptl -o {}/model.pte",
+        "export": "export benchmarks.scale:factory -o {0}/first.ptl",
+        "strip": "strip {0}/first.ptl -o {0}/bare.ptl",
+        "add": "add {0}/bare.ptl --spec {0}/samples.toml -o {0}/model.ptl",
+        "convert": "convert {0}/model.ptl -o {0}/model.pte",
     }
     for model in ("model.ptl", "model.pte"):
-        path, suffix = f"{{}}/{model}", model.removeprefix("model")
+        path, suffix = f"{{0}}/{model}", model.removeprefix("model")
+        # ExecuTorch's Python binding loads in time that grows with the square of the samples.
+        timing = brief + " --device native --runner {runner}" * (suffix == ".pte")
         commands |= {
             f"inspect {suffix}": f"inspect {path}",
             f"extract {suffix}": f"extract {path} -o {path}.samples",
             f"size {suffix}": f"size {path}",
             f"verify {suffix}": f"verify {path}",
-            f"bench {suffix}": f"bench {path} {brief} -o {path}.html",
-            f"compare {suffix}": f"compare {path} {path} {brief}",
+            f"bench {suffix}": f"bench {path} {timing} -o {path}.html",
+            f"compare {suffix}": f"compare {path} {path} {timing}",
         }
     with tempfile.TemporaryDirectory() as folder:
         rows = (_SAMPLE.format(name, width, n) for name in names for n in range(size["samples"]))
         Path(folder, "samples.toml").write_text("".join(rows))
         program = [sys.executable, "-m", "bundler"]
         return {
-            name: measure.process([*program, *(w.replace("{}", folder) for w in command.split())])
+            name: measure.process(
+                [*program, *(w.format(folder, runner=runner) for w in command.split())]
+            )
             for name, command in commands.items()
         }
 
 
+def _row(name: str, usual: tuple[float, int], large: tuple[float, int]) -> tuple[str, ...]:
+    ratios = (f"{after / before:.1f}" for before, after in zip(usual, large, strict=True))
+    return name, f"{usual[0]:.1f} s", f"{usual[1] / 1e6:.0f} MB", *ratios
+
+
 def main() -> None:
-    for kind in sys.argv[1:] or SIZES:
-        usual, large = (costs(kind, SIZES[kind] * times) for times in (1, 10))
-        measure.report(
-            (f"{SIZES[kind]:,} {kind}", "time", "memory", "at ten times: time", "memory ratio"),
-            [
-                (
-                    name,
-                    f"{seconds:.1f} s",
-                    f"{memory / 1e6:.0f} MB",
-                    f"{large[name][0] / seconds:.1f}",
-                    f"{large[name][1] / memory:.1f}",
-                )
-                for name, (seconds, memory) in usual.items()
-            ],
-        )
+    with tempfile.TemporaryDirectory() as folder:
+        runner = build_runner(folder=Path(folder), engines=["executorch"])
+        for kind in sys.argv[1:] or SIZES:
+            usual, large = (costs(kind, SIZES[kind] * times, runner) for times in (1, 10))
+            measure.report(
+                (f"{SIZES[kind]:,} {kind}", "time", "memory", "at ten times: time", "memory ratio"),
+                [_row(name, usual[name], large[name]) for name in usual],
+            )
 
 
 if __name__ == "__main__":
