@@ -21,7 +21,11 @@ from benchmarks.hostile import manifest, sealed, tensor
 from bundler import inspection
 from bundler.reports import contents, formats, sizes, treemap
 from bundler.size import checking, config
+from bundler.sources.numbers import as_array, read_json
+from bundler.sources.options import Context
+from bundler.sources.screening import screen
 from bundler.sources.spec import read_spec
+from bundler.sources.tables import TableOptions, read_table
 from bundler.targets.executorch.program import as_program
 from mobile_runtime.bundles import BundleFile, find_bundle, no_samples, regenerated
 from mobile_runtime.containers import open_container
@@ -31,7 +35,7 @@ from mobile_runtime.manifest import blob, reader
 from mobile_runtime.manifest.model import FOOTER
 from mobile_runtime.planning import model_file
 from mobile_runtime.saved import read_benchmark
-from mobile_runtime.traits import Precision, signatures
+from mobile_runtime.traits import Parameter, Precision, Signature, signatures
 
 FIXTURES = Path(__file__).parent / "fixtures/1"
 SMALL = FIXTURES / "exported.ptl"
@@ -143,8 +147,12 @@ def _spec(data):
         if b"/" not in data and b"\\" not in data:  # so that no path leaves our own folder
             config.read_rules(path, [])
     entries = read_spec(path)
+    parameters = tuple(Parameter(name, "Dict[str, Tensor]", None) for name in ("x", "image"))
+    with contextlib.suppress(bundler.Error):
+        if b"/" not in data and b"\\" not in data:
+            methods = {entry.method: Signature(entry.method, parameters) for entry in entries}
+            screen([(entry, path.parent) for entry in entries], methods, "float32")
     from bundler.sources.inputs import Reader
-    from bundler.sources.options import Context
     from bundler.targets.schemas import parse_type
 
     reading = Reader(path.parent, Context())
@@ -154,6 +162,28 @@ def _spec(data):
             for kind in ("Tensor", "Any", "Dict[str, List[Tuple[int, float]]]", "bool"):
                 with contextlib.suppress(bundler.Error):
                     reading.argument(given, parse_type(kind), "it")
+
+
+def _table(data):
+    """The first byte chooses the options."""
+    choice, text = data[0] if data else 0, data[1:].decode(errors="replace")
+    with contextlib.suppress(bundler.Error):
+        as_array(read_json(text))
+    options = TableOptions(
+        delimiter=(None, "comma", "space", "tab")[choice % 4],
+        decimal=(None, None, "point", "comma")[choice // 4 % 4],
+        skip_rows=(None, None, 0, 1)[choice // 16 % 4],
+        skip_columns=choice // 192,
+    )
+    return read_table(text, options, Context(), "it")
+
+
+_TABLES = [
+    b'\0# prices\n"a b",c\n1.5,-2e3\n3,nan\n',
+    b"\0x;y;\n1,5;2;\n\n1.000,25;7;\n",
+    b"\2 1 2\n 3 4\n",
+    b'\0[[1, 2.5], [true, {"a": null}]]',
+]
 
 
 def _result(data):
@@ -223,6 +253,7 @@ PARSERS = {
     "flatbuffer": (container, _files("exported.ff")),
     "pte": (container, _files("exported.pte", "companion.pte")),
     "spec": (_spec, _files("samples.toml", "inputs.toml", "budgets.toml")),
+    "table": (_table, lambda: _TABLES),
     "result": (_result, _files("benchmark.json", "sizes.json")),
     "reply": (_reply, functools.cache(lambda: list(_replies()))),
 }
