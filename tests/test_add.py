@@ -328,6 +328,9 @@ def test_custom_operators():
     assert "OK: 1 ok" in command("verify", "m.ptl", *library).stdout
     assert "needs acme::twice" in command("verify", "m.ptl").stderr
     assert command("strip", "m.ptl", "-o", "s.ptl", *library).returncode == 0
+    Path("nets.py").write_text("import torch\ndef build():\n  return torch.jit.load('m.pt')\n")
+    exported = command("export", "nets:build", "-i", "Nx2", "-o", "e.ptl", *library)
+    assert "Verified 2 samples" in exported.stdout, exported.stderr
 
 
 def flip_a_weight(path):
