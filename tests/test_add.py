@@ -225,7 +225,7 @@ def test_a_companion_checks_the_file_that_ships(flatbuffer):
     assert "2 wrong output" in run("verify", "net.pt", "--samples", "c.ptl", status=1).stdout
     assert "take --samples c.ptl" in refused("verify", "c.ptl")
     assert (
-        "overwrite the model"
+        "would be lost"
         in run("add", "ship.ptl", "-i", NOISE, "--companion", "-o", "ship.ptl", status=2).stderr
     )
 

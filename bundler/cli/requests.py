@@ -79,7 +79,7 @@ def run_add(
 
 def _check_replaces_companion(path: str, *, meant: bool) -> None:
     if os.path.getsize(path) and not is_companion(path):
-        raise click.UsageError(f"The companion would overwrite {path}. Name another file.")
+        raise click.UsageError(f"{path} is no companion, and would be lost. Name another file.")
     if not meant:
         raise click.UsageError(
             f"{path} exists. Pass --from {path} to add to it, or --replace to start afresh."
