@@ -4,6 +4,7 @@ import csv
 import html
 import io
 import json
+import os
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import bundler
 import mobile_runtime
 from bundler.reports.text import printable
 from tests.parsers import FIXTURES
-from tests.support import lite, run
+from tests.support import command, lite, run
 
 TEXTS = [
     'it\'s "quoted" \\',
@@ -116,3 +117,8 @@ def test_every_report_of_size(model):
     assert all(f"samples/forward/{text}/x" in json.loads(report("json"))["parts"] for text in TEXTS)
     check_page(report("html"), [*TEXTS, NAME])
     check_page(MarkdownIt("commonmark").enable("table").render(report("markdown")), [*TEXTS, NAME])
+
+
+def test_piped_output_is_utf_8_in_any_locale(model):
+    done = command("inspect", model, "--json", env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert [sample["name"] for sample in json.loads(done.stdout)["methods"][0]["samples"]] == TEXTS

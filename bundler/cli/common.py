@@ -1,5 +1,6 @@
 """What all commands share: options that mean the same everywhere, and how they end."""
 
+import io
 import os
 import signal
 import sys
@@ -36,6 +37,10 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clean-up runs
+        os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # or it warns of its deprecations
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a locale may lack the script of a name
+            encoding = None if sys.stdout.isatty() else "utf-8"
+            sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
         status = BAD_INPUT
         try:
             return super().invoke(ctx)
