@@ -31,7 +31,7 @@ COMMANDS = [
     "strip model.ptl -o model.ptl",
     "strip model.pte -o model.pte",
     "add model.ptl --from model.ptl --replace -o model.ptl",
-    "add model.pte --from model.pte --replace --companion -o model.pte.pte",
+    "add model.pte --from model.pte --replace --companion -o companion.pte",
     "extract model.ptl -o samples",
     "extract model.pte -o old.bpte",
     "export torch.nn:ReLU -i Nx3 -o model.ptl",
@@ -77,9 +77,9 @@ def test_a_command_that_is_killed_leaves_the_old_files(command, tmp_path):
 
     for suffix in ("ptl", "pte"):
         shutil.copy(FIXTURES / f"exported.{suffix}", tmp_path / f"model.{suffix}")
-    for name in ("benchmark.json", "sizes.json"):
+    for name in ("benchmark.json", "sizes.json", "companion.pte"):
         shutil.copy(FIXTURES / name, tmp_path)
-    for name in ("old.html", "old.bpte", "model.pte.pte"):
+    for name in ("old.html", "old.bpte"):
         (tmp_path / name).write_text("old")
     if "relu" in command:
         run("export", "torch.nn:ReLU", "-i", "2x3", "-o", tmp_path / "relu.ptl")
