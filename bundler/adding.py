@@ -18,7 +18,7 @@ from bundler.targets.torchscript.companion import stand_in
 from bundler.targets.torchscript.copies import as_module
 from bundler.targets.torchscript.draft import ScriptDraft
 from bundler.trying import Trying
-from inflaters.errors import CheckError, InvalidValueError
+from inflaters.errors import CheckError, InvalidValueError, ModelError
 from inflaters.packing import Packer
 from inflaters.wrappers import Exact
 from mobile_runtime.bundles import BundleFile, no_samples
@@ -84,7 +84,7 @@ def add(request: Request, step: Step, name: str | None = None) -> tuple[list[Key
             request.libraries,
             request.timeout,
         )
-        notes = _run(trying, draft, to_run, to_check)
+        notes = _run(trying, draft, to_run, to_check, afresh=request.record)
     step("Saving")
     save(draft.model(), request.output)
     return added, [*context.notes, *draft.notes, *notes]
@@ -180,7 +180,9 @@ def _read(
         yield Sample(values, name=globs.name(entry.name), note=entry.note)
 
 
-def _run(trying: Trying, draft: Draft, record: list[Key], check: list[Key]) -> list[str]:
+def _run(
+    trying: Trying, draft: Draft, record: list[Key], check: list[Key], *, afresh: bool
+) -> list[str]:
     try:
         return trying.run(draft, record, check)
     except SampleFailedError as error:
@@ -194,8 +196,8 @@ def _run(trying: Trying, draft: Draft, record: list[Key], check: list[Key]) -> l
         raise CheckError(f"{error}\n{remedy}") from error
     except UnsupportedModelError as error:
         reason = str(error).partition("\n")[0]
+        remedy = "`model-bundler verify --record` takes outputs from a device."
+        if afresh:  # going on would only drop the old outputs
+            raise ModelError(f"{reason} So nothing was recorded or written. {remedy}") from error
         lack = ", and have no expected outputs" * bool(set(record) - set(check))
-        return [
-            f"{reason} So the samples were not run{lack}. "
-            "`model-bundler verify --record` takes outputs from a device."
-        ]
+        return [f"{reason} So the samples were not run{lack}. {remedy}"]

@@ -303,6 +303,10 @@ def test_a_model_that_cannot_load_here_is_named_and_gets_a_companion(space, oper
         in run("add", "m.ptl", "-i", "ones:1", "--companion", "-o", "c.ptl").stderr
     )
     assert words in refused("verify", "m.ptl", "--samples", "c.ptl")
+    before = Path("c.ptl").read_bytes()
+    again = ("add", "m.ptl", "--companion", "--from", "c.ptl", "--record", "-o", "c.ptl")
+    assert "nothing was recorded" in refused(*again)
+    assert Path("c.ptl").read_bytes() == before
 
 
 CUSTOM_OPERATOR = """

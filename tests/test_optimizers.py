@@ -244,3 +244,51 @@ def test_what_is_no_optimizer_state_is_named(tmp_path):
         assert "not laid out" in refusal(optimizer, state | damage)
     with pytest.raises(TypeError, match="Expected an optimizer"):
         bundler.load_optimizer(model(), state)
+
+
+def edits(value):
+    """Copies of a state, each with one part replaced or left out."""
+    yield from (None, "text", 7, [], [[]], {}, {7: None}, torch.ones(2), torch.ones(()).to("meta"))
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield {other: kept for other, kept in value.items() if other != key}
+            yield from (value | {key: edit} for edit in edits(item))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from ([*value[:index], edit, *value[index + 1 :]] for edit in edits(item))
+
+
+@either_form
+@pytest.mark.filterwarnings("ignore::bundler.HyperparameterWarning")
+def test_an_edited_state_loads_or_is_refused_whole(save):
+    source = nn.Linear(3, 1)
+    state, refusals = save(train(source, optim.Adam(source.named_parameters()), 1)), 0
+    for edit in edits(state):
+        module = nn.Linear(3, 1)
+        optimizer = train(module, optim.Adam(module.named_parameters()), 1)
+        before = facts(optimizer.state_dict())
+        try:
+            bundler.load_optimizer(optimizer, edit)
+        except bundler.Error:
+            refusals += 1
+            assert facts(optimizer.state_dict()) == before
+    assert refusals > 100
+
+
+@either_form
+@pytest.mark.parametrize(
+    ("part", "name", "value", "words"),
+    [
+        ("param_groups", "lr", "1e-3", r"\['lr'\] is '1e-3', and must be a number"),
+        ("param_groups", "betas", 0.9, "must be a sequence of 2"),
+        ("state", "exp_avg", None, "exp_avg of .* is not a tensor"),
+        ("state", "step", torch.ones(2), "step of .* is not a number"),
+        ("state", "exp_avg", torch.ones(4, 3, device="meta"), "meta device"),
+    ],
+)
+def test_what_the_next_step_would_fail_on_is_refused(save, part, name, value, words):
+    module = model()
+    state = save(train(module, optim.Adam(module.parameters()), 1))
+    state[part][0][name] = value
+    with pytest.raises(bundler.Error, match=words):
+        bundler.load_optimizer(optim.Adam(module.parameters()), state)
