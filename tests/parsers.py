@@ -75,7 +75,7 @@ def container(data):
 
     def size():
         report = checking.check([config.Rule([path], [])], download=False)
-        assert sum(report.parts.values()) == len(data)
+        assert sum(map(abs, report.parts.values())) == report.total == len(data)
         return [sizes.FORMATS[kind](report, 5) for kind in ("table", "operators")], list(
             treemap.tiles(*report.models)
         )

@@ -60,6 +60,11 @@ def test_a_cut_or_a_flipped_bit_gives_the_right_samples_or_an_error(name, count)
     assert count / 10 < refused < count
 
 
+def test_size_gives_no_part_fewer_than_no_bytes():
+    with pytest.raises(bundler.Error, match=r"damaged.*parts overlap"):
+        bundler.size.measure(FIXTURES.parent / "faults/pte-negative-part")
+
+
 def test_verify_notices_a_flipped_bit_in_any_record(ptl):
     data = (FIXTURES / "exported.ptl").read_bytes()
     with zipfile.ZipFile(FIXTURES / "exported.ptl") as archive:

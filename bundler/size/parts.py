@@ -38,7 +38,7 @@ class Ledger:
             if section.substance is not None:
                 self.substance[section.name] += section.substance
         self.parts["container"] = total - sum(self.parts.values())
-        if self.parts["container"] < 0:
+        if min(self.parts.values()) < 0:
             raise ValueError("its parts overlap")
         if self.substance:  # then it is headers and padding, which follow from the rest
             self.substance["container"] = len(container.storages())
