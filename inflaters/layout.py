@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from inflaters.dtypes import Array
 from inflaters.errors import InvalidValueError
+from inflaters.units import MAX_AXES
 
 _SMALL_SPAN_BYTES = 64  # gaps this small cost less to store than to skip
 
@@ -27,6 +28,12 @@ def strided(flat: Array, shape: Sequence[int], strides: Sequence[int]) -> Array:
 class Layout:
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # in elements
+
+    def __post_init__(self) -> None:
+        if len(self.shape) > MAX_AXES:
+            raise InvalidValueError(
+                f"A tensor has at most {MAX_AXES} axes, and this has {len(self.shape)}. Reshape it."
+            )
 
     @classmethod
     def of(cls, shape: Sequence[int], memory_format: object = None) -> "Layout":

@@ -8,6 +8,7 @@ from inflaters.errors import FormatError, InvalidValueError
 VARIABLE = "MODEL_BUNDLER_LIMIT_FACTOR"
 DEFAULT_TIMEOUT = 600.0  # seconds, for each call
 SMALL_BYTES = 2**26
+DEEPEST = 128  # deeper values would overflow Python's stack, and so would TorchScript's printer
 _WORDS = {
     "sample_bytes": "bytes for one sample's tensors",
     "samples": "samples",
@@ -35,11 +36,10 @@ class Limits:
         if not text.isdecimal() or int(text) < 1:
             raise InvalidValueError(f"{VARIABLE} is {text!r}. Set it to a whole number, such as 4.")
         factor = int(text)
-        # Deeper values would overflow Python's stack, and so would TorchScript's printer.
         return cls(
             factor * 4 * 2**30,
             factor * 100_000,
-            min(factor * 32, 128),
+            min(factor * 32, DEEPEST),
             factor * 2**30,
             factor * 100,
         )

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bundler.sources import arrays, pictures, sound, tables, text, tokens
+from bundler.sources.nesting import shallow
 from bundler.sources.numbers import read_json
 from bundler.sources.options import Context, TensorOptions, validated
 from inflaters.errors import FormatError
@@ -40,7 +41,7 @@ def read_file(path: Path, given: Mapping[str, Any], context: Context) -> Content
         return _read_text(path, given, context)
     if reader := arrays.reader_for(path, head):
         Limits.current().check("sample_bytes", arrays.largest_tensor(path, head), "It")
-        return _picked(reader(path), given, "a tensor file", typed=True)
+        return _picked(shallow(reader(path)), given, "a tensor file", typed=True)
     if sound.is_sound(head):
         listening = validated(given, sound.SoundOptions, "sound")
         return Content(sound.read_sound(path, listening, context), listening)

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from bundler.sources.nesting import TOO_DEEP, shallow
 from inflaters.dtypes import Array
 from inflaters.errors import FormatError
+from inflaters.units import MAX_AXES
 
 
 def read_json(text: str) -> Any:
@@ -18,7 +20,7 @@ def read_json(text: str) -> Any:
         return dict(pairs)
 
     try:
-        return json.loads(text, object_pairs_hook=without_twins)
+        return shallow(json.loads(text, object_pairs_hook=without_twins))
     except json.JSONDecodeError as error:
         raise FormatError(
             f"It is not valid JSON: {error.msg.lower()} at line {error.lineno}, column "
@@ -31,12 +33,14 @@ def read_json(text: str) -> Any:
             "It has an integer of thousands of digits. Write it as a float."
         ) from None
     except RecursionError:
-        raise FormatError("It is nested too deeply. Flatten it, and set shape=.") from None
+        raise FormatError(TOO_DEEP) from None
 
 
 def as_array(numbers: Any) -> Array:
     """int64 if all are integers, bool if all are bools, and else float64."""
     cells = np.array(numbers, object)
+    if cells.ndim > MAX_AXES:
+        raise FormatError(f"Its lists nest deeper than a tensor's {MAX_AXES} axes. Flatten them.")
     kinds = set(map(type, cells.flat))
     if kinds & {list, tuple}:
         raise FormatError("Its lists differ in length. Pad them, so that they form a tensor.")

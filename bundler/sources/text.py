@@ -4,6 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from bundler.sources.nesting import TOO_DEEP, is_shallow
 from inflaters.errors import FormatError
 from mobile_runtime.files import encoding_of, read_bytes
 
@@ -26,7 +27,10 @@ def read_text(path: Path) -> str:
 
 def parse_toml(content: str, path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(content)
+        document = tomllib.loads(content)
     except (ValueError, RecursionError) as error:
         hint = "Text needs straight quotes, and Windows paths single ones or forward slashes."
         raise FormatError(f"{path}: It is not valid TOML: {error}. {hint}") from error
+    if not is_shallow(document):
+        raise FormatError(f"{path}: {TOO_DEEP}")
+    return document

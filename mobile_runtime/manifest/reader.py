@@ -106,12 +106,13 @@ class _Reader:
         )
 
     def _tensor(self, table: Fields) -> TensorRecipe:
-        layout = Layout(table.numbers(1, "q"), table.numbers(2, "q"))
+        shape, strides = table.numbers(1, "q"), table.numbers(2, "q")
         if (
-            not len(layout.strides) == len(layout.shape) <= MAX_AXES
-            or max((math.prod(size or 1 for size in layout.shape), *layout.strides)) >= 2**58
+            not len(strides) == len(shape) <= MAX_AXES
+            or max((math.prod(size or 1 for size in shape), *strides)) >= 2**58
         ):
             raise ValueError("a tensor's sizes are malformed")
+        layout = Layout(shape, strides)
         dtype, values = BY_CODE[table.number(0, "B")], self._recipe(table.numbers(3, "q"))
         if (
             min((0, *layout.shape, *layout.strides)) < 0

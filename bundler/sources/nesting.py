@@ -1,0 +1,29 @@
+"""A bound on how deeply what was read may nest, so that the code after it can recurse."""
+
+from typing import Any
+
+from inflaters.errors import FormatError
+from mobile_runtime.limits import DEEPEST
+
+TOO_DEEP = "It is nested too deeply. Flatten it, and set shape=."
+
+
+def is_shallow(value: Any) -> bool:
+    """False too for a value that holds itself, as one from a pickle can."""
+    level = [value]
+    for _ in range(DEEPEST + 1):
+        held = {id(item): item for item in level if isinstance(item, dict | list | tuple)}
+        if not held:
+            return True
+        level = [
+            inner
+            for item in held.values()
+            for inner in (item.values() if isinstance(item, dict) else item)
+        ]
+    return False
+
+
+def shallow(value: Any) -> Any:
+    if not is_shallow(value):
+        raise FormatError(TOO_DEEP)
+    return value
