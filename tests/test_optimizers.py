@@ -292,3 +292,16 @@ def test_what_the_next_step_would_fail_on_is_refused(save, part, name, value, wo
     state[part][0][name] = value
     with pytest.raises(bundler.Error, match=words):
         bundler.load_optimizer(optim.Adam(module.parameters()), state)
+
+
+def test_a_label_or_a_switch_that_is_nearly_right_is_refused():
+    optimizer = optim.Adam(model().parameters())
+    ours, plain = bundler.optimizer_state(optimizer), optimizer.state_dict()
+    for edit, words in (({"version": "1"}, "version '1'"), ({"kind": ""}, "not laid out")):
+        with pytest.raises(bundler.Error, match=words):
+            bundler.load_optimizer(
+                optimizer, ours | {"model_bundler": ours["model_bundler"] | edit}
+            )
+    plain["param_groups"][0]["decoupled_weight_decay"] = 1
+    with pytest.raises(bundler.Error, match="comes from AdamW"):
+        bundler.load_optimizer(optimizer, plain)

@@ -46,7 +46,7 @@ COMPARISON = Comparison(
 
 
 def test_the_flag_offers_every_format():
-    assert set(FORMATS) == set(measuring.FORMATS)
+    assert tuple(FORMATS) == measuring.FORMATS
 
 
 def test_the_table_shows_the_machine():

@@ -101,7 +101,7 @@ def test_numpy_files(read, array):
 def test_float64_follows_the_model_unless_told(read):
     np.save("x.npy", np.array([0.1]))
     assert read("x.npy", floats="float16").dtype == torch.half
-    assert "converted" in "".join(read.context.notes)
+    assert "converted" in next(iter(read.context.notes))
     assert read("x.npy", floats="float64").item() == read("x.npy,dtype=float64").item() == 0.1
 
 

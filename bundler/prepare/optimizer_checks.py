@@ -40,10 +40,11 @@ def problems(optimizer: optim.Optimizer, saved: Mapping[str, Any]) -> list[str]:
     if any(torch.is_tensor(leaf) and leaf.is_meta for leaf in tree_leaves(saved)):
         return ["It has tensors on the meta device, which hold no values. Save it from a real one."]
     label = saved.get(LABEL)
-    if isinstance(label, Mapping) and str(label.get("version")) != str(VERSION):
+    version = label.get("version") if isinstance(label, Mapping) else VERSION
+    if not isinstance(version, int) or version != VERSION:
         return [
-            f"It has version {label.get('version')!r}, and this model-bundler reads version "
-            f"{VERSION}. Load it with the release that saved it."
+            f"It has version {version!r}, and this model-bundler reads version {VERSION}. "
+            "Load it with the release that saved it."
         ]
     if not _is_whole(saved):
         return ["It is not laid out as an optimizer's state. Save it again."]
@@ -83,11 +84,14 @@ def _is_whole(saved: Mapping[str, Any]) -> bool:
         if LABEL in saved:
             label = saved[LABEL]
             dims = [size for group in label["shapes"] for shape in group for size in shape]
-            if not isinstance(label["kind"], str) or not all(type(size) is int for size in dims):
+            named = isinstance(label["kind"], str) and label["kind"]
+            listed = all(isinstance(group, list) for group in label["shapes"])
+            if not (named and listed and all(type(size) is int for size in dims)):
                 return False
         return (
             all(isinstance(state, Mapping) for state in states)
             and [len(group) for group in names] == sizes
+            and not any(torch.is_tensor(group.get(_DECOUPLED)) for group in groups)
         )
     except (AttributeError, LookupError, TypeError):
         return False
@@ -117,7 +121,7 @@ def _other_kind(optimizer: optim.Optimizer, saved: Mapping[str, Any]) -> str | N
             told = [f"{word} {', '.join(names)}" for word, names in sides.items() if names]
             return f"another kind of optimizer, {' and '.join(told)}"
         decoupled = theirs.get(_DECOUPLED)
-        if isinstance(optimizer, optim.Adam) and decoupled is (not ours.get(_DECOUPLED)):
+        if isinstance(optimizer, optim.Adam) and decoupled not in (None, ours.get(_DECOUPLED)):
             return "AdamW" if decoupled else "Adam"
     needed = _needed(optimizer)
     for state in saved["state"].values():
@@ -171,9 +175,10 @@ def _unusable(optimizer: optim.Optimizer, saved: Mapping[str, Any], index: int) 
         if wanted and _form(theirs.get(name)) != wanted:
             given = f"{theirs[name]!r:.40}" if name in theirs else "missing"
             yield f"param_groups[{index}][{name!r}] is {given}, and must be {wanted}."
+    needed = sorted(_needed(optimizer))
     for position, key in enumerate(theirs["params"]):
         state, place = saved["state"].get(key), _place(ours, index, position)
-        for entry in sorted(_needed(optimizer)) if state else ():
+        for entry in needed if state else ():
             if entry == "step" and _form(state.get(entry)) != "a number":
                 yield f"The saved step of {place} is not a number."
             elif entry != "step" and not torch.is_tensor(state.get(entry)):

@@ -72,6 +72,6 @@ FORMATS: dict[str, Callable[[Result], str]] = {
     "json": lambda result: result.to_json(),
     "csv": as_csv,
     "markdown": lambda result: view(result).as_markdown(),
-    "github-action-benchmark": as_github_action,
     "html": as_html,
+    "github-action-benchmark": as_github_action,
 }
