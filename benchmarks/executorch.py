@@ -9,7 +9,7 @@ import torch
 import bundler
 import inflaters
 from benchmarks import inputs, measure
-from bundler.targets.executorch.lowering import quiet
+from bundler.lowering.xnnpack import quiet
 from samples.common import normalised
 
 SHAPE = (1, 3, 224, 224)

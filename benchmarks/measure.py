@@ -15,7 +15,7 @@ import torch
 from torch.jit.mobile import _load_for_lite_interpreter
 
 import bundler
-from bundler.reports.text import table
+from bundler.support.text import table
 from inflaters.deflate import deflated_size
 from mobile_runtime.manifest.blob import payload_spans
 

@@ -16,11 +16,11 @@ from msgspec.structs import replace
 import bundler
 from benchmarks import measure
 from benchmarks.gating import write
-from mobile_runtime import protocol
-from mobile_runtime.devices.local import Local, Native
-from mobile_runtime.intervals import Estimate
-from mobile_runtime.native.building import build_runner
-from mobile_runtime.planning import plan
+from mobile_runtime.host.devices.local import Local, Native
+from mobile_runtime.host.jobs import plan
+from mobile_runtime.stats.intervals import Estimate
+from mobile_runtime.wire import protocol
+from mobile_runtime.worker.native.building import build_runner
 
 PIPE = subprocess.PIPE
 

@@ -1,13 +1,13 @@
 from . import bundled_inputs, size
-from .bundling import bundle, strip
-from .errors import Error
-from .notices import BundleWarning, HyperparameterWarning
-from .prepare.exporting import export
-from .prepare.optimizers import load_optimizer, optimizer_state
-from .prepare.specs import InputSpec
-from .prepare.weights import load_weights
-from .samples import Sample
-from .saving import save
+from .api.bundle import bundle, strip
+from .api.save import save
+from .checkpoints.optimizers import load_optimizer, optimizer_state
+from .checkpoints.weights import load_weights
+from .exporter.export import export
+from .exporter.input_specs import InputSpec
+from .support.errors import Error
+from .support.notices import BundleWarning, HyperparameterWarning
+from .support.samples import Sample
 
 __all__ = [
     "BundleWarning",

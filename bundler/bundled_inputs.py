@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import inflaters
-from bundler.bundling import DEFAULT_LIMIT
-from bundler.samples import Sample, as_samples, method_name
+from bundler.api.bundle import DEFAULT_LIMIT
+from bundler.support.samples import Sample, as_samples, method_name
 from inflaters.errors import InvalidTypeError, InvalidValueError
 from inflaters.packing import Packer
 from inflaters.tensors import capture

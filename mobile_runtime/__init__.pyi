@@ -1,7 +1,7 @@
-from .comparing import compare
-from .errors import Error
-from .loading import load
-from .timing import benchmark
-from .verification import verify
+from .api.benchmark import benchmark
+from .api.compare import compare
+from .api.load import load
+from .api.verify import verify
+from .support.errors import Error
 
 __all__ = ["Error", "benchmark", "compare", "load", "verify"]

@@ -18,7 +18,7 @@ from unittest import mock
 import bundler
 import mobile_runtime
 from benchmarks.hostile import manifest, sealed, tensor
-from bundler import inspection
+from bundler.api import inspect
 from bundler.reports import contents, formats, sizes, treemap
 from bundler.size import checking, config
 from bundler.sources.numbers import as_array, read_json
@@ -27,15 +27,15 @@ from bundler.sources.screening import screen
 from bundler.sources.spec import read_spec
 from bundler.sources.tables import TableOptions, read_table
 from bundler.targets.executorch.program import as_program
-from mobile_runtime.bundles import BundleFile, find_bundle, no_samples, regenerated
-from mobile_runtime.containers import open_container
-from mobile_runtime.devices import local
-from mobile_runtime.devices.base import Launch
+from mobile_runtime.formats import open_container
+from mobile_runtime.formats.bundles import BundleFile, find_bundle, no_samples, regenerated
+from mobile_runtime.formats.traits import Parameter, Precision, Signature, signatures
+from mobile_runtime.host.devices import local
+from mobile_runtime.host.devices.base import Launch
+from mobile_runtime.host.jobs import model_file
 from mobile_runtime.manifest import blob, reader
 from mobile_runtime.manifest.model import FOOTER
-from mobile_runtime.planning import model_file
-from mobile_runtime.saved import read_benchmark
-from mobile_runtime.traits import Parameter, Precision, Signature, signatures
+from mobile_runtime.wire.saved import read_benchmark
 
 FIXTURES = Path(__file__).parent / "fixtures/1"
 SMALL = FIXTURES / "exported.ptl"
@@ -51,7 +51,7 @@ def written(data, name="file"):
 
 def samples_of(bundle):
     """All that the samples are, as `extract` would give it."""
-    list(contents.inspection_lines(inspection.inspect(bundle)))
+    list(contents.inspection_lines(inspect.inspect(bundle)))
     found = []
     for key, sample in bundle.manifest.samples().items():
         for value in sample.values():
@@ -220,12 +220,12 @@ def _replies():
     """What the real worker says."""
     import msgspec
 
-    from mobile_runtime.planning import plan
-    from mobile_runtime.protocol import Timing
+    from mobile_runtime.host.jobs import plan
+    from mobile_runtime.wire.protocol import Timing
 
     job = plan(FIXTURES / "exported.pte", None, None, None, (), 60)[1]
     for timing in (None, Timing(2, 1, 4, 1, None, 0, False), Timing(1, 1, 1, 1, None, 0, True)):
-        command = [sys.executable, "-m", "mobile_runtime.worker"]
+        command = [sys.executable, "-m", "mobile_runtime.worker.serve"]
         with subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
         ) as worker:

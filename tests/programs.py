@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from bundler.targets.executorch.lowering import quiet
+from bundler.lowering.xnnpack import quiet
 
 
 class Function(nn.Module):

@@ -11,11 +11,12 @@ import msgspec
 import bundler
 import inflaters
 import mobile_runtime
-from bundler import inspection
+from bundler.api.inspect import Inspection
 from bundler.cli import main
 from bundler.size import baselines, config, records
 from bundler.sources import options, pictures, sound, spec, tables, templates, tokens
-from mobile_runtime import loading, results
+from mobile_runtime.api import load
+from mobile_runtime.wire import results
 
 MODULES = (
     bundler,
@@ -26,7 +27,7 @@ MODULES = (
     mobile_runtime,
 )
 REPORTS = {
-    "inspect": inspection.Inspection,
+    "inspect": Inspection,
     "verify": results.Verification,
     "bench": results.Benchmark,
     "compare": results.Comparison,
@@ -72,7 +73,7 @@ def fields(kind, path):
 
 
 def lines():
-    for name, value in [*functions(), ("loaded.inputs", loading.LoadedModel.inputs)]:
+    for name, value in [*functions(), ("loaded.inputs", load.LoadedModel.inputs)]:
         yield name
         for position, own in enumerate(parameters(value) or ()):
             yield f"{name}({own.name})"

@@ -7,7 +7,7 @@ import pytest
 
 import bundler
 import mobile_runtime
-from mobile_runtime.bundles import find_bundle
+from mobile_runtime.formats.bundles import find_bundle
 from tests import parsers
 from tests.parsers import FIXTURES, PARSERS
 

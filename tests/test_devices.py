@@ -13,8 +13,8 @@ import torch.utils.bundled_inputs as upstream
 import bundler
 import inflaters
 import mobile_runtime
-from mobile_runtime.devices.base import describe
-from mobile_runtime.protocol import Started
+from mobile_runtime.host.devices.base import describe
+from mobile_runtime.wire.protocol import Started
 from tests.network import network, wait_until
 from tests.programs import program
 from tests.support import Counter, Identity, Net, defined, script

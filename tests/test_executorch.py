@@ -12,7 +12,7 @@ from torch import nn
 import bundler
 import inflaters
 import mobile_runtime
-from mobile_runtime.bundles import find_bundle
+from mobile_runtime.formats.bundles import find_bundle
 from tests.programs import Function, binding, decoded, program, stock
 from tests.support import Counter, Net, facts, python, run
 

@@ -7,8 +7,8 @@ import torch
 
 import bundler
 import inflaters
-from mobile_runtime.expectations import Tolerance, mismatch, record
-from mobile_runtime.leaves import output_leaves
+from mobile_runtime.checks.outputs import Tolerance, mismatch, record
+from mobile_runtime.wire.leaves import output_leaves
 from tests.support import Identity, manifest_of, saved, script
 
 X = torch.randn(40, 250, generator=torch.Generator().manual_seed(1))

@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn.utils import parametrizations
 
 import bundler
-from bundler.prepare.folding import eval_copy, fold
+from bundler.exporter.folding import eval_copy, fold
 
 
 def test_a_module_whose_train_returns_nothing_exports():

@@ -15,7 +15,7 @@ def test_progress_shows_only_on_a_terminal_and_for_long_work(
     screen = io.StringIO()
     screen.isatty = lambda: bool(terminal)
     monkeypatch.setattr("sys.stderr", screen)
-    monkeypatch.setattr("bundler.progress._PATIENCE", patience)
+    monkeypatch.setattr("bundler.support.progress._PATIENCE", patience)
     monkeypatch.setenv("TERM", "xterm")
     sample = bundler.Sample((torch.ones(1),), name="[cat]")
     bundler.bundle(script(Identity()), [sample], inflaters=[lambda array: time.sleep(0.3)])

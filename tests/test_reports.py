@@ -12,8 +12,8 @@ from PIL import Image
 
 from bundler.cli import measuring
 from bundler.reports.formats import FORMATS
-from mobile_runtime.comparing import judge
-from mobile_runtime.results import Benchmark, Comparison, Machine, OperatorTime
+from mobile_runtime.api.compare import judge
+from mobile_runtime.wire.results import Benchmark, Comparison, Machine, OperatorTime
 from tests.support import browse
 from tests.test_timing import noisy, timing
 

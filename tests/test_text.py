@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 
 import bundler
 import mobile_runtime
-from bundler.reports.text import printable
+from bundler.support.text import printable
 from tests.parsers import FIXTURES
 from tests.support import command, lite, run
 

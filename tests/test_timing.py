@@ -10,11 +10,11 @@ from scipy import stats
 import bundler
 import inflaters
 import mobile_runtime
-from mobile_runtime.comparing import judge
-from mobile_runtime.intervals import t_quantile
+from mobile_runtime.api.compare import judge
 from mobile_runtime.manifest.model import Method
-from mobile_runtime.protocol import Measurement
-from mobile_runtime.summaries import summarise
+from mobile_runtime.stats.intervals import t_quantile
+from mobile_runtime.stats.summaries import summarise
+from mobile_runtime.wire.protocol import Measurement
 from tests.support import Identity, Net, command, defined, script
 from tests.test_runtime import SAMPLES
 

@@ -3,9 +3,9 @@
 import click
 
 from bundler.cli.common import Commands
-from bundler.cli.exporting import export
+from bundler.cli.export import export
 from bundler.cli.running import bench, compare, inspect, runner, verify
-from bundler.cli.sizing import size
+from bundler.cli.size import size
 from bundler.cli.writing import add, convert, extract, strip
 
 

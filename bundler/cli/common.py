@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import click
 
 from inflaters.errors import CheckError, Error
-from mobile_runtime import limits
-from mobile_runtime.files import access_error
-from mobile_runtime.results import Record
+from mobile_runtime.support import limits
+from mobile_runtime.support.files import access_error
+from mobile_runtime.wire.results import Record
 
 CHECK_FAILED, BAD_INPUT = 1, 2
 F = TypeVar("F", bound=Callable[..., Any])
@@ -63,7 +63,7 @@ def show(result: R, lines: Callable[[R], Iterable[str]], as_json: bool) -> None:
 
 
 def show_notes(notes: Iterable[str]) -> None:
-    from bundler.reports.text import printable
+    from bundler.support.text import printable
 
     for note in notes:
         click.echo(f"Note: {printable(note)}", err=True)

@@ -81,8 +81,8 @@ timing_options = together(
 
 def deliver(work: Callable[..., Any], flags: dict[str, Any], *files: str) -> None:
     """Call `work` with the flags that were given, report its result, and set the exit status."""
-    from bundler.progress import progress
     from bundler.reports import formats
+    from bundler.support.progress import progress
 
     if flags.get("runs") and (flags["seconds"], flags["precision"]) != (None, None):
         raise click.UsageError("--runs takes the place of --seconds and --precision. Drop one.")

@@ -8,24 +8,24 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from bundler import inspection
+from bundler.api import inspect
+from bundler.api.save import check_output
 from bundler.cli.common import show, show_notes
-from bundler.progress import progress
 from bundler.reports import contents
-from bundler.reports.text import printable
-from bundler.saving import check_output
 from bundler.sources.options import validated
 from bundler.sources.screening import screen
 from bundler.sources.spec import Checks, Entry, read_spec
 from bundler.sources.starter import starter_spec
-from mobile_runtime.bundles import BundleFile, find_bundle
-from mobile_runtime.containers import open_container
-from mobile_runtime.extras import require_executorch
-from mobile_runtime.files import is_same_file
+from bundler.support.progress import progress
+from bundler.support.text import printable
+from mobile_runtime.formats import open_container
+from mobile_runtime.formats.bundles import BundleFile, find_bundle
+from mobile_runtime.formats.traits import Precision, Signature, signatures
+from mobile_runtime.host.jobs import check_model, is_companion
 from mobile_runtime.manifest.model import Key
-from mobile_runtime.planning import check_model, is_companion
-from mobile_runtime.traits import Precision, Signature, signatures
-from mobile_runtime.wording import counted
+from mobile_runtime.support.extras import require_executorch
+from mobile_runtime.support.files import is_same_file
+from mobile_runtime.support.wording import counted
 
 
 def run_add(
@@ -56,10 +56,10 @@ def run_add(
         _check_replaces_companion(output, meant=bool(source or flags["replace"]))
     carried, floats = find_bundle(source) if source else None, _floats(own)
     screen(entries, methods, floats)
-    from bundler import adding  # only now, as it loads torch
+    from bundler.api import add  # only now, as it loads torch
 
     before = 0 if flags["companion"] else os.path.getsize(model)
-    request = adding.Request(
+    request = add.Request(
         own,
         output,
         entries,
@@ -73,7 +73,7 @@ def run_add(
         timeout=flags["timeout"],
     )
     with progress(None) as step:
-        added, notes = adding.add(request, step)
+        added, notes = add.add(request, step)
     report_addition(output, added, notes, before, as_json)
 
 
@@ -108,7 +108,7 @@ def run_convert(model: str, output: str, as_json: bool, flags: dict[str, Any]) -
     bundle = find_bundle(model)  # refuses a damaged one before torch loads
     with progress(None) as step:
         step("Loading")
-        from bundler.converting import convert
+        from bundler.api.convert import convert
 
         carried, notes = convert(
             bundle, output, checks, flags["load_library"], flags["timeout"], step
@@ -129,7 +129,7 @@ def report_addition(
     against: str = "",
 ) -> None:
     show_notes(notes)
-    result = inspection.inspect(find_bundle(output))
+    result = inspect.inspect(find_bundle(output))
     show(result, lambda result: contents.addition_lines(result, added, before), as_json)
     if against and not as_json:
         click.echo(f"Verified {counted(len(added), 'sample')} against {printable(against)}.")

@@ -30,11 +30,11 @@ def inspect(model: str, as_json: bool) -> None:
     Example:
       model-bundler inspect model.ptl
     """
-    from bundler import inspection
+    from bundler.api import inspect
     from bundler.reports import contents
-    from mobile_runtime.bundles import find_bundle
+    from mobile_runtime.formats.bundles import find_bundle
 
-    show(inspection.inspect(find_bundle(model)), contents.inspection_lines, as_json)
+    show(inspect.inspect(find_bundle(model)), contents.inspection_lines, as_json)
 
 
 @click.command(cls=Command)
@@ -55,7 +55,7 @@ def verify(model: str, record: bool, **flags: Any) -> None:
       model-bundler verify model.ptl --device adb --device ssh://pi --json
       model-bundler verify shipped.ptl --samples samples.ptl --device adb --record
     """
-    from mobile_runtime.planning import check_model
+    from mobile_runtime.host.jobs import check_model
 
     check_model(model)
     if record and len(flags["device"]) > 1:
@@ -63,7 +63,7 @@ def verify(model: str, record: bool, **flags: Any) -> None:
 
     def work(**options: Any) -> object:
         if record:
-            from bundler.rerecording import record_from_device
+            from bundler.api.record import record_from_device
 
             show_notes(record_from_device(model, **options))
         return mobile_runtime.verify(model, **options)
@@ -85,8 +85,8 @@ def bench(model: str, **flags: Any) -> None:
       model-bundler bench model.ptl --device adb --threads 1,4 --profile -o report.html
       model-bundler bench result.json --format markdown
     """
-    from mobile_runtime.planning import check_model
-    from mobile_runtime.saved import is_saved_result, read_benchmark
+    from mobile_runtime.host.jobs import check_model
+    from mobile_runtime.wire.saved import is_saved_result, read_benchmark
 
     if is_saved_result(model):
         _refuse_for_saved_results("model")
@@ -114,8 +114,8 @@ def compare(old: str, new: str, **flags: Any) -> None:
       model-bundler compare old.ptl new.ptl --max-slowdown 3%
       model-bundler compare old.json new.json --format markdown
     """
-    from mobile_runtime.planning import check_model
-    from mobile_runtime.saved import is_saved_result
+    from mobile_runtime.host.jobs import check_model
+    from mobile_runtime.wire.saved import is_saved_result
 
     models = [path for path in (old, new) if not is_saved_result(path)]
     for path in models:
@@ -172,8 +172,8 @@ def build(
       model-bundler runner build --libtorch build_android/install -D ANDROID_ABI=arm64-v8a \\
           --toolchain $ANDROID_NDK/build/cmake/android.toolchain.cmake
     """
-    from bundler.progress import progress
-    from mobile_runtime.native.building import build_runner
+    from bundler.support.progress import progress
+    from mobile_runtime.worker.native.building import build_runner
 
     with progress(None) as step:
         step("Compiling")

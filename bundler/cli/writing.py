@@ -131,15 +131,15 @@ def extract(
       model-bundler extract model.ptl --sample cat --format safetensors -o samples
       model-bundler extract model.pte --run -o model.bpte
     """
-    from bundler import extraction
-    from bundler.reports.text import printable
-    from mobile_runtime.bundles import find_bundle
+    from bundler.api import extract
+    from bundler.support.text import printable
+    from mobile_runtime.formats.bundles import find_bundle
 
     bundle, named = find_bundle(model), output.suffix.lower() == ".bpte"
     kind = kind or ("bpte" if named else "npy")
     if kind == "bpte":
-        from bundler.targets.executorch.bpte import check_is_program, write_bpte
-        from mobile_runtime.planning import plan
+        from bundler.api.bpte import check_is_program, write_bpte
+        from mobile_runtime.host.jobs import plan
 
         check_is_program(bundle)
         written = [output if named else output / f"{Path(model).stem}.bpte"]
@@ -148,7 +148,7 @@ def extract(
     elif run:
         raise click.UsageError("--run is for a .bpte, as other formats hold only the inputs.")
     else:
-        written = extraction.extract(bundle, output, kind, method, sample)
+        written = extract.extract(bundle, output, kind, method, sample)
     for path in written:
         click.echo(printable(path))
 
@@ -170,17 +170,17 @@ def strip(model: str, output: str, load_library: tuple[str, ...]) -> None:
     Example:
       model-bundler strip model.ptl -o release.ptl
     """
-    from bundler import bundling, saving
+    from bundler.api import bundle, save
     from bundler.reports import contents
-    from mobile_runtime.containers import is_executorch
-    from mobile_runtime.planning import check_model
+    from mobile_runtime.formats import is_executorch
+    from mobile_runtime.host.jobs import check_model
 
     check_model(model)
-    saving.check_output(output, executorch=is_executorch(model))
+    save.check_output(output, executorch=is_executorch(model))
     if load_library:
-        from mobile_runtime.engines.torchscript import load_libraries
+        from mobile_runtime.worker.engines.torchscript import load_libraries
 
         load_libraries(load_library)
     before = os.path.getsize(model)
-    saving.save(bundling.strip(model), output)
+    save.save(bundle.strip(model), output)
     click.echo(contents.written(output, os.path.getsize(output), before))

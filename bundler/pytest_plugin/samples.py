@@ -9,12 +9,12 @@ from typing import Any
 import pytest
 
 import mobile_runtime
-from bundler.reports.text import printable
 from bundler.size.config import matches
+from bundler.support.text import printable
 from inflaters.errors import Error
-from mobile_runtime.bundles import BundleFile, find_bundle, no_samples
-from mobile_runtime.devices import parse_devices
-from mobile_runtime.results import SampleCheck
+from mobile_runtime.formats.bundles import BundleFile, find_bundle, no_samples
+from mobile_runtime.host.devices import parse_devices
+from mobile_runtime.wire.results import SampleCheck
 
 Checks = dict[tuple[str, int | None], list[SampleCheck]]  # None: all of a method's samples
 

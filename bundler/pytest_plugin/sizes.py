@@ -18,7 +18,7 @@ from bundler.size.budgets import DOWNLOAD, TOTAL, Budget
 from bundler.size.records import ModelSize, Size
 from bundler.size.weighing import measure
 from bundler.targets.executorch.program import as_program
-from mobile_runtime.files import PathLike
+from mobile_runtime.support.files import PathLike
 
 _REFRESH = "If that is meant, run pytest with --update-size-baselines, and commit the result."
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from bundler.inspection import ArgumentSummary, Inspection, MethodSummary, SampleSummary
-from bundler.reports.text import printable, table
+from bundler.api.inspect import ArgumentSummary, Inspection, MethodSummary, SampleSummary
+from bundler.support.text import printable, table
 from inflaters.layout import Layout
 from inflaters.units import format_bytes, format_tensor
 from mobile_runtime.manifest.model import Key
-from mobile_runtime.wording import FORMAT_NAMES, counted
+from mobile_runtime.support.wording import FORMAT_NAMES, counted
 
 
 def inspection_lines(result: Inspection) -> Iterator[str]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from bundler.reports.text import printable, table
+from bundler.support.text import printable, table
 
 _TEXT_COLUMNS = ("method", "sample", "check", "verdict", "operator", "part", "change", "budget")
 

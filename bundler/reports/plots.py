@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bundler.reports.html import fill
-from bundler.reports.text import format_time
 from bundler.reports.views import Result, Sides, timed_samples, view
-from mobile_runtime.results import Comparison, SampleTiming, Verification
+from bundler.support.text import format_time
+from mobile_runtime.wire.results import Comparison, SampleTiming, Verification
 
 _WIDTH, _HEIGHT, _BINS, _MOST_POINTS = 400, 140, 50, 600
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from bundler.reports.layout import Table, View
 from bundler.size.records import BudgetCheck, Difference, ModelSize, SizeReport
 from inflaters.units import format_bytes
-from mobile_runtime.wording import FORMAT_NAMES, counted
+from mobile_runtime.support.wording import FORMAT_NAMES, counted
 
 TOP = 10
 

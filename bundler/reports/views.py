@@ -4,9 +4,10 @@ import collections
 from collections.abc import Iterator
 
 from bundler.reports.layout import Table, View
-from bundler.reports.text import format_time
+from bundler.support.text import format_time
 from inflaters.units import format_bytes
-from mobile_runtime.results import (
+from mobile_runtime.support.wording import counted, sample_place
+from mobile_runtime.wire.results import (
     Benchmark,
     Comparison,
     Machine,
@@ -14,7 +15,6 @@ from mobile_runtime.results import (
     SampleTiming,
     Verification,
 )
-from mobile_runtime.wording import counted, sample_place
 
 Result = Benchmark | Comparison | Verification
 Sides = dict[str, SampleTiming]  # old and new, or one without a name

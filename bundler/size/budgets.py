@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from bundler.size.amounts import Amount
 from bundler.size.records import BudgetCheck, Difference, Size, Snapshot
 from inflaters.errors import InvalidValueError, NotFoundError
-from mobile_runtime.wording import choices
+from mobile_runtime.support.wording import choices
 
 TOTAL, DOWNLOAD = "total", "download"
 GROUPS = (

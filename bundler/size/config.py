@@ -10,8 +10,8 @@ import msgspec
 from bundler.size.amounts import Amount
 from bundler.size.budgets import TOTAL, Budget
 from bundler.sources.options import validated
-from bundler.sources.patterns import expand, is_pattern
 from bundler.sources.text import parse_toml, read_text
+from bundler.support.patterns import expand, is_pattern
 from inflaters.errors import Error, InvalidValueError, MissingFileError
 
 TABLE = "[[tool.model-bundler.budget]]"

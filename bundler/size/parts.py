@@ -3,8 +3,8 @@
 import collections
 
 from inflaters.deflate import deflated_size
-from mobile_runtime.bundles import bundle_attributes, read_blob
-from mobile_runtime.containers.contents import Container, StoredTensor, named_tensors
+from mobile_runtime.formats.bundles import bundle_attributes, read_blob
+from mobile_runtime.formats.container import Container, StoredTensor, named_tensors
 from mobile_runtime.manifest.blob import Span, argument_spans
 from mobile_runtime.manifest.model import ATTRIBUTE
 

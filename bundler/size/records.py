@@ -4,7 +4,7 @@ from typing import Annotated
 
 import msgspec
 
-from mobile_runtime.results import VERSION, Record
+from mobile_runtime.wire.results import VERSION, Record
 
 Bytes = Annotated[int, msgspec.Meta(ge=0)]
 

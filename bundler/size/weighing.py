@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from bundler.size.advice import advise
 from bundler.size.parts import Ledger
 from bundler.size.records import Size
-from mobile_runtime.containers import open_container
-from mobile_runtime.containers.pte import PteContainer
-from mobile_runtime.files import PathLike, reading
+from mobile_runtime.formats import open_container
+from mobile_runtime.formats.executorch.pte import PteContainer
 from mobile_runtime.manifest.model import ACCESSORS, GENERATOR
+from mobile_runtime.support.files import PathLike, reading
 
 _PIECE, _WORKERS = 1 << 21, 4
 

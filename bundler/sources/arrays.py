@@ -13,8 +13,8 @@ import torch
 
 from bundler.sources.options import TensorOptions
 from inflaters.errors import FormatError
-from mobile_runtime.torch_errors import TorchFailure, cause, quiet_torch
-from mobile_runtime.wording import choices
+from mobile_runtime.formats.torch_errors import TorchFailure, cause, quiet_torch
+from mobile_runtime.support.wording import choices
 
 _NPY = b"\x93NUMPY"
 

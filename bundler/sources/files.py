@@ -11,8 +11,8 @@ from bundler.sources.nesting import shallow
 from bundler.sources.numbers import read_json
 from bundler.sources.options import Context, TensorOptions, validated
 from inflaters.errors import FormatError
-from mobile_runtime.files import read_bytes, reading
-from mobile_runtime.limits import Limits
+from mobile_runtime.support.files import read_bytes, reading
+from mobile_runtime.support.limits import Limits
 
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x19]")
 _JSON = re.compile(

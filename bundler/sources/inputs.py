@@ -16,8 +16,8 @@ from bundler.sources.tensors import as_tensor
 from bundler.targets.torchscript.private import JitType, field_names
 from inflaters.errors import InvalidValueError, MissingFileError
 from inflaters.tensors import is_tensor
-from mobile_runtime.files import is_same_file
-from mobile_runtime.wording import choices
+from mobile_runtime.support.files import is_same_file
+from mobile_runtime.support.wording import choices
 
 _SOURCES = ("file", "template", "values")
 _CONTAINERS = ("ListType", "TupleType", "DictType")

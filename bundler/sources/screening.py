@@ -14,8 +14,8 @@ from bundler.sources.options import Context
 from bundler.sources.spec import Entry
 from bundler.sources.templates import read_template
 from inflaters.errors import InvalidTypeError, InvalidValueError
-from mobile_runtime.limits import Limits
-from mobile_runtime.traits import Signature
+from mobile_runtime.formats.traits import Signature
+from mobile_runtime.support.limits import Limits
 
 _TAKES_TEXT = re.compile(r"(?<!Dict\[)\b(str|Device|Any|__torch__)\b")
 

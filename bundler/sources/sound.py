@@ -12,7 +12,7 @@ import soxr
 from bundler.sources.options import Context, Count, Positive, TensorOptions
 from inflaters.dtypes import Array, as_dtype
 from inflaters.errors import FormatError, InvalidValueError
-from mobile_runtime.limits import Limits
+from mobile_runtime.support.limits import Limits
 
 
 class SoundOptions(TensorOptions, kw_only=True):

@@ -9,10 +9,10 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from bundler.sources.options import validated
-from bundler.sources.patterns import expand, is_pattern
 from bundler.sources.text import parse_toml, read_text
+from bundler.support.patterns import expand, is_pattern
 from inflaters.errors import Error, FormatError, InvalidValueError
-from mobile_runtime.limits import Limits
+from mobile_runtime.support.limits import Limits
 
 VERSION = 1
 _HEADING = re.compile(r"^[ \t]*\[\[ *sample *\]\]", re.MULTILINE)

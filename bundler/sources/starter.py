@@ -3,9 +3,9 @@
 import ast
 import json
 
-from bundler.reports.text import printable
-from mobile_runtime.containers.plans import Tree
-from mobile_runtime.traits import Signature
+from bundler.support.text import printable
+from mobile_runtime.formats.executorch.plans import Tree
+from mobile_runtime.formats.traits import Signature
 
 _EXAMPLES = {
     "Tensor": '"randn:1x3x224x224"',

@@ -9,7 +9,7 @@ import inflaters
 from bundler.sources.options import Context, sizes, validated
 from inflaters.errors import InvalidValueError
 from inflaters.templates import Template
-from mobile_runtime.wording import choices
+from mobile_runtime.support.wording import choices
 
 
 class PlainOptions(msgspec.Struct, kw_only=True):

@@ -6,7 +6,7 @@ from typing import Any
 
 from bundler.sources.nesting import TOO_DEEP, is_shallow
 from inflaters.errors import FormatError
-from mobile_runtime.files import encoding_of, read_bytes
+from mobile_runtime.support.files import encoding_of, read_bytes
 
 
 def decode(data: bytes) -> str | None:

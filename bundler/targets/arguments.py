@@ -17,11 +17,11 @@ from inflaters.errors import Error, InvalidTypeError, InvalidValueError
 from inflaters.packing import Packer, is_packable
 from inflaters.recipes import Op, steps
 from inflaters.wrappers import Custom, Exact
-from mobile_runtime.bundles import regenerated
-from mobile_runtime.limits import Limits
+from mobile_runtime.formats.bundles import regenerated
+from mobile_runtime.formats.executorch.slots import refusal
 from mobile_runtime.manifest.model import Kind, Value
-from mobile_runtime.slots import refusal
-from mobile_runtime.wording import counted
+from mobile_runtime.support.limits import Limits
+from mobile_runtime.support.wording import counted
 
 
 class _MismatchError(InvalidTypeError):

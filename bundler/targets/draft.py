@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from bundler.samples import Sample
+from bundler.support.samples import Sample
 from bundler.targets.arguments import Converter, checked_text, unconverted
+from bundler.targets.input_specs import check_sample
 from bundler.targets.schemas import Schema, bind
-from bundler.targets.specs import check_sample
 from inflaters.errors import InvalidValueError
 from inflaters.packing import Packer
-from mobile_runtime.limits import Limits
 from mobile_runtime.manifest.model import (
     Helper,
     Key,
@@ -23,8 +22,9 @@ from mobile_runtime.manifest.model import (
     Wish,
 )
 from mobile_runtime.manifest.writer import Payload, write_bundle
-from mobile_runtime.steps import Step
-from mobile_runtime.wording import counted, sample_place
+from mobile_runtime.support.limits import Limits
+from mobile_runtime.support.progress import Step
+from mobile_runtime.support.wording import counted, sample_place
 
 
 class Draft(abc.ABC):

@@ -8,7 +8,7 @@ from typing import Any
 from bundler.targets.torchscript.private import JitType, types
 from inflaters.errors import InvalidTypeError
 from inflaters.wrappers import Exact
-from mobile_runtime.wording import choices, counted
+from mobile_runtime.support.wording import choices, counted
 
 _LEAF_TYPES = {
     "Tensor": "TensorType",

@@ -15,9 +15,9 @@ from collections.abc import Iterable, Iterator
 from inflaters.dtype_codes import NAMES, element_size
 from inflaters.errors import FormatError
 from inflaters.units import MAX_AXES
-from mobile_runtime.containers.fields import Fields, Pages
-from mobile_runtime.limits import SMALL_BYTES, Limits
 from mobile_runtime.manifest.model import FOOTER, MAGIC, VERSION
+from mobile_runtime.support.fields import Fields, Pages
+from mobile_runtime.support.limits import SMALL_BYTES, Limits
 
 Span = tuple[int, int]  # a start and an end in the payload
 _DAMAGE = (ValueError, TypeError, LookupError, struct.error, zlib.error, RecursionError)

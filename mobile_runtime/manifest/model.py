@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from mobile_runtime.wording import sample_place
+from mobile_runtime.support.wording import sample_place
 
 if TYPE_CHECKING:  # `size` needs the names below, but no NumPy
     from inflaters.tensors import TensorRecipe

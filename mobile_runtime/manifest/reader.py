@@ -13,8 +13,6 @@ from inflaters.layout import Layout
 from inflaters.recipes import Op, Recipe
 from inflaters.tensors import Quantization, TensorRecipe
 from inflaters.units import MAX_AXES
-from mobile_runtime.containers.fields import Fields
-from mobile_runtime.limits import Limits
 from mobile_runtime.manifest.blob import Span, opened, read_span, recipe_steps
 from mobile_runtime.manifest.model import (
     Check,
@@ -29,6 +27,8 @@ from mobile_runtime.manifest.model import (
     Value,
     Wish,
 )
+from mobile_runtime.support.fields import Fields
+from mobile_runtime.support.limits import Limits
 
 _NUMBERS = {Kind.BOOL: bool, Kind.INT: int, Kind.FLOAT: float}
 

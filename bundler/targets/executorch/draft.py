@@ -16,8 +16,9 @@ from inflaters.dtypes import as_dtype
 from inflaters.errors import InvalidValueError, NotFoundError
 from inflaters.layout import Layout
 from inflaters.packing import Packer
-from mobile_runtime.bundles import bundle_in
-from mobile_runtime.containers.plans import Plan
+from mobile_runtime.formats.bundles import bundle_in
+from mobile_runtime.formats.executorch.plans import Plan
+from mobile_runtime.formats.executorch.slots import placed
 from mobile_runtime.manifest.model import (
     ATTRIBUTE,
     GET_COUNT,
@@ -28,9 +29,8 @@ from mobile_runtime.manifest.model import (
     sample_method,
 )
 from mobile_runtime.manifest.writer import Payload
-from mobile_runtime.slots import placed
-from mobile_runtime.steps import Step, silent
-from mobile_runtime.wording import choices
+from mobile_runtime.support.progress import Step, silent
+from mobile_runtime.support.wording import choices
 
 
 class ProgramDraft(Draft):

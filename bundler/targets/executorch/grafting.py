@@ -14,8 +14,8 @@ from dataclasses import astuple
 from bundler.targets.executorch.method import ALIGNMENT
 from bundler.targets.executorch.tables import Field, Ref, Tables
 from inflaters.errors import FormatError, InvalidValueError
-from mobile_runtime.containers import pte
-from mobile_runtime.containers.pte import HEADER, RECEIPT, Graft, PteContainer
+from mobile_runtime.formats.executorch import pte
+from mobile_runtime.formats.executorch.pte import HEADER, RECEIPT, Graft, PteContainer
 
 _USUAL_ALIGNMENT, _MOST_ALIGNMENT = 128, 1 << 16
 _MOST_TABLES = 900_000  # ExecuTorch's verifier gives up at a million, the model's own included

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from bundler.targets.executorch.tables import Field, Ref, Tables, double
 from inflaters.dtypes import DType
 from inflaters.errors import InvalidValueError
-from mobile_runtime.containers import plans
+from mobile_runtime.formats.executorch import plans
 
 ALIGNMENT = 16
 _KERNEL_CALL, _MOST_AXES = 1, 16

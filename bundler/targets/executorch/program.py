@@ -12,11 +12,11 @@ from typing import Any
 
 from bundler.targets.executorch.grafting import opened, without_bundle
 from inflaters.errors import Error, InvalidTypeError
-from mobile_runtime.containers import open_container
-from mobile_runtime.containers.pte import PteContainer
-from mobile_runtime.data_files import SUFFIX, data_files
-from mobile_runtime.files import PathLike, reading, replacing
-from mobile_runtime.loading import LoadedModel
+from mobile_runtime.api.load import LoadedModel
+from mobile_runtime.formats import open_container
+from mobile_runtime.formats.executorch.data_files import SUFFIX, data_files
+from mobile_runtime.formats.executorch.pte import PteContainer
+from mobile_runtime.support.files import PathLike, reading, replacing
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from typing import IO, Any
 
 from bundler.targets.torchscript.names import renumber
 from inflaters.deflate import deflate_in_parts
-from mobile_runtime.bundles import bundle_attributes
-from mobile_runtime.containers.contents import StoredTensor
-from mobile_runtime.containers.zipped import ZipContainer
+from mobile_runtime.formats.bundles import bundle_attributes
+from mobile_runtime.formats.container import StoredTensor
+from mobile_runtime.formats.torchscript.zipped import ZipContainer
 from mobile_runtime.manifest.blob import is_bundle, payload_spans
 
 _FOLDER = "model"

@@ -10,9 +10,9 @@ from dataclasses import replace
 
 from bundler.targets.torchscript import private
 from bundler.targets.torchscript.private import Module
-from mobile_runtime.containers import open_container
+from mobile_runtime.formats import open_container
+from mobile_runtime.formats.traits import QUALIFIED_NAME, Signature, definitions, signatures
 from mobile_runtime.manifest.model import COMPANION_CLASS
-from mobile_runtime.traits import QUALIFIED_NAME, Signature, definitions, signatures
 
 _QUALIFIER, _, _CLASS = COMPANION_CLASS.rpartition(".")
 _BODY = '    ops.prim.RaiseException("this is a companion file, not a model")\n    return None\n'

@@ -16,11 +16,11 @@ import torch
 from bundler.targets.torchscript import private
 from bundler.targets.torchscript.private import Module
 from inflaters.errors import InvalidTypeError, ModelError
-from mobile_runtime.containers import open_container
-from mobile_runtime.files import PathLike, read_bytes
-from mobile_runtime.loading import LoadedModel
+from mobile_runtime.api.load import LoadedModel
+from mobile_runtime.formats import open_container
 from mobile_runtime.manifest.model import ACCESSORS, ATTRIBUTE, GENERATOR, GET_ALL, Manifest
 from mobile_runtime.manifest.reader import read_bundle
+from mobile_runtime.support.files import PathLike, read_bytes
 
 Model = Module | LoadedModel | PathLike
 

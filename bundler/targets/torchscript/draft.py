@@ -18,11 +18,11 @@ from bundler.targets.torchscript.private import Module
 from inflaters.errors import ModelError, NotFoundError
 from inflaters.packing import Packer
 from inflaters.recipes import Op
+from mobile_runtime.formats.torch_errors import TorchFailure, cause
 from mobile_runtime.manifest.model import ATTRIBUTE, Helper, Manifest
 from mobile_runtime.manifest.writer import Payload
-from mobile_runtime.steps import Step, silent
-from mobile_runtime.torch_errors import TorchFailure, cause
-from mobile_runtime.wording import choices
+from mobile_runtime.support.progress import Step, silent
+from mobile_runtime.support.wording import choices
 
 
 class ScriptDraft(Draft):

@@ -6,8 +6,8 @@ import textwrap
 from bundler.targets.torchscript import private
 from bundler.targets.torchscript.private import JitType, Module
 from inflaters.errors import InvalidValueError
+from mobile_runtime.formats.torch_errors import TorchFailure, cause
 from mobile_runtime.manifest.model import CUSTOM_HELPER, Helper
-from mobile_runtime.torch_errors import TorchFailure, cause
 
 _HEADER = re.compile(r"^def\s+(?:\w+|\{\})\s*\(\s*(?:self\s*,\s*)?", re.MULTILINE)
 _USAGE = "Pass one function of one argument, or an expression in which {} stands for the value."

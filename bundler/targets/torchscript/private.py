@@ -17,8 +17,8 @@ from torch import _jit_internal
 
 from bundler.targets.torchscript.accessors import constructor_name
 from inflaters.errors import ModelError
+from mobile_runtime.formats.torch_errors import TorchFailure, cause, load_failure, quiet_torch
 from mobile_runtime.manifest.model import GET_ONE
-from mobile_runtime.torch_errors import TorchFailure, cause, load_failure, quiet_torch
 
 Module = torch.jit.ScriptModule
 JitType = Any

@@ -8,17 +8,17 @@ import torch
 
 from bundler.targets.torchscript import private
 from bundler.targets.torchscript.private import Module
-from mobile_runtime.containers.zipped import ZipContainer
-from mobile_runtime.engines import Source
-from mobile_runtime.engines.torchscript import quantized_engine
+from mobile_runtime.api.record import record_outputs
+from mobile_runtime.formats.torch_errors import quiet_torch
+from mobile_runtime.formats.torchscript.zipped import ZipContainer
+from mobile_runtime.formats.traits import Precision
 from mobile_runtime.manifest.model import Manifest
-from mobile_runtime.protocol import Task
-from mobile_runtime.recording import record_outputs
-from mobile_runtime.runner import Runner
-from mobile_runtime.steps import Step
-from mobile_runtime.torch_errors import quiet_torch
-from mobile_runtime.traits import Precision
-from mobile_runtime.trials import Trial
+from mobile_runtime.support.progress import Step
+from mobile_runtime.wire.protocol import Task
+from mobile_runtime.wire.trials import Trial
+from mobile_runtime.worker.driver import Runner
+from mobile_runtime.worker.engines import Source
+from mobile_runtime.worker.engines.torchscript import quantized_engine
 
 
 def rehearse(module: Module, manifest: Manifest, step: Step) -> tuple[Manifest, list[str]]:

@@ -1,0 +1,1 @@
+"""One file for each job. The command line and the Python functions both call these."""

@@ -1,0 +1,174 @@
+"""Writes samples out as files. It needs no torch, and runs nothing from the model."""
+
+import itertools
+import json
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import safetensors.numpy
+from PIL import Image
+
+from inflaters import pictures
+from inflaters.dtypes import Array, numbers
+from inflaters.errors import InvalidValueError
+from inflaters.tensors import HostTensor
+from mobile_runtime.formats.bundles import BundleFile, no_samples, regenerated
+from mobile_runtime.host.jobs import select
+from mobile_runtime.manifest.model import Kind, Method, Value
+from mobile_runtime.support.files import make_folder, replacing
+from mobile_runtime.wire.saved import kind_of
+
+FileFormat = Literal["npy", "safetensors"]
+INDEX = "samples.json"
+_HEADING = {"kind": "samples", "version": 1}
+_MOST_PREVIEWS = 16
+_RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)", re.IGNORECASE)  # on Windows
+
+
+def extract(
+    bundle: BundleFile, folder: Path, kind: FileFormat, method: str | None, sample: str | None
+) -> list[Path]:
+    """Returns the files that it wrote."""
+    tasks = select(bundle, method, sample)
+    if not tasks:
+        raise no_samples(bundle.path)
+    chosen = [(bundle.method(task.method), task.indices or []) for task in tasks]
+    for owner, indices in chosen:
+        _check_has_recipes(owner, indices)
+    _check_is_ours(folder / INDEX)
+    writer, entries, methods = _Writer(folder, kind), [], _Names()
+    for owner, indices in chosen:
+        method_folder, samples = methods.take(owner.name), _Names()
+        names = [samples.take(str(owner.label(i))) for i in range(len(owner.samples))]
+        entries += [writer.sample(owner, i, Path(method_folder, names[i])) for i in indices]
+    text = json.dumps({**_HEADING, "samples": entries}, indent=2, ensure_ascii=False)
+    writer.write(Path(INDEX), text.encode())
+    return writer.written
+
+
+def _check_is_ours(index: Path) -> None:
+    if index.is_file() and kind_of(index) != _HEADING["kind"]:
+        raise InvalidValueError(
+            f"{index} was not written by extract, and would be lost. Name another folder."
+        )
+
+
+def _check_has_recipes(method: Method, indices: list[int]) -> None:
+    remedy = "Choose others with --method and --sample, or use mobile_runtime.load(...).inputs."
+    if method.opaque:
+        raise InvalidValueError(
+            f"The samples of {method.name} were made by upstream or by the model's own code, so "
+            f"only torch can regenerate them.\n{remedy}"
+        )
+    for index in indices:
+        if any(value.kind is Kind.CUSTOM for value in method.samples[index].values()):
+            raise InvalidValueError(
+                f"{method.place(index)} has custom TorchScript, which only torch can run.\n{remedy}"
+            )
+
+
+class _Names:
+    """File names for users' text: never a path, and distinct even where case is ignored."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+        self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(2))
+
+    def take(self, text: str) -> str:
+        stem = re.sub(r"[^\w\- ]+", "_", text).strip("_ -").encode()[:120].decode(errors="ignore")
+        name = stem = f"{stem}_" if not stem or _RESERVED.fullmatch(stem) else stem
+        while name.casefold() in self._taken:
+            name = f"{stem}_{next(self._numbers[stem.casefold()])}"
+        self._taken.add(name.casefold())
+        return name
+
+
+class _Writer:
+    def __init__(self, folder: Path, kind: FileFormat) -> None:
+        self.written: list[Path] = []
+        self._folder, self._kind = folder, kind
+
+    def write(self, name: Path, content: bytes | Array | Image.Image) -> str:
+        path = self._folder / name
+        make_folder(path.parent)
+        with replacing(path) as file:
+            if isinstance(content, bytes):
+                file.write(content)
+            elif isinstance(content, np.ndarray):
+                np.save(file, content)
+            else:
+                content.save(file, "PNG")
+        self.written.append(path)
+        return name.as_posix()
+
+    def sample(self, method: Method, index: int, folder: Path) -> dict[str, Any]:
+        stored, names, together = method.samples[index], _Names(), dict[str, Array]()
+        arguments = []
+        for name, argument in zip(method.argument_names, stored.arguments, strict=True):
+            for path, value in argument.leaves(name):
+                entry: dict[str, Any] = {"path": path, **_described(value)}
+                arguments.append(entry)
+                if value.tensor is None:
+                    continue
+                tensor, stem = (
+                    regenerated(value.tensor, value.checksum, f"{method.place(index)}.{path}"),
+                    names.take(path),
+                )
+                array = _portable(tensor, self._kind)
+                if self._kind == "npy":
+                    entry["file"] = self.write(folder / f"{stem}.npy", array)
+                else:
+                    entry["file"], together[path] = (
+                        (folder / "inputs.safetensors").as_posix(),
+                        array,
+                    )
+                for suffix, preview in _previews(tensor):
+                    self.write(folder / f"{stem}{suffix}.png", preview)
+        if together:
+            self.write(folder / "inputs.safetensors", safetensors.numpy.save(together))
+        about = {"method": method.name, "index": index, "name": stored.name, "note": stored.note}
+        return {**about, "arguments": arguments}
+
+
+def _described(value: Value) -> dict[str, Any]:
+    tensor, scalar = value.tensor, value.scalar
+    if tensor is None:
+        empty: dict[Kind, object] = {Kind.DICT: {}, Kind.LIST: [], Kind.TUPLE: []}
+        odd = isinstance(scalar, float) and not math.isfinite(scalar)  # JSON has no such numbers
+        return {
+            "type": value.declared,
+            "value": empty.get(value.kind, str(scalar) if odd else scalar),
+        }
+    entry = {
+        "type": tensor.dtype.name,
+        "shape": tensor.layout.shape,
+        "strides": tensor.layout.strides,
+    }
+    return entry | (vars(tensor.quantization) if tensor.quantization else {})
+
+
+def _portable(tensor: HostTensor, kind: FileFormat) -> Array:
+    array = np.array(numbers(tensor.array, tensor.dtype), order="C")
+    if kind == "safetensors" and array.dtype == np.complex128:  # which that format lacks
+        return np.stack([array.real, array.imag], -1)
+    return array
+
+
+def _previews(tensor: HostTensor) -> Iterator[tuple[str, Image.Image]]:
+    """Each channel of floats is stretched over its own range, as the normalisation is unknown."""
+    if not pictures.looks_like_a_picture(tensor):
+        return
+    planes = pictures.as_planes(tensor)[:, :_MOST_PREVIEWS]
+    planes = planes[:1] if len(planes) == 2 else planes[:3]
+    if tensor.dtype.plain.name != "uint8":
+        low = planes.min(axis=(1, 2, 3), keepdims=True)
+        span = planes.max(axis=(1, 2, 3), keepdims=True) - low
+        planes = np.rint((planes - low) / np.where(span, span, 1) * 255)
+    for number, picture in enumerate(planes.transpose(1, 2, 3, 0).astype(np.uint8)):
+        pixels = picture[..., 0] if len(planes) == 1 else picture
+        yield f".{number}" if planes.shape[1] > 1 else "", Image.fromarray(pixels)

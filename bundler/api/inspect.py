@@ -1,0 +1,163 @@
+"""What a file's bundle holds. It is read as data: no torch, and nothing from the file is run."""
+
+import functools
+import os
+from collections.abc import Callable, Iterator
+
+from bundler.targets.executorch import evaluator
+from bundler.targets.torchscript import machine
+from inflaters import recipes
+from inflaters.deflate import deflated_size
+from inflaters.tensors import TensorRecipe
+from mobile_runtime.formats.bundles import BundleFile
+from mobile_runtime.manifest.model import FREE, Check, Kind, Method, Spec, StoredSample, Value
+from mobile_runtime.wire.results import Record
+
+
+class ArgumentSummary(Record, frozen=True, kw_only=True):
+    path: str
+    type: str  # a tensor's dtype, or the TorchScript type of anything else
+    recipe: str
+    shape: tuple[int, ...] | None = None
+    strides: tuple[int, ...] | None = None
+    raw_bytes: int = 0
+    stored_bytes: int = 0  # of payload, leaving out what an earlier argument stored
+    shared_bytes: int = 0  # and what it did
+    operators: list[str] = []  # noqa: RUF012 (msgspec copies it)
+
+
+class SampleSummary(Record, frozen=True, kw_only=True):
+    index: int
+    name: str | None
+    note: str | None
+    expected: str
+    rtol: float | None  # None: the default for the model's precision
+    atol: float | None
+    arguments: list[ArgumentSummary]
+
+
+class SpecSummary(Record, frozen=True, kw_only=True):
+    path: str
+    name: str | None
+    dtype: str
+    shape: list[int | None]  # None: free
+    low: int | None
+    high: int | None
+    text: str
+
+
+class MethodSummary(Record, frozen=True, kw_only=True):
+    name: str
+    signature: str
+    opaque: bool  # made by upstream or by the model's own generator: it runs, but has no recipes
+    count: int | None  # None where only running the model would tell
+    samples: list[SampleSummary]
+    specs: list[SpecSummary]
+
+
+class Inspection(Record, frozen=True, kw_only=True, tag_field="kind", tag="inspection"):
+    version: int = 1
+    model: str
+    format: str
+    file_bytes: int
+    bundle_bytes: int
+    companion: bool
+    quantized_engine: str | None
+    methods: list[MethodSummary]
+
+
+def inspect(bundle: BundleFile) -> Inspection:
+    target = evaluator if bundle.format == "executorch" else machine
+    summariser = _Summariser(deflated_size if bundle.deflated else len, target.operators)
+    return Inspection(
+        model=bundle.path,
+        format=bundle.format,
+        file_bytes=os.path.getsize(bundle.path),
+        bundle_bytes=bundle.size,
+        companion=bundle.manifest.companion,
+        quantized_engine=bundle.manifest.quantized_engine or None,
+        methods=[summariser.method(method, bundle) for method in bundle.manifest.methods],
+    )
+
+
+class _Summariser:
+    def __init__(
+        self, size_of: Callable[[bytes], int], operators: Callable[[TensorRecipe], list[str]]
+    ) -> None:
+        self._operators = operators
+        self._size_of = functools.cache(size_of)
+        self._seen: set[bytes] = set()
+
+    def method(self, method: Method, bundle: BundleFile) -> MethodSummary:
+        parameters = ", ".join(map("{}: {}".format, method.argument_names, method.argument_types))
+        return MethodSummary(
+            name=method.name,
+            signature=f"{method.name}({parameters or '...' * method.opaque})",
+            opaque=method.opaque,
+            specs=list(map(_spec, method.specs)),
+            count=len(method.samples) or bundle.upstream_counts.get(method.name),
+            samples=[
+                SampleSummary(
+                    index=index,
+                    name=sample.name,
+                    note=sample.note,
+                    expected=_expected(sample),
+                    rtol=sample.wish.rtol,
+                    atol=sample.wish.atol,
+                    arguments=[
+                        summary
+                        for name, value in zip(method.argument_names, sample.arguments, strict=True)
+                        for summary in self._arguments(name, value)
+                    ],
+                )
+                for index, sample in enumerate(method.samples)
+            ],
+        )
+
+    def _arguments(self, name: str, argument: Value) -> Iterator[ArgumentSummary]:
+        for path, value in argument.leaves(name):
+            tensor = value.tensor
+            if tensor is None:
+                words = "empty" if value.annotation else repr(value.scalar)
+                custom = value.kind is Kind.CUSTOM
+                yield ArgumentSummary(
+                    path=path, type=value.declared, recipe="custom TorchScript" if custom else words
+                )
+                if custom:
+                    yield from self._arguments(f"{path} (stored)", value.items[0])
+                continue
+            blobs = recipes.blobs(tensor.values)
+            shared = sum(self._size_of(blob) for blob in blobs if blob in self._seen)
+            self._seen.update(blobs)
+            yield ArgumentSummary(
+                path=path,
+                type=tensor.dtype.name,
+                recipe=tensor.words,
+                shape=tensor.layout.shape,
+                strides=tensor.layout.strides,
+                raw_bytes=tensor.raw_bytes,
+                stored_bytes=sum(map(self._size_of, blobs)) - shared,
+                shared_bytes=shared,
+                operators=self._operators(tensor),
+            )
+
+
+def _spec(spec: Spec) -> SpecSummary:
+    return SpecSummary(
+        path=spec.path,
+        name=spec.name or None,
+        dtype=spec.dtype,
+        shape=[None if size == FREE else size for size in spec.shape],
+        low=spec.values[0] if spec.values else None,
+        high=spec.values[-1] if spec.values else None,
+        text=str(spec),
+    )
+
+
+def _expected(sample: StoredSample) -> str:
+    expectation = sample.expectation
+    if expectation is None or not expectation.outputs:
+        return "none"
+    if expectation.reason:
+        return f"shapes only, as {expectation.reason}"
+    return "full" if all(out.check is Check.FULL for out in expectation.outputs) else "fingerprint"

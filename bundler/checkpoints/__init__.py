@@ -1,0 +1,1 @@
+"""Loads weights and optimizer states whole, or not at all."""

@@ -1,0 +1,57 @@
+"""Keeps a load from writing into memory that its source still needs."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from bundler.checkpoints.files import EXTRA_STATE
+from bundler.checkpoints.members import Member
+from bundler.checkpoints.snapshots import copied
+
+
+def is_plain(value: Any) -> bool:
+    return (
+        type(value) in (torch.Tensor, nn.Parameter)
+        and value.layout == torch.strided
+        and not (value.is_quantized or value.is_meta or value.is_nested)
+    )
+
+
+def _address(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+def _addresses(members: Mapping[str, Member]) -> set[int]:
+    return {_address(member.tensor) for member in members.values() if is_plain(member.tensor)}
+
+
+def separate(state: dict[str, Any], members: Mapping[str, Member]) -> None:
+    """Copy the values that lie in the module's memory, unless they are already in their place."""
+    own = _addresses(members)
+    for key, value in state.items():
+        if is_plain(value) and _address(value) in own:
+            target = members[key].tensor if key in members else None
+            if target is None or not (is_plain(target) and value.is_set_to(target)):
+                state[key] = value.detach().clone()
+
+
+def shielded(state: Mapping[str, Any], members: Mapping[str, Member]) -> dict[str, Any]:
+    """Stand-ins that the module's code can change or keep without touching the caller's."""
+    own = _addresses(members)
+    # All before the first clone: asking a cloned storage for its address moves it.
+    addresses = {
+        key: _address(value)
+        for key, value in state.items()
+        if is_plain(value) and not key.endswith(EXTRA_STATE)
+    }
+    clones = {key: state[key] for key, address in addresses.items() if address in own}
+    for key in addresses.keys() - clones.keys():
+        # A lazy clone takes no memory until something writes to it. That write crashes the process
+        # if torch cannot allocate for the storage, as with what torch.load returns.
+        if state[key].untyped_storage().resizable():
+            with contextlib.suppress(RuntimeError):  # such as shared memory
+                clones[key] = torch._lazy_clone(state[key])
+    return {key: clones[key] if key in clones else copied(state[key]) for key in state}

@@ -1,0 +1,77 @@
+"""The command `size`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bundler.cli.common import CHECK_FAILED, Command, limit_option
+from bundler.cli.output import Output, report_options
+
+FORMATS = ("table", "json", "markdown", "html", "operators")
+
+
+@click.command(cls=Command)
+@click.option("--against", type=Path, metavar="OLD", help="An older model, or a baseline.")
+@click.option("--save-baseline", type=Path, metavar="FILE", help="Write the sizes, to commit them.")
+@click.option(
+    "--max-size", multiple=True, metavar="[PART=]SIZE", help="Such as 25MB, or samples=4KB."
+)
+@click.option(
+    "--max-growth", multiple=True, metavar="[PART=]SIZE", help="Such as 2%, or weights=1.5MiB."
+)
+@click.option("--ops-allowed", type=Path, metavar="FILE", help="The operators of an app's build.")
+@click.option("--config", type=Path, metavar="FILE", help="Instead of the nearest pyproject.toml.")
+@click.option("--no-download", is_flag=True, help="Skip the estimate that reads the whole file.")
+@click.option(
+    "--top", type=click.IntRange(0), default=10, show_default=True, help="Parts to list by name."
+)
+@report_options(FORMATS)
+@limit_option
+@click.argument("models", nargs=-1, metavar="[MODEL]...")
+def size(models: tuple[str, ...], **flags: Any) -> None:
+    """Explain each byte of a model, and hold it to budgets. Nothing from the file is run.
+
+    Without a MODEL, check all the budgets in pyproject.toml.
+
+    \b
+    Examples:
+      model-bundler size model.ptl
+      model-bundler size model.ptl --save-baseline sizes.json
+      model-bundler size model.ptl --against sizes.json --max-growth 2% -o comment.md
+      model-bundler size model.ptl --format operators > operators.yaml
+    """
+    from bundler.reports import sizes
+    from bundler.size import baselines, checking, config
+    from bundler.size.amounts import Amount
+    from bundler.size.budgets import TOTAL, Budget
+    from bundler.support.progress import progress
+
+    named = [path for pattern in models for path in config.matches(pattern)]
+    settings = flags["config"] or config.find_config()
+    rules = config.read_rules(settings, named) if settings else []
+    paths = named or [path for rule in rules for path in rule.models]
+    if not paths:
+        raise click.UsageError(f"Name a model, or add a {config.TABLE} to pyproject.toml.")
+    budgets = [
+        Budget(part.strip() or TOTAL, **{key: Amount.parse(amount)})
+        for key in ("max_size", "max_growth")
+        for part, _, amount in (text.rpartition("=") for text in flags[key])
+    ]
+    rules = [config.Rule(paths, budgets, ops_allowed=flags["ops_allowed"]), *rules]
+    baseline, download = flags["save_baseline"], not flags["no_download"]
+    inputs = [file for rule in rules for file in (rule.against, rule.ops_allowed)]
+    output = Output.of(flags, FORMATS, [*paths, *inputs, flags["against"], baseline, settings])
+    with progress(None) as step:
+        step("Measuring")
+        if baseline and not flags["against"]:  # this is the new normal, so nothing has grown
+            rules[1:] = [rule.without_growth() for rule in rules[1:]]
+        report = checking.check(rules, download=download, against=flags["against"])
+    if baseline:
+        keys = (baselines.key_of(Path(model.model), baseline) for model in report.models)
+        baselines.save_baseline(baseline, dict(zip(keys, report.models, strict=True)))
+        click.echo(f"Wrote {baseline}.", err=True)
+    output.write(lambda kind: sizes.FORMATS[kind](report, flags["top"]))
+    if not report.ok:
+        sys.exit(CHECK_FAILED)

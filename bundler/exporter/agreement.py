@@ -1,0 +1,104 @@
+"""Runs the eager model, and holds an export's recorded answers to its own."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from bundler.exporter.folding import eval_copy
+from bundler.exporter.input_specs import mapped
+from bundler.exporter.methods import Entry
+from bundler.targets.arguments import unconverted
+from inflaters.errors import CheckError, Error, InvalidTypeError, InvalidValueError
+from inflaters.pictures import Image
+from inflaters.templates import Template
+from inflaters.tensors import HostTensor, TensorRecipe, capture
+from inflaters.wrappers import Custom, Exact
+from mobile_runtime.checks.outputs import mismatch
+from mobile_runtime.formats.torch_errors import TorchFailure, cause
+from mobile_runtime.manifest.model import Manifest
+from mobile_runtime.wire.leaves import output_leaves
+from mobile_runtime.worker.engines.torchscript import quantized_engine
+
+
+def concrete(value: Any) -> Any:
+    """With fresh torch tensors for whatever stands for one."""
+
+    def leaf(x: Any) -> Any:
+        if isinstance(x, Custom):
+            raise InvalidTypeError(
+                "The eager model cannot take inflaters.custom. Bundle it afterwards."
+            )
+        if isinstance(x, Exact):
+            return concrete(x.value)
+        x = x.resolve(0) if isinstance(x, Template) else x
+        if isinstance(x, TensorRecipe | Image | np.ndarray):
+            return _tensor(
+                x.regenerate()
+                if isinstance(x, TensorRecipe)
+                else x.host
+                if isinstance(x, Image)
+                else capture(x)
+            )
+        return x.detach().cpu().clone() if isinstance(x, torch.Tensor) else x
+
+    return mapped(value, leaf)
+
+
+def _tensor(host: HostTensor) -> torch.Tensor:
+    values = torch.from_numpy(np.array(host.array)).view(getattr(torch, host.dtype.plain.name))
+    if scheme := host.quantization:
+        scales, points = map(torch.from_numpy, scheme.arrays)
+        if scheme.axis is None:
+            return torch._make_per_tensor_quantized_tensor(values, scales.item(), int(points))
+        return torch._make_per_channel_quantized_tensor(values, scales, points, scheme.axis)
+    return values
+
+
+@contextlib.contextmanager
+def running(place: str) -> Iterator[None]:
+    try:
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            yield
+    except Error:
+        raise
+    except TorchFailure as error:
+        raise InvalidValueError(
+            f"The eager model fails on {place}: {cause(error)}. Check the specs: a free size can "
+            "be a tuple of sizes to try, and integers take low= and high=."
+        ) from error
+
+
+def check(module: torch.nn.Module, entries: Sequence[Entry], manifest: Manifest) -> None:
+    """`module` is the user's own, so that folding is checked too."""
+    with quantized_engine(manifest.quantized_engine):
+        reference = None
+        for entry in entries:
+            method = manifest.method(entry.name)
+            for index, sample in enumerate(method.samples):
+                # Arguments as the device will make them. Those that were pruned are not stored.
+                own = entry.samples[index].args
+                kept = dict(zip(method.argument_names, sample.arguments, strict=True))
+                arguments = [
+                    _like(given, unconverted(kept[name], name)) if name in kept else given
+                    for name, given in zip(entry.names, own, strict=True)
+                ]
+                reference = eval_copy(module) if reference is None or method.stateful else reference
+                with running(entry.place(index)):
+                    leaves = output_leaves(entry.call(reference, concrete(arguments)))
+                outputs = sample.expectation.outputs if sample.expectation else ()
+                if outputs and (wrong := mismatch(outputs, leaves, values=True)):
+                    raise CheckError(f"On {entry.place(index)}, the eager model's {wrong}.")
+
+
+def _like(given: Any, stored: Any) -> Any:
+    """`stored`, in the containers that were given, which may be NamedTuples."""
+    given = given.value if isinstance(given, Exact) else given
+    if isinstance(given, dict) and isinstance(stored, dict):
+        return {key: _like(item, stored[key]) for key, item in given.items()}
+    if isinstance(given, tuple | list) and isinstance(stored, tuple | list):
+        items = list(map(_like, given, stored))
+        return type(given)(*items) if hasattr(given, "_fields") else type(given)(items)
+    return stored

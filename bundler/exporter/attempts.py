@@ -1,0 +1,189 @@
+"""Makes an export in the first way that gives the eager model's answers."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from bundler.api.bundle import filled, new_draft
+from bundler.exporter import agreement, bodies
+from bundler.exporter import input_specs as input_specs
+from bundler.exporter.assembly import assemble
+from bundler.exporter.folding import eval_copy, fold
+from bundler.exporter.methods import Entry
+from bundler.exporter.pruning import prune as prune_graph
+from bundler.targets.input_specs import check_sample
+from bundler.targets.torchscript.private import Module
+from inflaters.dtypes import as_dtype
+from inflaters.errors import (
+    CheckError,
+    Error,
+    InvalidTypeError,
+    InvalidValueError,
+    ModelError,
+)
+from mobile_runtime.api.record import SampleFailedError
+from mobile_runtime.formats.torch_errors import TorchFailure, cause
+from mobile_runtime.manifest.model import Wish
+from mobile_runtime.support.progress import Step
+from mobile_runtime.wire.leaves import walk
+from mobile_runtime.wire.protocol import path_of
+
+_BAKED = (
+    "A trace keeps the sizes, branches and Python state of its example. Compute with tensors "
+    "rather than Python numbers, script that part, or fix the size in the spec."
+)
+
+
+@dataclass(frozen=True)
+class Export:
+    original: torch.nn.Module
+    entries: Sequence[Entry]
+    constants: Mapping[str, Any]
+    prune: bool
+    drop: Collection[str]
+    dtype: object
+    freeze: bool
+    wish: Wish
+    limit: int | None
+    step: Step
+
+    def in_some_way(self, mode: str) -> tuple[Any, list[str]]:
+        rows = [[agreement.concrete(list(s.args)) for s in entry.samples] for entry in self.entries]
+        answers, module = [], eval_copy(self.original)
+        for entry, samples in zip(self.entries, rows, strict=True):
+            self.step(f"Running {entry.name}")
+            specs = input_specs.stored(entry.specs, entry.names)
+            for index, row in enumerate(samples):
+                tensors = {
+                    name + path_of(keys): (as_dtype(x.dtype).name, tuple(x.shape))
+                    for name, tree in zip(entry.names, row, strict=True)
+                    for keys, x in walk(tree)
+                    if isinstance(x, torch.Tensor)
+                }
+                check_sample(specs, tensors, entry.place(index))
+                with agreement.running(entry.place(index)):
+                    answer = entry.answer(module, agreement.concrete(row))
+            entry.keys(answer)
+            answers.append(answer)
+        del module
+        if mode != "auto" or isinstance(self.original, Module):
+            return self._made("script" if mode == "auto" else mode, rows, answers)
+        try:
+            return self._made("script", rows, answers)
+        except _NeededError:
+            raise
+        except Error as scripting:
+            try:
+                return self._made("trace", rows, answers)
+            except (CheckError, ModelError) as tracing:
+                raise type(tracing)(f"{tracing}\nIt was traced because: {scripting}") from tracing
+
+    def _made(
+        self, mode: str, rows: list[list[list[Any]]], answers: list[Any]
+    ) -> tuple[Any, list[str]]:
+        self.step(f"Exporting ({mode})")
+        module = eval_copy(self.original)
+        notes = fold(module)
+        model: Any
+        if mode == "executorch":
+            from bundler.exporter.programs import Exported, lowered
+
+            methods = {
+                e.name: Exported(module, e, own) for e, own in zip(self.entries, rows, strict=True)
+            }
+            names = {e.name: self._kept(e, e.names, methods[e.name].needed()) for e in self.entries}
+            model = lowered(methods, names, self.constants)
+        else:
+            model, names = self._torchscript(module, mode, rows, answers, notes)
+        draft = new_draft(model, self.limit, (), True, self.step)
+        samples = {}
+        for entry in self.entries:
+            kept = [i for i, name in enumerate(entry.names) if name in names[entry.name]]
+            own = [entry.names[i] for i in kept]
+            draft.specs[entry.name] = input_specs.stored([entry.specs[i] for i in kept], own)
+            samples[entry.name] = [
+                replace(s, args=[s.args[i] for i in kept]) for s in entry.samples
+            ]
+        remedy = (
+            _BAKED
+            if mode == "trace"
+            else "For a small difference, raise rtol; else try another mode."
+        )
+        for entry, answer in zip(self.entries, answers, strict=True):
+            if any(
+                x.isnan().any()
+                for _, x in walk(answer)
+                if isinstance(x, torch.Tensor) and x.is_floating_point()
+            ):
+                notes.append(
+                    f"{entry.name} answers with NaN, which proves little. Check its weights."
+                )
+        try:
+            notes += filled(draft, samples, self.wish, self.step)
+            agreement.check(self.original, self.entries, draft.manifest)
+        except SampleFailedError as error:
+            reason = str(error).removesuffix(" Check its shapes and dtypes.")
+            raise CheckError(
+                f"The export fails where the eager model does not. {reason}\n{remedy}"
+            ) from error
+        except CheckError as error:
+            raise CheckError(
+                f"The export gives other answers than the eager model. {error}\n{remedy}"
+            ) from error
+        return draft.model(), notes
+
+    def _torchscript(
+        self,
+        module: torch.nn.Module,
+        mode: str,
+        rows: list[list[list[Any]]],
+        answers: list[Any],
+        notes: list[str],
+    ) -> tuple[Module, dict[str, list[str]]]:
+        try:
+            if mode == "script":
+                source, made = bodies.scripted(module, self.entries, answers)
+            else:  # at the largest sizes, as a size of 1 broadcasts and squeezes
+                examples = [max(own, key=_elements) for own in rows]
+                source, made = bodies.traced(module, self.entries, examples, notes)
+            for body in made:
+                if self.drop or self._prunes(body.entry):
+                    prune_graph(body.graph)
+                body.keep(self._kept(body.entry, list(body.parameters), body.needed()))
+                kinds = " ".join(kind.annotation_str for kind, _ in body.parameters.values())
+                if "__torch__" in kinds or "Union[" in kinds:
+                    notes.append(
+                        f"{body.entry.name} takes a NamedTuple or a Union, on which the lite "
+                        'interpreter crashes. For a .ptl, use mode="trace".'
+                    )
+            whole = not any(map(self._prunes, self.entries))
+            model = assemble(source, made, self.constants, whole=whole, dtype=self.dtype)
+            if self.freeze:
+                model = torch.jit.freeze(model, [*(e.name for e in self.entries), *self.constants])
+        except (InvalidTypeError, InvalidValueError):
+            raise
+        except TorchFailure as error:
+            other = 'Try mode="trace".' if mode == "script" else "Check that part."
+            raise ModelError(f"torch cannot {mode} this model: {cause(error)}. {other}") from error
+        return model, {body.entry.name: list(body.parameters) for body in made}
+
+    def _prunes(self, entry: Entry) -> bool:
+        return self.prune and entry.choice is not None
+
+    def _kept(self, entry: Entry, names: list[str], needed: set[str]) -> list[str]:
+        for name in needed.intersection(self.drop):
+            raise _NeededError(
+                f"{entry.name} cannot do without its input {name!r}: an output may depend on it. "
+                "Keep it, or choose outputs that do not."
+            )
+        return [n for n in names if n in needed or not (self._prunes(entry) or n in self.drop)]
+
+
+class _NeededError(InvalidValueError):
+    """An input was to be dropped that an output needs."""
+
+
+def _elements(row: list[Any]) -> int:
+    return sum(x.numel() for _, x in walk(row) if isinstance(x, torch.Tensor))

@@ -1,0 +1,187 @@
+"""A method's computation as a TorchScript graph, by scripting or by tracing."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from bundler.exporter.input_specs import mapped
+from bundler.exporter.methods import Entry, Function
+from bundler.exporter.pruning import leave_out_others, untie_losses
+from bundler.targets.arguments import infer_type
+from bundler.targets.torchscript import private
+from bundler.targets.torchscript.literals import key_path, source_of
+from bundler.targets.torchscript.private import JitType, Module, types
+from inflaters.errors import InvalidTypeError, InvalidValueError, ModelError
+from mobile_runtime.wire.leaves import walk
+
+RESULT = "_result"
+
+
+@dataclass
+class Body:
+    entry: Entry
+    graph: Any  # inlined, and with the module as its first input
+    parameters: dict[str, tuple[JitType, str]]  # of the export: a type, and any default
+    feeds: list[tuple[str, str]]  # for each further input: the parameter, and an expression of it
+    result: str  # an expression of RESULT
+    guards: list[tuple[str, str]] = field(default_factory=list)  # a parameter, and a statement
+
+    def needed(self) -> set[str]:
+        inputs = zip(self.feeds, list(self.graph.inputs())[1:], strict=True)
+        fed = {name for name, _ in self.feeds}
+        built_in = {name for name, _ in self.guards} - fed
+        return built_in | {name for (name, _), value in inputs if value.uses()}
+
+    def keep(self, names: Sequence[str]) -> None:
+        self.parameters = {name: self.parameters[name] for name in names}
+        for position in reversed(range(len(self.feeds))):
+            if self.feeds[position][0] not in names:
+                self.graph.eraseInput(position + 1)
+                del self.feeds[position]
+
+
+def scripted(
+    module: torch.nn.Module, entries: Sequence[Entry], results: Sequence[Any]
+) -> tuple[Module, list[Body]]:
+    """`results` has an answer of each method, with all of its outputs."""
+    hooked = module._forward_hooks or module._forward_pre_hooks
+    if hooked and any(entry.attribute == "forward" for entry in entries):
+        raise ModelError("it has a forward hook of its own, which only a trace keeps")
+    function = torch.jit.script(module.forward) if isinstance(module, Function) else None
+    if isinstance(module, Module):
+        compiled = module
+    else:
+        compiled = private.script_methods(
+            module, [] if function else [e.attribute for e in entries]
+        )
+    bodies = []
+    for entry, result in zip(entries, results, strict=True):
+        method = function or private.method(compiled, entry.attribute)
+        graph = method.inlined_graph.copy()
+        if function:
+            graph.addInput()
+            graph.permuteInputs(
+                [len(method.schema.arguments), *range(len(method.schema.arguments))]
+            )
+        bodies.append(
+            _scripted(entry, graph, method.schema.arguments[0 if function else 1 :], result)
+        )
+    return compiled, bodies
+
+
+def _scripted(entry: Entry, graph: Any, declared: list[Any], result: Any) -> Body:
+    own = [declared[place].name if isinstance(place, int) else place for place in entry.places]
+    names, kinds = dict(zip(own, entry.names, strict=True)), {p.name: p.type for p in declared}
+    parameters = {names[name]: (kinds[name], "") for name in own}
+    feeds = []
+    for parameter, value in zip(declared, list(graph.inputs())[1:], strict=True):
+        name = names.get(parameter.name, parameter.name)
+        feeds.append((name, name))
+        if parameter.name in names:
+            continue
+        if isinstance(parameter.default_value, torch.Tensor | torch.device):
+            with graph.insert_point_guard(next(iter(graph.nodes()), graph.return_node())):
+                value.replaceAllUsesWith(graph.insertConstant(parameter.default_value))
+        else:
+            parameters[name] = parameter.type, source_of(parameter.default_value, typed=False)
+    keys, expression = entry.keys(result), RESULT
+    if keys is not None:
+        leave_out_others(graph, keys)
+        picked = [f"{RESULT}{key_path([key])}" for key in keys]
+        expression = picked[0] if isinstance(entry.choice, str | int) else f"({', '.join(picked)},)"
+        if isinstance(result, dict) and not isinstance(entry.choice, str | int):
+            expression = f"{{{', '.join(map('{}: {}'.format, map(source_of, keys), picked))}}}"
+    return Body(entry, graph, parameters, feeds, expression)
+
+
+def traced(
+    module: torch.nn.Module,
+    entries: Sequence[Entry],
+    examples: Sequence[list[Any]],
+    notes: list[str],
+) -> tuple[Module, list[Body]]:
+    """The tracer sees only flat tensors. Nesting is undone and redone in code around it."""
+    facade, results = torch.nn.Module().eval(), {}
+    for name in ("_parameters", "_buffers", "_modules"):
+        setattr(facade, name, dict(getattr(module, name)))
+
+    def flat(entry: Entry, example: list[Any]) -> Callable[..., Any]:
+        def call(*tensors: torch.Tensor) -> Any:
+            given = iter(tensors)
+            arguments = mapped(example, lambda x: next(given) if isinstance(x, torch.Tensor) else x)
+            before = _assigned(module)
+            results[entry.name] = entry.call(module, arguments)
+            buffers = dict(module.named_buffers())
+            for name, value in _assigned(module).items():
+                if name in before and value is not before[name]:
+                    lost = f"{entry.name} assigns to {name}, and a trace does not keep that"
+                    if name in buffers:
+                        raise InvalidValueError(
+                            f"{lost}. Write into it with copy_(), or script the model."
+                        )
+                    notes.append(f"{lost}. If later calls read it, script the model.")
+            return tuple(x for _, x in _tensors(results[entry.name])) or (torch.zeros(()),)
+
+        return call
+
+    inputs = {}
+    for entry, example in zip(entries, examples, strict=True):
+        setattr(facade, f"traced_{entry.name}", flat(entry, example))
+        inputs[f"traced_{entry.name}"] = tuple(x.clone() for _, x in _tensors(example))
+    state = [(x, x.detach().clone()) for x in (*module.parameters(), *module.buffers())]
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")  # they guess at what the comparison then finds out
+        compiled = torch.jit.trace_module(facade, inputs, check_trace=False)
+        for tensor, before in state:
+            if not torch.equal(tensor, before):
+                tensor.copy_(before)
+    graphs = (private.method(compiled, name).inlined_graph.copy() for name in inputs)
+    return compiled, list(map(_traced, entries, graphs, examples, results.values()))
+
+
+def _assigned(module: torch.nn.Module) -> dict[str, object]:
+    """What could be state, by its path."""
+    return {
+        f"{path}.{name}".lstrip("."): value
+        for path, part in module.named_modules()
+        for name, value in (*vars(part).items(), *part.named_buffers(recurse=False))
+        if isinstance(value, torch.Tensor | int | float | None) and not isinstance(part, Module)
+    }
+
+
+def _tensors(tree: Any) -> Iterator[tuple[tuple[Any, ...], torch.Tensor]]:
+    return ((keys, x) for keys, x in walk(tree) if isinstance(x, torch.Tensor))
+
+
+def _traced(entry: Entry, graph: Any, example: list[Any], result: Any) -> Body:
+    if entry.choice is not None:
+        untie_losses(graph)
+    types._jit_pass_erase_shape_information(graph)
+    parameters, feeds, guards = {}, [], []
+    for name, argument in zip(entry.names, example, strict=True):
+        kind = types.OptionalType.ofTensor() if argument is None else infer_type(argument, name)
+        parameters[name] = kind, ""
+        for keys, leaf in walk(argument):
+            here = name + key_path(keys)
+            if isinstance(leaf, torch.Tensor):
+                feeds.append((name, here))
+            elif leaf is None or isinstance(leaf, int | float | str):  # the trace has built it in
+                test = f"{here} is not None" if leaf is None else f"{here} != {source_of(leaf)}"
+                words = source_of(f"{entry.name} was traced with {name} fixed, and takes no other")
+                guards.append((name, f"if {test}:\n    raise ValueError({words})"))
+        if isinstance(argument, list | dict):
+            words = source_of(f"{entry.name} was traced with {len(argument)} items in {name}")
+            guards.append(
+                (name, f"if len({name}) != {len(argument)}:\n    raise ValueError({words})")
+            )
+    places = (f"{RESULT}[{index}]" for index, _ in enumerate(_tensors(result)))
+    try:
+        expression = source_of(result, tensor=lambda _: next(places))
+    except InvalidTypeError as error:
+        raise InvalidTypeError(
+            f"{entry.name} cannot return this: {error} Choose outputs without it."
+        ) from error
+    return Body(entry, graph, parameters, feeds, expression, guards)

@@ -1,0 +1,224 @@
+"""The methods to export, each bound to its specs, its samples and its choice of outputs."""
+
+import dataclasses
+import inspect
+import keyword
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from bundler.exporter.input_specs import InputSpec, mapped, samples_from
+from bundler.support.samples import Sample
+from inflaters.errors import InvalidTypeError, InvalidValueError, NotFoundError
+from mobile_runtime.manifest.model import ACCESSORS
+from mobile_runtime.support.wording import choices, counted, sample_place
+
+Choice = str | int | Sequence[str | int] | None
+_Parameter = inspect.Parameter
+
+
+class Function(torch.nn.Module):
+    """A plain function, as a module."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.forward = function
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str  # in the export
+    attribute: str  # in the module
+    specs: list[Any]
+    names: list[str]  # of the arguments, in the export
+    places: list[int | str]  # where each goes in the module's method: a position or a keyword
+    samples: list[Sample]  # with one positional argument for each spec
+    choice: Choice
+
+    def answer(self, module: torch.nn.Module, arguments: Sequence[Any]) -> Any:
+        given = dict(zip(self.places, arguments, strict=True))
+        args = [value for place, value in given.items() if isinstance(place, int)]
+        kwargs = {place: value for place, value in given.items() if isinstance(place, str)}
+        method = module if self.attribute == "forward" else getattr(module, self.attribute)
+        return method(*args, **kwargs)
+
+    def call(self, module: torch.nn.Module, arguments: Sequence[Any]) -> Any:
+        """The chosen outputs, in plain containers."""
+        result = self.answer(module, arguments)
+        keys = self.keys(result)
+        result = _plain(result)
+        if keys is None:
+            return result
+        if isinstance(self.choice, str | int):
+            return result[keys[0]]
+        return (
+            {k: result[k] for k in keys}
+            if isinstance(result, dict)
+            else tuple(result[k] for k in keys)
+        )
+
+    def keys(self, result: Any) -> list[Any] | None:
+        """The keys or positions in `result` of the chosen outputs."""
+        if self.choice is None:
+            return None
+        plain = _plain(result)
+        known: dict[Any, Any] = {}
+        if isinstance(plain, dict):
+            known = {key: key for key in plain}
+        elif isinstance(plain, tuple | list):
+            known = {name: i for i, name in enumerate(getattr(result, "_fields", ()))}
+            known |= {i: i for i in range(len(plain))}
+        chosen = [self.choice] if isinstance(self.choice, str | int) else list(self.choice)
+        if not chosen:
+            raise InvalidValueError(f"No output of {self.name} is chosen. Name one, or pass None.")
+        if not known:
+            raise InvalidValueError(f"{self.name} has only one output. Leave `outputs` out.")
+        if isinstance(plain, tuple | list):
+            known |= {i - len(plain): i for i in range(len(plain))}
+        for key in chosen:
+            if key not in known:
+                raise NotFoundError(
+                    f"{self.name} has no output {key!r}. {choices(str(key), map(str, known))}"
+                )
+        return [known[key] for key in chosen]
+
+    def place(self, index: int) -> str:
+        return sample_place(self.name, self.samples[index].name or index)
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value) and not isinstance(value, Mapping | type):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return (tuple if isinstance(value, tuple) else list)(map(_plain, value))
+    return value
+
+
+def check_name(name: str, what: str) -> str:
+    """Names stand in generated code."""
+    plain = isinstance(name, str) and name.isascii() and name.isidentifier()
+    if (
+        not plain
+        or keyword.iskeyword(name)
+        or name in ("self", "torch")
+        or name.startswith(ACCESSORS)
+    ):
+        raise InvalidValueError(
+            f"{name!r} cannot name {what}. Use letters, digits and underscores."
+        )
+    return name
+
+
+def _parameters(method: Any) -> list[_Parameter]:
+    schema = getattr(method, "schema", None)
+    if schema is None:
+        try:
+            return list(inspect.signature(method).parameters.values())
+        except ValueError:  # one of torch's own, written in C++
+            return [_Parameter("args", _Parameter.VAR_POSITIONAL)]
+    return [
+        _Parameter(
+            p.name,
+            _Parameter.POSITIONAL_OR_KEYWORD,
+            default=None if p.has_default_value() else _Parameter.empty,
+        )
+        for p in schema.arguments
+        if p.name != "self"
+    ]
+
+
+def bound(
+    module: torch.nn.Module,
+    name: str,
+    attribute: str,
+    given: Any,
+    samples: Sequence[Sample],
+    choice: Choice,
+) -> Entry:
+    method = getattr(module, attribute, None) if isinstance(attribute, str) else None
+    if not callable(method) or getattr(method, "__name__", "") == "_forward_unimplemented":
+        own = [n for n in dir(type(module)) if not hasattr(torch.nn.Module, n) and n[0] != "_"]
+        raise NotFoundError(
+            f"The module has no method {attribute!r}. {choices(str(attribute), own)} "
+            "A dict of specs goes by method; for one argument that is a dict, write [{...}]."
+        )
+    if isinstance(method, torch.nn.Module):
+        raise InvalidTypeError(
+            f"{attribute} is a submodule. Export it alone, or call it in a method."
+        )
+    several = isinstance(given, tuple | list) and not hasattr(given, "_fields")
+    specs = mapped(list(given) if several else [given], lambda leaf: leaf)
+    names, places = _places(name, _parameters(method), specs)
+    made = [Sample(arguments, note="made from the specs") for arguments in samples_from(specs)]
+    own_samples = [_aligned(name, names, specs, sample) for sample in samples]
+    return Entry(
+        check_name(name, "a method"), attribute, specs, names, places, made + own_samples, choice
+    )
+
+
+def _places(
+    method: str, parameters: list[_Parameter], specs: list[Any]
+) -> tuple[list[str], list[int | str]]:
+    positional = [
+        p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+    ]
+    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    open_ended = {p.kind for p in parameters}
+    names, places, covered = [], list[int | str](), []
+    for position, spec in enumerate(specs):
+        own = positional[position] if position < len(positional) else None
+        wanted = spec.name if isinstance(spec, InputSpec) else None
+        in_line = all(isinstance(place, int) for place in places)
+        fits = in_line and (own or _Parameter.VAR_POSITIONAL in open_ended)
+        known = wanted in [p.name for p in named]
+        if wanted and (
+            (known and (wanted != own or not in_line))
+            or (not fits and _Parameter.VAR_KEYWORD in open_ended)
+        ):
+            places.append(wanted)
+        elif fits:
+            places.append(position)
+        else:
+            raise InvalidTypeError(
+                f"Spec {position} of {method} has no parameter to go to. "
+                f"Name one with name=. {choices(wanted or '', (p.name for p in named))}"
+            )
+        covered.append(own if isinstance(places[-1], int) else wanted)
+        names.append(check_name(wanted or own or f"arg{position}", "an argument"))
+        if names[-1] in names[:-1] or (covered[-1] and covered[-1] in covered[:-1]):
+            raise InvalidValueError(
+                f"{method} has two specs for {names[-1]}. Rename or remove one."
+            )
+    for parameter in named:
+        if parameter.default is parameter.empty and parameter.name not in covered:
+            raise InvalidTypeError(
+                f"{method} needs its input {parameter.name!r}, which has no spec. Give it one: if "
+                "the chosen outputs do not need it, the export will not have it."
+            )
+    return names, places
+
+
+def _aligned(method: str, names: list[str], specs: list[Any], sample: Sample) -> Sample:
+    place, kwargs = f"A sample of {method}", dict(sample.kwargs or {})
+    if len(sample.args) > len(names):
+        raise InvalidTypeError(
+            f"{place} has {counted(len(sample.args), 'argument')}, "
+            f"but there are specs for {len(names)}."
+        )
+    arguments = list(sample.args)
+    for name, spec in list(zip(names, specs, strict=True))[len(arguments) :]:
+        if name not in kwargs and not isinstance(spec, bool | int | float | str | None):
+            unknown = f" It has {', '.join(map(str, kwargs))}, for which there is no spec." * bool(
+                kwargs.keys() - set(names)
+            )
+            raise InvalidTypeError(f"{place} lacks the argument {name!r}.{unknown}")
+        arguments.append(kwargs.pop(name, spec))
+    for name in kwargs:
+        raise InvalidTypeError(
+            f"{place} has {name!r} twice, or no spec has that name. {choices(str(name), names)}"
+        )
+    return Sample(arguments, name=sample.name, note=sample.note)

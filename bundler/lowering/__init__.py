@@ -1,0 +1,1 @@
+"""Converts TorchScript and exported programs to ExecuTorch."""

@@ -1,0 +1,44 @@
+"""From torch's exported programs to a .pte for XNNPACK, through ExecuTorch's own tools."""
+
+import contextlib
+import logging
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from bundler.targets.executorch.program import Program, from_manager
+from inflaters.errors import ModelError
+from mobile_runtime.formats.torch_errors import TorchFailure, cause
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """These tools log pages about themselves, and none of it is for our users."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)
+
+
+def lower(programs: Mapping[str, Any], constants: Mapping[str, Any] | None = None) -> Program:
+    """`constants` become methods without arguments."""
+    with quiet():
+        from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+        from executorch.exir import to_edge_transform_and_lower
+
+        try:
+            edge = to_edge_transform_and_lower(
+                dict(programs),
+                partitioner=[XnnpackPartitioner()],
+                constant_methods=dict(constants) if constants else None,
+            )
+            return from_manager(edge.to_executorch())
+        except TorchFailure as error:
+            raise ModelError(
+                f"ExecuTorch cannot lower this model: {cause(error.__cause__ or error)}. "
+                "Rewrite that part with core operators."
+            ) from error

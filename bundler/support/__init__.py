@@ -1,0 +1,1 @@
+"""What every layer needs: samples, warnings, progress and printable text."""

@@ -1,0 +1,257 @@
+"""Whether a new model is faster or slower than an old one."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from inflaters.errors import InvalidValueError
+from mobile_runtime.api.benchmark import Settings, check_amount, measure
+from mobile_runtime.formats.bundles import BundleFile, find_bundle
+from mobile_runtime.host.devices import Devices, on_each, parse_devices
+from mobile_runtime.host.jobs import plan, select
+from mobile_runtime.stats.intervals import ALPHA, Estimate
+from mobile_runtime.stats.summaries import estimate
+from mobile_runtime.support.files import PathLike
+from mobile_runtime.support.limits import DEFAULT_TIMEOUT
+from mobile_runtime.support.progress import Step, silent
+from mobile_runtime.support.wording import counted, sample_place
+from mobile_runtime.wire.protocol import Job, Task
+from mobile_runtime.wire.results import (
+    Benchmark,
+    Comparison,
+    DeviceFailure,
+    Machine,
+    SampleComparison,
+    SampleTiming,
+    Verdict,
+)
+from mobile_runtime.wire.saved import is_saved_result, read_benchmark
+
+Pair = tuple[SampleTiming, ...]  # old and new
+
+
+def compare(
+    old: PathLike,
+    new: PathLike,
+    *,
+    max_slowdown: float | None = None,
+    samples: PathLike | None = None,
+    method: str | None = None,
+    sample: int | str | None = None,
+    device: Devices = "local",
+    runner: PathLike | None = None,
+    threads: int | Sequence[int] = 1,
+    processes: int = 12,
+    warmup: int | None = None,
+    runs: int | None = None,
+    seconds: float = 5.0,
+    precision: float | None = None,
+    pause: float = 0.0,
+    cpus: Sequence[int] = (),
+    profile: bool = False,
+    load_library: Sequence[PathLike] = (),
+    timeout: float = DEFAULT_TIMEOUT,
+    progress: Step = silent,
+) -> Comparison:
+    """Compare two models by interleaving their calls, or else two saved results.
+
+    `max_slowdown` is a fraction, such as 0.03. The other options are those of `benchmark`.
+    """
+    check_amount("max_slowdown", max_slowdown)
+    saved = is_saved_result(old)
+    if saved != is_saved_result(new):
+        raise InvalidValueError(
+            "One of these is a model and the other a saved result. Name two models, or run "
+            "`model-bundler bench MODEL -o FILE.json` and name two results."
+        )
+    failures: list[DeviceFailure] = []
+    if saved:
+        before, after = read_benchmark(old), read_benchmark(new)
+        machines, pairs, notes = _saved_pairs(before, after, method, sample)
+        failures = before.failures + after.failures
+    else:
+        settings = Settings(
+            threads, processes, warmup, runs, seconds, precision, pause, cpus, profile
+        )
+        devices = parse_devices(device, runner)
+        sides = [
+            plan(path, samples or _lender(path, other), None, None, load_library, timeout)
+            for path, other in ((old, new), (new, old))
+        ]
+        chosen = replace(sides[0][1], tasks=select(sides[0][0], method, sample))
+        job, notes = _joint_job(
+            chosen, sides[0][0], *sides[1], whole=method is None and sample is None
+        )
+        manifests = [bundle.manifest for bundle, _ in sides]
+        outcomes, failures = on_each(
+            devices, lambda on: measure(on, job, manifests, settings, progress)
+        )
+        machines = [machine for machine, _ in outcomes]
+        pairs = [pair for _, rows in outcomes for pair in rows]
+    results = [judge(a, b, len(pairs), max_slowdown, interleaved=not saved) for a, b in pairs]
+    return Comparison(
+        old=os.fspath(old),
+        new=os.fspath(new),
+        interleaved=not saved,
+        max_slowdown=max_slowdown,
+        ok=not failures and not any(result.too_slow for result in results),
+        machines=machines,
+        failures=failures,
+        results=results,
+        notes=list(dict.fromkeys([*notes, *_doubts(results, max_slowdown)])),
+    )
+
+
+def judge(
+    old: SampleTiming,
+    new: SampleTiming,
+    count: int,
+    max_slowdown: float | None,
+    *,
+    interleaved: bool,
+) -> SampleComparison:
+    """One of `count` comparisons, which together are to be wrong in at most 1 run of 20."""
+    if interleaved:  # the two calls of a round met the same conditions
+        rounds = zip(old.processes, new.processes, strict=True)
+        ratio = Estimate.of([_log_ratios(a.times_us, b.times_us) for a, b in rounds])
+    else:
+        ratio = estimate(new.processes).minus(estimate(old.processes))
+    if max_slowdown is not None and math.isinf(ratio.error):
+        raise InvalidValueError(
+            f"{sample_place(new.method, new.sample)} had too few calls for an interval, so "
+            "--max-slowdown could never fail. Raise --processes or --runs."
+        )
+    interval = ratio.interval(ALPHA / count)
+    low, high = interval or (0, math.inf)
+    verdict: Verdict = "slower" if low > 1 else "faster" if high < 1 else "no clear change"
+    return SampleComparison(
+        device=new.device,
+        method=new.method,
+        sample=new.sample,
+        index=new.index,
+        threads=new.threads,
+        ratio=math.exp(ratio.value),
+        ratio_low=interval and low,
+        ratio_high=interval and high,
+        verdict=verdict,
+        too_slow=max_slowdown is not None and low > 1 + max_slowdown,
+        old=old,
+        new=new,
+    )
+
+
+def _log_ratios(old: Sequence[float], new: Sequence[float]) -> Sequence[float]:
+    """Averaged over AB and BA, as going second, or twice running, has its own effect."""
+    logs = np.log(np.divide(new, old))
+    even = logs.size // 2 * 2
+    return list(logs[:even].reshape(-1, 2).mean(axis=1) if even else logs)
+
+
+def _lender(path: PathLike, other: PathLike) -> PathLike | None:
+    """A model without samples, a stripped one for instance, borrows those of the other."""
+    borrows = not find_bundle(path).manifest.methods and find_bundle(other).manifest.methods
+    return other if borrows else None
+
+
+def _labels(bundle: BundleFile, tasks: list[Task] | None) -> dict[tuple[str, str | int], int]:
+    return {
+        (task.method, bundle.manifest.method(task.method).label(index)): index
+        for task in tasks or ()
+        for index in task.indices or ()
+    }
+
+
+def _joint_job(
+    job: Job, old: BundleFile, new: BundleFile, new_job: Job, *, whole: bool
+) -> tuple[Job, list[str]]:
+    ours, theirs = _labels(old, job.tasks), _labels(new, new_job.tasks)
+    tasks = []
+    for task in job.tasks or ():
+        common = [key for key in _labels(old, [task]) if key in theirs]
+        if common:
+            indices = [ours[key] for key in common]
+            tasks.append(replace(task, indices=indices, other_indices=[theirs[k] for k in common]))
+        elif task.indices is None:
+            tasks.append(task)
+    if job.tasks and not tasks:
+        raise _nothing_in_common()
+    lone = [key for key in ours if key not in theirs] + [
+        k for k in theirs if whole and k not in ours
+    ]
+    joint = replace(
+        job,
+        subjects=job.subjects + new_job.subjects,
+        tasks=tasks or None,
+        quantized_engine=new_job.quantized_engine or job.quantized_engine,
+    )
+    return joint, [_lone_note(*key) for key in lone]
+
+
+def _lone_note(method: str, sample: str | int, where: str = "") -> str:
+    return f"{sample_place(method, sample)}{where} is on one side only, and was not compared."
+
+
+def _nothing_in_common() -> InvalidValueError:
+    return InvalidValueError(
+        "The two have no sample in common. Samples are matched by method, and by name or else "
+        "index. For two models, --samples FILE gives both the same ones."
+    )
+
+
+def _saved_pairs(
+    old: Benchmark, new: Benchmark, method: str | None, sample: int | str | None
+) -> tuple[list[Machine], list[Pair], list[str]]:
+    lone_devices = (
+        len(old.machines) == len(new.machines) == 1
+    )  # then they match, whatever their names
+    before, after = (
+        {
+            ("" if lone_devices else row.device, row.threads, row.method, row.sample): row
+            for row in side.results
+            if method in (None, row.method)
+            and (sample is None or str(sample) in (str(row.sample), str(row.index)))
+        }
+        for side in (old, new)
+    )
+    pairs: list[Pair] = [(row, after[key]) for key, row in before.items() if key in after]
+    if not pairs:
+        raise _nothing_in_common()
+    notes = [
+        "These are separate runs, so this is weaker than comparing two models: whatever changed on "
+        "the machine between them counts as a change of the model."
+    ]
+    for a in old.machines:
+        for b in (
+            machine for machine in new.machines if lone_devices or machine.device == a.device
+        ):
+            for field in ("device", "product", "cpu", "runtime", "governor"):
+                if getattr(a, field) != getattr(b, field):
+                    notes.append(
+                        f"The machines differ in {field}: "
+                        f"{getattr(a, field)}, then {getattr(b, field)}."
+                    )
+    notes += [
+        _lone_note(row.method, row.sample, f" on {row.device}, {counted(row.threads, 'thread')},")
+        for key, row in (before | after).items()
+        if key not in before or key not in after
+    ]
+    return new.machines, pairs, notes
+
+
+def _doubts(results: Sequence[SampleComparison], max_slowdown: float | None) -> Iterator[str]:
+    for row in results:
+        place = sample_place(row.method, row.sample)
+        if row.old.inputs != row.new.inputs:
+            yield f"The inputs of {place} differ between the two, which may itself change the time."
+        if {row.old.engine, row.new.engine} == {"lite", "jit"}:  # which nobody chose
+            yield f"{place} ran on different engines: {row.old.engine}, then {row.new.engine}."
+        high = row.ratio_high or math.inf
+        if max_slowdown is not None and not row.too_slow and high > 1 + max_slowdown:
+            worst = f"a slowdown of {high - 1:.1%}" if row.ratio_high else "any slowdown"
+            yield (
+                f"{place} passes, but {worst} cannot be ruled out. "
+                "Raise --seconds and --processes to settle it."
+            )

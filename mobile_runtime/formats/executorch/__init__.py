@@ -1,0 +1,1 @@
+"""ExecuTorch's files: the program, its weights and its profiles."""

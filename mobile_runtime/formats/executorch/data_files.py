@@ -1,0 +1,53 @@
+"""Finds the .ptd files that hold a program's weights. A .pte names its keys, but not their file."""
+
+import contextlib
+import filecmp
+import os
+import struct
+from pathlib import Path
+
+from inflaters.errors import InvalidValueError, MissingFileError
+from mobile_runtime.formats.executorch.pte import NAMED_DATA, PteContainer
+from mobile_runtime.support.fields import Pages
+from mobile_runtime.support.files import PathLike, reading
+
+SUFFIX = ".ptd"
+
+
+def data_files(program: PteContainer, path: PathLike) -> list[Path]:
+    """Those beside `path` that have what it needs. Its own name goes first, another's last."""
+    model, external = Path(path), program.external_names()
+    inside = {entry.text(0) for entry in program.program.children(NAMED_DATA)}
+    beside = sorted(file for file in model.parent.iterdir() if file.suffix == SUFFIX)
+    # A delegate that keeps its weights outside has their keys in its own small blob.
+    blobs = [program.pages.read(*blob) for blob in program.delegates if beside and blob[1] < 2**24]
+    found: dict[str, Path] = {}
+
+    def distance(file: Path) -> int:
+        return 0 if file.stem == model.stem else 2 if file.with_suffix(".pte").exists() else 1
+
+    for file in sorted(beside, key=distance):
+        for key in _keys(file) - inside:
+            if key in external or any(key.encode() in blob for blob in blobs):
+                first = found.setdefault(key, file)
+                if distance(first) == distance(file) and not filecmp.cmp(first, file, False):
+                    raise InvalidValueError(
+                        f"Both {first} and {file} hold weights that fit {os.fspath(path)}. "
+                        f"Call the right one {model.stem}{SUFFIX}."
+                    )
+    missing = sorted(external - found.keys())
+    if missing:
+        raise MissingFileError(
+            f"{os.fspath(path)} keeps weights, such as {missing[0]}, in a {SUFFIX} file. "
+            "Put that file beside it."
+        )
+    return list(dict.fromkeys(found.values()))
+
+
+def _keys(path: Path) -> set[str]:
+    """None for a file that is damaged or something else, which may be nothing to this model."""
+    with contextlib.suppress(ValueError, OSError, struct.error), reading(path) as file:
+        pages = Pages(file)
+        if pages.read(4, 4) == b"FT01":
+            return {entry.text(0) for entry in pages.table().children(2)}
+    return set()

@@ -1,0 +1,1 @@
+"""TorchScript's files: the zip archive and the lite flatbuffer."""

@@ -1,0 +1,189 @@
+"""TorchScript's zip archive. With a bytecode.pkl in it, the lite interpreter can load it too."""
+
+import contextlib
+import functools
+import re
+import zipfile
+from collections.abc import Iterator
+from typing import IO, Any
+
+from inflaters.errors import FormatError
+from mobile_runtime.formats.container import CHUNK, Format, Section, StoredObject
+from mobile_runtime.formats.torchscript.pickles import leading_strings, read_pickle, text_of
+from mobile_runtime.support.fields import Pages
+from mobile_runtime.support.limits import Limits
+
+_CALL = re.compile(
+    r'"(?:[^"\\\n]|\\.)*"|(?<![\w.])(?:(?:torch|ops\.(\w+))\.(\w+)|(int|float|bool))\('
+)
+_FUNCTION = re.compile(r"^ *def (\w+)", re.MULTILINE)
+_STORAGE = re.compile(r"(data|constants|bytecode)/")
+_DEBUG = re.compile(r".*\.debug_pkl|traced_inputs.*|(mobile|callstack|delegate)_debug\w*\.pkl")
+_MANGLE = r"[./]___torch_mangle_\d+"
+_NUMBERS = {  # that mean nothing: of classes, and then of variables or of storages
+    ".py": re.compile(rf"{_MANGLE}|(?<=[A-Za-z_])\d+".encode()),
+    ".pkl": re.compile(rf"{_MANGLE}|(?<=X[\x01-\x20]\0\0\0)\d+".encode()),
+}
+_PICKLES = {
+    "data.pkl": "attributes",
+    "constants.pkl": "attributes",
+    "bytecode.pkl": "bytecode",
+}
+_PATH = re.compile(r"^(?:/|[A-Za-z]:\\)[^\n]*?\.py\b")
+_HEADER_BYTES = 30  # before a record, besides its name
+_LISTING_BYTES = 46  # of a record's entry in the directory, besides its name
+
+
+class ZipContainer:
+    def __init__(self, file: IO[bytes], name: str) -> None:
+        self._name = name
+        self._zip = zipfile.ZipFile(file)
+        # Every record lies in one top folder, whose name means nothing.
+        self.records = {info.filename.partition("/")[2]: info for info in self._zip.infolist()}
+        if "data.pkl" not in self.records:
+            raise FormatError(
+                f"{name} is a zip archive, but not a TorchScript model. "
+                "Unpack it, or save a model with bundler.save or torch.jit.save."
+            )
+        if "constants.pkl" not in self.records:
+            raise FormatError(
+                f"{name} comes from torch.save: it holds a state dict or a Python module, not "
+                "TorchScript. Load it, then use torch.jit.script or torch.jit.trace."
+            )
+        self._check_directory(file)
+        self.format: Format = "lite" if "bytecode.pkl" in self.records else "torchscript"
+
+    def _check_directory(self, file: IO[bytes]) -> None:
+        """It has no checksum, but each record repeats its own name."""
+        entries, pages = self._zip.infolist(), Pages(file)
+        counted = zipfile._EndRecData(file)[zipfile._ECD_ENTRIES_TOTAL]  # type: ignore[attr-defined]
+        for info in entries:
+            header = pages.read(info.header_offset, _HEADER_BYTES)
+            name = pages.read(
+                info.header_offset + _HEADER_BYTES, int.from_bytes(header[26:28], "little")
+            )
+            same = name.decode("utf-8" if info.flag_bits & 0x800 else "cp437") == info.orig_filename
+            if not same or info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise ValueError(f"its directory does not fit the record {info.filename!r}")
+        if counted != len(entries):
+            raise ValueError("its directory lacks some records")
+        Limits.current().check_expansion(pages.size, sum(x.file_size for x in entries), self._name)
+
+    def root(self) -> StoredObject:
+        Limits.current().check("bundle_bytes", self.size_of("data.pkl"), self._name)
+        root = read_pickle(self.read("data.pkl"), "data")
+        if not isinstance(root, StoredObject):
+            raise ValueError("data.pkl holds no module")
+        return root
+
+    def size_of(self, storage: str) -> int:
+        return self.records[storage].file_size
+
+    def size_in_file(self, storage: str) -> int:
+        return self.records[storage].compress_size
+
+    def read(self, storage: str) -> bytes:
+        with self.open(storage) as record:  # with a size, so as not to inflate more than is claimed
+            return record.read(self.size_of(storage) + 1)
+
+    def open(self, name: str) -> IO[bytes]:
+        return self._zip.open(self.records[name])
+
+    def extra_files(self) -> dict[str, bytes]:
+        names = [name for name in self.records if name.startswith("extra/")]
+        return {name.removeprefix("extra/"): self.read(name) for name in names}
+
+    def chunks(self, storage: str) -> Iterator[bytes]:
+        with self.open(storage) as record:
+            while chunk := record.read(CHUNK):
+                yield chunk
+
+    def storages(self) -> list[str]:
+        return [name for name in self.records if _STORAGE.match(name)]
+
+    def constants(self) -> object:
+        compiled = [body["constants"] for body in self._bytecode.values()]
+        return [read_pickle(self.read("constants.pkl"), "constants"), compiled]
+
+    @functools.cached_property
+    def _bytecode(self) -> dict[str, dict[str, Any]]:
+        if self.format != "lite":
+            return {}
+        own = any(name.startswith("bytecode/") for name in self.records)  # as up to version 4
+        items = read_pickle(self.read("bytecode.pkl"), "bytecode" if own else "constants")
+        functions = (item for item in items if isinstance(item, tuple))
+        return {text_of(f[0]): {text_of(key): part for key, part in f[1]} for f in functions}
+
+    def sources(self) -> dict[str, str]:
+        paths = [name for name in self.records if re.fullmatch(r"code/.*\.py", name)]
+        return {path[5:-3].replace("/", "."): self.read(path).decode("latin-1") for path in paths}
+
+    def operators(self) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = {}
+        for name, body in self._bytecode.items():
+            called = (".".join(operator[:2]).rstrip(".") for operator in body["operators"])
+            found.setdefault(name.rpartition(".")[2], set()).update(called)
+        for text in () if self._bytecode else self.sources().values():
+            pieces = _FUNCTION.split(text)
+            for name, code in zip(pieces[1::2], pieces[2::2], strict=True):
+                found.setdefault(name, set()).update(
+                    f"{space or 'aten'}::{called or cast.title()}"
+                    for space, called, cast in _CALL.findall(code)
+                    if called or cast
+                )
+        return found
+
+    def sections(self) -> list[Section]:
+        starts = sorted({info.header_offset for info in self._zip.infolist()})
+        ends = dict(zip(starts, [*starts[1:], self._zip.start_dir], strict=True))
+        tables, sections = set[str](), []
+        for name, info in self.records.items():
+            part = _part(name)
+            if part is None:
+                continue
+            substance = None
+            if name in self._debug_strings:
+                # Classes share a file or not as they happen to be numbered, so count each once.
+                strings = set(self._debug_strings[name]) - tables
+                tables |= strings
+                substance = sum(map(len, strings))
+            elif not part.startswith("extra") and (suffix := name[name.rfind(".") :]) in _NUMBERS:
+                stored = info.compress_type == zipfile.ZIP_STORED  # deflating it is a change
+                substance = len(_NUMBERS[suffix].sub(b"", self.read(name))) * (1 + stored)
+            framing = ends[info.header_offset] - info.header_offset - info.compress_size
+            framing += _LISTING_BYTES + len(info.filename)
+            sections.append(Section(part, info.compress_size, framing, substance))
+        return sections
+
+    @functools.cached_property
+    def _debug_strings(self) -> dict[str, list[str]]:
+        names = (name for name in self.records if re.fullmatch(r"code/.*\.debug_pkl", name))
+        return {name: leading_strings(self.read(name)) for name in names}
+
+    def planned_memory(self) -> dict[str, int]:
+        return {}
+
+    def source_paths(self) -> list[str]:
+        texts = (text for strings in self._debug_strings.values() for text in strings)
+        return [found[0] for text in texts if (found := _PATH.match(text))]
+
+    def check(self) -> None:
+        for info in self._zip.infolist():
+            size = None
+            with contextlib.suppress(zipfile.BadZipFile), self._zip.open(info) as record:
+                size = sum(map(len, iter(functools.partial(record.read, 16 * CHUNK), b"")))
+            if size != info.file_size:
+                raise ValueError(f"{info.filename} fails its checksum")
+
+
+def _part(name: str) -> str | None:
+    """None for a storage, and for the few bytes that only describe the archive."""
+    if name.startswith("extra/"):
+        return name
+    if _DEBUG.fullmatch(name):
+        return "debug/traced inputs" if name.startswith("traced") else "debug/source"
+    if name.startswith("code/"):
+        return "code"
+    if _STORAGE.match(name) or name in ("version", "byteorder") or name.startswith(".data/"):
+        return None
+    return _PICKLES.get(name, f"other/{name}")

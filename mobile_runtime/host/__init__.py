@@ -1,0 +1,1 @@
+"""Makes jobs, hands them to workers on devices, and reads the replies."""

@@ -1,0 +1,66 @@
+"""What the host needs of a device."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from mobile_runtime.wire.protocol import Started
+from mobile_runtime.wire.results import Machine
+
+# One portable script, so that every kind of device is described in the same way.
+FACTS_SCRIPT = """
+exec 2>/dev/null
+echo "cpu=$(grep -E '^(model name|Hardware)' /proc/cpuinfo | tail -n 1 | cut -d: -f2)"
+echo "cpu=$(getprop ro.soc.model || sysctl -n machdep.cpu.brand_string)"
+echo "cpu=$(uname -m)"
+echo "product=$(getprop ro.product.model)"
+for f in /sys/devices/system/cpu/cpu*/cpufreq/scaling_governor; do echo "governor=$(cat $f)"; done
+for z in /sys/class/thermal/thermal_zone*; do
+  case $(cat $z/type) in *cpu*|*CPU*|*soc*|*pkg*|*BIG*) echo "temperature=$(cat $z/temp)";; esac
+done
+for f in /sys/class/power_supply/[Bb][Aa][Tt]*/capacity; do echo "battery=$(cat $f)"; done
+echo "battery=$(dumpsys battery | grep -E '^ +level:' | cut -d: -f2)"
+"""
+
+
+@dataclass(frozen=True)
+class Launch:
+    command: list[str]  # that starts a worker, with its pipes connected to ours
+    paths: Mapping[str, str]  # where our files are, as the worker sees them
+    environment: Mapping[str, str] | None = None
+
+
+class Device(Protocol):
+    name: str
+    native: bool  # whether the worker is the native runner
+
+    def prepare(self, files: list[str]) -> Launch: ...
+
+    def facts(self) -> str:
+        """What FACTS_SCRIPT prints there."""
+
+    def check_connection(self) -> None:
+        """After a worker has ended without a word: raise if that is because the device is gone."""
+
+
+def describe(device: Device, started: Started) -> Machine:
+    """Call it after the work, so that the temperature is that of a busy device."""
+    lines = device.facts()
+
+    def values(key: str) -> list[str]:
+        return [v.strip() for v in re.findall(rf"^{key}=(.*\S.*)$", lines, re.MULTILINE)]
+
+    def numbers(key: str) -> list[int]:
+        return [int(value) for value in values(key) if value.isdecimal()]
+
+    degrees = [number / 1000 if number > 200 else number for number in numbers("temperature")]
+    return Machine(
+        device=device.name,
+        product=next(iter(values("product")), None),
+        cpu=next(iter(values("cpu")), "unknown"),
+        runtime=started.runtime,
+        governor=",".join(dict.fromkeys(values("governor"))) or None,
+        temperature_c=max(degrees, default=None),
+        battery_percent=next(iter(numbers("battery")), None),
+    )

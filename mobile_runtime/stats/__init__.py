@@ -1,0 +1,1 @@
+"""Turns raw times into figures with intervals."""

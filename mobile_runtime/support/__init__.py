@@ -1,0 +1,1 @@
+"""What every layer needs: files, limits, wording and the FlatBuffers reader."""

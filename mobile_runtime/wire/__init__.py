@@ -1,0 +1,1 @@
+"""The records that cross a process boundary: jobs, replies and saved results."""

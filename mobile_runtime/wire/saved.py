@@ -1,0 +1,56 @@
+"""Results that were saved as JSON, read back."""
+
+import contextlib
+import os
+from typing import TypeVar
+
+import msgspec
+
+from inflaters.errors import FormatError
+from mobile_runtime.support.files import PathLike, encoding_of, read_bytes, reading
+from mobile_runtime.wire.results import VERSION, Benchmark, Record
+
+R = TypeVar("R", bound=Record)
+BASELINE = "size baseline"  # the `kind` of that file
+
+
+def _text(data: bytes) -> str:
+    return data.decode(encoding_of(data), "replace")
+
+
+def is_saved_result(path: PathLike) -> bool:
+    with reading(path) as file:
+        head = file.read(64)
+    return head[4:8] not in (b"PTMF", b"ET12") and _text(head).lstrip().startswith("{")
+
+
+def kind_of(path: PathLike) -> object:
+    """What a JSON file of ours says that it is. None for any other file."""
+    with contextlib.suppress(msgspec.DecodeError, RecursionError):
+        if is_saved_result(path):
+            return msgspec.json.decode(_text(read_bytes(path))).get("kind")
+    return None
+
+
+def read_saved(path: PathLike, kind: type[R], what: str, remedy: str) -> R:
+    name, text = os.fspath(path), _text(read_bytes(path))
+    try:
+        fields = msgspec.json.decode(text)
+        version = fields.get("version") if isinstance(fields, dict) else None
+        if isinstance(version, int) and version > VERSION:
+            raise FormatError(f"{name} has version {version}. Upgrade model-bundler.")
+        found = fields.get("kind") if isinstance(fields, dict) else None
+        if isinstance(found, str) and found != kind.__struct_config__.tag:
+            raise FormatError(f"{name} is not {what}, but of the kind {found!r:.40}. {remedy}")
+        return msgspec.convert(fields, kind)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise FormatError(f"{name} is not {what} ({error}). {remedy}") from error
+
+
+def read_benchmark(path: PathLike) -> Benchmark:
+    name, remedy = os.fspath(path), "Save one with `model-bundler bench MODEL -o FILE.json`."
+    result = read_saved(path, Benchmark, "a benchmark's result", remedy)
+    for row in result.results:
+        if not row.processes or not all(p.times_us and min(p.times_us) > 0 for p in row.processes):
+            raise FormatError(f"{name} lacks the raw times of {row.method}. {remedy}")
+    return result

@@ -1,0 +1,52 @@
+"""One run of one sample, as the host sees it, wherever it ran."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from inflaters.units import format_tensor
+from mobile_runtime.manifest.model import Kind, Method
+from mobile_runtime.wire.leaves import Leaf, scalar_text
+from mobile_runtime.wire.protocol import InputReport, path_of
+
+
+@dataclass(frozen=True)
+class Trial:
+    method: str
+    index: int
+    engine: str
+    inputs: list[InputReport] | None  # None if regenerating them is what failed
+    leaves: list[Leaf]
+    chance: str = ""  # what drew random numbers: "input", "method" or nothing
+    error: str | None = None
+
+
+def input_mismatch(method: Method, index: int, reports: Sequence[InputReport]) -> str | None:
+    """The first way in which regenerated arguments differ from the manifest, in words."""
+    actual = {path_of(report.keys): report for report in reports}
+    arguments = zip(method.argument_names, method.samples[index].arguments, strict=True)
+    for position, (name, argument) in enumerate(arguments):
+        for path, value in argument.leaves(""):
+            if value.kind is Kind.CUSTOM:  # users' code need not give the same bits everywhere
+                continue
+            report, tensor = actual.get(f"[{position}]{path}"), value.tensor
+            if report is None:
+                return f"{name}{path} is missing"
+            if tensor is None:
+                text = report.text
+                with contextlib.suppress(ValueError):
+                    text = str(float(text)) if report.dtype == "float" else text
+                if text != scalar_text(value.scalar):
+                    return f"{name}{path} is {report.text!r}, expected {value.scalar!r}"
+            elif (report.dtype, report.shape) != (tensor.dtype.name, tensor.layout.shape):
+                return (
+                    f"{name}{path} is {format_tensor(report.dtype, report.shape)}, "
+                    f"expected {format_tensor(tensor.dtype.name, tensor.layout.shape)}"
+                )
+            elif report.strides != tensor.layout.strides:
+                return (
+                    f"{name}{path} has strides {report.strides}, expected {tensor.layout.strides}"
+                )
+            elif report.checksum != value.checksum:
+                return f"{name}{path} was regenerated with other values than were bundled"
+    return None

@@ -1,0 +1,1 @@
+"""The process that runs a model, in Python and in C++."""
