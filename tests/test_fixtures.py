@@ -55,7 +55,7 @@ def test_a_result_of_version_1():
 @pytest.mark.parametrize("name", ["exported.ptl", "exported.ff", "exported.pte"])
 def test_exports_of_format_1(name):
     method = find_bundle(FIRST / name).method("forward")
-    assert [(spec.path, spec.dtype, spec.shape) for spec in method.specs] == [
+    assert [(spec.path, spec.dtype, spec.shape) for spec in method.input_specs] == [
         ("x", "float32", (-1, 4))
     ]
     (output,) = method.samples[2].expectation.outputs

@@ -8,7 +8,7 @@ from bundler.api.save import save, suffix_of
 from bundler.api.trying import Trying
 from bundler.sources.inputs import Reader
 from bundler.sources.options import Context
-from bundler.sources.spec import Checks, Entry, Globs
+from bundler.sources.spec import Checks, Globs, SampleEntry
 from bundler.support.samples import Sample
 from bundler.targets.draft import Draft
 from bundler.targets.executorch.draft import ProgramDraft
@@ -23,10 +23,10 @@ from inflaters.packing import Packer
 from inflaters.wrappers import Exact
 from mobile_runtime.api.record import SampleFailedError
 from mobile_runtime.formats.bundles import BundleFile, no_samples
-from mobile_runtime.formats.torch_errors import UnsupportedModelError
-from mobile_runtime.manifest.model import GET_INFO, Key, StoredSample, Wish
+from mobile_runtime.formats.load_errors import UnsupportedModelError
+from mobile_runtime.manifest.model import GET_INFO, CheckOptions, Key, StoredSample
 from mobile_runtime.support.limits import DEFAULT_TIMEOUT
-from mobile_runtime.support.progress import Step
+from mobile_runtime.support.progress import Progress
 from mobile_runtime.support.wording import counted, sample_place
 from mobile_runtime.worker.engines.torchscript import load_libraries
 
@@ -35,7 +35,7 @@ from mobile_runtime.worker.engines.torchscript import load_libraries
 class Request:
     model: BundleFile
     output: str
-    entries: Sequence[tuple[Entry, Path]]  # each with the folder that its paths start from
+    entries: Sequence[tuple[SampleEntry, Path]]  # each with the folder that its paths start from
     source: BundleFile | None  # another file, whose samples to start from
     checks: Checks  # for the samples that are kept
     floats: str = "float32"  # the dtype of an input that names none
@@ -46,9 +46,11 @@ class Request:
     timeout: float = DEFAULT_TIMEOUT
 
 
-def add(request: Request, step: Step, name: str | None = None) -> tuple[list[Key], list[str]]:
+def add(
+    request: Request, progress: Progress, name: str | None = None
+) -> tuple[list[Key], list[str]]:
     """Returns the samples that were added, and what the user should know."""
-    draft, context = _draft(request, step), Context(request.floats, request.output)
+    draft, context = _draft(request, progress), Context(request.floats, request.output)
     kept, source = _keep(request, draft), request.source
     added = list(kept) if source and not (request.companion and source.manifest.companion) else []
     to_check, to_run = _to_check_and_record(request, draft, kept)
@@ -59,47 +61,47 @@ def add(request: Request, step: Step, name: str | None = None) -> tuple[list[Key
         )
 
     samples: dict[str, list[Sample]] = {}
-    wishes: dict[str, list[Wish]] = {}
+    check_options: dict[str, list[CheckOptions]] = {}
     for entry, folder in request.entries:
         rows = samples.setdefault(entry.method, [])
         for sample in _read(entry, folder, draft, len(rows), context):
             added.append((entry.method, draft.count(entry.method) + len(rows)))
-            step(f"Reading {entry.method}[{added[-1][1]}]")
+            progress(f"Reading {entry.method}[{added[-1][1]}]")
             rows.append(sample)
-            wish = Wish(entry.expect == "full", entry.rtol, entry.atol)
-            wishes.setdefault(entry.method, []).append(wish)
+            options = CheckOptions(entry.expect == "full", entry.rtol, entry.atol)
+            check_options.setdefault(entry.method, []).append(options)
             to_run += [] if entry.expect == "none" else added[-1:]
     for method, rows in samples.items():
-        draft.add(method, rows, wishes=wishes[method])
+        draft.add(method, rows, check_options=check_options[method])
     draft.attach()
     notes: list[str] = []
     if to_run or to_check:
-        step("Running the samples")
+        progress("Running the samples")
         model = request.model.path if request.companion else None
         trying = Trying(
             suffix_of(request.output),
             name or request.model.path,
-            step,
+            progress,
             model,
             request.libraries,
             request.timeout,
         )
         notes = _run(trying, draft, to_run, to_check, afresh=request.record)
-    step("Saving")
+    progress("Saving")
     save(draft.model(), request.output)
     return added, [*context.notes, *draft.notes, *notes]
 
 
-def _draft(request: Request, step: Step) -> Draft:
+def _draft(request: Request, progress: Progress) -> Draft:
     path = request.model.path
     load_libraries(request.libraries)
     if program := as_program(path):
         packer = Packer(None, compressed=False)
-        return ProgramDraft(program, packer, step, companion=request.companion)
+        return ProgramDraft(program, packer, progress, companion=request.companion)
     module = stand_in(path) if request.companion else as_module(path)
     if hasattr(module, GET_INFO) and not request.replace and not request.model.manifest.methods:
         raise _no_recipes(path)  # freezing upstream's bundle leaves only its accessors
-    draft = ScriptDraft(module, Packer(None), step, companion=request.companion)
+    draft = ScriptDraft(module, Packer(None), progress, companion=request.companion)
     if suffix_of(request.output) == ".ptl":
         private.serialise(draft.module, lite=True)  # fail now, rather than after all the work
     return draft
@@ -139,14 +141,14 @@ def _keep(request: Request, draft: Draft) -> list[Key]:
 def _under(request: Request, sample: StoredSample) -> StoredSample:
     checks = request.checks
     tolerances = {name: x for name in ("rtol", "atol") if (x := getattr(checks, name)) is not None}
-    wish = replace(sample.wish, **tolerances)
+    check_options = replace(sample.check_options, **tolerances)
     if checks.expect in ("fingerprint", "full"):
-        wish = replace(wish, full=checks.expect == "full")
+        check_options = replace(check_options, full=checks.expect == "full")
     expectation = None if request.record else sample.expectation
     if expectation:
         outputs = tuple(replace(output, **tolerances) for output in expectation.outputs)
         expectation = replace(expectation, outputs=outputs)
-    return replace(sample, wish=wish, expectation=expectation)
+    return replace(sample, check_options=check_options, expectation=expectation)
 
 
 def _to_check_and_record(
@@ -164,7 +166,7 @@ def _to_check_and_record(
 
 
 def _read(
-    entry: Entry, folder: Path, draft: Draft, pending: int, context: Context
+    entry: SampleEntry, folder: Path, draft: Draft, pending: int, context: Context
 ) -> Iterator[Sample]:
     schema, globs = draft.schema(entry.method), Globs(folder)
     reader = Reader(folder, context, globs.locate)

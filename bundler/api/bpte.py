@@ -16,7 +16,7 @@ from mobile_runtime.formats.executorch.plans import Plan, Slot
 from mobile_runtime.formats.executorch.slots import placed
 from mobile_runtime.host.devices.local import Local
 from mobile_runtime.host.executors import run_job
-from mobile_runtime.manifest.model import Check, Key, Method
+from mobile_runtime.manifest.model import CheckId, Key, Method
 from mobile_runtime.support.files import make_folder, read_bytes, replacing
 from mobile_runtime.wire.leaves import Leaf, walk
 from mobile_runtime.wire.protocol import Job, Task, path_of
@@ -60,7 +60,7 @@ def _answers(bundle: BundleFile, job: Job) -> dict[Key, list[Leaf]]:
             if status not in PASSING:
                 place = bundle.method(trial.method).place(trial.index)
                 raise CheckError(f"{place}: {status}: {detail}. So nothing was written.")
-            answers[trial.method, trial.index] = [] if trial.chance else trial.leaves
+            answers[trial.method, trial.index] = [] if trial.randomness else trial.leaves
     return answers
 
 
@@ -133,7 +133,7 @@ def _stored(plan: Plan, method: Method, index: int) -> list[Leaf]:
     leaves = []
     for keys, _ in walk(plan.result):
         output = outputs.get(path_of(keys))
-        if output is None or output.check is not Check.FULL or output.dtype in ("None", "empty"):
+        if output is None or output.check is not CheckId.FULL or output.dtype in ("None", "empty"):
             return []
         holder = "float32" if output.dtype == "bfloat16" else output.dtype
         leaves.append(

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from bundler.support.notices import warn
-from bundler.support.progress import progress
+from bundler.support.progress import progress_bar
 from bundler.support.samples import Sample, Samples, by_method
 from bundler.targets.executorch.program import as_program
 from inflaters.errors import InvalidValueError
 from inflaters.packing import Packer
 from inflaters.plugins import Inflater
-from mobile_runtime.manifest.model import Wish
-from mobile_runtime.support.progress import Step
+from mobile_runtime.manifest.model import CheckOptions
+from mobile_runtime.support.progress import Progress
 
 if TYPE_CHECKING:
     from bundler.targets.draft import Draft
@@ -44,30 +44,41 @@ def bundle(
     compressed: whether the payload will be deflated, as `save` does. Pass False if you will
         save with torch's own functions, so that recipes are chosen by their raw size.
     """
-    check_options(expect, rtol=rtol, atol=atol, limit=limit)
+    validate_options(expect, rtol=rtol, atol=atol, limit=limit)
     methods = by_method(samples)
-    with progress(sum(map(len, methods.values())) * (2 if expect else 1)) as step:
-        draft = new_draft(model, limit, inflaters, compressed, step)
-        notes = filled(draft, methods, Wish(expect == "full", rtol, atol), step, run=bool(expect))
+    with progress_bar(sum(map(len, methods.values())) * (2 if expect else 1)) as progress:
+        draft = new_draft(model, limit, inflaters, compressed, progress)
+        notes = filled(
+            draft, methods, CheckOptions(expect == "full", rtol, atol), progress, run=bool(expect)
+        )
     for note in notes:
         warn(note)
     return draft.model()
 
 
 def new_draft(
-    model: Any, limit: int | None, inflaters: Sequence[Inflater], compressed: bool, step: Step
+    model: Any,
+    limit: int | None,
+    inflaters: Sequence[Inflater],
+    compressed: bool,
+    progress: Progress,
 ) -> "Draft":
     from bundler.targets.executorch.draft import ProgramDraft
     from bundler.targets.torchscript.copies import as_module
     from bundler.targets.torchscript.draft import ScriptDraft
 
     if program := as_program(model):
-        return ProgramDraft(program, Packer(limit, inflaters, compressed=False), step)
-    return ScriptDraft(as_module(model), Packer(limit, inflaters, compressed=compressed), step)
+        return ProgramDraft(program, Packer(limit, inflaters, compressed=False), progress)
+    return ScriptDraft(as_module(model), Packer(limit, inflaters, compressed=compressed), progress)
 
 
 def filled(
-    draft: "Draft", samples: Mapping[str, list[Sample]], wish: Wish, step: Step, *, run: bool = True
+    draft: "Draft",
+    samples: Mapping[str, list[Sample]],
+    check_options: CheckOptions,
+    progress: Progress,
+    *,
+    run: bool = True,
 ) -> list[str]:
     """Give `draft` its samples and their outputs. Returns what to warn of."""
     from bundler.api.trying import Trying
@@ -75,14 +86,16 @@ def filled(
     from bundler.targets.torchscript.rehearsal import rehearse
 
     for name, rows in samples.items():
-        draft.add(name, rows, wishes=[wish] * len(rows))
+        draft.add(name, rows, check_options=[check_options] * len(rows))
     draft.attach()
     notes: list[str] = []
     if run and isinstance(draft, ScriptDraft):
-        manifest, notes = rehearse(draft.module, draft.manifest, step)
+        manifest, notes = rehearse(draft.module, draft.manifest, progress)
         draft.store(manifest)
     elif run:  # ExecuTorch aborts on some mistakes, so not in this process
-        notes = Trying(".pte", draft.model().name, step).run(draft, list(draft.manifest.samples()))
+        notes = Trying(".pte", draft.model().name, progress).run(
+            draft, list(draft.manifest.samples())
+        )
     return [*draft.notes, *notes]
 
 
@@ -95,7 +108,7 @@ def strip(model: Any) -> Any:
     return bare_copy(as_module(model))
 
 
-def check_options(expect: object, **amounts: object) -> None:
+def validate_options(expect: object, **amounts: object) -> None:
     if expect not in ("fingerprint", "full", None):
         raise InvalidValueError(f'expect must be "fingerprint", "full" or None, not {expect!r}.')
     for name, amount in amounts.items():

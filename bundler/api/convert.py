@@ -19,7 +19,7 @@ from mobile_runtime.formats.traits import Precision, signatures
 from mobile_runtime.host.devices.local import Local
 from mobile_runtime.host.jobs import plan
 from mobile_runtime.manifest.model import Key
-from mobile_runtime.support.progress import Step
+from mobile_runtime.support.progress import Progress
 from mobile_runtime.worker.engines.torchscript import load_libraries
 
 
@@ -29,12 +29,12 @@ def convert(
     checks: Checks,
     libraries: tuple[str, ...],
     timeout: float,
-    step: Step,
+    progress: Progress,
 ) -> tuple[list[Key], list[str]]:
     """Returns the samples that were carried over and verified, and what the user should know."""
     _check_convertible(bundle)
     load_libraries(libraries)
-    bundle, notes = _with_answers(bundle, libraries, timeout, step)
+    bundle, notes = _with_answers(bundle, libraries, timeout, progress)
     model, methods = bundle.path, bundle.manifest.methods
     with open_container(model) as container:
         others = {s.name for s in signatures(container)} - {method.name for method in methods}
@@ -43,15 +43,15 @@ def convert(
         notes += [f"Left out, as a .pte has no extra files: {', '.join(extras)}."] * bool(extras)
     loaded = load(model)
     samples = [(m, [loaded.inputs(m.name, i) for i in range(len(m.samples))]) for m in methods]
-    programs = exported(bare_copy(as_module(model)), samples, step)
-    step("Lowering to XNNPACK")
+    programs = exported(bare_copy(as_module(model)), samples, progress)
+    progress("Lowering to XNNPACK")
     with tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
         bare = Path(folder, Path(output).name)
         lower(programs).save(bare)
         request = add.Request(
             find_bundle(bare), output, (), bundle, checks, libraries=libraries, timeout=timeout
         )
-        carried, more = add.add(request, step, name=output)
+        carried, more = add.add(request, progress, name=output)
     return carried, notes + more
 
 
@@ -73,7 +73,7 @@ def _check_convertible(bundle: BundleFile) -> None:
 
 
 def _with_answers(
-    bundle: BundleFile, libraries: tuple[str, ...], timeout: float, step: Step
+    bundle: BundleFile, libraries: tuple[str, ...], timeout: float, progress: Progress
 ) -> tuple[BundleFile, list[str]]:
     """Only the old model's answers can show that the new one gives the same."""
     manifest = bundle.manifest
@@ -81,6 +81,6 @@ def _with_answers(
     if not missing:
         return bundle, []
     job = plan(bundle.path, None, None, None, libraries, timeout)[1]
-    run = through_worker(Local(), job, manifest, step, bundle.path)
+    run = through_worker(Local(), job, manifest, progress, bundle.path)
     manifest, notes = record_outputs(manifest, missing, Precision.of_file(bundle.path), run)
     return replace(bundle, manifest=manifest), notes

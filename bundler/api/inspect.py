@@ -10,7 +10,15 @@ from inflaters import recipes
 from inflaters.deflate import deflated_size
 from inflaters.tensors import TensorRecipe
 from mobile_runtime.formats.bundles import BundleFile
-from mobile_runtime.manifest.model import FREE, Check, Kind, Method, Spec, StoredSample, Value
+from mobile_runtime.manifest.model import (
+    FREE,
+    CheckId,
+    Kind,
+    Method,
+    StoredInputSpec,
+    StoredSample,
+    Value,
+)
 from mobile_runtime.wire.results import Record
 
 
@@ -94,7 +102,7 @@ class _Summariser:
             name=method.name,
             signature=f"{method.name}({parameters or '...' * method.opaque})",
             opaque=method.opaque,
-            specs=list(map(_spec, method.specs)),
+            specs=list(map(_spec, method.input_specs)),
             count=len(method.samples) or bundle.upstream_counts.get(method.name),
             samples=[
                 SampleSummary(
@@ -102,8 +110,8 @@ class _Summariser:
                     name=sample.name,
                     note=sample.note,
                     expected=_expected(sample),
-                    rtol=sample.wish.rtol,
-                    atol=sample.wish.atol,
+                    rtol=sample.check_options.rtol,
+                    atol=sample.check_options.atol,
                     arguments=[
                         summary
                         for name, value in zip(method.argument_names, sample.arguments, strict=True)
@@ -142,7 +150,7 @@ class _Summariser:
             )
 
 
-def _spec(spec: Spec) -> SpecSummary:
+def _spec(spec: StoredInputSpec) -> SpecSummary:
     return SpecSummary(
         path=spec.path,
         name=spec.name or None,
@@ -160,4 +168,6 @@ def _expected(sample: StoredSample) -> str:
         return "none"
     if expectation.reason:
         return f"shapes only, as {expectation.reason}"
-    return "full" if all(out.check is Check.FULL for out in expectation.outputs) else "fingerprint"
+    return (
+        "full" if all(out.check is CheckId.FULL for out in expectation.outputs) else "fingerprint"
+    )

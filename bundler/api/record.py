@@ -15,14 +15,14 @@ from inflaters.errors import InvalidValueError
 from inflaters.packing import Packer
 from mobile_runtime.api.record import record_outputs, through_worker
 from mobile_runtime.formats.bundles import no_samples
-from mobile_runtime.formats.torch_errors import UnsupportedModelError
+from mobile_runtime.formats.load_errors import UnsupportedModelError
 from mobile_runtime.formats.traits import Precision
 from mobile_runtime.host.devices import Devices, parse_devices
 from mobile_runtime.host.jobs import plan
 from mobile_runtime.manifest.model import ATTRIBUTE
 from mobile_runtime.manifest.writer import Payload, write_bundle
 from mobile_runtime.support.files import is_same_file
-from mobile_runtime.support.progress import Step
+from mobile_runtime.support.progress import Progress
 from mobile_runtime.worker.engines.torchscript import load_libraries
 
 
@@ -36,7 +36,7 @@ def record_from_device(
     runner: str | None = None,
     load_library: Sequence[str] = (),
     timeout: float,
-    progress: Step,
+    progress: Progress,
 ) -> Sequence[str]:
     """Rewrite the file that holds the samples. Returns what to warn the user of."""
     (chosen,) = parse_devices(device, runner)

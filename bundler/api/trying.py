@@ -15,7 +15,7 @@ from mobile_runtime.host.devices.local import Local
 from mobile_runtime.host.jobs import model_file
 from mobile_runtime.manifest.model import Key, Manifest
 from mobile_runtime.support.limits import DEFAULT_TIMEOUT
-from mobile_runtime.support.progress import Step
+from mobile_runtime.support.progress import Progress
 from mobile_runtime.wire.protocol import Job, Subject
 
 
@@ -23,7 +23,7 @@ from mobile_runtime.wire.protocol import Job, Subject
 class Trying:
     suffix: str  # of the format to run
     name: str  # of the model, in messages
-    step: Step
+    progress: Progress
     model: str | None = None  # the file that a companion is for
     libraries: tuple[str, ...] = ()
     timeout: float = DEFAULT_TIMEOUT
@@ -37,7 +37,7 @@ class Trying:
             samples = model_file(path)
             model = model_file(self.model) if self.model else samples
             job = Job((Subject(model, samples),), None, "", self.libraries, self.timeout)
-            run, notes = through_worker(Local(), job, manifest, self.step, self.name), []
+            run, notes = through_worker(Local(), job, manifest, self.progress, self.name), []
             if check:
                 with run(tasks_for(manifest, check), manifest.quantized_engine) as (engine, trials):
                     verdicts = [(t.method, t.index, *judge(manifest, t, engine)) for t in trials]

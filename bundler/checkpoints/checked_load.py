@@ -20,7 +20,7 @@ from bundler.checkpoints.files import Weights
 from bundler.checkpoints.members import Member, members_by_key, modules_by_prefix, own_members
 from bundler.checkpoints.snapshots import Snapshot
 from inflaters.errors import InvalidValueError, ModelError
-from mobile_runtime.formats.torch_errors import TorchFailure, cause
+from mobile_runtime.support.torch_errors import cause
 
 
 class SkippedKeys(NamedTuple):
@@ -57,7 +57,7 @@ class CheckedLoad:
         try:
             with self._watching():
                 self.root.load_state_dict(state, strict=False, **options)
-        except TorchFailure as error:
+        except Exception as error:
             if self.lists[2] and str(error).startswith("Error(s) in loading state_dict"):
                 return
             frame = traceback.extract_tb(error.__traceback__)[-1]

@@ -15,8 +15,8 @@ from bundler.checkpoints.files import read_optimizer
 from bundler.checkpoints.optimizer_checks import LABEL, VERSION, Group, problems
 from bundler.support.notices import HyperparameterWarning
 from inflaters.errors import Error, InvalidTypeError, InvalidValueError, ModelError
-from mobile_runtime.formats.torch_errors import TorchFailure, cause
 from mobile_runtime.support.files import PathLike
+from mobile_runtime.support.torch_errors import cause
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device, torch.Size)
 
@@ -72,7 +72,7 @@ def _load(optimizer: optim.Optimizer, saved: dict[str, Any], check: Any, headlin
             optimizer.load_state_dict(saved)
         except Error:
             raise
-        except TorchFailure as error:
+        except Exception as error:
             raise ModelError(
                 f"{headline} Its loading code raised {type(error).__name__}: {cause(error)}. "
                 "Check that the state was saved from this kind of optimizer."

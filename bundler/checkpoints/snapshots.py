@@ -9,7 +9,6 @@ import torch
 from torch import nn
 
 from bundler.checkpoints.members import Member
-from mobile_runtime.formats.torch_errors import TorchFailure
 
 
 def has_extra_state(module: nn.Module) -> bool:
@@ -71,7 +70,7 @@ class Snapshot:
         self._containers: list[tuple[Any, Any]] = []
         for module in modules:
             if has_extra_state(module):
-                with contextlib.suppress(TorchFailure):  # it may have none until it is loaded
+                with contextlib.suppress(Exception):  # it may have none until it is loaded
                     self._extra_states.append((module, copied(module.get_extra_state())))
             self._containers += [
                 (held, held.copy() if held else ())
@@ -84,7 +83,7 @@ class Snapshot:
 
     def restore(self) -> None:
         for module, state in self._extra_states:
-            with contextlib.suppress(TorchFailure):  # this may be the very code that failed
+            with contextlib.suppress(Exception):  # this may be the very code that failed
                 module.set_extra_state(state)
         for held, content in self._containers:
             if held or content:

@@ -15,7 +15,7 @@ from bundler.cli.common import (
     together,
     worker_options,
 )
-from bundler.cli.output import Output
+from bundler.cli.output import ReportDestination
 
 CHECK_FORMATS = ("table", "json", "csv", "markdown", "html")
 FORMATS = (*CHECK_FORMATS, "github-action-benchmark")
@@ -82,14 +82,14 @@ timing_options = together(
 def deliver(work: Callable[..., Any], flags: dict[str, Any], *files: str) -> None:
     """Call `work` with the flags that were given, report its result, and set the exit status."""
     from bundler.reports import formats
-    from bundler.support.progress import progress
+    from bundler.support.progress import progress_bar
 
     if flags.get("runs") and (flags["seconds"], flags["precision"]) != (None, None):
         raise click.UsageError("--runs takes the place of --seconds and --precision. Drop one.")
-    output = Output.of(flags, FORMATS, [*files, flags["samples"]])
-    with progress(None) as step:
+    output = ReportDestination.of(flags, FORMATS, [*files, flags["samples"]])
+    with progress_bar(None) as progress:
         given = {key: value for key, value in flags.items() if value not in (None, ())}
-        result = work(progress=step, **given)
+        result = work(progress=progress, **given)
     output.write(lambda kind: formats.FORMATS[kind](result))
     for failure in result.failures:
         click.echo(f"Error: {failure.message}", err=True)

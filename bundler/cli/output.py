@@ -43,7 +43,7 @@ def report_options(formats: Sequence[str]) -> Callable[[F], F]:
 
 
 @dataclass(frozen=True)
-class Output:
+class ReportDestination:
     shown: str  # the format for stdout
     path: str | None
     kind: str
@@ -51,7 +51,7 @@ class Output:
     @classmethod
     def of(
         cls, flags: dict[str, Any], formats: Sequence[str], inputs: Iterable[PathLike | None]
-    ) -> "Output":
+    ) -> "ReportDestination":
         """Takes its options out of `flags`, and finds their mistakes before the work is done."""
         as_json, kind, path = (flags.pop(key) for key in ("as_json", "kind", "output"))
         if path in ("-", "/dev/stdout"):

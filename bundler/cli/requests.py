@@ -14,9 +14,9 @@ from bundler.cli.common import show, show_notes
 from bundler.reports import contents
 from bundler.sources.options import validated
 from bundler.sources.screening import screen
-from bundler.sources.spec import Checks, Entry, read_spec
+from bundler.sources.spec import Checks, SampleEntry, read_spec
 from bundler.sources.starter import starter_spec
-from bundler.support.progress import progress
+from bundler.support.progress import progress_bar
 from bundler.support.text import printable
 from mobile_runtime.formats import open_container
 from mobile_runtime.formats.bundles import BundleFile, find_bundle
@@ -72,8 +72,8 @@ def run_add(
         libraries=flags["load_library"],
         timeout=flags["timeout"],
     )
-    with progress(None) as step:
-        added, notes = add.add(request, step)
+    with progress_bar(None) as progress:
+        added, notes = add.add(request, progress)
     report_addition(output, added, notes, before, as_json)
 
 
@@ -95,7 +95,7 @@ def _signatures(model: BundleFile) -> dict[str, Signature]:
 
 def _floats(model: BundleFile) -> str:
     """The dtype that the model takes its floats in, as far as its file tells."""
-    taken = [spec.dtype for method in model.manifest.methods for spec in method.specs]
+    taken = [spec.dtype for method in model.manifest.methods for spec in method.input_specs]
     dtypes = (*taken, *Precision.of_file(model.path).floats)
     return next((dtype for dtype in dtypes if "float" in dtype), "float32")
 
@@ -106,12 +106,12 @@ def run_convert(model: str, output: str, as_json: bool, flags: dict[str, Any]) -
     checks = _checks(flags)
     require_executorch("Converting")
     bundle = find_bundle(model)  # refuses a damaged one before torch loads
-    with progress(None) as step:
-        step("Loading")
+    with progress_bar(None) as progress:
+        progress("Loading")
         from bundler.api.convert import convert
 
         carried, notes = convert(
-            bundle, output, checks, flags["load_library"], flags["timeout"], step
+            bundle, output, checks, flags["load_library"], flags["timeout"], progress
         )
     report_addition(output, carried, notes, os.path.getsize(model), as_json, against=model)
 
@@ -137,9 +137,9 @@ def report_addition(
 
 def _entries(
     methods: Mapping[str, Signature], spec: Path | None, flags: dict[str, Any]
-) -> list[tuple[Entry, Path]]:
-    given = {key: flags[key] for key in Entry.__struct_fields__ if flags.get(key) is not None}
-    typed = validated({**given, "inputs": []}, Entry, "add")
+) -> list[tuple[SampleEntry, Path]]:
+    given = {key: flags[key] for key in SampleEntry.__struct_fields__ if flags.get(key) is not None}
+    typed = validated({**given, "inputs": []}, SampleEntry, "add")
     entries = []
     if spec:  # flags win over the spec
         entries = [(replace(entry, **typed.over(entry)), spec.parent) for entry in read_spec(spec)]

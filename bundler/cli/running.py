@@ -172,10 +172,10 @@ def build(
       model-bundler runner build --libtorch build_android/install -D ANDROID_ABI=arm64-v8a \\
           --toolchain $ANDROID_NDK/build/cmake/android.toolchain.cmake
     """
-    from bundler.support.progress import progress
+    from bundler.support.progress import progress_bar
     from mobile_runtime.worker.native.building import build_runner
 
-    with progress(None) as step:
-        step("Compiling")
+    with progress_bar(None) as progress:
+        progress("Compiling")
         path = build_runner(libtorch, toolchain, output, define, engine, executorch)
     click.echo(path)

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from bundler.cli.common import CHECK_FAILED, Command, limit_option
-from bundler.cli.output import Output, report_options
+from bundler.cli.output import ReportDestination, report_options
 
 FORMATS = ("table", "json", "markdown", "html", "operators")
 
@@ -46,7 +46,7 @@ def size(models: tuple[str, ...], **flags: Any) -> None:
     from bundler.size import baselines, checking, config
     from bundler.size.amounts import Amount
     from bundler.size.budgets import TOTAL, Budget
-    from bundler.support.progress import progress
+    from bundler.support.progress import progress_bar
 
     named = [path for pattern in models for path in config.matches(pattern)]
     settings = flags["config"] or config.find_config()
@@ -62,9 +62,11 @@ def size(models: tuple[str, ...], **flags: Any) -> None:
     rules = [config.Rule(paths, budgets, ops_allowed=flags["ops_allowed"]), *rules]
     baseline, download = flags["save_baseline"], not flags["no_download"]
     inputs = [file for rule in rules for file in (rule.against, rule.ops_allowed)]
-    output = Output.of(flags, FORMATS, [*paths, *inputs, flags["against"], baseline, settings])
-    with progress(None) as step:
-        step("Measuring")
+    output = ReportDestination.of(
+        flags, FORMATS, [*paths, *inputs, flags["against"], baseline, settings]
+    )
+    with progress_bar(None) as progress:
+        progress("Measuring")
         if baseline and not flags["against"]:  # this is the new normal, so nothing has grown
             rules[1:] = [rule.without_growth() for rule in rules[1:]]
         report = checking.check(rules, download=download, against=flags["against"])

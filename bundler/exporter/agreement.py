@@ -9,7 +9,7 @@ import torch
 
 from bundler.exporter.folding import eval_copy
 from bundler.exporter.input_specs import mapped
-from bundler.exporter.methods import Entry
+from bundler.exporter.methods import ExportedMethod
 from bundler.targets.arguments import unconverted
 from inflaters.errors import CheckError, Error, InvalidTypeError, InvalidValueError
 from inflaters.pictures import Image
@@ -17,8 +17,8 @@ from inflaters.templates import Template
 from inflaters.tensors import HostTensor, TensorRecipe, capture
 from inflaters.wrappers import Custom, Exact
 from mobile_runtime.checks.outputs import mismatch
-from mobile_runtime.formats.torch_errors import TorchFailure, cause
 from mobile_runtime.manifest.model import Manifest
+from mobile_runtime.support.torch_errors import cause
 from mobile_runtime.wire.leaves import output_leaves
 from mobile_runtime.worker.engines.torchscript import quantized_engine
 
@@ -64,14 +64,14 @@ def running(place: str) -> Iterator[None]:
             yield
     except Error:
         raise
-    except TorchFailure as error:
+    except Exception as error:
         raise InvalidValueError(
             f"The eager model fails on {place}: {cause(error)}. Check the specs: a free size can "
             "be a tuple of sizes to try, and integers take low= and high=."
         ) from error
 
 
-def check(module: torch.nn.Module, entries: Sequence[Entry], manifest: Manifest) -> None:
+def check(module: torch.nn.Module, entries: Sequence[ExportedMethod], manifest: Manifest) -> None:
     """`module` is the user's own, so that folding is checked too."""
     with quantized_engine(manifest.quantized_engine):
         reference = None

@@ -11,7 +11,7 @@ from bundler.exporter import agreement, bodies
 from bundler.exporter import input_specs as input_specs
 from bundler.exporter.assembly import assemble
 from bundler.exporter.folding import eval_copy, fold
-from bundler.exporter.methods import Entry
+from bundler.exporter.methods import ExportedMethod
 from bundler.exporter.pruning import prune as prune_graph
 from bundler.targets.input_specs import check_sample
 from bundler.targets.torchscript.private import Module
@@ -24,9 +24,9 @@ from inflaters.errors import (
     ModelError,
 )
 from mobile_runtime.api.record import SampleFailedError
-from mobile_runtime.formats.torch_errors import TorchFailure, cause
-from mobile_runtime.manifest.model import Wish
-from mobile_runtime.support.progress import Step
+from mobile_runtime.manifest.model import CheckOptions
+from mobile_runtime.support.progress import Progress
+from mobile_runtime.support.torch_errors import cause
 from mobile_runtime.wire.leaves import walk
 from mobile_runtime.wire.protocol import path_of
 
@@ -39,21 +39,21 @@ _BAKED = (
 @dataclass(frozen=True)
 class Export:
     original: torch.nn.Module
-    entries: Sequence[Entry]
+    entries: Sequence[ExportedMethod]
     constants: Mapping[str, Any]
     prune: bool
     drop: Collection[str]
     dtype: object
     freeze: bool
-    wish: Wish
+    check_options: CheckOptions
     limit: int | None
-    step: Step
+    progress: Progress
 
     def in_some_way(self, mode: str) -> tuple[Any, list[str]]:
         rows = [[agreement.concrete(list(s.args)) for s in entry.samples] for entry in self.entries]
         answers, module = [], eval_copy(self.original)
         for entry, samples in zip(self.entries, rows, strict=True):
-            self.step(f"Running {entry.name}")
+            self.progress(f"Running {entry.name}")
             specs = input_specs.stored(entry.specs, entry.names)
             for index, row in enumerate(samples):
                 tensors = {
@@ -83,7 +83,7 @@ class Export:
     def _made(
         self, mode: str, rows: list[list[list[Any]]], answers: list[Any]
     ) -> tuple[Any, list[str]]:
-        self.step(f"Exporting ({mode})")
+        self.progress(f"Exporting ({mode})")
         module = eval_copy(self.original)
         notes = fold(module)
         model: Any
@@ -97,12 +97,12 @@ class Export:
             model = lowered(methods, names, self.constants)
         else:
             model, names = self._torchscript(module, mode, rows, answers, notes)
-        draft = new_draft(model, self.limit, (), True, self.step)
+        draft = new_draft(model, self.limit, (), True, self.progress)
         samples = {}
         for entry in self.entries:
             kept = [i for i, name in enumerate(entry.names) if name in names[entry.name]]
             own = [entry.names[i] for i in kept]
-            draft.specs[entry.name] = input_specs.stored([entry.specs[i] for i in kept], own)
+            draft.input_specs[entry.name] = input_specs.stored([entry.specs[i] for i in kept], own)
             samples[entry.name] = [
                 replace(s, args=[s.args[i] for i in kept]) for s in entry.samples
             ]
@@ -121,7 +121,7 @@ class Export:
                     f"{entry.name} answers with NaN, which proves little. Check its weights."
                 )
         try:
-            notes += filled(draft, samples, self.wish, self.step)
+            notes += filled(draft, samples, self.check_options, self.progress)
             agreement.check(self.original, self.entries, draft.manifest)
         except SampleFailedError as error:
             reason = str(error).removesuffix(" Check its shapes and dtypes.")
@@ -164,15 +164,15 @@ class Export:
                 model = torch.jit.freeze(model, [*(e.name for e in self.entries), *self.constants])
         except (InvalidTypeError, InvalidValueError):
             raise
-        except TorchFailure as error:
+        except Exception as error:
             other = 'Try mode="trace".' if mode == "script" else "Check that part."
             raise ModelError(f"torch cannot {mode} this model: {cause(error)}. {other}") from error
         return model, {body.entry.name: list(body.parameters) for body in made}
 
-    def _prunes(self, entry: Entry) -> bool:
+    def _prunes(self, entry: ExportedMethod) -> bool:
         return self.prune and entry.choice is not None
 
-    def _kept(self, entry: Entry, names: list[str], needed: set[str]) -> list[str]:
+    def _kept(self, entry: ExportedMethod, names: list[str], needed: set[str]) -> list[str]:
         for name in needed.intersection(self.drop):
             raise _NeededError(
                 f"{entry.name} cannot do without its input {name!r}: an output may depend on it. "

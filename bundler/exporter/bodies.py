@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from bundler.exporter.input_specs import mapped
-from bundler.exporter.methods import Entry, Function
+from bundler.exporter.methods import ExportedMethod, Function
 from bundler.exporter.pruning import leave_out_others, untie_losses
 from bundler.targets.arguments import infer_type
 from bundler.targets.torchscript import private
@@ -22,7 +22,7 @@ RESULT = "_result"
 
 @dataclass
 class Body:
-    entry: Entry
+    entry: ExportedMethod
     graph: Any  # inlined, and with the module as its first input
     parameters: dict[str, tuple[JitType, str]]  # of the export: a type, and any default
     feeds: list[tuple[str, str]]  # for each further input: the parameter, and an expression of it
@@ -44,7 +44,7 @@ class Body:
 
 
 def scripted(
-    module: torch.nn.Module, entries: Sequence[Entry], results: Sequence[Any]
+    module: torch.nn.Module, entries: Sequence[ExportedMethod], results: Sequence[Any]
 ) -> tuple[Module, list[Body]]:
     """`results` has an answer of each method, with all of its outputs."""
     hooked = module._forward_hooks or module._forward_pre_hooks
@@ -72,7 +72,7 @@ def scripted(
     return compiled, bodies
 
 
-def _scripted(entry: Entry, graph: Any, declared: list[Any], result: Any) -> Body:
+def _scripted(entry: ExportedMethod, graph: Any, declared: list[Any], result: Any) -> Body:
     own = [declared[place].name if isinstance(place, int) else place for place in entry.places]
     names, kinds = dict(zip(own, entry.names, strict=True)), {p.name: p.type for p in declared}
     parameters = {names[name]: (kinds[name], "") for name in own}
@@ -99,7 +99,7 @@ def _scripted(entry: Entry, graph: Any, declared: list[Any], result: Any) -> Bod
 
 def traced(
     module: torch.nn.Module,
-    entries: Sequence[Entry],
+    entries: Sequence[ExportedMethod],
     examples: Sequence[list[Any]],
     notes: list[str],
 ) -> tuple[Module, list[Body]]:
@@ -108,7 +108,7 @@ def traced(
     for name in ("_parameters", "_buffers", "_modules"):
         setattr(facade, name, dict(getattr(module, name)))
 
-    def flat(entry: Entry, example: list[Any]) -> Callable[..., Any]:
+    def flat(entry: ExportedMethod, example: list[Any]) -> Callable[..., Any]:
         def call(*tensors: torch.Tensor) -> Any:
             given = iter(tensors)
             arguments = mapped(example, lambda x: next(given) if isinstance(x, torch.Tensor) else x)
@@ -156,7 +156,7 @@ def _tensors(tree: Any) -> Iterator[tuple[tuple[Any, ...], torch.Tensor]]:
     return ((keys, x) for keys, x in walk(tree) if isinstance(x, torch.Tensor))
 
 
-def _traced(entry: Entry, graph: Any, example: list[Any], result: Any) -> Body:
+def _traced(entry: ExportedMethod, graph: Any, example: list[Any], result: Any) -> Body:
     if entry.choice is not None:
         untie_losses(graph)
     types._jit_pass_erase_shape_information(graph)

@@ -6,13 +6,13 @@ from typing import Any, Literal
 
 import torch
 
-from bundler.api.bundle import DEFAULT_LIMIT, check_options
+from bundler.api.bundle import DEFAULT_LIMIT, validate_options
 from bundler.exporter import input_specs as input_specs
 from bundler.exporter.attempts import Export
 from bundler.exporter.folding import unwrapped
-from bundler.exporter.methods import Choice, Entry, Function, bound, check_name
+from bundler.exporter.methods import Choice, ExportedMethod, Function, bound, check_name
 from bundler.support.notices import warn
-from bundler.support.progress import progress
+from bundler.support.progress import progress_bar
 from bundler.support.samples import Samples, by_method, method_name
 from bundler.targets.input_specs import check_specs
 from bundler.targets.torchscript.copies import manifest_of
@@ -25,9 +25,9 @@ from inflaters.errors import (
     InvalidValueError,
     NotFoundError,
 )
-from mobile_runtime.formats.torch_errors import quiet_torch
-from mobile_runtime.manifest.model import Wish
+from mobile_runtime.manifest.model import CheckOptions
 from mobile_runtime.support.extras import require_executorch
+from mobile_runtime.support.torch_errors import quiet_torch
 from mobile_runtime.support.wording import choices
 
 Mode = Literal["auto", "script", "trace", "executorch"]
@@ -64,11 +64,11 @@ def export(
     freeze: fold the weights into the code, after which the result cannot be trained.
     The other options are those of `bundle`.
     """
-    check_options(expect or "None", rtol=rtol, atol=atol, limit=limit)
+    validate_options(expect or "None", rtol=rtol, atol=atol, limit=limit)
     _check_mode(mode, dtype, freeze)
     original, attribute = _as_module(module)
-    with progress(None) as step, quiet_torch():
-        step("Copying the model")
+    with progress_bar(None) as progress, quiet_torch():
+        progress("Copying the model")
         entries = _entries(unwrapped(original), attribute, specs, samples, outputs)
         values = _constants(unwrapped(original), constants, entries)
         drop = [drop] if isinstance(drop, str) else list(drop)
@@ -84,9 +84,9 @@ def export(
             drop,
             dtype,
             freeze,
-            Wish(expect == "full", rtol, atol),
+            CheckOptions(expect == "full", rtol, atol),
             limit,
-            step,
+            progress,
         )
         result, notes = work.in_some_way(mode)
     for note in notes:
@@ -135,7 +135,7 @@ def _as_module(given: Any) -> tuple[torch.nn.Module, str]:
 
 def _entries(
     module: torch.nn.Module, attribute: str, specs: Any, samples: Samples | None, outputs: Any
-) -> list[Entry]:
+) -> list[ExportedMethod]:
     by_name = isinstance(specs, Mapping)
     given = {method_name(key): own for key, own in specs.items()} if by_name else {"forward": specs}
     if not given:
@@ -161,11 +161,15 @@ def _entries(
     earlier = manifest_of(module) if isinstance(module, Module) else None
     for entry in entries if earlier else ():
         stored = input_specs.stored(entry.specs, entry.names)
-        check_specs(earlier.method(entry.attribute).specs if earlier else (), stored, entry.name)
+        check_specs(
+            earlier.method(entry.attribute).input_specs if earlier else (), stored, entry.name
+        )
     return entries
 
 
-def _constants(module: torch.nn.Module, given: Any, entries: Sequence[Entry]) -> dict[str, Any]:
+def _constants(
+    module: torch.nn.Module, given: Any, entries: Sequence[ExportedMethod]
+) -> dict[str, Any]:
     values = dict(given) if isinstance(given, Mapping) else {}
     for name in () if values else [given] if isinstance(given, str) else given:
         if not hasattr(module, name):

@@ -14,7 +14,7 @@ from torch.nn.utils.weight_norm import WeightNorm
 
 from bundler.checkpoints.wrappers import inner_name
 from inflaters.errors import ModelError
-from mobile_runtime.formats.torch_errors import TorchFailure, cause
+from mobile_runtime.support.torch_errors import cause
 
 
 def unwrapped(module: nn.Module) -> nn.Module:
@@ -43,7 +43,7 @@ def eval_copy(module: nn.Module) -> nn.Module:
     try:
         with torch.no_grad():
             result = copy.deepcopy(unwrapped(module), computed)
-    except TorchFailure as error:
+    except Exception as error:
         raise ModelError(
             f"The module cannot be copied ({cause(error)}), and export leaves the original alone. "
             "Take that attribute off it, or give it a __deepcopy__."

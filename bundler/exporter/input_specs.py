@@ -10,7 +10,7 @@ from inflaters.dtypes import as_dtype
 from inflaters.errors import InvalidTypeError, InvalidValueError
 from inflaters.templates import Template
 from inflaters.tensors import capture, is_tensor
-from mobile_runtime.manifest.model import FREE, Spec
+from mobile_runtime.manifest.model import FREE, StoredInputSpec
 from mobile_runtime.wire.leaves import walk
 from mobile_runtime.wire.protocol import path_of
 
@@ -108,7 +108,7 @@ def _value(leaf: Any, turn: int) -> Any:
     return inflaters.like(leaf) if large else leaf
 
 
-def stored(specs: Sequence[Any], names: Sequence[str]) -> tuple[Spec, ...]:
+def stored(specs: Sequence[Any], names: Sequence[str]) -> tuple[StoredInputSpec, ...]:
     found = []
     for name, tree in zip(names, specs, strict=True):
         for keys, leaf in walk(tree):
@@ -117,8 +117,8 @@ def stored(specs: Sequence[Any], names: Sequence[str]) -> tuple[Spec, ...]:
                 kind = as_dtype(leaf.dtype)
                 shape = tuple(n if isinstance(n, int) else FREE for n in leaf.shape)
                 values = (leaf.low, leaf.high) if kind.integer else ()
-                found.append(Spec(path, kind.name, shape, leaf.name or "", values))
+                found.append(StoredInputSpec(path, kind.name, shape, leaf.name or "", values))
             elif isinstance(leaf, Template) or is_tensor(leaf):
                 example = leaf if isinstance(leaf, Template) else capture(leaf)
-                found.append(Spec(path, example.dtype.name, example.layout.shape))
+                found.append(StoredInputSpec(path, example.dtype.name, example.layout.shape))
     return tuple(found)

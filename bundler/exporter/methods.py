@@ -28,7 +28,7 @@ class Function(torch.nn.Module):
 
 
 @dataclass(frozen=True)
-class Entry:
+class ExportedMethod:
     name: str  # in the export
     attribute: str  # in the module
     specs: list[Any]
@@ -138,7 +138,7 @@ def bound(
     given: Any,
     samples: Sequence[Sample],
     choice: Choice,
-) -> Entry:
+) -> ExportedMethod:
     method = getattr(module, attribute, None) if isinstance(attribute, str) else None
     if not callable(method) or getattr(method, "__name__", "") == "_forward_unimplemented":
         own = [n for n in dir(type(module)) if not hasattr(torch.nn.Module, n) and n[0] != "_"]
@@ -155,7 +155,7 @@ def bound(
     names, places = _places(name, _parameters(method), specs)
     made = [Sample(arguments, note="made from the specs") for arguments in samples_from(specs)]
     own_samples = [_aligned(name, names, specs, sample) for sample in samples]
-    return Entry(
+    return ExportedMethod(
         check_name(name, "a method"), attribute, specs, names, places, made + own_samples, choice
     )
 
@@ -184,7 +184,7 @@ def _places(
             places.append(position)
         else:
             raise InvalidTypeError(
-                f"Spec {position} of {method} has no parameter to go to. "
+                f"StoredInputSpec {position} of {method} has no parameter to go to. "
                 f"Name one with name=. {choices(wanted or '', (p.name for p in named))}"
             )
         covered.append(own if isinstance(places[-1], int) else wanted)

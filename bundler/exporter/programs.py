@@ -7,16 +7,16 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from bundler.exporter.methods import Entry
+from bundler.exporter.methods import ExportedMethod
 from bundler.lowering.shapes import covering
 from bundler.lowering.xnnpack import lower, quiet
 from bundler.targets.executorch.program import Program
 from inflaters.errors import Error, ModelError
-from mobile_runtime.formats.torch_errors import TorchFailure, cause
+from mobile_runtime.support.torch_errors import cause
 
 
 class _Method(torch.nn.Module):
-    def __init__(self, module: torch.nn.Module, entry: Entry) -> None:
+    def __init__(self, module: torch.nn.Module, entry: ExportedMethod) -> None:
         super().__init__()
         self.module, self.entry = module, entry
 
@@ -56,7 +56,9 @@ def _lean(program: Any) -> Any:
 class Exported:
     """One method, from which arguments can still be dropped."""
 
-    def __init__(self, module: torch.nn.Module, entry: Entry, samples: Sequence[list[Any]]) -> None:
+    def __init__(
+        self, module: torch.nn.Module, entry: ExportedMethod, samples: Sequence[list[Any]]
+    ) -> None:
         self._entry, self._samples = entry, samples
         self._example, dynamic = covering([tuple(row) for row in samples], entry.place)
         self._program = self._export(_Method(module, entry), self._example, dynamic)
@@ -68,7 +70,7 @@ class Exported:
                 return _lean(torch.export.export(module, example, dynamic_shapes=dynamic))
         except Error:
             raise
-        except TorchFailure as error:
+        except Exception as error:
             raise ModelError(
                 f"torch.export cannot export {self._entry.name}: {cause(error)}. Fix a size that "
                 "the model fixes, and write a branch on a tensor's values with torch.cond."

@@ -15,9 +15,9 @@ from bundler.targets.torchscript import private
 from bundler.targets.torchscript.literals import source_of
 from bundler.targets.torchscript.private import Module, types
 from inflaters.errors import ModelError
-from mobile_runtime.formats.torch_errors import TorchFailure, cause
 from mobile_runtime.manifest.model import Method
-from mobile_runtime.support.progress import Step
+from mobile_runtime.support.progress import Progress
+from mobile_runtime.support.torch_errors import cause
 
 BY_HAND = (
     "Export the original module with torch.export or `model-bundler export`, and carry the samples "
@@ -33,7 +33,7 @@ class _Caller(torch.nn.Module):
 
 
 def exported(
-    module: Module, samples: Sequence[tuple[Method, Sequence[tuple[Any, ...]]]], step: Step
+    module: Module, samples: Sequence[tuple[Method, Sequence[tuple[Any, ...]]]], progress: Progress
 ) -> dict[str, Any]:
     """By method. Sizes that differ between the samples become dynamic, up to the largest."""
     examples = {method.name: covering(rows, method.place) for method, rows in samples}
@@ -41,12 +41,12 @@ def exported(
     with quiet(), torch.no_grad():
         try:
             graphs = _frozen(module, {name: example for name, (example, _) in examples.items()})
-        except TorchFailure as error:
+        except Exception as error:
             raise ModelError(
                 f"torch cannot freeze the model: {cause(error)}.\n{BY_HAND}"
             ) from error
         for method, rows in samples:
-            step(f"Converting {method.name}")
+            progress(f"Converting {method.name}")
             programs[method.name] = _converted(
                 method.name, graphs[method.name], rows, *examples[method.name]
             )
@@ -69,7 +69,7 @@ def _converted(
         return torch.export.export(
             _Nesting(flat, function(*inputs)), example, dynamic_shapes=dynamic
         )
-    except TorchFailure as error:
+    except Exception as error:
         suspects = ", ".join(sorted(filter(_NO_FORM.match, kinds)))
         reason = f"it uses {suspects}" if suspects else cause(error)
         if not suspects and kinds & {"prim::GetAttr", "prim::SetAttr"}:  # which freezing left
@@ -118,7 +118,7 @@ def _fold_sizes(graph: Any, samples: Sequence[tuple[torch.Tensor, ...]]) -> None
         with FakeTensorMode(allow_non_fake_inputs=True) as mode, private.unoptimised():
             shapes = {tuple(x.shape for x in tensors): tensors for tensors in samples}
             rows = [function(*map(mode.from_tensor, tensors)) for tensors in shapes.values()]
-    except TorchFailure:
+    except Exception:
         return
     for node, (first, *others) in zip(own, zip(*rows, strict=True), strict=True):
         if all(size == first for size in others):

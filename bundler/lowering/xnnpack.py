@@ -8,7 +8,7 @@ from typing import Any
 
 from bundler.targets.executorch.program import Program, from_manager
 from inflaters.errors import ModelError
-from mobile_runtime.formats.torch_errors import TorchFailure, cause
+from mobile_runtime.support.torch_errors import cause
 
 
 @contextlib.contextmanager
@@ -37,7 +37,7 @@ def lower(programs: Mapping[str, Any], constants: Mapping[str, Any] | None = Non
                 constant_methods=dict(constants) if constants else None,
             )
             return from_manager(edge.to_executorch())
-        except TorchFailure as error:
+        except Exception as error:
             raise ModelError(
                 f"ExecuTorch cannot lower this model: {cause(error.__cause__ or error)}. "
                 "Rewrite that part with core operators."

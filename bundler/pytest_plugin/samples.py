@@ -39,12 +39,12 @@ class SampleTests:
         for path, bundle in self._bundles.items():
             root = session.config.rootpath
             name = (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
-            model = ModelFile.from_parent(session, path=path, nodeid=name)
+            model = SampleCollector.from_parent(session, path=path, nodeid=name)
             model.bundle = bundle
             items += session.genitems(model)
 
 
-class ModelFile(pytest.File):
+class SampleCollector(pytest.File):
     bundle: BundleFile
 
     def collect(self) -> Iterator[pytest.Item]:
@@ -74,7 +74,9 @@ class ModelFile(pytest.File):
 
 
 class SampleTest(pytest.Item):
-    def __init__(self, *, model: ModelFile, key: tuple[str, int | None], **options: Any) -> None:
+    def __init__(
+        self, *, model: SampleCollector, key: tuple[str, int | None], **options: Any
+    ) -> None:
         super().__init__(**options)
         self._model, self._key = model, key
 

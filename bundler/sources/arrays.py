@@ -13,7 +13,7 @@ import torch
 
 from bundler.sources.options import TensorOptions
 from inflaters.errors import FormatError
-from mobile_runtime.formats.torch_errors import TorchFailure, cause, quiet_torch
+from mobile_runtime.support.torch_errors import cause, quiet_torch
 from mobile_runtime.support.wording import choices
 
 _NPY = b"\x93NUMPY"
@@ -96,7 +96,7 @@ def read_torch(path: Path) -> Any:
             f"It holds other objects than tensors{f' ({named[1]})' if named else ''}, and those "
             "are never unpickled. Save the tensor or the state dict alone, with torch.save."
         ) from error
-    except TorchFailure as error:
+    except Exception as error:
         raise FormatError(f"It is damaged or cut short ({cause(error)}). Save it again.") from error
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from bundler.sources.notation import parse_input
 from bundler.sources.options import Context
-from bundler.sources.spec import Entry
+from bundler.sources.spec import SampleEntry
 from bundler.sources.templates import read_template
 from inflaters.errors import InvalidTypeError, InvalidValueError
 from mobile_runtime.formats.traits import Signature
@@ -21,7 +21,7 @@ _TAKES_TEXT = re.compile(r"(?<!Dict\[)\b(str|Device|Any|__torch__)\b")
 
 
 def screen(
-    entries: Iterable[tuple[Entry, Path]], methods: Mapping[str, Signature], floats: str
+    entries: Iterable[tuple[SampleEntry, Path]], methods: Mapping[str, Signature], floats: str
 ) -> None:
     """`floats` is the dtype of a template that names none."""
     limits, context = Limits.current(), Context(floats)

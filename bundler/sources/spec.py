@@ -34,7 +34,7 @@ class Checks(msgspec.Struct, kw_only=True):
         }
 
 
-class Entry(Checks, kw_only=True):
+class SampleEntry(Checks, kw_only=True):
     """One sample, or with a glob one for each file."""
 
     method: str = "forward"
@@ -55,7 +55,7 @@ class _Spec(Checks, kw_only=True):
     sample: list[dict[str, Any]] | dict[str, Any] = []
 
 
-def read_spec(path: Path) -> list[Entry]:
+def read_spec(path: Path) -> list[SampleEntry]:
     text, where = read_text(path), str(path)
     # Counted as text, since parsing so many would take seconds.
     Limits.current().check("samples", len(_HEADING.findall(text)), where)
@@ -71,7 +71,7 @@ def read_spec(path: Path) -> list[Entry]:
             spec.sample if isinstance(spec.sample, list) else [spec.sample], 1
         ):
             where = f"{path}, sample {number}"
-            entry = validated(table, Entry, "a sample")
+            entry = validated(table, SampleEntry, "a sample")
             entries.append(msgspec.structs.replace(entry, **entry.over(spec)))
     except Error as error:
         raise type(error)(f"{where}: {error}") from error

@@ -5,13 +5,13 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from mobile_runtime.support.progress import Step, silent
+from mobile_runtime.support.progress import Progress, silent
 
 _PATIENCE = 1.5  # seconds
 
 
 @contextlib.contextmanager
-def progress(total: int | None) -> Iterator[Step]:
+def progress_bar(total: int | None) -> Iterator[Progress]:
     if not (sys.stderr and sys.stderr.isatty()):
         yield silent
         return

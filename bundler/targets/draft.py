@@ -12,6 +12,7 @@ from bundler.targets.schemas import Schema, bind
 from inflaters.errors import InvalidValueError
 from inflaters.packing import Packer
 from mobile_runtime.manifest.model import (
+    CheckOptions,
     Helper,
     Key,
     Kind,
@@ -19,23 +20,29 @@ from mobile_runtime.manifest.model import (
     Method,
     StoredSample,
     Value,
-    Wish,
 )
 from mobile_runtime.manifest.writer import Payload, write_bundle
 from mobile_runtime.support.limits import Limits
-from mobile_runtime.support.progress import Step
+from mobile_runtime.support.progress import Progress
 from mobile_runtime.support.wording import counted, sample_place
 
 
 class Draft(abc.ABC):
     def __init__(
-        self, packer: Packer, payload: Payload, step: Step, companion: bool, own: Manifest | None
+        self,
+        packer: Packer,
+        payload: Payload,
+        progress: Progress,
+        companion: bool,
+        own: Manifest | None,
     ) -> None:
         """`own` is the bundle that the model has. Its specs outlast its samples."""
-        self.specs = {method.name: method.specs for method in own.methods} if own else {}
+        self.input_specs = (
+            {method.name: method.input_specs for method in own.methods} if own else {}
+        )
         self.manifest = Manifest(())  # as it was last stored
         self.notes: dict[str, None] = {}  # what the user should know, once each
-        self._packer, self._payload, self._step = packer, payload, step
+        self._packer, self._payload, self._progress = packer, payload, progress
         self._methods: dict[str, Method] = {}
         self._engine, self._companion = "", companion
         self._limits = Limits.current()
@@ -92,7 +99,7 @@ class Draft(abc.ABC):
             for index, sample in enumerate(method.samples):
                 arguments, place = sample.arguments, method.place(index)
                 if other_runtime:
-                    self._step(f"Packing {place}")
+                    self._progress(f"Packing {place}")
                     arguments = self._converted(
                         schema, self._carried(schema, method, index), converter, place
                     )
@@ -123,7 +130,7 @@ class Draft(abc.ABC):
         name: str,
         samples: Sequence[Sample] | None,
         info: Sequence[str] = (),
-        wishes: Sequence[Wish] = (),
+        check_options: Sequence[CheckOptions] = (),
     ) -> None:
         """Add to a method's samples. With None, the model's own generator makes them."""
         schema, earlier = self.schema(name), self._methods.get(name, Method(name))
@@ -134,7 +141,7 @@ class Draft(abc.ABC):
         converter = self._converter(len(samples or ()))
         for index, sample in enumerate(samples or (), len(stored)):
             place = sample_place(name, sample.name or index)
-            self._step(f"Packing {place}")
+            self._progress(f"Packing {place}")
             label = str(sample.name or index)
             if label in seen:
                 raise InvalidValueError(
@@ -146,8 +153,10 @@ class Draft(abc.ABC):
             arguments = self._fitted(
                 schema, self._converted(schema, sample, converter, place), place
             )
-            wish = wishes[index - len(earlier.samples)] if wishes else Wish()
-            stored.append(StoredSample(arguments, sample.name, sample.note, wish=wish))
+            options = (
+                check_options[index - len(earlier.samples)] if check_options else CheckOptions()
+            )
+            stored.append(StoredSample(arguments, sample.name, sample.note, check_options=options))
             memory = sum(tensor.memory_bytes for tensor in stored[-1].tensors())
             self._limits.check("sample_bytes", memory, f"Sample {place}")
         texts = earlier.info + tuple(checked_text(text, f"Each info of {name}") for text in info)
@@ -165,7 +174,7 @@ class Draft(abc.ABC):
     def _set(
         self, schema: Schema, samples: list[StoredSample] | None, info: tuple[str, ...]
     ) -> None:
-        names, specs = [p.name for p in schema.parameters], self.specs.get(schema.name, ())
+        names, specs = [p.name for p in schema.parameters], self.input_specs.get(schema.name, ())
         for index, sample in enumerate(samples or () if specs else ()):
             tensors = {
                 path: (x.dtype.name, x.layout.shape) if (x := value.tensor) else None
@@ -182,7 +191,7 @@ class Draft(abc.ABC):
             info,
             opaque=samples is None,
             stateful=self._changes_state(schema.name),
-            specs=specs,
+            input_specs=specs,
         )
 
     def _manifest(self, helpers: Sequence[Helper] = ()) -> Manifest:

@@ -4,17 +4,19 @@ from collections.abc import Mapping, Sequence
 
 from inflaters.errors import InvalidValueError
 from inflaters.units import format_tensor
-from mobile_runtime.manifest.model import FREE, Spec
+from mobile_runtime.manifest.model import FREE, StoredInputSpec
 
 
-def _fits(spec: Spec, dtype: str, shape: Sequence[int]) -> bool:
+def _fits(spec: StoredInputSpec, dtype: str, shape: Sequence[int]) -> bool:
     sizes = zip(spec.shape, shape, strict=False)
     same_kind = (spec.dtype, len(spec.shape)) == (dtype, len(shape))
     return same_kind and all(own in (FREE, size) for own, size in sizes)
 
 
 def check_sample(
-    specs: Sequence[Spec], tensors: Mapping[str, tuple[str, tuple[int, ...]] | None], place: str
+    specs: Sequence[StoredInputSpec],
+    tensors: Mapping[str, tuple[str, tuple[int, ...]] | None],
+    place: str,
 ) -> None:
     """`tensors` has dtypes and shapes by path, and None where only running custom code tells."""
     for spec in specs:
@@ -28,7 +30,9 @@ def check_sample(
             )
 
 
-def check_specs(earlier: Sequence[Spec], later: Sequence[Spec], method: str) -> None:
+def check_specs(
+    earlier: Sequence[StoredInputSpec], later: Sequence[StoredInputSpec], method: str
+) -> None:
     """A later spec may fix a size that was free, and no more."""
     by_path = {spec.path: spec for spec in later}
     for old in earlier:

@@ -16,7 +16,7 @@ from mobile_runtime.manifest.model import Manifest
 from mobile_runtime.stats.summaries import summarise
 from mobile_runtime.support.files import PathLike
 from mobile_runtime.support.limits import DEFAULT_TIMEOUT
-from mobile_runtime.support.progress import Step, silent
+from mobile_runtime.support.progress import Progress, silent
 from mobile_runtime.wire import protocol
 from mobile_runtime.wire.protocol import Job, Measurement
 from mobile_runtime.wire.results import Benchmark, Machine, SampleTiming
@@ -93,7 +93,7 @@ def benchmark(
     profile: bool = False,
     load_library: Sequence[PathLike] = (),
     timeout: float = DEFAULT_TIMEOUT,
-    progress: Step = silent,
+    progress: Progress = silent,
 ) -> Benchmark:
     """Time each sample in several fresh processes. The options are those of `bench`."""
     settings = Settings(threads, processes, warmup, runs, seconds, precision, pause, cpus, profile)
@@ -113,13 +113,13 @@ def benchmark(
 
 
 def measure(
-    device: Device, job: Job, manifests: Sequence[Manifest], settings: Settings, step: Step
+    device: Device, job: Job, manifests: Sequence[Manifest], settings: Settings, progress: Progress
 ) -> tuple[Machine, list[tuple[SampleTiming, ...]]]:
     """For each sample and number of threads, one timing for each of the job's subjects."""
     other, rows = job.counterparts(), []
     for one in settings.jobs(job):
         runs: dict[tuple[str, int], list[list[Measurement]]] = {}
-        with run_job(device, one, manifests[0], step) as reply:
+        with run_job(device, one, manifests[0], progress) as reply:
             for failed in reply.trials():
                 place = manifests[0].method(failed.method).place(failed.index)
                 raise ModelError(

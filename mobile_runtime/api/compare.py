@@ -16,7 +16,7 @@ from mobile_runtime.stats.intervals import ALPHA, Estimate
 from mobile_runtime.stats.summaries import estimate
 from mobile_runtime.support.files import PathLike
 from mobile_runtime.support.limits import DEFAULT_TIMEOUT
-from mobile_runtime.support.progress import Step, silent
+from mobile_runtime.support.progress import Progress, silent
 from mobile_runtime.support.wording import counted, sample_place
 from mobile_runtime.wire.protocol import Job, Task
 from mobile_runtime.wire.results import (
@@ -54,7 +54,7 @@ def compare(
     profile: bool = False,
     load_library: Sequence[PathLike] = (),
     timeout: float = DEFAULT_TIMEOUT,
-    progress: Step = silent,
+    progress: Progress = silent,
 ) -> Comparison:
     """Compare two models by interleaving their calls, or else two saved results.
 

@@ -6,10 +6,10 @@ from typing import Any
 from inflaters.errors import ModelError, NotFoundError
 from mobile_runtime.formats.bundles import find_bundle, no_samples, sample_index
 from mobile_runtime.formats.executorch.plans import filled
-from mobile_runtime.formats.torch_errors import TorchFailure, cause, quiet_torch
 from mobile_runtime.host.jobs import model_file, plans_of
 from mobile_runtime.manifest.model import Method
 from mobile_runtime.support.files import PathLike
+from mobile_runtime.support.torch_errors import cause, quiet_torch, torch_errors
 from mobile_runtime.support.wording import choices
 from mobile_runtime.worker.engines import Source, load_engine
 
@@ -55,7 +55,7 @@ class LoadedModel:
         try:
             with quiet_torch():
                 arguments = self._engine.inputs(method, index)
-        except TorchFailure as error:
+        except torch_errors() as error:
             place = owner.place(index)
             raise ModelError(f"{self.path} cannot regenerate {place}: {cause(error)}.") from error
         plan = self._plans.get(method)

@@ -14,7 +14,7 @@ from mobile_runtime.formats.traits import Precision
 from mobile_runtime.host.devices.base import Device
 from mobile_runtime.host.executors import run_job
 from mobile_runtime.manifest.model import Expectation, Key, Manifest
-from mobile_runtime.support.progress import Step
+from mobile_runtime.support.progress import Progress
 from mobile_runtime.wire.protocol import Job, Task, path_of
 from mobile_runtime.wire.trials import Trial, input_mismatch
 
@@ -62,7 +62,7 @@ class _Recorder:
                 )
             for trial in map(self._checked, trials):
                 found[trial.method, trial.index] = self._expectation(trial)
-                random += [(trial.method, trial.index)] * (_REPEATS if trial.chance else 0)
+                random += [(trial.method, trial.index)] * (_REPEATS if trial.randomness else 0)
         if random:
             with self.run(tasks_for(self.manifest, random), wanted) as (_, trials):
                 for trial in map(self._checked, trials):
@@ -101,13 +101,15 @@ class _Recorder:
     def _expectation(self, trial: Trial) -> Expectation:
         if any(leaf.values is None for leaf in trial.leaves):
             return Expectation((), "it returns an object, whose values cannot be seen")
-        if trial.chance:
-            return Expectation(tuple(map(outline, trial.leaves)), _REASONS[trial.chance])
-        wish = self.manifest.method(trial.method).samples[trial.index].wish
+        if trial.randomness:
+            return Expectation(tuple(map(outline, trial.leaves)), _REASONS[trial.randomness])
+        check_options = self.manifest.method(trial.method).samples[trial.index].check_options
         dtypes = [*self.precision.floats, *(report.dtype for report in trial.inputs or ())]
         floor = max([QUANTIZED_RTOL * self.precision.quantized, *map(default_rtol, dtypes)])
-        tolerance = Tolerance(wish.rtol, wish.atol, floor)
-        return Expectation(tuple(record(leaf, tolerance, full=wish.full) for leaf in trial.leaves))
+        tolerance = Tolerance(check_options.rtol, check_options.atol, floor)
+        return Expectation(
+            tuple(record(leaf, tolerance, full=check_options.full) for leaf in trial.leaves)
+        )
 
 
 def tasks_for(manifest: Manifest, keys: Iterable[Key]) -> list[Task]:
@@ -135,11 +137,13 @@ def _notes(manifest: Manifest, found: Mapping[Key, Expectation]) -> Iterator[str
         yield f"For {first}{more}, values cannot be compared{reason}."
 
 
-def through_worker(device: Device, job: Job, manifest: Manifest, step: Step, name: str) -> Run:
+def through_worker(
+    device: Device, job: Job, manifest: Manifest, progress: Progress, name: str
+) -> Run:
     @contextlib.contextmanager
     def run(tasks: list[Task], engine: str) -> Iterator[tuple[str, Iterator[Trial]]]:
         again = structs.replace(job, tasks=tasks, quantized_engine=engine)
-        with run_job(device, again, manifest, step, name) as reply:
+        with run_job(device, again, manifest, progress, name) as reply:
             yield reply.started.quantized_engine, reply.trials()
 
     return run

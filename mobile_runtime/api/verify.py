@@ -10,7 +10,7 @@ from mobile_runtime.host.jobs import plan
 from mobile_runtime.manifest.model import Manifest
 from mobile_runtime.support.files import PathLike
 from mobile_runtime.support.limits import DEFAULT_TIMEOUT
-from mobile_runtime.support.progress import Step, silent
+from mobile_runtime.support.progress import Progress, silent
 from mobile_runtime.wire.protocol import Job, Ran
 from mobile_runtime.wire.results import Machine, SampleCheck, SampleTiming, Status, Verification
 from mobile_runtime.wire.trials import Trial, input_mismatch
@@ -26,7 +26,7 @@ def verify(
     runner: PathLike | None = None,
     load_library: Sequence[PathLike] = (),
     timeout: float = DEFAULT_TIMEOUT,
-    progress: Step = silent,
+    progress: Progress = silent,
 ) -> Verification:
     """Run a model's samples, or those of the companion file `samples`, and check the answers."""
     devices = parse_devices(device, runner)

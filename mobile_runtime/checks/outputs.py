@@ -11,7 +11,7 @@ from inflaters.dtypes import Array
 from inflaters.units import format_tensor
 from mobile_runtime.checks import fingerprint
 from mobile_runtime.checks.fingerprint import Fingerprint, Parts, mask_threshold, norm, real_values
-from mobile_runtime.manifest.model import Check, Output
+from mobile_runtime.manifest.model import CheckId, RecordedOutput
 from mobile_runtime.wire.leaves import Leaf
 
 FLOAT_RTOL = 1e-4
@@ -30,11 +30,11 @@ class Tolerance:
     floor: float = FLOAT_RTOL  # the least default rtol, set by the coarsest type in the model
 
 
-def outline(leaf: Leaf) -> Output:
-    return Output(leaf.path, leaf.dtype, leaf.shape)
+def outline(leaf: Leaf) -> RecordedOutput:
+    return RecordedOutput(leaf.path, leaf.dtype, leaf.shape)
 
 
-def record(leaf: Leaf, tolerance: Tolerance, *, full: bool) -> Output:
+def record(leaf: Leaf, tolerance: Tolerance, *, full: bool) -> RecordedOutput:
     values = leaf.values
     if values is None:
         return outline(leaf)
@@ -42,24 +42,26 @@ def record(leaf: Leaf, tolerance: Tolerance, *, full: bool) -> Output:
     if values.dtype.kind in "fc":
         reals = real_values(values)
         summary = Fingerprint.of(reals, mask_threshold(reals))
-        check, data = Check.FINGERPRINT, summary.to_bytes()
+        check, data = CheckId.FINGERPRINT, summary.to_bytes()
         # A little slack for values near zero, but never so much that tiny outputs all pass.
         slack = min(1e-6, 1e-3 * summary.norm / math.sqrt(reals.size or 1))
         usual = max(default_rtol(leaf.dtype), tolerance.floor)
         rtol = usual if tolerance.rtol is None else tolerance.rtol
         atol = slack if tolerance.atol is None else tolerance.atol
     else:
-        check, data = Check.CHECKSUM, _checksum(values)
+        check, data = CheckId.CHECKSUM, _checksum(values)
     if full or values.nbytes <= fingerprint.SIZE:
-        check, data = Check.FULL, values.tobytes()
-    return Output(leaf.path, leaf.dtype, leaf.shape, check, data, rtol, atol)
+        check, data = CheckId.FULL, values.tobytes()
+    return RecordedOutput(leaf.path, leaf.dtype, leaf.shape, check, data, rtol, atol)
 
 
 def _checksum(values: Array) -> bytes:
     return zlib.crc32(values.tobytes()).to_bytes(4, "little")
 
 
-def mismatch(expected: Sequence[Output], leaves: Sequence[Leaf], *, values: bool) -> str | None:
+def mismatch(
+    expected: Sequence[RecordedOutput], leaves: Sequence[Leaf], *, values: bool
+) -> str | None:
     """The first way in which `leaves` differ from what was recorded, in words."""
     actual = {leaf.path: leaf for leaf in leaves}
     for output in expected:
@@ -75,20 +77,20 @@ def mismatch(expected: Sequence[Output], leaves: Sequence[Leaf], *, values: bool
                 f"output{output.path} is {format_tensor(leaf.dtype, leaf.shape)}, "
                 f"expected {format_tensor(output.dtype, output.shape)}"
             )
-        if values and leaf.values is not None and output.check is not Check.SHAPE:
+        if values and leaf.values is not None and output.check is not CheckId.SHAPE:
             difference = _difference(output, leaf.values)
             if difference:
                 return f"output{output.path} {difference}"
     return next((f"output{path} was not expected" for path in actual), None)
 
 
-def _difference(output: Output, values: Array) -> str | None:
-    sizes = {Check.CHECKSUM: 4, Check.FINGERPRINT: fingerprint.SIZE}
+def _difference(output: RecordedOutput, values: Array) -> str | None:
+    sizes = {CheckId.CHECKSUM: 4, CheckId.FINGERPRINT: fingerprint.SIZE}
     if len(output.data) != sizes.get(output.check, values.nbytes):
         return "is stored in another form than it was given in"
-    if output.check is Check.CHECKSUM:
+    if output.check is CheckId.CHECKSUM:
         return None if _checksum(values) == output.data else "has other values"
-    if output.check is Check.FINGERPRINT:
+    if output.check is CheckId.FINGERPRINT:
         expected = Fingerprint.from_bytes(output.data)
         reals = real_values(values)
         actual = Fingerprint.of(reals, expected.threshold)
@@ -122,7 +124,7 @@ def _special(expected: int, actual: int) -> str | None:
 
 
 def _beyond(
-    error: float, size: float, output: Output, count: int = 1, of: str = "its norm"
+    error: float, size: float, output: RecordedOutput, count: int = 1, of: str = "its norm"
 ) -> str | None:
     allowed = output.rtol * size + output.atol * math.sqrt(count)
     if error <= allowed:

@@ -10,21 +10,26 @@ from msgspec.structs import replace
 from inflaters.errors import DeviceError, Error, InvalidValueError, ModelError
 from mobile_runtime.formats.bundles import no_samples
 from mobile_runtime.formats.executorch.plans import Plan
-from mobile_runtime.formats.torch_errors import cause, load_failure
+from mobile_runtime.formats.load_errors import load_failure
 from mobile_runtime.host.connection import Connection
 from mobile_runtime.host.devices.base import Device, Launch
 from mobile_runtime.host.jobs import plans_of
 from mobile_runtime.host.replies import Reply, check_answers
 from mobile_runtime.manifest.model import Manifest
 from mobile_runtime.support.extras import require_executorch
-from mobile_runtime.support.progress import Step, silent
+from mobile_runtime.support.progress import Progress, silent
+from mobile_runtime.support.torch_errors import cause
 from mobile_runtime.wire import protocol
 from mobile_runtime.wire.protocol import Job, Subject
 
 
 @contextlib.contextmanager
 def run_job(
-    device: Device, job: Job, manifest: Manifest, step: Step = silent, name: str | None = None
+    device: Device,
+    job: Job,
+    manifest: Manifest,
+    progress: Progress = silent,
+    name: str | None = None,
 ) -> Iterator[Reply]:
     """`name` is what messages call the model, if not by its path."""
     plans = [plans_of(subject.model) for subject in job.subjects]
@@ -32,7 +37,7 @@ def run_job(
         _check_fits_runner(device, job)
     elif any(file.engine == "executorch" for file in job.files):
         _check_fits_binding(job, plans)
-    step(f"Starting {device.name}")
+    progress(f"Starting {device.name}")
     files = [path for file in job.files for path in (file.path, *file.data)]
     launch = device.prepare(list(dict.fromkeys([*files, *job.libraries])))
     name = name or " or ".join(dict.fromkeys(subject.model.path for subject in job.subjects))
@@ -46,7 +51,7 @@ def run_job(
                     raise _failure(event, name, place, launch)
                 if isinstance(event, protocol.Began):
                     place = manifest.method(event.method).place(event.index)
-                    step(f"{place} on {device.name}")
+                    progress(f"{place} on {device.name}")
             status = worker.status()
         if status is None:
             device.check_connection()

@@ -11,7 +11,7 @@ import numpy as np
 from inflaters.errors import DeviceError
 from mobile_runtime.formats.executorch.plans import Plan
 from mobile_runtime.formats.executorch.slots import nested
-from mobile_runtime.formats.torch_errors import cause
+from mobile_runtime.support.torch_errors import cause
 from mobile_runtime.wire import protocol
 from mobile_runtime.wire.leaves import Leaf
 from mobile_runtime.wire.protocol import Event, Job, OutputReport
@@ -36,7 +36,7 @@ class Reply:
                 leaves = [_leaf(report, data) for report in ran.outputs]
                 error = ran.error and cause(ran.error)
                 facts = ran.method, ran.index, ran.engine, ran.inputs
-                trial = Trial(*facts, leaves, ran.chance, error)
+                trial = Trial(*facts, leaves, ran.randomness, error)
                 yield nested(self.plans[ran.method], trial) if ran.method in self.plans else trial
 
 

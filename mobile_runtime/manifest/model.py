@@ -60,7 +60,7 @@ class Kind(enum.IntEnum):
     CUSTOM = 10
 
 
-class Check(enum.IntEnum):
+class CheckId(enum.IntEnum):
     SHAPE = 0
     FULL = 1
     FINGERPRINT = 2
@@ -96,11 +96,11 @@ class Value:
 
 
 @dataclass(frozen=True)
-class Output:
+class RecordedOutput:
     path: str
     dtype: str
     shape: tuple[int, ...]
-    check: Check = Check.SHAPE
+    check: CheckId = CheckId.SHAPE
     data: bytes = b""
     rtol: float = 0.0
     atol: float = 0.0
@@ -108,12 +108,12 @@ class Output:
 
 @dataclass(frozen=True)
 class Expectation:
-    outputs: tuple[Output, ...]
+    outputs: tuple[RecordedOutput, ...]
     reason: str = ""
 
 
 @dataclass(frozen=True)
-class Wish:
+class CheckOptions:
     """How one sample's outputs are to be recorded."""
 
     full: bool = False
@@ -127,7 +127,7 @@ class StoredSample:
     name: str | None = None
     note: str | None = None
     expectation: Expectation | None = None
-    wish: Wish = field(default_factory=Wish)
+    check_options: CheckOptions = field(default_factory=CheckOptions)
 
     def values(self) -> Iterator[Value]:
         for argument in self.arguments:
@@ -138,7 +138,7 @@ class StoredSample:
 
 
 @dataclass(frozen=True)
-class Spec:
+class StoredInputSpec:
     path: str
     dtype: str
     shape: tuple[int, ...]
@@ -160,7 +160,7 @@ class Method:
     info: tuple[str, ...] = ()
     opaque: bool = False
     stateful: bool = False
-    specs: tuple[Spec, ...] = ()
+    input_specs: tuple[StoredInputSpec, ...] = ()
 
     def label(self, index: int) -> str | int:
         """A sample's name, or its index if it has none."""

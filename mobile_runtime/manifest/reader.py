@@ -15,17 +15,17 @@ from inflaters.tensors import Quantization, TensorRecipe
 from inflaters.units import MAX_AXES
 from mobile_runtime.manifest.blob import Span, opened, read_span, recipe_steps
 from mobile_runtime.manifest.model import (
-    Check,
+    CheckId,
+    CheckOptions,
     Expectation,
     Helper,
     Kind,
     Manifest,
     Method,
-    Output,
-    Spec,
+    RecordedOutput,
+    StoredInputSpec,
     StoredSample,
     Value,
-    Wish,
 )
 from mobile_runtime.support.fields import Fields
 from mobile_runtime.support.limits import Limits
@@ -57,7 +57,7 @@ class _Reader:
         if any(len(row) != len(names) for row in rows) or opaque == bool(samples):
             raise ValueError("a sample does not fit its method")
         specs = tuple(
-            Spec(
+            StoredInputSpec(
                 spec.text(0), spec.text(1), spec.numbers(2, "q"), spec.text(3), spec.numbers(4, "q")
             )
             for spec in table.children(7)
@@ -71,7 +71,7 @@ class _Reader:
             name,
             note,
             _expectation(table.child(3)) if table.has(3) else None,
-            _wish(table.child(4)) if table.has(4) else Wish(),
+            _check_options(table.child(4)) if table.has(4) else CheckOptions(),
         )
         memory = sum(tensor.memory_bytes for tensor in stored.tensors())
         self._limits.check("sample_bytes", memory, self._where)
@@ -181,9 +181,9 @@ def _rebuild(
     return recipes.elementwise(op, x, y)
 
 
-def _wish(table: Fields) -> Wish:
+def _check_options(table: Fields) -> CheckOptions:
     rtol, atol = (None if (x := table.number(slot, "d", -1)) < 0 else x for slot in (1, 2))
-    return Wish(bool(table.number(0, "?")), rtol, atol)
+    return CheckOptions(bool(table.number(0, "?")), rtol, atol)
 
 
 def _quantization(table: Fields, layout: Layout) -> Quantization:
@@ -200,7 +200,7 @@ def _expectation(table: Fields) -> Expectation:
     return Expectation(tuple(map(_output, table.children(0))), table.text(1))
 
 
-def _output(table: Fields) -> Output:
+def _output(table: Fields) -> RecordedOutput:
     where = table.text(0), table.text(1), table.numbers(2, "q")
     rtol, atol = table.number(5, "d"), table.number(6, "d")
-    return Output(*where, Check(table.number(3, "B")), table.data(4), rtol, atol)
+    return RecordedOutput(*where, CheckId(table.number(3, "B")), table.data(4), rtol, atol)

@@ -16,13 +16,13 @@ from mobile_runtime.manifest.model import (
     FOOTER,
     MAGIC,
     VERSION,
+    CheckOptions,
     Expectation,
     Kind,
     Manifest,
     Method,
     StoredSample,
     Value,
-    Wish,
 )
 
 
@@ -67,7 +67,7 @@ def write_bundle(manifest: Manifest, payload: Payload) -> bytes:
     builder = flatbuffers.Builder()
     builder.Finish(root.Pack(builder))
     # Only the host reads the manifest, so it can be deflated whatever the container does.
-    packed = zlib.compress(builder.Output(), 9, -15)
+    packed = zlib.compress(builder.RecordedOutput(), 9, -15)
     return b"".join([payload.data, packed, FOOTER.pack(len(packed), zlib.crc32(packed), MAGIC)])
 
 
@@ -86,7 +86,7 @@ def _method(method: Method, payload: Payload) -> Any:
         stateful=method.stateful,
         specs=[
             schema.SpecT(s.path, s.dtype, _longs(s.shape), s.name or None, _longs(s.values))
-            for s in method.specs
+            for s in method.input_specs
         ]
         or None,
     )
@@ -98,12 +98,16 @@ def _sample(sample: StoredSample, payload: Payload) -> Any:
         note=sample.note,
         arguments=[_value(value, payload) for value in sample.arguments] or None,
         expectation=sample.expectation and _expectation(sample.expectation),
-        wish=None if sample.wish == Wish() else _wish(sample.wish),
+        wish=None
+        if sample.check_options == CheckOptions()
+        else _check_options(sample.check_options),
     )
 
 
-def _wish(wish: Wish) -> Any:
-    return schema.WishT(wish.full, *(-1 if x is None else x for x in (wish.rtol, wish.atol)))
+def _check_options(options: CheckOptions) -> Any:
+    return schema.WishT(
+        options.full, *(-1 if x is None else x for x in (options.rtol, options.atol))
+    )
 
 
 def _value(value: Value, payload: Payload) -> Any:

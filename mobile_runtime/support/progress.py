@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-Step = Callable[[str], None]
+Progress = Callable[[str], None]
 
 
 def silent(what: str) -> None:
-    """The `Step` for work that shows no progress."""
+    """The `Progress` for work that shows no progress."""

@@ -133,7 +133,7 @@ class Ran(msgspec.Struct, frozen=True, tag=True):
     engine: str
     inputs: list[InputReport] | None
     outputs: list[OutputReport]
-    chance: str
+    randomness: str
     error: str | None
     data_bytes: Count
 

@@ -17,7 +17,7 @@ class Trial:
     engine: str
     inputs: list[InputReport] | None  # None if regenerating them is what failed
     leaves: list[Leaf]
-    chance: str = ""  # what drew random numbers: "input", "method" or nothing
+    randomness: str = ""  # what drew random numbers: "input", "method" or nothing
     error: str | None = None
 
 

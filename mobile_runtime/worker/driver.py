@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 
 from inflaters.errors import Error, InvalidTypeError, NotFoundError
-from mobile_runtime.formats.torch_errors import TorchFailure, cause
+from mobile_runtime.support.torch_errors import cause, torch_errors
 from mobile_runtime.wire.leaves import input_reports, output_leaves
 from mobile_runtime.wire.protocol import InputReport, Task
 from mobile_runtime.wire.trials import Trial
@@ -58,7 +58,7 @@ class Runner:
             return self._on_some_engine(functools.partial(self._run, task.method, index))
         except Error:
             raise
-        except TorchFailure as error:
+        except torch_errors() as error:
             return Trial(task.method, index, "", self._inputs, [], error=cause(error))
         finally:
             if task.stateful:  # every sample starts from the state that the file was saved in
@@ -109,9 +109,9 @@ class Runner:
         between = torch.get_rng_state()
         self._inputs = input_reports(arguments)
         leaves = output_leaves(self._first_call(model, method, arguments)[0])
-        chance = "" if torch.equal(between, torch.get_rng_state()) else "method"
-        chance = chance if torch.equal(before, between) else "input"
-        return Trial(method, index, engine.name, self._inputs, leaves, chance)
+        randomness = "" if torch.equal(between, torch.get_rng_state()) else "method"
+        randomness = randomness if torch.equal(before, between) else "input"
+        return Trial(method, index, engine.name, self._inputs, leaves, randomness)
 
     def _ready(self, method: str, index: int, model: Source) -> Ready:
         self.unload()

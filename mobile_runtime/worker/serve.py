@@ -15,7 +15,8 @@ import msgspec
 import torch
 
 from inflaters.errors import Error, InvalidValueError
-from mobile_runtime.formats.torch_errors import LoadError, TorchFailure, cause, quiet_torch
+from mobile_runtime.formats.load_errors import LoadError
+from mobile_runtime.support.torch_errors import cause, quiet_torch, torch_errors
 from mobile_runtime.wire import protocol
 from mobile_runtime.wire.protocol import Job, OutputReport, Task, Timing
 from mobile_runtime.wire.trials import Trial
@@ -52,7 +53,7 @@ class Worker:
             os._exit(0)  # tearing torch down takes a third of a second
         except LoadError as error:
             self._say(protocol.Failed(str(error.__cause__), loading=error.name))
-        except TorchFailure as error:
+        except torch_errors() as error:
             self._say(protocol.Failed(str(error) if isinstance(error, Error) else cause(error)))
         finally:
             os._exit(1)
@@ -102,7 +103,7 @@ class Worker:
             )
         except Error:
             raise
-        except TorchFailure as error:
+        except torch_errors() as error:
             self._ran(Trial(task.method, index, "", None, [], error=cause(error)))
         else:
             self._say(protocol.Timed(task.method, index, measured[::order]))
@@ -115,7 +116,7 @@ class Worker:
             data.append(b"" if leaf.values is None else leaf.values.tobytes())
             size += len(data[-1])
         facts = trial.method, trial.index, trial.engine, trial.inputs
-        self._say(protocol.Ran(*facts, reports, trial.chance, trial.error, size), *data)
+        self._say(protocol.Ran(*facts, reports, trial.randomness, trial.error, size), *data)
 
     def _in_child(self, step: Callable[[], None]) -> None:
         """Give `step` a process in which no model has run, without importing torch again."""

@@ -29,17 +29,22 @@ from mobile_runtime.manifest.model import (
     sample_method,
 )
 from mobile_runtime.manifest.writer import Payload
-from mobile_runtime.support.progress import Step, silent
+from mobile_runtime.support.progress import Progress, silent
 from mobile_runtime.support.wording import choices
 
 
 class ProgramDraft(Draft):
     def __init__(
-        self, program: Program, packer: Packer, step: Step = silent, *, companion: bool = False
+        self,
+        program: Program,
+        packer: Packer,
+        progress: Progress = silent,
+        *,
+        companion: bool = False,
     ) -> None:
         container = opened(program.buffer)
         own = bundle_in(container, program.name).manifest
-        super().__init__(packer, Payload(ALIGNMENT), step, companion, own)
+        super().__init__(packer, Payload(ALIGNMENT), progress, companion, own)
         self._plans: Mapping[str, Plan] = container.plans
         self._names = {m.name: m.argument_names for m in own.methods} | dict(program.argument_names)
         self._program = Program(empty_program()) if companion else program.stripped()

@@ -18,19 +18,19 @@ from bundler.targets.torchscript.private import Module
 from inflaters.errors import ModelError, NotFoundError
 from inflaters.packing import Packer
 from inflaters.recipes import Op
-from mobile_runtime.formats.torch_errors import TorchFailure, cause
 from mobile_runtime.manifest.model import ATTRIBUTE, Helper, Manifest
 from mobile_runtime.manifest.writer import Payload
-from mobile_runtime.support.progress import Step, silent
+from mobile_runtime.support.progress import Progress, silent
+from mobile_runtime.support.torch_errors import cause, torch_errors
 from mobile_runtime.support.wording import choices
 
 
 class ScriptDraft(Draft):
     def __init__(
-        self, model: Module, packer: Packer, step: Step = silent, *, companion: bool = False
+        self, model: Module, packer: Packer, progress: Progress = silent, *, companion: bool = False
     ) -> None:
         """For a companion file, `model` is a stand-in that has only the signatures."""
-        super().__init__(packer, Payload(), step, companion, copies.manifest_of(model))
+        super().__init__(packer, Payload(), progress, companion, copies.manifest_of(model))
         copies.check_can_carry_bundle(model)
         self.module = copies.bare_copy(model)
         self.source = ""
@@ -73,7 +73,7 @@ class ScriptDraft(Draft):
             private.set_attribute(self.module, ATTRIBUTE + method.name, 0)
         try:
             private.define(self.module, self.source)
-        except TorchFailure as error:
+        except torch_errors() as error:
             raise ModelError(f"The samples' accessors do not compile: {cause(error)}.") from error
 
     def store(self, manifest: Manifest) -> None:

@@ -6,8 +6,8 @@ import textwrap
 from bundler.targets.torchscript import private
 from bundler.targets.torchscript.private import JitType, Module
 from inflaters.errors import InvalidValueError
-from mobile_runtime.formats.torch_errors import TorchFailure, cause
 from mobile_runtime.manifest.model import CUSTOM_HELPER, Helper
+from mobile_runtime.support.torch_errors import cause, torch_errors
 
 _HEADER = re.compile(r"^def\s+(?:\w+|\{\})\s*\(\s*(?:self\s*,\s*)?", re.MULTILINE)
 _USAGE = "Pass one function of one argument, or an expression in which {} stands for the value."
@@ -35,7 +35,7 @@ class Helpers:
         text, functions = _HEADER.subn(f"def {name}(self, ", source)
         try:
             private.define(self._module, text + "\n")
-        except TorchFailure as error:
+        except torch_errors() as error:
             reason = "it has several functions" if functions > 1 else cause(error)
             raise InvalidValueError(
                 f"The custom source for {place} does not compile: {reason}. {_USAGE}"

@@ -17,8 +17,9 @@ from torch import _jit_internal
 
 from bundler.targets.torchscript.accessors import constructor_name
 from inflaters.errors import ModelError
-from mobile_runtime.formats.torch_errors import TorchFailure, cause, load_failure, quiet_torch
+from mobile_runtime.formats.load_errors import load_failure
 from mobile_runtime.manifest.model import GET_ONE
+from mobile_runtime.support.torch_errors import cause, quiet_torch, torch_errors
 
 Module = torch.jit.ScriptModule
 JitType = Any
@@ -49,7 +50,7 @@ def serialise(module: Module, *, lite: bool = False) -> bytes:
         with quiet_torch():
             inner = _inner(module)
             return bytes(inner._save_to_buffer_for_mobile() if lite else inner.save_to_buffer())
-    except TorchFailure as error:
+    except torch_errors() as error:
         if lite:
             raise ModelError(_why_not_lite(module, error)) from error
         raise ModelError(f"torch cannot save this model: {cause(error)}.") from error
@@ -69,7 +70,7 @@ def deserialise(archive: bytes, path: str | None = None) -> Module:
     try:
         with quiet_torch():
             return typing.cast(Module, _jit.load(io.BytesIO(archive), "cpu"))
-    except TorchFailure as error:
+    except torch_errors() as error:
         raise load_failure(path or "the model", error, path) from error
 
 
@@ -81,7 +82,7 @@ def check_loads_in_lite(path: str) -> None:
     try:
         with quiet_torch():
             types._load_for_lite_interpreter(path, torch.device("cpu"))
-    except TorchFailure as error:
+    except torch_errors() as error:
         reason = cause(error)
         if "Can't find definition for the type" in reason:
             reason = "it cannot take a NamedTuple inside a list, dict or Optional argument"

@@ -98,7 +98,7 @@ def nested(plan: Plan, trial: Trial) -> Trial:
     leaves = trial.leaves
     if trial.error is None and len(leaves) == len(plan.outputs):
         leaves = output_leaves(filled(plan.result, list(map(_unwrapped, leaves))))
-    return replace(trial, inputs=inputs, leaves=leaves, chance="method" * plan.random)
+    return replace(trial, inputs=inputs, leaves=leaves, randomness="method" * plan.random)
 
 
 def _unwrapped(leaf: Leaf) -> Tree:

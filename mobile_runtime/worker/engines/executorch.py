@@ -15,7 +15,7 @@ from typing import Any
 import torch  # noqa: F401 (the binding links against it)
 
 from inflaters.errors import ModelError
-from mobile_runtime.formats.torch_errors import load_failure
+from mobile_runtime.formats.load_errors import load_failure
 from mobile_runtime.manifest.model import GET_COUNT, sample_method
 from mobile_runtime.support.extras import require_executorch
 from mobile_runtime.wire.protocol import EngineName, Profile

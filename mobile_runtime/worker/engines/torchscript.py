@@ -12,9 +12,10 @@ from typing import Any
 import torch
 
 from inflaters.errors import ModelError
-from mobile_runtime.formats.torch_errors import TorchFailure, load_failure, quiet_torch
+from mobile_runtime.formats.load_errors import load_failure
 from mobile_runtime.manifest.model import GET_ALL, GET_INFO, GET_ONE
 from mobile_runtime.support.files import reading
+from mobile_runtime.support.torch_errors import quiet_torch, torch_errors
 from mobile_runtime.wire.protocol import EngineName, Profile
 from mobile_runtime.worker.engines import Arguments
 from mobile_runtime.worker.stopwatch import timed
@@ -35,7 +36,7 @@ class TorchScriptEngine:
                 else:
                     file = io.BytesIO(source) if isinstance(source, bytes) else source
                     self._module = torch.jit.load(file, "cpu")._c
-        except TorchFailure as error:
+        except torch_errors() as error:
             path = source if isinstance(source, str) else None
             raise load_failure(path or "the model", error, path) from error
 

@@ -146,10 +146,10 @@ class Worker {
   }
 
   void ran(const Call& call, const std::string& inputs, const std::string& outputs, const std::string& data,
-           const std::string& chance, const std::string& error) const {
+           const std::string& randomness, const std::string& error) const {
     say(json::object({{"type", "\"Ran\""}, {"method", json::quote(call.method)},
                       {"index", std::to_string(call.indices[0])}, {"engine", json::quote(job_["subjects"].items[0]["model"]["engine"].text)},
-                      {"inputs", inputs}, {"outputs", outputs}, {"chance", json::quote(chance)},
+                      {"inputs", inputs}, {"outputs", outputs}, {"randomness", json::quote(randomness)},
                       {"error", error}, {"data_bytes", std::to_string(data.size())}}), data);
   }
 
@@ -161,20 +161,20 @@ class Worker {
       began(call);
       if (!model) model = load(files["model"]);
       if (!companion && files["samples"]["path"].text != files["model"]["path"].text) companion = load(files["samples"]);
-      std::string inputs = "null", outputs = "[]", data, chance, error = "null";
+      std::string inputs = "null", outputs = "[]", data, randomness, error = "null";
       try {
         uint32_t before = random_state();
         auto arguments = (companion ? companion : model)->inputs(call.method, call.indices[0]);
         uint32_t between = random_state();
         inputs = arguments->reports();
         outputs = model->method(call.method)->run(*arguments, data);
-        chance = before != between ? "input" : between != random_state() ? "method" : "";
+        randomness = before != between ? "input" : between != random_state() ? "method" : "";
       } catch (const LoadFailure&) {
         throw;
       } catch (const std::exception& failure) {
         error = json::quote(cause(failure));
       }
-      ran(call, inputs, outputs, data, chance, error);
+      ran(call, inputs, outputs, data, randomness, error);
       if (call.stateful) model.reset();  // each sample starts from the saved state
     }
   }

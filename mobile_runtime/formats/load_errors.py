@@ -1,16 +1,11 @@
 """Keeps torch's noise from users: its deprecation warnings, and its page-long errors."""
 
-import contextlib
 import re
-import warnings
-from collections.abc import Iterator
 
 from inflaters.errors import ModelError
 from mobile_runtime.formats import is_executorch, open_container
 from mobile_runtime.formats.container import all_operators
-
-# TorchScript's own `raise` arrives as torch.jit.Error, which inherits only from Exception.
-TorchFailure = Exception
+from mobile_runtime.support.torch_errors import cause
 
 _MISSING_OPERATORS = (
     re.compile(r"Unknown builtin op: ([\w:]+)"),
@@ -18,28 +13,6 @@ _MISSING_OPERATORS = (
     re.compile(r"Unknown type name '(__torch__\.torch\.classes\.[\w.]+)'"),
     re.compile(r"(__torch__\.torch\.classes\.[\w.]+)"),
 )
-
-
-@contextlib.contextmanager
-def quiet_torch() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r"(?is).*(deprecated|not supported in python)")
-        warnings.filterwarnings("ignore", r"(?s).*support is experimental")
-        yield
-
-
-def cause(error: BaseException | str) -> str:
-    """The line of a torch error that says what went wrong."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    if not lines:
-        return type(error).__name__
-    if "failed in the TorchScript interpreter" in lines[0]:
-        raised = [line for line in lines if re.match(r"[\w.]+(Error|Exception): ", line)]
-        line = (raised or lines)[-1]
-    else:
-        line = " ".join(lines[:2]) if lines[0].endswith(":") else lines[0]
-        line = line.partition(' File "')[0]
-    return line.removeprefix("RuntimeError: ").removeprefix("builtins.").rstrip(".: ")
 
 
 class LoadError(ModelError):
