@@ -17,7 +17,7 @@ with atheris.instrument_imports(include=["bundler", "inflaters", "mobile_runtime
 
     if sys.argv[1] == "spec":
         import bundler.sources.inputs
-    import mobile_runtime.comparing  # noqa: F401 (it loads lazily, and would go unobserved)
+    import mobile_runtime.api.compare  # noqa: F401 (it loads lazily, and would go unobserved)
 
 
 def main(name, folder, *flags):

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from mobile_runtime.bundles import find_bundle
 
 import bundler
 import mobile_runtime
+from mobile_runtime.formats.bundles import find_bundle
 from tests.programs import stock
 from tests.support import Identity, command, run, script
 from tests.test_primitives import CASES

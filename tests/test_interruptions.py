@@ -48,7 +48,7 @@ COMMANDS = [
 def test_a_file_that_is_killed_while_it_is_written_is_the_old_one_or_the_new(tmp_path):
     script = """if True:
         import sys
-        from mobile_runtime.files import replacing
+        from mobile_runtime.support.files import replacing
         print(flush=True)
         for turn in range(10**9):
             with replacing(sys.argv[1]) as file:

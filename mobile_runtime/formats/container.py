@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 Format = Literal["torchscript", "lite", "flatbuffer", "executorch"]
-CHUNK = 1 << 16
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,7 @@ import struct
 from collections.abc import Iterator
 from typing import IO, Any
 
-from mobile_runtime.formats.container import CHUNK
-
+CHUNK = 1 << 16  # bytes to read at a time from a large stretch
 _PAGE = 4096
 
 

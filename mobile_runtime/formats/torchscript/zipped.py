@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from inflaters.errors import FormatError
-from mobile_runtime.formats.container import CHUNK, Format, Section, StoredObject
+from mobile_runtime.formats.container import Format, Section, StoredObject
 from mobile_runtime.formats.torchscript.pickles import leading_strings, read_pickle, text_of
-from mobile_runtime.support.fields import Pages
+from mobile_runtime.support.fields import CHUNK, Pages
 from mobile_runtime.support.limits import Limits
 
 _CALL = re.compile(
