@@ -3,7 +3,7 @@ import pytest
 import torch
 from filelock import FileLock
 
-from tests.support import command
+from tests.support.commands import command
 
 hypothesis.settings.register_profile(
     "seeded",

@@ -13,7 +13,7 @@ import atheris
 
 with atheris.instrument_imports(include=["bundler", "inflaters", "mobile_runtime"]):
     import bundler
-    from tests.parsers import PARSERS
+    from tests.support.parsers import PARSERS
 
     if sys.argv[1] == "spec":
         import bundler.sources.inputs

@@ -1,0 +1,241 @@
+"""The lossless search: each kind of data is found, is exact, and costs what it should."""
+
+import math
+import zlib
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import bundler
+import inflaters
+from benchmarks import inputs
+from benchmarks.measure import payload
+from inflaters import recipes
+from inflaters.costs import Costs
+from inflaters.dtypes import as_dtype
+from inflaters.evaluator import evaluate
+from inflaters.search import search
+from samples.common import normalised, photo, speech
+from tests.inflaters.test_exactness import check_everywhere
+from tests.project.test_sizes import growth, stock
+from tests.support.models import Identity, Net, script
+from tests.support.saving import manifest_of, regenerate, saved
+from tests.support.values import facts
+
+IDENTITY = script(Identity())
+pad = torch.nn.functional.pad
+
+
+def walk(count):
+    return (torch.randn(count) * 50).cumsum(0).clamp(-30_000, 30_000).short()
+
+
+# What makes the data, the words that inspect must show, and the most payload by its entropy.
+KINDS = {
+    "positions": (lambda: torch.arange(7, 9000, 3), "ramp", 16),
+    "linspace": (lambda: torch.linspace(0, 0.7, 5001), "ramp", 50),
+    "float arange": (lambda: torch.arange(0, 50, 0.01), "ramp", 1000),
+    "rows": (lambda: torch.randn(1, 100).repeat(500, 1), "500 repeats", 400),
+    "tiles": (lambda: torch.randn(8, 6).repeat(30, 25), "750 repeats", 192),
+    "enlarged": (lambda: torch.randn(9, 9).kron(torch.ones(16, 12)), "192 repeats", 324),
+    "padded": (lambda: pad(torch.randn(3, 20, 20), (50, 60, 70, 0), value=-1), "padding", 4804),
+    "runs": (
+        lambda: torch.randn(40).repeat_interleave(torch.randint(1, 9999, (40,))),
+        "40 runs",
+        330,
+    ),
+    "band": (lambda: torch.ones(2, 500, 700).tril(9).triu(-9), "diagonals", 50),
+    "slopes": (
+        lambda: (torch.arange(300) - torch.arange(300)[:, None]) * torch.randn(9, 1, 1),
+        "diagonals",
+        21564,
+    ),
+    "one-hot": (lambda: torch.eye(1000)[torch.randint(1000, (200,))], "sparse", 420),
+    "sparse": (lambda: torch.randn(300_000).where(torch.rand(300_000) < 0.01, 0), "sparse", 16_000),
+    "palette": (lambda: torch.randn(16)[torch.randint(16, (50_000,))], "palette", 25_200),
+    "pcm": (lambda: walk(30_000) / 32768, "scaled integers", 31_000),
+    "pcm by 32767": (lambda: walk(30_000) / 32767, "scaled integers", 31_000),
+    "pcm with gain": (lambda: walk(30_000) * 0.000123, "scaled integers", 31_000),
+    "standardised pcm": (lambda: (walk(90_000) / 32768 - 0.0123) / 0.37, "deltas", 105_000),
+    "half": (lambda: torch.randn(20_000).half().float(), "float16", 35_000),
+    "bfloat": (lambda: torch.randn(20_000).bfloat16().double(), "", 29_000),
+    "single": (lambda: torch.randn(20_000).double(), "as float32", 70_000),
+    "narrow": (lambda: torch.randint(256, (20_000,)) + 10**12, "as uint8", 20_010),
+    "mask": (lambda: torch.rand(300, 300) < 0.5, "1-bit packing", 11_270),
+    "surface": (
+        lambda: torch.randint(-2, 3, (99, 99)).cumsum(0).cumsum(1),
+        "deltas along 2 axes",
+        3300,
+    ),
+    "floats": (lambda: torch.randn(50_000), "byte planes", 172_000),
+    "complex": (lambda: torch.randn(50_000, dtype=torch.cfloat), "byte planes", 344_000),
+    "photo": (photo, "palette per channel, deltas along 3 axes", 72_000),
+    "photo, channels last": (
+        lambda: photo().to(memory_format=torch.channels_last),
+        "deltas",
+        77_000,
+    ),
+    "photo, odd size": (lambda: photo()[..., :201, :215].contiguous(), "deltas", 65_000),
+    "photo, half": (lambda: photo().half(), "deltas", 72_000),
+    "photos": (lambda: torch.cat([photo(), photo("coffee")]), "deltas", 150_000),
+    **{name: (lambda x=x: x, "", 300) for name, x in inputs.structured().items()},
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_of_data_is_found(kind):
+    make, words, most = KINDS[kind]
+    bundled = check_everywhere(IDENTITY, [make()])
+    assert words in manifest_of(bundled).methods[0].samples[0].tensors()[0].words
+    assert payload(bundled) <= most
+
+
+@st.composite
+def structured_arrays(draw):
+    generator = np.random.default_rng(draw(st.integers(0, 999)))
+    shape = draw(st.lists(st.sampled_from([1, 2, 3, 9, 16, 40]), min_size=1, max_size=3))
+    x = generator.integers(0, draw(st.sampled_from([2, 7, 200, 2**20, 2**62])), shape)
+    axis = draw(st.integers(0, len(shape) - 1))
+    changes = {
+        "sum": lambda x: x.cumsum(axis),
+        "ramp": lambda x: np.arange(x.size).reshape(x.shape),
+        "tile": lambda x: np.concatenate([x] * 3, axis),
+        "stretch": lambda x: x.repeat(2, axis),
+        "pad": lambda x: np.pad(x, (0, 5)),
+        "thin": lambda x: x * (generator.random(x.shape) < 0.05),
+        "sort": lambda x: np.sort(x, axis),
+        "shift": lambda x: x - 100,
+        "scale": lambda x: x / 255,
+        "huge": lambda x: x * 1e36,
+        "tiny": lambda x: x * 1e-44,
+        "odd": lambda x: np.where(
+            x == x.flat[0], draw(st.sampled_from([np.nan, -np.inf, -0.0])), x
+        ),
+    }
+    with np.errstate(all="ignore"):
+        for name in draw(st.lists(st.sampled_from(sorted(changes)), max_size=3)):
+            x = changes[name](x)
+        floats = ["float16", "float32", "float64", "complex64"]
+        others = ["bool", "uint8", "int8", "int16", "uint16", "int32", "int64"]
+        return x.astype(draw(st.sampled_from(floats + others * (x.dtype.kind != "f"))))
+
+
+@settings(max_examples=600)
+@given(structured_arrays(), st.booleans())
+def test_the_search_never_needs_its_safety_net(array, compressed):
+    found = search(array, as_dtype(array.dtype), Costs(compressed))
+    assert found.recipe.shape == array.shape
+    assert evaluate(found.recipe).tobytes() == array.tobytes()
+
+
+@settings(max_examples=25)
+@given(st.lists(structured_arrays(), min_size=6, max_size=6), st.booleans())
+def test_what_the_search_finds_runs_everywhere(arrays, compressed):
+    check_everywhere(IDENTITY, [torch.from_numpy(x) for x in arrays], compressed=compressed)
+
+
+def test_what_a_window_misses_in_a_large_array_is_kept():
+    for x in (walk(600_000) / 32768, torch.randint(4, (600_000,)).float()):
+        x[12] = math.pi
+        found = search(x.numpy(), as_dtype("float32"), Costs())
+        assert evaluate(found.recipe).tobytes() == x.numpy().tobytes()
+
+
+def test_photos_are_8_times_smaller_than_raw_and_smaller_than_png():
+    pictures = inputs.pictures().values()
+    ours = sum(growth(IDENTITY, [(normalised(p),)], limit=None) for p in pictures)
+    assert ours < len(pictures) * 602_112 / 8
+    assert ours < sum(len(inputs.encoded(p, "PNG", optimize=True)) for p in pictures)
+
+
+@pytest.mark.full
+def test_speech_is_smaller_than_deflated():
+    sound = speech()
+    deflated = len(zlib.compress(sound.numpy().tobytes(), 9))
+    assert growth(IDENTITY, [(sound,)], limit=None) < min(sound.nbytes / 2.2, deflated)
+
+
+def test_a_padded_spectrogram():
+    features = pad(torch.randn(1, 80, 102), (0, 2898), value=-0.6)
+    assert growth(IDENTITY, [(features,)], limit=None) < features.nbytes / 20
+
+
+@pytest.mark.parametrize("length", [8, 64, 120])
+def test_tokens_mask_and_positions(length):
+    ids = pad(torch.randint(1000, 30_000, (1, length)), (0, 128 - length))
+    rows = [(ids,), ((ids > 0).long(),), (torch.arange(128)[None],)]
+    assert payload(bundler.bundle(IDENTITY, rows)) < 300
+
+
+@pytest.mark.parametrize("count", [100, 1_000_000])
+def test_incompressible_floats_cost_hardly_more_than_raw(count):
+    assert growth(IDENTITY, [(inputs.random_bits(count),)], limit=None) < 4 * count * 1.01 + 5000
+
+
+def test_without_a_deflating_container_bits_are_packed():
+    labels = torch.randint(7, (90_000,))
+    assert (
+        growth(IDENTITY, [(labels,)], stock, limit=None, compressed=False) < 90_000 * 3.1 / 8 + 3000
+    )
+
+
+def test_code_is_added_only_where_it_pays():
+    def words(count):
+        rows = [(torch.arange(i, i + 20),) for i in range(count)]
+        return manifest_of(bundler.bundle(IDENTITY, rows)).methods[0].samples[0].tensors()[0].words
+
+    assert (words(1), words(200)) == ("raw", "ramp")
+
+
+@pytest.mark.parametrize("store", [inflaters.exact, inflaters.image])
+def test_equal_photos_are_stored_once_across_methods(store):
+    model, rows = script(Net()), [(store(photo()),) for _ in range(3)]
+    once = growth(model, {"forward": rows[:1]})
+    assert growth(model, {"forward": rows[:2], "embed": rows[2:]}) < once + 1500
+
+
+def test_the_search_is_deterministic():
+    first, second = (saved(bundler.bundle(IDENTITY, [(photo(),)], limit=None)) for _ in range(2))
+    assert first == second
+
+
+def test_the_refusal_quotes_each_remedys_measured_size():
+    with pytest.raises(bundler.Error) as caught:
+        bundler.bundle(IDENTITY, [(photo(),)])
+    lines = str(caught.value).splitlines()[1:]
+    for line, store in zip(lines, (inflaters.exact, inflaters.image, inflaters.like), strict=True):
+        size = payload(bundler.bundle(IDENTITY, [(store(photo()),)]))
+        assert f"inflaters.{store.__name__}(x)" in line
+        assert line.endswith(f"{size / 1000:.1f} kB" if size > 999 else f" {size} B")
+
+
+def squares(array):
+    root = recipes.iota(array.size)
+    return recipes.multiply(root, root) if array.flat[-1] == (array.size - 1) ** 2 else None
+
+
+def test_a_users_inflater_can_be_passed_or_registered(monkeypatch):
+    x, other = torch.arange(9999) ** 2, torch.arange(50)
+    passed = bundler.bundle(IDENTITY, [(x,), (other,)], inflaters=[squares])
+    assert facts(passed.get_all_bundled_inputs()) == facts([(x,), (other,)])
+    assert manifest_of(passed).methods[0].samples[0].tensors()[0].words == "squares"
+    monkeypatch.setattr("inflaters.plugins._REGISTERED", [])
+    assert inflaters.register(squares) is squares
+    assert saved(bundler.bundle(IDENTITY, [(x,), (other,)])) == saved(passed)
+
+
+@pytest.mark.parametrize(
+    ("inflater", "words"),
+    [
+        (lambda array: recipes.iota(array.size), "gives other bits"),
+        (lambda array: recipes.iota(3), "for 3 int64, not 9 int64"),
+        (lambda array: array, "returned a ndarray"),
+        (lambda array: array.fill(0), "failed .ValueError.*read-only"),
+    ],
+)
+def test_a_faulty_inflater_is_named(inflater, words):
+    with pytest.raises(bundler.Error, match=rf"forward\[0\].x: The inflater <lambda> .*{words}"):
+        regenerate(torch.ones(9).long(), inflaters=[inflater])

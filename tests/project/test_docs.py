@@ -1,0 +1,146 @@
+"""The examples in the README and the docs run, on small stand-ins for the files that they name."""
+
+import importlib.util
+import re
+import shlex
+import shutil
+import subprocess
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+from PIL import Image
+from skimage import data
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+import bundler
+import inflaters
+import mobile_runtime
+from samples.common import photo
+from samples.demo import TinyMobileNet
+from tests import surface
+from tests.support.commands import python, run
+from tests.support.models import defined, script
+from tests.support.paths import ROOT
+from tests.support.programs import program
+
+PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
+NEEDS_A_DEVICE = re.compile(r"--device (adb|ssh)|runner build")  # see test_devices, test_installs
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+
+
+class Detector(TinyMobileNet):
+    @torch.jit.export
+    def detect(self, images: list[torch.Tensor], hints: dict[str, torch.Tensor], threshold: float):
+        return hints["boxes"] > threshold
+
+
+@pytest.fixture(scope="module")
+def props(tmp_path_factory):
+    folder, net = tmp_path_factory.mktemp("props"), Detector(4).eval()
+    bundled = bundler.bundle(script(net), [bundler.Sample((inflaters.image(photo()),), name="cat")])
+    for name in ("model.pt", "resnet.pt", "shipped.ptl"):
+        bundler.save(script(net), folder / name)
+    for name in ("models", "photos", "app"):
+        (folder / name).mkdir()
+    for name in ("model.ptl", "old.ptl", "new.ptl", "models/a.ptl"):
+        bundler.save(bundled, folder / name)
+    bundler.save(program({"forward": (net, (photo(),))}), folder / "exported.pte")
+    for name, source in {
+        "silero_vad.jit": "def forward(self, x, rate: int):\n  return x\n"
+        "def audio_forward(self, x, rate: int):\n  return x\n",
+        "minilm.pt": "def forward(self, ids, mask):\n  return ids * mask\n",
+    }.items():
+        bundler.save(defined(source), folder / name)
+    for name in ("cat.jpg", "photos/a.jpg"):
+        Image.fromarray(data.chelsea()).save(folder / name)
+    soundfile.write(folder / "speech.wav", np.sin(np.arange(8000) / 9), 8000)
+    tokenizer = Tokenizer(models.WordLevel({"?": 0, "the": 1}, "?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    np.save(folder / "a.npy", np.ones(3))
+    (folder / "boxes.csv").write_text("1,2,3,4\n")
+    (folder / "app/nets.py").write_text("import torch\nbuild = lambda: torch.nn.Conv2d(3, 2, 1)\n")
+    torch.save(torch.nn.Conv2d(3, 2, 1).state_dict(), folder / "last.pt")
+    return folder, net
+
+
+def shell(text):
+    for line in re.findall(r"^(?:\$ )?model-bundler (.*)", text.replace("\\\n", " "), re.MULTILINE):
+        words = shlex.split(line, comments=True)
+        if NEEDS_A_DEVICE.search(line):
+            name = " ".join(words[: 1 + (words[0] == "runner")])
+            dict(surface.commands())[name].make_context(name, words[len(name.split()) :])
+        else:
+            run(*words)
+
+
+def toml(text):
+    if "[[sample]]" in text:
+        Path("samples.toml").write_text(text)
+        run("add", "model.pt", "--spec", "samples.toml", "-o", "spec.ptl")
+    else:
+        run("size", "models/a.ptl", "--save-baseline", "sizes.json", "-o", "operators.yaml")
+        Path("budgets.toml").write_text(text)
+        assert "samples" in run("size", "--config", "budgets.toml", status=None).stdout
+
+
+def cpp(text):
+    root = Path(next(iter(importlib.util.find_spec("executorch").submodule_search_locations)))
+    source = "#include <executorch/extension/module/module.h>\n"
+    source += f"int main() {{\n{text}return !(count == 1 && outputs.ok());\n}}\n"
+    flags = [f"-I{root}/include{x}" for x in ("", "/executorch/runtime/core/portable_type/c10")]
+    flags += ["-DC10_USING_CUSTOM_GENERATED_MACROS", f"-L{root}/lib", f"-Wl,-rpath,{root}/lib"]
+    flags += ["-Wl,--no-as-needed", "-lexecutorch", "-lexecutorch_kernels_optimized"]
+    subprocess.run(["g++", "-std=c++17", "-xc++", "-", *flags], input=source, text=True, check=True)
+    subprocess.run(["./a.out"], check=True)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
+def test_the_examples_run(page, props, tmp_path, monkeypatch):
+    shutil.copytree(props[0], tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    model = script(props[1])
+    names = {"torch": torch, "np": np, "bundler": bundler, "inflaters": inflaters}
+    names |= {"mobile_runtime": mobile_runtime, "model": model, "photo": photo()}
+    names |= {"samples": [(torch.zeros(1, 3, 9, 9),)], "adam": torch.optim.Adam(model.parameters())}
+    for language, text in blocks(page):
+        if "def test_" in text:
+            Path("test_it.py").write_text(text)
+            bundler.save(bundler.bundle(model, names["samples"]), "model.ptl")
+            done = python("-m", "pytest", "test_it.py", "--update-size-baselines")
+            assert done.returncode == 0, done.stdout
+        elif language == "python":
+            with warnings.catch_warnings():
+                exec(text, names)
+        elif language in ("sh", "console"):
+            shell(text)
+        elif language == "toml":
+            toml(text)
+        elif language == "cpp":
+            cpp(text)
+        else:
+            assert language in ("kotlin", "objc")  # which their page says were not compiled
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", (ROOT / page).read_text()):
+        file = (ROOT / page).parent / target if target else ROOT / page
+        assert file.exists()
+        titles = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles
+        ]
+
+
+def test_the_readme_lists_every_page():
+    assert [page for page in PAGES[1:] if f"({page})" not in (ROOT / "README.md").read_text()] == []

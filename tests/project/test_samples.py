@@ -1,0 +1,48 @@
+"""The examples run as the README says."""
+
+import pytest
+
+import bundler
+from tests.support.commands import python
+from tests.support.paths import ROOT
+
+SAID = {
+    "resnet50": ["Verified 3 samples against build/resnet50.ptl"],
+    "training": [
+        "Resuming equals continuing: True",
+        "Right on new pictures: 100%",
+        "Weights: conv.bias, conv.weight, head.bias, head.weight, norm.bias, norm.weight\n",
+        "forward(image: Tensor): 2 samples",
+        "float32[1,1,16,16]",
+        "float32[5,1,16,16]",
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [
+        ("demo", 3),
+        ("own_inflater", 1),
+        ("training", 4),
+        pytest.param("resnet50", 3, marks=pytest.mark.full),
+        pytest.param("whisper", 1, marks=pytest.mark.full),
+        pytest.param("minilm", 2, marks=pytest.mark.full),
+    ],
+)
+def test_the_example_verifies(name, count, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    done = python("-m", f"samples.{name}", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert f"OK: {count} ok" in done.stdout
+    assert "median" in done.stdout
+    assert all(words in done.stdout for words in SAID.get(name, ()))
+    # transformers imports torchao, which ExecuTorch brings, and which logs this about itself.
+    ours = [line for line in done.stderr.splitlines() if "register_constant() on Enum" not in line]
+    assert "deprecated" not in "".join(ours)
+    models = list(tmp_path.glob("build/*.pt*"))
+    assert models
+    for model in models:
+        parts = bundler.size.measure(model, download=False).parts
+        assert sum(parts.values()) == model.stat().st_size
+        assert "constants/(unused)" not in parts

@@ -1,0 +1,259 @@
+"""Every parser of ours, as a function from bytes that may raise only `bundler.Error`.
+
+`tests.fuzz` drives these with atheris, and `test_damage` with seeded mutations.
+"""
+
+import contextlib
+import functools
+import io
+import struct
+import subprocess
+import sys
+import tempfile
+import zipfile
+import zlib
+from pathlib import Path
+from unittest import mock
+
+import bundler
+import mobile_runtime
+from benchmarks.hostile import manifest, sealed, tensor
+from bundler.api import inspect
+from bundler.reports import contents, formats, sizes, treemap
+from bundler.size import checking, config
+from bundler.sources.numbers import as_array, read_json
+from bundler.sources.options import Context
+from bundler.sources.screening import screen
+from bundler.sources.spec import read_spec
+from bundler.sources.tables import TableOptions, read_table
+from bundler.targets.executorch.program import as_program
+from mobile_runtime.formats import open_container
+from mobile_runtime.formats.bundles import BundleFile, find_bundle, no_samples, regenerated
+from mobile_runtime.formats.traits import Parameter, Precision, Signature, signatures
+from mobile_runtime.host.devices import local
+from mobile_runtime.host.devices.base import Launch
+from mobile_runtime.host.jobs import model_file
+from mobile_runtime.manifest import blob, reader
+from mobile_runtime.manifest.model import FOOTER
+from mobile_runtime.wire.saved import read_benchmark
+from tests.support.paths import FIXTURES
+
+SMALL = FIXTURES / "exported.ptl"
+_SCRATCH = tempfile.TemporaryDirectory(prefix="model-bundler-")
+_MOST_BYTES = 2**22  # larger tensors are legal, and only slow
+
+
+def written(data, name="file"):
+    path = Path(_SCRATCH.name, name)
+    path.write_bytes(data)
+    return path
+
+
+def samples_of(bundle):
+    """All that the samples are, as `extract` would give it."""
+    list(contents.inspection_lines(inspect.inspect(bundle)))
+    found = []
+    for key, sample in bundle.manifest.samples().items():
+        for value in sample.values():
+            if (
+                value.tensor
+                and max(value.tensor.raw_bytes, value.tensor.memory_bytes) < _MOST_BYTES
+            ):
+                found.append(regenerated(value.tensor, value.checksum, "it").array.tobytes())
+        found.append((key, sample.name, sample.note, sample.expectation))
+    if not found:
+        raise no_samples(bundle.path)
+    return found
+
+
+def container(data):
+    path = written(data)
+
+    def traits():
+        with open_container(path) as opened:
+            return Precision.of(opened), list(map(str, signatures(opened))), opened.extra_files()
+
+    def size():
+        report = checking.check([config.Rule([path], [])], download=False)
+        assert sum(map(abs, report.parts.values())) == report.total == len(data)
+        return [sizes.FORMATS[kind](report, 5) for kind in ("table", "operators")], list(
+            treemap.tiles(*report.models)
+        )
+
+    def strip():
+        return (program := as_program(path)) and program.stripped()
+
+    for read in (traits, size, strip, functools.partial(model_file, path)):
+        with contextlib.suppress(bundler.Error):
+            read()
+    return samples_of(find_bundle(path))
+
+
+@functools.cache
+def _records():
+    with zipfile.ZipFile(SMALL) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def _pickle(data):
+    """The first byte says which record the rest is."""
+    names = [name for name in _records() if name.endswith((".pkl", ".py"))]
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        changed = {names[data[0] % len(names)]: data[1:]} if data else {}
+        for name, content in (_records() | changed).items():
+            archive.writestr(name, content)
+    return container(file.getvalue())
+
+
+@functools.cache
+def _bundle(name):
+    with open_container(FIXTURES / name) as opened:
+        (stored,) = (
+            x for k, x in opened.root().state.items() if hasattr(x, "storage") and "bundled" in k
+        )
+        data = opened.read(stored.storage)
+    length = FOOTER.unpack(data[-FOOTER.size :])[0]
+    end = len(data) - FOOTER.size - length
+    return data[:end], zlib.decompress(data[end : -FOOTER.size], -15)
+
+
+def _manifest(data):
+    whole = sealed(data, _bundle("lite.ptl")[0])
+    with contextlib.suppress(bundler.Error):
+        blob.argument_spans(whole, "it")
+    found = reader.read_bundle(whole, "it")
+    return [samples_of(BundleFile(str(SMALL), kind, found, {})) for kind in ("lite", "executorch")]
+
+
+def _recipe(data):
+    """Each byte is a number, and those from 240 up stand for large ones."""
+    large = [-1, -(2**63), 2**63 - 1, 2**31, 2**32, 2**40, 2**62, 999, 4096, *range(-9, -2)]
+    words, dtype, shape = [large[n - 240] if n >= 240 else n for n in data], 0, ()
+    with contextlib.suppress(ValueError):  # the tensor is what the last step makes
+        *_, (_, dtype, shape, _) = blob.recipe_steps(words)
+    return _manifest(manifest(tensor(dtype % 256, shape, words)))
+
+
+def _recipes():
+    with blob.opened(sealed(*_bundle("lite.ptl")[::-1]), "it") as (_, root):
+        values = [v for s in root.children(1)[0].children(3) for v in s.children(2) if v.has(5)]
+        return [bytes(n % 240 for n in value.child(5).numbers(3, "q")) for value in values]
+
+
+def _spec(data):
+    path = written(data, "samples.toml")
+    with contextlib.suppress(bundler.Error):
+        if b"/" not in data and b"\\" not in data:  # so that no path leaves our own folder
+            config.read_rules(path, [])
+    entries = read_spec(path)
+    parameters = tuple(Parameter(name, "Dict[str, Tensor]", None) for name in ("x", "image"))
+    with contextlib.suppress(bundler.Error):
+        if b"/" not in data and b"\\" not in data:
+            methods = {entry.method: Signature(entry.method, parameters) for entry in entries}
+            screen([(entry, path.parent) for entry in entries], methods, "float32")
+    from bundler.sources.inputs import Reader
+    from bundler.targets.schemas import parse_type
+
+    reading = Reader(path.parent, Context())
+    for entry in entries:
+        inputs = entry.inputs if isinstance(entry.inputs, list) else list(entry.inputs.values())
+        for given in (x for x in inputs if not set(repr(x)) & set("/\\~")):
+            for kind in ("Tensor", "Any", "Dict[str, List[Tuple[int, float]]]", "bool"):
+                with contextlib.suppress(bundler.Error):
+                    reading.argument(given, parse_type(kind), "it")
+
+
+def _table(data):
+    """The first byte chooses the options."""
+    choice, text = data[0] if data else 0, data[1:].decode(errors="replace")
+    with contextlib.suppress(bundler.Error):
+        as_array(read_json(text))
+    options = TableOptions(
+        delimiter=(None, "comma", "space", "tab")[choice % 4],
+        decimal=(None, None, "point", "comma")[choice // 4 % 4],
+        skip_rows=(None, None, 0, 1)[choice // 16 % 4],
+        skip_columns=choice // 192,
+    )
+    return read_table(text, options, Context(), "it")
+
+
+_TABLES = [
+    b'\0# prices\n"a b",c\n1.5,-2e3\n3,nan\n',
+    b"\0x;y;\n1,5;2;\n\n1.000,25;7;\n",
+    b"\2 1 2\n 3 4\n",
+    b'\0[[1, 2.5], [true, {"a": null}]]',
+]
+
+
+def _result(data):
+    path = written(data)
+    with contextlib.suppress(bundler.Error):
+        report = checking.check([config.Rule([SMALL], [])], download=False, against=path)
+        for render in sizes.FORMATS.values():
+            render(report, 5)
+    for result in (read_benchmark(path), mobile_runtime.compare(path, path, max_slowdown=0.1)):
+        for render in formats.FORMATS.values():
+            render(result)
+
+
+@contextlib.contextmanager
+def replying(data):
+    """The device `native` then says this, whatever it is asked."""
+    command = ["cat", str(written(data))]
+    with (
+        mock.patch.object(local.Native, "prepare", lambda _, f: Launch(command, {x: x for x in f})),
+        mock.patch.object(local.Native, "facts", return_value=""),
+    ):
+        yield
+
+
+def _reply(data):
+    for work in (mobile_runtime.verify, mobile_runtime.benchmark):
+        with replying(data), contextlib.suppress(bundler.Error):
+            result = work(FIXTURES / "exported.pte", device="native")
+            for kind in ("table", "json", "html"):
+                formats.FORMATS[kind](result)
+
+
+def _replies():
+    """What the real worker says."""
+    import msgspec
+
+    from mobile_runtime.host.jobs import plan
+    from mobile_runtime.wire.protocol import Timing
+
+    job = plan(FIXTURES / "exported.pte", None, None, None, (), 60)[1]
+    for timing in (None, Timing(2, 1, 4, 1, None, 0, False), Timing(1, 1, 1, 1, None, 0, True)):
+        command = [sys.executable, "-m", "mobile_runtime.worker.serve"]
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+        ) as worker:
+            worker.stdin.write(
+                msgspec.json.encode(msgspec.structs.replace(job, timing=timing)) + b"\n"
+            )
+            yield worker.stdout.read()
+
+
+def _files(*names):
+    return lambda: [(FIXTURES / name).read_bytes() for name in names]
+
+
+def _pickles():
+    contents = [data for name, data in _records().items() if name.endswith((".pkl", ".py"))]
+    return [struct.pack("B", index) + data for index, data in enumerate(contents)]
+
+
+# Each with a function that gives sound inputs.
+PARSERS = {
+    "manifest": (_manifest, lambda: [_bundle(name)[1] for name in ("lite.ptl", "exported.ptl")]),
+    "recipe": (_recipe, _recipes),
+    "zip": (container, _files("exported.ptl", "companion.ptl")),
+    "pickle": (_pickle, _pickles),
+    "flatbuffer": (container, _files("exported.ff")),
+    "pte": (container, _files("exported.pte", "companion.pte")),
+    "spec": (_spec, _files("samples.toml", "inputs.toml", "budgets.toml")),
+    "table": (_table, lambda: _TABLES),
+    "result": (_result, _files("benchmark.json", "sizes.json")),
+    "reply": (_reply, functools.cache(lambda: list(_replies()))),
+}
