@@ -1,9 +1,12 @@
+import gc
+
 import hypothesis
 import pytest
 import torch
 from filelock import FileLock
 
 from tests.support.commands import command
+from tests.support.forks import fork_server, forked_workers
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -14,6 +17,18 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 torch.set_num_threads(1)  # tests run side by side
+
+
+def pytest_collection_finish():
+    """Collections would otherwise walk through all of torch's objects, again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def forks():
+    with fork_server(), forked_workers():
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -22,7 +22,7 @@ import mobile_runtime
 from samples.common import photo
 from samples.demo import TinyMobileNet
 from tests import surface
-from tests.support.commands import python, run
+from tests.support.commands import module, run
 from tests.support.models import defined, script
 from tests.support.paths import ROOT
 from tests.support.programs import program
@@ -116,7 +116,7 @@ def test_the_examples_run(page, props, tmp_path, monkeypatch):
         if "def test_" in text:
             Path("test_it.py").write_text(text)
             bundler.save(bundler.bundle(model, names["samples"]), "model.ptl")
-            done = python("-m", "pytest", "test_it.py", "--update-size-baselines")
+            done = module("pytest", "test_it.py", "--update-size-baselines")
             assert done.returncode == 0, done.stdout
         elif language == "python":
             with warnings.catch_warnings():

@@ -15,7 +15,7 @@ from markdown_it import MarkdownIt
 import bundler
 import mobile_runtime
 from bundler.support.text import printable
-from tests.support.commands import command, run
+from tests.support.commands import python, run
 from tests.support.paths import FIXTURES
 from tests.support.saving import lite
 
@@ -121,5 +121,7 @@ def test_every_report_of_size(model):
 
 
 def test_piped_output_is_utf_8_in_any_locale(model):
-    done = command("inspect", model, "--json", env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    done = python(
+        "-m", "bundler", "inspect", model, "--json", env=os.environ | {"PYTHONIOENCODING": "cp1252"}
+    )
     assert [sample["name"] for sample in json.loads(done.stdout)["methods"][0]["samples"]] == TEXTS

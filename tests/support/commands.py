@@ -6,15 +6,26 @@ import sys
 from click.testing import CliRunner
 
 from bundler.cli import main
+from tests.support.forks import forking
+
+
+def _finished(words, **options):
+    return subprocess.run(words, capture_output=True, text=True, timeout=900, **options)
 
 
 def python(*arguments, **options):
-    command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
+    """A new Python, for tests of what happens as a process starts."""
+    return _finished([sys.executable, *map(str, arguments)], **options)
 
 
-def command(*arguments, **options):
-    return python("-m", "bundler", *arguments, **options)
+def module(name, *arguments, cwd=None):
+    """`python -m name`, in a process that has imported torch already."""
+    return _finished(forking("-m", name, *map(str, arguments)), cwd=cwd)
+
+
+def command(*arguments):
+    """A command in a process of its own."""
+    return module("bundler", *arguments)
 
 
 def run(*arguments, status=0):

@@ -8,7 +8,6 @@ import functools
 import io
 import struct
 import subprocess
-import sys
 import tempfile
 import zipfile
 import zlib
@@ -36,6 +35,7 @@ from mobile_runtime.host.jobs import model_file
 from mobile_runtime.manifest import blob, reader
 from mobile_runtime.manifest.model import FOOTER
 from mobile_runtime.wire.saved import read_benchmark
+from tests.support.forks import forking
 from tests.support.paths import FIXTURES
 
 SMALL = FIXTURES / "exported.ptl"
@@ -225,7 +225,7 @@ def _replies():
 
     job = plan(FIXTURES / "exported.pte", None, None, None, (), 60)[1]
     for timing in (None, Timing(2, 1, 4, 1, None, 0, False), Timing(1, 1, 1, 1, None, 0, True)):
-        command = [sys.executable, "-m", "mobile_runtime.worker.serve"]
+        command = forking("-m", "mobile_runtime.worker.serve")
         with subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
         ) as worker:

@@ -13,7 +13,7 @@ import bundler
 import inflaters
 from bundler.size.amounts import Amount
 from tests.bundler.reports.test_reports import NAME
-from tests.support.commands import command, python, run
+from tests.support.commands import command, module, python, run
 from tests.support.models import script
 from tests.support.paths import ROOT
 
@@ -186,20 +186,20 @@ def test_markdown_keeps_text_as_text():
 
 def test_the_sample_app_passes_then_fails_then_is_refreshed():
     shutil.copytree(APP, ".", dirs_exist_ok=True)
-    assert python("build_models.py").returncode == 0
+    assert module("build_models").returncode == 0
     assert command("size").returncode == 0
-    done = python("-m", "pytest", "-v", "-n2")
+    done = module("pytest", "-v", "-n2")
     assert "5 passed" in done.stdout, done.stdout
     assert "models/keywords.ptl::forward[noise]" in done.stdout
 
-    python("build_models.py", 34)
+    module("build_models", 34)
     before = Path("sizes.json").read_text()
     assert command("size").returncode == 1
-    done = python("-m", "pytest", "-k", "grown")
+    done = module("pytest", "-k", "grown")
     assert "1 failed, 4 deselected" in done.stdout
     assert "weights/4.weight:float32  grew" in done.stdout
     assert Path("sizes.json").read_text() == before
-    done = python("-m", "pytest", "-k", "grown", "--update-size-baselines")
+    done = module("pytest", "-k", "grown", "--update-size-baselines")
     assert "Wrote the size baseline" in done.stdout
     assert command("size").returncode == 0
 
@@ -207,10 +207,10 @@ def test_the_sample_app_passes_then_fails_then_is_refreshed():
 def test_a_wrong_sample_fails_only_its_own_test():
     samples = [bundler.Sample((inflaters.randn(100),), name="noise"), (torch.zeros(3),)]
     bundler.save(bundler.bundle("old.ptl", samples, expect=None), "b.ptl")
-    done = python("-m", "pytest", "--bundled-samples", "b.ptl")
+    done = module("pytest", "--bundled-samples", "b.ptl")
     assert "1 failed, 1 passed, 1 warning" in done.stdout
     assert "FAILED b.ptl::forward[1]" in done.stdout
-    done = python("-m", "pytest", "--bundled-samples", "*.pte", "-n2")
+    done = module("pytest", "--bundled-samples", "*.pte", "-n2")
     assert (done.returncode, "No file matches" in done.stderr) == (4, True)
 
 
@@ -221,9 +221,9 @@ def test_workers_share_a_baseline():
         "def test_one(n, assert_size_baseline):\n"
         "    assert_size_baseline(shutil.copy('old.ptl', f'{n}.ptl'), 'sizes.json')\n"
     )
-    assert "30 failed" in python("-m", "pytest").stdout  # never written silently
-    assert python("-m", "pytest", "-n2", "--update-size-baselines").returncode == 0
-    assert "30 passed" in python("-m", "pytest").stdout
+    assert "30 failed" in module("pytest").stdout  # never written silently
+    assert module("pytest", "-n2", "--update-size-baselines").returncode == 0
+    assert "30 passed" in module("pytest").stdout
 
 
 def test_the_plugin_costs_other_projects_nothing():

@@ -1,0 +1,60 @@
+"""Starts Python programs as forks of a process that has imported torch already.
+
+Importing torch takes most of the time of a short command or worker. A fork is a process of its own,
+with the caller's pipes, folder and environment, and it may crash, hang or be killed like any other.
+What Python reads only as it starts (its flags, PYTHONHASHSEED, the locale) cannot be set for one,
+so tests about starting use `commands.python`, whose workers start afresh too.
+"""
+
+import contextlib
+import dataclasses
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+from mobile_runtime.host.devices.local import Local
+from tests.support.paths import ROOT
+
+_ADDRESS = "MODEL_BUNDLER_TEST_FORKS"
+_CLIENT = Path(__file__).with_name("fork_client.py")
+
+
+def forking(*arguments):
+    """The command line that stands in for `python *arguments`."""
+    if _ADDRESS not in os.environ:
+        return [sys.executable, *arguments]
+    return [sys.executable, "-I", "-S", str(_CLIENT), os.environ[_ADDRESS], *arguments]
+
+
+def forked_workers():
+    """Within this context, the device `local` starts its workers as forks."""
+    prepare = Local.prepare
+
+    def prepare_a_fork(*arguments):
+        launch = prepare(*arguments)
+        return dataclasses.replace(launch, command=forking(*launch.command[1:]))
+
+    return mock.patch.object(Local, "prepare", prepare_a_fork)
+
+
+@contextlib.contextmanager
+def fork_server():
+    if sys.platform != "linux":  # elsewhere, torch does not survive a fork
+        yield
+        return
+    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(address := f"{folder}/forks")
+        listener.listen()
+        command = [sys.executable, "-m", "tests.support.fork_server", str(listener.fileno())]
+        with (
+            subprocess.Popen(
+                command, cwd=ROOT, stdin=subprocess.PIPE, pass_fds=[listener.fileno()]
+            ),
+            mock.patch.dict(os.environ, {_ADDRESS: address}),
+        ):
+            listener.close()  # so that clients fail, and do not wait, if the server dies
+            yield
