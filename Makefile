@@ -11,10 +11,10 @@ demo: $(VENV)/.dev
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -n auto
 
-# Adds the tests that download models or need system packages.
+# Adds the tests that need the network, root or system packages, or are slow.
 test-all: test $(VENV)/.pretrained system-packages
 	bash .ci/device-tools $(VENV)/devices $(BIN)/python
-	$(BIN)/python -m pytest -n auto --dist loadfile -m full
+	$(BIN)/python -m pytest -n auto --dist loadfile -m 'network or root or tools or slow'
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -8,9 +8,10 @@ import torch
 
 import bundler
 import inflaters
-from benchmarks import inputs, measure
+from benchmarks import measure
 from bundler.lowering.xnnpack import quiet
 from samples.common import normalised
+from tests.support import inputs
 
 SHAPE = (1, 3, 224, 224)
 

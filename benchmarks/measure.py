@@ -16,8 +16,6 @@ from torch.jit.mobile import _load_for_lite_interpreter
 
 import bundler
 from bundler.support.text import table
-from inflaters.deflate import deflated_size
-from mobile_runtime.manifest.blob import payload_spans
 
 
 class Identity(torch.nn.Module):
@@ -75,12 +73,6 @@ def stock_lite_saver(model: Any) -> bytes:
 def growth(bundled: Any, saver: Callable[[Any], bytes]) -> int:
     """Against the same model, through the same saver, without samples."""
     return len(saver(bundled)) - len(saver(identity()))
-
-
-def payload(bundled: Any) -> int:
-    """The deflated bytes that the recipes of `forward` read."""
-    blob = bundled._bundled_inputs_deflated_forward.numpy().tobytes()
-    return sum(deflated_size(blob[start:end]) for start, end in payload_spans(blob, "the model"))
 
 
 def getter(bundled: Any, index: int = 0) -> Callable[[], object]:

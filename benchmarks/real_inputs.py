@@ -14,12 +14,14 @@ import torch.utils.bundled_inputs as upstream
 
 import bundler
 import inflaters
-from benchmarks import inputs, measure
+from benchmarks import measure
 from benchmarks.measure import getter, growth, identity, report, time_ratio
 from inflaters.costs import Costs
 from inflaters.packing import Packer
 from samples import minilm, whisper
 from samples.common import RECORDINGS, normalised, speech
+from tests.support import inputs
+from tests.support.payloads import payload
 
 HEADER = ("input", "raw", "upstream", "deflate", "PNG/JPEG", "payload", "growth", "raw/growth")
 
@@ -39,7 +41,7 @@ def sizes(tensors: Sequence[torch.Tensor], codec: int = 0, *, lossy: bool = Fals
         growth(theirs, measure.stock_lite_saver),
         sum(len(zlib.compress(x.numpy().tobytes())) for x in tensors),
         codec,
-        measure.payload(model),
+        payload(model),
         growth(model, measure.our_saver),
     ]
 

@@ -19,6 +19,13 @@ hypothesis.settings.load_profile("seeded")
 torch.set_num_threads(1)  # tests run side by side
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "runner" in item.fixturenames:
+            item.add_marker(pytest.mark.compiler)
+
+
 def pytest_collection_finish():
     """Collections would otherwise walk through all of torch's objects, again and again."""
     gc.freeze()
@@ -34,6 +41,12 @@ def forks():
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def inside(tmp_path, monkeypatch):
+    """The test's own folder is the current one."""
+    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture

@@ -9,11 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bundler
-import inflaters
 from inflaters.dtypes import BY_NAME
+from tests.support.exactness import check_everywhere
 from tests.support.models import Anything, Identity, script
-from tests.support.saving import lite, manifest_of, regenerate, reloaded
-from tests.support.values import element_bytes, facts
+from tests.support.saving import lite, regenerate
 
 DTYPES = [getattr(torch, name) for name, dtype in BY_NAME.items() if not dtype.quantized]
 ANYTHING, IDENTITY = script(Anything()), script(Identity())
@@ -47,30 +46,6 @@ nestings = st.recursive(
     ),
     max_leaves=6,
 )
-
-
-def tensors_in(value):
-    if isinstance(value, torch.Tensor):
-        return [value]
-    items = value.values() if isinstance(value, dict) else value
-    return (
-        [t for item in items for t in tensors_in(item)]
-        if isinstance(value, dict | list | tuple)
-        else []
-    )
-
-
-def check_everywhere(model, values, **options):
-    rows = [(inflaters.exact(value),) for value in values]
-    bundled = bundler.bundle(model, rows, expect=None, **options)
-    expected = facts([(value,) for value in values])
-    assert facts(reloaded(bundled).get_all_bundled_inputs()) == expected
-    assert facts(lite(bundled).run_method("get_all_bundled_inputs")) == expected
-    for value, sample in zip(values, manifest_of(bundled).methods[0].samples, strict=True):
-        for original, recipe in zip(tensors_in(value), sample.tensors(), strict=True):
-            assert recipe.regenerate().array.tobytes() == element_bytes(original)
-            assert recipe.layout.strides == original.stride()
-    return bundled
 
 
 @settings(max_examples=80)

@@ -13,9 +13,9 @@ from inflaters import recipes as r
 from inflaters.dtypes import BY_NAME
 from inflaters.evaluator import evaluate
 from samples.common import photo
-from tests.inflaters.test_primitives import CASES, as_template
-from tests.inflaters.test_search import KINDS
+from tests.support.kinds import KINDS
 from tests.support.models import Anything, script
+from tests.support.primitives import CASES, as_template
 from tests.support.programs import stock, taking
 from tests.support.saving import lite, regenerate
 from tests.support.values import element_bytes, facts

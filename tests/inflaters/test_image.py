@@ -9,12 +9,11 @@ import torch
 import bundler
 import inflaters
 import mobile_runtime
-from benchmarks import inputs
-from benchmarks.measure import payload
 from samples.common import MEAN, STD, normalised, photo
-from tests.project.test_sizes import growth
+from tests.support import inputs
 from tests.support.models import Identity, Net, script
-from tests.support.saving import regenerate
+from tests.support.payloads import payload
+from tests.support.saving import growth, regenerate
 from tests.support.values import facts
 
 PICTURES = inputs.pictures()

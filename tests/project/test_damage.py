@@ -11,6 +11,7 @@ from mobile_runtime.formats.bundles import find_bundle
 from tests.support import parsers
 from tests.support.parsers import PARSERS
 from tests.support.paths import FIXTURES
+from tests.support.replies import REQUESTS, real_reply, replayed
 
 BUNDLED = ["exported.ptl", "torchscript.pt", "exported.ff", "exported.pte", "companion.pte"]
 
@@ -28,27 +29,28 @@ def damaged(data, generator):
     )
 
 
+def accepts(parse, data):
+    try:
+        parse(data)
+    except bundler.Error:
+        return False
+    return True
+
+
 @pytest.mark.parametrize("name", PARSERS)
 def test_a_parser_raises_only_our_errors(name):
     parse, seeds = PARSERS[name]
     generator, sound = random.Random(0), seeds()
     found = [path.read_bytes() for path in sorted((FIXTURES.parent / "faults").glob(f"{name}-*"))]
-    refused = 0
-    for data in [
-        *found,
-        *(
-            damaged(damaged(seed * 2, generator)[: len(seed)] or b"0", generator)
-            for seed in generator.choices(sound, k=60)
-        ),
-    ]:
-        try:
-            parse(data)
-        except bundler.Error:
-            refused += 1
-    assert refused or name == "reply"  # which has its own test below
+    made = [
+        damaged(damaged(seed * 2, generator)[: len(seed)] or b"0", generator)
+        for seed in generator.choices(sound, k=60)
+    ]
+    assert any(accepts(parse, data) for data in sound)  # or a refusal would prove nothing
+    assert [data for data in found + made if not accepts(parse, data)]
 
 
-@pytest.mark.parametrize("count", [100, pytest.param(2000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("count", [100, pytest.param(2000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", BUNDLED)
 def test_a_cut_or_a_flipped_bit_gives_the_right_samples_or_an_error(name, count):
     data, generator, refused = (FIXTURES / name).read_bytes(), random.Random(count), 0
@@ -92,8 +94,30 @@ def test_verify_notices_a_flipped_bit_in_any_record(ptl):
     ],
 )
 def test_a_reply_that_leaves_a_sample_out_is_no_pass(spoil):
-    reply = PARSERS["reply"][1]()[0]
-    with parsers.replying(reply):
-        assert mobile_runtime.verify(FIXTURES / "exported.pte", device="native").complete
-    with parsers.replying(spoil(reply)), pytest.raises(bundler.Error, match="not understood"):
-        mobile_runtime.verify(FIXTURES / "exported.pte", device="native")
+    reply = real_reply("verify")
+    assert replayed("verify", reply).complete
+    with pytest.raises(bundler.Error, match="not understood"):
+        replayed("verify", spoil(reply))
+
+
+def test_a_reply_with_a_damaged_output_is_no_pass():
+    reply = real_reply("verify")
+    spoilt = flipped(reply, len(reply) - 1, 0)  # the exponent of the last sample's last float
+    statuses = [row.status for row in replayed("verify", spoilt).results]
+    assert statuses == ["ok", "ok", "wrong output"]
+
+
+@pytest.mark.parametrize("asked", REQUESTS)
+def test_a_reply_answers_only_its_own_request(asked):
+    assert len(replayed(asked, real_reply(asked)).results) == 3
+    for other in REQUESTS.keys() - {asked}:
+        with pytest.raises(bundler.Error):
+            replayed(asked, real_reply(other))
+
+
+@pytest.mark.parametrize("asked", REQUESTS)
+def test_a_reply_that_is_cut_short_anywhere_is_refused(asked):
+    reply = real_reply(asked)
+    for length in range(0, len(reply), len(reply) // 20):
+        with pytest.raises(bundler.Error):
+            replayed(asked, reply[:length])

@@ -49,8 +49,10 @@ def props(tmp_path_factory):
         bundler.save(script(net), folder / name)
     for name in ("models", "photos", "app"):
         (folder / name).mkdir()
-    for name in ("model.ptl", "old.ptl", "new.ptl", "models/a.ptl"):
+    for name in ("model.ptl", "old.ptl", "new.ptl"):
         bundler.save(bundled, folder / name)
+    small = bundler.bundle(script(net), [(torch.zeros(1, 3, 9, 9),)])
+    bundler.save(small, folder / "models/a.ptl")
     bundler.save(program({"forward": (net, (photo(),))}), folder / "exported.pte")
     for name, source in {
         "silero_vad.jit": "def forward(self, x, rate: int):\n  return x\n"
@@ -88,7 +90,9 @@ def toml(text):
     else:
         run("size", "models/a.ptl", "--save-baseline", "sizes.json", "-o", "operators.yaml")
         Path("budgets.toml").write_text(text)
-        assert "samples" in run("size", "--config", "budgets.toml", status=None).stdout
+        assert "budgets kept" in run("size", "--config", "budgets.toml").stdout
+        shutil.copy("new.ptl", "models/a.ptl")  # whose photo is more than the samples may take
+        assert "over budget" in run("size", "--config", "budgets.toml", status=1).stdout
 
 
 def cpp(text):
@@ -102,7 +106,8 @@ def cpp(text):
     subprocess.run(["./a.out"], check=True)
 
 
-@pytest.mark.full
+@pytest.mark.compiler
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
 def test_the_examples_run(page, props, tmp_path, monkeypatch):
     shutil.copytree(props[0], tmp_path, dirs_exist_ok=True)

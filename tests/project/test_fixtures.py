@@ -9,10 +9,10 @@ import torch
 import bundler
 import mobile_runtime
 from mobile_runtime.formats.bundles import find_bundle
-from tests.inflaters.test_primitives import CASES
-from tests.support.commands import command, run
+from tests.support.commands import run
 from tests.support.models import Identity, script
 from tests.support.paths import FIXTURES
+from tests.support.primitives import CASES
 from tests.support.programs import stock
 
 FROM_THE_SPEC = ({"a": [(1, 0.5)]}, None, False, "text")
@@ -41,9 +41,7 @@ def test_a_companion_of_format_1():
 
 
 def test_a_spec_of_version_1(ptl):
-    command(
-        "add", FIXTURES / "lite.ptl", "--replace", "--spec", FIXTURES / "samples.toml", "-o", ptl
-    )
+    run("add", FIXTURES / "lite.ptl", "--replace", "--spec", FIXTURES / "samples.toml", "-o", ptl)
     loaded = mobile_runtime.load(ptl)
     assert loaded.inputs("forward", "ones")[0].tolist() == [[1, 1], [1, 1]]
     assert loaded.inputs("nested") == FROM_THE_SPEC

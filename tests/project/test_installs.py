@@ -26,7 +26,8 @@ def sh(*words, cwd):
     return done.stdout
 
 
-@pytest.mark.full
+@pytest.mark.network
+@pytest.mark.compiler
 @pytest.mark.parametrize("way", ["wheel", "git"])
 def test_the_main_job_runs_and_the_runner_builds(way, tmp_path):
     source, work = tmp_path / "source", tmp_path / "work"

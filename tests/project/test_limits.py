@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import bundler
-from benchmarks import limits, measure
+from tests.support import limits
 from tests.support.commands import python, run
-from tests.support.models import defined
+from tests.support.models import Identity, defined, script
 
 
 @pytest.mark.parametrize("case", limits.CASES)
@@ -49,7 +49,7 @@ def test_text_that_looks_like_a_terabyte_is_text(ptl):
 
 
 def test_a_tensor_file_past_the_limit_is_not_read(ptl):
-    bundler.save(measure.identity(), ptl)
+    bundler.save(script(Identity()), ptl)
     plain, zipped = ptl.with_suffix(".npy"), ptl.with_suffix(".npz")
     np.lib.format.open_memmap(plain, "w+", np.uint8, (2**33,))  # a hole, which takes no room
     with zipfile.ZipFile(zipped, "w") as archive:

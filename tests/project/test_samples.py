@@ -25,9 +25,9 @@ SAID = {
         ("demo", 3),
         ("own_inflater", 1),
         ("training", 4),
-        pytest.param("resnet50", 3, marks=pytest.mark.full),
-        pytest.param("whisper", 1, marks=pytest.mark.full),
-        pytest.param("minilm", 2, marks=pytest.mark.full),
+        pytest.param("resnet50", 3, marks=pytest.mark.network),
+        pytest.param("whisper", 1, marks=[pytest.mark.network, pytest.mark.tools]),
+        pytest.param("minilm", 2, marks=pytest.mark.network),
     ],
 )
 def test_the_example_verifies(name, count, tmp_path, monkeypatch):

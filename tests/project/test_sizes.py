@@ -5,18 +5,10 @@ from torch import nn
 
 import bundler
 import inflaters
-from benchmarks.measure import payload
-from benchmarks.overhead import many_samples, seven_samples
 from tests.support.models import Identity, script
-from tests.support.saving import saved
-
-
-def growth(model, samples, saver=saved, **options):
-    return len(saver(bundler.bundle(model, samples, expect=None, **options))) - len(saver(model))
-
-
-def stock(model):
-    return model.save_to_buffer()
+from tests.support.overhead import many_samples, seven_samples
+from tests.support.payloads import payload
+from tests.support.saving import growth, saved, stock
 
 
 def test_seven_samples(assert_sample_growth, assert_size_baseline):

@@ -29,7 +29,7 @@ def command(*arguments):
 
 
 def run(*arguments, status=0):
-    """A command in this process, which spares importing torch again. None allows any status."""
+    """A command in this process, which spares importing torch again."""
     result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-    assert status in (None, result.exit_code), result.output
+    assert result.exit_code == status, result.output
     return result

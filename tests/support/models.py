@@ -1,5 +1,7 @@
 """Small models that many tests use."""
 
+# mypy: allow-untyped-defs
+
 import io
 from typing import Any, NamedTuple
 
@@ -55,3 +57,19 @@ def defined(source):
     module = torch.jit.load(io.BytesIO(script(nn.Module()).save_to_buffer()))
     module.define(source)
     return module
+
+
+class AwkwardForLite(nn.Module):
+    def forward(self, pair: Pair):
+        return Pair(pair.tensor, pair.count + 1)
+
+    @torch.jit.export
+    def count(self, items: list[int]):
+        return len(items)
+
+    @torch.jit.export
+    def nothing(self):
+        return 1
+
+
+ENDLESS = "def forward(self, n: int):\n  while n > 0:\n    n = n | 1\n  return n\n"

@@ -7,16 +7,11 @@ import contextlib
 import functools
 import io
 import struct
-import subprocess
-import tempfile
 import zipfile
 import zlib
-from pathlib import Path
-from unittest import mock
 
 import bundler
 import mobile_runtime
-from benchmarks.hostile import manifest, sealed, tensor
 from bundler.api import inspect
 from bundler.reports import contents, formats, sizes, treemap
 from bundler.size import checking, config
@@ -29,24 +24,17 @@ from bundler.targets.executorch.program import as_program
 from mobile_runtime.formats import open_container
 from mobile_runtime.formats.bundles import BundleFile, find_bundle, no_samples, regenerated
 from mobile_runtime.formats.traits import Parameter, Precision, Signature, signatures
-from mobile_runtime.host.devices import local
-from mobile_runtime.host.devices.base import Launch
 from mobile_runtime.host.jobs import model_file
 from mobile_runtime.manifest import blob, reader
 from mobile_runtime.manifest.model import FOOTER
 from mobile_runtime.wire.saved import read_benchmark
-from tests.support.forks import forking
+from tests.support.hostile import manifest, sealed, tensor
 from tests.support.paths import FIXTURES
+from tests.support.replies import REQUESTS, parse_reply, real_reply
+from tests.support.scratch import written
 
 SMALL = FIXTURES / "exported.ptl"
-_SCRATCH = tempfile.TemporaryDirectory(prefix="model-bundler-")
 _MOST_BYTES = 2**22  # larger tensors are legal, and only slow
-
-
-def written(data, name="file"):
-    path = Path(_SCRATCH.name, name)
-    path.write_bytes(data)
-    return path
 
 
 def samples_of(bundle):
@@ -132,7 +120,11 @@ def _recipe(data):
     words, dtype, shape = [large[n - 240] if n >= 240 else n for n in data], 0, ()
     with contextlib.suppress(ValueError):  # the tensor is what the last step makes
         *_, (_, dtype, shape, _) = blob.recipe_steps(words)
-    return _manifest(manifest(tensor(dtype % 256, shape, words)))
+    try:
+        _manifest(manifest(tensor(dtype % 256, shape, words)))
+    except bundler.Error as error:
+        if "fails its checksum" not in str(error):  # none is stored, so the recipe itself was sound
+            raise
 
 
 def _recipes():
@@ -197,44 +189,6 @@ def _result(data):
             render(result)
 
 
-@contextlib.contextmanager
-def replying(data):
-    """The device `native` then says this, whatever it is asked."""
-    command = ["cat", str(written(data))]
-    with (
-        mock.patch.object(local.Native, "prepare", lambda _, f: Launch(command, {x: x for x in f})),
-        mock.patch.object(local.Native, "facts", return_value=""),
-    ):
-        yield
-
-
-def _reply(data):
-    for work in (mobile_runtime.verify, mobile_runtime.benchmark):
-        with replying(data), contextlib.suppress(bundler.Error):
-            result = work(FIXTURES / "exported.pte", device="native")
-            for kind in ("table", "json", "html"):
-                formats.FORMATS[kind](result)
-
-
-def _replies():
-    """What the real worker says."""
-    import msgspec
-
-    from mobile_runtime.host.jobs import plan
-    from mobile_runtime.wire.protocol import Timing
-
-    job = plan(FIXTURES / "exported.pte", None, None, None, (), 60)[1]
-    for timing in (None, Timing(2, 1, 4, 1, None, 0, False), Timing(1, 1, 1, 1, None, 0, True)):
-        command = forking("-m", "mobile_runtime.worker.serve")
-        with subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
-        ) as worker:
-            worker.stdin.write(
-                msgspec.json.encode(msgspec.structs.replace(job, timing=timing)) + b"\n"
-            )
-            yield worker.stdout.read()
-
-
 def _files(*names):
     return lambda: [(FIXTURES / name).read_bytes() for name in names]
 
@@ -255,5 +209,5 @@ PARSERS = {
     "spec": (_spec, _files("samples.toml", "inputs.toml", "budgets.toml")),
     "table": (_table, lambda: _TABLES),
     "result": (_result, _files("benchmark.json", "sizes.json")),
-    "reply": (_reply, functools.cache(lambda: list(_replies()))),
+    "reply": (parse_reply, lambda: list(map(real_reply, REQUESTS))),
 }

@@ -48,3 +48,11 @@ def edit_record(path, suffix, change):
     with zipfile.ZipFile(path, "w") as new:
         for name, data in records.items():
             new.writestr(name, data)
+
+
+def growth(model, samples, saver=saved, **options):
+    return len(saver(bundler.bundle(model, samples, expect=None, **options))) - len(saver(model))
+
+
+def stock(model):
+    return model.save_to_buffer()

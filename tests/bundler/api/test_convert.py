@@ -13,12 +13,9 @@ from tests.support.models import Counter, Net, defined, script
 from tests.support.programs import Function, program, stock
 from tests.support.values import facts
 
+pytestmark = pytest.mark.usefixtures("inside")
+
 IMAGE = torch.zeros(1, 3, 8, 8)
-
-
-@pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def noise(batch):

@@ -68,7 +68,7 @@ def test_a_file_that_is_killed_while_it_is_written_is_the_old_one_or_the_new(tmp
         assert (len(data), len(set(data))) == (2**20, 1)
 
 
-@pytest.mark.full
+@pytest.mark.slow
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_command_that_is_killed_leaves_the_old_files(command, tmp_path):
     def files():

@@ -3,36 +3,32 @@
 import copy
 import dataclasses
 import json
-from typing import NamedTuple, Optional
+from typing import Optional
 
 import pytest
 import torch
 from torch import nn
-from torch.nn.utils import parametrizations, parametrize, prune
 
 import bundler
-import inflaters
 import mobile_runtime
 from bundler import InputSpec
 from tests.support.commands import run
+from tests.support.exports import (
+    IMAGES,
+    LABELLED,
+    ROWS,
+    Memory,
+    Trainer,
+    both_ways,
+    close,
+    parameters,
+    shapes,
+)
 from tests.support.models import Counter, Net
-from tests.support.programs import stock
 from tests.support.saving import lite, reloaded
 from tests.support.values import facts
 
-IMAGES, ROWS = InputSpec((None, 3, None, 8)), InputSpec((-1, 4))
-both_ways = pytest.mark.parametrize("mode", ["script", "trace"])
-close = torch.testing.assert_close
 pytestmark = pytest.mark.filterwarnings("error::bundler.BundleWarning")
-
-
-def shapes(exported, method="forward"):
-    rows = getattr(exported, f"get_all_bundled_inputs_for_{method}")()
-    return [[tuple(x.shape) for x in row] for row in rows]
-
-
-def parameters(exported, method="forward"):
-    return [argument.name for argument in getattr(exported, method).schema.arguments[1:]]
 
 
 @both_ways
@@ -75,36 +71,6 @@ def test_no_forward_integers_names_and_constants(mode):
     close(exported.encode(tokens=rows[0][0]), coder.encode(rows[0][0]))
     device = lite(exported)
     assert (device.run_method("labels"), device.run_method("version")) == (coder.labels, 3)
-
-
-@both_ways
-def test_a_spec_goes_to_the_parameter_of_its_name(mode):
-    class Three(nn.Module):
-        def forward(self, x, a: Optional[torch.Tensor] = None, b: Optional[torch.Tensor] = None):  # noqa: UP045
-            return x if b is None else x - b
-
-    exported = bundler.export(Three(), [ROWS, InputSpec((4,), name="b")], mode=mode)
-    close(exported(torch.ones(2, 4), torch.ones(4)), torch.zeros(2, 4))
-
-
-class Nested(nn.Module):
-    def forward(self, batch: dict[str, torch.Tensor], more: list[torch.Tensor], k: int):
-        return {"z": batch["a"] * k, "m": batch["b"] + more[1], "a": more[0]}, [more[0] + 1]
-
-
-@both_ways
-def test_specs_nest_examples_serve_and_outputs_keep_their_order(mode):
-    large = torch.randn(100, 100)
-    exported = bundler.export(
-        Nested(), [{"a": ROWS, "b": large}, [ROWS, torch.ones(1)], 3], mode=mode
-    )
-    arguments = exported.get_bundled_input_for_forward(1)
-    assert arguments[1][1].tolist() == [1]
-    assert exported._bundled_inputs_deflated_forward.numel() < 4000
-    assert facts(lite(exported)(*arguments)) == facts(Nested()(*arguments))
-    if mode == "trace":
-        with pytest.raises(torch.jit.Error, match="traced with k fixed"):
-            exported(*arguments[:2], 4)
 
 
 def test_what_only_python_can_return_is_traced():
@@ -166,118 +132,6 @@ def test_weights_can_be_stored_in_another_float_type(mode):
     close(lite(exported)(x), layer.half().float()(x))
 
 
-class Symmetric(nn.Module):
-    def forward(self, weight):
-        return weight.triu() + weight.triu(1).t()
-
-
-NORMS = {
-    "weight norm": parametrizations.weight_norm,
-    "spectral norm": parametrizations.spectral_norm,
-    "orthogonal": parametrizations.orthogonal,
-    "own": lambda layer: parametrize.register_parametrization(layer, "weight", Symmetric()),
-    "weight norm hook": nn.utils.weight_norm,
-    "spectral norm hook": nn.utils.spectral_norm,
-    "pruning hook": lambda layer: prune.l1_unstructured(layer, "weight", 0.5),
-}
-
-
-@pytest.mark.parametrize("name", NORMS)
-def test_parametrizations_are_folded_without_advancing_them(name):
-    model, x = nn.Sequential(NORMS[name](nn.Linear(4, 4))), torch.randn(2, 4)
-    model(x).sum().backward()
-    torch.optim.SGD(model.parameters(), 0.5).step()  # so that another iteration would show
-    before = copy.deepcopy(model.state_dict())
-    exported = bundler.export(model, [ROWS], mode="script")
-    assert facts(model.state_dict()) == facts(before)
-    assert sorted(exported.state_dict()) == ["0.bias", "0.weight"]
-    assert torch.equal(exported(x), model.eval()(x))
-
-
-@both_ways
-def test_a_normed_lstm(mode):
-    lstm, x = nn.utils.weight_norm(nn.LSTM(4, 3), "weight_hh_l0"), torch.randn(7, 2, 4)
-
-    class Last(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.lstm = lstm
-
-        def forward(self, x):
-            return self.lstm(x)[0]
-
-    close(bundler.export(Last(), [InputSpec((None, 2, 4))], mode=mode)(x), lstm(x)[0])
-
-
-def test_a_norm_applied_twice_is_reported():
-    layer = parametrizations.spectral_norm(parametrizations.spectral_norm(nn.Linear(4, 4)))
-    with pytest.warns(bundler.BundleWarning, match="0.weight is normalised 2 times"):
-        bundler.export(nn.Sequential(layer), [ROWS])
-
-
-class Scores(NamedTuple):
-    logits: torch.Tensor
-    loss: torch.Tensor
-
-
-class Trainer(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.body = nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3))
-        self.critic = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3), nn.ReLU(inplace=True))
-        self.register_buffer("weights", torch.rand(3))
-
-    def loss(self, logits, label):
-        return nn.functional.mse_loss(self.critic(logits) * self.weights, label)
-
-    def forward(self, x, label):
-        assert x.size(1) == 4, "four, please"
-        logits = self.body(x)
-        return {"loss": self.loss(logits, label), "logits": logits, "best": logits.argmax(1)}
-
-    def pair(self, x, label):
-        logits = self.body(x)
-        return Scores(logits, self.loss(logits, label))
-
-    def optional(self, x, label: Optional[torch.Tensor] = None):  # noqa: UP045
-        result = {"logits": self.body(x)}
-        if label is not None:
-            result["loss"] = self.loss(result["logits"], label)
-        return result
-
-
-LABELLED = [ROWS, InputSpec((None, 3))]
-
-
-@both_ways
-@pytest.mark.parametrize("method", ["forward", "pair", "optional"])
-def test_choosing_outputs_prunes_the_loss_its_label_and_its_weights(mode, method):
-    model, x = Trainer().eval(), torch.randn(3, 4)
-    exported = bundler.export(model, {method: LABELLED}, outputs="logits", mode=mode)
-    assert parameters(exported, method) == ["x"]
-    assert {key.partition(".")[0] for key in exported.state_dict()} == {"body"}
-    close(lite(exported).run_method(method, x), model.body(x))
-
-
-@both_ways
-def test_pruning_is_a_choice_and_a_needed_input_stays(mode):
-    model, x = Trainer().eval(), torch.randn(3, 4)
-    whole = bundler.export(model, LABELLED, outputs=["best", "logits"], prune=False, mode=mode)
-    assert (parameters(whole), list(whole.state_dict())) == (
-        ["x", "label"],
-        list(model.state_dict()),
-    )
-    assert list(whole(x, x[:, :3])) == ["best", "logits"]
-    with pytest.raises(bundler.Error, match="cannot do without its input 'label'"):
-        bundler.export(model, LABELLED, outputs=["loss"], drop=["label"], mode=mode)
-
-
-def test_pruning_keeps_the_checks_on_what_stays():
-    exported = bundler.export(Trainer(), LABELLED, outputs="logits")
-    with pytest.raises(torch.jit.Error, match="four, please"):
-        exported(torch.ones(2, 5))
-
-
 @pytest.mark.parametrize(
     ("function", "words"),
     [
@@ -316,44 +170,6 @@ def test_a_hook_on_the_top_module_is_kept():
     close(lite(bundler.export(model, [ROWS]))(x), model(x))
 
 
-class Memory(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.own = nn.Parameter(torch.zeros(4), requires_grad=False)
-        self.register_buffer("seen", torch.zeros(4))
-        self.calls = 0
-
-    def forward(self, x):
-        return x + self.own + self.seen
-
-    def write(self, x):
-        self.own[:2].copy_(x[0, :2])
-        return x
-
-    def assign(self, x):
-        self.seen = x.mean(0)
-        return x
-
-    def count(self, x):
-        self.calls += 1
-        return x
-
-    def learn(self, x, label):
-        result, losses = x + self.seen, []
-        self.seen.add_(1)
-        losses.append(nn.functional.mse_loss(result, label))
-        return result, torch.stack(losses)
-
-
-@both_ways
-def test_state_is_not_lost_to_a_dtype_or_to_pruning(mode):
-    model, x = Memory(), torch.randn(3, 4)
-    specs = {"forward": ROWS, "write": ROWS, "learn": [ROWS, ROWS]}
-    exported = bundler.export(model, specs, outputs={"learn": 0}, dtype="float16", mode=mode)
-    exported.write(x), exported.learn(x), model.write(x), model.learn(x, x)
-    close(exported(x), model(x))
-
-
 def test_state_that_a_trace_would_lose_is_named():
     with pytest.raises(bundler.Error, match="assign assigns to seen"):
         bundler.export(Memory(), {"forward": ROWS, "assign": ROWS}, mode="trace")
@@ -379,36 +195,6 @@ def test_freezing_keeps_methods_and_constants():
 
 
 @pytest.mark.parametrize(
-    "spec",
-    [
-        InputSpec((None, 4), name="other"),
-        InputSpec((None, 4), torch.float64),
-        InputSpec((None, 1, 4)),
-        InputSpec((None, 5)),
-        InputSpec((None, None)),
-    ],
-)
-def test_a_later_spec_that_conflicts_is_refused(spec):
-    exported = bundler.export(nn.Tanh(), [ROWS])
-    with pytest.raises(bundler.Error, match=r"exported with the spec input: float32\[\?,4\]"):
-        bundler.export(exported, [spec])
-    assert shapes(bundler.export(exported, [InputSpec((2, 4))])) == [[(2, 4)]]
-
-
-def test_a_later_sample_that_conflicts_is_refused(ptl):
-    exported = bundler.export(nn.Tanh(), [ROWS])
-    for value in (torch.ones(1, 5), torch.ones(4), inflaters.ones(1, 4, dtype="float64")):
-        with pytest.raises(
-            bundler.Error, match=r"\.input is .*, but its input spec is float32\[\?,4\]"
-        ):
-            bundler.bundle(exported, [(value,)])
-        with pytest.raises(bundler.Error, match="but its input spec is"):
-            bundler.export(nn.Tanh(), [ROWS], [(value,)])
-    bundler.save(bundler.bundle(exported, [(torch.ones(9, 4),)]), ptl)
-    assert "but its input spec is" in run("add", ptl, "-i", "ones:1x5", "-o", ptl, status=2).stderr
-
-
-@pytest.mark.parametrize(
     ("arguments", "options", "words"),
     [
         ((Trainer(), [ROWS]), {}, "needs its input 'label'"),
@@ -429,48 +215,3 @@ def test_a_later_sample_that_conflicts_is_refused(ptl):
 def test_mistakes_are_named(arguments, options, words):
     with pytest.raises(bundler.Error, match=words):
         bundler.export(*arguments, **options)
-
-
-def test_executorch_gets_the_same_pruning_sizes_and_constants(tmp_path):
-    model, x = Trainer().eval(), torch.randn(3, 4)
-    parametrizations.spectral_norm(model.body[0]).eval()
-    specs = {"forward": LABELLED, "loss": [LABELLED[1]] * 2}
-    exported = bundler.export(
-        model, specs, outputs="logits", constants={"version": 3}, mode="executorch"
-    )
-    close(stock(exported.buffer, "forward", x), [model.body(x)])
-    assert stock(exported.buffer, "version") == [3]
-    with pytest.raises(bundler.Error, match=r"\.x is"):
-        bundler.bundle(exported, [(torch.ones(1, 3),)])
-    alone = bundler.export(model, LABELLED, outputs="logits", mode="executorch")
-    assert model.weights.numpy().tobytes() not in alone.buffer
-    assert model.critic[0].weight.detach().numpy().tobytes() not in alone.buffer
-
-
-FACTORY = """
-import torch
-def build():
-    print("building")
-    return torch.nn.Sequential(torch.nn.Embedding(9, 4), torch.nn.Linear(4, 2))
-def broken():
-    return 1 / 0
-"""
-
-
-@pytest.mark.parametrize("suffix", [".ptl", ".pt", ".pte"])
-def test_the_command_ends_in_a_verified_file(suffix, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    (tmp_path / "my_nets.py").write_text(FACTORY)
-    trained = nn.Sequential(nn.Embedding(9, 4), nn.Linear(4, 2))
-    torch.save({"model": nn.DataParallel(trained).state_dict()}, "last.pt")
-    flags = ("--weights", "last.pt", "-i", "ids=Nx6,high=9", "-o", f"m{suffix}")
-    report = json.loads(run("export", "my_nets:build", *flags, "--json").stdout)
-    assert report["methods"][0]["signature"] == "forward(ids: Tensor)"
-    ids = torch.randint(9, (2, 6))
-    if suffix == ".pte":
-        close(stock((tmp_path / "m.pte").read_bytes(), "forward", ids)[0], trained(ids))
-    else:
-        close(torch.jit.load(f"m{suffix}")(ids), trained(ids))
-    assert "my_nets.py, line 7" in run("export", "my_nets:broken", *flags, status=2).stderr
-    assert "Check its name" in run("export", "my_nets:biuld", *flags, status=2).stderr

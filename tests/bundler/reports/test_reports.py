@@ -14,10 +14,10 @@ from bundler.cli import measuring
 from bundler.reports.formats import FORMATS
 from mobile_runtime.api.compare import judge
 from mobile_runtime.wire.results import Benchmark, Comparison, Machine, OperatorTime
-from tests.mobile_runtime.api.test_timing import noisy, timing
 from tests.support.browser import browse
+from tests.support.text import NAME
+from tests.support.timings import noisy, timing
 
-NAME = '=1+1|*b*</script><script>document.title="x"</script>,"\n[a](https://b.example) 猫'
 MACHINE = Machine(
     device="local",
     product=None,
@@ -74,7 +74,7 @@ def test_github_action_benchmark():
     assert (NAME in entry["name"], entry["unit"], entry["value"]) == (True, "us", OLD.median_us)
 
 
-@pytest.mark.full
+@pytest.mark.tools
 def test_the_page_in_a_browser(tmp_path):
     page = tmp_path / "report.html"
     page.write_text(FORMATS["html"](COMPARISON))

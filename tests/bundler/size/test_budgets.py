@@ -12,10 +12,10 @@ from torch import nn
 import bundler
 import inflaters
 from bundler.size.amounts import Amount
-from tests.bundler.reports.test_reports import NAME
 from tests.support.commands import command, module, python, run
 from tests.support.models import script
 from tests.support.paths import ROOT
+from tests.support.text import NAME
 
 APP = ROOT / "samples/app"
 
@@ -31,8 +31,8 @@ def models(tmp_path, monkeypatch):
     bundler.save(network(80, nn.Tanh), "new.ptl")
 
 
-def report(*arguments):
-    return json.loads(run("size", *arguments, "--json", status=None).stdout)["models"][0]
+def report(*arguments, status=0):
+    return json.loads(run("size", *arguments, "--json", status=status).stdout)["models"][0]
 
 
 @pytest.mark.parametrize(
@@ -82,8 +82,8 @@ def test_renumbering_is_no_change():
     for path in ["a.ptl", *["other.ptl"] * 30, "a much longer name.ptl"]:
         save(path)
     assert Path("a.ptl").stat().st_size < Path(path).stat().st_size
-    done = run("size", path, "--against", "a.ptl", "--max-growth", "0", status=None)
-    assert (done.exit_code, "no change but for" in done.stdout) == (0, True)
+    done = run("size", path, "--against", "a.ptl", "--max-growth", "0")
+    assert "no change but for" in done.stdout
 
 
 def test_another_saver_is_a_change():
@@ -132,15 +132,16 @@ def test_flags_set_the_exit_status(flags, status):
 )
 def test_allowed_operators(allowed, missing):
     Path("ops.yaml").write_text(allowed)
-    assert report("new.ptl", "--ops-allowed", "ops.yaml")["missing_operators"] == missing
+    found = report("new.ptl", "--ops-allowed", "ops.yaml", status=bool(missing))
+    assert found["missing_operators"] == missing
     run("size", "new.ptl", "--ops-allowed", "ops.yaml", status=bool(missing))
 
 
 def test_operators_that_only_samples_need_are_named_as_such():
     run("size", "old.ptl", "-o", "ops.yaml")
     bundler.save(bundler.bundle("old.ptl", [(inflaters.randn(100),)]), "bundled.ptl")
-    done = run("size", "bundled.ptl", "--ops-allowed", "ops.yaml", status=None)
-    assert (done.exit_code, "only the samples need" in done.stdout) == (1, True)
+    done = run("size", "bundled.ptl", "--ops-allowed", "ops.yaml", status=1)
+    assert "only the samples need" in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -158,8 +159,7 @@ def test_budgets_in_pyproject(entry, status, words, monkeypatch):
     Path("pyproject.toml").write_text(f"[[tool.model-bundler.budget]]\n{entry}")
     Path("deeper").mkdir()
     monkeypatch.chdir("deeper")
-    done = run("size", status=None)
-    assert (done.exit_code, words in done.output) == (status, True), done.output
+    assert words in run("size", status=status).output
 
 
 def test_a_baseline_keeps_other_models_and_overwrites_nothing_else():
@@ -192,7 +192,7 @@ def test_the_sample_app_passes_then_fails_then_is_refreshed():
     assert "5 passed" in done.stdout, done.stdout
     assert "models/keywords.ptl::forward[noise]" in done.stdout
 
-    module("build_models", 34)
+    assert module("build_models", 34).returncode == 0
     before = Path("sizes.json").read_text()
     assert command("size").returncode == 1
     done = module("pytest", "-k", "grown")

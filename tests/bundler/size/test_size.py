@@ -20,12 +20,12 @@ import bundler
 import inflaters
 from bundler.reports.treemap import tiles
 from bundler.size import checking, measure
-from tests.bundler.reports.test_reports import NAME
 from tests.support.browser import browse
 from tests.support.commands import python, run
 from tests.support.models import Identity, Net, script
 from tests.support.paths import ROOT
 from tests.support.saving import edit_record
+from tests.support.text import NAME
 
 OLD_FILES = sorted(
     path
@@ -146,7 +146,7 @@ def test_there_are_old_files():
     assert {path.suffix for path in OLD_FILES} == {".ptl", ".ff"}
 
 
-@pytest.mark.full
+@pytest.mark.network
 def test_silero(tmp_path):
     fetch = ["-m", "pip", "download", "--no-deps", "-d", tmp_path, "silero-vad"]
     subprocess.run([sys.executable, *fetch], check=True, capture_output=True)
@@ -221,7 +221,7 @@ def test_the_treemap_has_areas_in_proportion(ptl):
     assert areas["weights/head.weight:float32"] / (960 * 540) == pytest.approx(6400 / size.total)
 
 
-@pytest.mark.full
+@pytest.mark.tools
 def test_the_page_in_a_browser(ptl):
     sample = bundler.Sample((torch.randn(1, 3, 16, 16),), name=NAME)
     bundler.save(bundler.bundle(script(Net()), [sample]), ptl)

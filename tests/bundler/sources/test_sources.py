@@ -8,44 +8,14 @@ import safetensors.torch
 import soundfile
 import torch
 from PIL import Image
-from tokenizers import Tokenizer, models, pre_tokenizers
 
 import bundler
-from bundler.sources.inputs import Reader
-from bundler.sources.options import Context
-from bundler.sources.spec import read_spec
-from tests.support.models import defined
+from tests.support.sources import PIXELS, write
 from tests.support.values import facts
 
-PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
-CHW = torch.from_numpy(PIXELS).permute(2, 0, 1)[None] / 255
+pytestmark = pytest.mark.usefixtures("inside")
+
 TABLE = [[1.5, -2.25, 1234.5], [0.125, 40, 6.75]]
-
-
-@pytest.fixture(autouse=True)
-def inside(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def read(tmp_path):
-    """What an --input means for an argument of some type, once it is bundled."""
-
-    def read(given, annotation="Tensor", floats="float32"):
-        model = defined(f"def forward(self, x: {annotation}):\n  return 0\n")
-        read.context = Context(floats)
-        value = Reader(tmp_path, read.context).argument(
-            given, model.forward.schema.arguments[1].type, "x"
-        )
-        return bundler.bundle(model, [(value,)], expect=None).get_all_bundled_inputs()[0][0]
-
-    return read
-
-
-def write(name, data):
-    with open(name, "wb") as file:
-        file.write(data.encode() if isinstance(data, str) else data)
-    return name
 
 
 @pytest.mark.parametrize(
@@ -191,74 +161,6 @@ def test_a_doubtful_table_is_refused_until_an_option_settles_it(
     assert read(f"x.csv,{option}").tolist() == expected
 
 
-def test_a_picture_is_turned_as_its_exif_says(read):
-    exif = Image.Exif()
-    exif[0x0112] = 6  # the camera was held upright
-    Image.fromarray(np.rot90(PIXELS)).save("cat.JPG", "PNG", exif=exif)
-    assert torch.equal(read("cat.JPG"), CHW)
-
-
-def test_pictures_in_every_mode(read):
-    grey = PIXELS[..., 0]
-    paletted = Image.fromarray(np.arange(48, dtype=np.uint8).reshape(6, 8))
-    paletted.putpalette(PIXELS.tobytes())
-    cmyk = Image.frombytes("CMYK", (8, 6), np.dstack([255 - PIXELS, 0 * grey]).tobytes())
-    for picture, name, expected in [
-        (paletted, "p.png", CHW),
-        (cmyk, "c.tiff", CHW),
-        (Image.fromarray(np.dstack([PIXELS, grey])), "a.png", CHW),
-        (Image.fromarray(grey), "g.png", CHW[:, [0, 0, 0]]),
-        (
-            Image.fromarray(grey.astype(np.uint16) * 256 + 7),
-            "16.png",
-            (CHW[:, [0, 0, 0]] * 255 * 256 + 7) / 65535,
-        ),
-    ]:
-        picture.save(name)
-        torch.testing.assert_close(read(name), expected, atol=2e-7, rtol=0)
-
-
-def test_preparing_a_picture(read):
-    Image.fromarray(PIXELS).save("x.png")
-    mean, std = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
-    expected = (CHW[..., 1:5, 2:6] - mean[:, None, None]) / std[:, None, None]
-    assert torch.equal(read("x.png,crop=4,normalize=imagenet"), expected)
-    assert torch.equal(read("x.png,crop=4,mean=0.485,0.456,0.406,std=0.229,0.224,0.225"), expected)
-    assert read("x.png,layout=hwc,dtype=uint8,channels=bgr").tolist() == PIXELS[..., ::-1].tolist()
-    assert read("x.png,resize=12,channels=grey").shape == (1, 1, 12, 16)
-    assert read("x.png,resize=5x7,memory_format=channels_last").stride() == (105, 1, 21, 3)
-    exact, lossy = read("x.png,resize=99"), read("x.png,resize=99,psnr=30")
-    assert 0 < (exact - lossy).square().mean() <= 10**-3
-
-
-@pytest.mark.parametrize(
-    ("kind", "subtype"),
-    [("WAV", "PCM_U8"), ("WAV", "PCM_16"), ("WAV", "PCM_24"), ("WAV", "FLOAT"), ("FLAC", "PCM_16")],
-)
-def test_sound_in_every_depth(read, kind, subtype):
-    left, right = [0.5, -0.25, 0.0], [0.25, 0.25, -1.0]
-    soundfile.write("x.dat", np.array([left, right]).T, 8000, subtype, format=kind)
-    assert read("x.dat,channels=2").tolist() == [left, right]
-    assert read("x.dat,start=1,length=0.5ms").tolist() == [[0, -0.5, 0, 0]]
-
-
-def test_sound_is_resampled(read):
-    def tone(rate):
-        return np.sin(2 * np.pi * 440 * np.arange(rate) / rate) / 2
-
-    soundfile.write("x.wav", tone(44_100), 44_100)
-    assert np.abs(read("x.wav,rate=16000")[0].numpy() - tone(16_000))[99:-99].max() < 1e-3
-
-
-def test_a_sentence_goes_through_its_tokenizer(read):
-    vocabulary = {"?": 0, "[PAD]": 1, "a": 2, ",": 3, "b": 4, "=": 5}
-    tokenizer = Tokenizer(models.WordLevel(vocabulary, "?"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer.save("tokenizer.json")
-    assert read("tokenizer.json,text=a, b=a,length=6").tolist() == [[2, 3, 4, 5, 2, 1]]
-    assert read("tokenizer.json,text=a,length=2,key=attention_mask").tolist() == [[1, 0]]
-
-
 @pytest.mark.parametrize(
     ("text", "words"),
     [
@@ -296,73 +198,3 @@ def test_mistakes_name_their_cause(read, text, words, tmp_path):
         write(f"cut{whole[-4:]}", (tmp_path / whole).read_bytes()[:-60])
     with pytest.raises(bundler.Error, match=words):
         read(text)
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_specs_as_editors_save_them(encoding, tmp_path):
-    text = 'rtol = 0.5\r\n\r\n[[sample]]\r\nname = "猫"\r\n[[sample]]\r\nrtol = 0\r\n'
-    entries = read_spec(tmp_path / write("s.toml", text.encode(encoding)))
-    assert [(entry.name, entry.rtol) for entry in entries] == [("猫", 0.5), (None, 0)]
-
-
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("[[samples]]", "Did you mean 'sample'"),
-        ("[[sample]]\n[[sample]]\ninput = []", "sample 2: 'input' .* Did you mean 'inputs'"),
-        ("[[sample]]\nrtol = -1", "rtol cannot be -1"),
-        ("[[sample]]\nexpect = 'ful'", "Did you mean 'full'"),
-        ("[[sample]]\nname = “cat”", "line 2.*straight quotes"),
-        ("version = 2", "Upgrade"),
-        ("", "no samples"),
-    ],
-)
-def test_bad_specs(text, words, tmp_path):
-    with pytest.raises(bundler.Error, match=words):
-        read_spec(tmp_path / write("s.toml", text))
-
-
-def nested(depth, opening="[", closing="]"):
-    return opening * depth + "1" + closing * depth
-
-
-def saved_loop():
-    loop = {}
-    loop["self"] = loop
-    torch.save(loop, "x.pt")
-    return "x.pt"
-
-
-def saved_axes(count):
-    np.save("x.npy", np.ones((1,) * count, np.float32))
-    return "x.npy"
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: write("x.json", nested(33)),
-        lambda: write("x.json", nested(100)),
-        lambda: write("x.json", nested(900, '{"a":', "}")),
-        lambda: write("x.json", nested(5000, '{"a":', "}")),
-        lambda: f"{nested(100)},dtype=float32",
-        lambda: "[1],shape=" + "x".join("1" * 40),
-        lambda: "[1],shape=" + "x".join("1" * 100),
-        lambda: "ones:" + "x".join("1" * 100),
-        lambda: saved_axes(40),
-        saved_loop,
-    ],
-)
-def test_too_many_levels_or_axes_are_refused(read, make):
-    with pytest.raises(bundler.Error, match=r"nested too deeply|32 axes"):
-        read(make())
-
-
-def test_the_most_axes_can_be_typed(read):
-    assert read(nested(32)).shape == (1,) * 32
-
-
-def test_a_spec_cannot_nest_without_end_through_dotted_keys(tmp_path):
-    write("spec.toml", f"[[sample]]\ninputs.{'a.' * 2000}b = 1")
-    with pytest.raises(bundler.Error, match=r"spec\.toml: It is nested too deeply"):
-        read_spec(tmp_path / "spec.toml")

@@ -11,7 +11,7 @@ import bundler
 import inflaters
 import mobile_runtime
 from bundler import Sample
-from tests.support.models import Identity, Net, Pair, defined, script
+from tests.support.models import AwkwardForLite, Identity, Net, Pair, defined, script
 from tests.support.saving import lite, regenerate, reloaded
 from tests.support.values import facts
 
@@ -59,19 +59,6 @@ def test_containers_defaults_and_keywords(prepare, ptl):
     assert loaded.inputs("forward", 0)[1][1].count == 4
     assert loaded.inputs("nothing", 0) == ()
     assert mobile_runtime.verify(pt).complete
-
-
-class AwkwardForLite(nn.Module):
-    def forward(self, pair: Pair):
-        return Pair(pair.tensor, pair.count + 1)
-
-    @torch.jit.export
-    def count(self, items: list[int]):
-        return len(items)
-
-    @torch.jit.export
-    def nothing(self):
-        return 1
 
 
 def test_what_python_cannot_pass_to_lite_runs_on_the_full_engine(ptl):

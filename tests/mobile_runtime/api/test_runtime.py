@@ -11,17 +11,12 @@ from torch import nn
 import bundler
 import inflaters
 import mobile_runtime
-from bundler import Sample
 from mobile_runtime.manifest.writer import Payload, write_bundle
 from tests.support.models import Counter, Identity, Net, defined, script
+from tests.support.samples import PHOTO, SAMPLES
 from tests.support.saving import edit_record, manifest_of
 from tests.support.values import facts
 
-PHOTO = torch.randn(1, 3, 9, 9)
-SAMPLES = {
-    "forward": [(inflaters.randn(1, 3, 9, 9),), Sample((PHOTO,), name="cat", note="daylight")],
-    "embed": [(PHOTO,)],
-}
 SAVERS = {
     "torchscript": lambda model, path: model.save(path),
     "lite": lambda model, path: model._save_for_lite_interpreter(path),

@@ -11,32 +11,14 @@ import bundler
 import inflaters
 import mobile_runtime
 from mobile_runtime.api.compare import judge
-from mobile_runtime.manifest.model import Method
 from mobile_runtime.stats.intervals import t_quantile
-from mobile_runtime.stats.summaries import summarise
-from mobile_runtime.wire.protocol import Measurement
-from tests.mobile_runtime.api.test_runtime import SAMPLES
 from tests.support.commands import command
 from tests.support.models import Identity, Net, defined, script
+from tests.support.samples import SAMPLES
+from tests.support.timings import noisy, timing
 
 QUICK = {"runs": 3, "processes": 2, "warmup": 1}
 WORK = "def forward(self, x):\n  for _ in range({}):\n    x = x.sin()\n  return x\n"
-
-
-def timing(processes, name="forward"):
-    """A summary of times in microseconds."""
-    runs = [
-        Measurement("lite", 1, [1], 1, [], [round(1000 * t) for t in p], 1, []) for p in processes
-    ]
-    return summarise("local", Method(name, opaque=True), 0, 1, runs)
-
-
-def noisy(generator, processes=12, runs=60, spread=0.01):
-    """Times around 1,000, with an offset in each process, and a tail of slow calls."""
-    times = 1000 * np.exp(
-        generator.normal(0, spread, (processes, 1)) + generator.normal(0, 0.03, (processes, runs))
-    )
-    return times * np.where(generator.random(times.shape) < 0.02, 3, 1)
 
 
 @pytest.mark.parametrize("freedom", [1, 1.5, 4, 11, 300])
@@ -138,7 +120,7 @@ def test_benchmark_reports_each_method_sample_and_thread_count(ptl):
     assert report["machines"][0]["runtime"] == f"torch {torch.__version__}"
 
 
-@pytest.fixture(params=["local", pytest.param("native", marks=pytest.mark.full)])
+@pytest.fixture(params=["local", pytest.param("native", marks=pytest.mark.compiler)])
 def device(request):
     """Both workers must follow the same rules."""
     native = request.param == "native"

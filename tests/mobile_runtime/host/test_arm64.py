@@ -15,13 +15,13 @@ import mobile_runtime
 from inflaters.dtypes import BY_NAME
 from samples.common import photo
 from samples.demo import TinyMobileNet
-from tests.inflaters.test_primitives import CASES, as_template
-from tests.inflaters.test_search import KINDS
 from tests.support.commands import command
+from tests.support.kinds import KINDS
 from tests.support.models import Anything, script
 from tests.support.network import TOOLS
+from tests.support.primitives import CASES, as_template
 
-pytestmark = pytest.mark.full
+pytestmark = [pytest.mark.compiler, pytest.mark.tools]
 TOOLCHAIN = "set(CMAKE_SYSTEM_NAME Linux)\nset(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)\n"
 # x86 wheels have no XNNPACK, so an arm64 one does what optimize_for_mobile would.
 OPTIMISER = """

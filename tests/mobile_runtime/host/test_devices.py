@@ -15,12 +15,19 @@ import inflaters
 import mobile_runtime
 from mobile_runtime.host.devices.base import describe
 from mobile_runtime.wire.protocol import Started
-from tests.bundler.cli.test_add import ENDLESS
-from tests.bundler.targets.test_arguments import AwkwardForLite, Pair
-from tests.mobile_runtime.api.test_runtime import SAMPLES
-from tests.support.models import Counter, Identity, Net, defined, script
+from tests.support.models import (
+    ENDLESS,
+    AwkwardForLite,
+    Counter,
+    Identity,
+    Net,
+    Pair,
+    defined,
+    script,
+)
 from tests.support.network import network, wait_until
 from tests.support.programs import program
+from tests.support.samples import SAMPLES
 
 ODD_NAME = 'it\'s a "model" $(touch x) 猫.ptl'
 RUNNER = "model-bundler-runner"
@@ -69,7 +76,6 @@ def natively(model, path, runner):
     ]
 
 
-@pytest.mark.full
 def test_the_runner_reports_values_as_python_does(ptl, runner):
     model = defined(
         "def forward(self, d: Dict[str, Tensor], n: List[int], f: float, s: str, e: List[int]):\n"
@@ -101,7 +107,6 @@ def test_the_runner_reports_values_as_python_does(ptl, runner):
         natively(bundler.bundle(crash, [(1,)], expect=None), ptl, runner)
 
 
-@pytest.mark.full
 def test_the_runner_stands_in_for_speed_benchmark_torch(ptl, runner):
     bundler.save(bundler.bundle(script(Net()), SAMPLES), ptl)
 
@@ -139,7 +144,8 @@ def on(*devices):
     return [word for device in devices for word in ("--device", device)]
 
 
-@pytest.mark.full
+@pytest.mark.root
+@pytest.mark.tools
 def test_verify_bench_and_compare_on_two_devices_at_once(net):
     devices = list(net.devices.values())
     quick = ("--runs", "3", "--processes", "2", "--cpus", "0")
@@ -159,7 +165,8 @@ def test_verify_bench_and_compare_on_two_devices_at_once(net):
     assert net.shell("find /data . -name x") == ""
 
 
-@pytest.mark.full
+@pytest.mark.root
+@pytest.mark.tools
 def test_a_program_and_its_weights_run_through_the_same_devices(net):
     x = torch.ones(1, 3)
     bare = program({"forward": (torch.nn.Linear(3, 3), (x,))}, external_constants=True)
@@ -168,7 +175,8 @@ def test_a_program_and_its_weights_run_through_the_same_devices(net):
     assert "OK: 2 ok" in done.stdout, done.stderr
 
 
-@pytest.mark.full
+@pytest.mark.root
+@pytest.mark.tools
 @pytest.mark.parametrize("kind", ["ssh", "adb"])
 def test_files_are_sent_only_when_they_changed(net, kind):
     def sent(value):
@@ -184,7 +192,8 @@ def test_files_are_sent_only_when_they_changed(net, kind):
     assert (sent(1), sent(2)) == ([], ["m.ptl"])
 
 
-@pytest.mark.full
+@pytest.mark.root
+@pytest.mark.tools
 @pytest.mark.parametrize(
     ("device", "words"),
     [
@@ -203,7 +212,8 @@ def test_a_bad_device_is_named_and_the_others_results_are_kept(net, device, word
     assert net.shell("find /data -name '*.part'") == ""
 
 
-@pytest.mark.full
+@pytest.mark.root
+@pytest.mark.tools
 @pytest.mark.parametrize("kind", ["ssh", "adb"])
 def test_a_timeout_leaves_nothing_running(net, kind):
     done = net.run(*net.command("bench", "endless.ptl", "--timeout", "1", *on(net.devices[kind])))
@@ -211,7 +221,8 @@ def test_a_timeout_leaves_nothing_running(net, kind):
     wait_until(lambda: not net.processes(RUNNER), 5)
 
 
-@pytest.mark.full
+@pytest.mark.root
+@pytest.mark.tools
 def test_a_device_that_is_lost_halfway(net):
     others = net.processes("adbd")
     device = net.start_adbd(5802)

@@ -14,7 +14,7 @@ import mobile_runtime
 from tests.support.models import Identity, script
 
 
-@pytest.mark.full
+@pytest.mark.tools
 def test_flatc_reads_the_manifest(tmp_path):
     x = torch.tensor([[1.5, -2.0]])
     bundled = bundler.bundle(script(Identity()), [bundler.Sample((x,), name="猫")])
