@@ -39,7 +39,7 @@ def test_saving_gives_the_same_zip_in_any_process(tmp_path, monkeypatch):
 def test_source_paths_are_saved_only_on_request(debug, ptl):
     bundler.save(bundler.bundle(script(Net()), BOTH), ptl, debug=debug)
     with zipfile.ZipFile(ptl) as archive:
-        assert any(b"support.py" in archive.read(name) for name in archive.namelist()) is debug
+        assert any(b"models.py" in archive.read(name) for name in archive.namelist()) is debug
     assert torch.jit.load(ptl).get_num_bundled_inputs() == 2
 
 
