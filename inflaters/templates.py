@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from inflaters import noise, recipes
-from inflaters.dtypes import COMPLEX_PARTS, DType, as_dtype
+from inflaters.conversions import encode
+from inflaters.dtypes import COMPLEX_PARTS, Array, DType, as_dtype
 from inflaters.errors import InvalidTypeError, InvalidValueError
 from inflaters.layout import Layout
 from inflaters.recipes import Recipe
-from inflaters.tensors import Quantization, TensorRecipe, capture
+from inflaters.tensors import Quantization, TensorRecipe
 from inflaters.units import format_tensor
 
 Size = int | Sequence[int]
@@ -240,13 +241,23 @@ def _constant(words: str, layout: Layout, value: complex, dtype: object) -> Temp
             with np.errstate(over="raise"):
                 element = np.array(value, kind.holder)
         else:
-            import torch
-
-            element = capture(torch.full((), value, dtype=getattr(torch, kind.name))).array
-    except (ArithmeticError, RuntimeError, TypeError, ValueError):
+            element = _rounded_element(value, kind)
+    except (ArithmeticError, TypeError, ValueError):
         raise InvalidValueError(f"{value} does not fit {kind.name}. Use another dtype.") from None
     values = recipes.broadcast(recipes.read(element, kind), layout.stored_shape)
     return Template(kind, layout, words, lambda seed: values)
+
+
+def _rounded_element(value: complex, kind: DType) -> Array:
+    """Return `value` in a dtype that NumPy lacks, and refuse what `torch.full` refuses."""
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        raise OverflowError("it has more than 64 bits")
+    number, largest = complex(value), float(np.finfo(np.float16).max)
+    if not kind.complex and number.imag:
+        raise ValueError("it has an imaginary part")
+    if kind.complex and any(largest < abs(part) < math.inf for part in (number.real, number.imag)):
+        raise OverflowError("a part of it is beyond float16")
+    return encode(np.array(number if kind.complex else number.real), kind)
 
 
 def _float_noise(

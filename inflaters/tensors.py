@@ -90,15 +90,22 @@ class TensorRecipe:
         return HostTensor(array, self.dtype, self.layout, self.quantization)
 
 
-def is_tensor(value: object) -> bool:
+def is_torch_tensor(value: object) -> bool:
     torch = sys.modules.get("torch")  # without it, nobody can hold a torch tensor
-    return isinstance(value, np.ndarray) or (torch is not None and isinstance(value, torch.Tensor))
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, np.ndarray | HostTensor) or is_torch_tensor(value)
 
 
 def capture(value: object) -> HostTensor:
+    """Return any tensor or array as a `HostTensor`, without copying it."""
+    if isinstance(value, HostTensor):
+        return value
     if isinstance(value, np.ndarray):
         return _from_numpy(value)
-    if is_tensor(value):
+    if is_torch_tensor(value):
         return _from_torch(value)
     raise InvalidTypeError(f"Expected a tensor or a NumPy array, but got {type(value).__name__}.")
 

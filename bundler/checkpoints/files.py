@@ -132,7 +132,7 @@ def _opened(source: object, name: str, *, keep: bool) -> tuple[str, Any]:
         reader = arrays.reader_for(path, head)
         if reader is None:
             raise FormatError(_what_else(path, head))
-        content = reader(path)
+        content = _read_safetensors(path) if reader is arrays.read_safetensors else reader(path)
     except arrays.IsAModelError:
         return str(path), as_module(path)
     except FormatError as error:
@@ -142,6 +142,13 @@ def _opened(source: object, name: str, *, keep: bool) -> tuple[str, Any]:
     if reader is arrays.read_safetensors and keep:  # it maps the file, which may be overwritten
         content = {key: tensor.clone() for key, tensor in content.items()}
     return str(path), content
+
+
+def _read_safetensors(path: PathLike) -> dict[str, torch.Tensor]:
+    from safetensors.torch import load_file
+
+    with arrays.safetensors_errors():
+        return load_file(path)
 
 
 def _what_else(path: PathLike, head: bytes) -> str:

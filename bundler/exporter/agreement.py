@@ -34,7 +34,7 @@ def concrete(value: Any) -> Any:
         if isinstance(x, Exact):
             return concrete(x.value)
         x = x.resolve(0) if isinstance(x, Template) else x
-        if isinstance(x, TensorRecipe | Image | np.ndarray):
+        if isinstance(x, TensorRecipe | Image | HostTensor | np.ndarray):
             return _tensor(
                 x.regenerate()
                 if isinstance(x, TensorRecipe)

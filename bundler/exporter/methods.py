@@ -184,7 +184,7 @@ def _places(
             places.append(position)
         else:
             raise InvalidTypeError(
-                f"StoredInputSpec {position} of {method} has no parameter to go to. "
+                f"Spec {position} of {method} has no parameter to go to. "
                 f"Name one with name=. {choices(wanted or '', (p.name for p in named))}"
             )
         covered.append(own if isinstance(places[-1], int) else wanted)

@@ -1,22 +1,45 @@
 """Files that already hold tensors: .npy, .npz, .safetensors and .pt."""
 
+import contextlib
+import json
 import pickle
 import re
+import struct
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from bundler.sources.options import TensorOptions
+from inflaters.dtypes import BY_NAME, Array
 from inflaters.errors import FormatError
-from mobile_runtime.support.torch_errors import cause, quiet_torch
+from inflaters.layout import Layout
+from inflaters.tensors import HostTensor
+from mobile_runtime.support.torch_errors import cause, quiet_torch, torch_errors
 from mobile_runtime.support.wording import choices
 
 _NPY = b"\x93NUMPY"
+_HEADER_LENGTH = struct.Struct("<Q")  # the first field of a .safetensors file
+_SAFETENSORS_DTYPES = {
+    "BOOL": "bool",
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+    "F4": "float4_e2m1fn_x2",
+}
+# torch's unpickler is Python that trusts its input, so a damaged pickle trips it in these ways too.
+_UNPICKLER_ERRORS = (AssertionError, AttributeError, EOFError, MemoryError, OSError, struct.error)
 
 
 class ArrayOptions(TensorOptions, kw_only=True):
@@ -74,19 +97,52 @@ def read_numpy(path: Path) -> Any:
         raise FormatError(f"It is damaged or cut short ({cause(error)}). Save it again.") from error
 
 
-def read_safetensors(path: Path) -> Any:
+@contextlib.contextmanager
+def safetensors_errors() -> Iterator[None]:
+    """Report the library's refusal of a file as our own error."""
     from safetensors import SafetensorError
-    from safetensors.torch import load_file
 
     try:
-        return load_file(path)
+        yield
     except SafetensorError as error:
         raise FormatError(f"It is damaged or cut short ({cause(error)}). Save it again.") from error
 
 
+def read_safetensors(path: Path) -> dict[str, HostTensor]:
+    """Map the file's tensors into memory, in the order in which it stores them.
+
+    The library checks the header. It cannot give bfloat16 or float8 without torch, so the tensors
+    are cut from the file here.
+    """
+    from safetensors import safe_open
+
+    with safetensors_errors(), safe_open(path, "numpy") as checked:
+        names = checked.keys()
+    content = np.asarray(np.memmap(path, np.uint8, "r"))
+    data_start = _HEADER_LENGTH.size + _HEADER_LENGTH.unpack_from(content.data)[0]
+    header = json.loads(content[_HEADER_LENGTH.size : data_start].tobytes())
+    tensors = {}
+    for name in sorted(names, key=lambda name: header[name]["data_offsets"]):
+        start, end = header[name]["data_offsets"]
+        data = content[data_start + start : data_start + end]
+        tensors[name] = _stored_tensor(data, header[name]["dtype"], header[name]["shape"])
+    return tensors
+
+
+def _stored_tensor(data: Array, code: str, shape: list[int]) -> HostTensor:
+    name = _SAFETENSORS_DTYPES.get(code, code)
+    if name not in BY_NAME:  # `as_tensor` refuses it, so that key= can still pick another tensor
+        return HostTensor(data, replace(BY_NAME["uint8"], name=name), Layout.of(data.shape))
+    dtype, layout = BY_NAME[name], Layout.of(shape)
+    return HostTensor(data.view(dtype.holder).reshape(shape), dtype, layout)
+
+
 def read_torch(path: Path) -> Any:
+    import torch
+
     if zipfile.is_zipfile(path):
         _check_sums(path)
+    damage: tuple[type[Exception], ...] = (*torch_errors(), *_UNPICKLER_ERRORS)
     try:
         with quiet_torch(), path.open("rb") as file:  # as a file, so that its suffix is ignored
             return torch.load(file, map_location="cpu", weights_only=True)
@@ -96,7 +152,7 @@ def read_torch(path: Path) -> Any:
             f"It holds other objects than tensors{f' ({named[1]})' if named else ''}, and those "
             "are never unpickled. Save the tensor or the state dict alone, with torch.save."
         ) from error
-    except Exception as error:
+    except damage as error:
         raise FormatError(f"It is damaged or cut short ({cause(error)}). Save it again.") from error
 
 

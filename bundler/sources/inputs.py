@@ -12,7 +12,7 @@ from bundler.sources import templates
 from bundler.sources.files import Content, read_file
 from bundler.sources.notation import is_file, parse_input, parse_scalar, within
 from bundler.sources.options import Context, TensorOptions, validated
-from bundler.sources.tensors import as_tensor
+from bundler.sources.tensors import as_list, as_tensor
 from bundler.targets.torchscript.private import JitType, field_names
 from inflaters.errors import InvalidValueError, MissingFileError
 from inflaters.tensors import is_tensor
@@ -125,7 +125,7 @@ class Reader:
         if is_tensor(value):
             if "Tensor" in kind.annotation_str:  # one picture, say, for a list of them
                 return self._fitted(content, [value], kind) if name == "ListType" else value
-            value = value.squeeze().tolist()  # a row or a column serves as a list of numbers
+            value = as_list(value)  # a row or a column serves as a list of numbers
             value = [value] if name in _CONTAINERS and not isinstance(value, list) else value
         if kind.annotation_str in ("List[int]", "List[float]") and isinstance(value, list):
             value = value[0] if [type(row) for row in value] == [list] else value  # a batch of one
