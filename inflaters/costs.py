@@ -7,20 +7,20 @@ from inflaters import recipes
 from inflaters.deflate import deflated_size
 from inflaters.recipes import Op, Recipe
 
-_STEP_BYTES = 14  # in the manifest and in the device's routine
+_STEP_BYTES = 14  # what one step adds to the manifest and to the device's code
 
 
 @dataclass(frozen=True)
 class Costs:
     compressed: bool = True  # whether the container deflates the payload
-    code: Mapping[Op, float] = field(default_factory=dict)  # for each primitive not yet paid for
+    code: Mapping[Op, float] = field(default_factory=dict)  # bytes of each primitive's first use
 
     def payload(self, recipe: Recipe) -> int:
-        """Exactly."""
+        """Return the exact number of bytes that the recipe's data takes in the file."""
         return sum(map(deflated_size if self.compressed else len, recipes.blobs(recipe)))
 
     def overhead(self, recipe: Recipe) -> float:
-        """Everything but the payload."""
+        """Estimate the bytes that the recipe adds besides its payload."""
         steps = list(recipes.steps(recipe))
         code = sum(self.code.get(op, 0) for op in sorted({step.op for step in steps}))
         # torch's own savers deflate no tensor, so raw size still counts for a little.

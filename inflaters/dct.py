@@ -27,13 +27,16 @@ _FINEST, _COARSEST = 0.4, 400.0
 
 
 def psnr(original: Array, decoded: Array) -> float:
-    """Of the worst picture. Both are (channel, picture, row, column), in levels from 0 to 255."""
+    """Return the PSNR of the worst picture.
+
+    Both arrays have the axes (channel, picture, row, column), and levels from 0 to 255.
+    """
     error = np.square(original - decoded).mean(axis=(0, 2, 3)).max()
     return 10 * math.log10(255**2 / error) if error else math.inf
 
 
 def encode(levels: Array, target: float, top: Array, inner: Inner) -> Recipe:
-    """A recipe for uint8 levels from 0 to each channel's `top`, at `target` dB if it can be."""
+    """Return a recipe for uint8 levels up to each channel's `top`, at `target` dB if possible."""
     spectrum = _transform(levels)
 
     def attempt(step: float) -> tuple[Array, Array, float]:
@@ -54,7 +57,11 @@ def encode(levels: Array, target: float, top: Array, inner: Inner) -> Recipe:
 
 
 def _transform(levels: Array) -> Array:
-    """As (channel, vertical frequency, horizontal frequency, picture, block row, block column)."""
+    """Return the cosine transform of each 8x8 block.
+
+    Its axes are channel, vertical frequency, horizontal frequency, picture, block row and block
+    column.
+    """
     channels, count, height, width = levels.shape
     padded = np.pad(levels - 128, [(0, 0), (0, 0), (0, -height % 8), (0, -width % 8)], "edge")
     blocks = padded.reshape(channels, count, -1, 8, padded.shape[3] // 8, 8)
@@ -75,7 +82,7 @@ def _quantize(spectrum: Array, step: float) -> tuple[Array, Array]:
 
 
 def _stored(coefficients: Array, inner: Inner) -> Recipe:
-    """Blocks' means are a small smooth picture; the other frequencies are mostly zero."""
+    """Store the blocks' means, which are smooth, apart from the rest, which is mostly zero."""
     by_frequency = coefficients.reshape(len(coefficients), 64, *coefficients.shape[3:])
     means, rest = by_frequency[:, :1], by_frequency[:, 1:]
     return recipes.concat(inner(means).recipe, inner(rest).recipe, 1)
@@ -87,12 +94,12 @@ def _decoder(coefficients: Recipe, colour: Array, shape: tuple[int, ...], top: A
     blocks = count * rows * columns
 
     def mixed(matrix: Array, x: Recipe) -> Recipe:
-        """Along the first axis, which is the way that torch multiplies integers quickly."""
+        """Apply `matrix` along the first axis, where torch multiplies integers fastest."""
         flat = recipes.reshape(x, (len(matrix), x.size // len(matrix)))
         return recipes.matmul(recipes.read(matrix), flat)
 
     def swapped(x: Recipe, outer: int) -> Recipe:
-        """With the frequency axis that follows `outer` elements brought to the front."""
+        """Move the frequency axis that follows `outer` elements to the front."""
         return recipes.permute(recipes.reshape(x, (outer, 8, x.size // outer // 8)), (1, 0, 2))
 
     x = mixed(colour, recipes.cast(coefficients, "int32"))

@@ -20,7 +20,7 @@ def _deflate(data: Data, strategy: int, end: int = zlib.Z_FINISH) -> bytes:
 
 
 def _probe(data: Data, count: int, size: int) -> Data:
-    """Evenly spread stretches of `data`."""
+    """Return `count` stretches of `size` bytes, spread evenly over `data`."""
     if len(data) <= count * size:
         return data
     step = (len(data) - size) // (count - 1) // 16 * 16
@@ -28,13 +28,13 @@ def _probe(data: Data, count: int, size: int) -> Data:
 
 
 def _best(data: Data) -> tuple[float, int]:
-    """The ratio that the best strategy reaches on a probe, and that strategy."""
+    """Return the best ratio that any strategy reaches on a probe, and that strategy."""
     probe = _probe(data, _PROBES, _PROBE)
     return min((len(_deflate(probe, way)) / max(len(probe), 1), way) for way in _STRATEGIES)
 
 
 def deflated_size(data: Data) -> int:
-    """Exact, and never more than the raw size."""
+    """Return the exact deflated size, or the raw size if that is smaller."""
     if len(data) < 16:
         return len(data)
     ratio, strategy = _best(data)
@@ -45,13 +45,13 @@ def deflated_size(data: Data) -> int:
 
 
 def estimated_size(data: Data) -> int:
-    """Exact for up to 196 kB, which a photo's pixels fit in."""
+    """Estimate the deflated size. It is exact up to 196 kB, which holds a photo's pixels."""
     probe = _probe(data, 24, _PROBE)
     return round(deflated_size(probe) * len(data) / max(len(probe), 1))
 
 
 def deflate_in_parts(data: bytes, spans: Iterable[tuple[int, int]]) -> bytes:
-    """One raw deflate stream, in which each long span has its own blocks and strategy."""
+    """Return one raw deflate stream, in which each long span has its own blocks and strategy."""
     cuts = sorted({0, len(data), *(at for a, b in spans if b - a >= _OWN_BLOCK for at in (a, b))})
     parts = [memoryview(data)[start:end] for start, end in zip(cuts, cuts[1:], strict=False)]
     packed = b"".join(

@@ -1,4 +1,4 @@
-"""torch's numbers for its element types, which files store. Apart, so as to need no NumPy."""
+"""The numbers that torch and our files give to dtypes. Importing this does not load NumPy."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Element types, by torch's names, without torch."""
+"""Describes the element types under torch's names, without importing torch."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -65,14 +65,14 @@ COMPLEX_PARTS = {"complex32": "float16", "complex64": "float32", "complex128": "
 _ALIASES = {"float": "float32", "double": "float64", "half": "float16", "long": "int64"}
 
 
-def as_dtype(spec: object) -> DType:
+def as_dtype(given: object) -> DType:
     """Accept a torch dtype, a NumPy dtype, a Python number type or a name."""
-    if isinstance(spec, DType):
-        return spec
-    if isinstance(spec, np.dtype | type):
-        name = np.dtype(spec).name
+    if isinstance(given, DType):
+        return given
+    if isinstance(given, np.dtype | type):
+        name = np.dtype(given).name
     else:
-        name = str(spec).removeprefix("torch.")
+        name = str(given).removeprefix("torch.")
     dtype = BY_NAME.get(_ALIASES.get(name, name))
     if dtype is None:
         raise InvalidTypeError(f"The dtype {name} is not supported. Use: {', '.join(BY_NAME)}.")
@@ -80,7 +80,10 @@ def as_dtype(spec: object) -> DType:
 
 
 def numbers(array: Array, dtype: DType) -> Array:
-    """The values that `array` holds, in a type that NumPy can compute with."""
+    """Return the values of `array` in a type that NumPy can compute with.
+
+    A float8 stays as its bits; `inflaters.conversions.decode` reads those too.
+    """
     if dtype.name == "bfloat16":
         return np.asarray(array.astype(np.int32) << 16).view(np.float32)
     if dtype.name == "complex32":

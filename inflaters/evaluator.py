@@ -27,14 +27,14 @@ _ARITHMETIC: dict[Op, Callable[[Array, Array], Array]] = {
 
 
 def evaluate(recipe: Recipe) -> Array:
-    """The recipe's values, possibly as a read-only view. See `DType.holder` for their type."""
+    """Return the recipe's values as `DType.holder`, possibly in a read-only view."""
     inputs = [evaluate(source) for source in recipe.inputs]
     with np.errstate(all="ignore"):
         return np.asarray(_apply(recipe, inputs), recipe.kind.holder).reshape(recipe.shape)
 
 
 def same_bits(first: Array, second: Array) -> bool:
-    """Equality that tells -0.0 from 0.0, and lets a NaN equal itself."""
+    """Compare two arrays bit by bit, so that -0.0 differs from 0.0 and a NaN equals itself."""
     if first.shape != second.shape or first.dtype != second.dtype:
         return False
     if first.dtype.kind == "c":

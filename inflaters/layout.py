@@ -20,7 +20,7 @@ def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def strided(flat: Array, shape: Sequence[int], strides: Sequence[int]) -> Array:
-    """A view of a flat array. Strides count elements, and the caller has checked the bounds."""
+    """Return a view of a flat array. Strides count elements, and the caller checks the bounds."""
     return as_strided(flat, shape, [step * flat.strides[0] for step in strides])
 
 
@@ -37,7 +37,7 @@ class Layout:
 
     @classmethod
     def of(cls, shape: Sequence[int], memory_format: object = None) -> "Layout":
-        """The dense layout that torch gives `shape` in a memory format."""
+        """Return the dense layout that torch gives `shape` in a memory format."""
         name = str(memory_format).removeprefix("torch.")
         if name in ("None", "contiguous", "contiguous_format"):
             return cls(tuple(shape), contiguous_strides(shape))
@@ -56,7 +56,7 @@ class Layout:
 
     @property
     def span(self) -> int:
-        """Elements of memory from the tensor's first to its last."""
+        """The number of elements of memory from the tensor's first to its last."""
         if not self.size:
             return 0
         return 1 + sum((n - 1) * step for n, step in zip(self.shape, self.strides, strict=True))
@@ -69,7 +69,7 @@ class Layout:
 
     @property
     def order(self) -> tuple[int, ...]:
-        """The axes from outermost to innermost. Those of size 1 keep their place."""
+        """The axes from outermost to innermost in memory. Those of size 1 keep their place."""
         shape = self.collapsed.shape
         moving = [axis for axis, n in enumerate(shape) if n != 1]
         ranked = iter(sorted(moving, key=lambda axis: -self.strides[axis]))
@@ -77,7 +77,7 @@ class Layout:
 
     @property
     def core(self) -> "Layout":
-        """The distinct elements, with their axes in memory order."""
+        """The layout of the distinct elements, with its axes in memory order."""
         shape, order = self.collapsed.shape, self.order
         return Layout(tuple(shape[i] for i in order), tuple(self.strides[i] for i in order))
 
@@ -101,7 +101,7 @@ class Layout:
         return np.asarray(array[window])
 
     def pack(self, array: Array) -> Array:
-        """The values to store for the logical `array`. What lies in gaps is never kept."""
+        """Return the values to store for `array`. What lies in gaps between them is never kept."""
         distinct = self.collapse(array)
         small_gaps = distinct.size < self.span <= _SMALL_SPAN_BYTES // array.itemsize
         if self.overlaps or small_gaps:
@@ -111,7 +111,7 @@ class Layout:
         return distinct.transpose(self.order)
 
     def unpack(self, values: Array) -> Array:
-        """The logical array for stored `values`: either the whole span, or the core."""
+        """Undo `pack`. The stored `values` are either the whole span or the core."""
         if (values.size == self.span and values.shape != self.core.shape) or self.overlaps:
             return strided(values.reshape(-1), self.shape, self.strides)
         distinct = values.reshape(self.core.shape).transpose(np.argsort(self.order))

@@ -19,7 +19,7 @@ _DIGITS = 3  # float statistics are rounded, so that no element can be read back
 
 
 def like(tensor: object, *, seed: int | None = None) -> Template:
-    """Seeded noise that a model cannot easily tell from `tensor`.
+    """Return a template of seeded noise that a model cannot easily tell from `tensor`.
 
     Only a few statistics are stored, so this serves for private data.
     """
@@ -42,8 +42,8 @@ def like(tensor: object, *, seed: int | None = None) -> Template:
     return Template(host.dtype, host.layout, words, make, True, as_seed(seed), host.quantization)
 
 
-def _chance(share: float) -> Maker:
-    """1 with probability `share`, else 0."""
+def _bernoulli(share: float) -> Maker:
+    """Return a maker of noise that is 1 with probability `share`, and otherwise 0."""
     last = round(share * 2**31) - 1
     return lambda shape, seed: recipes.less(
         recipes.add(recipes.random_bits(shape, seed), -1), max(last, -1)
@@ -52,7 +52,7 @@ def _chance(share: float) -> Maker:
 
 def _either(first: object, second: object, share: float, dtype: str) -> Maker:
     table = recipes.read(np.array([first, second], dtype))
-    return lambda shape, seed: recipes.gather(table, _chance(share)(shape, seed))
+    return lambda shape, seed: recipes.gather(table, _bernoulli(share)(shape, seed))
 
 
 def _integers(values: Array) -> tuple[str, Maker]:
@@ -119,7 +119,7 @@ def _clipped(
 def _fit(
     mean: float, spread: float, low: float, high: float, *, whole: bool
 ) -> tuple[float, float]:
-    """The normal distribution that has this mean and spread once it is clipped to the range."""
+    """Return the centre and width of the normal that has this mean and spread once clipped."""
     quantiles = np.array([NormalDist().inv_cdf((i + 0.5) / 2048) for i in range(2048)])
 
     def draws(centre: float, width: float) -> Array:
@@ -143,7 +143,7 @@ def _solve(rising: Callable[[float], float], low: float, high: float) -> float:
 def _rounded(
     value: float, scale: float | None = None, way: Callable[[float], int] = round
 ) -> float:
-    """To a few digits of `scale`, which is by default the value itself."""
+    """Round `value` to a few significant digits of `scale`, which defaults to the value itself."""
     scale = abs(value) if scale is None else scale
     if scale < 1e-300 or not math.isfinite(value):
         return value

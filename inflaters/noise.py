@@ -32,12 +32,12 @@ BASE = 6.7136e-10
 
 
 def keys(seed: int) -> tuple[int, int, int]:
-    """One int32 key for each round of the hash."""
+    """Return one int32 key for each round of the hash."""
     return struct.unpack_from("<3i", hashlib.sha256(struct.pack("<q", seed)).digest())
 
 
 def next_seed(seed: int) -> int:
-    """The seed of a second stream for the same template."""
+    """Return the seed of a second stream for the same template."""
     first, second, _ = keys(seed)
     return (first << 32) | (second & 0xFFFFFFFF)
 

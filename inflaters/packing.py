@@ -30,7 +30,7 @@ def is_packable(value: object) -> bool:
 @dataclass(frozen=True)
 class Packed:
     recipe: TensorRecipe
-    checksum: int | None = None  # where it is known without regenerating
+    checksum: int | None = None  # None if only regenerating the tensor would tell
 
 
 class Packer:
@@ -48,7 +48,7 @@ class Packer:
         self._found: dict[object, Found] = {}
 
     def avoid_seeds(self, earlier: Iterable[TensorRecipe]) -> None:
-        """Go on after the default seeds that these recipes used."""
+        """Skip the default seeds that these recipes have already used."""
         used = {
             step.params[0]
             for tensor in earlier
@@ -91,7 +91,7 @@ class Packer:
         return found
 
     def _again(self, tensor: TensorRecipe, costs: Costs) -> TensorRecipe:
-        """A recipe that was chosen for another kind of file may not be the best for this one."""
+        """Search again, as a recipe chosen for another file format may not be the best here."""
         if sum(map(len, recipes.blobs(tensor.values))) < _WORTH_SEARCHING:
             return tensor
 

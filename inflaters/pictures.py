@@ -65,7 +65,7 @@ def looks_like_a_picture(host: HostTensor) -> bool:
 
 
 def _axes(shape: tuple[int, ...]) -> list[int]:
-    """The axes with the channels first, if there are any, and rows and columns last."""
+    """Order the axes so that any channels come first, and rows and columns last."""
     axes = list(range(len(shape)))
     if len(shape) > 2 and shape[-1] <= 4 and shape[-3] not in (1, 3):
         return [axes[-1], *axes[:-1]]
@@ -75,7 +75,7 @@ def _axes(shape: tuple[int, ...]) -> list[int]:
 
 
 def as_planes(host: HostTensor) -> Array:
-    """As float64 (channel, picture, row, column)."""
+    """Return the values as float64, with the axes (channel, picture, row, column)."""
     values = numbers(host.layout.collapse(host.array), host.dtype)
     arranged = values.transpose(_axes(values.shape))
     channels = arranged.shape[0] if arranged.ndim > 2 and arranged.shape[0] <= 4 else 1
@@ -83,7 +83,7 @@ def as_planes(host: HostTensor) -> Array:
 
 
 def compress(picture: Image, costs: Costs) -> tuple[Found, float]:
-    """The lossy recipe for the tensor's core, and the PSNR that it reaches."""
+    """Return a lossy recipe for the tensor's distinct elements, and the PSNR that it reaches."""
     host = picture.host
     planes, shape = as_planes(host), host.layout.collapsed.shape
     axes = _axes(shape)
@@ -103,7 +103,7 @@ def compress(picture: Image, costs: Costs) -> tuple[Found, float]:
 
 
 def _levels(planes: Array, whole: bool) -> tuple[Array, Array, Array]:
-    """For each channel: the value of level 0, the size of a level, and the highest level.
+    """Return each channel's value at level 0, the size of its levels, and its highest level.
 
     Floats that came from 8-bit pixels get those pixels' levels back, so PSNR has its usual
     meaning. For others the peak is the widest channel's range, which can only be stricter.

@@ -1,5 +1,6 @@
 """Users' own inflaters. They only find recipes, so their files open where they are absent."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 
 from inflaters import recipes
@@ -8,6 +9,7 @@ from inflaters.encodings.base import Found
 from inflaters.errors import InvalidTypeError, InvalidValueError
 from inflaters.evaluator import evaluate, same_bits
 from inflaters.recipes import Recipe
+from inflaters.user_code import user_code
 
 Inflater = Callable[[Array], Recipe | None]
 _REGISTERED: list[Inflater] = []
@@ -31,27 +33,29 @@ def in_force(passed: Sequence[Inflater]) -> list[Inflater]:
 
 
 def proposals(inflaters: Sequence[Inflater], array: Array) -> Iterator[Found]:
-    """Each inflater's recipe, checked bit for bit."""
+    """Yield the recipe that each inflater offers, after checking it bit for bit."""
     array = array.view()
     array.flags.writeable = False
     for inflater in inflaters:
         name = getattr(inflater, "__name__", type(inflater).__name__)
-        try:
+        with user_code(functools.partial(_failure, name)):
             recipe = inflater(array)
             if recipe is None:
                 continue
             fault = _fault(recipe, array)
-        except Exception as error:  # whatever users' code raises
-            raise InvalidValueError(
-                f"The inflater {name} failed ({type(error).__name__}: {error}). "
-                "It should return None for arrays that it does not handle."
-            ) from error
         if fault:
             raise InvalidValueError(
                 f"The inflater {name} returned {fault}. "
                 "It must return a recipe for exactly the array that it is given, or None."
             )
         yield Found(recipes.reshape(recipe, array.shape), (name,))
+
+
+def _failure(name: str, error: Exception) -> InvalidValueError:
+    return InvalidValueError(
+        f"The inflater {name} failed ({type(error).__name__}: {error}). "
+        "It should return None for arrays that it does not handle."
+    )
 
 
 def _fault(recipe: object, array: Array) -> str | None:

@@ -109,7 +109,7 @@ class Recipe:
         object.__setattr__(self, "depth", 1 + max((x.depth for x in self.inputs), default=0))
         _require(self.op, min(self.shape, default=0) >= 0, "sizes of zero or more")
         _require(self.op, len(self.shape) <= MAX_AXES, f"at most {MAX_AXES} axes")
-        room = math.prod(size or 1 for size in self.shape)  # NumPy counts so, even for none
+        room = math.prod(size or 1 for size in self.shape)  # NumPy checks this, even if it is empty
         _require(self.op, room < 2**58, "sizes that memory could hold")
         _require(self.op, self.depth <= MAX_DEPTH, f"a recipe at most {MAX_DEPTH} steps deep")
         _require(self.op, not self.kind.quantized, "a dtype that is not quantized")
@@ -127,14 +127,14 @@ Operand = Recipe | npt.ArrayLike
 
 
 def steps(recipe: Recipe) -> Iterator[Recipe]:
-    """Every step of `recipe`, inputs before their users."""
+    """Yield every step of `recipe`, with inputs before the steps that use them."""
     for source in recipe.inputs:
         yield from steps(source)
     yield recipe
 
 
 def blobs(recipe: Recipe) -> list[bytes]:
-    """The distinct byte strings that `recipe` reads."""
+    """Return the distinct byte strings that `recipe` reads."""
     return list(dict.fromkeys(step.data for step in steps(recipe) if step.op is Op.READ))
 
 
@@ -152,24 +152,24 @@ def read(values: npt.ArrayLike, dtype: object = None) -> Recipe:
 
 
 def iota(count: int, dtype: object = "int64") -> Recipe:
-    """0, 1, 2, ... as int32 or int64."""
+    """Count from 0 to `count` - 1, as int32 or int64."""
     kind = as_dtype(dtype)
     _require(Op.IOTA, kind.name in _INDICES, "int32 or int64")
     return Recipe(Op.IOTA, kind, (count,))
 
 
 def random_bits(shape: Sequence[int], seed: int) -> Recipe:
-    """Uniform int32 values from 0 to 2**31 - 1."""
+    """Draw uniform int32 values from 0 to 2**31 - 1."""
     return Recipe(Op.RANDOM_BITS, as_dtype("int32"), tuple(shape), params=(seed,))
 
 
 def random_normal(shape: Sequence[int], seed: int) -> Recipe:
-    """Standard normal float32 values."""
+    """Draw standard normal float32 values."""
     return Recipe(Op.RANDOM_NORMAL, as_dtype("float32"), tuple(shape), params=(seed,))
 
 
 def view(x: Recipe, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> Recipe:
-    """A strided window on the elements of `x`, taken in row-major order."""
+    """Take a strided window on the elements of `x`, which are counted in row-major order."""
     _require(Op.VIEW, len(shape) == len(strides), "one stride for each size")
     _require(Op.VIEW, min((offset, *strides)) >= 0, "strides and an offset of zero or more")
     _require(Op.VIEW, max((offset, *strides)) < 2**58, "strides that memory could hold")
@@ -189,7 +189,7 @@ def is_reshape(x: Recipe) -> bool:
 
 
 def reshape(x: Recipe, shape: Sequence[int]) -> Recipe:
-    """The same elements in another shape."""
+    """Give the elements of `x` another shape."""
     _require(Op.VIEW, math.prod(shape) == x.size, "a shape with as many elements as its input")
     if tuple(shape) == x.shape:
         return x
@@ -199,14 +199,14 @@ def reshape(x: Recipe, shape: Sequence[int]) -> Recipe:
 
 
 def permute(x: Recipe, axes: Sequence[int]) -> Recipe:
-    """The axes of `x` in another order."""
+    """Put the axes of `x` in another order."""
     _require(Op.VIEW, sorted(axes) == list(range(len(x.shape))), "each axis once")
     strides = contiguous_strides(x.shape)
     return view(x, [x.shape[axis] for axis in axes], [strides[axis] for axis in axes])
 
 
 def broadcast(x: Recipe, shape: Sequence[int]) -> Recipe:
-    """`x` repeated along its axes of size 1, and along new leading axes."""
+    """Repeat `x` along its axes of size 1, and along new leading axes."""
     if tuple(shape) == x.shape:
         return x
     _require(Op.VIEW, _joint_shape(x.shape, shape) == tuple(shape), "a shape to broadcast to")
@@ -236,7 +236,7 @@ def cast(x: Recipe, dtype: object) -> Recipe:
 
 
 def bitcast(x: Recipe, dtype: object) -> Recipe:
-    """The same little-endian bytes as another dtype. Flat, unless the element size is kept."""
+    """Read the little-endian bytes of `x` as `dtype`. A new element size makes the result flat."""
     kind = as_dtype(dtype)
     if kind == x.kind:
         return x
@@ -257,52 +257,52 @@ def elementwise(op: Op, x: Recipe, y: Operand) -> Recipe:
 
 
 def add(x: Recipe, y: Operand) -> Recipe:
-    """x + y. Here and below, `y` may be a number or an array, and shapes broadcast."""
+    """Compute x + y. In all arithmetic, `y` may be a number or an array, and shapes broadcast."""
     return elementwise(Op.ADD, x, y)
 
 
 def multiply(x: Recipe, y: Operand) -> Recipe:
-    """x * y."""
+    """Compute x * y."""
     return elementwise(Op.MULTIPLY, x, y)
 
 
 def divide(x: Recipe, y: Operand) -> Recipe:
-    """x / y, for floats."""
+    """Compute x / y, for floats."""
     return elementwise(Op.DIVIDE, x, y)
 
 
 def bitwise_and(x: Recipe, y: Operand) -> Recipe:
-    """x & y."""
+    """Compute x & y."""
     return elementwise(Op.BITWISE_AND, x, y)
 
 
 def shift_right(x: Recipe, y: Operand) -> Recipe:
-    """x >> y, keeping the sign."""
+    """Compute x >> y, keeping the sign."""
     return elementwise(Op.SHIFT_RIGHT, x, y)
 
 
 def remainder(x: Recipe, y: Operand) -> Recipe:
-    """x % y, for integers x >= 0 and y > 0."""
+    """Compute x % y, for integers x >= 0 and y > 0."""
     return elementwise(Op.REMAINDER, x, y)
 
 
 def minimum(x: Recipe, y: Operand) -> Recipe:
-    """The smaller of x and y."""
+    """Take the smaller of x and y, element by element."""
     return elementwise(Op.MINIMUM, x, y)
 
 
 def maximum(x: Recipe, y: Operand) -> Recipe:
-    """The larger of x and y."""
+    """Take the larger of x and y, element by element."""
     return elementwise(Op.MAXIMUM, x, y)
 
 
 def less(x: Recipe, y: Operand) -> Recipe:
-    """1 where x < y and 0 elsewhere, in the dtype of x."""
+    """Give 1 where x < y and 0 elsewhere, in the dtype of x."""
     return elementwise(Op.LESS, x, y)
 
 
 def cumsum(x: Recipe, axis: int) -> Recipe:
-    """Running sums of integers along `axis`."""
+    """Compute running sums of integers along `axis`."""
     _require(Op.CUMSUM, x.dtype in _INTEGERS, "integers")
     _require(Op.CUMSUM, -len(x.shape) <= axis < len(x.shape), "an axis of its input")
     return Recipe(Op.CUMSUM, x.kind, x.shape, (x,), (axis % len(x.shape),))
@@ -314,7 +314,7 @@ def _movable(op: Op, x: Recipe) -> None:
 
 
 def gather(table: Recipe, index: Recipe) -> Recipe:
-    """table[index]: rows of `table`, picked by int32 or int64 values."""
+    """Pick rows of `table` by an int32 or int64 index, as `table[index]` does."""
     _movable(Op.GATHER, table)
     _require(Op.GATHER, bool(table.shape), "a table with rows")
     _require(Op.GATHER, index.dtype in _INDICES, "an int32 or int64 index")
@@ -322,7 +322,7 @@ def gather(table: Recipe, index: Recipe) -> Recipe:
 
 
 def repeat(values: Recipe, counts: Recipe, total: int) -> Recipe:
-    """Each of the flat `values`, as often as its int64 count says: `total` elements."""
+    """Repeat each of the flat `values` by its int64 count. The counts add up to `total`."""
     _movable(Op.REPEAT, values)
     _require(Op.REPEAT, counts.dtype == "int64", "int64 counts")
     _require(Op.REPEAT, values.shape == counts.shape == (values.size,), "two flat, equal shapes")
@@ -330,7 +330,7 @@ def repeat(values: Recipe, counts: Recipe, total: int) -> Recipe:
 
 
 def scatter(base: Recipe, index: Recipe, values: Recipe) -> Recipe:
-    """The flat `base`, with `values` written at the distinct int64 positions `index`."""
+    """Write `values` into a copy of the flat `base`, at the distinct int64 positions `index`."""
     _movable(Op.SCATTER, base)
     _require(Op.SCATTER, index.dtype == "int64", "an int64 index")
     _require(Op.SCATTER, base.dtype == values.dtype, "a base and values of one dtype")
@@ -340,7 +340,7 @@ def scatter(base: Recipe, index: Recipe, values: Recipe) -> Recipe:
 
 
 def matmul(x: Recipe, y: Recipe) -> Recipe:
-    """The product of two int32 matrices."""
+    """Multiply two int32 matrices."""
     _require(Op.MATMUL, x.dtype == y.dtype == "int32", "int32 inputs")
     fits = len(x.shape) == len(y.shape) == 2 and x.shape[1] == y.shape[0]
     _require(Op.MATMUL, fits, "matrices of n by k and k by m")
@@ -348,7 +348,7 @@ def matmul(x: Recipe, y: Recipe) -> Recipe:
 
 
 def concat(x: Recipe, y: Recipe, axis: int = 0) -> Recipe:
-    """`x` and then `y`, along `axis`."""
+    """Join `x` and then `y` along `axis`."""
     _movable(Op.CONCAT, x)
     _require(Op.CONCAT, x.dtype == y.dtype, "two inputs of one dtype")
     _require(Op.CONCAT, 0 <= axis < len(x.shape) == len(y.shape), "an axis of both inputs")

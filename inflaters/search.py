@@ -57,7 +57,7 @@ _RESTARTS = 3
 
 
 def search(array: Array, kind: DType, costs: Costs) -> Found:
-    """The caller checks the result against `array`."""
+    """Return the smallest lossless recipe found. The caller must check it against `array`."""
     cascade = Cascade.start(costs)
     with np.errstate(all="ignore"):
         if array.nbytes <= _TINY_BYTES:
@@ -81,7 +81,7 @@ def search(array: Array, kind: DType, costs: Costs) -> Found:
         return min(options, key=cascade.cost)
 
 
-class _Scales:
+class _Pricer:
     """Prices recipes, and deflates each blob only once."""
 
     def __init__(self, costs: Costs) -> None:
@@ -96,28 +96,28 @@ class _Scales:
 class Cascade:
     """The encodings from `position` on. This is the `inner` that encodings are given."""
 
-    scales: _Scales
+    pricer: _Pricer
     position: int = 0
     restarts: int = _RESTARTS
     window: int = _WINDOW
 
     @classmethod
     def start(cls, costs: Costs) -> "Cascade":
-        return cls(_Scales(costs))
+        return cls(_Pricer(costs))
 
     @property
     def compressed(self) -> bool:
-        return self.scales.costs.compressed
+        return self.pricer.costs.compressed
 
     def cost(self, found: Found, times: float = 1) -> float:
-        return self.scales.price(found.recipe, times)
+        return self.pricer.price(found.recipe, times)
 
     def afresh(self, array: Array) -> Found:
         if not self.restarts:
             return self(array)
         if self.position <= len(_SHAPE):  # what is left is the data itself, with any structure
             return replace(self, position=0, restarts=self.restarts - 1)(array)
-        return Cascade(self.scales, 0, 0, _SIDE_WINDOW)(array)
+        return Cascade(self.pricer, 0, 0, _SIDE_WINDOW)(array)
 
     def __call__(self, array: Array) -> Found:
         if array.nbytes <= _TINY_BYTES:
@@ -138,7 +138,8 @@ class Cascade:
                 # What it left over is smaller, and has had the whole search.
                 raw = [] if large else [Found(recipes.read(array))]
                 return min([found, *raw], key=self.cost)
-            options += [found] if found else []
+            if found:
+                options.append(found)
 
         if large and options and min(map(self.cost, options)) < array.nbytes / 64:
             return min(options, key=self.cost)  # good enough to spare the trials

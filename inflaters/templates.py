@@ -43,17 +43,17 @@ class Template:
 
 
 def zeros(*sizes: Size, dtype: object = None, **options: Any) -> Template:
-    """Like `torch.zeros`. All of these also take `memory_format=`."""
+    """Return a template like `torch.zeros`. Every template also takes `memory_format=`."""
     return _constant("zeros", _layout("zeros", sizes, options), 0, dtype or "float32")
 
 
 def ones(*sizes: Size, dtype: object = None, **options: Any) -> Template:
-    """Like `torch.ones`."""
+    """Return a template like `torch.ones`."""
     return _constant("ones", _layout("ones", sizes, options), 1, dtype or "float32")
 
 
 def full(size: Size, fill_value: complex, *, dtype: object = None, **options: Any) -> Template:
-    """Like `torch.full`."""
+    """Return a template like `torch.full`."""
     if getattr(fill_value, "ndim", None) == 0:
         fill_value = fill_value.item()  # type: ignore[attr-defined]
     if not isinstance(fill_value, int | float | complex):
@@ -64,7 +64,7 @@ def full(size: Size, fill_value: complex, *, dtype: object = None, **options: An
 
 
 def rand(*sizes: Size, dtype: object = None, seed: int | None = None, **options: Any) -> Template:
-    """Uniform noise in [0, 1). Without `seed`, each template in a bundle gets its own."""
+    """Return a template of uniform noise in [0, 1). Without `seed`, each gets its own seed."""
     layout, kind = _layout("rand", sizes, options), _float_dtype("rand", dtype)
 
     def part(shape: tuple[int, ...], name: str, seed: int) -> Recipe:
@@ -80,7 +80,7 @@ def rand(*sizes: Size, dtype: object = None, seed: int | None = None, **options:
 
 
 def randn(*sizes: Size, dtype: object = None, seed: int | None = None, **options: Any) -> Template:
-    """Standard normal noise. Without `seed`, each template in a bundle gets its own."""
+    """Return a template of standard normal noise. Without `seed`, each gets its own seed."""
     layout, kind = _layout("randn", sizes, options), _float_dtype("randn", dtype)
 
     def part(shape: tuple[int, ...], name: str, seed: int) -> Recipe:
@@ -98,7 +98,10 @@ def randint(
     seed: int | None = None,
     **options: Any,
 ) -> Template:
-    """Like `torch.randint`: `randint(high, size)` or `randint(low, high, size)`, without high."""
+    """Return a template of random integers from `low` up to, but not including, `high`.
+
+    Call it as you would torch's: `randint(high, size)` or `randint(low, high, size)`.
+    """
     bounds = list(args)
     sizes = () if "size" in options or not bounds else (bounds.pop(),)
     given = [*([] if low is None else [low]), *bounds, *([] if high is None else [high])]
@@ -129,7 +132,7 @@ def quantized(
     *,
     axis: int | None = None,
 ) -> Template:
-    """A float template quantized as torch would; an integer template gives the stored integers.
+    """Quantize a float template as torch would, or store an integer template's values as given.
 
     With `axis`, pass one scale and one zero point for each channel.
     """
@@ -192,7 +195,7 @@ def _checked_quantization(
 
 
 def uniform_integers(shape: tuple[int, ...], low: int, high: int, seed: int) -> Recipe:
-    """int64 values from `low` up to, but without, `high`."""
+    """Draw int64 values from `low` up to, but not including, `high`."""
     count = high - low
     if count <= 2**20:  # scaling 31 bits is then even to one part in 2,000
         draws = recipes.cast(recipes.random_bits(shape, seed), "int64")
@@ -287,7 +290,7 @@ def _float_dtype(function: str, dtype: object) -> DType:
 
 
 def as_seed(seed: int | None) -> int | None:
-    """Seeds that users give are never negative, so they cannot meet a default one."""
+    """Make a user's seed non-negative. Default seeds are negative, so the two never clash."""
     return None if seed is None else _integer("A seed", seed) % 2**63
 
 

@@ -45,7 +45,7 @@ class HostTensor:
     quantization: Quantization | None = None
 
     def checksum(self) -> int:
-        """CRC-32 of the elements in row-major order, with expanded axes counted once."""
+        """Return the CRC-32 of the elements in row-major order, counting expanded axes once."""
         total = 0
         flags: Any = ["external_loop", "buffered", "zerosize_ok"]
         distinct = self.layout.collapse(self.array)
@@ -58,7 +58,7 @@ class HostTensor:
 
 @dataclass(frozen=True)
 class TensorRecipe:
-    """`values` makes the stored elements in memory order; see `Layout.pack`."""
+    """A tensor as it is stored. `values` makes its elements in the order of `Layout.pack`."""
 
     values: Recipe
     dtype: DType
@@ -77,7 +77,7 @@ class TensorRecipe:
         return max(largest, self.layout.span * self.dtype.size)
 
     def rearranged(self, dense: Layout) -> "TensorRecipe":
-        """The same values in a layout without gaps or repeats."""
+        """Return a recipe for the same values in a layout without gaps or repeats."""
         layout, strides = self.layout, list(self.layout.strides)
         if self.values.size != layout.span:  # only the distinct elements are stored
             for axis, step in zip(layout.order, contiguous_strides(layout.core.shape), strict=True):

@@ -6,7 +6,7 @@ MAX_AXES = 32  # of a tensor, or of a step of its recipe
 
 
 def format_bytes(count: int) -> str:
-    """Decimal units, as app stores use: 40 B, 71.2 kB, 1.5 MB."""
+    """Write a size in decimal units, as app stores do: 40 B, 71.2 kB, 1.5 MB."""
     if abs(count) < 1000:
         return f"{count} B"
     for unit, size in (("kB", 1e3), ("MB", 1e6), ("GB", 1e9)):

@@ -16,10 +16,11 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 
 from bundler.checkpoints import misfits
+from bundler.checkpoints.backups import Backup
 from bundler.checkpoints.files import Weights
 from bundler.checkpoints.members import Member, members_by_key, modules_by_prefix, own_members
-from bundler.checkpoints.snapshots import Snapshot
 from inflaters.errors import InvalidValueError, ModelError
+from inflaters.user_code import user_code
 from mobile_runtime.support.torch_errors import cause
 
 
@@ -29,7 +30,7 @@ class SkippedKeys(NamedTuple):
 
 
 class CheckedLoad:
-    """If `deferred`, it writes nothing, and leaves the copies to be made in `writes`."""
+    """One checked load. If `deferred`, it writes nothing, and lists the copies in `writes`."""
 
     def __init__(
         self,
@@ -54,22 +55,22 @@ class CheckedLoad:
         state: Any = collections.OrderedDict(self.weights.state)
         state._metadata = self.weights.metadata
         options = {"assign": True} if self.assign else {}  # an override may not know of it
-        try:
-            with self._watching():
-                self.root.load_state_dict(state, strict=False, **options)
-        except Exception as error:
-            if self.lists[2] and str(error).startswith("Error(s) in loading state_dict"):
-                return
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            raise ModelError(
-                f"{self._headline()} Its loading code raised {type(error).__name__}: "
-                f"{cause(error)} (in {frame.name}, {frame.filename}:{frame.lineno}). Check that "
-                f"the source was saved from this kind of module.{misfits.listing(self.problems)}"
-            ) from error
+        with user_code(self._failure), self._watching():
+            self.root.load_state_dict(state, strict=False, **options)
+
+    def _failure(self, error: Exception) -> ModelError | None:
+        if self.lists[2] and str(error).startswith("Error(s) in loading state_dict"):
+            return None  # `verdict` reports torch's messages together with ours
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        return ModelError(
+            f"{self._headline()} Its loading code raised {type(error).__name__}: "
+            f"{cause(error)} (in {frame.name}, {frame.filename}:{frame.lineno}). Check that "
+            f"the source was saved from this kind of module.{misfits.listing(self.problems)}"
+        )
 
     @contextlib.contextmanager
     def _watching(self) -> Iterator[None]:
-        # Directly, as a ScriptModule runs these hooks but will not register them.
+        # Edit the tables directly, as a ScriptModule runs these hooks but will not register them.
         tables: list[Any] = [module._load_state_dict_pre_hooks for module in self.distinct]
         try:
             for module, table in zip(self.distinct, tables, strict=True):
@@ -101,13 +102,13 @@ class CheckedLoad:
         first, other = self.loaded.setdefault(id(self.members[key].tensor), (key, value))
         return None if misfits.are_equal(other, value) else (misfits.UNTIED, f"tied to {first}")
 
-    def check_unseen(self, snapshot: Snapshot) -> None:
-        """The tensors that a module filled by itself, without calling torch's loader."""
+    def check_unseen(self, backup: Backup) -> None:
+        """Check the tensors that a module filled by itself, without calling torch's loader."""
         for key, member in members_by_key(modules_by_prefix(self.root)).items():
             if key in self.seen or key not in self.weights.state or is_lazy(member.tensor):
                 continue
             old = self.members.get(key)
-            before = snapshot.values_of(old) if old else torch.zeros(())
+            before = backup.values_of(old) if old else torch.zeros(())
             if found := misfits.non_finite(member.tensor, member._replace(tensor=before)):
                 self.problems[misfits.NOT_FINITE].append(f"{key}: {found}")
 
@@ -123,12 +124,12 @@ class CheckedLoad:
         return SkippedKeys(missing, unexpected)
 
     def _twin_of(self, key: str) -> str | None:
-        """The key under which this tensor was loaded. safetensors keeps only one of a tie."""
+        """Return the key under which this tensor was loaded. safetensors saves one key of a tie."""
         first = key in self.members and self.loaded.get(id(self.members[key].tensor))
         return first[0] if first else None
 
     def retie(self) -> None:
-        """torch assigns each name a tensor of its own."""
+        """Tie shared tensors again, as assign=True gives each name a tensor of its own."""
         for key, member in self.members.items():
             twin = self._twin_of(key)
             tensor = twin and dict(self.members[twin].table.items()).get(self.members[twin].name)

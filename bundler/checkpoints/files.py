@@ -43,7 +43,7 @@ _OPTIMIZER_KEYS = (
 
 @dataclass(frozen=True)
 class Weights:
-    """Both dicts are ours to edit."""
+    """The weights found in a source. Both dicts are copies, which the load may edit."""
 
     name: str  # for messages
     state: dict[str, Any]
@@ -94,7 +94,7 @@ def read_weights(source: Source, *, assign: bool) -> Weights:
 
 
 def read_optimizer(source: Mapping[str, Any] | PathLike) -> tuple[str, Mapping[str, Any]]:
-    """What to call the state in messages, and the state."""
+    """Return a name for the source to use in messages, and the optimizer's state in it."""
     name, content = _opened(source, "the saved state", keep=False)
     if not isinstance(content, Mapping):
         raise InvalidTypeError(
@@ -120,7 +120,10 @@ def read_optimizer(source: Mapping[str, Any] | PathLike) -> tuple[str, Mapping[s
 
 
 def _opened(source: object, name: str, *, keep: bool) -> tuple[str, Any]:
-    """keep: the tensors will outlive the call, so they must not depend on the file."""
+    """Return a name for the source to use in messages, and its content.
+
+    With `keep`, the tensors will outlive the call, so they must not depend on the file.
+    """
     if not isinstance(source, str | os.PathLike):
         return "the model given" if isinstance(source, nn.Module) else name, source
     path = as_path(source)

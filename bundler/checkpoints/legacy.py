@@ -11,8 +11,8 @@ from torch.nn.utils.parametrizations import _SpectralNorm
 from torch.nn.utils.parametrize import ParametrizationList
 from torch.nn.utils.spectral_norm import SpectralNorm
 
-from bundler.checkpoints.aliasing import is_plain
 from bundler.checkpoints.files import Weights
+from bundler.checkpoints.shared_memory import is_plain
 
 
 def upgrade(weights: Weights, modules: Mapping[str, nn.Module]) -> None:
@@ -20,7 +20,7 @@ def upgrade(weights: Weights, modules: Mapping[str, nn.Module]) -> None:
         for hook in module._forward_pre_hooks.values():
             if isinstance(hook, SpectralNorm):
                 _add_v(weights.state, prefix + hook.name, hook.dim)
-                # Or torch's hook would try too, and ask for the keys of the old form.
+                # Mark it as current, or torch's hook would ask for the keys of the old form.
                 entry = weights.metadata.setdefault(prefix[:-1], {})
                 entry.setdefault("spectral_norm", {})[f"{hook.name}.version"] = hook._version
         if isinstance(module, ParametrizationList) and len(module) == 1:
@@ -30,7 +30,7 @@ def upgrade(weights: Weights, modules: Mapping[str, nn.Module]) -> None:
 
 
 def _parametrize(state: dict[str, Any], prefix: str, norm: _SpectralNorm) -> None:
-    """From `weight_orig`, `weight_u` and `weight_v` to `parametrizations.weight.`."""
+    """Move `weight_orig`, `weight_u` and `weight_v` to their keys under `parametrizations`."""
     owner, _, name = prefix[:-1].rpartition("parametrizations.")
     key = owner + name
     if f"{key}_orig" not in state or f"{prefix}original" in state:

@@ -30,7 +30,7 @@ def own_members(module: nn.Module) -> Iterator[Member]:
 
 
 def modules_by_prefix(root: nn.Module) -> dict[str, nn.Module]:
-    """Under each of their names, as the start of a state dict's keys: "", "stem.", and so on."""
+    """Return each module under every prefix that its keys have in a state dict, such as "stem."."""
     named = root.named_modules(remove_duplicate=False)
     return {path and f"{path}.": module for path, module in named}
 

@@ -48,7 +48,10 @@ def misfit(member: Member, value: Any, *, assign: bool) -> Misfit | None:
 
 
 def non_finite(value: torch.Tensor, member: Member | None = None) -> str:
-    """Counts of NaN, and of the infinities that `member` does not already hold."""
+    """Describe how many NaNs and new infinities `value` has, or return "" if it has none.
+
+    An infinity is not new if `member` already holds it, as a mask does.
+    """
     if not (value.is_floating_point() or value.is_complex()):
         return ""
     try:
@@ -121,7 +124,7 @@ def one_sided(
     members: Mapping[str, Member],
     state: Mapping[str, Any],
 ) -> dict[str, list[str]]:
-    """The sections for keys that only one side has."""
+    """Return the message's sections for keys that only the module or only the source has."""
     shapes = {key: _shape(members[key].tensor if key in members else None) for key in missing}
     lines = []
     for key in unexpected:
@@ -137,7 +140,7 @@ def _shape(value: Any) -> torch.Size | None:
 
 
 def _renames(key: str, names: list[str]) -> Iterator[str]:
-    """The likeliest first, which are also the quickest to find."""
+    """Yield the names that `key` may have meant, with the likeliest and cheapest to find first."""
     yield from (name for name in names if key.endswith(f".{name}") or name.endswith(f".{key}"))
     owner, _, leaf = key.rpartition(".")
     alike = [name for name in names if name.rpartition(".")[2] == leaf]

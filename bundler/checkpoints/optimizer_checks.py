@@ -1,4 +1,4 @@
-"""Why an optimizer cannot go on from a saved state."""
+"""Finds the reasons why an optimizer cannot continue from a saved state."""
 
 import functools
 import inspect
@@ -154,21 +154,21 @@ def _other_parameters(
         elif recorded and shapes[index][position] != shape:
             yield f"{place} has shape {shape}, and was saved with {shapes[index][position]}."
         elif not recorded or _is_torchs(optimizer):
-            for entry, value in saved["state"].get(key, {}).items():
-                if torch.is_tensor(value) and not _fits(entry, [*value.shape], shape):
-                    yield f"{place} has shape {shape}, and its saved {entry} {[*value.shape]}."
+            for slot, value in saved["state"].get(key, {}).items():
+                if torch.is_tensor(value) and not _fits(slot, [*value.shape], shape):
+                    yield f"{place} has shape {shape}, and its saved {slot} {[*value.shape]}."
                     break
 
 
-def _fits(entry: str, saved: list[int], shape: list[int]) -> bool:
-    if entry in _FACTORED:
-        lacking = len(shape) + _FACTORED[entry]
+def _fits(slot: str, saved: list[int], shape: list[int]) -> bool:
+    if slot in _FACTORED:
+        lacking = len(shape) + _FACTORED[slot]
         return saved == [1 if dim == lacking else size for dim, size in enumerate(shape)]
-    return entry not in _ELEMENTWISE or saved == shape
+    return slot not in _ELEMENTWISE or saved == shape
 
 
 def _unusable(optimizer: optim.Optimizer, saved: Mapping[str, Any], index: int) -> Iterator[str]:
-    """What torch would load, and fail on only at the next step."""
+    """Describe the values that torch would load, and fail on only at the next step."""
     ours, theirs = optimizer.param_groups[index], saved["param_groups"][index]
     for name in optimizer.defaults:
         wanted = None if isinstance(ours.get(name), bool) else _form(ours.get(name))
@@ -178,15 +178,15 @@ def _unusable(optimizer: optim.Optimizer, saved: Mapping[str, Any], index: int) 
     needed = sorted(_needed(optimizer))
     for position, key in enumerate(theirs["params"]):
         state, place = saved["state"].get(key), _place(ours, index, position)
-        for entry in needed if state else ():
-            if entry == "step" and _form(state.get(entry)) != "a number":
+        for slot in needed if state else ():
+            if slot == "step" and _form(state.get(slot)) != "a number":
                 yield f"The saved step of {place} is not a number."
-            elif entry != "step" and not torch.is_tensor(state.get(entry)):
-                yield f"The saved {entry} of {place} is not a tensor."
+            elif slot != "step" and not torch.is_tensor(state.get(slot)):
+                yield f"The saved {slot} of {place} is not a tensor."
 
 
 def _form(setting: Any) -> str | None:
-    """None for the settings that take several types."""
+    """Describe the form that a setting has, or return None if it may take several."""
     if isinstance(setting, list | tuple):
         return f"a sequence of {len(setting)}"
     if isinstance(setting, torch.Tensor | np.ndarray):
@@ -195,16 +195,16 @@ def _form(setting: Any) -> str | None:
 
 
 def _bad_values(optimizer: optim.Optimizer, saved: Mapping[str, Any], index: int) -> Iterator[str]:
-    """What the next step would spread to the weights, or would stop them learning."""
+    """Describe the values that the next step would spread to the weights, or that stop learning."""
     ours, theirs = optimizer.param_groups[index], saved["param_groups"][index]
     earlier = "Use a checkpoint from before training diverged."
     for name, setting in theirs.items():
         if _has_nan(setting):
             yield f"param_groups[{index}][{name!r}] is NaN. {earlier}"
     for position, (parameter, key) in enumerate(zip(ours["params"], theirs["params"], strict=True)):
-        for entry, value in saved["state"].get(key, {}).items():
-            place = f"The saved {entry} of {_place(ours, index, position)}"
-            if not (torch.is_tensor(value) and entry in (*_ELEMENTWISE, *_FACTORED)):
+        for slot, value in saved["state"].get(key, {}).items():
+            place = f"The saved {slot} of {_place(ours, index, position)}"
+            if not (torch.is_tensor(value) and slot in (*_ELEMENTWISE, *_FACTORED)):
                 if _has_nan(value):  # an infinity may be meant here, as for a best loss so far
                     yield f"{place} has NaN. {earlier}"
             elif found := non_finite(value):

@@ -14,7 +14,8 @@ from torch.utils._pytree import tree_map_only
 from bundler.checkpoints.files import read_optimizer
 from bundler.checkpoints.optimizer_checks import LABEL, VERSION, Group, problems
 from bundler.support.notices import HyperparameterWarning
-from inflaters.errors import Error, InvalidTypeError, InvalidValueError, ModelError
+from inflaters.errors import InvalidTypeError, InvalidValueError, ModelError
+from inflaters.user_code import user_code
 from mobile_runtime.support.files import PathLike
 from mobile_runtime.support.torch_errors import cause
 
@@ -22,7 +23,7 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.
 
 
 def optimizer_state(optimizer: optim.Optimizer) -> dict[str, Any]:
-    """A copy of torch's state dict, with the optimizer's kind, its shapes and a version.
+    """Return a copy of torch's state dict, with the optimizer's kind, its shapes and a version.
 
     It survives `torch.save` and `torch.load(weights_only=True)`.
     """
@@ -48,7 +49,7 @@ def load_optimizer(optimizer: optim.Optimizer, state: Mapping[str, Any] | PathLi
 
     before, groups = dict(vars(optimizer)), optimizer.param_groups
     try:
-        # A copy, as torch would keep the caller's tensors and then step on them.
+        # Load a copy, as torch would keep the caller's tensors and then step on them.
         own = copy.deepcopy(tree_map_only(torch.Tensor, torch.Tensor.detach, dict(saved)))
         _load(optimizer, own, check, headline)
         for old, new in zip(groups, optimizer.param_groups, strict=True):
@@ -56,27 +57,26 @@ def load_optimizer(optimizer: optim.Optimizer, state: Mapping[str, Any] | PathLi
                 new["param_names"] = old["param_names"]
         for change in _changes(groups, optimizer.param_groups):
             warnings.warn(change, stacklevel=2)
-    except BaseException:  # a warning that was made an error too
+    except BaseException:  # roll back after anything, even a warning that was made an error
         vars(optimizer).update(before)  # torch replaces `state` and `param_groups` whole
         raise
 
 
 def _load(optimizer: optim.Optimizer, saved: dict[str, Any], check: Any, headline: str) -> None:
+    def failure(error: Exception) -> ModelError:
+        return ModelError(
+            f"{headline} Its loading code raised {type(error).__name__}: {cause(error)}. "
+            "Check that the state was saved from this kind of optimizer."
+        )
+
     with contextlib.ExitStack() as stack:
         if getattr(optimizer, "_optimizer_load_state_dict_pre_hooks", None):
             # They are there to adapt a state that does not fit, so judge what they make of it.
             stack.enter_context(optimizer.register_load_state_dict_pre_hook(check))
         else:
             check(optimizer, saved)
-        try:
+        with user_code(failure, keep_ours=True):
             optimizer.load_state_dict(saved)
-        except Error:
-            raise
-        except Exception as error:
-            raise ModelError(
-                f"{headline} Its loading code raised {type(error).__name__}: {cause(error)}. "
-                "Check that the state was saved from this kind of optimizer."
-            ) from error
 
 
 def _check_is_optimizer(optimizer: object) -> None:

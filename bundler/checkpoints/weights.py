@@ -1,7 +1,7 @@
 """`load_weights`: torch's `load_state_dict`, checked, and all or nothing.
 
 Where only torch's own code is involved, writing waits until all checks have passed. Other code may
-read the weights as they arrive, or fail afterwards, so then they are written at once and a snapshot
+read the weights as they arrive, or fail afterwards, so then they are written at once and a backup
 undoes that.
 """
 
@@ -13,11 +13,11 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 
 from bundler.checkpoints import legacy, wrappers
-from bundler.checkpoints.aliasing import is_plain, separate, shielded
+from bundler.checkpoints.backups import Backup, copied, has_extra_state
 from bundler.checkpoints.checked_load import CheckedLoad, SkippedKeys
 from bundler.checkpoints.files import Source, Weights, read_weights
 from bundler.checkpoints.members import Member, members_by_key, modules_by_prefix
-from bundler.checkpoints.snapshots import Snapshot, copied, has_extra_state
+from bundler.checkpoints.shared_memory import is_plain, separate, shielded
 from bundler.support import notices
 from inflaters.errors import InvalidTypeError
 
@@ -63,15 +63,15 @@ def load_weights(
         _write(load.writes)
         return skipped
 
-    # Detached, as torch would set requires_grad on a parameter that it assigns.
+    # Detach the values, as torch would set requires_grad on a parameter that it assigns.
     state = {key: _detached(value) for key, value in weights.state.items()}
     if own_code and weights.borrowed:
         state = copied(state) if assign else shielded(state, members)
     weights.state.update(state)
-    snapshot = Snapshot(load.distinct, members.values())
+    backup = Backup(load.distinct, members.values())
     try:
         load.run()
-        load.check_unseen(snapshot)
+        load.check_unseen(backup)
         skipped = load.verdict(strict)
         if assign:
             load.retie()
@@ -81,7 +81,7 @@ def load_weights(
                     "Compute these buffers again before running the module."
                 )
     except BaseException:
-        snapshot.restore()
+        backup.restore()
         raise
     return skipped
 
@@ -89,7 +89,7 @@ def load_weights(
 def _unscript(
     weights: Weights, modules: Mapping[str, nn.Module], members: Mapping[str, Member]
 ) -> None:
-    """TorchScript saves non-persistent buffers too, and calls every module version 1."""
+    """Drop the non-persistent buffers that TorchScript saves, and mend its modules' versions."""
     for key, member in members.items():
         if not member.is_saved:
             weights.state.pop(key, None)

@@ -17,7 +17,7 @@ _WRAPPERS = set(_INNER.values())
 
 
 def inner_name(module: nn.Module | None) -> str | None:
-    """The attribute that holds what `module` wraps, if it is a wrapper."""
+    """Return the name of the attribute that holds the wrapped module, or None for no wrapper."""
     return next(filter(None, (_INNER.get(kind.__name__) for kind in type(module).__mro__)), None)
 
 
@@ -27,7 +27,7 @@ def without_wrappers(key: str) -> str:
 
 
 def refit(weights: Weights, modules: Mapping[str, nn.Module], known: Collection[str]) -> Weights:
-    """`known` are the module's own keys."""
+    """Add or remove wrappers' prefixes in the keys, to match the module's `known` keys."""
     text = "".join([*weights.state, *modules])
     if not any(f"{name}." in text for name in _WRAPPERS):
         return weights

@@ -1,1 +1,1 @@
-"""From a training checkpoint to a bundled model."""
+"""Exports an eager module as a bundled model."""

@@ -1,4 +1,4 @@
-"""A new ScriptModule from the bodies of its methods. Weights keep their names."""
+"""Builds a new ScriptModule from the bodies of its methods. Weights keep their names."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from bundler.exporter.bodies import RESULT, Body
-from bundler.exporter.pruning import attribute_path
+from bundler.exporter.dead_code import attribute_path
 from bundler.targets.torchscript import private
 from bundler.targets.torchscript.literals import source_of
 from bundler.targets.torchscript.private import Attribute, Module, types
@@ -26,7 +26,7 @@ class _Part:
     children: dict[str, "_Part"] = field(default_factory=dict)
 
     def at(self, path: Path) -> "_Part | None":
-        """None if the path leads into something that is no module."""
+        """Return the submodule's part, adding it if new, or None if `path` leads to no module."""
         if not path:
             return self
         child = getattr(self.source, path[0], None)
@@ -57,7 +57,10 @@ def assemble(
     whole: bool,
     dtype: object,
 ) -> Module:
-    """With `whole`, weights that no method uses stay too. `dtype` is what they are stored as."""
+    """Return a module that has these methods and constants, and the weights that they use.
+
+    With `whole`, unused weights stay too. With `dtype`, parameters are stored in that type.
+    """
     root, reads = _Part(source), []
     for path, part in source.named_modules(remove_duplicate=False) if whole else ():
         for name, _ in (
@@ -70,13 +73,14 @@ def assemble(
             if node.kind() in ("prim::CallMethod", "prim::ModuleContainerIndex") and _on_a_module(
                 node
             ):
-                raise ModelError(f"{body.entry.name} picks a submodule while it runs")
+                raise ModelError(f"{body.method.name} picks a submodule while it runs")
             if node.kind() in ("prim::GetAttr", "prim::SetAttr") and _from_self(node.inputsAt(0)):
                 owner, name = root.at(attribute_path(node.inputsAt(0))), node.s("name")
                 value = node.output() if node.outputsSize() else None
                 if owner and not owner.at((name,)):
                     owner.keep(name)
-                    reads += [(body.graph, value, owner.attributes[name])] * (value is not None)
+                    if value is not None:
+                        reads.append((body.graph, value, owner.attributes[name]))
     if dtype is not None:
         _narrow(root, reads, getattr(torch, as_dtype(dtype).name))
 
@@ -115,7 +119,7 @@ def _on_a_module(node: Any) -> bool:
 
 
 def _is_written(value: Any) -> bool:
-    """Itself, or through a view of it."""
+    """Return whether the graph writes to `value`, directly or through a view of it."""
     for use in value.uses():
         schema = private.parse_schema(use.user)
         alias = (
@@ -169,11 +173,11 @@ def _narrow(root: _Part, reads: list[tuple[Any, Any, Attribute]], dtype: torch.d
 
 def _method(body: Body, function: str) -> list[str]:
     parameters = (
-        f"{name}: {kind.annotation_str}{f' = {default}' * bool(default)}"
+        f"{name}: {kind.annotation_str}" + (f" = {default}" if default else "")
         for name, (kind, default) in body.parameters.items()
     )
     return [
-        f"def {body.entry.name}({', '.join(['self', *parameters])}):",
+        f"def {body.method.name}({', '.join(['self', *parameters])}):",
         *(f"  {statement}" for name, statement in body.guards if name in body.parameters),
         f"  {RESULT} = {function}({', '.join(['self', *(feed for _, feed in body.feeds)])})",
         f"  return {body.result}",

@@ -10,9 +10,9 @@ from bundler.api.bundle import filled, new_draft
 from bundler.exporter import agreement, bodies
 from bundler.exporter import input_specs as input_specs
 from bundler.exporter.assembly import assemble
+from bundler.exporter.dead_code import prune as prune_graph
 from bundler.exporter.folding import eval_copy, fold
 from bundler.exporter.methods import ExportedMethod
-from bundler.exporter.pruning import prune as prune_graph
 from bundler.targets.input_specs import check_sample
 from bundler.targets.torchscript.private import Module
 from inflaters.dtypes import as_dtype
@@ -54,7 +54,7 @@ class Export:
         answers, module = [], eval_copy(self.original)
         for entry, samples in zip(self.entries, rows, strict=True):
             self.progress(f"Running {entry.name}")
-            specs = input_specs.stored(entry.specs, entry.names)
+            specs = input_specs.stored(entry.input_specs, entry.names)
             for index, row in enumerate(samples):
                 tensors = {
                     name + path_of(keys): (as_dtype(x.dtype).name, tuple(x.shape))
@@ -102,7 +102,9 @@ class Export:
         for entry in self.entries:
             kept = [i for i, name in enumerate(entry.names) if name in names[entry.name]]
             own = [entry.names[i] for i in kept]
-            draft.input_specs[entry.name] = input_specs.stored([entry.specs[i] for i in kept], own)
+            draft.input_specs[entry.name] = input_specs.stored(
+                [entry.input_specs[i] for i in kept], own
+            )
             samples[entry.name] = [
                 replace(s, args=[s.args[i] for i in kept]) for s in entry.samples
             ]
@@ -149,13 +151,13 @@ class Export:
                 examples = [max(own, key=_elements) for own in rows]
                 source, made = bodies.traced(module, self.entries, examples, notes)
             for body in made:
-                if self.drop or self._prunes(body.entry):
+                if self.drop or self._prunes(body.method):
                     prune_graph(body.graph)
-                body.keep(self._kept(body.entry, list(body.parameters), body.needed()))
+                body.keep(self._kept(body.method, list(body.parameters), body.needed()))
                 kinds = " ".join(kind.annotation_str for kind, _ in body.parameters.values())
                 if "__torch__" in kinds or "Union[" in kinds:
                     notes.append(
-                        f"{body.entry.name} takes a NamedTuple or a Union, on which the lite "
+                        f"{body.method.name} takes a NamedTuple or a Union, on which the lite "
                         'interpreter crashes. For a .ptl, use mode="trace".'
                     )
             whole = not any(map(self._prunes, self.entries))
@@ -167,7 +169,7 @@ class Export:
         except Exception as error:
             other = 'Try mode="trace".' if mode == "script" else "Check that part."
             raise ModelError(f"torch cannot {mode} this model: {cause(error)}. {other}") from error
-        return model, {body.entry.name: list(body.parameters) for body in made}
+        return model, {body.method.name: list(body.parameters) for body in made}
 
     def _prunes(self, entry: ExportedMethod) -> bool:
         return self.prune and entry.choice is not None

@@ -1,4 +1,4 @@
-"""A method's computation as a TorchScript graph, by scripting or by tracing."""
+"""Captures a method's computation as a TorchScript graph, by scripting or by tracing."""
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
+from bundler.exporter.dead_code import leave_out_others, untie_losses
 from bundler.exporter.input_specs import mapped
 from bundler.exporter.methods import ExportedMethod, Function
-from bundler.exporter.pruning import leave_out_others, untie_losses
 from bundler.targets.arguments import infer_type
 from bundler.targets.torchscript import private
 from bundler.targets.torchscript.literals import key_path, source_of
@@ -22,12 +22,12 @@ RESULT = "_result"
 
 @dataclass
 class Body:
-    entry: ExportedMethod
+    method: ExportedMethod
     graph: Any  # inlined, and with the module as its first input
-    parameters: dict[str, tuple[JitType, str]]  # of the export: a type, and any default
-    feeds: list[tuple[str, str]]  # for each further input: the parameter, and an expression of it
-    result: str  # an expression of RESULT
-    guards: list[tuple[str, str]] = field(default_factory=list)  # a parameter, and a statement
+    parameters: dict[str, tuple[JitType, str]]  # the type and default of each exported parameter
+    feeds: list[tuple[str, str]]  # the parameter and expression that feed each later input
+    result: str  # what the method returns, as an expression of RESULT
+    guards: list[tuple[str, str]] = field(default_factory=list)  # checks, by parameter
 
     def needed(self) -> set[str]:
         inputs = zip(self.feeds, list(self.graph.inputs())[1:], strict=True)
@@ -44,37 +44,35 @@ class Body:
 
 
 def scripted(
-    module: torch.nn.Module, entries: Sequence[ExportedMethod], results: Sequence[Any]
+    module: torch.nn.Module, methods: Sequence[ExportedMethod], results: Sequence[Any]
 ) -> tuple[Module, list[Body]]:
-    """`results` has an answer of each method, with all of its outputs."""
+    """Script the methods. `results` holds one result of each, with all of its outputs."""
     hooked = module._forward_hooks or module._forward_pre_hooks
-    if hooked and any(entry.attribute == "forward" for entry in entries):
+    if hooked and any(method.attribute == "forward" for method in methods):
         raise ModelError("it has a forward hook of its own, which only a trace keeps")
     function = torch.jit.script(module.forward) if isinstance(module, Function) else None
     if isinstance(module, Module):
         compiled = module
     else:
         compiled = private.script_methods(
-            module, [] if function else [e.attribute for e in entries]
+            module, [] if function else [method.attribute for method in methods]
         )
     bodies = []
-    for entry, result in zip(entries, results, strict=True):
-        method = function or private.method(compiled, entry.attribute)
-        graph = method.inlined_graph.copy()
+    for method, result in zip(methods, results, strict=True):
+        code = function or private.method(compiled, method.attribute)
+        graph = code.inlined_graph.copy()
         if function:
             graph.addInput()
-            graph.permuteInputs(
-                [len(method.schema.arguments), *range(len(method.schema.arguments))]
-            )
+            graph.permuteInputs([len(code.schema.arguments), *range(len(code.schema.arguments))])
         bodies.append(
-            _scripted(entry, graph, method.schema.arguments[0 if function else 1 :], result)
+            _scripted(method, graph, code.schema.arguments[0 if function else 1 :], result)
         )
     return compiled, bodies
 
 
-def _scripted(entry: ExportedMethod, graph: Any, declared: list[Any], result: Any) -> Body:
-    own = [declared[place].name if isinstance(place, int) else place for place in entry.places]
-    names, kinds = dict(zip(own, entry.names, strict=True)), {p.name: p.type for p in declared}
+def _scripted(method: ExportedMethod, graph: Any, declared: list[Any], result: Any) -> Body:
+    own = [declared[place].name if isinstance(place, int) else place for place in method.places]
+    names, kinds = dict(zip(own, method.names, strict=True)), {p.name: p.type for p in declared}
     parameters = {names[name]: (kinds[name], "") for name in own}
     feeds = []
     for parameter, value in zip(declared, list(graph.inputs())[1:], strict=True):
@@ -87,50 +85,52 @@ def _scripted(entry: ExportedMethod, graph: Any, declared: list[Any], result: An
                 value.replaceAllUsesWith(graph.insertConstant(parameter.default_value))
         else:
             parameters[name] = parameter.type, source_of(parameter.default_value, typed=False)
-    keys, expression = entry.keys(result), RESULT
+    keys, expression = method.keys(result), RESULT
     if keys is not None:
         leave_out_others(graph, keys)
         picked = [f"{RESULT}{key_path([key])}" for key in keys]
-        expression = picked[0] if isinstance(entry.choice, str | int) else f"({', '.join(picked)},)"
-        if isinstance(result, dict) and not isinstance(entry.choice, str | int):
+        expression = (
+            picked[0] if isinstance(method.choice, str | int) else f"({', '.join(picked)},)"
+        )
+        if isinstance(result, dict) and not isinstance(method.choice, str | int):
             expression = f"{{{', '.join(map('{}: {}'.format, map(source_of, keys), picked))}}}"
-    return Body(entry, graph, parameters, feeds, expression)
+    return Body(method, graph, parameters, feeds, expression)
 
 
 def traced(
     module: torch.nn.Module,
-    entries: Sequence[ExportedMethod],
+    methods: Sequence[ExportedMethod],
     examples: Sequence[list[Any]],
     notes: list[str],
 ) -> tuple[Module, list[Body]]:
-    """The tracer sees only flat tensors. Nesting is undone and redone in code around it."""
+    """Trace the methods. The tracer sees only flat tensors, so generated code handles nesting."""
     facade, results = torch.nn.Module().eval(), {}
     for name in ("_parameters", "_buffers", "_modules"):
         setattr(facade, name, dict(getattr(module, name)))
 
-    def flat(entry: ExportedMethod, example: list[Any]) -> Callable[..., Any]:
+    def flat(method: ExportedMethod, example: list[Any]) -> Callable[..., Any]:
         def call(*tensors: torch.Tensor) -> Any:
             given = iter(tensors)
             arguments = mapped(example, lambda x: next(given) if isinstance(x, torch.Tensor) else x)
             before = _assigned(module)
-            results[entry.name] = entry.call(module, arguments)
+            results[method.name] = method.call(module, arguments)
             buffers = dict(module.named_buffers())
             for name, value in _assigned(module).items():
                 if name in before and value is not before[name]:
-                    lost = f"{entry.name} assigns to {name}, and a trace does not keep that"
+                    lost = f"{method.name} assigns to {name}, and a trace does not keep that"
                     if name in buffers:
                         raise InvalidValueError(
                             f"{lost}. Write into it with copy_(), or script the model."
                         )
                     notes.append(f"{lost}. If later calls read it, script the model.")
-            return tuple(x for _, x in _tensors(results[entry.name])) or (torch.zeros(()),)
+            return tuple(x for _, x in _tensors(results[method.name])) or (torch.zeros(()),)
 
         return call
 
     inputs = {}
-    for entry, example in zip(entries, examples, strict=True):
-        setattr(facade, f"traced_{entry.name}", flat(entry, example))
-        inputs[f"traced_{entry.name}"] = tuple(x.clone() for _, x in _tensors(example))
+    for method, example in zip(methods, examples, strict=True):
+        setattr(facade, f"traced_{method.name}", flat(method, example))
+        inputs[f"traced_{method.name}"] = tuple(x.clone() for _, x in _tensors(example))
     state = [(x, x.detach().clone()) for x in (*module.parameters(), *module.buffers())]
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")  # they guess at what the comparison then finds out
@@ -139,11 +139,11 @@ def traced(
             if not torch.equal(tensor, before):
                 tensor.copy_(before)
     graphs = (private.method(compiled, name).inlined_graph.copy() for name in inputs)
-    return compiled, list(map(_traced, entries, graphs, examples, results.values()))
+    return compiled, list(map(_traced, methods, graphs, examples, results.values()))
 
 
 def _assigned(module: torch.nn.Module) -> dict[str, object]:
-    """What could be state, by its path."""
+    """Return the attributes and buffers that could hold state, by their paths."""
     return {
         f"{path}.{name}".lstrip("."): value
         for path, part in module.named_modules()
@@ -156,12 +156,12 @@ def _tensors(tree: Any) -> Iterator[tuple[tuple[Any, ...], torch.Tensor]]:
     return ((keys, x) for keys, x in walk(tree) if isinstance(x, torch.Tensor))
 
 
-def _traced(entry: ExportedMethod, graph: Any, example: list[Any], result: Any) -> Body:
-    if entry.choice is not None:
+def _traced(method: ExportedMethod, graph: Any, example: list[Any], result: Any) -> Body:
+    if method.choice is not None:
         untie_losses(graph)
     types._jit_pass_erase_shape_information(graph)
     parameters, feeds, guards = {}, [], []
-    for name, argument in zip(entry.names, example, strict=True):
+    for name, argument in zip(method.names, example, strict=True):
         kind = types.OptionalType.ofTensor() if argument is None else infer_type(argument, name)
         parameters[name] = kind, ""
         for keys, leaf in walk(argument):
@@ -170,10 +170,10 @@ def _traced(entry: ExportedMethod, graph: Any, example: list[Any], result: Any) 
                 feeds.append((name, here))
             elif leaf is None or isinstance(leaf, int | float | str):  # the trace has built it in
                 test = f"{here} is not None" if leaf is None else f"{here} != {source_of(leaf)}"
-                words = source_of(f"{entry.name} was traced with {name} fixed, and takes no other")
+                words = source_of(f"{method.name} was traced with {name} fixed, and takes no other")
                 guards.append((name, f"if {test}:\n    raise ValueError({words})"))
         if isinstance(argument, list | dict):
-            words = source_of(f"{entry.name} was traced with {len(argument)} items in {name}")
+            words = source_of(f"{method.name} was traced with {len(argument)} items in {name}")
             guards.append(
                 (name, f"if len({name}) != {len(argument)}:\n    raise ValueError({words})")
             )
@@ -182,6 +182,6 @@ def _traced(entry: ExportedMethod, graph: Any, example: list[Any], result: Any) 
         expression = source_of(result, tensor=lambda _: next(places))
     except InvalidTypeError as error:
         raise InvalidTypeError(
-            f"{entry.name} cannot return this: {error} Choose outputs without it."
+            f"{method.name} cannot return this: {error} Choose outputs without it."
         ) from error
-    return Body(entry, graph, parameters, feeds, expression, guards)
+    return Body(method, graph, parameters, feeds, expression, guards)

@@ -69,16 +69,16 @@ def export(
     original, attribute = _as_module(module)
     with progress_bar(None) as progress, quiet_torch():
         progress("Copying the model")
-        entries = _entries(unwrapped(original), attribute, specs, samples, outputs)
-        values = _constants(unwrapped(original), constants, entries)
+        methods = _methods(unwrapped(original), attribute, specs, samples, outputs)
+        values = _constants(unwrapped(original), constants, methods)
         drop = [drop] if isinstance(drop, str) else list(drop)
         for name in drop:
-            known = [own for entry in entries for own in entry.names]
+            known = [own for method in methods for own in method.names]
             if name not in known:
                 raise NotFoundError(f"There is no input {name!r} to drop. {choices(name, known)}")
         work = Export(
             original,
-            entries,
+            methods,
             values,
             prune,
             drop,
@@ -115,7 +115,7 @@ def _check_mode(mode: str, dtype: object, freeze: bool) -> None:
 
 
 def _as_module(given: Any) -> tuple[torch.nn.Module, str]:
-    """And its method that a plain list of specs is for."""
+    """Return `given` as a module, and the name of the method that a list of input specs is for."""
     owner = getattr(given, "__self__", None)
     if isinstance(given, torch.nn.Module):
         return given, "forward"
@@ -133,7 +133,7 @@ def _as_module(given: Any) -> tuple[torch.nn.Module, str]:
     return Function(given), "forward"
 
 
-def _entries(
+def _methods(
     module: torch.nn.Module, attribute: str, specs: Any, samples: Samples | None, outputs: Any
 ) -> list[ExportedMethod]:
     by_name = isinstance(specs, Mapping)
@@ -152,26 +152,29 @@ def _entries(
             raise NotFoundError(
                 f"There are no specs for the method {name!r}. {choices(name, given)}"
             )
-    entries = [
+    methods = [
         bound(
             module, name, name if by_name else attribute, tree, own.get(name, ()), chosen.get(name)
         )
         for name, tree in given.items()
     ]
     earlier = manifest_of(module) if isinstance(module, Module) else None
-    for entry in entries if earlier else ():
-        stored = input_specs.stored(entry.specs, entry.names)
-        check_specs(
-            earlier.method(entry.attribute).input_specs if earlier else (), stored, entry.name
-        )
-    return entries
+    if earlier:
+        for method in methods:
+            stored = input_specs.stored(method.input_specs, method.names)
+            check_specs(earlier.method(method.attribute).input_specs, stored, method.name)
+    return methods
 
 
 def _constants(
-    module: torch.nn.Module, given: Any, entries: Sequence[ExportedMethod]
+    module: torch.nn.Module, given: Any, methods: Sequence[ExportedMethod]
 ) -> dict[str, Any]:
-    values = dict(given) if isinstance(given, Mapping) else {}
-    for name in () if values else [given] if isinstance(given, str) else given:
+    values: dict[str, Any] = {}
+    if isinstance(given, Mapping):
+        values, attributes = dict(given), []
+    else:
+        attributes = [given] if isinstance(given, str) else list(given)
+    for name in attributes:
         if not hasattr(module, name):
             raise NotFoundError(
                 f"The module has no attribute {name!r}. "
@@ -181,7 +184,7 @@ def _constants(
         values[name] = value() if isinstance(value, torch.ScriptMethod) else value
     for name, value in values.items():
         if (
-            check_name(name, "a constant") in (entry.name for entry in entries)
+            check_name(name, "a constant") in (method.name for method in methods)
             or hasattr(torch.nn.Module(), name)
             or name in {key.partition(".")[0] for key in module.state_dict()}
         ):

@@ -1,4 +1,4 @@
-"""The copy of a module that is exported: in eval mode, unwrapped, and with plain weights."""
+"""Makes the copy of a module that is exported: in eval mode, unwrapped, with plain weights."""
 
 import collections
 import copy
@@ -14,6 +14,7 @@ from torch.nn.utils.weight_norm import WeightNorm
 
 from bundler.checkpoints.wrappers import inner_name
 from inflaters.errors import ModelError
+from inflaters.user_code import user_code
 from mobile_runtime.support.torch_errors import cause
 
 
@@ -40,14 +41,8 @@ def eval_copy(module: nn.Module) -> nn.Module:
         raise ModelError(
             "The module is on the meta device. Fill it with load_weights(..., assign=True)."
         )
-    try:
-        with torch.no_grad():
-            result = copy.deepcopy(unwrapped(module), computed)
-    except Exception as error:
-        raise ModelError(
-            f"The module cannot be copied ({cause(error)}), and export leaves the original alone. "
-            "Take that attribute off it, or give it a __deepcopy__."
-        ) from error
+    with user_code(_copy_failure), torch.no_grad():
+        result = copy.deepcopy(unwrapped(module), computed)
     for own, original in zip(result.parameters(), module.parameters(), strict=False):
         own.requires_grad_(original.requires_grad)  # which a copied ScriptModule forgets
     for parent in list(result.modules()):
@@ -58,13 +53,21 @@ def eval_copy(module: nn.Module) -> nn.Module:
     return result
 
 
+def _copy_failure(error: Exception) -> ModelError:
+    return ModelError(
+        f"The module cannot be copied ({cause(error)}), and export leaves the original alone. "
+        "Take that attribute off it, or give it a __deepcopy__."
+    )
+
+
 def fold(module: nn.Module) -> list[str]:
-    """Makes plain weights of computed ones, in place. Returns what to warn of."""
+    """Replace computed weights by plain ones, in place, and return any warnings."""
     notes = []
     for path, part in list(module.named_modules()):
         norms = collections.Counter(re.sub(r"(_orig|_v|_g)+$", "", name) for name in _norms(part))
+        prefix = f"{path}." if path else ""
         notes += [
-            f"{path}{'.' * bool(path)}{name} is normalised {count} times over. It was folded as "
+            f"{prefix}{name} is normalised {count} times over. It was folded as "
             "it computes, but once was probably meant."
             for name, count in norms.items()
             if count > 1
@@ -83,14 +86,14 @@ def fold(module: nn.Module) -> list[str]:
 
 
 def _remove(remove: Any, part: nn.Module, name: str, suffixes: tuple[str, ...]) -> None:
-    """torch's removal of a norm thaws a frozen weight."""
+    """Remove a norm but keep `requires_grad`, which torch's removal would switch on."""
     trainable = any(getattr(part, name + suffix).requires_grad for suffix in suffixes)
     remove(part, name)
     getattr(part, name).requires_grad_(trainable)
 
 
 def _norms(part: Any) -> Iterator[str]:
-    """The name of the tensor that each norm works on."""
+    """Yield the name of the tensor that each weight norm or spectral norm works on."""
     for hook in part._forward_pre_hooks.values():
         if isinstance(hook, WeightNorm | SpectralNorm):
             yield hook.name
@@ -101,7 +104,7 @@ def _norms(part: Any) -> Iterator[str]:
 
 
 def _fold_parametrizations(part: Any) -> None:
-    """torch's own removal edits the class, which a copy shares with its original."""
+    """Remove parametrizations. torch's way edits the class, which the original module shares."""
     if not parametrize.is_parametrized(part):
         return
     with torch.no_grad():  # in eval mode, a spectral norm does not iterate

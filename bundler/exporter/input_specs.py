@@ -58,26 +58,29 @@ class InputSpec:
         _template(self, 0)  # which checks the dtype and the range
 
 
-def _sizes(spec: InputSpec) -> list[Sequence[int]]:
+def _sizes(input_spec: InputSpec) -> list[Sequence[int]]:
     return [
         (_LENGTHS if axis else _BATCHES)
         if size is None or size == FREE
         else [size]
         if isinstance(size, int)
         else size
-        for axis, size in enumerate(spec.shape)
+        for axis, size in enumerate(input_spec.shape)
     ]
 
 
-def _template(spec: InputSpec, turn: int) -> Template:
-    kind, shape = as_dtype(spec.dtype), [sizes[turn % len(sizes)] for sizes in _sizes(spec)]
+def _template(input_spec: InputSpec, turn: int) -> Template:
+    kind, shape = (
+        as_dtype(input_spec.dtype),
+        [sizes[turn % len(sizes)] for sizes in _sizes(input_spec)],
+    )
     if kind.integer or kind.name == "bool":
-        return inflaters.randint(spec.low, spec.high, shape, dtype=kind)
+        return inflaters.randint(input_spec.low, input_spec.high, shape, dtype=kind)
     return inflaters.randn(shape, dtype=kind)
 
 
 def mapped(tree: Any, change: Callable[[Any], Any]) -> Any:
-    """Tuples, lists and dicts like these, with each leaf changed."""
+    """Return a copy of nested tuples, lists and dicts, with `change` applied to each leaf."""
     if isinstance(tree, Mapping):
         return {key: mapped(item, change) for key, item in tree.items()}
     if not isinstance(tree, tuple | list):
@@ -88,16 +91,16 @@ def mapped(tree: Any, change: Callable[[Any], Any]) -> Any:
     return tuple(items) if isinstance(tree, tuple) else items
 
 
-def samples_from(specs: Sequence[Any]) -> Iterator[list[Any]]:
-    """As many as give each free dimension each of its sizes. They all change in step."""
-    leaves = (leaf for _, leaf in walk(list(specs)) if isinstance(leaf, InputSpec))
+def samples_from(input_specs: Sequence[Any]) -> Iterator[list[Any]]:
+    """Yield enough samples to give each free dimension each of its sizes. All change in step."""
+    leaves = (leaf for _, leaf in walk(list(input_specs)) if isinstance(leaf, InputSpec))
     turns = max(map(len, itertools.chain.from_iterable(map(_sizes, leaves))), default=1)
     for turn in range(turns):
-        yield mapped(list(specs), lambda leaf, turn=turn: _value(leaf, turn))  # type: ignore[misc]
+        yield mapped(list(input_specs), lambda leaf, turn=turn: _value(leaf, turn))  # type: ignore[misc]
 
 
 def _value(leaf: Any, turn: int) -> Any:
-    """A large example stands for its shape and its range, and is not stored."""
+    """Return a sample's value for one leaf. A large example is replaced by similar noise."""
     if isinstance(leaf, InputSpec):
         return _template(leaf, turn)
     if is_dataclass(leaf) and any(isinstance(x, InputSpec) for x in vars(leaf).values()):
@@ -108,9 +111,9 @@ def _value(leaf: Any, turn: int) -> Any:
     return inflaters.like(leaf) if large else leaf
 
 
-def stored(specs: Sequence[Any], names: Sequence[str]) -> tuple[StoredInputSpec, ...]:
+def stored(input_specs: Sequence[Any], names: Sequence[str]) -> tuple[StoredInputSpec, ...]:
     found = []
-    for name, tree in zip(names, specs, strict=True):
+    for name, tree in zip(names, input_specs, strict=True):
         for keys, leaf in walk(tree):
             path = name + path_of(keys)
             if isinstance(leaf, InputSpec):

@@ -1,4 +1,4 @@
-"""The methods to export, each bound to its specs, its samples and its choice of outputs."""
+"""Binds each method to export to its input specs, its samples and its choice of outputs."""
 
 import dataclasses
 import inspect
@@ -16,11 +16,10 @@ from mobile_runtime.manifest.model import ACCESSORS
 from mobile_runtime.support.wording import choices, counted, sample_place
 
 Choice = str | int | Sequence[str | int] | None
-_Parameter = inspect.Parameter
 
 
 class Function(torch.nn.Module):
-    """A plain function, as a module."""
+    """Wraps a plain function as a module."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
@@ -29,12 +28,12 @@ class Function(torch.nn.Module):
 
 @dataclass(frozen=True)
 class ExportedMethod:
-    name: str  # in the export
-    attribute: str  # in the module
-    specs: list[Any]
-    names: list[str]  # of the arguments, in the export
+    name: str  # the method's name in the export
+    attribute: str  # its name in the original module
+    input_specs: list[Any]
+    names: list[str]  # the arguments' names in the export
     places: list[int | str]  # where each goes in the module's method: a position or a keyword
-    samples: list[Sample]  # with one positional argument for each spec
+    samples: list[Sample]  # with one positional argument for each input spec
     choice: Choice
 
     def answer(self, module: torch.nn.Module, arguments: Sequence[Any]) -> Any:
@@ -45,7 +44,7 @@ class ExportedMethod:
         return method(*args, **kwargs)
 
     def call(self, module: torch.nn.Module, arguments: Sequence[Any]) -> Any:
-        """The chosen outputs, in plain containers."""
+        """Call the method, and return the chosen outputs in plain containers."""
         result = self.answer(module, arguments)
         keys = self.keys(result)
         result = _plain(result)
@@ -60,7 +59,7 @@ class ExportedMethod:
         )
 
     def keys(self, result: Any) -> list[Any] | None:
-        """The keys or positions in `result` of the chosen outputs."""
+        """Return the keys or positions of the chosen outputs in `result`, or None for all."""
         if self.choice is None:
             return None
         plain = _plain(result)
@@ -99,7 +98,7 @@ def _plain(value: Any) -> Any:
 
 
 def check_name(name: str, what: str) -> str:
-    """Names stand in generated code."""
+    """Return `name` if it is safe to use in generated code, and otherwise refuse it."""
     plain = isinstance(name, str) and name.isascii() and name.isidentifier()
     if (
         not plain
@@ -113,18 +112,18 @@ def check_name(name: str, what: str) -> str:
     return name
 
 
-def _parameters(method: Any) -> list[_Parameter]:
+def _parameters(method: Any) -> list[inspect.Parameter]:
     schema = getattr(method, "schema", None)
     if schema is None:
         try:
             return list(inspect.signature(method).parameters.values())
         except ValueError:  # one of torch's own, written in C++
-            return [_Parameter("args", _Parameter.VAR_POSITIONAL)]
+            return [inspect.Parameter("args", inspect.Parameter.VAR_POSITIONAL)]
     return [
-        _Parameter(
+        inspect.Parameter(
             p.name,
-            _Parameter.POSITIONAL_OR_KEYWORD,
-            default=None if p.has_default_value() else _Parameter.empty,
+            inspect.Parameter.POSITIONAL_OR_KEYWORD,
+            default=None if p.has_default_value() else inspect.Parameter.empty,
         )
         for p in schema.arguments
         if p.name != "self"
@@ -151,17 +150,25 @@ def bound(
             f"{attribute} is a submodule. Export it alone, or call it in a method."
         )
     several = isinstance(given, tuple | list) and not hasattr(given, "_fields")
-    specs = mapped(list(given) if several else [given], lambda leaf: leaf)
-    names, places = _places(name, _parameters(method), specs)
-    made = [Sample(arguments, note="made from the specs") for arguments in samples_from(specs)]
-    own_samples = [_aligned(name, names, specs, sample) for sample in samples]
+    input_specs = mapped(list(given) if several else [given], lambda leaf: leaf)
+    names, places = _places(name, _parameters(method), input_specs)
+    made = [
+        Sample(arguments, note="made from the specs") for arguments in samples_from(input_specs)
+    ]
+    own_samples = [_aligned(name, names, input_specs, sample) for sample in samples]
     return ExportedMethod(
-        check_name(name, "a method"), attribute, specs, names, places, made + own_samples, choice
+        check_name(name, "a method"),
+        attribute,
+        input_specs,
+        names,
+        places,
+        made + own_samples,
+        choice,
     )
 
 
 def _places(
-    method: str, parameters: list[_Parameter], specs: list[Any]
+    method: str, parameters: list[inspect.Parameter], input_specs: list[Any]
 ) -> tuple[list[str], list[int | str]]:
     positional = [
         p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
@@ -169,15 +176,15 @@ def _places(
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     open_ended = {p.kind for p in parameters}
     names, places, covered = [], list[int | str](), []
-    for position, spec in enumerate(specs):
+    for position, input_spec in enumerate(input_specs):
         own = positional[position] if position < len(positional) else None
-        wanted = spec.name if isinstance(spec, InputSpec) else None
+        wanted = input_spec.name if isinstance(input_spec, InputSpec) else None
         in_line = all(isinstance(place, int) for place in places)
-        fits = in_line and (own or _Parameter.VAR_POSITIONAL in open_ended)
+        fits = in_line and (own or inspect.Parameter.VAR_POSITIONAL in open_ended)
         known = wanted in [p.name for p in named]
         if wanted and (
             (known and (wanted != own or not in_line))
-            or (not fits and _Parameter.VAR_KEYWORD in open_ended)
+            or (not fits and inspect.Parameter.VAR_KEYWORD in open_ended)
         ):
             places.append(wanted)
         elif fits:
@@ -202,7 +209,7 @@ def _places(
     return names, places
 
 
-def _aligned(method: str, names: list[str], specs: list[Any], sample: Sample) -> Sample:
+def _aligned(method: str, names: list[str], input_specs: list[Any], sample: Sample) -> Sample:
     place, kwargs = f"A sample of {method}", dict(sample.kwargs or {})
     if len(sample.args) > len(names):
         raise InvalidTypeError(
@@ -210,14 +217,15 @@ def _aligned(method: str, names: list[str], specs: list[Any], sample: Sample) ->
             f"but there are specs for {len(names)}."
         )
     arguments = list(sample.args)
-    for name, spec in list(zip(names, specs, strict=True))[len(arguments) :]:
-        if name not in kwargs and not isinstance(spec, bool | int | float | str | None):
-            unknown = f" It has {', '.join(map(str, kwargs))}, for which there is no spec." * bool(
-                kwargs.keys() - set(names)
-            )
+    for name, input_spec in list(zip(names, input_specs, strict=True))[len(arguments) :]:
+        if name not in kwargs and not isinstance(input_spec, bool | int | float | str | None):
+            unknown = ""
+            if kwargs.keys() - set(names):
+                unknown = f" It has {', '.join(map(str, kwargs))}, for which there is no spec."
             raise InvalidTypeError(f"{place} lacks the argument {name!r}.{unknown}")
-        arguments.append(kwargs.pop(name, spec))
-    for name in kwargs:
+        arguments.append(kwargs.pop(name, input_spec))
+    if kwargs:
+        name = next(iter(kwargs))
         raise InvalidTypeError(
             f"{place} has {name!r} twice, or no spec has that name. {choices(str(name), names)}"
         )

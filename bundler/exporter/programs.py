@@ -1,4 +1,4 @@
-"""The methods as an ExecuTorch program, through torch.export."""
+"""Exports the methods as an ExecuTorch program, through torch.export."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,17 +11,18 @@ from bundler.exporter.methods import ExportedMethod
 from bundler.lowering.shapes import covering
 from bundler.lowering.xnnpack import lower, quiet
 from bundler.targets.executorch.program import Program
-from inflaters.errors import Error, ModelError
+from inflaters.errors import ModelError
+from inflaters.user_code import user_code
 from mobile_runtime.support.torch_errors import cause
 
 
 class _Method(torch.nn.Module):
-    def __init__(self, module: torch.nn.Module, entry: ExportedMethod) -> None:
+    def __init__(self, module: torch.nn.Module, method: ExportedMethod) -> None:
         super().__init__()
-        self.module, self.entry = module, entry
+        self.module, self.method = module, method
 
     def forward(self, *arguments: Any) -> Any:
-        return self.entry.call(self.module, arguments)
+        return self.method.call(self.module, arguments)
 
 
 class _Without(torch.nn.Module):
@@ -37,7 +38,7 @@ class _Without(torch.nn.Module):
 
 
 def _lean(program: Any) -> Any:
-    """Without checks, which hold on to inputs, or unused buffers, which ExecuTorch would store."""
+    """Remove assertions, which keep inputs alive, and unused buffers, which would be stored."""
     from executorch.backends.transforms.utils import delete_constant_placeholder
 
     graph, signature = program.graph, program.graph_signature
@@ -54,44 +55,42 @@ def _lean(program: Any) -> Any:
 
 
 class Exported:
-    """One method, from which arguments can still be dropped."""
+    """One exported method, from which unused arguments can still be dropped."""
 
     def __init__(
-        self, module: torch.nn.Module, entry: ExportedMethod, samples: Sequence[list[Any]]
+        self, module: torch.nn.Module, method: ExportedMethod, samples: Sequence[list[Any]]
     ) -> None:
-        self._entry, self._samples = entry, samples
-        self._example, dynamic = covering([tuple(row) for row in samples], entry.place)
-        self._program = self._export(_Method(module, entry), self._example, dynamic)
+        self._method, self._samples = method, samples
+        self._example, dynamic = covering([tuple(row) for row in samples], method.place)
+        self._program = self._export(_Method(module, method), self._example, dynamic)
         self._graph = self._program.module(check_guards=False)
 
     def _export(self, module: torch.nn.Module, example: tuple[Any, ...], dynamic: Any) -> Any:
-        try:
-            with quiet(), torch.no_grad():
-                return _lean(torch.export.export(module, example, dynamic_shapes=dynamic))
-        except Error:
-            raise
-        except Exception as error:
-            raise ModelError(
-                f"torch.export cannot export {self._entry.name}: {cause(error)}. Fix a size that "
-                "the model fixes, and write a branch on a tensor's values with torch.cond."
-            ) from error
+        with user_code(self._failure, keep_ours=True), quiet(), torch.no_grad():
+            return _lean(torch.export.export(module, example, dynamic_shapes=dynamic))
+
+    def _failure(self, error: Exception) -> ModelError:
+        return ModelError(
+            f"torch.export cannot export {self._method.name}: {cause(error)}. Fix a size that "
+            "the model fixes, and write a branch on a tensor's values with torch.cond."
+        )
 
     def needed(self) -> set[str]:
         inputs = iter(self._graph.graph.find_nodes(op="placeholder"))
         return {
             name
-            for name, argument in zip(self._entry.names, self._example, strict=True)
+            for name, argument in zip(self._method.names, self._example, strict=True)
             for leaf, node in zip(pytree.tree_leaves(argument), inputs, strict=False)
             if node.users or not isinstance(leaf, torch.Tensor)
         }
 
     def taking(self, names: Sequence[str]) -> Any:
-        if list(names) == self._entry.names:
+        if list(names) == self._method.names:
             return self._program
-        kept = list(map(self._entry.names.index, names))
+        kept = list(map(self._method.names.index, names))
         rows = [tuple(row[position] for position in kept) for row in self._samples]
         return self._export(
-            _Without(self._graph, self._example, kept), *covering(rows, self._entry.place)
+            _Without(self._graph, self._example, kept), *covering(rows, self._method.place)
         )
 
 
@@ -101,6 +100,6 @@ def lowered(
     constants: Mapping[str, Any],
 ) -> Program:
     program = lower(
-        {name: method.taking(names[name]) for name, method in methods.items()}, constants
+        {name: exported.taking(names[name]) for name, exported in methods.items()}, constants
     )
     return replace(program, argument_names={name: tuple(own) for name, own in names.items()})

@@ -1,4 +1,4 @@
-"""From a method of a TorchScript module to one of torch's exported programs."""
+"""Converts the methods of a TorchScript module to torch's exported programs."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ from bundler.targets.torchscript.private import Module, types
 from inflaters.errors import ModelError
 from mobile_runtime.manifest.model import Method
 from mobile_runtime.support.progress import Progress
-from mobile_runtime.support.torch_errors import cause
+from mobile_runtime.support.torch_errors import cause, torch_errors
 
 BY_HAND = (
     "Export the original module with torch.export or `model-bundler export`, and carry the samples "
@@ -35,13 +35,13 @@ class _Caller(torch.nn.Module):
 def exported(
     module: Module, samples: Sequence[tuple[Method, Sequence[tuple[Any, ...]]]], progress: Progress
 ) -> dict[str, Any]:
-    """By method. Sizes that differ between the samples become dynamic, up to the largest."""
+    """Return a program for each method. Sizes that differ between samples become dynamic."""
     examples = {method.name: covering(rows, method.place) for method, rows in samples}
     programs = {}
     with quiet(), torch.no_grad():
         try:
             graphs = _frozen(module, {name: example for name, (example, _) in examples.items()})
-        except Exception as error:
+        except torch_errors() as error:
             raise ModelError(
                 f"torch cannot freeze the model: {cause(error)}.\n{BY_HAND}"
             ) from error
@@ -69,7 +69,7 @@ def _converted(
         return torch.export.export(
             _Nesting(flat, function(*inputs)), example, dynamic_shapes=dynamic
         )
-    except Exception as error:
+    except Exception as error:  # torch.fx's pass manager raises a bare Exception
         suspects = ", ".join(sorted(filter(_NO_FORM.match, kinds)))
         reason = f"it uses {suspects}" if suspects else cause(error)
         if not suspects and kinds & {"prim::GetAttr", "prim::SetAttr"}:  # which freezing left
@@ -80,7 +80,7 @@ def _converted(
 
 
 class _Nesting(torch.nn.Module):
-    """Takes and returns what the method did. torch's converter is reliable only with tensors."""
+    """Restores a method's nested arguments and results, as the converter needs flat tensors."""
 
     def __init__(self, flat: torch.nn.Module, result: Any) -> None:
         super().__init__()
@@ -92,7 +92,7 @@ class _Nesting(torch.nn.Module):
 
 
 def _tensors(arguments: tuple[Any, ...], like: Any = None) -> tuple[torch.Tensor, ...]:
-    """In the order of `like`, whose dicts may have another."""
+    """Return the tensors in `arguments`, with the items of dicts ordered as in `like`."""
     leaves = pytree.tree_structure(like or arguments).flatten_up_to(arguments)
     return tuple(x for x in leaves if isinstance(x, torch.Tensor))
 
@@ -118,7 +118,7 @@ def _fold_sizes(graph: Any, samples: Sequence[tuple[torch.Tensor, ...]]) -> None
         with FakeTensorMode(allow_non_fake_inputs=True) as mode, private.unoptimised():
             shapes = {tuple(x.shape for x in tensors): tensors for tensors in samples}
             rows = [function(*map(mode.from_tensor, tensors)) for tensors in shapes.values()]
-    except Exception:
+    except torch_errors():
         return
     for node, (first, *others) in zip(own, zip(*rows, strict=True), strict=True):
         if all(size == first for size in others):
@@ -128,7 +128,7 @@ def _fold_sizes(graph: Any, samples: Sequence[tuple[torch.Tensor, ...]]) -> None
 
 
 def _frozen(module: Module, examples: Mapping[str, tuple[Any, ...]]) -> dict[str, Any]:
-    """For each method, a graph that takes the example's tensors, and has the rest built in."""
+    """Return for each method a graph that takes the example's tensors, with the rest built in."""
 
     def definition(name: str, example: tuple[Any, ...]) -> str:
         inputs = [f"x{number}" for number in range(len(_tensors(example)))]

@@ -8,11 +8,13 @@ from torch.utils import _pytree as pytree
 
 from inflaters.errors import InvalidValueError
 
+_LEAST_BOUND = 3  # torch takes a size with an upper bound of 2 for a fixed one
+
 
 def covering(
     samples: Sequence[tuple[Any, ...]], place: Callable[[int], str]
 ) -> tuple[tuple[Any, ...], Any]:
-    """An example as large as any sample, and which of its sizes vary."""
+    """Return an example as large as any sample, and the dynamic shapes for the sizes that vary."""
     first, form = pytree.tree_flatten_with_path(samples[0])
     by_path = [dict(pytree.tree_leaves_with_path(sample)) for sample in samples]
     rows: list[list[Any]] = [[own.get(path) for path, _ in first] for own in by_path]
@@ -41,9 +43,7 @@ def covering(
                 else leaf.new_zeros(list(map(max, sizes)))
             )
             dynamic[leaf] = {
-                axis: torch.export.Dim.DYNAMIC(
-                    max=max(3, *own)
-                )  # torch takes a bound of 2 for a fixed size
+                axis: torch.export.Dim.DYNAMIC(max=max(_LEAST_BOUND, *own))
                 for axis, own in enumerate(sizes)
                 if len(set(own)) > 1
             }

@@ -1,4 +1,4 @@
-"""From torch's exported programs to a .pte for XNNPACK, through ExecuTorch's own tools."""
+"""Lowers torch's exported programs to a .pte for XNNPACK, through ExecuTorch's own tools."""
 
 import contextlib
 import logging
@@ -13,7 +13,7 @@ from mobile_runtime.support.torch_errors import cause
 
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
-    """These tools log pages about themselves, and none of it is for our users."""
+    """Silence the logs and warnings of torch.export and ExecuTorch, which users cannot act on."""
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
@@ -25,7 +25,7 @@ def quiet() -> Iterator[None]:
 
 
 def lower(programs: Mapping[str, Any], constants: Mapping[str, Any] | None = None) -> Program:
-    """`constants` become methods without arguments."""
+    """Return one program that has all the methods. `constants` become methods without arguments."""
     with quiet():
         from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
         from executorch.exir import to_edge_transform_and_lower
@@ -37,7 +37,7 @@ def lower(programs: Mapping[str, Any], constants: Mapping[str, Any] | None = Non
                 constant_methods=dict(constants) if constants else None,
             )
             return from_manager(edge.to_executorch())
-        except Exception as error:
+        except Exception as error:  # ExecuTorch's pass manager raises a bare Exception
             raise ModelError(
                 f"ExecuTorch cannot lower this model: {cause(error.__cause__ or error)}. "
                 "Rewrite that part with core operators."

@@ -31,7 +31,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--bundled-device",
         default="local",
         metavar="DEVICE",
-        help="Where to run them: local, native, adb[:SERIAL] or ssh://HOST.",
+        help="The device that runs --bundled-samples: local, native, adb[:SERIAL] or ssh://HOST.",
     )
 
 
@@ -39,7 +39,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     if session.config.getoption("bundled_samples"):
         from bundler.pytest_plugin.samples import SampleTests
 
-        # Here, as an error in the workers of pytest-xdist would not reach the user as one.
+        # Register this early, as pytest-xdist would garble an error raised in its workers.
         session.config.pluginmanager.register(SampleTests(session.config))
 
 
@@ -61,17 +61,20 @@ def _size_asserts(
 
 @pytest.fixture
 def assert_size(_size_asserts: "SizeAsserts") -> Callable[..., None]:
-    """assert_size(model, "25 MB", part="total"): a model, or a part of it, is within a budget."""
+    """assert_size(model, "25 MB", part="total") fails if the model or part is any larger."""
     return _size_asserts.size
 
 
 @pytest.fixture
 def assert_sample_growth(_size_asserts: "SizeAsserts") -> Callable[..., None]:
-    """assert_sample_growth(bundled, "4 KB"): the samples, with their code, add no more."""
+    """assert_sample_growth(bundled, "4 KB") fails if the samples and their code add more."""
     return _size_asserts.sample_growth
 
 
 @pytest.fixture
 def assert_size_baseline(_size_asserts: "SizeAsserts") -> Callable[..., None]:
-    """assert_size_baseline(model, "sizes.json", max_growth="2%", part="total")."""
+    """assert_size_baseline(model, "sizes.json", max_growth="2%", part="total") limits growth.
+
+    It compares the model, or a part of it, with the size that the baseline file records.
+    """
     return _size_asserts.baseline

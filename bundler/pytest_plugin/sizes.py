@@ -1,4 +1,4 @@
-"""What the size fixtures do. A model is a path, or a module that is weighed as a saved .ptl."""
+"""Implements the size fixtures. A model is a path, or a module that is saved to be measured."""
 
 import hashlib
 import os
@@ -26,7 +26,7 @@ _REFRESH = "If that is meant, run pytest with --update-size-baselines, and commi
 class SizeAsserts:
     def __init__(self, request: pytest.FixtureRequest, scratch: Path) -> None:
         self._request, self._scratch = request, scratch
-        self._modules = 0  # that this test has held to a baseline
+        self._modules = 0  # how many modules this test has compared with a baseline
 
     def size(self, model: Any, max_size: int | str, *, part: str = TOTAL) -> None:
         __tracebackhide__ = True
@@ -46,7 +46,7 @@ class SizeAsserts:
     def baseline(
         self, model: Any, baseline: PathLike, *, max_growth: int | str = 0, part: str = TOTAL
     ) -> None:
-        """A relative `baseline` starts from the test's folder."""
+        """Compare with a baseline file. A relative path starts from the test's folder."""
         __tracebackhide__ = True
         budget = Budget(part, max_growth=Amount.parse(max_growth))
         path = self._request.path.parent / baseline
@@ -64,7 +64,7 @@ class SizeAsserts:
         _require(checking.judge(size, [budget], old, os.fspath(baseline)), _REFRESH)
 
     def _key(self, model: Any, baseline: Path) -> str:
-        """A model that the test made has no lasting path, so it goes by the test's name."""
+        """Return the model's key in the baseline: its path or, if temporary, the test's name."""
         root = self._request.config.rootpath.resolve()
         if _is_path(model) and Path(model).resolve().is_relative_to(root):
             return baselines.key_of(Path(model), baseline)

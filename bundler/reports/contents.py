@@ -35,7 +35,7 @@ def written(path: str, size: int, before: int) -> str:
 
 
 def addition_lines(result: Inspection, added: Collection[Key], before: int) -> Iterator[str]:
-    """What each new sample cost."""
+    """Yield the lines that show what each new sample cost."""
     new = set(added)
     for method in result.methods:
         samples = [sample for sample in method.samples if (method.name, sample.index) in new]
@@ -54,9 +54,9 @@ def _method_lines(method: MethodSummary, upstream: bool) -> Iterator[str]:
         maker = "upstream's code" if upstream and method.count else "the model's own generator"
         yield f"  opaque: made by {maker}. They run, but have no recipes or expected outputs."
         return
-    for spec in method.specs:
-        name = f" ({spec.name})" if spec.name not in (None, spec.path) else ""
-        yield printable(f"  spec {spec.path}{name}: {spec.text}")
+    for input_spec in method.specs:
+        name = f" ({input_spec.name})" if input_spec.name not in (None, input_spec.path) else ""
+        yield printable(f"  spec {input_spec.path}{name}: {input_spec.text}")
     yield from _sample_lines(method.samples)
     needed = sorted({op for s in method.samples for a in s.arguments for op in a.operators})
     if needed:
@@ -72,8 +72,8 @@ def _sample_lines(samples: Sequence[SampleSummary]) -> Iterator[str]:
         expected = sample.expected + "".join(f", {n} {x:g}" for n, x in tolerances if x is not None)
         rows.append((label, *cells[0], expected, sample.note or ""))
         rows += [("", *row, "", "") for row in cells[1:]]
-    noted = any(sample.note for sample in samples)
-    header = ("sample", "argument", "type", "raw", "stored", "recipe", "expected", "note" * noted)
+    note_title = "note" if any(sample.note for sample in samples) else ""
+    header = ("sample", "argument", "type", "raw", "stored", "recipe", "expected", note_title)
     yield from (f"  {line}" for line in table(header, rows, "raw,stored"))
 
 

@@ -1,4 +1,4 @@
-"""A result in each format. In all of them, users' text stays text."""
+"""Writes a result in each output format. In all of them, users' text stays text."""
 
 import csv
 import io
@@ -15,7 +15,7 @@ from mobile_runtime.wire.results import Benchmark, Comparison
 
 
 def as_csv(result: Result) -> str:
-    """The JSON's plain fields, one row for each result."""
+    """Return one row for each result, with the JSON's fields that are not lists or objects."""
     rows = []
     for row in msgspec.to_builtins(result.results):
         for side in ("old", "new") if isinstance(result, Comparison) else ():
@@ -40,7 +40,7 @@ def as_csv(result: Result) -> str:
 
 
 def as_github_action(result: Result) -> str:
-    """For github-action-benchmark's customSmallerIsBetter. Of a comparison, the new side."""
+    """Return github-action-benchmark's customSmallerIsBetter. A comparison gives its new side."""
     if not isinstance(result, Benchmark | Comparison):
         raise InvalidValueError("Only timings fit github-action-benchmark. Use bench or compare.")
     rows = result.results if isinstance(result, Benchmark) else [r.new for r in result.results]

@@ -1,4 +1,4 @@
-"""HTML pages that need nothing else: no script, no font and no request."""
+"""Fills in HTML pages that stand alone, with no script, font or request."""
 
 import jinja2
 

@@ -1,4 +1,4 @@
-"""A report as tables and remarks, and that as plain text or Markdown. Users' text stays text."""
+"""Holds a report as tables and remarks, and writes it as plain text or escaped Markdown."""
 
 import re
 from collections.abc import Iterator

@@ -19,7 +19,7 @@ class Series:
     timing: SampleTiming
     bars: str  # SVG paths, within _WIDTH by _HEIGHT
     dots: str
-    median: float  # as a share of the axis
+    median: float  # its position on the time axis, from 0 to 1
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Figure:
     title: str
     series: list[Series]
     ticks: list[tuple[float, str]]  # shares of the time axis, and their labels
-    borders: list[float]  # between processes
+    borders: list[float]  # where each process's calls end, from 0 to 1
     beyond: int  # calls that lie past the axis, and are drawn at its end
 
 

@@ -1,4 +1,4 @@
-"""What `size` says, in each of its formats."""
+"""Writes the report of `size` in each of its formats."""
 
 import collections
 from collections.abc import Callable, Iterator, Mapping
@@ -12,14 +12,15 @@ TOP = 10
 
 
 def signed(count: int) -> str:
-    return f"{'+' * (count > 0)}{format_bytes(count)}"
+    return f"+{format_bytes(count)}" if count > 0 else format_bytes(count)
 
 
 def view(report: SizeReport, top: int = TOP) -> View:
     tables, remarks = [], []
     for model in report.models:
         own = [_budgets(model)] if model.budgets else []
-        own += [_changes(model, model.difference, top)] if model.difference else []
+        if model.difference:
+            own.append(_changes(model, model.difference, top))
         tables += [*own, _parts(model, top, folded=bool(own))]
         prefix = f"{model.model}: " if len(report.models) > 1 else ""
         remarks += [prefix + remark for remark in _remarks(model)]

@@ -17,7 +17,7 @@ from mobile_runtime.wire.results import (
 )
 
 Result = Benchmark | Comparison | Verification
-Sides = dict[str, SampleTiming]  # old and new, or one without a name
+Sides = dict[str, SampleTiming]  # keyed "old" and "new" in a comparison, and "" otherwise
 _SHOWN_OPERATORS = 10
 
 
@@ -27,7 +27,7 @@ def view(result: Result) -> View:
     if isinstance(result, Verification):
         return View(_checks(result), remarks, _verification_verdict(result))
     timings = [
-        (f"{place}{f' ({side})' * bool(side)}", timing)
+        (f"{place} ({side})" if side else place, timing)
         for place, sides in timed_samples(result)
         for side, timing in sides.items()
     ]
@@ -39,11 +39,14 @@ def view(result: Result) -> View:
 
 
 def timed_samples(result: Benchmark | Comparison) -> Iterator[tuple[str, Sides]]:
-    """Each row's timings, under a name with as much as tells it from the others."""
+    """Yield each row's timings, under a name just long enough to tell it from the others."""
     sweep = len({row.threads for row in result.results}) > 1
     for row in result.results:
-        place = sample_place(row.method, row.sample) + f", {counted(row.threads, 'thread')}" * sweep
-        place += f" on {row.device}" * (len(result.machines) > 1)
+        place = sample_place(row.method, row.sample)
+        if sweep:
+            place += f", {counted(row.threads, 'thread')}"
+        if len(result.machines) > 1:
+            place += f" on {row.device}"
         yield (
             place,
             {"": row} if isinstance(row, SampleTiming) else {"old": row.old, "new": row.new},
@@ -52,8 +55,10 @@ def timed_samples(result: Benchmark | Comparison) -> Iterator[tuple[str, Sides]]
 
 def _title(subject: str, machine: Machine) -> str:
     facts = [machine.product, machine.cpu, machine.runtime, machine.governor]
-    facts += [f"{machine.temperature_c:.0f} °C"] if machine.temperature_c is not None else []
-    facts += [f"battery {machine.battery_percent}%"] if machine.battery_percent is not None else []
+    if machine.temperature_c is not None:
+        facts.append(f"{machine.temperature_c:.0f} °C")
+    if machine.battery_percent is not None:
+        facts.append(f"battery {machine.battery_percent}%")
     return f"{subject} on {machine.device} ({', '.join(filter(None, facts))})"
 
 
@@ -75,13 +80,14 @@ def _checks(result: Verification) -> list[Table]:
 def _verification_verdict(result: Verification) -> str:
     counts = collections.Counter(row.status for row in result.results)
     parts = [f"{count:,} {status}" for status, count in counts.items()]
-    parts += [f"{counted(len(result.failures), 'device')} without results"] * bool(result.failures)
+    if result.failures:
+        parts.append(f"{counted(len(result.failures), 'device')} without results")
     word = "OK" if result.complete else "PARTLY CHECKED" if result.ok else "FAILED"
     return f"{word}: {', '.join(parts)}"
 
 
 def _groups(result: Benchmark | Comparison, subject: str) -> list[tuple[str, str, int]]:
-    """A title for each device and number of threads."""
+    """Return a title, a device and a number of threads for each table of timings."""
     keys = dict.fromkeys((row.device, row.threads) for row in result.results)
     titles = {machine.device: _title(subject, machine) for machine in result.machines}
     return [

@@ -1,4 +1,4 @@
-"""Bytes that a model could do without, and how."""
+"""Finds bytes that a model could do without, and says how to save them."""
 
 import collections
 import hashlib

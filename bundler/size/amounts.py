@@ -17,7 +17,7 @@ _GROUPED_BYTES = re.compile(r"[0-9]{1,3}(,[0-9]{3})+\s*(b|bytes)?", re.IGNORECAS
 @dataclass(frozen=True)
 class Amount:
     text: str
-    value: Fraction  # bytes, or a share
+    value: Fraction  # a number of bytes or, if `relative`, a fraction of some whole
     relative: bool
 
     @classmethod
@@ -41,5 +41,5 @@ class Amount:
         return cls(text, value, False)
 
     def of(self, whole: int) -> int:
-        """In bytes."""
+        """Return the amount in bytes, taking a percentage as a share of `whole`."""
         return int(self.value * whole if self.relative else self.value)

@@ -35,7 +35,10 @@ def read_baseline(path: Path) -> dict[str, Snapshot]:
 
 
 def earlier(against: Path, model: Path, *, alone: bool, download: bool) -> Snapshot:
-    """From an older model or a baseline. A model that is measured `alone` may have been renamed."""
+    """Return the model's earlier size, from an older model file or from a baseline.
+
+    A model that is measured `alone` matches a baseline's only model, even under another name.
+    """
     if not is_saved_result(against):
         return measure(against, download=download)
     models, key = read_baseline(against), key_of(model, against)
@@ -49,7 +52,7 @@ def earlier(against: Path, model: Path, *, alone: bool, download: bool) -> Snaps
 
 
 def save_baseline(path: Path, sizes: Mapping[str, Snapshot]) -> None:
-    """What it holds of other models stays. A file that is no baseline is never overwritten."""
+    """Add `sizes` to the baseline, keeping its other models. No other file is overwritten."""
     kept = read_baseline(path) if path.is_file() and path.stat().st_size else {}
     plain = msgspec.convert(msgspec.to_builtins(sizes), dict[str, Snapshot])
     with replacing(path) as file:

@@ -29,11 +29,11 @@ GROUPS = (
 @dataclass(frozen=True)
 class Budget:
     part: str = TOTAL
-    max_size: Amount | None = None  # a share is of the file
-    max_growth: Amount | None = None  # a share is of the part's old size
+    max_size: Amount | None = None  # a percentage refers to the whole file
+    max_growth: Amount | None = None  # a percentage refers to the part's old size
 
     def covers(self, name: str) -> bool:
-        """A part's name stands for all that lies under it, and * for any text."""
+        """Return whether `name` is this budget's part or lies under it. A * matches any text."""
         pattern = ".*".join(map(re.escape, self.part.rstrip("/").split("*")))
         return self.part == TOTAL or bool(re.match(rf"{pattern}($|[/.:\[])", name, re.DOTALL))
 

@@ -1,4 +1,4 @@
-"""Holds models to their rules."""
+"""Measures models, and checks them against their budgets and lists of allowed operators."""
 
 import collections
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from inflaters.errors import InvalidValueError
 
 
 def check(rules: Sequence[Rule], *, download: bool, against: Path | None = None) -> SizeReport:
-    """`against` takes the place of the rules' own."""
+    """Check every model that the rules name. `against` overrides the rules' own baselines."""
     by_model: dict[Path, list[Rule]] = collections.defaultdict(list)
     for rule in rules:
         for model in dict.fromkeys(rule.models):

@@ -33,7 +33,7 @@ class _Tool(msgspec.Struct):
     budget: list[dict[str, Any]] | dict[str, Any] = []
 
 
-class _Entry(msgspec.Struct, rename="kebab", kw_only=True):
+class _BudgetTable(msgspec.Struct, rename="kebab", kw_only=True):
     path: str | list[str]
     part: str = TOTAL
     max_size: int | str | None = None
@@ -54,30 +54,30 @@ def find_config() -> Path | None:
 
 
 def read_rules(path: Path, only: list[Path]) -> list[Rule]:
-    """With `only`, the rules for those models, whether or not the others have been built."""
+    """Read the budgets. With `only`, keep those models, and let the others' files be missing."""
     document, where, rules = parse_toml(read_text(path), path), str(path), []
     try:
         tools = document.get("tool")
         table = tools.get("model-bundler", {}) if isinstance(tools, dict) else {}
         if not isinstance(table, dict) or (isinstance(tools, dict) and "model_bundler" in tools):
             raise InvalidValueError(f"Start each budget with {TABLE}.")
-        entries = validated(table, _Tool, "[tool.model-bundler]").budget
-        for number, entry in enumerate(entries if isinstance(entries, list) else [entries], 1):
+        tables = validated(table, _Tool, "[tool.model-bundler]").budget
+        for number, given in enumerate(tables if isinstance(tables, list) else [tables], 1):
             where = f"{path}, budget {number}"
-            rules.append(_rule(validated(entry, _Entry, "a budget"), path.parent, only))
+            rules.append(_rule(validated(given, _BudgetTable, "a budget"), path.parent, only))
     except Error as error:
         raise type(error)(f"{where}: {error}") from error
     return rules
 
 
-def _rule(entry: _Entry, folder: Path, only: list[Path]) -> Rule:
-    limits = [None if x is None else Amount.parse(x) for x in (entry.max_size, entry.max_growth)]
-    if not any(limits) and not entry.ops_allowed:
+def _rule(given: _BudgetTable, folder: Path, only: list[Path]) -> Rule:
+    limits = [None if x is None else Amount.parse(x) for x in (given.max_size, given.max_growth)]
+    if not any(limits) and not given.ops_allowed:
         raise InvalidValueError("It sets no limit. Give it max-size, max-growth or ops-allowed.")
-    if not entry.path:
+    if not given.path:
         raise InvalidValueError("It names no model. Give it a path.")
     models = []
-    for pattern in [entry.path] if isinstance(entry.path, str) else entry.path:
+    for pattern in [given.path] if isinstance(given.path, str) else given.path:
         try:
             models += matches(pattern, folder)
         except MissingFileError:
@@ -86,5 +86,5 @@ def _rule(entry: _Entry, folder: Path, only: list[Path]) -> Rule:
     if only:
         covered = {os.path.realpath(model) for model in models}
         models = [model for model in only if os.path.realpath(model) in covered]
-    files = [folder / name if name else None for name in (entry.against, entry.ops_allowed)]
-    return Rule(models, [Budget(entry.part, *limits)], *files)
+    files = [folder / name if name else None for name in (given.against, given.ops_allowed)]
+    return Rule(models, [Budget(given.part, *limits)], *files)

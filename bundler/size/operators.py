@@ -10,7 +10,7 @@ from bundler.sources.text import read_text
 from inflaters.errors import FormatError
 
 _NAME = re.compile(r"\w+::\w+(\.\w+)?", re.ASCII)
-Allows = Callable[[str, str], bool]  # an operator, in a model of some format
+Allows = Callable[[str, str], bool]  # takes an operator's name and a model's format
 
 
 def as_yaml(sizes: Sequence[Size]) -> str:
@@ -24,7 +24,7 @@ def as_yaml(sizes: Sequence[Size]) -> str:
 
 
 def read_allowed(path: Path) -> Allows:
-    """Takes a list of root operators, or the `operators:` table of a tracing-based build."""
+    """Read a list of root operators, or the `operators:` table of a tracing-based build."""
     import yaml
 
     remedy = "Write one with `model-bundler size MODEL --format operators`."
@@ -43,14 +43,14 @@ def read_allowed(path: Path) -> Allows:
         raise FormatError(f"{path} is not a list of operators, such as aten::relu. {remedy}")
 
     def whole(name: str) -> bool:
-        """A build from a plain list keeps every overload of each operator in it."""
-        entry = listed[name] if isinstance(listed, dict) else None
-        return not isinstance(entry, dict) or entry.get("include_all_overloads", True) is True
+        """Return whether the build keeps every overload of `name`, as a plain list implies."""
+        settings = listed[name] if isinstance(listed, dict) else None
+        return not isinstance(settings, dict) or settings.get("include_all_overloads", True) is True
 
     families = {name.partition(".")[0] for name in listed if whole(name)}
 
     def allows(name: str, kind: str) -> bool:
-        """ExecuTorch has a kernel for each overload."""
+        """Return whether the build has the operator. ExecuTorch needs each overload listed."""
         return name in listed or name.partition(".")[0] in (
             listed if kind == "executorch" else families
         )

@@ -11,33 +11,35 @@ Bytes = Annotated[int, msgspec.Meta(ge=0)]
 
 class Advice(Record, frozen=True, kw_only=True):
     kind: str
-    bytes: int  # that following it would save
+    bytes: int  # how many bytes following the advice would save
     message: str
 
 
 class Snapshot(Record, frozen=True, kw_only=True):
-    """As much of a model as a later one is compared with."""
+    """The facts about a model's size that a baseline keeps, for comparing a later model with."""
 
     total: Bytes
     download: Bytes | None
     parts: dict[str, Bytes]  # they add up to `total`
     operators: list[str]
-    sample_operators: list[str]  # that only the samples need
-    substance: dict[str, int]  # of parts whose bytes vary with torch's numbering; see `Section`
+    sample_operators: list[str]  # the operators that only the samples need
+    # The normalized size of each part whose bytes vary with torch's numbering: its size without
+    # those numbers. Equal values mean that the part did not really change.
+    substance: dict[str, int]
 
 
 class Size(Snapshot, frozen=True, kw_only=True):
     model: str
     format: str
     advice: list[Advice]
-    external_tensors: int  # whose bytes lie in a .ptd, and are not counted
-    planned_memory: dict[str, int]  # by method, where the file says
+    external_tensors: int  # how many tensors lie in a .ptd, and so are not counted
+    planned_memory: dict[str, int]  # bytes by method; only a .pte states them
 
 
 class Change(Record, frozen=True, kw_only=True):
     part: str
-    old: int | None  # None: added
-    new: int | None  # None: removed
+    old: int | None  # None if the part was added
+    new: int | None  # None if the part was removed
     growth: int
 
     @property
@@ -79,6 +81,6 @@ class ModelSize(Size, frozen=True, kw_only=True):
 class SizeReport(Record, frozen=True, kw_only=True, tag_field="kind", tag="size"):
     version: int = VERSION
     ok: bool
-    total: int  # this and `parts` are of all the models together
+    total: int  # this and `parts` sum over all the models
     parts: dict[str, int]
     models: list[ModelSize]

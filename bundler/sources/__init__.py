@@ -1,1 +1,1 @@
-"""What users type and the files that they have, turned into samples."""
+"""Turns what users type, and the files that they have, into the arguments of samples."""

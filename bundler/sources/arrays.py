@@ -51,7 +51,7 @@ class IsAModelError(FormatError):
 
 
 def reader_for(path: Path, head: bytes) -> Callable[[Path], Any] | None:
-    """By the file's first bytes, whatever its suffix."""
+    """Choose a reader by the file's first bytes, or return None if it is no tensor file."""
     if head.startswith(_NPY):
         return read_numpy
     if head[5:9] == b"\0\0\0{":
@@ -75,7 +75,7 @@ def reader_for(path: Path, head: bytes) -> Callable[[Path], Any] | None:
 
 
 def largest_tensor(path: Path, head: bytes) -> int:
-    """In bytes, for the formats whose readers would allocate it. It need not be read for this."""
+    """Return the bytes that reading the largest tensor would allocate, without reading it."""
     if head.startswith(b"PK"):
         with zipfile.ZipFile(path) as archive:
             return max((record.file_size for record in archive.infolist()), default=0)
@@ -157,7 +157,7 @@ def read_torch(path: Path) -> Any:
 
 
 def _check_sums(path: Path) -> None:
-    """torch would load damaged values without a word."""
+    """Check the zip's checksums, as torch would silently load damaged values."""
     try:
         with zipfile.ZipFile(path) as archive:
             for info in archive.infolist():

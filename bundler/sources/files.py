@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bundler.sources import arrays, pictures, sound, tables, text, tokens
-from bundler.sources.nesting import shallow
+from bundler.sources.depth import shallow
 from bundler.sources.numbers import read_json
 from bundler.sources.options import Context, TensorOptions, validated
 from inflaters.errors import FormatError
@@ -15,9 +15,8 @@ from mobile_runtime.support.files import read_bytes, reading
 from mobile_runtime.support.limits import Limits
 
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x19]")
-_JSON = re.compile(
-    r"\s*(\{|/[/*]|\[(?!(?!true|false|null|NaN|Infinity)[^\W\d]))"
-)  # but not [kg],[m]
+# The start of JSON, or of a comment in it. A table's header such as [kg],[m] does not match.
+_JSON = re.compile(r"\s*(\{|/[/*]|\[(?!(?!true|false|null|NaN|Infinity)[^\W\d]))")
 
 
 @dataclass(frozen=True)
@@ -43,11 +42,15 @@ def read_file(path: Path, given: Mapping[str, Any], context: Context) -> Content
         Limits.current().check("sample_bytes", arrays.largest_tensor(path, head), "It")
         return _picked(shallow(reader(path)), given, "a tensor file", typed=True)
     if sound.is_sound(head):
-        listening = validated(given, sound.SoundOptions, "sound")
-        return Content(sound.read_sound(path, listening, context), listening)
+        sound_options = validated(given, sound.SoundOptions, "sound")
+        return Content(sound.read_sound(path, sound_options, context), sound_options)
     if pictures.is_picture(path):
-        looking = validated(given, pictures.PictureOptions, "a picture")
-        return Content(pictures.read_picture(path, looking, context), looking, psnr=looking.psnr)
+        picture_options = validated(given, pictures.PictureOptions, "a picture")
+        return Content(
+            pictures.read_picture(path, picture_options, context),
+            picture_options,
+            psnr=picture_options.psnr,
+        )
     return _read_text(path, given, context)
 
 
@@ -62,8 +65,8 @@ def _read_text(path: Path, given: Mapping[str, Any], context: Context) -> Conten
             "as PNG or JPEG, or WAV or FLAC."
         )
     if "text" in given:
-        reading_text = validated(given, tokens.TokenOptions, "a tokenizer")
-        return Content(tokens.tokenize(content, reading_text), reading_text)
+        token_options = validated(given, tokens.TokenOptions, "a tokenizer")
+        return Content(tokens.tokenize(content, token_options), token_options)
     if _JSON.match(content):
         if decoded is None:
             raise FormatError("It is not UTF-8. Save it with that encoding.")

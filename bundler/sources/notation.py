@@ -14,7 +14,7 @@ _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|nan)", re.ASCII |
 
 
 def parse_input(text: str, folder: Path, place: str) -> Any:
-    """What a spec would write in its place: a list, a dict, or a source with its options."""
+    """Return what a spec would hold for `text`: a list, a dict, or a source with its options."""
     if is_file(folder, text):
         return {"file": text}
     if text.startswith(("[", "{")) and text.endswith(("]", "}")):
@@ -51,7 +51,7 @@ def is_file(folder: Path, name: str) -> bool:
 
 
 def within(place: str, source: str, read: Callable[[], Any]) -> Any:
-    """`read`, with errors that say which input they are about."""
+    """Call `read`, and put the input's place and source in front of any error's message."""
     try:
         return read()
     except Error as error:

@@ -17,7 +17,7 @@ S = TypeVar("S", bound=msgspec.Struct)
 
 
 class TensorOptions(msgspec.Struct, kw_only=True):
-    """What every kind of file takes."""
+    """The options that every kind of input file takes."""
 
     dtype: str | None = None
     shape: int | list[int] | str | None = None
@@ -26,18 +26,18 @@ class TensorOptions(msgspec.Struct, kw_only=True):
 
 @dataclass
 class Context:
-    """What reading an input needs to know, and where it leaves what the user should."""
+    """Holds what readers need to know about the command, and collects their notes for the user."""
 
     floats: str = "float32"  # the dtype that the model computes in
     output: str | None = None  # the file that will be written, and so cannot be an input
-    notes: dict[str, None] = field(default_factory=dict)  # once each
+    notes: dict[str, None] = field(default_factory=dict)  # an ordered set
 
     def note(self, text: str) -> None:
         self.notes[text] = None
 
 
 def validated(given: Mapping[str, Any], schema: type[S], what: str) -> S:
-    """Numbers may come as text, as they do from the command line."""
+    """Convert `given` to `schema`. Numbers may come as text, as they do from the command line."""
     fields = {field.encode_name: field for field in msgspec.structs.fields(schema)}
     for key in given:
         if key not in fields:

@@ -34,7 +34,7 @@ class PictureOptions(TensorOptions, kw_only=True):
 
 
 def _formats() -> list[str]:
-    """Those with a signature. Pillow tries the others on any file, and may take text for one."""
+    """Return the formats that have a signature. Pillow may mistake text for any of the others."""
     Image.init()
     return [name for name, (_, accepts) in Image.OPEN.items() if accepts]
 
@@ -62,7 +62,9 @@ def read_picture(path: Path, options: PictureOptions, context: Context) -> Array
     pixels = np.atleast_3d(np.array(_cropped(_resized(picture, options.resize), options.crop)))
     if picture.mode == "F":  # 16-bit grey, on the same scale from 0 to 255
         planes = [np.rint(pixels * 257) / 257] * min(len(_MODES[options.channels]), 3)
-        pixels = np.dstack(planes + [np.full_like(pixels, 255)] * (options.channels == "rgba"))
+        if options.channels == "rgba":
+            planes.append(np.full_like(pixels, 255))
+        pixels = np.dstack(planes)
     values = _normalised(pixels[..., ::-1] if options.channels == "bgr" else pixels, options)
     values = values.transpose(2, 0, 1) if options.layout.endswith("chw") else values
     return values[None] if options.layout.startswith("n") else values
@@ -94,7 +96,7 @@ def _height_and_width(given: Size, key: str) -> tuple[int, ...]:
 
 
 def _resized(picture: Image.Image, given: Size | None) -> Image.Image:
-    """One number is the shorter side, as in torchvision."""
+    """Resize the picture. A single number sets its shorter side, as in torchvision."""
     if given is None:
         return picture
     size = _height_and_width(given, "resize")

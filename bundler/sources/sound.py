@@ -1,4 +1,4 @@
-"""Sound files, as channels by samples."""
+"""Reads sound files into arrays with one row for each channel."""
 
 import re
 from pathlib import Path
@@ -44,12 +44,12 @@ def read_sound(path: Path, options: SoundOptions, context: Context) -> Array:
             sound = np.rint(sound * 2**15).astype(np.int32) / np.float32(2**15)
     elif options.rate is None:
         context.note(f"{path.name}: kept at its own {rate:,} Hz; rate= resamples it.")
-    start = _samples(options.start, rate, "start")
+    start = _frames(options.start, rate, "start")
     if start >= len(sound):
         raise InvalidValueError(f"It has {len(sound):,} samples, so none from {start:,} on.")
     sound = sound[start:]
     if options.length is not None:
-        length = _samples(options.length, rate, "length")
+        length = _frames(options.length, rate, "length")
         if not length:
             raise InvalidValueError(f"length={options.length} holds no sample. Make it longer.")
         Limits.current().check("sample_bytes", 4 * length * options.channels, "That length")
@@ -75,7 +75,7 @@ def _with_channels(sound: Array, wanted: int, context: Context, name: str) -> Ar
     )
 
 
-def _samples(given: int | str, rate: int, key: str) -> int:
+def _frames(given: int | str, rate: int, key: str) -> int:
     found = re.fullmatch(r"([0-9]+)|([0-9]*\.?[0-9]+) ?(s|ms)", str(given).strip())
     if not found:
         raise InvalidValueError(f"{key} cannot be {given!r}. Write samples, or 1.5s, or 30ms.")

@@ -18,7 +18,7 @@ _CELL_ERROR = r"#(?:[A-Z]+[!?]|DIV/0!|N/A)"
 _COMMENT = re.compile(rf"\s*(?!{_CELL_ERROR})#")
 _NUMBER_LIKE = re.compile(rf"\W*\d[\W\d]*(?:[eE][-+]?\d+)?|{_CELL_ERROR}|(?i:n/?a|null|none)|-")
 _HOLDS_A_NUMBER = re.compile(r"(?<![\w.])\d")
-Row = tuple[int, list[str]]  # with its line number
+Row = tuple[int, list[str]]  # a line number, and the cells on that line
 
 
 class TableOptions(TensorOptions, kw_only=True):
@@ -103,7 +103,7 @@ def _is_data(cells: list[str]) -> bool:
 
 
 def _check_for_labels(titles: list[Row], rows: list[Row]) -> None:
-    """pandas numbers its columns and its rows, and those numbers look like data."""
+    """Refuse what may be pandas' numbering of columns or rows, which looks like data."""
     line, first = rows[0]
     labels = first[1:] if not first[0] else first
     if len(rows) > 1 and len(labels) > 1 and labels == [str(i) for i in range(len(labels))]:
@@ -124,7 +124,7 @@ def _check_for_labels(titles: list[Row], rows: list[Row]) -> None:
 
 
 def _without_empty_columns(rows: list[Row]) -> list[Row]:
-    """At the left and at the right only."""
+    """Drop the empty columns at the left and right edges, but not those in between."""
     used = [i for _, cells in rows for i, cell in enumerate(cells) if cell]
     start, stop = min(used), max(used) + 1
     return [(line, cells[start:stop]) for line, cells in rows]
@@ -148,7 +148,7 @@ def _decimal_comma(rows: list[Row], delimiter: str, options: TableOptions) -> bo
 def _number(cell: str, line: int, comma: bool) -> int | float:
     if _INTEGER.fullmatch(cell):
         return int(cell)
-    plain = cell.translate({44: ".", 46: ","}) if comma else cell
+    plain = cell.translate(str.maketrans(",.", ".,")) if comma else cell
     if _FLOAT.fullmatch(plain):
         return float(plain)
     raise FormatError(

@@ -42,7 +42,8 @@ TEMPLATES: dict[str, type[PlainOptions]] = {
 
 def read_template(text: str, given: Mapping[str, Any], context: Context) -> Template:
     """After the sizes, `text` may have a dtype and a memory format: zeros:1x3x8x8:uint8."""
-    name, shape, *extras = (*text.split(":"), *[""] * (":" not in text))
+    name, _, rest = text.partition(":")
+    shape, *extras = rest.split(":")
     if name not in TEMPLATES or ":" not in text:
         remedy = f"Write {name}:1x3x224x224." if name in TEMPLATES else choices(name, TEMPLATES)
         raise InvalidValueError(f"That is not a template. {remedy}")

@@ -1,16 +1,16 @@
-"""Text files, however an editor or a spreadsheet saved them."""
+"""Reads text files, however an editor or a spreadsheet saved them."""
 
 import tomllib
 from pathlib import Path
 from typing import Any
 
-from bundler.sources.nesting import TOO_DEEP, is_shallow
+from bundler.sources.depth import TOO_DEEP, is_shallow
 from inflaters.errors import FormatError
 from mobile_runtime.support.files import encoding_of, read_bytes
 
 
 def decode(data: bytes) -> str | None:
-    """With plain line ends, or None if `data` is not Unicode."""
+    """Return the text with plain line ends, or None if `data` is not Unicode."""
     try:
         text = data.decode(encoding_of(data))
     except UnicodeDecodeError:

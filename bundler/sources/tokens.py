@@ -1,4 +1,4 @@
-"""A sentence, through the tokenizer.json that comes with a Hugging Face model."""
+"""Turns a sentence into token ids, with the tokenizer.json of a Hugging Face model."""
 
 from typing import Literal
 
@@ -22,7 +22,7 @@ def tokenize(definition: str, options: TokenOptions) -> Array:
         raise InvalidValueError("text= needs a tokenizer. Install the extra `text`.") from None
     try:
         tokenizer = Tokenizer.from_str(definition)
-    except Exception as error:  # the library raises nothing narrower
+    except Exception as error:  # the tokenizers library raises a bare Exception
         raise FormatError(f"text= needs a tokenizer.json, and this is none ({error}).") from error
     padding = tokenizer.padding or {}
     tokenizer.no_padding()

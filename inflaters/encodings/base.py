@@ -13,10 +13,10 @@ from inflaters.recipes import Recipe
 @dataclass(frozen=True)
 class Found:
     recipe: Recipe
-    words: tuple[str, ...] = ()  # none for raw bytes
+    words: tuple[str, ...] = ()  # the encodings used, for people to read; empty for raw bytes
 
     def within(self, recipe: Recipe, *words: str) -> "Found":
-        """`recipe`, which is built around this one."""
+        """Return `recipe`, which is built around this one, with `words` put before this one's."""
         return Found(recipe, (*words, *self.words))
 
 
@@ -36,7 +36,7 @@ Encoding = Callable[[Array, Inner], Found | None]
 
 
 def bits(array: Array) -> Array:
-    """Floats as integers, so that == tells -0.0 from 0.0 and lets a NaN equal itself."""
+    """View floats as integers, so that == tells -0.0 from 0.0 and lets a NaN equal itself."""
     return array.view(f"i{array.itemsize}") if array.dtype.kind == "f" else array
 
 
@@ -44,8 +44,8 @@ def along(array: Array, axis: int, start: int | None, stop: int | None, step: in
     return array[(slice(None),) * axis + (slice(start, stop, step),)]
 
 
-def sample(array: Array, count: int = 4096) -> Array:
-    """Up to `count` elements, spread over the array out of step with its rows."""
+def subset(array: Array, count: int = 4096) -> Array:
+    """Return up to `count` elements, spread over the array out of step with its rows."""
     if array.size <= count:
         return array.reshape(-1)
     golden = np.arange(count) * 0.6180339887498949 % 1
@@ -55,7 +55,7 @@ def sample(array: Array, count: int = 4096) -> Array:
 def equal(first: Array, second: Array) -> bool:
     """Whether two arrays that broadcast are the same in bits. Quick when they are not."""
     x, y = np.broadcast_arrays(bits(first), bits(second))
-    return np.array_equal(sample(x, 64), sample(y, 64)) and _equal_in_halves(x, y)
+    return np.array_equal(subset(x, 64), subset(y, 64)) and _equal_in_halves(x, y)
 
 
 def _equal_in_halves(x: Array, y: Array) -> bool:
@@ -68,7 +68,7 @@ def _equal_in_halves(x: Array, y: Array) -> bool:
 
 
 def window(array: Array, count: int = 2**16) -> Array:
-    """About `count` elements that keep their neighbours: a few blocks from across the array."""
+    """Return about `count` elements, in a few blocks from across the array that keep neighbours."""
     pieces = 4
     while array.size > count:
         axis = int(np.argmax(array.shape))

@@ -38,7 +38,7 @@ def encode(array: Array, inner: Inner) -> Found | None:
 
 
 def sort_into_classes(activity: Array, classes: int, inner: Inner) -> tuple[Array, Recipe]:
-    """An order from calm to busy, and the index that undoes it.
+    """Return an order of the blocks from calm to busy, and a recipe for the index that undoes it.
 
     Within a class the order rises, so it costs little as deltas.
     """

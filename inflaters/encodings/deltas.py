@@ -55,7 +55,7 @@ def _running_sums(x: Recipe, axis: int) -> Recipe:
 
 
 def _bits_needed(array: Array) -> float:
-    """An estimate of the entropy of one element."""
+    """Estimate the entropy of one element, in bits."""
     if array.itemsize == 1:
         classes, extra = array.view(np.uint8).reshape(-1), 0.0
     else:  # by sign and magnitude, taking the bits below the leading one for noise

@@ -4,14 +4,14 @@ import numpy as np
 
 from inflaters import recipes
 from inflaters.dtypes import Array, as_dtype, numbers, to_bfloat16
-from inflaters.encodings.base import Found, Inner, equal, sample
+from inflaters.encodings.base import Found, Inner, equal, subset
 
 
 def encode(array: Array, inner: Inner) -> Found | None:
     if array.dtype.kind != "f":
         return None
     for name in ("float16", "bfloat16", "float32")[: 3 if array.itemsize == 8 else 2]:
-        if _narrowed(sample(array), name) is None:
+        if _narrowed(subset(array), name) is None:
             continue
         narrow = _narrowed(array, name)
         if narrow is not None:

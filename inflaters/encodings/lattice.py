@@ -1,14 +1,14 @@
-"""Not an encoding: finds the even spacing of floats that once were integers."""
+"""Finds the even spacing of floats that once were integers. It is a helper, not an encoding."""
 
 import numpy as np
 
 from inflaters.dtypes import Array
-from inflaters.encodings.base import sample
+from inflaters.encodings.base import subset
 
 
 def spacing(array: Array) -> float | None:
-    """The step between neighbouring levels, judged on a sample. Callers check every element."""
-    probe = sample(array, 16384)
+    """Estimate the step between neighbouring levels from a subset. Callers check every element."""
+    probe = subset(array, 16384)
     if not np.isfinite(probe).all() or np.abs(probe).max() > 1e30:
         return None
     levels = np.unique(probe).astype(np.float64)

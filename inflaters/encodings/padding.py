@@ -4,7 +4,7 @@ import numpy as np
 
 from inflaters import recipes
 from inflaters.dtypes import Array
-from inflaters.encodings.base import Found, Inner, along, bits, equal, sample
+from inflaters.encodings.base import Found, Inner, along, bits, equal, subset
 
 _LEAST_SHARE = 1 / 8
 
@@ -12,7 +12,7 @@ _LEAST_SHARE = 1 / 8
 def encode(array: Array, inner: Inner) -> Found | None:
     for corner in (-1, 0):
         fill = np.asarray(array[(corner,) * array.ndim])
-        if np.mean(bits(sample(array)) == bits(fill)) >= _LEAST_SHARE / 2:
+        if np.mean(bits(subset(array)) == bits(fill)) >= _LEAST_SHARE / 2:
             found = _trimmed(array, fill, inner)
             if found:
                 return found

@@ -8,7 +8,7 @@ import numpy as np
 
 from inflaters import recipes
 from inflaters.dtypes import Array
-from inflaters.encodings.base import Found, Inner, bits, equal, sample
+from inflaters.encodings.base import Found, Inner, bits, equal, subset
 from inflaters.encodings.lattice import spacing
 
 _MOST_ENTRIES, _MOST_LEVELS, _MOST_CHANNELS = 4096, 2**16, 4
@@ -44,7 +44,7 @@ def _index_type(entries: int) -> type:
 
 def _levels(array: Array, most: int) -> Indexed | None:
     step = spacing(array) if array.dtype.kind == "f" else None
-    if step is None or not np.ptp(sample(array)) < most * step:
+    if step is None or not np.ptp(subset(array)) < most * step:
         return None
     low, high = float(array.min()), float(array.max())
     if not (high - low) / step < most - 0.5:
@@ -57,7 +57,7 @@ def _levels(array: Array, most: int) -> Indexed | None:
 
 
 def _listed(array: Array, most: int) -> Indexed | None:
-    probe = sample(array, 16384)
+    probe = subset(array, 16384)
     seen = np.unique(bits(probe)).size
     if seen > most:
         return None

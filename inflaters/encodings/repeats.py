@@ -31,7 +31,7 @@ def encode(array: Array, inner: Inner) -> Found | None:
 
 
 def _shrink(size: int, holds: Callable[[int], bool]) -> int:
-    """The smallest divisor of `size` for which `holds`. It then holds for its multiples too."""
+    """Return the smallest divisor of `size` that `holds`, as its multiples then must too."""
     if size > 1 and holds(1):
         return 1
     rest, factor = size, 2

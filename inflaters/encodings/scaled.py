@@ -6,7 +6,7 @@ import numpy as np
 
 from inflaters import recipes
 from inflaters.dtypes import Array
-from inflaters.encodings.base import Found, Inner, equal, sample
+from inflaters.encodings.base import Found, Inner, equal, subset
 from inflaters.encodings.lattice import spacing
 from inflaters.recipes import Op
 
@@ -16,7 +16,7 @@ _USUAL_DIVISORS = (1, 255, 2**15, 2**15 - 1, 2**23)
 def encode(array: Array, inner: Inner) -> Found | None:
     if array.dtype.kind != "f":
         return None
-    probe = sample(array)
+    probe = subset(array)
     for op, factor in _factors(array, probe):
         if _integers(probe, op, factor) is None:
             continue

@@ -4,13 +4,13 @@ import numpy as np
 
 from inflaters import recipes
 from inflaters.dtypes import Array
-from inflaters.encodings.base import Found, Inner, bits, sample
+from inflaters.encodings.base import Found, Inner, bits, subset
 
 _MOST_EXCEPTIONS = 0.6
 
 
 def encode(array: Array, inner: Inner) -> Found | None:
-    probe = bits(sample(array, 512))
+    probe = bits(subset(array, 512))
     values, counts = np.unique(probe, return_counts=True)
     usual = values[counts.argmax()]
     if np.mean(probe != usual) > _MOST_EXCEPTIONS:

@@ -13,7 +13,7 @@ _PACKING = ("prim::ListConstruct", "prim::ListUnpack", "prim::TupleConstruct", "
 
 
 def leave_out_others(graph: Any, keys: Collection[Any]) -> None:
-    """Stop filling the returned container, but for `keys`."""
+    """Stop computing the items of the returned container, except those under `keys`."""
     types._jit_pass_constant_propagation_immutable_types(graph)
     for _ in range(2):  # an item that only another one read is free in the second round
         for container in list(_origins(next(graph.outputs()))):
@@ -57,9 +57,9 @@ def _thin_dict(graph: Any, value: Any, keys: Collection[Any]) -> None:
 
 
 def untie_losses(graph: Any) -> None:
-    """A loss first broadcasts its input with the label, and gets the very same tensor back.
+    """Undo a loss's broadcast of its input with the label, which returns the very same tensor.
 
-    The tracer then takes every later use of that input to come from the label too.
+    The tracer takes every later use of that input to depend on the label too.
     """
     for node in graph.findAllNodes("aten::broadcast_tensors"):
         items = [value for use in node.output().uses() for value in use.user.outputs()]
@@ -71,7 +71,7 @@ def untie_losses(graph: Any) -> None:
 
 
 def prune(graph: Any) -> None:
-    """Also the checks on what is not needed, which torch would keep, and their inputs with them."""
+    """Remove dead code, and the checks on inputs and weights that nothing else needs."""
     for number, value in enumerate(
         [*graph.inputs(), *(v for n in nodes(graph) for v in n.outputs())]
     ):
@@ -96,7 +96,7 @@ def prune(graph: Any) -> None:
 
 
 def _sweep(graph: Any) -> None:
-    """Once anything is written in place, torch keeps whatever might be seen through it."""
+    """Remove dead code, including what torch keeps because an in-place write might reach it."""
     types._jit_pass_dce(graph)
     while dead := list(filter(_is_dead, nodes(graph))):
         for node in reversed(dead):  # what is inside a loop before the loop
@@ -142,7 +142,7 @@ def _unshared(value: Any) -> bool:
 
 
 def attribute_path(value: Any) -> tuple[str, ...]:
-    """From the module to the attribute that `value` is."""
+    """Return the names that lead from the module to the attribute that `value` reads."""
     node = value.node()
     return (
         (*attribute_path(node.inputsAt(0)), node.s("name"))
@@ -152,7 +152,7 @@ def attribute_path(value: Any) -> tuple[str, ...]:
 
 
 def _is_aside(node: Any) -> bool:
-    """It has an effect, but none on any output."""
+    """Return whether the node has a side effect that no output depends on."""
     if node.kind() == "aten::add_":
         return attribute_path(node.inputsAt(0))[-1:] == ("num_batches_tracked",)
     return node.kind() in ("prim::RaiseException", "aten::warn")
@@ -165,7 +165,7 @@ def _remove(node: Any) -> None:
 
 
 def _sources(start: Any) -> Iterator[Any]:
-    """The inputs and attributes that decide whether a node runs, and with what."""
+    """Yield the inputs and attributes that decide whether a node runs, and with what."""
     pending, seen, node = list(start.inputs()), set(), start
     while (node := node.owningBlock().owningNode()) is not None:
         pending += node.inputs()

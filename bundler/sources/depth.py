@@ -1,4 +1,4 @@
-"""A bound on how deeply what was read may nest, so that the code after it can recurse."""
+"""Limits how deeply a value that was read may nest, so that later code can safely recurse."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ TOO_DEEP = "It is nested too deeply. Flatten it, and set shape=."
 
 
 def is_shallow(value: Any) -> bool:
-    """False too for a value that holds itself, as one from a pickle can."""
+    """Return whether `value` nests within the limit. One that contains itself does not."""
     level = [value]
     for _ in range(DEEPEST + 1):
         held = {id(item): item for item in level if isinstance(item, dict | list | tuple)}

@@ -1,6 +1,5 @@
-"""Puts a module back as it was, in place, after its own code has had its way with it."""
+"""Restores a module in place after a load that failed halfway."""
 
-import contextlib
 import copy
 from collections.abc import Iterable
 from typing import Any
@@ -9,6 +8,7 @@ import torch
 from torch import nn
 
 from bundler.checkpoints.members import Member
+from inflaters.user_code import user_code
 
 
 def has_extra_state(module: nn.Module) -> bool:
@@ -16,18 +16,22 @@ def has_extra_state(module: nn.Module) -> bool:
 
 
 def copied(value: Any) -> Any:
-    """A deep copy, if the value allows one."""
+    """Return a deep copy, or the value itself if it cannot be copied."""
     try:
         return copy.deepcopy(value)
     except (TypeError, RuntimeError, copy.Error):
         return value
 
 
+def _ignore(error: Exception) -> None:
+    """Go on without the extra state of a module that cannot give it or take it back."""
+
+
 class _SavedTensor:
     def __init__(self, tensor: torch.Tensor) -> None:
         self.tensor, self.kind, self.requires_grad = tensor, type(tensor), tensor.requires_grad
         self.attributes = dict(vars(tensor))  # where a subclass keeps its parts
-        # Still the old memory after the tensor is resized or swapped. A lazy one has none to read.
+        # `memory` stays the old memory if the tensor is resized or swapped. A lazy one has none.
         lazy = nn.parameter.is_lazy(tensor)
         self.memory = (
             torch.empty(0, dtype=tensor.dtype, device=tensor.device) if lazy else tensor.data
@@ -52,25 +56,25 @@ class _SavedTensor:
 
 
 def _distinct(tensor: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
-    """Without the repeats of an expanded tensor, which cannot be written to."""
+    """Drop the repeats along the axes on which `like` is expanded, so that it can be written to."""
     if 0 not in like.stride():
         return tensor
     return tensor[tuple(slice(None if stride else 1) for stride in like.stride())]
 
 
-class Snapshot:
-    """Holds one copy of each parameter and buffer."""
+class Backup:
+    """Holds a copy of a module's parameters, buffers and attributes, and can restore them."""
 
     def __init__(self, modules: Iterable[nn.Module], members: Iterable[Member]) -> None:
         self._members = list(members)
         tensors = {id(member.tensor): member.tensor for member in self._members}
         self._tensors = {key: _SavedTensor(tensor) for key, tensor in tensors.items()}
         self._extra_states: list[tuple[nn.Module, Any]] = []
-        # Attributes, and those that are containers: torch's tables of children are among them.
+        # Each module's attributes, and any containers among them, such as its table of children.
         self._containers: list[tuple[Any, Any]] = []
         for module in modules:
             if has_extra_state(module):
-                with contextlib.suppress(Exception):  # it may have none until it is loaded
+                with user_code(_ignore):  # it may have none until it is loaded
                     self._extra_states.append((module, copied(module.get_extra_state())))
             self._containers += [
                 (held, held.copy() if held else ())
@@ -83,7 +87,7 @@ class Snapshot:
 
     def restore(self) -> None:
         for module, state in self._extra_states:
-            with contextlib.suppress(Exception):  # this may be the very code that failed
+            with user_code(_ignore):  # this may be the very code that failed
                 module.set_extra_state(state)
         for held, content in self._containers:
             if held or content:

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from bundler.checkpoints.backups import copied
 from bundler.checkpoints.files import EXTRA_STATE
 from bundler.checkpoints.members import Member
-from bundler.checkpoints.snapshots import copied
 
 
 def is_plain(value: Any) -> bool:
@@ -39,9 +39,9 @@ def separate(state: dict[str, Any], members: Mapping[str, Member]) -> None:
 
 
 def shielded(state: Mapping[str, Any], members: Mapping[str, Member]) -> dict[str, Any]:
-    """Stand-ins that the module's code can change or keep without touching the caller's."""
+    """Return copies of the values, which the module's code may change or keep without harm."""
     own = _addresses(members)
-    # All before the first clone: asking a cloned storage for its address moves it.
+    # Take every address before the first clone: asking a cloned storage for its own moves it.
     addresses = {
         key: _address(value)
         for key, value in state.items()
