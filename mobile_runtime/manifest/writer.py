@@ -67,7 +67,7 @@ def write_bundle(manifest: Manifest, payload: Payload) -> bytes:
     builder = flatbuffers.Builder()
     builder.Finish(root.Pack(builder))
     # Only the host reads the manifest, so it can be deflated whatever the container does.
-    packed = zlib.compress(builder.RecordedOutput(), 9, -15)
+    packed = zlib.compress(builder.Output(), 9, -15)
     return b"".join([payload.data, packed, FOOTER.pack(len(packed), zlib.crc32(packed), MAGIC)])
 
 
