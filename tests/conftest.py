@@ -17,6 +17,7 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 torch.set_num_threads(1)  # tests run side by side
+gc.set_threshold(50_000)  # exports and imports make many objects, and little garbage
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -29,7 +30,6 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     """Collections would otherwise walk through all of torch's objects, again and again."""
     gc.freeze()
-    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

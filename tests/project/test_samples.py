@@ -3,9 +3,10 @@
 import pytest
 
 import bundler
-from tests.support.commands import python
+from tests.support.commands import module, python
 from tests.support.paths import ROOT
 
+FORKED = {"own_inflater", "training"}  # the others also show that starting up is quiet
 SAID = {
     "resnet50": ["Verified 3 samples against build/resnet50.ptl"],
     "training": [
@@ -32,7 +33,10 @@ SAID = {
 )
 def test_the_example_verifies(name, count, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    done = python("-m", f"samples.{name}", cwd=tmp_path)
+    if name in FORKED:
+        done = module(f"samples.{name}", cwd=tmp_path)
+    else:
+        done = python("-m", f"samples.{name}", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert f"OK: {count} ok" in done.stdout
     assert "median" in done.stdout

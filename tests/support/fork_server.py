@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import importlib
+import itertools
 import marshal
 import os
 import runpy
@@ -15,6 +16,7 @@ import threading
 from tests.support.fork_client import STANDARD_STREAMS
 
 WORKER = "mobile_runtime.worker.serve"
+FLAGS = {"-B", "-P", "-u"}
 
 
 def has_client(listener):
@@ -23,12 +25,11 @@ def has_client(listener):
 
 
 def preload():
-    from tests.support.forks import forked_workers
-
+    gc.disable()
     importlib.import_module(WORKER)
     del sys.modules[WORKER]  # which runs again, as __main__
-    forked_workers().start()
     gc.freeze()  # or a collection in a fork would copy every page
+    gc.enable()
 
 
 def reap():
@@ -93,24 +94,28 @@ def run(arguments):
 
     torch.seed()  # as in a new process, no two forks draw the same numbers
     np.random.seed()
-    given = list(filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
-    sys.path[:1] = given
+    sys.path[:1] = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     importlib.invalidate_caches()
-    match arguments:
-        case ["-P", "-m", module, *rest]:
-            pass
+    flags = list(itertools.takewhile(FLAGS.__contains__, arguments))
+    if "-P" not in flags:
+        sys.path.insert(0, os.getcwd())
+    sys.stdout.reconfigure(line_buffering="-u" in flags)
+    match arguments[len(flags) :]:
         case ["-m", module, *rest]:
-            sys.path.insert(0, os.getcwd())
+            sys.argv[1:] = rest
+            runpy.run_module(module, run_name="__main__", alter_sys=True)
+        case ["-c", source, *rest]:
+            sys.argv = ["-c", *rest]
+            exec(source, {"__name__": "__main__"})
         case _:
-            sys.exit(f"A fork runs only `python [-P] -m module`, not {arguments}.")
-    sys.argv[1:] = rest
-    runpy.run_module(module, run_name="__main__", alter_sys=True)
+            sys.exit(f"A fork cannot stand in for python {arguments}.")
 
 
-def main(descriptor):
+def main(descriptor, stand_in):
     listener = socket.socket(fileno=int(descriptor))
     if has_client(listener):
         preload()
+        sys.executable = stand_in  # so that what a fork starts is a fork too
         run(take_over(serve(listener)))
 
 

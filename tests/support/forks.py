@@ -9,6 +9,7 @@ so tests about starting use `commands.python`, whose workers start afresh too.
 import contextlib
 import dataclasses
 import os
+import shlex
 import socket
 import subprocess
 import sys
@@ -19,15 +20,13 @@ from unittest import mock
 from mobile_runtime.host.devices.local import Local
 from tests.support.paths import ROOT
 
-_ADDRESS = "MODEL_BUNDLER_TEST_FORKS"
+_STAND_IN = "MODEL_BUNDLER_TEST_PYTHON"
 _CLIENT = Path(__file__).with_name("fork_client.py")
 
 
 def forking(*arguments):
     """The command line that stands in for `python *arguments`."""
-    if _ADDRESS not in os.environ:
-        return [sys.executable, *arguments]
-    return [sys.executable, "-I", "-S", str(_CLIENT), os.environ[_ADDRESS], *arguments]
+    return [os.environ.get(_STAND_IN, sys.executable), *arguments]
 
 
 def forked_workers():
@@ -47,14 +46,17 @@ def fork_server():
         yield
         return
     with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(address := f"{folder}/forks")
+        address, stand_in = f"{folder}/forks", Path(folder, "python")
+        listener.bind(address)
         listener.listen()
-        command = [sys.executable, "-m", "tests.support.fork_server", str(listener.fileno())]
+        client = shlex.join([sys.executable, "-I", "-S", str(_CLIENT), address])
+        stand_in.write_text(f'#!/bin/sh\nexec {client} "$@"\n')
+        stand_in.chmod(0o700)
+        descriptor = listener.fileno()
+        server = [sys.executable, "-m", "tests.support.fork_server", str(descriptor), stand_in]
         with (
-            subprocess.Popen(
-                command, cwd=ROOT, stdin=subprocess.PIPE, pass_fds=[listener.fileno()]
-            ),
-            mock.patch.dict(os.environ, {_ADDRESS: address}),
+            subprocess.Popen(server, cwd=ROOT, stdin=subprocess.PIPE, pass_fds=[descriptor]),
+            mock.patch.dict(os.environ, {_STAND_IN: str(stand_in)}),
         ):
             listener.close()  # so that clients fail, and do not wait, if the server dies
             yield

@@ -54,7 +54,8 @@ def smallest_jpeg(picture: Image.Image, quality: float) -> int:
         for subsampling in (0, 2)
         for setting in range(30, 101)
     )
-    return min(len(f) for f in files if psnr(Image.open(io.BytesIO(f)), picture) >= quality)
+    by_size = sorted(files, key=len)
+    return next(len(f) for f in by_size if psnr(Image.open(io.BytesIO(f)), picture) >= quality)
 
 
 def structured(side: int = 1024) -> dict[str, torch.Tensor]:

@@ -1,8 +1,10 @@
 """Differences, baselines and budgets, from the command line and from pytest."""
 
 import json
+import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -184,22 +186,28 @@ def test_markdown_keeps_text_as_text():
     assert f"samples/forward/{NAME}/input".replace("\n", "\\n") in [c.content for c in inline]
 
 
+def run_pytest(*arguments):
+    """Without the plugins of other packages, which take longer to load than these tests to run."""
+    with mock.patch.dict(os.environ, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1"):
+        return module("pytest", "-p", "xdist", "-p", "model_bundler", *arguments)
+
+
 def test_the_sample_app_passes_then_fails_then_is_refreshed():
     shutil.copytree(APP, ".", dirs_exist_ok=True)
     assert module("build_models").returncode == 0
     assert command("size").returncode == 0
-    done = module("pytest", "-v", "-n2")
+    done = run_pytest("-v", "-n2")
     assert "5 passed" in done.stdout, done.stdout
     assert "models/keywords.ptl::forward[noise]" in done.stdout
 
     assert module("build_models", 34).returncode == 0
     before = Path("sizes.json").read_text()
     assert command("size").returncode == 1
-    done = module("pytest", "-k", "grown")
+    done = run_pytest("-k", "grown")
     assert "1 failed, 4 deselected" in done.stdout
     assert "weights/4.weight:float32  grew" in done.stdout
     assert Path("sizes.json").read_text() == before
-    done = module("pytest", "-k", "grown", "--update-size-baselines")
+    done = run_pytest("-k", "grown", "--update-size-baselines")
     assert "Wrote the size baseline" in done.stdout
     assert command("size").returncode == 0
 
@@ -207,10 +215,10 @@ def test_the_sample_app_passes_then_fails_then_is_refreshed():
 def test_a_wrong_sample_fails_only_its_own_test():
     samples = [bundler.Sample((inflaters.randn(100),), name="noise"), (torch.zeros(3),)]
     bundler.save(bundler.bundle("old.ptl", samples, expect=None), "b.ptl")
-    done = module("pytest", "--bundled-samples", "b.ptl")
+    done = run_pytest("--bundled-samples", "b.ptl")
     assert "1 failed, 1 passed, 1 warning" in done.stdout
     assert "FAILED b.ptl::forward[1]" in done.stdout
-    done = module("pytest", "--bundled-samples", "*.pte", "-n2")
+    done = run_pytest("--bundled-samples", "*.pte", "-n2")
     assert (done.returncode, "No file matches" in done.stderr) == (4, True)
 
 
@@ -221,9 +229,9 @@ def test_workers_share_a_baseline():
         "def test_one(n, assert_size_baseline):\n"
         "    assert_size_baseline(shutil.copy('old.ptl', f'{n}.ptl'), 'sizes.json')\n"
     )
-    assert "30 failed" in module("pytest").stdout  # never written silently
-    assert module("pytest", "-n2", "--update-size-baselines").returncode == 0
-    assert "30 passed" in module("pytest").stdout
+    assert "30 failed" in run_pytest("--tb=no").stdout  # never written silently
+    assert run_pytest("-n2", "--update-size-baselines").returncode == 0
+    assert "30 passed" in run_pytest().stdout
 
 
 def test_the_plugin_costs_other_projects_nothing():
