@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
+# The tests start Python many times, and would compile the project for each.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-all lint benchmarks fuzz schema system-packages
 
 demo: $(VENV)/.dev
 	$(BIN)/python -m samples.demo
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python -m pytest -n auto --dist worksteal
 
 # Adds the tests that need the network, root or system packages, or are slow.
 test-all: test $(VENV)/.pretrained system-packages

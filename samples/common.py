@@ -8,7 +8,6 @@ import numpy as np
 import soundfile
 import torch
 from PIL import Image, ImageOps
-from scipy import signal
 from skimage import data
 
 OUTPUT = Path("build")
@@ -31,6 +30,8 @@ def photo(name: str = "chelsea", size: int = 224) -> torch.Tensor:
 
 def speech(path: Path = RECORDINGS / "Front_Center.wav", rate: int = 16_000) -> torch.Tensor:
     """A recording as floats, just as they would be read from a 16-bit mono file of this rate."""
+    from scipy import signal  # which takes a second to import
+
     if not path.exists():
         sys.exit(f"{path} is missing. Install alsa-utils, or name a recording of your own.")
     sound, own_rate = soundfile.read(path, always_2d=True)

@@ -1,12 +1,18 @@
 import gc
+import hashlib
+import subprocess
+from importlib.metadata import version
+from pathlib import Path
 
 import hypothesis
 import pytest
 import torch
 from filelock import FileLock
 
+from mobile_runtime.worker import native
 from tests.support.commands import command
 from tests.support.forks import fork_server, forked_workers
+from tests.support.paths import ROOT
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -55,12 +61,17 @@ def ptl(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def runner(tmp_path_factory):
-    """The native runner for this machine, built as a user would, once for all test processes."""
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if base.name.startswith("popen-") else base) / "my runner"
+def runner():
+    """The native runner for this machine, built as a user would, and again after any change."""
+    sources = [path for path in Path(native.__file__).parent.iterdir() if path.is_file()]
+    tools = subprocess.check_output("cmake --version; ${CXX:-c++} --version", shell=True)
+    libraries = f"{torch.__file__} {version('torch')} {version('executorch')}".encode()
+    ingredients = [tools, libraries, *(path.read_bytes() for path in sorted(sources))]
+    folder = ROOT / "build/test runners" / hashlib.sha256(b"".join(ingredients)).hexdigest()
+    folder.mkdir(parents=True, exist_ok=True)
+    program = folder / "model-bundler-runner"
     with FileLock(f"{folder}.lock"):
-        if not folder.exists():
+        if not program.exists():
             done = command("runner", "build", "-o", folder)
             assert done.returncode == 0, done.stderr
-    return folder / "model-bundler-runner"
+    return program

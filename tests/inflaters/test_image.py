@@ -13,7 +13,7 @@ from samples.common import MEAN, STD, normalised, photo
 from tests.support import inputs
 from tests.support.models import Identity, Net, script
 from tests.support.payloads import payload
-from tests.support.saving import growth, regenerate
+from tests.support.saving import regenerate, saved
 from tests.support.values import facts
 
 PICTURES = inputs.pictures()
@@ -61,13 +61,11 @@ def test_each_picture_of_a_batch_reaches_the_quality(psnr):
 
 
 def test_photos_are_25_times_smaller_than_raw_and_no_larger_than_jpeg():
-    total = 0
+    model, total = script(Identity()), 0
     for picture in PICTURES.values():
-        rows = [(inflaters.image(normalised(picture)),)]
-        total += growth(script(Identity()), rows)
-        assert payload(bundler.bundle(script(Identity()), rows)) <= inputs.smallest_jpeg(
-            picture, 38
-        )
+        bundled = bundler.bundle(model, [(inflaters.image(normalised(picture)),)], expect=None)
+        total += len(saved(bundled)) - len(saved(model))
+        assert payload(bundled) <= inputs.smallest_jpeg(picture, 38)
     assert total < len(PICTURES) * 602_112 / 25
 
 

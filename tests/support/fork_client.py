@@ -13,7 +13,8 @@ def main(address, *arguments):
     with socket.socket(socket.AF_UNIX) as server, server.makefile("rb") as answer:
         server.connect(address)
         socket.send_fds(server, [b"."], STANDARD_STREAMS)
-        server.sendall(marshal.dumps((arguments, os.getcwd(), dict(os.environ))))
+        request = marshal.dumps((arguments, os.getcwd(), dict(os.environ)))
+        server.sendall(b"%d\n%b" % (len(request), request))
         status = marshal.load(answer)
     if status < 0:
         if -status != signal.SIGKILL:

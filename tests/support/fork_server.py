@@ -11,17 +11,11 @@ import select
 import signal
 import socket
 import sys
-import threading
 
 from tests.support.fork_client import STANDARD_STREAMS
 
 WORKER = "mobile_runtime.worker.serve"
 FLAGS = {"-B", "-P", "-u"}
-
-
-def has_client(listener):
-    """Waits for a client, or for the tests to end."""
-    return sys.stdin not in select.select([listener, sys.stdin], [], [])[0]
 
 
 def preload():
@@ -32,50 +26,48 @@ def preload():
     gc.enable()
 
 
-def reap():
-    """Ignoring ended forks would do too, but their time would then be missing from `time`."""
-    with contextlib.suppress(ChildProcessError):
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-
-
 def serve(listener):
-    """Returns only in a fork, with the connection to its client."""
-    signal.signal(signal.SIGCHLD, lambda *_: reap())
-    while has_client(listener):
-        client, _ = listener.accept()
-        if os.fork() == 0:
-            listener.close()
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            return client
-        client.close()
-    os._exit(0)
+    """Returns only in a fork, with its client's streams and request."""
+    ending, connected = {}, {}  # forks, by a descriptor of their process and by their client
+    while True:
+        ready = select.select([sys.stdin, listener, *connected, *ending], [], [])[0][0]
+        if ready is sys.stdin:
+            for child in connected.values():
+                kill(child)
+            os._exit(0)
+        elif ready is listener:
+            client, _ = listener.accept()
+            streams = socket.recv_fds(client, 1, len(STANDARD_STREAMS))[1]
+            with client.makefile("rb") as file:
+                request = file.read(int(file.readline() or 0))
+            if (child := os.fork()) == 0:
+                for inherited in (listener, client, *(other for _, other in ending.values())):
+                    inherited.close()
+                return streams, request
+            for stream in streams:
+                os.close(stream)
+            ending[os.pidfd_open(child)], connected[client] = (child, client), child
+        elif ready in connected:  # the client was killed
+            kill(connected.pop(ready))
+        else:
+            child, client = ending.pop(ready)
+            connected.pop(client, None)
+            os.close(ready)
+            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+            with client, contextlib.suppress(BrokenPipeError):
+                client.sendall(marshal.dumps(status))
 
 
-def supervise(child, client):
-    """Tells the client how the child ended, and ends the child if the client is killed."""
-
-    def end_with_the_client():
-        client.recv(1)
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(child, signal.SIGKILL)
-
-    threading.Thread(target=end_with_the_client, daemon=True).start()
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    with contextlib.suppress(BrokenPipeError):
-        client.sendall(marshal.dumps(status))
-    os._exit(0)
+def kill(child):
+    os.kill(child, signal.SIGKILL)
+    with contextlib.suppress(ProcessLookupError):  # it may not have made its group yet
+        os.killpg(child, signal.SIGKILL)
 
 
-def take_over(client):
-    """Returns in a process that has the client's pipes, folder and environment."""
-    streams = socket.recv_fds(client, 1, len(STANDARD_STREAMS))[1]
-    with client.makefile("rb") as request:
-        arguments, folder, environment = marshal.load(request)
-    if child := os.fork():
-        supervise(child, client)
+def take_over(streams, request):
+    """Gives this process the client's pipes, folder and environment."""
+    arguments, folder, environment = marshal.loads(request)
     os.setsid()
-    client.close()
     for stream, number in zip(streams, STANDARD_STREAMS, strict=True):
         os.dup2(stream, number)
         os.close(stream)
@@ -113,10 +105,11 @@ def run(arguments):
 
 def main(descriptor, stand_in):
     listener = socket.socket(fileno=int(descriptor))
-    if has_client(listener):
-        preload()
-        sys.executable = stand_in  # so that what a fork starts is a fork too
-        run(take_over(serve(listener)))
+    if sys.stdin in select.select([listener, sys.stdin], [], [])[0]:
+        return  # no test needed a fork
+    preload()
+    sys.executable = stand_in  # so that what a fork starts is a fork too
+    run(take_over(*serve(listener)))
 
 
 if __name__ == "__main__":
