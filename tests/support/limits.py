@@ -11,6 +11,7 @@ import torch
 
 import bundler
 from mobile_runtime.manifest.model import ATTRIBUTE
+from tests.support.hostile import manifest, nested, sealed, tensor
 from tests.support.models import Identity, script
 
 Command = list[str]
@@ -38,6 +39,33 @@ def _zip_bomb(path: Path) -> None:
 
 
 _TERABYTE, _NOISE, _ADD = 2**38, 3, 7
+
+
+# What writes the file, and the words of its refusal.
+CASES: dict[str, tuple[Callable[[Path], None], str]] = {
+    "a recipe for a terabyte": (
+        _with_bundle(
+            lambda: sealed(manifest(tensor(6, [_TERABYTE], [_NOISE, 6, 1, _TERABYTE, 1, 0])))
+        ),
+        "bytes for one sample",
+    ),
+    "a recipe that is its own input": (
+        _with_bundle(lambda: sealed(manifest(tensor(6, [1], [_ADD, 6, 1, 1, 0])))),
+        "damaged",
+    ),
+    "nesting 5,000 deep": (_with_bundle(lambda: sealed(manifest(nested(5000, 1)))), "nesting"),
+    "tables shared 10^30 times": (
+        _with_bundle(lambda: sealed(manifest(nested(30, 10)))),
+        "without end",
+    ),
+    "200,000 samples": (_with_bundle(lambda: sealed(manifest(nested(0, 0), 200_000))), "samples;"),
+    "a manifest that inflates 1,000-fold": (_with_bundle(lambda: sealed(bytes(2**28))), "inflated"),
+    "a zip that inflates 1,000-fold": (_zip_bomb, "inflated"),
+    "a newer format": (
+        _with_bundle(lambda: sealed(manifest(nested(0, 0), version=2))),
+        "Upgrade model-bundler",
+    ),
+}
 
 
 _SAMPLE = '[[sample]]\ninputs = ["zeros:1"]\n'
