@@ -11,16 +11,15 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import torch
-from msgspec.structs import replace
 
 import bundler
 from benchmarks import measure
 from benchmarks.gating import write
 from mobile_runtime.host.devices.local import Local, Native
-from mobile_runtime.host.jobs import plan
+from mobile_runtime.host.jobs import Job, open_subject
 from mobile_runtime.stats.intervals import Estimate
 from mobile_runtime.wire import protocol
-from mobile_runtime.worker.native.building import build_runner
+from mobile_runtime.worker.native.build import build_runner
 
 PIPE = subprocess.PIPE
 
@@ -41,12 +40,14 @@ def pairs(
         return process
 
     timing = protocol.Timing(count, 10, runs, 60, None, 0, False)
-    job = replace(plan(model, None, None, None, (), 60)[1], cpus=(0,), threads=1, timing=timing)
     launch, bare = device.prepare([str(model)]), waiting()
+    with open_subject(model, None) as subject:
+        job = Job((subject,), cpus=(0,), threads=1, timing=timing).running([("forward", 0)])
+        request = msgspec.json.encode(job.request(launch.paths))
     with subprocess.Popen(
         launch.command, stdin=PIPE, stdout=PIPE, env=launch.environment, start_new_session=True
     ) as worker:
-        os.write(worker.stdin.fileno() if worker.stdin else -1, msgspec.json.encode(job) + b"\n")
+        os.write(worker.stdin.fileno() if worker.stdin else -1, request + b"\n")
         for line in worker.stdout or ():
             event = msgspec.json.decode(line, type=protocol.Event)
             if isinstance(event, protocol.Timed):

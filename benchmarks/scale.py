@@ -14,7 +14,7 @@ import torch
 
 import bundler
 from benchmarks import measure
-from mobile_runtime.worker.native.building import build_runner
+from mobile_runtime.worker.native.build import build_runner
 
 SIZES = {"megabytes": 100, "samples": 1000, "methods": 20}
 _SAMPLE = '[[sample]]\nmethod = "{}"\ninputs = ["full:1x{},value={}"]\n'

@@ -1,6 +1,7 @@
 from . import bundled_inputs, size
-from .api.bundle import bundle, strip
+from .api.bundle import bundle
 from .api.save import save
+from .api.strip import strip
 from .checkpoints.optimizers import load_optimizer, optimizer_state
 from .checkpoints.weights import load_weights
 from .exporter.export import export

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import inflaters
 from bundler.api.bundle import DEFAULT_LIMIT
 from bundler.support.samples import Sample, as_samples, method_name
+from bundler.targets.draft import Draft
 from inflaters.errors import InvalidTypeError, InvalidValueError
 from inflaters.packing import Packer
 from inflaters.tensors import capture
@@ -101,7 +102,7 @@ def bundle_large_tensor(t: Any) -> InflatableArg:
 def _get_bundled_inputs_attributes_and_methods(
     script_module: Module,
 ) -> tuple[list[str], list[str]]:
-    """The methods, and then the attributes, that belong to the module's bundle."""
+    """Return the methods, and then the attributes, that belong to the module's bundle."""
     from bundler.targets.torchscript.copies import bundle_methods
 
     methods = bundle_methods(script_module)
@@ -139,16 +140,17 @@ def _bundled(
     receiver: list[str] | None,
     skip_size_check: bool,
 ) -> Module:
-    from bundler.targets.torchscript.draft import ScriptDraft
     from bundler.targets.torchscript.private import Module
+    from bundler.targets.torchscript.target import ScriptTarget
 
     if not isinstance(model, Module):
         raise InvalidTypeError("Only ScriptModule is supported. Script or trace the model first.")
     if not inputs:
         raise InvalidValueError("Please provide inputs for at least 1 function.")
-    draft = ScriptDraft(model, Packer(DEFAULT_LIMIT, compressed=False))  # for torch's own savers
+    target = ScriptTarget(model)
+    draft = Draft(target, Packer(DEFAULT_LIMIT, compressed=False))  # for torch's own savers
     for name, rows in inputs.items():
-        generated = hasattr(draft.module, GENERATOR + name)
+        generated = GENERATOR + name in target.signatures({})
         if generated and rows is not None:
             raise InvalidValueError(
                 f"inputs[{name}] is not None, but {GENERATOR}{name} is already defined. "
@@ -160,10 +162,10 @@ def _bundled(
             )
         samples = None if generated else _translate(name, rows, skip_size_check)
         draft.add(name, samples, info.get(name) or ())
-    draft.attach()
+    module = target.in_memory(draft.manifest())
     if receiver is not None:
-        receiver += [draft.source for rows in inputs.values() if rows is not None]
-    return draft.module
+        receiver += [target.source for rows in inputs.values() if rows is not None]
+    return module
 
 
 def _translate(method: str, rows: Inputs, skip_size_check: bool) -> list[Sample]:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from inflaters.errors import InvalidTypeError
 
+_DEFINITION = re.compile(r"^\s*def\s", re.MULTILINE)
+
 
 @dataclass(frozen=True, eq=False)
 class Exact:
@@ -18,6 +20,10 @@ class Custom:
     # Upstream's InflatableArg names its helper, and stores a value of its argument's type.
     name: str | None = None
     typed_by_place: bool = False
+
+    @property
+    def is_function(self) -> bool:
+        return bool(_DEFINITION.search(self.source))
 
 
 def exact(value: object) -> Exact:
@@ -35,5 +41,4 @@ def custom(value: object, source: str) -> Custom:
             f"custom needs TorchScript as text, but got {type(source).__name__}. "
             "For a Python function, pass inspect.getsource(function)."
         )
-    function = re.search(r"^\s*def\s", source, re.MULTILINE)
-    return Custom(value, source if function else source.replace("{}", "value"))
+    return Custom(value, source if _DEFINITION.search(source) else source.replace("{}", "value"))

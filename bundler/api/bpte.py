@@ -1,75 +1,93 @@
-"""ExecuTorch's own bundled programs. Slots follow its bundled_program_schema.fbs."""
+"""ExecuTorch's own bundled programs. Fields follow its bundled_program_schema.fbs."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bundler.targets.executorch.grafting import opened, without_bundle
+from bundler.targets.executorch.graft import opened, without_bundle
 from bundler.targets.executorch.tables import Field, Ref, Tables, double
 from inflaters.dtypes import Array, as_dtype, to_bfloat16
 from inflaters.errors import CheckError, InvalidTypeError, InvalidValueError
-from mobile_runtime.api.verify import judge
-from mobile_runtime.formats.bundles import BundleFile, regenerated
-from mobile_runtime.formats.executorch.plans import Plan, Slot
-from mobile_runtime.formats.executorch.slots import placed
-from mobile_runtime.host.devices.local import Local
-from mobile_runtime.host.executors import run_job
+from mobile_runtime.checks.judge import judge
+from mobile_runtime.formats.bundles import regenerated
+from mobile_runtime.formats.executorch.flat_lists import placed
+from mobile_runtime.formats.executorch.plans import FlatValue, Plan
+from mobile_runtime.formats.info import ModelInfo
+from mobile_runtime.host.jobs import Job, Subject
+from mobile_runtime.host.on_device import OnDevice
 from mobile_runtime.manifest.model import CheckId, Key, Method
-from mobile_runtime.support.files import make_folder, read_bytes, replacing
+from mobile_runtime.support.files import make_folder, replacing
 from mobile_runtime.wire.leaves import Leaf, walk
-from mobile_runtime.wire.protocol import Job, Task, path_of
-from mobile_runtime.wire.results import PASSING
+from mobile_runtime.wire.protocol import path_of
 
 _VERSION, _IDENTIFIER = 2, b"BP08"
 _TENSOR, _INT, _BOOL, _DOUBLE = range(1, 5)
 _MOST_BYTES = 2**31 - 2**20
 
 
-def check_is_program(bundle: BundleFile) -> None:
-    if bundle.format != "executorch" or bundle.manifest.companion:
+def bpte_job(
+    model: ModelInfo,
+    method: str | None,
+    sample: str | None,
+    libraries: Sequence[str],
+    timeout: float,
+) -> Job:
+    """Return the job that lists the samples for `write_bpte`."""
+    if model.format.runtime != "executorch" or model.is_companion:
         raise InvalidValueError(
-            f"A .bpte holds an ExecuTorch program, and {bundle.path} is none. Name a bundled .pte; "
+            f"A .bpte holds an ExecuTorch program, and {model.path} is none. Name a bundled .pte; "
             "`model-bundler convert` makes one."
         )
+    selection = model.bundle.select(method, sample)
+    keys = [(name, index) for name, indices in selection.items() for index in indices or ()]
+    return Job.of(Subject.of(model), libraries=libraries, timeout=timeout).running(keys)
 
 
-def write_bpte(bundle: BundleFile, job: Job, path: Path, *, run: bool, folder: bool) -> list[str]:
-    """Of the job's samples. With `folder`, the folder of `path` is made. Returns notes."""
-    answers = _answers(bundle, job) if run else {}
-    data, lacking = _bundled_program(bundle, job.tasks or [], answers)
+def write_bpte(job: Job, path: Path, *, run: bool, folder: bool) -> list[str]:
+    """Write the job's samples, and return notes. With `folder`, the folder of `path` is made."""
+    (subject,) = job.subjects
+    notes = [f"It needs the weights in {file}." for file in subject.model.for_worker.data]
+    data, lacking = _bundled_program(subject, _answers(job) if run else {})
     if folder:
         make_folder(path.parent)
     with replacing(path) as file:
         file.write(data)
+    if not lacking:
+        return notes
     reason = "that takes a method which returns only tensors, changes no input and is not random"
     if not run:
         reason = "the bundle does not hold them in full. Pass --run, or bundle with --expect full"
-    names = ", ".join(lacking[:3]) + ", ..." * (len(lacking) > 3)
-    notes = [f"The .bpte has no expected outputs for {names}, as {reason}."] * bool(lacking)
-    return notes + [f"It needs the weights in {file}." for file in job.subjects[0].model.data]
+    names = ", ".join(lacking[:3]) + (", ..." if lacking[3:] else "")
+    return [f"The .bpte has no expected outputs for {names}, as {reason}.", *notes]
 
 
-def _answers(bundle: BundleFile, job: Job) -> dict[Key, list[Leaf]]:
-    """Checked against what was recorded, so that a wrong answer does not become the right one."""
-    answers = {}
-    with run_job(Local(), job, bundle.manifest) as reply:
-        for trial in reply.trials():
-            status, detail = judge(bundle.manifest, trial, "")
-            if status not in PASSING:
-                place = bundle.method(trial.method).place(trial.index)
-                raise CheckError(f"{place}: {status}: {detail}. So nothing was written.")
+def _answers(job: Job) -> dict[Key, list[Leaf]]:
+    """Run the samples, and check them, so that a wrong answer does not become the right one."""
+    answers, manifest = {}, job.subjects[0].manifest
+    with OnDevice().run(job) as reply:
+        for trial in reply.trials:
+            judgement = judge(manifest, trial, "")
+            if not judgement.passes:
+                place = manifest.method(trial.method).place(trial.index)
+                raise CheckError(
+                    f"{place}: {judgement.status}: {judgement.detail}. So nothing was written."
+                )
             answers[trial.method, trial.index] = [] if trial.randomness else trial.leaves
     return answers
 
 
 def _bundled_program(
-    bundle: BundleFile, tasks: Sequence[Task], answers: Mapping[Key, list[Leaf]]
+    subject: Subject, answers: Mapping[Key, list[Leaf]]
 ) -> tuple[bytes, list[str]]:
-    """And the samples that have no expected outputs in it."""
-    program = without_bundle(read_bytes(bundle.path), bundle.path)
-    chosen = [(bundle.method(t.method), t.indices or []) for t in tasks]
+    """Return the file's bytes, and the samples that have no expected outputs in it."""
+    program = without_bundle(subject.model.read_bytes(), subject.model.path)
+    chosen = [
+        (subject.manifest.method(name), [index for _, index in keys])
+        for name, keys in itertools.groupby(subject.keys, lambda key: key[0])
+    ]
     raw = sum(x.raw_bytes for m, indices in chosen for i in indices for x in m.samples[i].tensors())
     if len(program) + raw > _MOST_BYTES:
         raise InvalidValueError("A .bpte holds 2 GiB at most. Choose fewer samples with --sample.")
@@ -92,16 +110,16 @@ def _bundled_program(
     return tables.file(root, _IDENTIFIER), lacking
 
 
-def _value(tables: Tables, slot: Slot, value: Any, place: str) -> Ref:
+def _value(tables: Tables, flat: FlatValue, value: Any, place: str) -> Ref:
     fields: list[Field]
-    if slot.type == "Tensor":
-        data = tables.data(value.transpose(slot.order).tobytes(), 16)
-        sizes, order = tables.numbers("i", value.shape), tables.numbers("B", slot.order)
-        kind, fields = _TENSOR, [("b", as_dtype(slot.dtype).code), sizes, data, order]
-    elif slot.type == "float":
+    if flat.type == "Tensor":
+        data = tables.data(value.transpose(flat.order).tobytes(), 16)
+        sizes, order = tables.numbers("i", value.shape), tables.numbers("B", flat.order)
+        kind, fields = _TENSOR, [("b", as_dtype(flat.dtype).code), sizes, data, order]
+    elif flat.type == "float":
         kind, fields = _DOUBLE, [double(value)]
-    elif slot.type in ("int", "bool"):
-        kind, fields = (_INT, [("q", value)]) if slot.type == "int" else (_BOOL, [("B", value)])
+    elif flat.type in ("int", "bool"):
+        kind, fields = (_INT, [("q", value)]) if flat.type == "int" else (_BOOL, [("B", value)])
     else:
         raise InvalidTypeError(
             f"{place} is None, which a .bpte cannot hold. Export the method without it."
@@ -127,7 +145,7 @@ def _inputs(tables: Tables, plan: Plan, method: Method, index: int) -> list[Ref]
 
 
 def _stored(plan: Plan, method: Method, index: int) -> list[Leaf]:
-    """The expected outputs, if the bundle holds each of them in full."""
+    """Return the expected outputs, if the bundle holds each of them in full."""
     expectation = method.samples[index].expectation
     outputs = {output.path: output for output in expectation.outputs} if expectation else {}
     leaves = []
@@ -143,8 +161,8 @@ def _stored(plan: Plan, method: Method, index: int) -> list[Leaf]:
 
 
 def _outputs(tables: Tables, plan: Plan, leaves: Sequence[Leaf]) -> list[Ref]:
-    """ExecuTorch's verifier compares only tensors, and wants one for each output."""
-    if len(leaves) != len(plan.outputs) or any(slot.type != "Tensor" for slot in plan.outputs):
+    """Write outputs only if all are tensors, as ExecuTorch's verifier compares nothing else."""
+    if len(leaves) != len(plan.outputs) or any(flat.type != "Tensor" for flat in plan.outputs):
         return []
     return [
         _value(tables, s, _elements(leaf), "") for s, leaf in zip(plan.outputs, leaves, strict=True)

@@ -1,21 +1,23 @@
-"""`bundle` and `strip`. torch is imported when one of them is called, and not before."""
+"""Gives a model samples, from Python."""
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
+from bundler.api.draft_run import DraftRun
 from bundler.support.notices import warn
 from bundler.support.progress import progress_bar
 from bundler.support.samples import Sample, Samples, by_method
-from bundler.targets.executorch.program import as_program
+from bundler.targets.base import TargetKind
+from bundler.targets.draft import Draft
+from bundler.targets.table import open_target
 from inflaters.errors import InvalidValueError
 from inflaters.packing import Packer
 from inflaters.plugins import Inflater
-from mobile_runtime.manifest.model import CheckOptions
+from mobile_runtime.host.executors import InProcess
+from mobile_runtime.host.on_device import OnDevice
+from mobile_runtime.manifest.model import CheckOptions, Manifest
 from mobile_runtime.support.progress import Progress
-
-if TYPE_CHECKING:
-    from bundler.targets.draft import Draft
 
 DEFAULT_LIMIT = 4096
 
@@ -46,66 +48,35 @@ def bundle(
     """
     validate_options(expect, rtol=rtol, atol=atol, limit=limit)
     methods = by_method(samples)
-    with progress_bar(sum(map(len, methods.values())) * (2 if expect else 1)) as progress:
-        draft = new_draft(model, limit, inflaters, compressed, progress)
-        notes = filled(
-            draft, methods, CheckOptions(expect == "full", rtol, atol), progress, run=bool(expect)
-        )
+    steps = sum(map(len, methods.values())) * (2 if expect else 1)
+    with progress_bar(steps) as progress, open_target(model) as (kind, target):
+        packer = Packer(limit, inflaters, compressed=compressed and target.deflates)
+        draft, options = Draft(target, packer, progress), CheckOptions(expect == "full", rtol, atol)
+        manifest, notes = filled(kind, draft, methods, options, progress, run=bool(expect))
+        result = target.in_memory(manifest)
     for note in notes:
         warn(note)
-    return draft.model()
-
-
-def new_draft(
-    model: Any,
-    limit: int | None,
-    inflaters: Sequence[Inflater],
-    compressed: bool,
-    progress: Progress,
-) -> "Draft":
-    from bundler.targets.executorch.draft import ProgramDraft
-    from bundler.targets.torchscript.copies import as_module
-    from bundler.targets.torchscript.draft import ScriptDraft
-
-    if program := as_program(model):
-        return ProgramDraft(program, Packer(limit, inflaters, compressed=False), progress)
-    return ScriptDraft(as_module(model), Packer(limit, inflaters, compressed=compressed), progress)
+    return result
 
 
 def filled(
-    draft: "Draft",
+    kind: TargetKind,
+    draft: Draft,
     samples: Mapping[str, list[Sample]],
-    check_options: CheckOptions,
+    options: CheckOptions,
     progress: Progress,
     *,
     run: bool = True,
-) -> list[str]:
-    """Give `draft` its samples and their outputs. Returns what to warn of."""
-    from bundler.api.trying import Trying
-    from bundler.targets.torchscript.draft import ScriptDraft
-    from bundler.targets.torchscript.rehearsal import rehearse
-
+) -> tuple[Manifest, list[str]]:
+    """Give `draft` its samples. Return its manifest with their outputs, and what to warn of."""
     for name, rows in samples.items():
-        draft.add(name, rows, check_options=[check_options] * len(rows))
-    draft.attach()
-    notes: list[str] = []
-    if run and isinstance(draft, ScriptDraft):
-        manifest, notes = rehearse(draft.module, draft.manifest, progress)
-        draft.store(manifest)
-    elif run:  # ExecuTorch aborts on some mistakes, so not in this process
-        notes = Trying(".pte", draft.model().name, progress).run(
-            draft, list(draft.manifest.samples())
-        )
-    return [*draft.notes, *notes]
-
-
-def strip(model: Any) -> Any:
-    """Return a copy of `model` without its bundle, whether ours or upstream's."""
-    if program := as_program(model):
-        return program.stripped()
-    from bundler.targets.torchscript.copies import as_module, bare_copy
-
-    return bare_copy(as_module(model))
+        draft.add(name, rows, check_options=[options] * len(rows))
+    target, manifest, notes = draft.target, draft.manifest(), list[str]()
+    if run:
+        executor = InProcess(progress) if target.runs_in_process else OnDevice(progress)
+        draft_run = DraftRun(executor, kind.suffixes[0], target.model.path)
+        manifest, notes = draft_run.recorded(target, manifest, list(manifest.samples()))
+    return manifest, [*target.notes, *notes]
 
 
 def validate_options(expect: object, **amounts: object) -> None:

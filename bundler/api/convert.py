@@ -4,65 +4,70 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from bundler.api import add
+from bundler.api.add import Addition, add
 from bundler.lowering.scripts import exported
 from bundler.lowering.xnnpack import lower
-from bundler.sources.spec import Checks
-from bundler.targets.torchscript.copies import as_module, bare_copy
+from bundler.sources.spec import CheckSettings
+from bundler.targets.table import kind_of
 from inflaters.errors import InvalidValueError
-from mobile_runtime.api.load import load
-from mobile_runtime.api.record import record_outputs, through_worker
-from mobile_runtime.formats import open_container
-from mobile_runtime.formats.bundles import BundleFile, find_bundle
-from mobile_runtime.formats.executorch.slots import REFUSED, refusal
-from mobile_runtime.formats.traits import Precision, signatures
-from mobile_runtime.host.devices.local import Local
-from mobile_runtime.host.jobs import plan
+from mobile_runtime.api.load import LoadedModel
+from mobile_runtime.api.record import record_outputs
+from mobile_runtime.formats.bundles import Bundle
+from mobile_runtime.formats.executorch.flat_lists import REFUSED, refusal
+from mobile_runtime.formats.info import ModelInfo
+from mobile_runtime.formats.table import open_model
+from mobile_runtime.host.jobs import Job, Subject
+from mobile_runtime.host.on_device import OnDevice
 from mobile_runtime.manifest.model import Key
 from mobile_runtime.support.progress import Progress
 from mobile_runtime.worker.engines.torchscript import load_libraries
 
 
 def convert(
-    bundle: BundleFile,
+    model: ModelInfo,
     output: str,
-    checks: Checks,
+    checks: CheckSettings,
     libraries: tuple[str, ...],
     timeout: float,
     progress: Progress,
 ) -> tuple[list[Key], list[str]]:
-    """Returns the samples that were carried over and verified, and what the user should know."""
+    """Write the output. Return the samples that were carried over, and notes for the user."""
+    bundle, notes = model.bundle, list[str]()
+    methods = bundle.manifest.methods
     _check_convertible(bundle)
     load_libraries(libraries)
-    bundle, notes = _with_answers(bundle, libraries, timeout, progress)
-    model, methods = bundle.path, bundle.manifest.methods
-    with open_container(model) as container:
-        others = {s.name for s in signatures(container)} - {method.name for method in methods}
-        notes += [f"Left out, as they have no samples: {', '.join(sorted(others))}."] * bool(others)
-        extras = sorted(container.extra_files())
-        notes += [f"Left out, as a .pte has no extra files: {', '.join(extras)}."] * bool(extras)
-    loaded = load(model)
+    # Only the old model's answers can show that the new one gives the same.
+    if unrecorded := [key for key, x in bundle.manifest.samples().items() if not x.expectation]:
+        job = Job.of(Subject.of(model), libraries=libraries, timeout=timeout)
+        manifest, notes = record_outputs(OnDevice(progress), job.running(unrecorded))
+        bundle = replace(bundle, manifest=manifest)
+    if others := sorted(model.signatures.keys() - bundle.manifest.by_name.keys()):
+        notes.append(f"Left out, as they have no samples: {', '.join(others)}.")
+    if extras := sorted(model.container.extra_files()):
+        notes.append(f"Left out, as a .pte has no extra files: {', '.join(extras)}.")
+    loaded = LoadedModel(model)
     samples = [(m, [loaded.inputs(m.name, i) for i in range(len(m.samples))]) for m in methods]
-    programs = exported(bare_copy(as_module(model)), samples, progress)
+    programs = exported(kind_of(model).for_file(model, False).in_memory(None), samples, progress)
     progress("Lowering to XNNPACK")
     with tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
-        bare = Path(folder, Path(output).name)
-        lower(programs).save(bare)
-        request = add.Request(
-            find_bundle(bare), output, (), bundle, checks, libraries=libraries, timeout=timeout
-        )
-        carried, more = add.add(request, progress, name=output)
+        path = Path(folder, Path(output).name)
+        lower(programs).save(path)
+        with open_model(path) as bare:
+            addition = Addition(
+                bare, output, (), bundle, checks, libraries=libraries, timeout=timeout
+            )
+            carried, more = add(addition, progress, name=output)
     return carried, notes + more
 
 
-def _check_convertible(bundle: BundleFile) -> None:
+def _check_convertible(bundle: Bundle) -> None:
     model, methods = bundle.path, bundle.manifest.methods
-    if bundle.format == "executorch":
+    if bundle.runtime != "torch":
         raise InvalidValueError(f"{model} is an ExecuTorch program already. Name a .ptl or a .pt.")
     if not methods or any(method.opaque for method in methods):
         raise InvalidValueError(
             f"{model} has no samples with recipes, and converting takes its shapes and its proof "
-            f"from them. Add some with `model-bundler add{' --replace' * bool(methods)}`."
+            f"from them. Add some with `model-bundler add{' --replace' if methods else ''}`."
         )
     for method in methods:
         for index, sample in enumerate(method.samples):
@@ -70,17 +75,3 @@ def _check_convertible(bundle: BundleFile) -> None:
                 for path, value in argument.leaves(name):
                     if value.kind in REFUSED:
                         raise refusal(value.kind, f"{method.place(index)}.{path}")
-
-
-def _with_answers(
-    bundle: BundleFile, libraries: tuple[str, ...], timeout: float, progress: Progress
-) -> tuple[BundleFile, list[str]]:
-    """Only the old model's answers can show that the new one gives the same."""
-    manifest = bundle.manifest
-    missing = [key for key, sample in manifest.samples().items() if sample.expectation is None]
-    if not missing:
-        return bundle, []
-    job = plan(bundle.path, None, None, None, libraries, timeout)[1]
-    run = through_worker(Local(), job, manifest, progress, bundle.path)
-    manifest, notes = record_outputs(manifest, missing, Precision.of_file(bundle.path), run)
-    return replace(bundle, manifest=manifest), notes

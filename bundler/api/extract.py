@@ -17,8 +17,7 @@ from inflaters import pictures
 from inflaters.dtypes import Array, numbers
 from inflaters.errors import InvalidValueError
 from inflaters.tensors import HostTensor
-from mobile_runtime.formats.bundles import BundleFile, no_samples, regenerated
-from mobile_runtime.host.jobs import select
+from mobile_runtime.formats.bundles import Bundle, regenerated
 from mobile_runtime.manifest.model import Kind, Method, Value
 from mobile_runtime.support.files import make_folder, replacing
 from mobile_runtime.wire.saved import kind_of
@@ -31,13 +30,11 @@ _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)", re.IGNORECASE)  # on Wi
 
 
 def extract(
-    bundle: BundleFile, folder: Path, kind: FileFormat, method: str | None, sample: str | None
+    bundle: Bundle, folder: Path, kind: FileFormat, method: str | None, sample: str | None
 ) -> list[Path]:
-    """Returns the files that it wrote."""
-    tasks = select(bundle, method, sample)
-    if not tasks:
-        raise no_samples(bundle.path)
-    chosen = [(bundle.method(task.method), task.indices or []) for task in tasks]
+    """Write the chosen samples into `folder`, and return the files."""
+    selection = bundle.select(method, sample)
+    chosen = [(bundle.method(name), indices or []) for name, indices in selection.items()]
     for owner, indices in chosen:
         _check_has_recipes(owner, indices)
     _check_is_ours(folder / INDEX)
@@ -73,7 +70,7 @@ def _check_has_recipes(method: Method, indices: list[int]) -> None:
 
 
 class _Names:
-    """File names for users' text: never a path, and distinct even where case is ignored."""
+    """Makes file names of users' text: never a path, and distinct even where case is ignored."""
 
     def __init__(self) -> None:
         self._taken: set[str] = set()
@@ -160,7 +157,7 @@ def _portable(tensor: HostTensor, kind: FileFormat) -> Array:
 
 
 def _previews(tensor: HostTensor) -> Iterator[tuple[str, Image.Image]]:
-    """Each channel of floats is stretched over its own range, as the normalisation is unknown."""
+    """Yield pictures. Floats are stretched over their range, as the normalisation is unknown."""
     if not pictures.looks_like_a_picture(tensor):
         return
     planes = pictures.as_planes(tensor)[:, :_MOST_PREVIEWS]

@@ -1,15 +1,14 @@
 """What a file's bundle holds. It is read as data: no torch, and nothing from the file is run."""
 
 import functools
-import os
 from collections.abc import Callable, Iterator
 
-from bundler.targets.executorch import evaluator
-from bundler.targets.torchscript import machine
+from bundler.targets.table import kind_of
 from inflaters import recipes
 from inflaters.deflate import deflated_size
 from inflaters.tensors import TensorRecipe
-from mobile_runtime.formats.bundles import BundleFile
+from mobile_runtime.formats.bundles import Bundle
+from mobile_runtime.formats.info import ModelInfo
 from mobile_runtime.manifest.model import (
     FREE,
     CheckId,
@@ -30,7 +29,7 @@ class ArgumentSummary(Record, frozen=True, kw_only=True):
     strides: tuple[int, ...] | None = None
     raw_bytes: int = 0
     stored_bytes: int = 0  # of payload, leaving out what an earlier argument stored
-    shared_bytes: int = 0  # and what it did
+    shared_bytes: int = 0  # of payload that an earlier argument stored
     operators: list[str] = []  # noqa: RUF012 (msgspec copies it)
 
 
@@ -44,7 +43,7 @@ class SampleSummary(Record, frozen=True, kw_only=True):
     arguments: list[ArgumentSummary]
 
 
-class SpecSummary(Record, frozen=True, kw_only=True):
+class InputSpecSummary(Record, frozen=True, kw_only=True):
     path: str
     name: str | None
     dtype: str
@@ -60,7 +59,7 @@ class MethodSummary(Record, frozen=True, kw_only=True):
     opaque: bool  # made by upstream or by the model's own generator: it runs, but has no recipes
     count: int | None  # None where only running the model would tell
     samples: list[SampleSummary]
-    specs: list[SpecSummary]
+    specs: list[InputSpecSummary]
 
 
 class Inspection(Record, frozen=True, kw_only=True, tag_field="kind", tag="inspection"):
@@ -74,13 +73,13 @@ class Inspection(Record, frozen=True, kw_only=True, tag_field="kind", tag="inspe
     methods: list[MethodSummary]
 
 
-def inspect(bundle: BundleFile) -> Inspection:
-    target = evaluator if bundle.format == "executorch" else machine
-    summariser = _Summariser(deflated_size if bundle.deflated else len, target.operators)
+def inspect(model: ModelInfo) -> Inspection:
+    bundle = model.bundle
+    summariser = _Summariser(deflated_size if bundle.deflated else len, kind_of(model).operators)
     return Inspection(
         model=bundle.path,
-        format=bundle.format,
-        file_bytes=os.path.getsize(bundle.path),
+        format=model.format.name,
+        file_bytes=model.size,
         bundle_bytes=bundle.size,
         companion=bundle.manifest.companion,
         quantized_engine=bundle.manifest.quantized_engine or None,
@@ -96,14 +95,14 @@ class _Summariser:
         self._size_of = functools.cache(size_of)
         self._seen: set[bytes] = set()
 
-    def method(self, method: Method, bundle: BundleFile) -> MethodSummary:
+    def method(self, method: Method, bundle: Bundle) -> MethodSummary:
         parameters = ", ".join(map("{}: {}".format, method.argument_names, method.argument_types))
         return MethodSummary(
             name=method.name,
-            signature=f"{method.name}({parameters or '...' * method.opaque})",
+            signature=f"{method.name}({parameters or ('...' if method.opaque else '')})",
             opaque=method.opaque,
-            specs=list(map(_spec, method.input_specs)),
-            count=len(method.samples) or bundle.upstream_counts.get(method.name),
+            specs=list(map(_input_spec, method.input_specs)),
+            count=bundle.count(method) or None,
             samples=[
                 SampleSummary(
                     index=index,
@@ -150,8 +149,8 @@ class _Summariser:
             )
 
 
-def _spec(spec: StoredInputSpec) -> SpecSummary:
-    return SpecSummary(
+def _input_spec(spec: StoredInputSpec) -> InputSpecSummary:
+    return InputSpecSummary(
         path=spec.path,
         name=spec.name or None,
         dtype=spec.dtype,

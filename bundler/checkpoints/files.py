@@ -11,10 +11,10 @@ import torch
 from torch import nn
 
 from bundler.sources import arrays
-from bundler.targets.torchscript.copies import as_module
+from bundler.targets.torchscript.copies import loaded
 from inflaters.errors import FormatError, InvalidTypeError, InvalidValueError
 from mobile_runtime.api.load import LoadedModel
-from mobile_runtime.formats import is_executorch
+from mobile_runtime.formats.table import open_model, recognise
 from mobile_runtime.support.files import PathLike, as_path, reading
 
 Source = Mapping[str, Any] | nn.Module | LoadedModel | PathLike
@@ -129,15 +129,20 @@ def _opened(source: object, name: str, *, keep: bool) -> tuple[str, Any]:
     path = as_path(source)
     with reading(path) as file:
         head = file.read(64)
-    if head[4:8] == b"PTMF":
-        return str(path), as_module(path)
     try:
         reader = arrays.reader_for(path, head)
+        if reader is None and (format := recognise(head)):
+            if format.runtime != "torch":
+                raise FormatError(
+                    f"It is an {format.title} program, whose weights have no names. "
+                    "Use its checkpoint."
+                )
+            return str(path), _read_model(path)
         if reader is None:
-            raise FormatError(_what_else(path, head))
+            raise FormatError(_what_else(head))
         content = _read_safetensors(path) if reader is arrays.read_safetensors else reader(path)
     except arrays.IsAModelError:
-        return str(path), as_module(path)
+        return str(path), _read_model(path)
     except FormatError as error:
         raise FormatError(f"Cannot load {path}. {error}") from error
     if reader is arrays.read_numpy and isinstance(content, dict):
@@ -147,6 +152,11 @@ def _opened(source: object, name: str, *, keep: bool) -> tuple[str, Any]:
     return str(path), content
 
 
+def _read_model(path: PathLike) -> nn.Module:
+    with open_model(path) as model:
+        return loaded(model)
+
+
 def _read_safetensors(path: PathLike) -> dict[str, torch.Tensor]:
     from safetensors.torch import load_file
 
@@ -154,13 +164,11 @@ def _read_safetensors(path: PathLike) -> dict[str, torch.Tensor]:
         return load_file(path)
 
 
-def _what_else(path: PathLike, head: bytes) -> str:
+def _what_else(head: bytes) -> str:
     if not head:
         return "It is empty. Save or download it again."
     if head.startswith(b"version https://git-lfs"):
         return "It is a Git LFS pointer, not the file itself. Run `git lfs pull`."
-    if is_executorch(path):
-        return "It is an ExecuTorch program, whose weights have no names. Use its checkpoint."
     return "Its format is unknown. Use a file from torch.save, .safetensors, .npz or TorchScript."
 
 

@@ -2,11 +2,20 @@
 
 import click
 
+from bundler.cli import (
+    add,
+    bench,
+    compare,
+    convert,
+    export,
+    extract,
+    inspect,
+    runner,
+    size,
+    strip,
+    verify,
+)
 from bundler.cli.common import Commands
-from bundler.cli.export import export
-from bundler.cli.running import bench, compare, inspect, runner, verify
-from bundler.cli.size import size
-from bundler.cli.writing import add, convert, extract, strip
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -32,16 +41,16 @@ def main() -> None:
 
 
 for _command in (
-    add,
-    inspect,
-    verify,
-    bench,
-    compare,
-    size,
-    extract,
-    strip,
-    export,
-    convert,
-    runner,
+    add.add,
+    inspect.inspect,
+    verify.verify,
+    bench.bench,
+    compare.compare,
+    size.size,
+    extract.extract,
+    strip.strip,
+    export.export,
+    convert.convert,
+    runner.runner,
 ):
     main.add_command(_command)

@@ -21,7 +21,7 @@ R = TypeVar("R", bound=Record)
 
 class Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """click would keep the last of two values, and drop the other without a word."""
+        """Refuse a repeated option, of which click would keep the last without a word."""
         given = self.make_parser(ctx).parse_args(list(args))[2]
         for option in given:
             if given.count(option) > 1 and not option.multiple:
@@ -98,8 +98,8 @@ def model_argument(command: F) -> F:
 
 
 def selection_options(command: F) -> F:
-    command = click.option("--sample", help="Only this sample, by name or index.")(command)
-    return click.option("--method", help="Only this method.")(command)
+    command = click.option("--sample", help="Use only this sample, by name or index.")(command)
+    return click.option("--method", help="Use only this method.")(command)
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
@@ -112,7 +112,7 @@ _timeout_option = click.option(
     help="Give up on a call that takes longer.",
 )
 library_option = click.option(
-    "--load-library", multiple=True, metavar="FILE", help="A shared library of custom operators."
+    "--load-library", multiple=True, metavar="FILE", help="Load custom operators from this library."
 )
 worker_options = together(library_option, _timeout_option)  # for each command that runs the model
 samples_option = click.option(

@@ -7,7 +7,6 @@ import operator
 import os
 import re
 import sys
-import tempfile
 import traceback
 import warnings
 from collections.abc import Mapping
@@ -17,10 +16,10 @@ from typing import Any
 import click
 
 import bundler
-import mobile_runtime
 from bundler.cli.common import Command, json_option, limit_option, tolerance_options, worker_options
-from inflaters.errors import CheckError, Error, InvalidTypeError, InvalidValueError, ModelError
-from mobile_runtime.support.wording import choices, sample_place
+from inflaters.errors import Error, InvalidTypeError, InvalidValueError, ModelError
+from inflaters.user_code import user_code
+from mobile_runtime.support.wording import choices
 
 
 @click.command(cls=Command)
@@ -34,15 +33,23 @@ from mobile_runtime.support.wording import choices, sample_place
     "inputs",
     multiple=True,
     metavar="[NAME=]SHAPE",
-    help="One for each argument, with N for a free size. Options: dtype=, low=, high=.",
+    help="The shape of one argument, with N for a free size. Options: dtype=, low=, high=.",
 )
 @click.option("--method", help="The method that the inputs are for.  [default: forward]")
 @click.option("--outputs", metavar="KEY,...", help="Keep only these outputs, by key or position.")
-@click.option("--no-prune", is_flag=True, help="Keep the inputs and weights that they do not need.")
 @click.option(
-    "--mode", type=click.Choice(["script", "trace"]), help="[default: script, or else trace]"
+    "--no-prune", is_flag=True, help="Keep the inputs and weights that --outputs does not need."
 )
-@click.option("--dtype", type=click.Choice(["float16", "bfloat16"]), help="Store parameters so.")
+@click.option(
+    "--mode",
+    type=click.Choice(["script", "trace"]),
+    help="How to make TorchScript.  [default: script, or else trace]",
+)
+@click.option(
+    "--dtype",
+    type=click.Choice(["float16", "bfloat16"]),
+    help="Store the parameters in this dtype.",
+)
 @click.option("--freeze", is_flag=True, help="Fold the weights into the code.")
 @tolerance_options
 @worker_options
@@ -60,13 +67,12 @@ def export(factory: str, output: str, weights: str | None, as_json: bool, **flag
       model-bundler export app.nets:build --weights last.pt -i Nx3x224x224 -o model.ptl
       model-bundler export app.nets:Tagger -i ids=Nx128,dtype=int64,high=30000 -o model.pte
     """
-    from bundler.api.save import check_output, suffix_of
-    from bundler.cli.requests import report_addition
-    from mobile_runtime.formats.bundles import find_bundle
+    from bundler.cli.additions import report_addition
+    from bundler.targets.table import TARGETS, check_output, suffix_of
     from mobile_runtime.support.files import is_same_file, reading
 
-    executorch = suffix_of(output) == ".pte"
-    check_output(output, executorch=executorch)
+    executorch = suffix_of(output) in TARGETS["executorch"].suffixes
+    check_output(output, TARGETS["executorch" if executorch else "torch"])
     if weights:
         reading(weights).close()
         if is_same_file(weights, output):
@@ -74,6 +80,8 @@ def export(factory: str, output: str, weights: str | None, as_json: bool, **flag
     if executorch and flags["mode"]:
         raise click.UsageError("--mode is for TorchScript. A .pte goes through torch.export.")
     given = _options(flags) | ({"mode": "executorch"} if executorch else {})
+    from bundler.exporter.saved import verify_saved
+    from mobile_runtime.host.on_device import OnDevice
     from mobile_runtime.worker.engines.torchscript import load_libraries
 
     load_libraries(libraries := flags["load_library"])
@@ -81,25 +89,17 @@ def export(factory: str, output: str, weights: str | None, as_json: bool, **flag
     options |= given
     if "specs" not in options:
         raise click.UsageError("Say what the model takes, as in --input Nx3x224x224.")
-    with warnings.catch_warnings(record=True) as caught, tempfile.TemporaryDirectory() as folder:
+    with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", bundler.BundleWarning)
         if weights:
             empty = any(x.is_meta for x in getattr(module, "parameters", list)())
             bundler.load_weights(module, weights, assign=empty)
-        exported, trial = bundler.export(module, **options), Path(folder, Path(output).name)
-        bundler.save(exported, trial)
-        checked = mobile_runtime.verify(trial, load_library=libraries, timeout=flags["timeout"])
-        for row in checked.results:
-            if not row.ok:
-                raise CheckError(
-                    f"Once saved, {sample_place(row.method, row.sample)} gives {row.status}: "
-                    f"{row.detail}. So nothing was written. Try another format or --mode."
-                )
+        exported = bundler.export(module, **options)
+        added = verify_saved(exported, suffix_of(output), OnDevice(), libraries, flags["timeout"])
         bundler.save(exported, output)
     notes = [str(w.message) for w in caught if issubclass(w.category, bundler.BundleWarning)]
     if not weights:
         notes.append("No --weights were given, so the model has those that the factory gave it.")
-    added = list(find_bundle(output).manifest.samples())
     report_addition(output, added, notes, 0, as_json, against="the eager model")
 
 
@@ -110,14 +110,14 @@ def _options(flags: Mapping[str, Any]) -> dict[str, Any]:
     options |= {"freeze": True} if flags["freeze"] else {}
     options |= {"prune": False} if flags["no_prune"] else {}
     if flags["inputs"] or flags["method"]:
-        options["specs"] = {flags["method"] or "forward": list(map(_spec, flags["inputs"]))}
+        options["specs"] = {flags["method"] or "forward": list(map(_input_spec, flags["inputs"]))}
     if flags["outputs"]:
         keys = [int(k) if k.isdecimal() else k for k in map(str.strip, flags["outputs"].split(","))]
         options["outputs"] = keys if len(keys) > 1 else keys[0]
     return options
 
 
-def _spec(text: str) -> Any:
+def _input_spec(text: str) -> Any:
     found = re.fullmatch(
         r"(?:(\w+)=)?(?:randn:|randint:)?([^,=]*)((?:,\s*(?:dtype=\w+|(?:low|high)=-?[0-9]+))*)",
         text.strip(),
@@ -142,21 +142,18 @@ def _built(factory: str) -> tuple[Any, dict[str, Any]]:
         raise click.UsageError(f"Name the factory as in package.module:build, not {factory!r}.")
     file = Path(path) if path.endswith(".py") else None
     sys.path.insert(0, str(file.parent.absolute()) if file else os.getcwd())
-    try:
-        with contextlib.redirect_stdout(sys.stderr):  # which --json keeps for itself
-            made = operator.attrgetter(name)(importlib.import_module(file.stem if file else path))
-            made = made if isinstance(made, torch.nn.Module) else made()
-    except Error:
-        raise
-    except Exception as error:  # whatever the user's code raises
+
+    def explain(error: Exception) -> Error:
         last = traceback.extract_tb(error.__traceback__)[-1]
-        ours = last.filename == __file__ or "importlib" in last.filename
-        where = (
-            "Check its name, and that it needs no arguments"
-            if ours
-            else f"See {last.filename}, line {last.lineno}"
-        )
-        raise ModelError(f"{factory} failed ({type(error).__name__}: {error}). {where}.") from error
+        where = f"See {last.filename}, line {last.lineno}"
+        if last.filename == __file__ or "importlib" in last.filename:
+            where = "Check its name, and that it needs no arguments"
+        return ModelError(f"{factory} failed ({type(error).__name__}: {error}). {where}.")
+
+    # --json keeps stdout for itself.
+    with user_code(explain, keep_ours=True), contextlib.redirect_stdout(sys.stderr):
+        made = operator.attrgetter(name)(importlib.import_module(file.stem if file else path))
+        made = made if isinstance(made, torch.nn.Module) else made()
     module, options = made if isinstance(made, tuple) and len(made) == 2 else (made, {})
     known = list(inspect.signature(bundler.export).parameters)[1:]
     if not isinstance(options, Mapping):

@@ -7,25 +7,46 @@ from typing import Any
 import click
 
 from bundler.cli.common import CHECK_FAILED, Command, limit_option
-from bundler.cli.output import ReportDestination, report_options
+from bundler.cli.destination import ReportDestination, report_options
 
 FORMATS = ("table", "json", "markdown", "html", "operators")
 
 
 @click.command(cls=Command)
-@click.option("--against", type=Path, metavar="OLD", help="An older model, or a baseline.")
+@click.option(
+    "--against", type=Path, metavar="OLD", help="Compare with this older model or baseline."
+)
 @click.option("--save-baseline", type=Path, metavar="FILE", help="Write the sizes, to commit them.")
 @click.option(
-    "--max-size", multiple=True, metavar="[PART=]SIZE", help="Such as 25MB, or samples=4KB."
+    "--max-size",
+    multiple=True,
+    metavar="[PART=]SIZE",
+    help="Fail above this size, such as 25MB or samples=4KB.",
 )
 @click.option(
-    "--max-growth", multiple=True, metavar="[PART=]SIZE", help="Such as 2%, or weights=1.5MiB."
+    "--max-growth",
+    multiple=True,
+    metavar="[PART=]SIZE",
+    help="Fail on more growth, such as 2% or weights=1.5MiB.",
 )
-@click.option("--ops-allowed", type=Path, metavar="FILE", help="The operators of an app's build.")
-@click.option("--config", type=Path, metavar="FILE", help="Instead of the nearest pyproject.toml.")
-@click.option("--no-download", is_flag=True, help="Skip the estimate that reads the whole file.")
 @click.option(
-    "--top", type=click.IntRange(0), default=10, show_default=True, help="Parts to list by name."
+    "--ops-allowed", type=Path, metavar="FILE", help="Fail on an operator that this list lacks."
+)
+@click.option(
+    "--config",
+    type=Path,
+    metavar="FILE",
+    help="Read budgets here, not in the nearest pyproject.toml.",
+)
+@click.option(
+    "--no-download", is_flag=True, help="Skip the download size, which reads the whole file."
+)
+@click.option(
+    "--top",
+    type=click.IntRange(0),
+    default=10,
+    show_default=True,
+    help="Number of parts to list by name.",
 )
 @report_options(FORMATS)
 @limit_option

@@ -15,8 +15,9 @@ from inflaters.errors import CheckError, Error, InvalidTypeError, InvalidValueEr
 from inflaters.pictures import Image
 from inflaters.templates import Template
 from inflaters.tensors import HostTensor, TensorRecipe, capture
+from inflaters.user_code import user_code
 from inflaters.wrappers import Custom, Exact
-from mobile_runtime.checks.outputs import mismatch
+from mobile_runtime.checks.judge import mismatch
 from mobile_runtime.manifest.model import Manifest
 from mobile_runtime.support.torch_errors import cause
 from mobile_runtime.wire.leaves import output_leaves
@@ -24,7 +25,7 @@ from mobile_runtime.worker.engines.torchscript import quantized_engine
 
 
 def concrete(value: Any) -> Any:
-    """With fresh torch tensors for whatever stands for one."""
+    """Return `value` with fresh torch tensors for whatever stands for one."""
 
     def leaf(x: Any) -> Any:
         if isinstance(x, Custom):
@@ -59,42 +60,40 @@ def _tensor(host: HostTensor) -> torch.Tensor:
 
 @contextlib.contextmanager
 def running(place: str) -> Iterator[None]:
-    try:
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            yield
-    except Error:
-        raise
-    except Exception as error:
-        raise InvalidValueError(
+    def explain(error: Exception) -> Error:
+        return InvalidValueError(
             f"The eager model fails on {place}: {cause(error)}. Check the specs: a free size can "
             "be a tuple of sizes to try, and integers take low= and high=."
-        ) from error
+        )
+
+    with user_code(explain, keep_ours=True), torch.no_grad(), torch.random.fork_rng(devices=[]):
+        yield
 
 
-def check(module: torch.nn.Module, entries: Sequence[ExportedMethod], manifest: Manifest) -> None:
-    """`module` is the user's own, so that folding is checked too."""
+def check(module: torch.nn.Module, methods: Sequence[ExportedMethod], manifest: Manifest) -> None:
+    """Raise unless the user's own `module` agrees, so that folding is checked too."""
     with quantized_engine(manifest.quantized_engine):
         reference = None
-        for entry in entries:
-            method = manifest.method(entry.name)
-            for index, sample in enumerate(method.samples):
+        for method in methods:
+            stored = manifest.method(method.name)
+            for index, sample in enumerate(stored.samples):
                 # Arguments as the device will make them. Those that were pruned are not stored.
-                own = entry.samples[index].args
-                kept = dict(zip(method.argument_names, sample.arguments, strict=True))
+                own = method.samples[index].args
+                kept = dict(zip(stored.argument_names, sample.arguments, strict=True))
                 arguments = [
                     _like(given, unconverted(kept[name], name)) if name in kept else given
-                    for name, given in zip(entry.names, own, strict=True)
+                    for name, given in zip(method.names, own, strict=True)
                 ]
-                reference = eval_copy(module) if reference is None or method.stateful else reference
-                with running(entry.place(index)):
-                    leaves = output_leaves(entry.call(reference, concrete(arguments)))
+                reference = eval_copy(module) if reference is None or stored.stateful else reference
+                with running(method.place(index)):
+                    leaves = output_leaves(method.call(reference, concrete(arguments)))
                 outputs = sample.expectation.outputs if sample.expectation else ()
                 if outputs and (wrong := mismatch(outputs, leaves, values=True)):
-                    raise CheckError(f"On {entry.place(index)}, the eager model's {wrong}.")
+                    raise CheckError(f"On {method.place(index)}, the eager model's {wrong}.")
 
 
 def _like(given: Any, stored: Any) -> Any:
-    """`stored`, in the containers that were given, which may be NamedTuples."""
+    """Return `stored` in the containers that were given, which may be NamedTuples."""
     given = given.value if isinstance(given, Exact) else given
     if isinstance(given, dict) and isinstance(stored, dict):
         return {key: _like(item, stored[key]) for key, item in given.items()}

@@ -6,14 +6,16 @@ from typing import Any
 
 import torch
 
-from bundler.api.bundle import filled, new_draft
+from bundler.api.bundle import filled
 from bundler.exporter import agreement, bodies
 from bundler.exporter import input_specs as input_specs
 from bundler.exporter.assembly import assemble
 from bundler.exporter.dead_code import prune as prune_graph
 from bundler.exporter.folding import eval_copy, fold
 from bundler.exporter.methods import ExportedMethod
+from bundler.targets.draft import Draft
 from bundler.targets.input_specs import check_sample
+from bundler.targets.table import open_target
 from bundler.targets.torchscript.private import Module
 from inflaters.dtypes import as_dtype
 from inflaters.errors import (
@@ -23,6 +25,8 @@ from inflaters.errors import (
     InvalidValueError,
     ModelError,
 )
+from inflaters.packing import Packer
+from inflaters.user_code import user_code
 from mobile_runtime.api.record import SampleFailedError
 from mobile_runtime.manifest.model import CheckOptions
 from mobile_runtime.support.progress import Progress
@@ -39,7 +43,7 @@ _BAKED = (
 @dataclass(frozen=True)
 class Export:
     original: torch.nn.Module
-    entries: Sequence[ExportedMethod]
+    methods: Sequence[ExportedMethod]
     constants: Mapping[str, Any]
     prune: bool
     drop: Collection[str]
@@ -50,22 +54,24 @@ class Export:
     progress: Progress
 
     def in_some_way(self, mode: str) -> tuple[Any, list[str]]:
-        rows = [[agreement.concrete(list(s.args)) for s in entry.samples] for entry in self.entries]
+        rows = [
+            [agreement.concrete(list(s.args)) for s in method.samples] for method in self.methods
+        ]
         answers, module = [], eval_copy(self.original)
-        for entry, samples in zip(self.entries, rows, strict=True):
-            self.progress(f"Running {entry.name}")
-            specs = input_specs.stored(entry.input_specs, entry.names)
+        for method, samples in zip(self.methods, rows, strict=True):
+            self.progress(f"Running {method.name}")
+            specs = input_specs.stored(method.input_specs, method.names)
             for index, row in enumerate(samples):
                 tensors = {
                     name + path_of(keys): (as_dtype(x.dtype).name, tuple(x.shape))
-                    for name, tree in zip(entry.names, row, strict=True)
+                    for name, tree in zip(method.names, row, strict=True)
                     for keys, x in walk(tree)
                     if isinstance(x, torch.Tensor)
                 }
-                check_sample(specs, tensors, entry.place(index))
-                with agreement.running(entry.place(index)):
-                    answer = entry.answer(module, agreement.concrete(row))
-            entry.keys(answer)
+                check_sample(specs, tensors, method.place(index))
+                with agreement.running(method.place(index)):
+                    answer = method.answer(module, agreement.concrete(row))
+            method.keys(answer)
             answers.append(answer)
         del module
         if mode != "auto" or isinstance(self.original, Module):
@@ -90,41 +96,44 @@ class Export:
         if mode == "executorch":
             from bundler.exporter.programs import Exported, lowered
 
-            methods = {
-                e.name: Exported(module, e, own) for e, own in zip(self.entries, rows, strict=True)
+            programs = {
+                m.name: Exported(module, m, own) for m, own in zip(self.methods, rows, strict=True)
             }
-            names = {e.name: self._kept(e, e.names, methods[e.name].needed()) for e in self.entries}
-            model = lowered(methods, names, self.constants)
+            names = {
+                m.name: self._kept(m, m.names, programs[m.name].needed()) for m in self.methods
+            }
+            model = lowered(programs, names, self.constants)
         else:
             model, names = self._torchscript(module, mode, rows, answers, notes)
-        draft = new_draft(model, self.limit, (), True, self.progress)
+        with open_target(model) as (kind, target):
+            draft = Draft(target, Packer(self.limit, compressed=target.deflates), self.progress)
         samples = {}
-        for entry in self.entries:
-            kept = [i for i, name in enumerate(entry.names) if name in names[entry.name]]
-            own = [entry.names[i] for i in kept]
-            draft.input_specs[entry.name] = input_specs.stored(
-                [entry.input_specs[i] for i in kept], own
+        for method in self.methods:
+            kept = [i for i, name in enumerate(method.names) if name in names[method.name]]
+            own = [method.names[i] for i in kept]
+            draft.input_specs[method.name] = input_specs.stored(
+                [method.input_specs[i] for i in kept], own
             )
-            samples[entry.name] = [
-                replace(s, args=[s.args[i] for i in kept]) for s in entry.samples
+            samples[method.name] = [
+                replace(s, args=[s.args[i] for i in kept]) for s in method.samples
             ]
         remedy = (
             _BAKED
             if mode == "trace"
             else "For a small difference, raise rtol; else try another mode."
         )
-        for entry, answer in zip(self.entries, answers, strict=True):
+        for method, answer in zip(self.methods, answers, strict=True):
             if any(
                 x.isnan().any()
                 for _, x in walk(answer)
                 if isinstance(x, torch.Tensor) and x.is_floating_point()
             ):
                 notes.append(
-                    f"{entry.name} answers with NaN, which proves little. Check its weights."
+                    f"{method.name} answers with NaN, which proves little. Check its weights."
                 )
         try:
-            notes += filled(draft, samples, self.check_options, self.progress)
-            agreement.check(self.original, self.entries, draft.manifest)
+            manifest, more = filled(kind, draft, samples, self.check_options, self.progress)
+            agreement.check(self.original, self.methods, manifest)
         except SampleFailedError as error:
             reason = str(error).removesuffix(" Check its shapes and dtypes.")
             raise CheckError(
@@ -134,7 +143,7 @@ class Export:
             raise CheckError(
                 f"The export gives other answers than the eager model. {error}\n{remedy}"
             ) from error
-        return draft.model(), notes
+        return target.in_memory(manifest), notes + more
 
     def _torchscript(
         self,
@@ -144,12 +153,18 @@ class Export:
         answers: list[Any],
         notes: list[str],
     ) -> tuple[Module, dict[str, list[str]]]:
-        try:
+        def explain(error: Exception) -> Error:
+            if isinstance(error, InvalidTypeError | InvalidValueError):
+                return error
+            other = 'Try mode="trace".' if mode == "script" else "Check that part."
+            return ModelError(f"torch cannot {mode} this model: {cause(error)}. {other}")
+
+        with user_code(explain):
             if mode == "script":
-                source, made = bodies.scripted(module, self.entries, answers)
+                source, made = bodies.scripted(module, self.methods, answers)
             else:  # at the largest sizes, as a size of 1 broadcasts and squeezes
                 examples = [max(own, key=_elements) for own in rows]
-                source, made = bodies.traced(module, self.entries, examples, notes)
+                source, made = bodies.traced(module, self.methods, examples, notes)
             for body in made:
                 if self.drop or self._prunes(body.method):
                     prune_graph(body.graph)
@@ -160,27 +175,22 @@ class Export:
                         f"{body.method.name} takes a NamedTuple or a Union, on which the lite "
                         'interpreter crashes. For a .ptl, use mode="trace".'
                     )
-            whole = not any(map(self._prunes, self.entries))
+            whole = not any(map(self._prunes, self.methods))
             model = assemble(source, made, self.constants, whole=whole, dtype=self.dtype)
             if self.freeze:
-                model = torch.jit.freeze(model, [*(e.name for e in self.entries), *self.constants])
-        except (InvalidTypeError, InvalidValueError):
-            raise
-        except Exception as error:
-            other = 'Try mode="trace".' if mode == "script" else "Check that part."
-            raise ModelError(f"torch cannot {mode} this model: {cause(error)}. {other}") from error
+                model = torch.jit.freeze(model, [*(m.name for m in self.methods), *self.constants])
         return model, {body.method.name: list(body.parameters) for body in made}
 
-    def _prunes(self, entry: ExportedMethod) -> bool:
-        return self.prune and entry.choice is not None
+    def _prunes(self, method: ExportedMethod) -> bool:
+        return self.prune and method.choice is not None
 
-    def _kept(self, entry: ExportedMethod, names: list[str], needed: set[str]) -> list[str]:
+    def _kept(self, method: ExportedMethod, names: list[str], needed: set[str]) -> list[str]:
         for name in needed.intersection(self.drop):
             raise _NeededError(
-                f"{entry.name} cannot do without its input {name!r}: an output may depend on it. "
+                f"{method.name} cannot do without its input {name!r}: an output may depend on it. "
                 "Keep it, or choose outputs that do not."
             )
-        return [n for n in names if n in needed or not (self._prunes(entry) or n in self.drop)]
+        return [n for n in names if n in needed or not (self._prunes(method) or n in self.drop)]
 
 
 class _NeededError(InvalidValueError):

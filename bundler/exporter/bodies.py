@@ -162,7 +162,11 @@ def _traced(method: ExportedMethod, graph: Any, example: list[Any], result: Any)
     types._jit_pass_erase_shape_information(graph)
     parameters, feeds, guards = {}, [], []
     for name, argument in zip(method.names, example, strict=True):
-        kind = types.OptionalType.ofTensor() if argument is None else infer_type(argument, name)
+        kind = (
+            types.OptionalType.ofTensor()
+            if argument is None
+            else private.jit_type(infer_type(argument, name))
+        )
         parameters[name] = kind, ""
         for keys, leaf in walk(argument):
             here = name + key_path(keys)

@@ -11,6 +11,7 @@ from bundler.exporter import input_specs as input_specs
 from bundler.exporter.attempts import Export
 from bundler.exporter.folding import unwrapped
 from bundler.exporter.methods import Choice, ExportedMethod, Function, bound, check_name
+from bundler.exporter.saved import verify_on_lite
 from bundler.support.notices import warn
 from bundler.support.progress import progress_bar
 from bundler.support.samples import Samples, by_method, method_name
@@ -89,6 +90,8 @@ def export(
             progress,
         )
         result, notes = work.in_some_way(mode)
+        if isinstance(result, Module):  # a program's outputs were recorded from its saved file
+            verify_on_lite(result)
     for note in notes:
         warn(note)
     return result

@@ -12,8 +12,9 @@ import mobile_runtime
 from bundler.size.config import matches
 from bundler.support.text import printable
 from inflaters.errors import Error
-from mobile_runtime.formats.bundles import BundleFile, find_bundle, no_samples
-from mobile_runtime.host.devices import parse_devices
+from mobile_runtime.formats.bundles import Bundle, no_samples
+from mobile_runtime.formats.table import bundle_of
+from mobile_runtime.host.devices.table import parse_devices
 from mobile_runtime.wire.results import SampleCheck
 
 Checks = dict[tuple[str, int | None], list[SampleCheck]]  # None: all of a method's samples
@@ -25,7 +26,7 @@ class SampleTests:
         try:
             parse_devices(config.getoption("bundled_device"), None)
             patterns = config.getoption("bundled_samples")
-            self._bundles = {p: find_bundle(p) for x in patterns for p in matches(x, folder)}
+            self._bundles = {p: bundle_of(p) for x in patterns for p in matches(x, folder)}
             for bundle in self._bundles.values():
                 if not bundle.manifest.methods:
                     raise no_samples(bundle.path)
@@ -45,11 +46,11 @@ class SampleTests:
 
 
 class SampleCollector(pytest.File):
-    bundle: BundleFile
+    bundle: Bundle
 
     def collect(self) -> Iterator[pytest.Item]:
         for method in self.bundle.manifest.methods:
-            count = self.bundle.upstream_counts.get(method.name, len(method.samples))
+            count = self.bundle.count(method)
             for index in range(count) or [None]:  # only running a generator would tell how many
                 label = "" if index is None else f"[{printable(method.label(index))}]"
                 name = f"{method.name}{label}"
@@ -66,7 +67,7 @@ class SampleCollector(pytest.File):
 
     @functools.cached_property
     def together(self) -> Checks | None:
-        """One worker for all, as starting it takes seconds. None if one of them ended it."""
+        """The results of all samples from one worker, or None if one of them ended that worker."""
         try:
             return self.verify()
         except Error:

@@ -17,7 +17,8 @@ from bundler.size.amounts import Amount
 from bundler.size.budgets import DOWNLOAD, TOTAL, Budget
 from bundler.size.records import ModelSize, Size
 from bundler.size.weighing import measure
-from bundler.targets.executorch.program import as_program
+from bundler.targets.table import open_target
+from mobile_runtime.formats.table import open_model
 from mobile_runtime.support.files import PathLike
 
 _REFRESH = "If that is meant, run pytest with --update-size-baselines, and commit the result."
@@ -37,8 +38,7 @@ class SizeAsserts:
         __tracebackhide__ = True
         budget = Budget(part, max_growth=Amount.parse(max_growth))
         # Both go through one saver, so that only the samples make the difference.
-        full = _is_path(model) and measure(model, download=False).format == "torchscript"
-        suffix = ".pt" if full else _suffix(model)
+        suffix = _suffix(model)
         new, old = (self._saved(m, suffix, part) for m in (model, bundler.strip(model)))
         named = replace(new, model=os.fspath(model)) if _is_path(model) else new
         _require(checking.judge(named, [budget], old, "itself without samples"))
@@ -87,7 +87,12 @@ class SizeAsserts:
 
 
 def _suffix(model: object) -> str:
-    return ".pte" if as_program(model) else ".ptl"
+    """Return the suffix that keeps a file's format, or that puts a model in memory on a phone."""
+    if isinstance(model, str | os.PathLike):
+        with open_model(model) as info:
+            return info.format.suffix
+    with open_target(model) as (kind, _):
+        return kind.phone_suffix
 
 
 def _is_path(model: object) -> bool:

@@ -6,12 +6,13 @@ from bundler.api.inspect import ArgumentSummary, Inspection, MethodSummary, Samp
 from bundler.support.text import printable, table
 from inflaters.layout import Layout
 from inflaters.units import format_bytes, format_tensor
+from mobile_runtime.formats.table import MODEL_FORMATS
 from mobile_runtime.manifest.model import Key
-from mobile_runtime.support.wording import FORMAT_NAMES, counted
+from mobile_runtime.support.wording import counted
 
 
 def inspection_lines(result: Inspection) -> Iterator[str]:
-    kind, size = FORMAT_NAMES[result.format], format_bytes(result.file_bytes)
+    kind, size = MODEL_FORMATS[result.format].title, format_bytes(result.file_bytes)
     title = f"{printable(result.model)}: {kind}, {size}"
     if not result.methods:
         yield f"{title}, no bundled samples"

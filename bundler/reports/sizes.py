@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from bundler.reports.layout import Table, View
 from bundler.size.records import BudgetCheck, Difference, ModelSize, SizeReport
 from inflaters.units import format_bytes
-from mobile_runtime.support.wording import FORMAT_NAMES, counted
+from mobile_runtime.formats.table import MODEL_FORMATS
+from mobile_runtime.support.wording import counted
 
 TOP = 10
 
@@ -47,7 +48,7 @@ def _parts(model: ModelSize, top: int, folded: bool) -> Table:
         rows += [(f"  {name.partition('/')[2]}", count) for name, count in shown]
         if rest := members[len(shown) :]:
             rows.append((f"  {len(rest):,} more", sum(count for _, count in rest)))
-    title = f"{model.model}: {FORMAT_NAMES[model.format]}, {format_bytes(model.total)}"
+    title = f"{model.model}: {MODEL_FORMATS[model.format].title}, {format_bytes(model.total)}"
     if model.download is not None:
         title += f", about {format_bytes(model.download)} to download"
     cells: list[tuple[object, ...]] = [(n, f"{b:,}", f"{b / model.total:.1%}") for n, b in rows]

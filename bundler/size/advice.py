@@ -17,7 +17,7 @@ _WORTH_IT = 256  # bytes; a smaller blob costs hardly more than its own record
 
 def advise(container: Container, ledger: Ledger) -> list[Advice]:
     found = [
-        *_debug(container, ledger),
+        *_debug(container),
         *_duplicates(container, ledger),
         *_slack(container, ledger),
         *_doubles(container, ledger),
@@ -26,11 +26,11 @@ def advise(container: Container, ledger: Ledger) -> list[Advice]:
     return sorted(found, key=lambda advice: -advice.bytes)
 
 
-def _debug(container: Container, ledger: Ledger) -> Iterator[Advice]:
-    sections = [section for section in ledger.sections if section.name.startswith("debug/")]
+def _debug(container: Container) -> Iterator[Advice]:
+    sections = container.droppable_debug_records()
     size = sum(section.size + section.framing for section in sections)
     remedy = "bundler.save leaves them out, and so do `model-bundler add` and `strip`."
-    if size and container.format in ("torchscript", "lite"):
+    if size:
         message = f"Debug records serve only tracebacks. {remedy}"
         yield Advice(kind="debug records", bytes=size, message=message)
     if paths := container.source_paths():
@@ -65,7 +65,7 @@ def _duplicates(container: Container, ledger: Ledger) -> Iterator[Advice]:
     copies = [storage for _, *rest in groups for storage in rest]
     if copies:
         largest = ledger.owners[max(copies, key=container.size_in_file)]
-        twice = container.format == "lite" and largest.startswith("constants/")
+        twice = container.repeats_constants and largest.startswith("constants/")
         remedy = "Frozen, packed weights are saved once for each interpreter: save it unfrozen."
         yield Advice(
             kind="duplicates",

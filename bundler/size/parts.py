@@ -4,7 +4,7 @@ import collections
 
 from inflaters.deflate import deflated_size
 from mobile_runtime.formats.bundles import bundle_attributes, read_blob
-from mobile_runtime.formats.container import Container, StoredTensor, named_tensors
+from mobile_runtime.formats.container import Container, StoredTensor, damaged, named_tensors
 from mobile_runtime.manifest.blob import Span, argument_spans
 from mobile_runtime.manifest.model import ATTRIBUTE
 
@@ -12,39 +12,39 @@ SHARED, MANIFEST = "samples/(shared)", "samples/(manifest)"
 
 
 class Ledger:
-    def __init__(self, container: Container, path: str, total: int) -> None:
+    def __init__(self, container: Container, total: int) -> None:
         self.parts: dict[str, int] = collections.defaultdict(int)
-        self.substance: dict[str, int] = collections.defaultdict(int)
+        self.normalized_sizes: dict[str, int] = collections.defaultdict(int)
         self.owners: dict[str, str] = {}  # the part of each storage
         self.views: dict[str, set[StoredTensor]] = collections.defaultdict(set)
         self.upstream_bytes = 0  # of the samples that torch.utils.bundled_inputs stored
         self.sections = container.sections()
         self._container = container
 
-        root = container.root()
+        root = container.root
         for name, tensor in named_tensors(root):
             if not name.startswith(ATTRIBUTE):
                 self._claim(tensor, f"weights/{name}:{tensor.dtype}")
         # By shape, as constants have only numbers, which shift when a layer is inserted.
-        for _, tensor in named_tensors(container.constants()):
+        for _, tensor in named_tensors(container.constants):
             self._claim(tensor, f"constants/[{','.join(map(str, tensor.shape))}]:{tensor.dtype}")
         for method, value in bundle_attributes(root).items():
-            self._samples(method, value, path)
+            self._samples(method, value)
         for storage in container.storages():
             if storage not in self.owners and container.size_in_file(storage):
                 self.parts["constants/(unused)"] += container.size_in_file(storage)
         for section in self.sections:
             self.parts[section.name] += section.size
-            if section.substance is not None:
-                self.substance[section.name] += section.substance
+            if section.normalized_size is not None:
+                self.normalized_sizes[section.name] += section.normalized_size
         self.parts["container"] = total - sum(self.parts.values())
         if min(self.parts.values()) < 0:
-            raise ValueError("its parts overlap")
-        if self.substance:  # then it is headers and padding, which follow from the rest
-            self.substance["container"] = len(container.storages())
+            raise damaged(container.path, "its parts overlap")
+        if self.normalized_sizes:  # then it is headers and padding, which follow from the rest
+            self.normalized_sizes["container"] = len(container.storages())
 
     def _claim(self, tensor: StoredTensor, part: str) -> int:
-        """Tied tensors count once, under the first name."""
+        """Give a tensor's bytes to `part`, and return them. Tied tensors go to the first name."""
         size = 0
         for view in (tensor, *tensor.scales):
             self.views[view.storage].add(view)
@@ -55,10 +55,10 @@ class Ledger:
             self.parts[part] += size
         return size
 
-    def _samples(self, method: str, value: object, path: str) -> None:
+    def _samples(self, method: str, value: object) -> None:
         if isinstance(value, StoredTensor):
             self.owners[value.storage] = MANIFEST
-            self._share_out(value, path)
+            self._share_out(value)
             return
         for index, row in enumerate(value if isinstance(value, list) else ()):
             for position, argument in enumerate(row if isinstance(row, tuple | list) else [row]):
@@ -66,11 +66,11 @@ class Ledger:
                     part = f"samples/{method}/{index}/{position}"
                     self.upstream_bytes += self._claim(tensor, part)
 
-    def _share_out(self, bundle: StoredTensor, path: str) -> None:
-        blob, deflated = read_blob(self._container, bundle, path)
+    def _share_out(self, bundle: StoredTensor) -> None:
+        blob, deflated = read_blob(self._container, bundle)
         size = self._container.size_in_file(bundle.storage)
         users: dict[Span, set[str]] = collections.defaultdict(set)
-        for place, spans in argument_spans(blob, path).items():
+        for place, spans in argument_spans(blob, self._container.path).items():
             part = "/".join(["samples", *place])
             self.parts[part] += 0  # a template stores nothing, but a diff should still name it
             for span in spans:

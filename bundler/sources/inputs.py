@@ -13,14 +13,14 @@ from bundler.sources.files import Content, read_file
 from bundler.sources.notation import is_file, parse_input, parse_scalar, within
 from bundler.sources.options import Context, TensorOptions, validated
 from bundler.sources.tensors import as_list, as_tensor
-from bundler.targets.torchscript.private import JitType, field_names
 from inflaters.errors import InvalidValueError, MissingFileError
 from inflaters.tensors import is_tensor
+from mobile_runtime.formats.signatures import ValueType
 from mobile_runtime.support.files import is_same_file
 from mobile_runtime.support.wording import choices
 
 _SOURCES = ("file", "template", "values")
-_CONTAINERS = ("ListType", "TupleType", "DictType")
+_CONTAINERS = ("List", "Tuple", "Dict")
 
 
 @dataclass(frozen=True)
@@ -29,28 +29,28 @@ class Reader:
     context: Context
     locate: Callable[[Path], Path] = lambda path: path  # how a spec expands its globs
 
-    def argument(self, given: Any, kind: JitType, place: str) -> Any:
-        """What does not fit is passed on as it is, for bundling to refuse."""
-        name = kind.kind()
+    def argument(self, given: Any, kind: ValueType, place: str) -> Any:
+        """Read one argument. What does not fit is passed on as it is, for bundling to refuse."""
+        name = kind.kind
         if given is None or given == {"none": True}:
             return None
-        if name == "OptionalType":
-            inner = kind.getElementType()
-            nothing = inner.kind() != "StringType" and str(given).lower() in ("none", "null")
+        if name == "Optional":
+            inner = kind.items[0]
+            nothing = inner.kind != "str" and str(given).lower() in ("none", "null")
             return None if nothing else self.argument(given, inner, place)
         if isinstance(given, str):
-            if name in ("StringType", "DeviceObjType"):
+            if name in ("str", "Device"):
                 return given
             given = self._parsed(given.strip(), name, place)
-        if name == "TensorType" or (isinstance(given, Mapping) and self._is_source(given, kind)):
+        if name == "Tensor" or (isinstance(given, Mapping) and self._is_source(given, kind)):
             return self._source(given, kind, place)
         return _each(given, kind, place, self.argument)
 
     def _parsed(self, text: str, wanted: str, place: str) -> Any:
-        scalar, loose = parse_scalar(text), wanted in ("AnyType", "UnionType")
-        if wanted == "BoolType" and scalar in (0, 1):
+        scalar, loose = parse_scalar(text), wanted in ("Any", "Union")
+        if wanted == "bool" and scalar in (0, 1):
             return bool(scalar)
-        if wanted not in ("TensorType", *_CONTAINERS):
+        if wanted not in ("Tensor", *_CONTAINERS):
             names_a_file = is_file(self.folder, text) or is_file(
                 self.folder, text.partition(",")[0]
             )
@@ -60,11 +60,11 @@ class Reader:
         return parse_input(text, self.folder, place)
 
     @staticmethod
-    def _is_source(given: Mapping[str, Any], kind: JitType) -> bool:
-        own_keys = kind.kind() == "DictType" or (kind.kind() == "TupleType" and field_names(kind))
+    def _is_source(given: Mapping[str, Any], kind: ValueType) -> bool:
+        own_keys = kind.kind == "Dict" or (kind.kind == "Tuple" and kind.fields)
         return "file" in given or (not own_keys and any(key in given for key in _SOURCES))
 
-    def _source(self, given: Any, kind: JitType, place: str) -> Any:
+    def _source(self, given: Any, kind: ValueType, place: str) -> Any:
         options = dict(given) if isinstance(given, Mapping) else {"values": given}
         named = [key for key in _SOURCES if key in options]
         if len(named) != 1:
@@ -101,12 +101,12 @@ class Reader:
             raise InvalidValueError("The model would overwrite it. Name another file with -o.")
         return path
 
-    def _fitted(self, content: Content, value: Any, kind: JitType) -> Any:
-        """A file's content, with tensors where the method takes them."""
-        name = kind.kind()
-        if name == "OptionalType":
-            return None if value is None else self._fitted(content, value, kind.getElementType())
-        if name == "TensorType" or (name in ("AnyType", "UnionType") and is_tensor(value)):
+    def _fitted(self, content: Content, value: Any, kind: ValueType) -> Any:
+        """Return a file's content, with tensors where the method takes them."""
+        name = kind.kind
+        if name == "Optional":
+            return None if value is None else self._fitted(content, value, kind.items[0])
+        if name == "Tensor" or (name in ("Any", "Union") and is_tensor(value)):
             several = isinstance(value, Mapping) or (
                 isinstance(value, list | tuple) and any(map(is_tensor, value))
             )
@@ -123,30 +123,32 @@ class Reader:
                 inflaters.image(tensor, content.psnr) if content.psnr else inflaters.exact(tensor)
             )
         if is_tensor(value):
-            if "Tensor" in kind.annotation_str:  # one picture, say, for a list of them
-                return self._fitted(content, [value], kind) if name == "ListType" else value
+            if "Tensor" in str(kind):  # one picture, say, for a list of them
+                return self._fitted(content, [value], kind) if name == "List" else value
             value = as_list(value)  # a row or a column serves as a list of numbers
             value = [value] if name in _CONTAINERS and not isinstance(value, list) else value
-        if kind.annotation_str in ("List[int]", "List[float]") and isinstance(value, list):
+        if str(kind) in ("List[int]", "List[float]") and isinstance(value, list):
             value = value[0] if [type(row) for row in value] == [list] else value  # a batch of one
         return _each(value, kind, "", lambda item, inner, _: self._fitted(content, item, inner))
 
 
-def _each(given: Any, kind: JitType, place: str, read: Callable[[Any, JitType, str], Any]) -> Any:
-    """`read` applied to the items of a container that has the form of `kind`."""
-    name, inner = kind.kind(), kind.containedTypes()
-    if name == "DictType" and isinstance(given, Mapping):
-        textual = inner[0].kind() == "StringType"
+def _each(
+    given: Any, kind: ValueType, place: str, read: Callable[[Any, ValueType, str], Any]
+) -> Any:
+    """Apply `read` to the items of a container that has the form of `kind`."""
+    name, inner = kind.kind, kind.items
+    if name == "Dict" and isinstance(given, Mapping):
+        textual = inner[0].kind == "str"
         return {
             key if textual or not isinstance(key, str) else parse_scalar(key): read(
                 item, inner[1], f"{place}[{key!r}]"
             )
             for key, item in given.items()
         }
-    if name == "TupleType" and isinstance(given, Mapping) and set(given) == set(field_names(kind)):
-        given = [given[field] for field in field_names(kind)]
-    if name in ("ListType", "TupleType") and isinstance(given, list | tuple):
-        kinds = inner * len(given) if name == "ListType" else inner
+    if name == "Tuple" and isinstance(given, Mapping) and set(given) == set(kind.fields):
+        given = [given[field] for field in kind.fields]
+    if name in ("List", "Tuple") and isinstance(given, list | tuple):
+        kinds = inner * len(given) if name == "List" else inner
         if len(kinds) == len(given):
             return [read(item, kinds[i], f"{place}[{i}]") for i, item in enumerate(given)]
     return given

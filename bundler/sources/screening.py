@@ -1,4 +1,4 @@
-"""Holds what was typed to the limits, before torch has taken its seconds and its memory to load.
+"""Holds what was typed to the limits, before any of it is read or regenerated.
 
 What cannot be told so early passes. Reading and bundling check everything again.
 """
@@ -14,7 +14,7 @@ from bundler.sources.options import Context
 from bundler.sources.spec import SampleEntry
 from bundler.sources.templates import read_template
 from inflaters.errors import InvalidTypeError, InvalidValueError
-from mobile_runtime.formats.traits import Signature
+from mobile_runtime.formats.signatures import Signature
 from mobile_runtime.support.limits import Limits
 
 _TAKES_TEXT = re.compile(r"(?<!Dict\[)\b(str|Device|Any|__torch__)\b")
@@ -23,7 +23,7 @@ _TAKES_TEXT = re.compile(r"(?<!Dict\[)\b(str|Device|Any|__torch__)\b")
 def screen(
     entries: Iterable[tuple[SampleEntry, Path]], methods: Mapping[str, Signature], floats: str
 ) -> None:
-    """`floats` is the dtype of a template that names none."""
+    """Raise on excess. `floats` is the dtype of a template that names none."""
     limits, context = Limits.current(), Context(floats)
 
     def memory(given: Any, folder: Path, place: str, depth: int) -> int:
@@ -48,6 +48,6 @@ def screen(
         total = sum(
             memory(given.get(p.name), folder, place, 1)
             for p in parameters
-            if "Tensor" in p.annotation and not _TAKES_TEXT.search(p.annotation)
+            if "Tensor" in str(p.type) and not _TAKES_TEXT.search(str(p.type))
         )
         limits.check("sample_bytes", total, place)

@@ -19,22 +19,22 @@ _HEADING = re.compile(r"^[ \t]*\[\[ *sample *\]\]", re.MULTILINE)
 Tolerance = Annotated[float, msgspec.Meta(ge=0, le=1e300)]
 
 
-class Checks(msgspec.Struct, kw_only=True):
+class CheckSettings(msgspec.Struct, kw_only=True):
     """What a spec sets for all of its samples, and a sample for itself."""
 
     expect: Literal["fingerprint", "full", "none"] | None = None
     rtol: Tolerance | None = None
     atol: Tolerance | None = None
 
-    def over(self, other: "Checks") -> dict[str, Any]:
-        """These settings, with those of `other` where they are unset."""
-        keys = Checks.__struct_fields__
+    def over(self, other: "CheckSettings") -> dict[str, Any]:
+        """Return these settings, with those of `other` where they are unset."""
+        keys = CheckSettings.__struct_fields__
         return {
             k: getattr(other, k) if getattr(self, k) is None else getattr(self, k) for k in keys
         }
 
 
-class SampleEntry(Checks, kw_only=True):
+class SampleEntry(CheckSettings, kw_only=True):
     """One sample, or with a glob one for each file."""
 
     method: str = "forward"
@@ -44,13 +44,13 @@ class SampleEntry(Checks, kw_only=True):
     kwargs: dict[str, Any] = {}
 
     def arguments(self) -> tuple[list[Any], dict[str, Any]]:
-        """By position, and by name."""
+        """Return the inputs that are given by position, and those given by name."""
         if isinstance(self.inputs, list):
             return self.inputs, self.kwargs
         return [], self.inputs | self.kwargs
 
 
-class _Spec(Checks, kw_only=True):
+class _Spec(CheckSettings, kw_only=True):
     version: int = VERSION
     sample: list[dict[str, Any]] | dict[str, Any] = []
 
@@ -110,7 +110,7 @@ class Globs:
         return self._matches[path][self._turn]
 
     def name(self, prefix: str | None) -> str | None:
-        """Each file gives its name to its sample: in full, where stems would repeat."""
+        """Name a sample after its file's stem, or after its path where stems would repeat."""
         if not self._matches:
             return prefix
         files = next(iter(self._matches.values()))

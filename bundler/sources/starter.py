@@ -1,11 +1,10 @@
 """A spec to start from, written from a model's signatures."""
 
-import ast
 import json
 
 from bundler.support.text import printable
 from mobile_runtime.formats.executorch.plans import Tree
-from mobile_runtime.formats.traits import Signature
+from mobile_runtime.formats.signatures import Signature, ValueType
 
 _EXAMPLES = {
     "Tensor": '"randn:1x3x224x224"',
@@ -35,7 +34,7 @@ def starter_spec(signatures: list[Signature], suffix: str) -> str:
     for signature in sorted(taking, key=lambda signature: signature.name != "forward"):
         lines += ["", "[[sample]]", f"method = {json.dumps(signature.name)}", "inputs = ["]
         for parameter in signature.parameters:
-            example = _example(ast.parse(parameter.annotation, mode="eval").body)
+            example = _example(parameter.type)
             example = example if parameter.exported is None else _exported(parameter.exported)
             optional = "" if parameter.default is None else "# "
             lines.append(f"    {optional}{example},  # {printable(parameter.name)}")
@@ -43,12 +42,11 @@ def starter_spec(signatures: list[Signature], suffix: str) -> str:
     return "\n".join(lines)
 
 
-def _example(annotation: ast.expr) -> str:
-    if not isinstance(annotation, ast.Subscript):
-        return _EXAMPLES.get(ast.unparse(annotation), "[]")
-    inner = annotation.slice.elts if isinstance(annotation.slice, ast.Tuple) else [annotation.slice]
-    examples = list(map(_example, inner))
-    match ast.unparse(annotation.value):
+def _example(kind: ValueType) -> str:
+    if kind.name or not kind.items:
+        return _EXAMPLES.get(str(kind), "[]")
+    examples = list(map(_example, kind.items))
+    match kind.kind:
         case "Dict":
             return f"{{ {'key' if examples[0].startswith(chr(34)) else 1} = {examples[1]} }}"
         case "List" | "Tuple":
@@ -57,7 +55,7 @@ def _example(annotation: ast.expr) -> str:
 
 
 def _exported(tree: Tree) -> str:
-    """A .pte knows its inputs' shapes and dtypes."""
+    """Write an input with the shapes and dtypes that a .pte states."""
     if isinstance(tree, dict):
         items = (
             f"{json.dumps(str(k), ensure_ascii=False)} = {_exported(v)}" for k, v in tree.items()

@@ -23,5 +23,5 @@ class HyperparameterWarning(BundleWarning):
 
 
 def warn(message: str) -> None:
-    """For public functions to call, so that the warning points at their caller."""
+    """Warn from a public function, so that the warning points at that function's caller."""
     warnings.warn(message, BundleWarning, stacklevel=3)

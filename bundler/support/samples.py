@@ -1,4 +1,4 @@
-"""Samples as users write them."""
+"""Samples as users write them in Python."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -37,7 +37,7 @@ Samples = SampleList | Mapping[Any, SampleList]
 
 
 def method_name(key: Any) -> str:
-    """Methods go by their names, or stand for themselves as upstream has it."""
+    """Return the name of a method, which may also be given as itself, as upstream allows."""
     name = key if isinstance(key, str) else getattr(key, "__name__", getattr(key, "name", None))
     if not isinstance(name, str):
         raise InvalidTypeError(f"Expected a method or its name, but got {type(key).__name__}.")

@@ -6,12 +6,12 @@ from rich.cells import cell_len
 
 
 def printable(text: object) -> str:
-    """Users' text, with whatever could move the cursor or break a line shown as an escape."""
+    """Return users' text, with an escape for whatever could move the cursor or break a line."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], right: str = "") -> list[str]:
-    """Nothing is wrapped or cut, so that every line can be searched. `right` names columns."""
+    """Lay out rows, never wrapped or cut. `right` names the columns to align right."""
     cells = [list(header), *([printable(cell) for cell in row] for row in rows)]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     numeric = right.split(",")

@@ -6,11 +6,8 @@ from dataclasses import is_dataclass
 from typing import Any
 
 import numpy as np
-import torch
 
-from bundler.targets.torchscript import private
-from bundler.targets.torchscript.helpers import Helpers, is_function
-from bundler.targets.torchscript.private import JitType, types
+from bundler.targets.base import Helpers
 from inflaters.costs import Costs
 from inflaters.dtypes import as_dtype
 from inflaters.errors import Error, InvalidTypeError, InvalidValueError
@@ -18,10 +15,13 @@ from inflaters.packing import Packer, is_packable
 from inflaters.recipes import Op, steps
 from inflaters.wrappers import Custom, Exact
 from mobile_runtime.formats.bundles import regenerated
-from mobile_runtime.formats.executorch.slots import refusal
+from mobile_runtime.formats.executorch.flat_lists import refusal
+from mobile_runtime.formats.signatures import ANY, NONE, TENSOR, ValueType
 from mobile_runtime.manifest.model import Kind, Value
 from mobile_runtime.support.limits import Limits
 from mobile_runtime.support.wording import counted
+
+_SCALAR_KINDS = {type(None): "NoneType", bool: "bool", int: "int", float: "float", str: "str"}
 
 
 class _MismatchError(InvalidTypeError):
@@ -29,7 +29,7 @@ class _MismatchError(InvalidTypeError):
 
 
 def unconverted(value: Value, place: str) -> Any:
-    """A stored value as it could be given again, with recipes for its tensors."""
+    """Return a stored value as it could be given again, with recipes for its tensors."""
     if value.kind is Kind.CUSTOM:
         raise refusal(value.kind, place)
     if value.tensor:
@@ -55,44 +55,43 @@ def checked_text(text: object, what: str) -> str:
     return text
 
 
+def _is_torch(value: object, name: str) -> bool:
+    """Tell a torch.device or a torch.dtype, without importing torch."""
+    return (type(value).__module__, type(value).__name__) == ("torch", name)
+
+
 def _bare(value: Any) -> Any:
     while isinstance(value, Exact):
         value = value.value
     return value.item() if isinstance(value, np.generic) else value
 
 
-def infer_type(value: Any, place: str, depth: int = 1) -> JitType:
-    """The type of a value that stands where any type may."""
+def infer_type(value: Any, place: str, depth: int = 1) -> ValueType:
+    """Return the type of a value that stands where any type may."""
     Limits.current().check("depth", depth, f"Bundled input argument {place}")
     value = _bare(value)
 
-    def common(items: Any, empty: JitType) -> JitType:
-        found = {
-            t.annotation_str: t for t in (infer_type(item, place, depth + 1) for item in items)
-        }
-        optional = found.pop("NoneType", None) is not None
-        kind = types.AnyType.get() if len(found) > 1 else next(iter(found.values()), empty)
-        return types.OptionalType(kind) if optional and len(found) < 2 else kind
+    def common(items: Any, empty: ValueType) -> ValueType:
+        found = dict.fromkeys(infer_type(item, place, depth + 1) for item in items)
+        kinds = [kind for kind in found if kind != NONE]
+        if len(kinds) > 1:
+            return ANY
+        kind = kinds[0] if kinds else empty
+        return ValueType("Optional", (kind,)) if NONE in found else kind
 
-    tensor = types.TensorType.get()
     if is_packable(value) or isinstance(value, Custom):
-        return tensor
+        return TENSOR
     if isinstance(value, tuple):
-        return types.TupleType([infer_type(item, place, depth + 1) for item in value])
+        return ValueType("Tuple", tuple(infer_type(item, place, depth + 1) for item in value))
     if isinstance(value, list):
-        return types.ListType(common(value, tensor))
+        return ValueType("List", (common(value, TENSOR),))
     if isinstance(value, Mapping):
-        return types.DictType(common(value, types.StringType.get()), common(value.values(), tensor))
-    for python, name in (
-        (type(None), "NoneType"),
-        (bool, "BoolType"),
-        (int, "IntType"),
-        (float, "FloatType"),
-        (str, "StringType"),
-        (torch.device, "DeviceObjType"),
-    ):
+        return ValueType("Dict", (common(value, ValueType("str")), common(value.values(), TENSOR)))
+    if _is_torch(value, "device"):
+        return ValueType("Device")
+    for python, kind in _SCALAR_KINDS.items():
         if isinstance(value, python):
-            return getattr(types, name).get()
+            return ValueType(kind)
     raise _MismatchError(
         f"Bundled input argument {place} is a {type(value).__name__}, which cannot be stored. "
         "Build it from tensors, numbers and text with inflaters.custom."
@@ -100,16 +99,16 @@ def infer_type(value: Any, place: str, depth: int = 1) -> JitType:
 
 
 class Converter:
-    """For the samples of one method, which share the code of each primitive."""
+    """Converts the samples of one method, which share the code of each primitive."""
 
     def __init__(self, packer: Packer, helpers: Helpers | None, code: dict[Op, float]) -> None:
-        """`helpers` is None for ExecuTorch. `code` is what each primitive costs at first use."""
+        """`code` is what each primitive costs at first use. Not every runtime has `helpers`."""
         self._packer, self._helpers = packer, helpers
         self._unpaid = code
         self._limits = Limits.current()
 
     def convert(
-        self, value: Any, declared: JitType, place: str, *, exact: bool = False, depth: int = 1
+        self, value: Any, declared: ValueType, place: str, *, exact: bool = False, depth: int = 1
     ) -> Value:
         self._limits.check("depth", depth, f"Bundled input argument {place}")
         exact, value = exact or isinstance(value, Exact), _bare(value)
@@ -118,7 +117,7 @@ class Converter:
         options, mismatch = _alternatives(value, declared, place), None
         for kind in options:
             try:
-                converted = self._as(kind, value, declared.annotation_str, place, exact, depth)
+                converted = self._as(kind, value, str(declared), place, exact, depth)
             except _MismatchError as deeper:
                 mismatch = deeper
             else:
@@ -127,21 +126,21 @@ class Converter:
         raise mismatch or _mismatch(value, declared, place)
 
     def _as(
-        self, kind: JitType, value: Any, declared: str, place: str, exact: bool, depth: int
+        self, kind: ValueType, value: Any, declared: str, place: str, exact: bool, depth: int
     ) -> Value | None:
-        def inner(item: Any, item_type: JitType, step: str) -> Value:
+        def inner(item: Any, item_type: ValueType, step: str) -> Value:
             return self.convert(item, item_type, place + step, exact=exact, depth=depth + 1)
 
-        name, contained = kind.kind(), kind.containedTypes()
-        if name == "TensorType" and is_packable(value):
+        name, contained = kind.kind, kind.items
+        if name == "Tensor" and is_packable(value):
             return self._tensor(value, declared, place, exact)
-        if name == "ListType" and isinstance(value, list | tuple):
+        if name == "List" and isinstance(value, list | tuple):
             items = [inner(item, contained[0], f"[{i}]") for i, item in enumerate(value)]
-            return Value(Kind.LIST, declared, kind.annotation_str, items=tuple(items))
-        if name == "DictType" and is_dataclass(value) and not is_packable(value):  # as in a .pte
+            return Value(Kind.LIST, declared, str(kind), items=tuple(items))
+        if name == "Dict" and is_dataclass(value) and not is_packable(value):  # as in a .pte
             value = value if isinstance(value, Mapping) else vars(value)
-        if name == "DictType" and isinstance(value, Mapping):
-            if contained[0].kind() == "TensorType":
+        if name == "Dict" and isinstance(value, Mapping):
+            if contained[0].kind == "Tensor":
                 raise InvalidTypeError(
                     f"Bundled input argument {place} has tensors as keys, which cannot be "
                     "stored. Build it with inflaters.custom."
@@ -150,9 +149,9 @@ class Converter:
             for key, item in value.items():
                 items.append(inner(key, contained[0], f" (its key {key!r})"))
                 items.append(inner(item, contained[1], f"[{key!r}]"))
-            return Value(Kind.DICT, declared, kind.annotation_str, items=tuple(items))
-        if name == "TupleType":
-            fields = private.field_names(kind)
+            return Value(Kind.DICT, declared, str(kind), items=tuple(items))
+        if name == "Tuple":
+            fields = kind.fields
             given = (
                 dict(zip(value._fields, value, strict=True)) if hasattr(value, "_fields") else value
             )
@@ -161,7 +160,7 @@ class Converter:
             if isinstance(value, list | tuple) and len(value) == len(contained):
                 suffixes = [f".{f}" for f in fields] or [f"[{i}]" for i in range(len(value))]
                 parts = tuple(map(inner, value, contained, suffixes))
-                return Value(Kind.TUPLE, declared, kind.annotation_str, items=parts, fields=fields)
+                return Value(Kind.TUPLE, declared, str(kind), items=parts, fields=fields)
         return _scalar(name, value, declared, place)
 
     def _tensor(self, value: Any, declared: str, place: str, exact: bool) -> Value:
@@ -180,80 +179,66 @@ class Converter:
         return Value(Kind.TENSOR, declared, tensor=tensor, checksum=checksum)
 
     def _custom(
-        self, custom: Custom, declared: JitType, place: str, exact: bool, depth: int
+        self, custom: Custom, declared: ValueType, place: str, exact: bool, depth: int
     ) -> Value:
         if self._helpers is None:
             raise refusal(Kind.CUSTOM, place)
-        takes = declared
-        if not is_function(custom.source):
+        known = None
+        if not custom.is_function:
             # None and empty containers say too little, so they take the type of their place.
             value = _bare(custom.value)
             vague = value is None or (isinstance(value, list | dict) and not value)
-            takes = declared if custom.typed_by_place or vague else infer_type(value, place)
-        name = self._helpers.compile(custom.source, custom.name, takes, place)
-        takes, gives = self._helpers.signature(name)
-        if not gives.isSubtypeOf(declared):
+            known = declared if custom.typed_by_place or vague else infer_type(value, place)
+        name, takes, gives = self._helpers.compile(custom, known, place)
+        if not declared.accepts(gives):
             raise InvalidTypeError(
-                f"The custom source for {place} returns {gives.annotation_str}, but the method "
-                f"takes {declared.annotation_str} there."
+                f"The custom source for {place} returns {gives}, but the method "
+                f"takes {declared} there."
             )
         stored = self.convert(custom.value, takes, place, exact=exact, depth=depth + 1)
-        return Value(Kind.CUSTOM, declared.annotation_str, scalar=name, items=(stored,))
+        return Value(Kind.CUSTOM, str(declared), scalar=name, items=(stored,))
 
 
-def _alternatives(value: Any, declared: JitType, place: str) -> list[JitType]:
-    """The concrete types to try for `value`, the closest first."""
-    match declared.kind():
-        case "AnyType":
-            return [infer_type(value, place)]
-        case "NumberType":
-            return [types.IntType.get(), types.FloatType.get()]
-        case "OptionalType":
-            return [types.NoneType.get(), *_alternatives(value, declared.getElementType(), place)]
-        case "UnionType":
-            options = [t for k in declared.containedTypes() for t in _alternatives(value, k, place)]
-            own = {int: "IntType", str: "StringType", list: "ListType", tuple: "TupleType"}
-            return sorted(options, key=lambda kind: kind.kind() != own.get(type(value)))
-    return [declared]
+def _alternatives(value: Any, declared: ValueType, place: str) -> list[ValueType]:
+    """Return the concrete types to try for `value`, the closest first."""
+    options = [infer_type(value, place) if x == ANY else x for x in declared.alternatives()]
+    own = {int: "int", str: "str", list: "List", tuple: "Tuple"}.get(type(value))
+    return sorted(options, key=lambda option: option.kind != own)
 
 
 def _scalar(name: str, value: Any, declared: str, place: str) -> Value | None:
     if name == "NoneType" and value is None:
         return Value(Kind.NONE, declared)
     if isinstance(value, bool):
-        return Value(Kind.BOOL, declared, scalar=value) if name == "BoolType" else None
-    if name == "IntType" and isinstance(value, torch.dtype):  # TorchScript's dtypes are ints
+        return Value(Kind.BOOL, declared, scalar=value) if name == "bool" else None
+    if name == "int" and _is_torch(value, "dtype"):  # TorchScript's dtypes are ints
         value = as_dtype(value).code
-    if (
-        name in ("IntType", "FloatType")
-        and isinstance(value, int)
-        and not -(2**63) <= value < 2**63
-    ):
+    if name in ("int", "float") and isinstance(value, int) and not -(2**63) <= value < 2**63:
         raise InvalidValueError(f"Bundled input argument {place} does not fit in 64 bits.")
-    if name == "IntType" and isinstance(value, int):
+    if name == "int" and isinstance(value, int):
         return Value(Kind.INT, declared, scalar=int(value))
-    if name == "FloatType" and isinstance(value, numbers.Real):
+    if name == "float" and isinstance(value, numbers.Real):
         return Value(Kind.FLOAT, declared, scalar=float(value))
-    if name == "StringType" and isinstance(value, str):
+    if name == "str" and isinstance(value, str):
         return Value(
             Kind.STR, declared, scalar=checked_text(value, f"Bundled input argument {place}")
         )
-    if name == "DeviceObjType" and isinstance(value, torch.device | str):
+    if name == "Device" and (isinstance(value, str) or _is_torch(value, "device")):
         return Value(Kind.DEVICE, declared, scalar=str(value))
     return None
 
 
-def _mismatch(value: Any, declared: JitType, place: str) -> Error:
+def _mismatch(value: Any, declared: ValueType, place: str) -> Error:
     got = "a tensor" if is_packable(value) else "None" if value is None else type(value).__name__
     if isinstance(value, list | tuple):
         got += f" of {counted(len(value), 'item')}"
-    wanted = declared.annotation_str
-    if declared.kind() == "TupleType" and private.field_names(declared):
-        wanted = declared.str()
+    wanted = str(declared)
+    if declared.fields:
+        wanted = f"NamedTuple({', '.join(map('{} : {}'.format, declared.fields, declared.items))})"
     remedy = "Change the sample to match."
-    if declared.kind() == "TensorType" and isinstance(value, int | float | list):
+    if declared.kind == "Tensor" and isinstance(value, int | float | list):
         remedy = "Wrap it in torch.tensor(...)."
-    elif declared.kind() in ("ClassType", "EnumType", "ComplexType", "InterfaceType"):
+    elif declared.kind == "complex" or declared.kind.startswith("__torch__"):
         remedy = "Such a value cannot be stored: build it with inflaters.custom."
     return _MismatchError(
         f"Bundled input argument {place} is {got}, but the method takes {wanted} there. {remedy}"

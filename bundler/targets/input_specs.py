@@ -1,4 +1,4 @@
-"""Holds samples, and later specs, to the specs that a model was exported with."""
+"""Holds samples, and later input specs, to the input specs that a model was exported with."""
 
 from collections.abc import Mapping, Sequence
 
@@ -33,7 +33,7 @@ def check_sample(
 def check_specs(
     earlier: Sequence[StoredInputSpec], later: Sequence[StoredInputSpec], method: str
 ) -> None:
-    """A later spec may fix a size that was free, and no more."""
+    """Refuse any change but one: a later input spec may fix a size that was free."""
     by_path = {spec.path: spec for spec in later}
     for old in earlier:
         new = by_path.get(old.path)

@@ -2,23 +2,19 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-
-from msgspec.structs import replace
+from dataclasses import dataclass, replace
 
 from inflaters.errors import InvalidValueError, ModelError
-from mobile_runtime.api.verify import engine_notes
-from mobile_runtime.host.devices import Devices, on_each, parse_devices
 from mobile_runtime.host.devices.base import Device, describe
-from mobile_runtime.host.executors import run_job
-from mobile_runtime.host.jobs import plan
-from mobile_runtime.manifest.model import Manifest
+from mobile_runtime.host.devices.table import Devices, on_each, parse_devices
+from mobile_runtime.host.executors import chosen_keys
+from mobile_runtime.host.jobs import Job, open_subject
+from mobile_runtime.host.on_device import OnDevice
 from mobile_runtime.stats.summaries import summarise
 from mobile_runtime.support.files import PathLike
 from mobile_runtime.support.limits import DEFAULT_TIMEOUT
 from mobile_runtime.support.progress import Progress, silent
 from mobile_runtime.wire import protocol
-from mobile_runtime.wire.protocol import Job, Measurement
 from mobile_runtime.wire.results import Benchmark, Machine, SampleTiming
 
 
@@ -98,48 +94,47 @@ def benchmark(
     """Time each sample in several fresh processes. The options are those of `bench`."""
     settings = Settings(threads, processes, warmup, runs, seconds, precision, pause, cpus, profile)
     devices = parse_devices(device, runner)
-    bundle, job = plan(path, samples, method, sample, load_library, timeout)
-    outcomes, failures = on_each(
-        devices, lambda on: measure(on, job, [bundle.manifest], settings, progress)
-    )
-    results = [row for _, rows in outcomes for (row,) in rows]
-    return Benchmark(
-        model=job.subjects[0].model.path,
-        machines=[machine for machine, _ in outcomes],
-        failures=failures,
-        results=results,
-        notes=engine_notes(job, results),
-    )
+    with open_subject(path, samples) as subject:
+        job = Job.of(subject, libraries=load_library, timeout=timeout)
+        selection = subject.select(method, sample)
+
+        def time(on: Device) -> tuple[Machine, list[tuple[SampleTiming, ...]]]:
+            executor = OnDevice(progress, on)
+            keys = chosen_keys(executor, job, subject, selection)
+            return measure(executor, job.running(keys), settings)
+
+        outcomes, failures = on_each(devices, time)
+        results = [row for _, rows in outcomes for (row,) in rows]
+        return Benchmark(
+            model=subject.model.path,
+            machines=[machine for machine, _ in outcomes],
+            failures=failures,
+            results=results,
+            notes=subject.model.engine_notes((row.method, row.engine) for row in results),
+        )
 
 
 def measure(
-    device: Device, job: Job, manifests: Sequence[Manifest], settings: Settings, progress: Progress
+    executor: OnDevice, job: Job, settings: Settings
 ) -> tuple[Machine, list[tuple[SampleTiming, ...]]]:
-    """For each sample and number of threads, one timing for each of the job's subjects."""
-    other, rows = job.counterparts(), []
+    """Return, for each sample and number of threads, one timing for each of the job's subjects."""
+    device, rows = executor.device, []
     for one in settings.jobs(job):
-        runs: dict[tuple[str, int], list[list[Measurement]]] = {}
-        with run_job(device, one, manifests[0], progress) as reply:
-            for failed in reply.trials():
-                place = manifests[0].method(failed.method).place(failed.index)
+        with executor.run(one) as reply:
+            for failed in reply.trials:
+                place = job.subjects[0].manifest.method(failed.method).place(failed.index)
                 raise ModelError(
                     f"{place} failed on {device.name}: {failed.error}. "
                     f"Run verify on {' and '.join(subject.model.path for subject in job.subjects)}."
                 )
-        for event in reply.events:
-            if isinstance(event, protocol.Timed):
-                runs.setdefault((event.method, event.index), []).append(event.subjects)
-        for (name, index), processes in runs.items():
-            sides = zip(
-                manifests,
-                (index, other.get((name, index), index)),
-                zip(*processes, strict=True),
-                strict=False,
-            )
-            rows.append(
-                tuple(
-                    summarise(device.name, m.method(name), i, one.threads or 1, own)
-                    for m, i, own in sides
-                )
-            )
+        by_scenario: dict[int, list[list[protocol.Measurement]]] = {}
+        for timed in reply.timings:
+            by_scenario.setdefault(timed.scenario, []).append(timed.subjects)
+        for number, processes in by_scenario.items():
+            row = []
+            for subject, runs in zip(job.subjects, zip(*processes, strict=True), strict=True):
+                name, index = subject.keys[number]
+                method = subject.manifest.method(name)
+                row.append(summarise(device.name, method, index, one.threads or 1, runs))
+            rows.append(tuple(row))
     return describe(device, reply.started), rows

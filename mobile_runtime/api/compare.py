@@ -1,24 +1,28 @@
-"""Whether a new model is faster or slower than an old one."""
+"""Tells whether a new model is faster or slower than an old one."""
 
 import math
 import os
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
 
 from inflaters.errors import InvalidValueError
 from mobile_runtime.api.benchmark import Settings, check_amount, measure
-from mobile_runtime.formats.bundles import BundleFile, find_bundle
-from mobile_runtime.host.devices import Devices, on_each, parse_devices
-from mobile_runtime.host.jobs import plan, select
+from mobile_runtime.formats.info import ModelInfo
+from mobile_runtime.formats.table import open_model
+from mobile_runtime.host.devices.base import Device
+from mobile_runtime.host.devices.table import Devices, on_each, parse_devices
+from mobile_runtime.host.executors import chosen_keys
+from mobile_runtime.host.jobs import Job, Subject, open_samples
+from mobile_runtime.host.on_device import OnDevice
+from mobile_runtime.manifest.model import Key
 from mobile_runtime.stats.intervals import ALPHA, Estimate
 from mobile_runtime.stats.summaries import estimate
 from mobile_runtime.support.files import PathLike
 from mobile_runtime.support.limits import DEFAULT_TIMEOUT
 from mobile_runtime.support.progress import Progress, silent
 from mobile_runtime.support.wording import counted, sample_place
-from mobile_runtime.wire.protocol import Job, Task
 from mobile_runtime.wire.results import (
     Benchmark,
     Comparison,
@@ -77,18 +81,22 @@ def compare(
             threads, processes, warmup, runs, seconds, precision, pause, cpus, profile
         )
         devices = parse_devices(device, runner)
-        sides = [
-            plan(path, samples or _lender(path, other), None, None, load_library, timeout)
-            for path, other in ((old, new), (new, old))
-        ]
-        chosen = replace(sides[0][1], tasks=select(sides[0][0], method, sample))
-        job, notes = _joint_job(
-            chosen, sides[0][0], *sides[1], whole=method is None and sample is None
-        )
-        manifests = [bundle.manifest for bundle, _ in sides]
-        outcomes, failures = on_each(
-            devices, lambda on: measure(on, job, manifests, settings, progress)
-        )
+        notes = []
+        with open_model(old) as first, open_model(new) as second, open_samples(samples) as source:
+            job = Job.of(
+                Subject.of(first, source or _lender(first, second)),
+                Subject.of(second, source or _lender(second, first)),
+                libraries=load_library,
+                timeout=timeout,
+            )
+
+            def time(on: Device) -> tuple[Machine, list[Pair]]:
+                executor = OnDevice(progress, on)
+                joint, lone = _joint_job(executor, job, method, sample)
+                notes.extend(lone)
+                return measure(executor, joint, settings)
+
+            outcomes, failures = on_each(devices, time)
         machines = [machine for machine, _ in outcomes]
         pairs = [pair for _, rows in outcomes for pair in rows]
     results = [judge(a, b, len(pairs), max_slowdown, interleaved=not saved) for a, b in pairs]
@@ -113,7 +121,7 @@ def judge(
     *,
     interleaved: bool,
 ) -> SampleComparison:
-    """One of `count` comparisons, which together are to be wrong in at most 1 run of 20."""
+    """Make one of `count` comparisons, which together are to be wrong in at most 1 run of 20."""
     if interleaved:  # the two calls of a round met the same conditions
         rounds = zip(old.processes, new.processes, strict=True)
         ratio = Estimate.of([_log_ratios(a.times_us, b.times_us) for a, b in rounds])
@@ -144,50 +152,35 @@ def judge(
 
 
 def _log_ratios(old: Sequence[float], new: Sequence[float]) -> Sequence[float]:
-    """Averaged over AB and BA, as going second, or twice running, has its own effect."""
+    """Return log ratios averaged over the orders AB and BA, as going second has its own effect."""
     logs = np.log(np.divide(new, old))
     even = logs.size // 2 * 2
     return list(logs[:even].reshape(-1, 2).mean(axis=1) if even else logs)
 
 
-def _lender(path: PathLike, other: PathLike) -> PathLike | None:
-    """A model without samples, a stripped one for instance, borrows those of the other."""
-    borrows = not find_bundle(path).manifest.methods and find_bundle(other).manifest.methods
+def _lender(model: ModelInfo, other: ModelInfo) -> ModelInfo | None:
+    """Return `other` if `model` has to borrow its samples, as a stripped model does."""
+    borrows = not model.bundle.manifest.methods and other.bundle.manifest.methods
     return other if borrows else None
 
 
-def _labels(bundle: BundleFile, tasks: list[Task] | None) -> dict[tuple[str, str | int], int]:
-    return {
-        (task.method, bundle.manifest.method(task.method).label(index)): index
-        for task in tasks or ()
-        for index in task.indices or ()
-    }
-
-
 def _joint_job(
-    job: Job, old: BundleFile, new: BundleFile, new_job: Job, *, whole: bool
+    executor: OnDevice, job: Job, method: str | None, sample: int | str | None
 ) -> tuple[Job, list[str]]:
-    ours, theirs = _labels(old, job.tasks), _labels(new, new_job.tasks)
-    tasks = []
-    for task in job.tasks or ():
-        common = [key for key in _labels(old, [task]) if key in theirs]
-        if common:
-            indices = [ours[key] for key in common]
-            tasks.append(replace(task, indices=indices, other_indices=[theirs[k] for k in common]))
-        elif task.indices is None:
-            tasks.append(task)
-    if job.tasks and not tasks:
+    """Return the job for the samples that both subjects have, and a note on each of the others."""
+
+    def by_label(subject: Subject, *choice: Any) -> dict[tuple[str, str | int], Key]:
+        keys = chosen_keys(executor, job, subject, subject.select(*choice))
+        return {(name, subject.manifest.method(name).label(i)): (name, i) for name, i in keys}
+
+    old, new = job.subjects
+    ours, theirs = by_label(old, method, sample), by_label(new, None, None)
+    common = [label for label in ours if label in theirs]
+    if not common:
         raise _nothing_in_common()
-    lone = [key for key in ours if key not in theirs] + [
-        k for k in theirs if whole and k not in ours
-    ]
-    joint = replace(
-        job,
-        subjects=job.subjects + new_job.subjects,
-        tasks=tasks or None,
-        quantized_engine=new_job.quantized_engine or job.quantized_engine,
-    )
-    return joint, [_lone_note(*key) for key in lone]
+    considered = ours | theirs if method is None and sample is None else ours
+    lone = [_lone_note(*label) for label in considered if not (label in ours and label in theirs)]
+    return job.running([ours[x] for x in common], [theirs[x] for x in common]), lone
 
 
 def _lone_note(method: str, sample: str | int, where: str = "") -> str:

@@ -1,25 +1,26 @@
-"""Finds the bundle in a model file, without torch."""
+"""Finds the bundle in a model file, and the samples that a user chooses from it."""
 
-import os
+import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from inflaters.errors import FormatError, NotFoundError
-from mobile_runtime.formats import open_container
-from mobile_runtime.formats.container import Container, Format, StoredObject, StoredTensor
+from mobile_runtime.formats.container import Container, StoredObject, StoredTensor
 from mobile_runtime.manifest.model import ATTRIBUTE, Manifest, Method
-from mobile_runtime.support.files import PathLike
 from mobile_runtime.support.limits import Limits
 from mobile_runtime.support.wording import choices
 
 if TYPE_CHECKING:
     from inflaters.tensors import HostTensor, TensorRecipe
 
+# The chosen indices of each method. None means all, where only running the model would count them.
+Selection = dict[str, list[int] | None]
+
 
 @dataclass(frozen=True)
-class BundleFile:
+class Bundle:
     path: str
-    format: Format
+    runtime: str  # that its samples are for
     manifest: Manifest  # for upstream's bundles, only the methods' names
     upstream_counts: dict[str, int]  # samples by method, where the file shows them
     size: int = 0  # of manifest and payload, in the file
@@ -33,9 +34,32 @@ class BundleFile:
             )
         return methods[name]
 
+    def count(self, method: Method) -> int:
+        """Return how many samples a method has, or 0 if only running the model would tell."""
+        return self.upstream_counts.get(method.name, len(method.samples))
+
+    def select(self, method: str | None, sample: int | str | None) -> Selection:
+        """Resolve a user's choice of method and sample. None chooses all."""
+        if not self.manifest.methods:
+            raise no_samples(self.path)
+        selection: Selection = {}
+        refusals = []
+        for chosen in self.manifest.methods if method is None else [self.method(method)]:
+            count = self.count(chosen)
+            if sample is None:
+                selection[chosen.name] = list(range(count)) or None
+                continue
+            try:
+                selection[chosen.name] = [sample_index(chosen, count or sys.maxsize, sample)]
+            except NotFoundError as refusal:
+                refusals.append(refusal)
+        if not selection:
+            raise refusals[0]
+        return selection
+
 
 def bundle_attributes(root: StoredObject) -> dict[str, object]:
-    """By method. Only the root's count: a submodule may carry an older bundle."""
+    """Return the bundle's attribute for each method. A submodule may carry an older bundle."""
     state = root.state if isinstance(root.state, dict) else {}
     return {
         name.removeprefix(ATTRIBUTE): value
@@ -44,30 +68,25 @@ def bundle_attributes(root: StoredObject) -> dict[str, object]:
     }
 
 
-def read_blob(container: Container, tensor: StoredTensor, where: str) -> tuple[bytes, bool]:
-    """And whether the container has deflated it."""
-    Limits.current().check("bundle_bytes", container.size_of(tensor.storage), where)
+def read_blob(container: Container, tensor: StoredTensor) -> tuple[bytes, bool]:
+    """Return the blob, and whether it is stored deflated."""
+    Limits.current().check("bundle_bytes", container.size_of(tensor.storage), container.path)
     blob = container.read(tensor.storage)[tensor.offset :][: tensor.shape[0]]
     return blob, container.size_in_file(tensor.storage) < len(blob)
 
 
-def find_bundle(path: PathLike) -> BundleFile:
-    with open_container(path) as container:
-        return bundle_in(container, os.fspath(path))
-
-
-def bundle_in(container: Container, name: str) -> BundleFile:
-    attributes = bundle_attributes(container.root())
+def bundle_in(container: Container, runtime: str) -> Bundle:
+    name, attributes = container.path, bundle_attributes(container.root)
     for value in attributes.values():
         if isinstance(value, StoredTensor):
             from mobile_runtime.manifest.reader import read_bundle  # needs NumPy
 
-            blob, deflated = read_blob(container, value, name)
+            blob, deflated = read_blob(container, value)
             manifest, size = read_bundle(blob, name), container.size_in_file(value.storage)
-            return BundleFile(name, container.format, manifest, {}, size, deflated)
+            return Bundle(name, runtime, manifest, {}, size, deflated)
     methods = tuple(Method(method, opaque=True, stateful=True) for method in attributes)
     counts = {key: len(rows) for key, rows in attributes.items() if isinstance(rows, list) and rows}
-    return BundleFile(name, container.format, Manifest(methods), counts)
+    return Bundle(name, runtime, Manifest(methods), counts)
 
 
 def no_samples(path: str) -> NotFoundError:
@@ -93,7 +112,7 @@ def sample_index(method: Method, count: int, sample: int | str) -> int:
 
 
 def regenerated(recipe: "TensorRecipe", checksum: int, place: str) -> "HostTensor":
-    """On the host, and checked: the manifest's own checksum does not cover the payload."""
+    """Make the tensor here, and check it, as the manifest's checksum does not cover the payload."""
     Limits.current().check("sample_bytes", recipe.raw_bytes, place)
     tensor = recipe.regenerate()
     if tensor.checksum() != checksum:

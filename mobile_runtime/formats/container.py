@@ -1,10 +1,63 @@
-"""What every container holds, whatever its format."""
+"""What every model file holds, whatever its format. It is read as data, and nothing is run."""
 
-from collections.abc import Iterator
+import abc
+import contextlib
+import functools
+import struct
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol, TypeVar, cast
 
-Format = Literal["torchscript", "lite", "flatbuffer", "executorch"]
+from inflaters.errors import Error, FormatError
+
+# Damaged bytes decode to values of any type, size and depth, so all of these come from using them.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    struct.error,
+    ArithmeticError,
+    AttributeError,
+    EOFError,
+    LookupError,
+    OSError,
+    RuntimeError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+)
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+class _Named(Protocol):
+    path: str
+
+
+def damaged(path: str, reason: object) -> FormatError:
+    return FormatError(f"{path} is damaged or cut short ({reason}). Copy or download it again.")
+
+
+@contextlib.contextmanager
+def parsing(path: str) -> Iterator[None]:
+    """Report what goes wrong inside as damage to the file. Only parsing belongs inside."""
+    try:
+        yield
+    except Error:
+        raise
+    except _DAMAGE as error:
+        raise damaged(path, error) from error
+
+
+def parser(method: _Method) -> _Method:
+    """Run a method inside `parsing`, for the file at its object's `path`."""
+
+    @functools.wraps(method)
+    def guarded(self: _Named, *arguments: object) -> object:
+        with parsing(self.path):
+            return method(self, *arguments)
+
+    return cast(_Method, guarded)
 
 
 @dataclass(frozen=True)
@@ -19,7 +72,7 @@ class StoredTensor:
 
 @dataclass(eq=False)
 class StoredObject:
-    """A module or another object. `state` is a dict of attributes, unless it has its own."""
+    """A module or another object. `state` is a dict of attributes, unless it has __getstate__."""
 
     type_name: str
     state: Any = None
@@ -27,17 +80,17 @@ class StoredObject:
 
 @dataclass(frozen=True)
 class Section:
-    """Bytes of a file that are no tensor's."""
+    """A part of a file that holds no tensor."""
 
     name: str  # such as bytecode, or extra/labels.txt
     size: int
-    framing: int = 0  # what the container spends on it besides
-    # Its length without whatever torch numbers anew at each save. None if there is no such thing.
-    substance: int | None = None
+    framing: int = 0  # bytes of headers and padding around it
+    # Its length without the numbers that torch assigns anew at each save, if it has any.
+    normalized_size: int | None = None
 
 
 def named_tensors(root: object, path: str = "") -> Iterator[tuple[str, StoredTensor]]:
-    """Every tensor that `root` holds, at any depth, with the first path that leads to it."""
+    """Yield every tensor that `root` holds, at any depth, with the first path that leads to it."""
     pending, seen = [(path, root)], set()
     while pending:
         path, value = pending.pop()
@@ -54,45 +107,70 @@ def named_tensors(root: object, path: str = "") -> Iterator[tuple[str, StoredTen
             pending += [(f"{path}[{i}]", item) for i, item in enumerate(value)][::-1]
 
 
-class Container(Protocol):
-    format: Format
+class Container(abc.ABC):
+    """The bytes of one file, part by part. Each method raises `FormatError` on damage."""
 
-    def root(self) -> StoredObject: ...
+    path: str
+    repeats_constants = False  # whether it may hold a constant once for each of two interpreters
 
+    @property
+    @abc.abstractmethod
+    def root(self) -> StoredObject:
+        """The top module, with its attributes."""
+
+    @property
+    @abc.abstractmethod
+    def constants(self) -> object:
+        """The values that the code refers to, such as a frozen model's weights."""
+
+    @property
+    @abc.abstractmethod
+    def operators(self) -> dict[str, set[str]]:
+        """The operators that each function calls, with overloads where the file has them."""
+
+    @abc.abstractmethod
+    def storages(self) -> list[str]:
+        """Return the names of the stretches that tensors can lie in."""
+
+    @abc.abstractmethod
     def size_of(self, storage: str) -> int: ...
 
-    def size_in_file(self, storage: str) -> int: ...
+    def size_in_file(self, storage: str) -> int:
+        """Return less than `size_of` for a storage that is deflated."""
+        return self.size_of(storage)
 
+    @abc.abstractmethod
     def read(self, storage: str) -> bytes: ...
 
+    @abc.abstractmethod
     def chunks(self, storage: str) -> Iterator[bytes]:
-        """What `read` gives, a little at a time."""
+        """Yield what `read` returns, a little at a time."""
 
-    def storages(self) -> list[str]:
-        """Those that tensors can lie in."""
-
+    @abc.abstractmethod
     def sections(self) -> list[Section]: ...
 
+    @abc.abstractmethod
+    def check(self) -> None:
+        """Raise if the file is cut short, or if any stored byte fails its checksum."""
+
+    def all_operators(self) -> set[str]:
+        return set().union(*self.operators.values())
+
+    def extra_files(self) -> dict[str, bytes]:
+        return {}
+
     def planned_memory(self) -> dict[str, int]:
-        """Bytes by method, in a format that plans them ahead."""
+        """Return the bytes that each method reserves, in a format that plans them ahead."""
+        return {}
+
+    def external_names(self) -> set[str]:
+        """Return the names of the tensors that lie in other files."""
+        return set()
+
+    def droppable_debug_records(self) -> list[Section]:
+        """Return the sections that serve only tracebacks, and that `add` and `strip` leave out."""
+        return []
 
     def source_paths(self) -> list[str]:
-        """The files of the model's author that debug records name, once for each record."""
-
-    def extra_files(self) -> dict[str, bytes]: ...
-
-    def constants(self) -> object:
-        """What the code refers to: a frozen model's weights, for one."""
-
-    def sources(self) -> dict[str, str]:
-        """TorchScript by qualifier, such as __torch__.models.resnet."""
-
-    def operators(self) -> dict[str, set[str]]:
-        """By the name of the function that calls them. With overloads, where the file has them."""
-
-    def check(self) -> None:
-        """Raise if any stored byte fails its checksum."""
-
-
-def all_operators(container: Container) -> set[str]:
-    return set().union(*container.operators().values())
+        """Return the author's files that debug records name, once for each record."""
+        return []

@@ -14,7 +14,7 @@ import msgspec
 from inflaters.errors import DeviceError, InvalidValueError
 from mobile_runtime.host.devices.base import Launch
 from mobile_runtime.wire import protocol
-from mobile_runtime.wire.protocol import Event, Job
+from mobile_runtime.wire.protocol import Event, Request
 
 _START_PATIENCE = 120.0  # seconds: importing torch can be slow
 _DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
@@ -23,9 +23,9 @@ _DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 class Connection(contextlib.AbstractContextManager["Connection"]):
     """A running worker. Leaving the context ends it, wherever it runs."""
 
-    def __init__(self, launch: Launch, job: Job, data: IO[bytes], log: IO[bytes]) -> None:
+    def __init__(self, launch: Launch, request: Request, data: IO[bytes], log: IO[bytes]) -> None:
         try:
-            line = msgspec.json.encode(job) + b"\n"
+            line = msgspec.json.encode(request) + b"\n"
         except UnicodeEncodeError:
             raise InvalidValueError("A file's name is not valid Unicode. Rename it.") from None
         reading_end, self._lifeline = os.pipe()
@@ -50,12 +50,12 @@ class Connection(contextlib.AbstractContextManager["Connection"]):
         self._listener = threading.Thread(target=self._converse, args=(line, data), daemon=True)
         self._listener.start()
 
-    def _converse(self, job: bytes, data: IO[bytes]) -> None:
+    def _converse(self, request: bytes, data: IO[bytes]) -> None:
         with (
             contextlib.suppress(BrokenPipeError),
             open(self._lifeline, "wb", closefd=False) as pipe,
         ):
-            pipe.write(job)
+            pipe.write(request)
         try:
             for line in (output := self._process.stdout) or ():
                 if not line.startswith(b'{"type"') or not line.endswith(b"\n"):
@@ -88,7 +88,7 @@ class Connection(contextlib.AbstractContextManager["Connection"]):
             self._silent = True
 
     def status(self) -> int | None:
-        """None if the worker fell silent."""
+        """Return the exit status, or None if the worker fell silent."""
         return None if self._silent else self._process.wait()
 
     def __exit__(self, *details: object) -> None:

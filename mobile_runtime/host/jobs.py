@@ -1,149 +1,146 @@
-"""From a user's choice of files, method and sample to a job."""
+"""A job: which models to run on which samples, and how."""
 
 import contextlib
 import os
-import re
-import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from inflaters.errors import FormatError, InvalidValueError, MissingFileError, NotFoundError
-from mobile_runtime.formats import open_container
-from mobile_runtime.formats.bundles import BundleFile, find_bundle, no_samples, sample_index
-from mobile_runtime.formats.executorch.data_files import data_files
-from mobile_runtime.formats.executorch.plans import Plan
-from mobile_runtime.formats.executorch.pte import PteContainer
-from mobile_runtime.formats.executorch.slots import check_strides
-from mobile_runtime.formats.traits import signatures
-from mobile_runtime.manifest.model import COMPANION_CLASS, Manifest
+import msgspec
+
+from inflaters.errors import InvalidValueError, MissingFileError
+from mobile_runtime.formats.bundles import Selection
+from mobile_runtime.formats.info import ModelInfo
+from mobile_runtime.formats.table import is_companion, open_model
+from mobile_runtime.manifest.model import Key, Manifest
 from mobile_runtime.support.files import PathLike, as_path, reading
-from mobile_runtime.wire.protocol import EngineName, Job, ModelFile, Subject, Task
-
-_UNCALLABLE = r"Union\[|__torch__"
-_LOOSE = r"(List|Dict)\[.*\b(Optional|Any|number)\b"
+from mobile_runtime.support.limits import DEFAULT_TIMEOUT
+from mobile_runtime.wire import protocol
 
 
-def check_model(path: PathLike) -> None:
-    """For commands: refuse a companion, and a name that promises phones what the file lacks."""
-    with open_container(path) as container:
-        if container.root().type_name == COMPANION_CLASS:
-            raise _not_a_model(os.fspath(path))
-        if container.format == "torchscript" and os.fspath(path).lower().endswith(".ptl"):
-            raise FormatError(
-                f"{os.fspath(path)} is full TorchScript renamed to .ptl: it has no bytecode, so "
-                "the lite interpreter cannot load it.\nRename it to .pt. From that, "
-                "`model-bundler add` or `strip` with -o NAME.ptl writes a real lite file."
+@dataclass(frozen=True)
+class Subject:
+    """One model, with the samples to run it on."""
+
+    model: ModelInfo
+    source: ModelInfo  # the file that holds the samples: the model itself, or another
+    manifest: Manifest
+    keys: Sequence[Key] = ()  # in the order to run them; with none, the worker only counts
+
+    @classmethod
+    def of(cls, model: ModelInfo, source: ModelInfo | None = None) -> "Subject":
+        """Pair a model with its own samples, or with those of `source`."""
+        source = source or model
+        model.check_is_model()
+        if model.format.runtime != source.format.runtime:
+            raise InvalidValueError(
+                f"The samples in {source.path} are for another runtime than {model.path}. Carry "
+                f"them over with `model-bundler add {model.path} --from {source.path} -o ...`."
             )
+        return cls(model, source, source.bundle.manifest)
+
+    def select(self, method: str | None, sample: int | str | None) -> Selection | None:
+        """Resolve a user's choice. None means whatever the file's accessors say that it has."""
+        if isinstance(sample, str) and os.path.isfile(sample) and is_companion(sample):
+            raise InvalidValueError(
+                f"{sample} is a companion file. Pass it as --samples, with an s."
+            )
+        everything = method is None and sample is None
+        if everything and not self.manifest.methods and self.source.may_have_accessors:
+            return None
+        selection = self.source.bundle.select(method, sample)
+        for name, indices in selection.items():
+            # Samples from another file were not fitted to this model.
+            if self.source is not self.model:
+                for index in indices or ():
+                    self.model.check_sample(self.manifest.method(name), index)
+        return selection
+
+    def scenarios(self) -> list[protocol.Scenario]:
+        """List the calls. Every sample starts from the state that the file was saved in."""
+        scenarios, changed = [], False
+        for name, index in self.keys:
+            scenarios.append(protocol.Scenario([protocol.Call(name, index)], reset=changed))
+            changed = self.manifest.method(name).stateful
+        return scenarios
 
 
-def is_companion(path: PathLike) -> bool:
-    """False for whatever else a file is, a damaged one too."""
-    with contextlib.suppress(FormatError), open_container(path) as container:
-        return container.root().type_name == COMPANION_CLASS
-    return False
+@dataclass(frozen=True)
+class Job:
+    subjects: tuple[Subject, ...]  # two are timed by turns
+    quantized_engine: str = ""
+    libraries: tuple[str, ...] = ()
+    timeout: float = DEFAULT_TIMEOUT  # for each call
+    threads: int | None = None
+    cpus: tuple[int, ...] = ()
+    timing: protocol.Timing | None = None  # None: run each sample once, and return its outputs
+    name: str | None = None  # what messages call the model, if not by its path
 
+    @classmethod
+    def of(cls, *subjects: Subject, libraries: Sequence[PathLike], timeout: float) -> "Job":
+        """Check the options that `verify`, `benchmark` and `compare` share."""
+        if isinstance(libraries, str | os.PathLike):
+            libraries = [libraries]
+        for library in libraries:
+            reading(library).close()
+        if not isinstance(timeout, int | float) or not 0 < timeout < 1e9:
+            raise InvalidValueError(f"timeout must be from 0 to 1e9 seconds, not {timeout!r}.")
+        recorded = (subject.manifest.quantized_engine for subject in reversed(subjects))
+        quantized_engine = next(filter(None, recorded), "")
+        job = cls(subjects, quantized_engine, tuple(os.fspath(x) for x in libraries), timeout)
+        job.files()  # finds damage before any device starts
+        return job
 
-def _not_a_model(path: str) -> InvalidValueError:
-    return InvalidValueError(
-        f"{path} is a companion file, which holds only samples. "
-        f"Name the model instead; verify and bench then take --samples {path}."
-    )
+    def running(self, *keys: Sequence[Key]) -> "Job":
+        """Return this job for these samples of each subject."""
+        subjects = (replace(x, keys=own) for x, own in zip(self.subjects, keys, strict=True))
+        return replace(self, subjects=tuple(subjects))
 
+    @property
+    def models(self) -> dict[str, ModelInfo]:
+        """Every model and companion that the job names, by path."""
+        return {x.path: x for subject in self.subjects for x in (subject.model, subject.source)}
 
-def model_file(path: PathLike) -> ModelFile:
-    with open_container(path) as container:
-        container.check()  # torch would load damaged weights without a word
-        if isinstance(container, PteContainer):
-            data = tuple(map(os.fspath, data_files(container, path)))
-            return ModelFile(os.fspath(path), "executorch", data)
-        engine: EngineName = "jit" if container.format == "torchscript" else "lite"
-        methods = signatures(container)
+    def files(self) -> list[str]:
+        """Return every file that a worker needs."""
+        described = (model.for_worker for model in self.models.values())
+        paths = (path for file in described for path in (file.path, *file.data))
+        return list(dict.fromkeys([*paths, *self.libraries]))
 
-    def taking(pattern: str) -> tuple[str, ...]:
-        return tuple(
-            m.name for m in methods if any(re.search(pattern, p.annotation) for p in m.parameters)
+    def request(self, paths: Mapping[str, str]) -> protocol.Request:
+        """Return the job as a worker takes it. `paths` says where that worker finds our `files`."""
+
+        def there(model: ModelInfo) -> protocol.ModelFile:
+            file = model.for_worker
+            data = tuple(paths[path] for path in file.data)
+            return msgspec.structs.replace(file, path=paths[file.path], data=data)
+
+        return protocol.Request(
+            [
+                protocol.Subject(there(x.model), there(x.source), x.scenarios())
+                for x in self.subjects
+            ],
+            self.quantized_engine,
+            tuple(paths[library] for library in self.libraries),
+            self.timeout,
+            self.threads,
+            self.cpus,
+            self.timing,
         )
 
-    return ModelFile(os.fspath(path), engine, (), taking(_UNCALLABLE), taking(_LOOSE))
+
+@contextlib.contextmanager
+def open_subject(path: PathLike, samples: PathLike | None) -> Iterator[Subject]:
+    """Open a model, and the companion file `samples` if there is one."""
+    with open_model(path) as model, open_samples(samples) as source:
+        yield Subject.of(model, source)
 
 
-def plans_of(file: ModelFile) -> dict[str, Plan]:
-    """None but for a .pte."""
-    if file.engine != "executorch":
-        return {}
-    with open_container(file.path) as container:
-        return container.plans if isinstance(container, PteContainer) else {}
-
-
-def _check_borrowed(subject: Subject, manifest: Manifest, tasks: list[Task]) -> None:
-    """Samples from another file were not fitted to this model."""
-    model, samples = subject.model, subject.samples
-    if (model.engine == "executorch") != (samples.engine == "executorch"):
-        raise InvalidValueError(
-            f"The samples in {samples.path} are for another runtime than {model.path}. Carry them "
-            f"over with `model-bundler add {model.path} --from {samples.path} -o ...`."
-        )
-    plans = plans_of(model)
-    for task in tasks:
-        method = manifest.method(task.method)
-        for index in task.indices or () if task.method in plans else ():
-            arguments = method.samples[index].arguments
-            check_strides(plans[task.method], method.argument_names, arguments, method.place(index))
-
-
-def plan(
-    path: PathLike,
-    samples: PathLike | None,
-    method: str | None,
-    sample: int | str | None,
-    libraries: Sequence[PathLike],
-    timeout: float,
-) -> tuple[BundleFile, Job]:
-    """The job for the options that `verify`, `benchmark` and `compare` share."""
-    if samples is not None and not os.path.lexists(as_path(samples)):
+def open_samples(path: PathLike | None) -> contextlib.AbstractContextManager[ModelInfo | None]:
+    if path is None:
+        return contextlib.nullcontext()
+    if not os.path.lexists(as_path(path)):
         raise MissingFileError(
-            f"There is no file {os.fspath(samples)}. --samples names a companion file, and "
+            f"There is no file {os.fspath(path)}. --samples names a companion file, and "
             "--sample one sample."
         )
-    model, bundle = model_file(path), find_bundle(path if samples is None else samples)
-    if samples is None and bundle.manifest.companion:
-        raise _not_a_model(bundle.path)
-    if isinstance(libraries, str | os.PathLike):
-        libraries = [libraries]
-    for library in libraries:
-        reading(library).close()
-    if not isinstance(timeout, int | float) or not 0 < timeout < 1e9:
-        raise InvalidValueError(f"timeout must be from 0 to 1e9 seconds, not {timeout!r}.")
-    subject = Subject(model, model if samples is None else model_file(samples))
-    tasks = select(bundle, method, sample)
-    if samples is not None:
-        _check_borrowed(subject, bundle.manifest, tasks or [])
-    return bundle, Job(
-        (subject,),
-        tasks,
-        bundle.manifest.quantized_engine,
-        tuple(os.fspath(library) for library in libraries),
-        timeout,
-    )
-
-
-def select(bundle: BundleFile, method: str | None, sample: int | str | None) -> list[Task] | None:
-    """The tasks for a user's choice of method and sample."""
-    if isinstance(sample, str) and os.path.isfile(sample) and is_companion(sample):
-        raise InvalidValueError(f"{sample} is a companion file. Pass it as --samples, with an s.")
-    if not bundle.manifest.methods:  # freezing upstream's bundle leaves only its accessors
-        if method is None and sample is None and bundle.format != "executorch":
-            return None
-        raise no_samples(bundle.path)
-    tasks, refusals = [], []
-    for chosen in bundle.manifest.methods if method is None else [bundle.method(method)]:
-        count = bundle.upstream_counts.get(chosen.name, len(chosen.samples))
-        indices = list(range(count)) or None
-        try:
-            if sample is not None:
-                indices = [sample_index(chosen, count or sys.maxsize, sample)]
-            tasks.append(Task(chosen.name, indices, chosen.stateful))
-        except NotFoundError as refusal:
-            refusals.append(refusal)
-    if not tasks:
-        raise refusals[0]
-    return tasks
+    return open_model(path)

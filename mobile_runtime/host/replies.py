@@ -1,43 +1,75 @@
-"""What a worker said, checked against what it was asked."""
+"""Checks what a worker said against what it was asked. What it left out must not pass."""
 
 import collections
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from typing import IO
 
 import numpy as np
 
 from inflaters.errors import DeviceError
-from mobile_runtime.formats.executorch.plans import Plan
-from mobile_runtime.formats.executorch.slots import nested
+from mobile_runtime.formats.info import ModelInfo
+from mobile_runtime.host.executors import Reply
 from mobile_runtime.support.torch_errors import cause
-from mobile_runtime.wire import protocol
 from mobile_runtime.wire.leaves import Leaf
-from mobile_runtime.wire.protocol import Event, Job, OutputReport
+from mobile_runtime.wire.protocol import Counted, Event, OutputReport, Ran, Request, Started, Timed
 from mobile_runtime.wire.trials import Trial
 
 
-@dataclass
-class Reply:
-    data: IO[bytes]  # the outputs of every `Ran`, one after another
-    plans: Mapping[str, Plan]  # of a .pte, whose worker knows only flat lists
-    events: list[Event] = field(default_factory=list)
+def garbled(how: str) -> DeviceError:
+    return DeviceError(
+        f"The runner's reply is not understood: {how}. "
+        "Check the connection, or build the runner again."
+    )
 
-    @property
-    def started(self) -> protocol.Started:
-        return next(event for event in self.events if isinstance(event, protocol.Started))
 
-    def trials(self) -> Iterator[Trial]:
-        self.data.seek(0)
-        for ran in self.events:
-            if isinstance(ran, protocol.Ran):
-                data = self.data.read(ran.data_bytes)
-                leaves = [_leaf(report, data) for report in ran.outputs]
-                error = ran.error and cause(ran.error)
-                facts = ran.method, ran.index, ran.engine, ran.inputs
-                trial = Trial(*facts, leaves, ran.randomness, error)
-                yield nested(self.plans[ran.method], trial) if ran.method in self.plans else trial
+def checked_reply(
+    request: Request, events: list[Event], data: IO[bytes], model: ModelInfo
+) -> Reply:
+    """`data` holds the outputs of every `Ran`, one after another."""
+    if not isinstance(events[0], Started):
+        raise garbled("its start is missing")
+    runs = [event for event in events if isinstance(event, Ran)]
+    timings = [event for event in events if isinstance(event, Timed)]
+    counts = [event.counts for event in events if isinstance(event, Counted)]
+    _check_complete(request, runs, timings)
+    if len(counts) != (0 if request.subjects[0].scenarios else 1):
+        raise garbled("it counts other samples than were asked for")
+    trials = map(model.nested_trial, _trials(request, runs, data))
+    return Reply(events[0], trials, timings, counts[0] if counts else {})
+
+
+def _check_complete(request: Request, runs: Sequence[Ran], timings: Sequence[Timed]) -> None:
+    for timed in timings:
+        rounds = [len(one.times_ns) for one in timed.subjects]
+        if not request.timing or len(rounds) != len(request.subjects) or len(set(rounds)) != 1:
+            raise garbled("it has times that were not asked for")
+    scenarios = request.subjects[0].scenarios
+    answers = collections.Counter([*(x.scenario for x in runs), *(x.scenario for x in timings)])
+    if max(answers, default=-1) >= len(scenarios):
+        raise garbled("it answers for a sample that was not asked for")
+    if request.timing and any(ran.error is None for ran in runs):
+        raise garbled("it has outputs that were not asked for")
+    failed = {ran.scenario for ran in runs if ran.error is not None}
+    for number, scenario in enumerate(scenarios):
+        wanted = request.timing.processes if request.timing else len(scenario.calls)
+        cut_short = number in failed and not request.timing and answers[number] < wanted
+        if answers[number] != wanted and not cut_short:
+            first = scenario.calls[0]
+            raise garbled(f"it has {answers[number]} answers for {first.method}[{first.index}]")
+
+
+def _trials(request: Request, runs: Sequence[Ran], data: IO[bytes]) -> Iterator[Trial]:
+    data.seek(0)
+    done: collections.Counter[int] = collections.Counter()
+    for ran in runs:
+        calls = request.subjects[0].scenarios[ran.scenario].calls
+        call = calls[done[ran.scenario] % len(calls)]  # each process of a timing starts again
+        done[ran.scenario] += 1
+        outputs = data.read(ran.data_bytes)
+        leaves = [_leaf(report, outputs) for report in ran.outputs]
+        error = ran.error and cause(ran.error)
+        yield Trial(call.method, call.index, ran.engine, ran.inputs, leaves, ran.randomness, error)
 
 
 def _leaf(report: OutputReport, data: bytes) -> Leaf:
@@ -47,31 +79,4 @@ def _leaf(report: OutputReport, data: bytes) -> Leaf:
         values = np.frombuffer(data, report.stored_as, math.prod(report.shape), report.offset)
         return Leaf(report.keys, report.dtype, values.reshape(report.shape))
     except (ValueError, OverflowError) as error:
-        raise _garbled("an output is cut short") from error
-
-
-def _garbled(how: str) -> DeviceError:
-    return DeviceError(
-        f"The runner's reply is not understood: {how}. "
-        "Check the connection, or build the runner again."
-    )
-
-
-def check_answers(job: Job, events: list[Event]) -> None:
-    """A sample that a reply left out must not count as passed."""
-    if not isinstance(events[0], protocol.Started):
-        raise _garbled("its start is missing")
-    answers = [event for event in events if isinstance(event, protocol.Ran | protocol.Timed)]
-    for timed in (answer for answer in answers if isinstance(answer, protocol.Timed)):
-        rounds = [len(one.times_ns) for one in timed.subjects]
-        if not job.timing or len(rounds) != len(job.subjects) or len(set(rounds)) != 1:
-            raise _garbled("it has times that were not asked for")
-    counts = collections.Counter((answer.method, answer.index) for answer in answers)
-    asked = collections.Counter(
-        (task.method, index) for task in job.tasks or () for index in task.indices or ()
-    )
-    open_ended = {task.method for task in job.tasks or () if task.indices is None}
-    times = job.timing.processes if job.timing else 1
-    for method, index in {*asked, *counts} if job.tasks else ():
-        if method not in open_ended and counts[method, index] != times * asked[method, index]:
-            raise _garbled(f"it has {counts[method, index]} answers for {method}[{index}]")
+        raise garbled("an output is cut short") from error

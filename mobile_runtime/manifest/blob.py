@@ -1,7 +1,6 @@
 """A bundle's outer form, and which stretches of it each argument reads.
 
 `size` needs no more than this, and so is spared the import of NumPy, which doubles its time.
-Slot numbers follow the order of the fields in schema.fbs.
 """
 
 import contextlib
@@ -15,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from inflaters.dtype_codes import NAMES, element_size
 from inflaters.errors import FormatError
 from inflaters.units import MAX_AXES
+from mobile_runtime.manifest import slots
 from mobile_runtime.manifest.model import FOOTER, MAGIC, VERSION
 from mobile_runtime.support.fields import Fields, Pages
 from mobile_runtime.support.limits import SMALL_BYTES, Limits
@@ -30,7 +30,7 @@ def is_bundle(blob: bytes) -> bool:
 
 @contextlib.contextmanager
 def opened(blob: bytes, where: str) -> Iterator[tuple[memoryview, Fields]]:
-    """The payload, and the manifest's root table. Damage in them becomes a `FormatError`."""
+    """Yield the payload and the manifest's root table. Damage in them becomes a `FormatError`."""
     limits = Limits.current()
     try:
         length, checksum, magic = FOOTER.unpack(blob[-FOOTER.size :])
@@ -42,12 +42,14 @@ def opened(blob: bytes, where: str) -> Iterator[tuple[memoryview, Fields]]:
         limits.check_expansion(len(packed), len(data), f"The manifest of {where}")
         limits.check("bundle_bytes", len(data), where)
         root = Pages(io.BytesIO(data)).table()
-        if root.number(0) > VERSION:
+        version = root.number(slots.Manifest.VERSION)
+        if version > VERSION:
             raise FormatError(
-                f"{where} has bundle format {root.number(0)}, and this model-bundler "
+                f"{where} has bundle format {version}, and this model-bundler "
                 f"reads up to {VERSION}. Upgrade model-bundler."
             )
-        limits.check("samples", sum(method.extent(3)[1] for method in root.children(1)), where)
+        methods = root.children(slots.Manifest.METHODS)
+        limits.check("samples", sum(x.extent(slots.Method.SAMPLES)[1] for x in methods), where)
         yield memoryview(blob)[: -FOOTER.size - length], root
     except FormatError:
         raise
@@ -61,7 +63,7 @@ def opened(blob: bytes, where: str) -> Iterator[tuple[memoryview, Fields]]:
 def recipe_steps(
     numbers: Iterable[int],
 ) -> Iterator[tuple[int, int, tuple[int, ...], tuple[int, ...]]]:
-    """Each step's primitive, dtype, shape and parameters."""
+    """Yield each step's primitive, dtype, shape and parameters."""
     words = iter(numbers)
 
     def take(count: int) -> tuple[int, ...]:
@@ -82,28 +84,36 @@ def read_span(payload: memoryview, dtype: int, shape: tuple[int, ...], start: in
 
 
 def argument_spans(blob: bytes, where: str) -> dict[tuple[str, str, str], set[Span]]:
-    """By method, sample and argument."""
+    """Return the stretches that each argument reads, by method, sample and argument."""
     limits = Limits.current()
 
     def spans(value: Fields, depth: int) -> Iterator[Span]:
         limits.check("depth", depth, where)
-        for op, dtype, shape, params in recipe_steps(
-            value.child(5).numbers(3, "q") if value.has(5) else ()
-        ):
-            if op == _READ:
-                yield read_span(payload, dtype, shape, *params)
-        for item in value.children(6):
+        if value.has(slots.Value.TENSOR):
+            words = value.child(slots.Value.TENSOR).numbers(slots.Tensor.RECIPE, "q")
+            for op, dtype, shape, params in recipe_steps(words):
+                if op == _READ:
+                    yield read_span(payload, dtype, shape, *params)
+        for item in value.children(slots.Value.ITEMS):
             yield from spans(item, depth + 1)
 
     with opened(blob, where) as (payload, root):
         return {
-            (method.text(0), sample.text(0) or str(index), name): set(spans(value, 1))
-            for method in root.children(1)
-            for index, sample in enumerate(method.children(3))
-            for name, value in zip(method.texts(1), sample.children(2), strict=True)
+            (
+                method.text(slots.Method.NAME),
+                sample.text(slots.Sample.NAME) or str(index),
+                name,
+            ): set(spans(value, 1))
+            for method in root.children(slots.Manifest.METHODS)
+            for index, sample in enumerate(method.children(slots.Method.SAMPLES))
+            for name, value in zip(
+                method.texts(slots.Method.ARGUMENT_NAMES),
+                sample.children(slots.Sample.ARGUMENTS),
+                strict=True,
+            )
         }
 
 
 def payload_spans(blob: bytes, where: str) -> list[Span]:
-    """Each stretch that a recipe reads, in order."""
+    """Return each stretch that a recipe reads, in order."""
     return sorted(set[Span]().union(*argument_spans(blob, where).values()))

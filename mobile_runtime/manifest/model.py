@@ -17,7 +17,7 @@ if TYPE_CHECKING:  # `size` needs the names below, but no NumPy
 Key = tuple[str, int]  # a sample: its method and its index
 
 VERSION = 1
-FREE = -1  # a size that a spec leaves open
+FREE = -1  # a size that an input spec leaves open
 MAGIC = b"MBND"
 FOOTER = struct.Struct("<II4s")  # the deflated manifest's length, its CRC-32, MAGIC
 
@@ -42,7 +42,7 @@ ACCESSORS = (  # how the name of each method that a bundle adds begins, ours or 
 
 
 def sample_method(method: str, index: int) -> str:
-    """A method of a .pte has fixed shapes, so there each sample has its own."""
+    """Name the method of a .pte that makes one sample. Shapes are fixed, so each has its own."""
     return f"{GET_ONE}{method}_{index}"
 
 
@@ -84,7 +84,7 @@ class Value:
             yield from item.walk()
 
     def leaves(self, path: str) -> Iterator[tuple[str, Value]]:
-        """Everything but containers, each with its path. A custom value is one leaf."""
+        """Yield everything but containers, each with its path. A custom value is one leaf."""
         if self.kind is Kind.DICT and self.items:
             for key, item in zip(self.items[::2], self.items[1::2], strict=True):
                 yield from item.leaves(f"{path}[{key.scalar!r}]")
@@ -163,7 +163,7 @@ class Method:
     input_specs: tuple[StoredInputSpec, ...] = ()
 
     def label(self, index: int) -> str | int:
-        """A sample's name, or its index if it has none."""
+        """Return a sample's name, or its index if it has none."""
         name = self.samples[index].name if 0 <= index < len(self.samples) else None
         return index if name is None else name
 
@@ -195,8 +195,8 @@ class Manifest:
         return replace(self, methods=tuple(methods))
 
     def method(self, name: str) -> Method:
-        """One that is not listed was found in the model itself, and so is opaque."""
-        return self.by_name.get(name) or Method(name, opaque=True)
+        """Return a method. One that is not listed was found in the model itself, and is opaque."""
+        return self.by_name.get(name) or Method(name, opaque=True, stateful=True)
 
     @functools.cached_property
     def by_name(self) -> Mapping[str, Method]:

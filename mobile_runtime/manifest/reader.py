@@ -1,8 +1,4 @@
-"""Bytes to manifest. Nothing in them is trusted: each recipe is rebuilt through its checks.
-
-Slot numbers follow schema.fbs. The code that flatc generates checks neither bounds nor sharing, so
-it only writes.
-"""
+"""Reads a manifest from bytes. Nothing in them is trusted: each recipe is rebuilt and checked."""
 
 import math
 from collections.abc import Callable
@@ -13,6 +9,7 @@ from inflaters.layout import Layout
 from inflaters.recipes import Op, Recipe
 from inflaters.tensors import Quantization, TensorRecipe
 from inflaters.units import MAX_AXES
+from mobile_runtime.manifest import slots
 from mobile_runtime.manifest.blob import Span, opened, read_span, recipe_steps
 from mobile_runtime.manifest.model import (
     CheckId,
@@ -36,11 +33,19 @@ _NUMBERS = {Kind.BOOL: bool, Kind.INT: int, Kind.FLOAT: float}
 def read_bundle(blob: bytes, where: str) -> Manifest:
     with opened(blob, where) as (payload, root):
         reader = _Reader(payload, where)
-        methods = tuple(map(reader.method, root.children(1)))
+        methods = tuple(map(reader.method, root.children(slots.Manifest.METHODS)))
         if len({method.name for method in methods}) != len(methods) or not methods:
             raise ValueError("its methods are missing or repeated")
-        helpers = tuple(Helper(helper.text(0), helper.text(1)) for helper in root.children(2))
-        return Manifest(methods, helpers, root.text(3), bool(root.number(4, "?")))
+        helpers = tuple(
+            Helper(x.text(slots.Helper.NAME), x.text(slots.Helper.SOURCE))
+            for x in root.children(slots.Manifest.HELPERS)
+        )
+        return Manifest(
+            methods,
+            helpers,
+            root.text(slots.Manifest.QUANTIZED_ENGINE),
+            root.flag(slots.Manifest.COMPANION),
+        )
 
 
 class _Reader:
@@ -50,28 +55,34 @@ class _Reader:
         self._limits = Limits.current()
 
     def method(self, table: Fields) -> Method:
-        names, types, info = (tuple(table.texts(slot)) for slot in (1, 2, 4))
-        samples = tuple(map(self._sample, table.children(3)))
-        opaque, stateful = (bool(table.number(slot, "?")) for slot in (5, 6))
-        rows = [types, *(sample.arguments for sample in samples)]
-        if any(len(row) != len(names) for row in rows) or opaque == bool(samples):
-            raise ValueError("a sample does not fit its method")
-        specs = tuple(
-            StoredInputSpec(
-                spec.text(0), spec.text(1), spec.numbers(2, "q"), spec.text(3), spec.numbers(4, "q")
-            )
-            for spec in table.children(7)
+        method = Method(
+            table.text(slots.Method.NAME),
+            tuple(table.texts(slots.Method.ARGUMENT_NAMES)),
+            tuple(table.texts(slots.Method.ARGUMENT_TYPES)),
+            tuple(map(self._sample, table.children(slots.Method.SAMPLES))),
+            tuple(table.texts(slots.Method.INFO)),
+            table.flag(slots.Method.OPAQUE),
+            table.flag(slots.Method.STATEFUL),
+            tuple(map(_input_spec, table.children(slots.Method.INPUT_SPECS))),
         )
-        return Method(table.text(0), names, types, samples, info, opaque, stateful, specs)
+        rows = [method.argument_types, *(sample.arguments for sample in method.samples)]
+        fits = all(len(row) == len(method.argument_names) for row in rows)
+        if not fits or method.opaque == bool(method.samples):
+            raise ValueError("a sample does not fit its method")
+        return method
 
     def _sample(self, table: Fields) -> StoredSample:
-        name, note = (table.text(slot) if table.has(slot) else None for slot in (0, 1))
+        name, note = (
+            table.text(x) if table.has(x) else None for x in (slots.Sample.NAME, slots.Sample.NOTE)
+        )
+        expectation = table.optional_child(slots.Sample.EXPECTATION)
+        options = table.optional_child(slots.Sample.CHECK_OPTIONS)
         stored = StoredSample(
-            tuple(self._value(value, 1) for value in table.children(2)),
+            tuple(self._value(value, 1) for value in table.children(slots.Sample.ARGUMENTS)),
             name,
             note,
-            _expectation(table.child(3)) if table.has(3) else None,
-            _check_options(table.child(4)) if table.has(4) else CheckOptions(),
+            _expectation(expectation) if expectation else None,
+            _check_options(options) if options else CheckOptions(),
         )
         memory = sum(tensor.memory_bytes for tensor in stored.tensors())
         self._limits.check("sample_bytes", memory, self._where)
@@ -79,50 +90,56 @@ class _Reader:
 
     def _value(self, table: Fields, depth: int) -> Value:
         self._limits.check("depth", depth, self._where)
-        kind = Kind(table.number(0, "B"))
+        kind = Kind(table.number(slots.Value.KIND, "B"))
         scalar: bool | int | float | str | None = None
         if kind in (Kind.STR, Kind.DEVICE, Kind.CUSTOM):
-            scalar = table.text(4)
+            scalar = table.text(slots.Value.TEXT)
         elif kind in _NUMBERS:
-            scalar = _NUMBERS[kind](table.number(3, "d" if kind is Kind.FLOAT else "q"))
-        items = tuple(self._value(item, depth + 1) for item in table.children(6))
+            scalar = _NUMBERS[kind](
+                table.number(slots.Value.INTEGER, "d" if kind is Kind.FLOAT else "q")
+            )
+        items = tuple(self._value(item, depth + 1) for item in table.children(slots.Value.ITEMS))
+        tensor = table.optional_child(slots.Value.TENSOR)
         container = kind in (Kind.TUPLE, Kind.LIST, Kind.DICT)
         if (
-            (kind is Kind.TENSOR) != table.has(5)
+            (kind is Kind.TENSOR) != bool(tensor)
             or (kind is Kind.DICT and len(items) % 2)
             or (not container and len(items) != (kind is Kind.CUSTOM))
         ):
             raise ValueError("a value is malformed")
-        declared, tensor = table.text(1) or "Tensor", table.child(5) if table.has(5) else None
+        declared = table.text(slots.Value.DECLARED) or "Tensor"
         return Value(
             kind,
             declared,
-            table.text(2) or (declared if container else ""),
+            table.text(slots.Value.ANNOTATION) or (declared if container else ""),
             scalar,
             self._tensor(tensor) if tensor else None,
-            tensor.number(4) if tensor else 0,
+            tensor.number(slots.Tensor.CHECKSUM) if tensor else 0,
             items,
-            tuple(table.texts(7)),
+            tuple(table.texts(slots.Value.FIELDS)),
         )
 
     def _tensor(self, table: Fields) -> TensorRecipe:
-        shape, strides = table.numbers(1, "q"), table.numbers(2, "q")
+        shape = table.numbers(slots.Tensor.SHAPE, "q")
+        strides = table.numbers(slots.Tensor.STRIDES, "q")
         if (
             not len(strides) == len(shape) <= MAX_AXES
             or max((math.prod(size or 1 for size in shape), *strides)) >= 2**58
         ):
             raise ValueError("a tensor's sizes are malformed")
         layout = Layout(shape, strides)
-        dtype, values = BY_CODE[table.number(0, "B")], self._recipe(table.numbers(3, "q"))
+        dtype = BY_CODE[table.number(slots.Tensor.DTYPE, "B")]
+        values = self._recipe(table.numbers(slots.Tensor.RECIPE, "q"))
+        scheme = table.optional_child(slots.Tensor.QUANTIZATION)
         if (
             min((0, *layout.shape, *layout.strides)) < 0
             or values.size not in (layout.span, math.prod(layout.stored_shape))
             or values.kind != dtype.plain
-            or dtype.quantized != table.has(6)
+            or dtype.quantized != bool(scheme)
         ):
             raise ValueError("a recipe does not fit its tensor")
-        quantization = _quantization(table.child(6), layout) if table.has(6) else None
-        return TensorRecipe(values, dtype, layout, quantization, table.text(5))
+        quantization = _quantization(scheme, layout) if scheme else None
+        return TensorRecipe(values, dtype, layout, quantization, table.text(slots.Tensor.WORDS))
 
     def _recipe(self, words: tuple[int, ...]) -> Recipe:
         stack: list[Recipe] = []
@@ -182,25 +199,47 @@ def _rebuild(
 
 
 def _check_options(table: Fields) -> CheckOptions:
-    rtol, atol = (None if (x := table.number(slot, "d", -1)) < 0 else x for slot in (1, 2))
-    return CheckOptions(bool(table.number(0, "?")), rtol, atol)
+    rtol, atol = (
+        None if (x := table.number(slot, "d", -1)) < 0 else x
+        for slot in (slots.CheckOptions.RTOL, slots.CheckOptions.ATOL)
+    )
+    return CheckOptions(table.flag(slots.CheckOptions.FULL), rtol, atol)
 
 
 def _quantization(table: Fields, layout: Layout) -> Quantization:
-    scales, points, axis = table.numbers(0, "d"), table.numbers(1, "d"), table.number(3, "i", -1)
+    scales = table.numbers(slots.Quantization.SCALES, "d")
+    points = table.numbers(slots.Quantization.ZERO_POINTS, "d")
+    axis = table.number(slots.Quantization.AXIS, "i", -1)
     if not len(scales) == len(points) == (1 if axis < 0 else layout.shape[axis]) or not all(
         abs(point) < 2**63 for point in points
     ):
         raise ValueError("a tensor's quantization is malformed")
-    whole = points if table.number(2, "?") else tuple(map(int, points))
+    whole = points if table.flag(slots.Quantization.FLOAT_ZERO_POINTS) else tuple(map(int, points))
     return Quantization(scales, whole, None if axis < 0 else axis)
 
 
+def _input_spec(table: Fields) -> StoredInputSpec:
+    return StoredInputSpec(
+        table.text(slots.InputSpec.PATH),
+        table.text(slots.InputSpec.DTYPE),
+        table.numbers(slots.InputSpec.SHAPE, "q"),
+        table.text(slots.InputSpec.NAME),
+        table.numbers(slots.InputSpec.VALUES, "q"),
+    )
+
+
 def _expectation(table: Fields) -> Expectation:
-    return Expectation(tuple(map(_output, table.children(0))), table.text(1))
+    outputs = tuple(map(_output, table.children(slots.Expectation.OUTPUTS)))
+    return Expectation(outputs, table.text(slots.Expectation.REASON))
 
 
 def _output(table: Fields) -> RecordedOutput:
-    where = table.text(0), table.text(1), table.numbers(2, "q")
-    rtol, atol = table.number(5, "d"), table.number(6, "d")
-    return RecordedOutput(*where, CheckId(table.number(3, "B")), table.data(4), rtol, atol)
+    return RecordedOutput(
+        table.text(slots.Output.PATH),
+        table.text(slots.Output.DTYPE),
+        table.numbers(slots.Output.SHAPE, "q"),
+        CheckId(table.number(slots.Output.CHECK, "B")),
+        table.data(slots.Output.DATA),
+        table.number(slots.Output.RTOL, "d"),
+        table.number(slots.Output.ATOL, "d"),
+    )

@@ -1,4 +1,4 @@
-"""Manifest and payload to bytes."""
+"""Writes a manifest and its payload as bytes."""
 
 import struct
 import zlib
@@ -11,7 +11,6 @@ import numpy as np
 from inflaters.recipes import Op, Recipe, steps
 from inflaters.tensors import Quantization, TensorRecipe
 from mobile_runtime.manifest import schema_generated as schema
-from mobile_runtime.manifest.blob import payload_spans
 from mobile_runtime.manifest.model import (
     FOOTER,
     MAGIC,
@@ -24,6 +23,7 @@ from mobile_runtime.manifest.model import (
     StoredSample,
     Value,
 )
+from mobile_runtime.support.limits import Limits
 
 
 class Payload:
@@ -33,15 +33,6 @@ class Payload:
         self._alignment = alignment
         self.data = bytearray()
         self._offsets: dict[bytes, int] = {}
-
-    @classmethod
-    def of(cls, blob: bytes, where: str) -> "Payload":
-        """An existing bundle's, with everything where its accessors expect it."""
-        payload = cls()
-        payload.data += blob[: -FOOTER.size - FOOTER.unpack(blob[-FOOTER.size :])[0]]
-        spans = payload_spans(blob, where)
-        payload._offsets = {blob[start:end]: start for start, end in spans}
-        return payload
 
     def add(self, data: bytes, alignment: int) -> int:
         offset = self._offsets.get(data)
@@ -56,7 +47,7 @@ class Payload:
 
 
 def write_bundle(manifest: Manifest, payload: Payload) -> bytes:
-    """The whole attribute: payload, deflated manifest, footer."""
+    """Return the whole blob: payload, deflated manifest, footer."""
     root = schema.ManifestT(
         version=VERSION,
         methods=[_method(method, payload) for method in manifest.methods],
@@ -68,7 +59,9 @@ def write_bundle(manifest: Manifest, payload: Payload) -> bytes:
     builder.Finish(root.Pack(builder))
     # Only the host reads the manifest, so it can be deflated whatever the container does.
     packed = zlib.compress(builder.Output(), 9, -15)
-    return b"".join([payload.data, packed, FOOTER.pack(len(packed), zlib.crc32(packed), MAGIC)])
+    blob = b"".join([payload.data, packed, FOOTER.pack(len(packed), zlib.crc32(packed), MAGIC)])
+    Limits.current().check("bundle_bytes", len(blob), "The bundle")
+    return blob
 
 
 def _longs(values: Sequence[int]) -> Any:

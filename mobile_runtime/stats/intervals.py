@@ -19,7 +19,7 @@ Processes = Sequence[Sequence[float]]
 
 @dataclass(frozen=True)
 class Estimate:
-    """Of a logarithm."""
+    """An estimate of a logarithm, such as that of a time or of a ratio."""
 
     value: float
     error: float  # the standard error; infinite for too few values
@@ -41,7 +41,7 @@ class Estimate:
         return cls(float(medians.mean()), max(between, within), len(logs) - 1)
 
     def minus(self, other: "Estimate") -> "Estimate":
-        """Of independent runs, with Welch's degrees of freedom."""
+        """Return the difference of two independent estimates, with Welch's degrees of freedom."""
         error = math.hypot(self.error, other.error)
         if math.isinf(error):
             return Estimate(self.value - other.value, error, 1)
@@ -49,7 +49,7 @@ class Estimate:
         return Estimate(self.value - other.value, error, error**4 / spread if spread else 1)
 
     def interval(self, alpha: float = ALPHA) -> tuple[float, float] | None:
-        """Two-sided, and no longer a logarithm. None if the values leave it open."""
+        """Return the two-sided interval, no longer as logarithms, or None if it is too wide."""
         reach = t_quantile(1 - alpha / 2, self.freedom) * self.error
         if reach > _WIDEST:
             return None
@@ -58,7 +58,7 @@ class Estimate:
 
 @functools.cache
 def t_quantile(probability: float, freedom: float) -> float:
-    """For a probability above a half. SciPy has it too, but is a large install for it."""
+    """Return Student's t for a probability above a half. SciPy would be a large install for it."""
     # With t = sqrt(freedom) * tan(angle), the density of the angle is cos(angle) ** (freedom - 1).
     freedom = min(freedom, 1000)
     angles = np.linspace(0, math.pi / 2, 20_001)

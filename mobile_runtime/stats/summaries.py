@@ -1,4 +1,4 @@
-"""From a sample's raw times to its figures, and to warnings about them."""
+"""Turns a sample's raw times into its figures, and into warnings about them."""
 
 import json
 import math

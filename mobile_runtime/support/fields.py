@@ -1,4 +1,4 @@
-"""FlatBuffer tables of torch's and ExecuTorch's schemas, read by slot number.
+"""Reads FlatBuffers tables by slot, with every offset checked.
 
 The flatbuffers package checks no bounds, imports NumPy, and needs the whole file mapped, which
 counts a tenth of a large model as our memory.
@@ -46,7 +46,7 @@ class Pages:
             yield self.read(at, min(CHUNK, start + count - at))
 
     def number(self, start: int, code: str = "I") -> Any:
-        """`code` is one of the struct module's."""
+        """Read one number. `code` is its format character in the struct module."""
         return struct.unpack(f"<{code}", self.read(start, struct.calcsize(code)))[0]
 
     def table(self, pointer: int = 0) -> "Fields":
@@ -54,7 +54,7 @@ class Pages:
 
 
 class Fields:
-    """One table."""
+    """One table, whose fields are read by slot."""
 
     def __init__(self, pages: Pages, position: int) -> None:
         self.position, self._pages = position, pages
@@ -71,14 +71,17 @@ class Fields:
         return self.position + self.slots[slot]
 
     def target(self, slot: int) -> int:
-        """Where the table, vector or string lies that the field points to."""
+        """Return where the table, vector or string lies that the field points to."""
         return self.at(slot) + int(self._pages.number(self.at(slot)))
 
     def number(self, slot: int, code: str = "I", default: float = 0) -> Any:
         return self._pages.number(self.at(slot), code) if self.has(slot) else default
 
+    def flag(self, slot: int) -> bool:
+        return bool(self.number(slot, "?"))
+
     def extent(self, slot: int, width: int = 1) -> tuple[int, int]:
-        """Where a vector or string starts, and how many elements of `width` bytes it has."""
+        """Return where a vector or string starts, and how many elements of `width` bytes it has."""
         if not self.has(slot):
             return 0, 0
         start = self.target(slot) + 4
@@ -106,11 +109,14 @@ class Fields:
         return [pages.read(at + 4, pages.number(at)).decode() for at in self.targets(slot)]
 
     def beside(self, position: int) -> "Fields":
-        """The table at one of the `targets`."""
+        """Return the table at one of the `targets`."""
         return Fields(self._pages, position)
 
     def child(self, slot: int) -> "Fields":
         return self.beside(self.target(slot))
+
+    def optional_child(self, slot: int) -> "Fields | None":
+        return self.child(slot) if self.has(slot) else None
 
     def children(self, slot: int) -> list["Fields"]:
         return list(map(self.beside, self.targets(slot)))

@@ -64,12 +64,12 @@ def read_bytes(path: PathLike) -> bytes:
 
 
 def encoding_of(text: bytes) -> str:
-    """By its first bytes. PowerShell's > and some editors write UTF-16."""
+    """Tell the encoding from a byte order mark. PowerShell's > and some editors write UTF-16."""
     return next((name for mark, name in _MARKS if text.startswith(mark)), "utf-8-sig")
 
 
 def is_same_file(first: PathLike, second: PathLike) -> bool:
-    """Through links too, and whether or not it exists yet."""
+    """Return whether two paths lead to one file, through links too, even one yet to be written."""
     with contextlib.suppress(OSError):
         return os.path.samefile(first, second)
     return os.path.realpath(first) == os.path.realpath(second)

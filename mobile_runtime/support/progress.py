@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-Progress = Callable[[str], None]
+Progress = Callable[[str], None]  # is told of each step as it begins
 
 
 def silent(what: str) -> None:

@@ -26,7 +26,7 @@ def quiet_torch() -> Iterator[None]:
 
 
 def cause(error: BaseException | str) -> str:
-    """The line of a torch error that says what went wrong."""
+    """Return the line of a torch error that says what went wrong."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     if not lines:
         return type(error).__name__

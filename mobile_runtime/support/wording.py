@@ -3,17 +3,11 @@
 import difflib
 from collections.abc import Iterable
 
-FORMAT_NAMES = {
-    "torchscript": "TorchScript",
-    "lite": "lite zip",
-    "flatbuffer": "lite flatbuffer",
-    "executorch": "ExecuTorch",
-}
 _LISTED = 12
 
 
 def choices(given: str, known: Iterable[str]) -> str:
-    """A sentence that suggests the nearest name, or else lists them."""
+    """Return a sentence that suggests the nearest name, or else lists them."""
     names = list(known)
     close = difflib.get_close_matches(given, names, n=1)
     if close:
@@ -29,5 +23,5 @@ def counted(count: int, noun: str) -> str:
 
 
 def sample_place(method: str, label: str | int) -> str:
-    """How messages name a sample: forward[1], or forward['cat']."""
+    """Name a sample as messages do: forward[1], or forward['cat']."""
     return f"{method}[{label!r}]"

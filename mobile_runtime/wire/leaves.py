@@ -87,7 +87,7 @@ def _numbers(tensor: Any) -> Array:
 
 
 def input_reports(arguments: tuple[Any, ...]) -> list[InputReport]:
-    """What was regenerated, for the host to compare with the manifest."""
+    """Describe what was regenerated, for the host to compare with the manifest."""
     reports = []
     for keys, value in walk(list(arguments)) if arguments else ():
         try:

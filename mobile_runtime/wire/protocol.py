@@ -1,15 +1,15 @@
 """What the host and a worker say to each other. The native runner speaks it too.
 
-The host writes a `Job` to the worker's stdin as one line of JSON, and keeps the pipe open: when it
-closes, the worker ends itself. The worker writes one line of JSON to stdout for each event, and
-after a `Ran` the bytes of its outputs. Workers report; only the host judges.
+The host writes a `Request` to the worker's stdin as one line of JSON, and keeps the pipe open:
+when it closes, the worker ends itself. The worker writes one line of JSON to stdout for each event,
+and after a `Ran` the bytes of its outputs. Workers report; only the host judges.
 """
 
 from typing import Annotated, Literal
 
 import msgspec
 
-VERSION = 2
+VERSION = 3
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 Times = Annotated[list[Count], msgspec.Meta(min_length=1)]
 NumPyType = Annotated[
@@ -25,15 +25,20 @@ def path_of(keys: Keys) -> str:
     return "".join(f"[{key!r}]" for key in keys)
 
 
-class Task(msgspec.Struct, frozen=True):
+class Call(msgspec.Struct, frozen=True):
     method: str
-    indices: list[int] | None  # None: as many as the model has
-    stateful: bool
-    other_indices: list[int] | None = None  # the same samples in a second subject
+    index: int  # of the sample that gives its arguments
+
+
+class Scenario(msgspec.Struct, frozen=True):
+    """Calls that share the model's state. A sample is a scenario of one call."""
+
+    calls: list[Call]
+    reset: bool  # whether to load the model afresh first
 
 
 class Timing(msgspec.Struct, frozen=True):
-    """For each process."""
+    """How to time each scenario. All but `processes` holds for each process."""
 
     processes: int
     warmup: int | None  # None: until steady
@@ -56,31 +61,19 @@ class ModelFile(msgspec.Struct, frozen=True):
 
 class Subject(msgspec.Struct, frozen=True):
     model: ModelFile
-    samples: ModelFile  # the same file, or a companion
+    bundle: ModelFile  # the file that holds the samples: the same one, or a companion
+    scenarios: list[Scenario]  # with none, the worker answers with `Counted`
 
 
-class Job(msgspec.Struct, frozen=True):
-    subjects: tuple[Subject, ...]  # two are timed by turns
-    tasks: list[Task] | None  # None: whatever the file says that it has
+class Request(msgspec.Struct, frozen=True):
+    subjects: list[Subject]  # two are timed by turns, scenario against scenario
     quantized_engine: str
     libraries: tuple[str, ...]
     timeout: float  # for each call
-    threads: int | None = None
-    cpus: tuple[int, ...] = ()
-    timing: Timing | None = None  # None: run each sample once, and return its outputs
+    threads: int | None
+    cpus: tuple[int, ...]
+    timing: Timing | None  # None: make each call once, and return its outputs
     protocol: int = VERSION
-
-    @property
-    def files(self) -> list[ModelFile]:
-        return [file for subject in self.subjects for file in (subject.model, subject.samples)]
-
-    def counterparts(self) -> dict[tuple[str, int], int]:
-        """For a sample of the first subject, its index in the second."""
-        return {
-            (task.method, own): other
-            for task in self.tasks or ()
-            for own, other in zip(task.indices or (), task.other_indices or (), strict=False)
-        }
 
 
 class InputReport(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -96,12 +89,12 @@ class OutputReport(msgspec.Struct, frozen=True):
     keys: Keys
     dtype: str
     shape: tuple[Count, ...]
-    stored_as: NumPyType | None  # of its bytes
+    stored_as: NumPyType | None  # how to read its bytes; None for an object
     offset: Count  # among those that follow the event
 
 
 class Measurement(msgspec.Struct, frozen=True):
-    """Of one subject in one process."""
+    """The raw times of one subject in one process."""
 
     engine: str
     load_ns: Count
@@ -118,18 +111,22 @@ class Started(msgspec.Struct, frozen=True, tag=True):
     quantized_engine: str
 
 
+class Counted(msgspec.Struct, frozen=True, tag=True):
+    """How many samples each method has, as the file's own accessors tell."""
+
+    counts: dict[str, Annotated[int, msgspec.Meta(ge=0, le=2**20)]]
+
+
 class Began(msgspec.Struct, frozen=True, tag=True):
     """Sent before each step that could crash or hang, and now and then while timing."""
 
-    method: str
-    index: int
+    scenario: Count  # its position in the request
 
 
 class Ran(msgspec.Struct, frozen=True, tag=True):
-    """See `trials.Trial`. After an error the worker goes on to the next sample."""
+    """A scenario's next call: see `Trial`. An error ends the scenario, but not the worker."""
 
-    method: str
-    index: int
+    scenario: Count
     engine: str
     inputs: list[InputReport] | None
     outputs: list[OutputReport]
@@ -139,8 +136,7 @@ class Ran(msgspec.Struct, frozen=True, tag=True):
 
 
 class Timed(msgspec.Struct, frozen=True, tag=True):
-    method: str
-    index: int
+    scenario: Count
     subjects: list[Measurement]
 
 
@@ -148,8 +144,8 @@ class Failed(msgspec.Struct, frozen=True, tag=True):
     """The worker cannot go on."""
 
     message: str
-    loading: str = ""  # the file that would not load, in which case `message` is torch's own
+    loading: str = ""  # the file that would not load, in which case `message` is the engine's own
     signal: int = 0  # that ended the process in which the model ran
 
 
-Event = Started | Began | Ran | Timed | Failed
+Event = Started | Counted | Began | Ran | Timed | Failed

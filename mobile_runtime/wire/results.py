@@ -56,7 +56,7 @@ class SampleCheck(Row, frozen=True, kw_only=True):
 class Verification(Report, frozen=True, kw_only=True):
     model: str
     ok: bool  # nothing failed
-    complete: bool  # and every output's values were compared
+    complete: bool  # nothing failed, and every output's values were compared
     results: list[SampleCheck]
 
     def __bool__(self) -> bool:

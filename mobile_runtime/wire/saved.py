@@ -21,11 +21,12 @@ def _text(data: bytes) -> str:
 def is_saved_result(path: PathLike) -> bool:
     with reading(path) as file:
         head = file.read(64)
-    return head[4:8] not in (b"PTMF", b"ET12") and _text(head).lstrip().startswith("{")
+    # A FlatBuffer opens with an offset, whose first byte may be "{", but whose last is zero.
+    return _text(head).lstrip().startswith("{") and "\0" not in _text(head)
 
 
 def kind_of(path: PathLike) -> object:
-    """What a JSON file of ours says that it is. None for any other file."""
+    """Return the `kind` that a JSON file of ours states, or None for any other file."""
     with contextlib.suppress(msgspec.DecodeError, RecursionError):
         if is_saved_result(path):
             return msgspec.json.decode(_text(read_bytes(path))).get("kind")

@@ -22,7 +22,7 @@ class Trial:
 
 
 def input_mismatch(method: Method, index: int, reports: Sequence[InputReport]) -> str | None:
-    """The first way in which regenerated arguments differ from the manifest, in words."""
+    """Describe the first way in which regenerated arguments differ from the manifest, if any."""
     actual = {path_of(report.keys): report for report in reports}
     arguments = zip(method.argument_names, method.samples[index].arguments, strict=True)
     for position, (name, argument) in enumerate(arguments):

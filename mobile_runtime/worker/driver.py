@@ -1,132 +1,124 @@
-"""Runs samples in this process. It judges nothing."""
+"""Makes the calls of a request in this process. It judges nothing."""
 
+import contextlib
 import functools
-import re
-import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
+from msgspec.structs import replace
 
-from inflaters.errors import Error, InvalidTypeError, NotFoundError
-from mobile_runtime.support.torch_errors import cause, torch_errors
+from inflaters.errors import Error, NotFoundError
+from mobile_runtime.support.torch_errors import cause, quiet_torch, torch_errors
 from mobile_runtime.wire.leaves import input_reports, output_leaves
-from mobile_runtime.wire.protocol import InputReport, Task
+from mobile_runtime.wire.protocol import Call, ModelFile, Request, Scenario, Started, Subject
 from mobile_runtime.wire.trials import Trial
 from mobile_runtime.worker import memory
-from mobile_runtime.worker.engines import Arguments, Engine, Source, load_engine
-from mobile_runtime.worker.engines.torchscript import fits_lite
-from mobile_runtime.worker.stopwatch import Ready, timed
+from mobile_runtime.worker.engines.base import Arguments, Method, Model, OtherEngineError, timed
+from mobile_runtime.worker.engines.table import ENGINES
+from mobile_runtime.worker.engines.torchscript import load_libraries
+from mobile_runtime.worker.stopwatch import Contender
 
 T = TypeVar("T")
-_LITE_TYPE_ERRORS = ("cannot infer type", "Expected a value of type")
-# The call worked, but its result is of a class that only the model's author has in Python.
-_UNSEEN_OUTPUT = re.compile(
-    r"Unknown reference to ScriptClass|(INTERNAL ASSERT|Internal error).*__torch__.*not found", re.S
-)
-_UNSEEN = object()
 
 
-class _NeedsFullEngineError(Exception):
-    """The lite binding cannot pass a sample's arguments; see `fits_lite`."""
+@contextlib.contextmanager
+def started(request: Request) -> Iterator[Started]:
+    """Set this process up for the request's engines."""
+    load_libraries(request.libraries)
+    engines = [ENGINES[subject.model.engine] for subject in request.subjects]
+    with contextlib.ExitStack() as settings, torch.no_grad(), quiet_torch():
+        in_force = [
+            settings.enter_context(engine.quantized_engine(request.quantized_engine))
+            for engine in engines
+        ]
+        yield Started(" and ".join(dict.fromkeys(x.runtime() for x in engines)), in_force[0])
 
 
-class Runner:
-    """`samples` is `model` itself, or its companion."""
+class Driver:
+    """Holds one subject's loaded models between its scenarios."""
 
-    def __init__(self, model: Source, samples: Source) -> None:
-        self._model, self._samples = model, samples
-        self._engines: dict[Source, Engine] = {}
-        self._inputs: list[InputReport] | None = None
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        self._models: dict[ModelFile, Model] = {}
 
-    def unload(self) -> None:
-        self._engines.clear()
+    def counts(self) -> dict[str, int]:
+        """Ask the file how many samples each of its methods has."""
+        bundle = self._loaded(self._subject.bundle)
+        return {method: bundle.count(method) for method in bundle.methods_with_samples()}
 
-    def calls(self, tasks: list[Task] | None) -> Iterator[tuple[Task, int]]:
-        if tasks is None:
-            tasks = [Task(name, None, True) for name in self._engine(self._samples).info()]
-        for task in tasks:
-            indices = task.indices
-            if indices is None:
-                indices = list(range(self._engine(self._samples).count(task.method)))
-            yield from ((task, index) for index in indices)
+    def run(self, scenario: Scenario) -> list[Trial]:
+        """Make the scenario's calls in order, up to the first that fails."""
+        if scenario.reset:
+            self._unload_model()
+        return self._on_some_engine(functools.partial(self._run, scenario))
 
-    def run(self, task: Task, index: int) -> Trial:
-        self._inputs = None
+    def contender(self, scenario: Scenario) -> Contender:
+        """Load the model afresh and call it once, so that it is ready to be timed."""
+        return self._on_some_engine(functools.partial(self._contender, scenario))
+
+    def _on_some_engine(self, work: Callable[[ModelFile], T]) -> T:
         try:
-            return self._on_some_engine(functools.partial(self._run, task.method, index))
+            return work(self._subject.model)
+        except OtherEngineError as other:
+            return work(replace(self._subject.model, engine=other.engine))
+
+    def _unload_model(self) -> None:
+        model = self._subject.model.path
+        self._models = {file: x for file, x in self._models.items() if file.path != model}
+
+    def _loaded(self, file: ModelFile) -> Model:
+        if file not in self._models:
+            self._models[file] = ENGINES[file.engine].load(file)
+        return self._models[file]
+
+    def _method(self, file: ModelFile, name: str) -> Method:
+        method = self._loaded(file).method(name)
+        if method is None:
+            raise NotFoundError(
+                f"{file.path} has no method {name!r}, so these samples are for another model."
+            )
+        return method
+
+    def _regenerator(self, file: ModelFile, call: Call) -> Callable[[], Arguments]:
+        bundle = self._subject.bundle
+        maker = self._loaded(file if bundle.path == file.path else bundle)
+        return functools.partial(maker.inputs, call.method, call.index)
+
+    def _run(self, scenario: Scenario, file: ModelFile) -> list[Trial]:
+        trials = []
+        for call in scenario.calls:
+            trials.append(self._call(file, call))
+            if trials[-1].error is not None:
+                break
+        return trials
+
+    def _call(self, file: ModelFile, call: Call) -> Trial:
+        method, regenerate = self._method(file, call.method), self._regenerator(file, call)
+        inputs = None
+        try:
+            before = torch.get_rng_state()
+            arguments = regenerate()
+            between = torch.get_rng_state()
+            inputs = input_reports(arguments)
+            leaves = output_leaves(method.run(arguments))
         except Error:
             raise
         except torch_errors() as error:
-            return Trial(task.method, index, "", self._inputs, [], error=cause(error))
-        finally:
-            if task.stateful:  # every sample starts from the state that the file was saved in
-                kept = self._samples if self._samples != self._model else None
-                self._engines = {key: value for key, value in self._engines.items() if key == kept}
-
-    def ready(self, method: str, index: int) -> Ready:
-        """The model, freshly loaded and called once."""
-        return self._on_some_engine(functools.partial(self._ready, method, index))
-
-    def _on_some_engine(self, step: Callable[[Source], T]) -> T:
-        try:
-            return step(self._model)
-        except _NeedsFullEngineError:
-            return step(replace(self._model, engine="jit"))
-
-    def _engine(self, source: Source) -> Engine:
-        if source not in self._engines:
-            self._engines[source] = load_engine(source)
-        return self._engines[source]
-
-    def _regenerator(self, model: Source, method: str, index: int) -> Callable[[], Arguments]:
-        maker = self._engine(model if self._samples == self._model else self._samples)
-        return functools.partial(maker.inputs, method, index)
-
-    def _first_call(self, model: Source, method: str, arguments: Arguments) -> tuple[Any, int]:
-        engine = self._engine(model)
-        if not engine.has(method):
-            raise NotFoundError(
-                f"{model.file!s} has no method {method!r}, so these samples are for another model."
-            )
-        if model.engine == "lite" and (method in model.not_for_lite or not fits_lite(arguments)):
-            raise _NeedsFullEngineError
-        start = time.perf_counter_ns()
-        try:
-            return engine.call(method, arguments)
-        except RuntimeError as error:
-            if _UNSEEN_OUTPUT.search(str(error)):
-                return _UNSEEN, time.perf_counter_ns() - start
-            if model.engine == "lite" and any(words in str(error) for words in _LITE_TYPE_ERRORS):
-                raise _NeedsFullEngineError from error
-            raise
-
-    def _run(self, method: str, index: int, model: Source) -> Trial:
-        engine, regenerate = self._engine(model), self._regenerator(model, method, index)
-        before = torch.get_rng_state()
-        arguments = regenerate()
-        between = torch.get_rng_state()
-        self._inputs = input_reports(arguments)
-        leaves = output_leaves(self._first_call(model, method, arguments)[0])
+            return Trial(call.method, call.index, "", inputs, [], error=cause(error))
         randomness = "" if torch.equal(between, torch.get_rng_state()) else "method"
         randomness = randomness if torch.equal(before, between) else "input"
-        return Trial(method, index, engine.name, self._inputs, leaves, randomness)
+        return Trial(call.method, call.index, file.engine, inputs, leaves, randomness)
 
-    def _ready(self, method: str, index: int, model: Source) -> Ready:
-        self.unload()
+    def _contender(self, scenario: Scenario, file: ModelFile) -> Contender:
+        (call,) = scenario.calls
+        self._models.clear()
         baseline = memory.own_memory()
-        engine, load = timed(lambda: self._engine(model))
-        load += timed(lambda: engine.has(method))[1]
-        regenerate = self._regenerator(model, method, index)
+        method, load_ns = timed(lambda: self._method(file, call.method))
+        regenerate = self._regenerator(file, call)
         arguments = regenerate()
         before = input_reports(arguments)
         memory.reset_peak_memory()
-        output, first = self._first_call(model, method, arguments)
-        if output is _UNSEEN:
-            raise InvalidTypeError(
-                f"{method} returns an object or an enum, which Python cannot receive, so it cannot "
-                "be timed here. Use --device native, or choose another with --method."
-            )
+        first_ns = method.time(arguments, first=True)
         reusable = arguments if input_reports(arguments) == before else None
-        return Ready(engine, method, regenerate, reusable, load, first, baseline)
+        return Contender(file.engine, method, regenerate, reusable, load_ns, first_ns, baseline)

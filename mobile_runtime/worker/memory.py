@@ -15,7 +15,7 @@ def _memory(name: str) -> int | None:
 
 
 def own_memory(*, peak: bool = False) -> int | None:
-    """Resident bytes, less the pages of torch's libraries. Only Linux tells."""
+    """Return the resident bytes, less the pages of torch's libraries. Only Linux tells."""
     total, libraries = _memory("VmHWM" if peak else "VmRSS"), _memory("RssFile")
     return None if total is None or libraries is None else total - libraries
 

@@ -1,7 +1,4 @@
-"""The process that runs a model, so that a crash in it cannot take the caller down.
-
-It serves one job from stdin: see `protocol`.
-"""
+"""The worker's process, which serves one request from stdin. See `wire.protocol`."""
 
 import functools
 import os
@@ -15,126 +12,112 @@ import msgspec
 import torch
 
 from inflaters.errors import Error, InvalidValueError
-from mobile_runtime.formats.load_errors import LoadError
-from mobile_runtime.support.torch_errors import cause, quiet_torch, torch_errors
+from mobile_runtime.support.torch_errors import cause, torch_errors
 from mobile_runtime.wire import protocol
-from mobile_runtime.wire.protocol import Job, OutputReport, Task, Timing
+from mobile_runtime.wire.protocol import OutputReport, Request, Timing
 from mobile_runtime.wire.trials import Trial
 from mobile_runtime.worker import memory, stopwatch
-from mobile_runtime.worker.driver import Runner
-from mobile_runtime.worker.engines import Source, executorch
-from mobile_runtime.worker.engines.torchscript import load_libraries, quantized_engine
+from mobile_runtime.worker.driver import Driver, started
+from mobile_runtime.worker.engines.base import LoadError
+from mobile_runtime.worker.engines.table import ENGINES
 
 
 class Worker:
     def __init__(self) -> None:
         self._channel = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)  # models may print
-        self._job = job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Job)
-        self._runners = [
-            Runner(_source(subject.model), _source(subject.samples)) for subject in job.subjects
-        ]
-        self._counterparts = job.counterparts()
+        self._request = msgspec.json.decode(sys.stdin.buffer.readline(), type=Request)
+        self._drivers = list(map(Driver, self._request.subjects))
         threading.Thread(target=_end_with_the_host, daemon=True).start()
 
     def _say(self, event: protocol.Event, *data: bytes) -> None:
         self._channel.writelines([msgspec.json.encode(event), b"\n", *data])
         self._channel.flush()
 
-    def _began(self, task: Task, index: int) -> None:
+    def _began(self, scenario: int) -> None:
         if hasattr(signal, "alarm"):  # a model that hangs holds the GIL, so no thread could end it
-            signal.alarm(int(self._job.timeout) + 10)
-        self._say(protocol.Began(task.method, index))
+            signal.alarm(int(self._request.timeout) + 10)
+        self._say(protocol.Began(scenario))
 
-    def attempt(self, step: Callable[[], None]) -> None:
-        """Ends the process. Whatever goes wrong in `step` reaches the host as a message."""
+    def attempt(self, work: Callable[[], None]) -> None:
+        """Do `work`, tell the host of any failure, and end the process."""
         try:
-            step()
+            work()
             os._exit(0)  # tearing torch down takes a third of a second
         except LoadError as error:
-            self._say(protocol.Failed(str(error.__cause__), loading=error.name))
-        except torch_errors() as error:
+            self._say(protocol.Failed(error.reason, loading=error.path))
+        except Exception as error:  # the host is the only one who can show it
             self._say(protocol.Failed(str(error) if isinstance(error, Error) else cause(error)))
         finally:
             os._exit(1)
 
-    def work(self) -> None:
-        job = self._job
-        load_libraries(job.libraries)
-        _pin(job.cpus)
-        with quantized_engine(job.quantized_engine) as engine, torch.no_grad(), quiet_torch():
-            runtimes = dict.fromkeys(
-                executorch.runtime()
-                if file.engine == "executorch"
-                else f"torch {torch.__version__}"
-                for file in job.files
-            )
-            on_torch = job.files[0].engine != "executorch"
-            self._say(protocol.Started(" and ".join(runtimes), engine if on_torch else ""))
-            if job.timing is None:
-                for task, index in list(self._runners[0].calls(job.tasks)):
-                    self._began(task, index)
-                    self._ran(self._runners[0].run(task, index))
-                return
-            torch.set_num_threads(1)  # a thread pool would not survive a fork
-            calls = list(self._runners[0].calls(job.tasks))
-            self._runners[0].unload()
-            for process in range(job.timing.processes):
-                for task, index in calls:
-                    self._in_child(functools.partial(self._time, task, index, job.timing, process))
+    def serve(self) -> None:
+        request = self._request
+        _pin(request.cpus)
+        with started(request) as start:
+            self._say(start)
+            scenarios = request.subjects[0].scenarios
+            if not scenarios:
+                self._say(protocol.Counted(self._drivers[0].counts()))
+            elif request.timing is None:
+                for number, scenario in enumerate(scenarios):
+                    self._began(number)
+                    for trial in self._drivers[0].run(scenario):
+                        self._ran(number, trial)
+            else:
+                torch.set_num_threads(1)  # a thread pool would not survive a fork
+                for process in range(request.timing.processes):
+                    for number in range(len(scenarios)):
+                        self._in_child(
+                            functools.partial(self._time, number, request.timing, process)
+                        )
 
-    def _time(self, task: Task, index: int, timing: Timing, process: int) -> None:
-        heartbeat = functools.partial(self._began, task, index)
+    def _time(self, number: int, timing: Timing, process: int) -> None:
+        heartbeat = functools.partial(self._began, number)
         heartbeat()
         memory.keep_freed_memory()
-        torch.set_num_threads(self._job.threads or 1)
-        if any(file.engine == "executorch" for file in self._job.files):
-            executorch.set_threads(self._job.threads or 1)
+        subjects = self._request.subjects
+        for subject in subjects:
+            ENGINES[subject.model.engine].set_threads(self._request.threads or 1)
         order = -1 if process % 2 else 1
         # Where a model lies in memory moves its time, so that varies between processes.
-        subjects, padding = [], []
+        contenders, padding = [], []
         try:
-            indices = index, self._counterparts.get((task.method, index), index)
-            for runner, own in list(zip(self._runners, indices, strict=False))[::order]:
+            for driver, subject in list(zip(self._drivers, subjects, strict=True))[::order]:
                 padding.append(bytearray(random.SystemRandom().randrange(65536)))
-                subjects.append(runner.ready(task.method, own))
-            measured = stopwatch.measure(
-                subjects, timing, heartbeat, timing.profile and not process
-            )
+                contenders.append(driver.contender(subject.scenarios[number]))
+            profile = timing.profile and not process
+            measured = stopwatch.measure(contenders, timing, heartbeat, profile)
         except Error:
             raise
         except torch_errors() as error:
-            self._ran(Trial(task.method, index, "", None, [], error=cause(error)))
+            self._say(protocol.Ran(number, "", None, [], "", cause(error), 0))
         else:
-            self._say(protocol.Timed(task.method, index, measured[::order]))
+            self._say(protocol.Timed(number, measured[::order]))
 
-    def _ran(self, trial: Trial) -> None:
+    def _ran(self, number: int, trial: Trial) -> None:
         reports, data, size = [], [], 0
         for leaf in trial.leaves:
             kind = None if leaf.values is None else leaf.values.dtype.name
             reports.append(OutputReport(leaf.keys, leaf.dtype, leaf.shape, kind, size))
             data.append(b"" if leaf.values is None else leaf.values.tobytes())
             size += len(data[-1])
-        facts = trial.method, trial.index, trial.engine, trial.inputs
-        self._say(protocol.Ran(*facts, reports, trial.randomness, trial.error, size), *data)
+        facts = trial.engine, trial.inputs, reports, trial.randomness, trial.error
+        self._say(protocol.Ran(number, *facts, size), *data)
 
-    def _in_child(self, step: Callable[[], None]) -> None:
-        """Give `step` a process in which no model has run, without importing torch again."""
+    def _in_child(self, work: Callable[[], None]) -> None:
+        """Give `work` a process in which no model has run, without importing torch again."""
         if sys.platform != "linux":
-            step()
+            work()
             return
         child = os.fork()
         if child == 0:
-            self.attempt(step)
+            self.attempt(work)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         if status < 0:
             self._say(protocol.Failed("", signal=-status))
         if status:
             os._exit(1)
-
-
-def _source(file: protocol.ModelFile) -> Source:
-    return Source(file.path, file.engine, file.uncallable + file.loosely_typed, file.data)
 
 
 def _end_with_the_host() -> None:
@@ -157,4 +140,4 @@ def _pin(cpus: tuple[int, ...]) -> None:
 
 if __name__ == "__main__":
     worker = Worker()
-    worker.attempt(worker.work)
+    worker.attempt(worker.serve)

@@ -6,29 +6,21 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from mobile_runtime.wire.protocol import Measurement, Profile, Timing
 from mobile_runtime.worker import memory
-from mobile_runtime.worker.engines import Arguments, Engine
+from mobile_runtime.worker.engines.base import Arguments, Method, timed
 
-T = TypeVar("T")
 _BLOCK, _MOST_WARMUP, _LEAST_RUNS, _MOST_RUNS = 5, 200, 5, 10_000
 _REGENERATIONS = _PROFILED = 5
 
 
-def timed(call: Callable[[], T]) -> tuple[T, int]:
-    start = time.perf_counter_ns()
-    result = call()
-    return result, time.perf_counter_ns() - start
-
-
 @dataclass
-class Ready:
+class Contender:
     """One model with its sample, loaded and called once."""
 
-    engine: Engine
-    method: str
+    engine: str
+    method: Method
     regenerate: Callable[[], Arguments]
     arguments: Arguments | None  # None if the method writes into them
     load_ns: int
@@ -38,42 +30,42 @@ class Ready:
 
     def call(self) -> None:
         arguments = self.regenerate() if self.arguments is None else self.arguments
-        self.times.append(timed(self.engine.bind(self.method, arguments))[1])
+        self.times.append(self.method.time(arguments))
 
     def profile(self) -> Profile:
-        return self.engine.profile(self.method, [self.regenerate() for _ in range(_PROFILED)])
+        return self.method.profile([self.regenerate() for _ in range(_PROFILED)])
 
 
 def measure(
-    subjects: Sequence[Ready], timing: Timing, heartbeat: Callable[[], None], profile: bool
+    contenders: Sequence[Contender], timing: Timing, heartbeat: Callable[[], None], profile: bool
 ) -> list[Measurement]:
     def rounds(done: Callable[[int, float], bool]) -> list[list[int]]:
-        """Calls the subjects in an order that flips each round: AB, BA, AB, ..."""
+        """Call the contenders in an order that flips each round: AB, BA, AB, ..."""
         start = next_beat = time.monotonic()
-        while not done(count := len(subjects[0].times), (now := time.monotonic()) - start):
+        while not done(count := len(contenders[0].times), (now := time.monotonic()) - start):
             if now >= next_beat:
                 heartbeat()
                 next_beat = now + 0.5
-            for subject in subjects[:: -1 if count % 2 else 1]:
+            for contender in contenders[:: -1 if count % 2 else 1]:
                 if timing.pause:
                     time.sleep(timing.pause)
-                subject.call()
-        taken = [subject.times for subject in subjects]
-        for subject in subjects:
-            subject.times = []
+                contender.call()
+        taken = [contender.times for contender in contenders]
+        for contender in contenders:
+            contender.times = []
         return taken
 
     def warm(count: int, seconds: float) -> bool:
         if timing.warmup is not None:
             return count >= timing.warmup
         out_of_time = count >= _MOST_WARMUP or (count >= 2 and seconds > timing.seconds)
-        return out_of_time or all(_steady(subject.times) for subject in subjects)
+        return out_of_time or all(_steady(contender.times) for contender in contenders)
 
     def enough(count: int, seconds: float) -> bool:
         if timing.runs is not None or count < _LEAST_RUNS:
             return count >= (timing.runs or _LEAST_RUNS)
         precision = timing.precision
-        precise = precision is not None and all(_precise(s.times, precision) for s in subjects)
+        precise = precision is not None and all(_precise(s.times, precision) for s in contenders)
         return precise or count >= _MOST_RUNS or seconds > timing.seconds
 
     gc.disable()
@@ -82,21 +74,23 @@ def measure(
     peak = memory.own_memory(peak=True)
     return [
         Measurement(
-            subject.engine.name,
-            subject.load_ns,
-            [timed(subject.regenerate)[1] for _ in range(_REGENERATIONS)],
-            subject.first_ns,
+            contender.engine,
+            contender.load_ns,
+            [timed(contender.regenerate)[1] for _ in range(_REGENERATIONS)],
+            contender.first_ns,
             warmup,
             kept,
-            None if peak is None or subject.baseline is None else max(peak - subject.baseline, 0),
-            subject.profile() if profile else [],
+            None
+            if peak is None or contender.baseline is None
+            else max(peak - contender.baseline, 0),
+            contender.profile() if profile else [],
         )
-        for subject, warmup, kept in zip(subjects, warmups, times, strict=True)
+        for contender, warmup, kept in zip(contenders, warmups, times, strict=True)
     ]
 
 
 def _steady(times: list[int]) -> bool:
-    """Whether the last block of calls was no longer faster than the one before."""
+    """Return whether the last block of calls was no longer faster than the one before."""
     if len(times) < 2 * _BLOCK:
         return False
     return statistics.median(times[-_BLOCK:]) >= 0.98 * statistics.median(
@@ -105,7 +99,7 @@ def _steady(times: list[int]) -> bool:
 
 
 def _precise(times: list[int], precision: float) -> bool:
-    """Whether the median's 95% interval is within `precision` of it."""
+    """Return whether the median's 95% interval is within `precision` of it."""
     if len(times) % (4 * _BLOCK):
         return False
     ordered, middle = sorted(times), len(times) // 2

@@ -8,7 +8,7 @@ import torch
 
 import bundler
 import inflaters
-from bundler.targets.executorch import grafting
+from bundler.targets.executorch import graft
 from inflaters import recipes as r
 from inflaters.dtypes import BY_NAME
 from inflaters.evaluator import evaluate
@@ -119,7 +119,7 @@ def test_packed_blocks_of_every_width(dtype, shape):
 
 def test_more_samples_than_executorch_would_check_are_refused(monkeypatch):
     bare = taking(torch.ones(4))
-    monkeypatch.setattr(grafting, "_MOST_TABLES", 9000)  # a hundredth
+    monkeypatch.setattr(graft, "_MOST_TABLES", 9000)  # a hundredth
     for value, fits in ((inflaters.randn(4), 30), (torch.ones(4), 300)):
         bundler.bundle(bare, [(value,)] * fits, expect=None)
         with pytest.raises(bundler.Error, match="more samples than ExecuTorch will check"):

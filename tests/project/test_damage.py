@@ -7,7 +7,6 @@ import pytest
 
 import bundler
 import mobile_runtime
-from mobile_runtime.formats.bundles import find_bundle
 from tests.support import parsers
 from tests.support.parsers import PARSERS
 from tests.support.paths import FIXTURES
@@ -54,7 +53,7 @@ def test_a_parser_raises_only_our_errors(name):
 @pytest.mark.parametrize("name", BUNDLED)
 def test_a_cut_or_a_flipped_bit_gives_the_right_samples_or_an_error(name, count):
     data, generator, refused = (FIXTURES / name).read_bytes(), random.Random(count), 0
-    right = parsers.samples_of(find_bundle(FIXTURES / name))
+    right = parsers.samples_of(FIXTURES / name)
     for _ in range(count):
         try:
             assert parsers.container(damaged(data, generator)) == right
@@ -111,7 +110,7 @@ def test_a_reply_with_a_damaged_output_is_no_pass():
 def test_a_reply_answers_only_its_own_request(asked):
     assert len(replayed(asked, real_reply(asked)).results) == 3
     for other in REQUESTS.keys() - {asked}:
-        with pytest.raises(bundler.Error):
+        with pytest.raises(bundler.Error, match="not understood"):
             replayed(asked, real_reply(other))
 
 

@@ -8,7 +8,7 @@ import torch
 
 import bundler
 import mobile_runtime
-from mobile_runtime.formats.bundles import find_bundle
+from mobile_runtime.formats.table import bundle_of
 from tests.support.commands import run
 from tests.support.models import Identity, script
 from tests.support.paths import FIXTURES
@@ -22,7 +22,7 @@ FROM_THE_SPEC = ({"a": [(1, 0.5)]}, None, False, "text")
 def test_bundles_of_format_1(name):
     expected = {name: values for name, (_, values) in CASES.items()}
     expected |= {"quantized": [[3, 5], [14, 18]], "stepped": [list(range(0, 200, 2))] * 2}
-    *samples, custom = find_bundle(FIXTURES / name).method("forward").samples
+    *samples, custom = bundle_of(FIXTURES / name).method("forward").samples
     assert (len(samples), custom.name, samples[-1].note) == (30, "custom", "a note")
     for sample in samples:
         assert sample.tensors()[0].regenerate().array.tolist() == expected[sample.name]
@@ -56,7 +56,7 @@ def test_a_result_of_version_1():
 
 @pytest.mark.parametrize("name", ["exported.ptl", "exported.ff", "exported.pte"])
 def test_exports_of_format_1(name):
-    method = find_bundle(FIXTURES / name).method("forward")
+    method = bundle_of(FIXTURES / name).method("forward")
     assert [(spec.path, spec.dtype, spec.shape) for spec in method.input_specs] == [
         ("x", "float32", (-1, 4))
     ]

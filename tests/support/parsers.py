@@ -15,16 +15,15 @@ import mobile_runtime
 from bundler.api import inspect
 from bundler.reports import contents, formats, sizes, treemap
 from bundler.size import checking, config
+from bundler.sources.inputs import Reader
 from bundler.sources.numbers import as_array, read_json
 from bundler.sources.options import Context
 from bundler.sources.screening import screen
 from bundler.sources.spec import read_spec
 from bundler.sources.tables import TableOptions, read_table
-from bundler.targets.executorch.program import as_program
-from mobile_runtime.formats import open_container
-from mobile_runtime.formats.bundles import BundleFile, find_bundle, no_samples, regenerated
-from mobile_runtime.formats.traits import Parameter, Precision, Signature, signatures
-from mobile_runtime.host.jobs import model_file
+from mobile_runtime.formats.bundles import Bundle, no_samples, regenerated
+from mobile_runtime.formats.signatures import Parameter, Signature, parse_type
+from mobile_runtime.formats.table import open_model
 from mobile_runtime.manifest import blob, reader
 from mobile_runtime.manifest.model import FOOTER
 from mobile_runtime.wire.saved import read_benchmark
@@ -37,10 +36,13 @@ SMALL = FIXTURES / "exported.ptl"
 _MOST_BYTES = 2**22  # larger tensors are legal, and only slow
 
 
-def samples_of(bundle):
-    """All that the samples are, as `extract` would give it."""
-    list(contents.inspection_lines(inspect.inspect(bundle)))
-    found = []
+def samples_of(path, manifest=None):
+    """All that a file's samples are, or those of `manifest` in it, as `extract` would give it."""
+    with open_model(path) as model:
+        if manifest:
+            model.bundle = Bundle(model.path, model.format.runtime, manifest, {})
+        list(contents.inspection_lines(inspect.inspect(model)))
+    bundle, found = model.bundle, []
     for key, sample in bundle.manifest.samples().items():
         for value in sample.values():
             if (
@@ -58,8 +60,19 @@ def container(data):
     path = written(data)
 
     def traits():
-        with open_container(path) as opened:
-            return Precision.of(opened), list(map(str, signatures(opened))), opened.extra_files()
+        with open_model(path) as model:
+            signatures = model.signatures.values()
+            defaults = [p.fallback() for x in signatures for p in x.parameters if p.fallback]
+            return (
+                model.precision,
+                list(map(str, signatures)),
+                defaults,
+                model.container.extra_files(),
+            )
+
+    def for_worker():
+        with open_model(path) as model:
+            return model.for_worker
 
     def size():
         report = checking.check([config.Rule([path], [])], download=False)
@@ -69,12 +82,12 @@ def container(data):
         )
 
     def strip():
-        return (program := as_program(path)) and program.stripped()
+        return data[4:8] == b"ET12" and bundler.strip(path)
 
-    for read in (traits, size, strip, functools.partial(model_file, path)):
+    for read in (traits, size, strip, for_worker):
         with contextlib.suppress(bundler.Error):
             read()
-    return samples_of(find_bundle(path))
+    return samples_of(path)
 
 
 @functools.cache
@@ -96,9 +109,10 @@ def _pickle(data):
 
 @functools.cache
 def _bundle(name):
-    with open_container(FIXTURES / name) as opened:
+    with open_model(FIXTURES / name) as model:
+        opened = model.container
         (stored,) = (
-            x for k, x in opened.root().state.items() if hasattr(x, "storage") and "bundled" in k
+            x for k, x in opened.root.state.items() if hasattr(x, "storage") and "bundled" in k
         )
         data = opened.read(stored.storage)
     length = FOOTER.unpack(data[-FOOTER.size :])[0]
@@ -111,7 +125,7 @@ def _manifest(data):
     with contextlib.suppress(bundler.Error):
         blob.argument_spans(whole, "it")
     found = reader.read_bundle(whole, "it")
-    return [samples_of(BundleFile(str(SMALL), kind, found, {})) for kind in ("lite", "executorch")]
+    return [samples_of(path, found) for path in (SMALL, SMALL.with_suffix(".pte"))]
 
 
 def _recipe(data):
@@ -139,13 +153,11 @@ def _spec(data):
         if b"/" not in data and b"\\" not in data:  # so that no path leaves our own folder
             config.read_rules(path, [])
     entries = read_spec(path)
-    parameters = tuple(Parameter(name, "Dict[str, Tensor]", None) for name in ("x", "image"))
+    parameters = tuple(Parameter(name, parse_type("Dict[str, Tensor]")) for name in ("x", "image"))
     with contextlib.suppress(bundler.Error):
         if b"/" not in data and b"\\" not in data:
             methods = {entry.method: Signature(entry.method, parameters) for entry in entries}
             screen([(entry, path.parent) for entry in entries], methods, "float32")
-    from bundler.sources.inputs import Reader
-    from bundler.targets.schemas import parse_type
 
     reading = Reader(path.parent, Context())
     for entry in entries:

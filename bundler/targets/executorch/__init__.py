@@ -1,1 +1,1 @@
-"""Bundles as further methods of an ExecuTorch program. Only `lowering` needs ExecuTorch."""
+"""Bundles as further methods of an ExecuTorch program. Writing them needs no ExecuTorch."""

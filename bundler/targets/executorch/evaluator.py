@@ -1,4 +1,4 @@
-"""The third evaluator: recipes as calls of the kernels that every stock ExecuTorch has.
+"""Turns recipes into calls of the kernels that every stock ExecuTorch has.
 
 Each function takes over the tensors that it is given, and may compute in their place.
 """
@@ -31,12 +31,12 @@ _BYTE, _BOOL, _INT32, _INT64, _FLOAT = map(as_dtype, ("uint8", "bool", "int32", 
 
 
 def code_bytes(op: Op) -> int:
-    """About what a method grows by when it first uses `op`."""
+    """Return about how many bytes a method grows by when it first uses `op`."""
     return {Op.READ: 0, Op.RANDOM_BITS: 900, Op.RANDOM_NORMAL: 2400}.get(op, 60)
 
 
 def operators(tensor: TensorRecipe) -> list[str]:
-    """The kernels that regenerating calls."""
+    """Return the kernels that regenerating calls."""
     method = MethodWriter(Tables())
     Evaluator(method, lambda read: 1).output(tensor.values)
     return sorted(method.operators)
@@ -48,7 +48,7 @@ class Evaluator:
         self._method, self._constant = method, constant
 
     def output(self, x: Recipe) -> Held:
-        """In planned memory, as callers may write into it, and bindings expect it there."""
+        """Make `x` in planned memory: callers may write into it, and bindings expect it there."""
         held = self._dense(x)
         if not held.constant:
             return held
@@ -110,7 +110,7 @@ class Evaluator:
         return self._apply("index_select.out", table.kind, shape, table, 0, flat)
 
     def _view(self, x: Recipe, source: Held) -> Held:
-        """As integers, which the kernel takes in every build."""
+        """Copy a view's elements as integers, which the kernel takes in every build."""
         word = as_dtype(f"int{8 * min(x.kind.size, 8)}")
         words = x.kind.size // word.size
         axes = [(n, step * words) for n, step in zip(x.shape, x.params[1:], strict=True)]
@@ -132,7 +132,7 @@ class Evaluator:
         if number:
             first = replace(first, shape=x.shape)
         second = evaluate(right).item() if number else self._dense(right)
-        kernel, rest = number or for_tensors, [1] * (x.op is Op.ADD)  # add's alpha
+        kernel, rest = number or for_tensors, [1] if x.op is Op.ADD else []  # add's alpha
         if x.op is Op.LESS:
             flags = self._apply(kernel, _BOOL, x.shape, first, second)
             return replace(self._cast(flags, x.kind), shape=x.shape)
@@ -143,7 +143,7 @@ class Evaluator:
         return first
 
     def _lone_quotient(self, x: Held, y: Held) -> Held:
-        """As the first of two, for the same reason."""
+        """Divide a pair, as with one divisor the kernel would multiply by its reciprocal."""
         pairs = [
             self._apply("as_strided_copy.out", x.kind, (2,), replace(z, shape=(1,)), [2], [0], 0)
             for z in (x, y)

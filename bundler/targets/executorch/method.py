@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from bundler.targets.executorch.tables import Field, Ref, Tables, double
 from inflaters.dtypes import DType
 from inflaters.errors import InvalidValueError
-from mobile_runtime.formats.executorch import plans
+from mobile_runtime.formats.executorch.schema import ValueKind
 
 ALIGNMENT = 16
 _KERNEL_CALL, _MOST_AXES = 1, 16
@@ -45,7 +45,7 @@ class MethodWriter:
         self._memory = 0
 
     def new(self, kind: DType, shape: Sequence[int]) -> Held:
-        """In the first gap that is wide enough."""
+        """Reserve memory for a tensor, in the first gap that is wide enough."""
         size = max(math.prod(shape) * kind.size, 1)
         size += -size % ALIGNMENT
         offset = 0
@@ -91,18 +91,18 @@ class MethodWriter:
         tables = self._tables
         fields: Sequence[Field]
         if value is None:
-            kind, fields = plans.NULL, ()
+            kind, fields = ValueKind.NULL, ()
         elif isinstance(value, Held):
-            kind, fields = plans.TENSOR, self._tensor(value)
+            kind, fields = ValueKind.TENSOR, self._tensor(value)
         elif isinstance(value, bool):
-            kind, fields = plans.BOOL, [("B", value)]
+            kind, fields = ValueKind.BOOL, [("B", value)]
         elif isinstance(value, int):
-            kind, fields = plans.INT, [("q", value)]
+            kind, fields = ValueKind.INT, [("q", value)]
         elif isinstance(value, float):
-            kind, fields = plans.DOUBLE, [double(value)]
+            kind, fields = ValueKind.DOUBLE, [double(value)]
         else:  # a list holds the indices of its items
             tensors = any(isinstance(item, Held) for item in value)
-            kind = plans.TENSOR_LIST if tensors else plans.INT_LIST
+            kind = ValueKind.TENSOR_LIST if tensors else ValueKind.INT_LIST
             fields = [tables.numbers("i" if tensors else "q", [self._value(x) for x in value])]
         ref = tables.table(("B", kind), tables.table(*fields))
         return self._values.setdefault(ref, len(self._values))

@@ -2,20 +2,18 @@
 
 import contextlib
 import filecmp
-import os
 import shutil
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from bundler.targets.executorch.grafting import opened, without_bundle
+from bundler.targets.executorch.graft import opened, without_bundle
 from inflaters.errors import Error, InvalidTypeError
-from mobile_runtime.api.load import LoadedModel
-from mobile_runtime.formats import open_container
 from mobile_runtime.formats.executorch.data_files import SUFFIX, data_files
-from mobile_runtime.formats.executorch.pte import PteContainer
+from mobile_runtime.formats.executorch.info import ProgramInfo
+from mobile_runtime.formats.info import ModelInfo
 from mobile_runtime.support.files import PathLike, reading, replacing
 
 
@@ -28,11 +26,17 @@ class Program:
     data: Mapping[str, bytes | Path] = field(default_factory=dict, repr=False)  # by file name
     argument_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
 
+    @classmethod
+    def of(cls, model: ModelInfo) -> "Program":
+        model.check_intact()
+        data = {file.name: file for file in cast(ProgramInfo, model).data_files}
+        return cls(model.read_bytes(), model.path, data)
+
     def stripped(self) -> "Program":
         return replace(self, buffer=without_bundle(self.buffer, self.name))
 
     def save(self, path: PathLike) -> None:
-        """Weights go beside it, unless they are found there already."""
+        """Write the program. Its weights go beside it, unless they are found there already."""
         target, files = Path(path), dict[PathLike, bytes | Path]({path: self.buffer})
         if self.data and not self._finds_its_data(target):
             for name, source in self.data.items():
@@ -61,18 +65,9 @@ class Program:
 
 
 def as_program(model: Any) -> Program | None:
-    """None for what is not ExecuTorch's."""
+    """Return a program for any of ExecuTorch's own objects, and None for anything else."""
     if isinstance(model, Program):
         return model
-    if isinstance(model, LoadedModel):
-        model = model.path
-    if isinstance(model, str | os.PathLike):
-        with open_container(model) as container:
-            if not isinstance(container, PteContainer):
-                return None
-            container.check()
-            data = {file.name: file for file in data_files(container, model)}
-            return Program(container.pages.read(0, container.pages.size), os.fspath(model), data)
     kind = type(model).__name__
     if kind == "EdgeProgramManager":
         return from_manager(model.to_executorch())

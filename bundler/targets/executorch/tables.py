@@ -18,7 +18,7 @@ _FLAGS = {
 
 
 def double(value: float) -> Field:
-    """As its bits, so that -0.0 is not taken for 0.0."""
+    """Return a float as its bits, so that -0.0 is not taken for 0.0."""
     return "q", struct.unpack("<q", struct.pack("<d", value))[0]
 
 
@@ -79,7 +79,7 @@ class Tables:
         return self._once(text, (), lambda: self._builder.CreateString(text))
 
     def written(self) -> bytes:
-        """To be placed so that it ends at a multiple of the largest alignment."""
+        """Return the tables' bytes. They must end at a multiple of the largest alignment."""
         return bytes(self._builder.Bytes[self._builder.Head() :])
 
     def file(self, root: Ref, identifier: bytes) -> bytes:

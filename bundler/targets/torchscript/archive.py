@@ -23,7 +23,7 @@ _HEADER_BYTES, _ZIP64_BYTES = 30, 20
 
 def rewrite(archive: bytes, file: IO[bytes], extra_files: Mapping[str, bytes], debug: bool) -> None:
     old = ZipContainer(io.BytesIO(archive), "the model")
-    values = bundle_attributes(old.root()).values()
+    values = bundle_attributes(old.root).values()
     bundles = {value.storage for value in values if isinstance(value, StoredTensor)}
     weights = [n for n in old.records if n.startswith(("data/", "constants/")) and n not in bundles]
     dropped = {*weights, ".data/serialization_id"}

@@ -10,18 +10,18 @@ from dataclasses import replace
 
 from bundler.targets.torchscript import private
 from bundler.targets.torchscript.private import Module
-from mobile_runtime.formats import open_container
-from mobile_runtime.formats.traits import QUALIFIED_NAME, Signature, definitions, signatures
+from mobile_runtime.formats.signatures import Signature
+from mobile_runtime.formats.torchscript.info import ScriptInfo
+from mobile_runtime.formats.torchscript.source import QUALIFIED_NAME
 from mobile_runtime.manifest.model import COMPANION_CLASS
 
 _QUALIFIER, _, _CLASS = COMPANION_CLASS.rpartition(".")
 _BODY = '    ops.prim.RaiseException("this is a companion file, not a model")\n    return None\n'
 
 
-def stand_in(path: str) -> Module:
-    with open_container(path) as container:
-        container.check()
-        sources, own = definitions(container), signatures(container)
+def stand_in(model: ScriptInfo) -> Module:
+    model.check_intact()
+    sources, own = model.definitions, model.signatures.values()
 
     def is_tuple(name: str) -> bool:
         return "(NamedTuple):" in sources.get(name, "")
@@ -53,7 +53,7 @@ def stand_in(path: str) -> Module:
 
 
 def _plain(signature: Signature) -> Signature:
-    """Without the defaults that lie among the model's constants, nor those before them."""
+    """Drop the defaults that lie among the model's constants, and those before them."""
     parameters = signature.parameters
     last = max(
         (i for i, p in enumerate(parameters) if "CONSTANTS." in (p.default or "")), default=-1

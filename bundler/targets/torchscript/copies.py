@@ -15,38 +15,19 @@ import torch
 
 from bundler.targets.torchscript import private
 from bundler.targets.torchscript.private import Module
-from inflaters.errors import InvalidTypeError, ModelError
-from mobile_runtime.api.load import LoadedModel
-from mobile_runtime.formats import open_container
+from inflaters.errors import ModelError
+from mobile_runtime.formats.info import ModelInfo
 from mobile_runtime.manifest.model import ACCESSORS, ATTRIBUTE, GENERATOR, GET_ALL, Manifest
 from mobile_runtime.manifest.reader import read_bundle
-from mobile_runtime.support.files import PathLike, read_bytes
-
-Model = Module | LoadedModel | PathLike
 
 # torch.jit.load forgets a file's extra files, so they travel beside the modules that we load.
 EXTRA_FILES: weakref.WeakKeyDictionary[Module, dict[str, bytes]] = weakref.WeakKeyDictionary()
 
 
-def as_module(model: Model) -> Module:
-    if isinstance(model, Module):
-        return model
-    if isinstance(model, torch.nn.Module):
-        raise InvalidTypeError(
-            f"{type(model).__name__} is not a ScriptModule. "
-            "Pass torch.jit.script(model), or torch.jit.trace(model, example)."
-        )
-    if isinstance(model, LoadedModel):
-        model = model.path
-    if not isinstance(model, str) and not hasattr(model, "__fspath__"):
-        raise InvalidTypeError(
-            f"Expected a ScriptModule, a program or a path, but got {type(model).__name__}."
-        )
-    with open_container(model) as container:
-        container.check()  # torch would load damaged weights without a word
-        extra_files = container.extra_files()
-    module = private.deserialise(read_bytes(model), str(model))
-    EXTRA_FILES[module] = extra_files
+def loaded(model: ModelInfo) -> Module:
+    model.check_intact()
+    module = private.deserialise(model.read_bytes(), model.path)
+    EXTRA_FILES[module] = model.container.extra_files()
     return module
 
 

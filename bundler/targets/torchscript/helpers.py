@@ -2,10 +2,14 @@
 
 import re
 import textwrap
+from collections.abc import Mapping
 
 from bundler.targets.torchscript import private
-from bundler.targets.torchscript.private import JitType, Module
+from bundler.targets.torchscript.private import Module
 from inflaters.errors import InvalidValueError
+from inflaters.wrappers import Custom
+from mobile_runtime.formats.signatures import ValueType, parse_type
+from mobile_runtime.formats.torchscript.source import type_resolver
 from mobile_runtime.manifest.model import CUSTOM_HELPER, Helper
 from mobile_runtime.support.torch_errors import cause, torch_errors
 
@@ -13,22 +17,30 @@ _HEADER = re.compile(r"^def\s+(?:\w+|\{\})\s*\(\s*(?:self\s*,\s*)?", re.MULTILIN
 _USAGE = "Pass one function of one argument, or an expression in which {} stands for the value."
 
 
-def is_function(source: str) -> bool:
-    return bool(_HEADER.search(textwrap.dedent(source)))
-
-
-class Helpers:
-    def __init__(self, module: Module) -> None:
+class ScriptHelpers:
+    def __init__(self, module: Module, definitions: Mapping[str, str]) -> None:
         self.defined: list[Helper] = []
-        self._module = module
+        self._module, self._named = module, type_resolver(definitions)
         self._names: dict[str, str] = {}
 
-    def compile(self, source: str, name: str | None, takes: JitType, place: str) -> str:
-        """Returns the method's name. `takes` types the value, where `source` is an expression."""
-        if is_function(source):
-            source = textwrap.dedent(source).strip()
-        else:
-            source = f"def f(value: {takes.annotation_str}):\n  return ({source.strip()})"
+    def compile(
+        self, custom: Custom, takes: ValueType | None, place: str
+    ) -> tuple[str, ValueType, ValueType]:
+        source = textwrap.dedent(custom.source).strip()
+        if takes:
+            source = f"def f(value: {takes}):\n  return ({custom.source.strip()})"
+        name = self._define(source, custom.name, place)
+        schema = private.method(self._module, name).schema
+        own, gives = (
+            parse_type(x.type.annotation_str, self._named)
+            for x in (schema.arguments[1], schema.returns[0])
+        )
+        return name, own, gives
+
+    def restore(self, helper: Helper) -> None:
+        self._define(helper.source.strip(), helper.name, "a sample that the file already has")
+
+    def _define(self, source: str, name: str | None, place: str) -> str:
         if name is None and source in self._names:
             return self._names[source]
         name = name or f"{CUSTOM_HELPER}{len(self.defined)}"
@@ -45,11 +57,3 @@ class Helpers:
         self._names[source] = name
         self.defined.append(Helper(name, text))
         return name
-
-    def restore(self, helper: Helper) -> None:
-        """One that an earlier bundle compiled."""
-        self.compile(helper.source, helper.name, None, "a sample that the file already has")
-
-    def signature(self, name: str) -> tuple[JitType, JitType]:
-        schema = private.method(self._module, name).schema
-        return schema.arguments[1].type, schema.returns[0].type

@@ -17,13 +17,15 @@ from torch import _jit_internal
 
 from bundler.targets.torchscript.accessors import constructor_name
 from inflaters.errors import ModelError
-from mobile_runtime.formats.load_errors import load_failure
+from mobile_runtime.formats.signatures import ValueType
+from mobile_runtime.formats.table import model_in
 from mobile_runtime.manifest.model import GET_ONE
 from mobile_runtime.support.torch_errors import cause, quiet_torch, torch_errors
 
 Module = torch.jit.ScriptModule
 JitType = Any
 types: Any = torch._C  # TensorType, ListType and so on
+_TYPE_NAMES = {"str": "StringType", "NoneType": "NoneType", "Device": "DeviceObjType"}
 _jit: Any = torch.jit
 _SCOPE: dict[str, Any] = {  # the names that generated and custom code may use
     **{
@@ -66,12 +68,12 @@ def _why_not_lite(module: Module, error: Exception) -> str:
     return f"The lite interpreter cannot hold this model: {cause(error)}. Save it as .pt."
 
 
-def deserialise(archive: bytes, path: str | None = None) -> Module:
+def deserialise(archive: bytes, name: str = "the model") -> Module:
     try:
         with quiet_torch():
             return typing.cast(Module, _jit.load(io.BytesIO(archive), "cpu"))
     except torch_errors() as error:
-        raise load_failure(path or "the model", error, path) from error
+        raise model_in(archive, name).load_error(name, str(error)) from error
 
 
 def check_loads_in_lite(path: str) -> None:
@@ -132,6 +134,15 @@ class Part(torch.nn.Module):
     """Gives its name to the classes of modules that `new_module` makes."""
 
     _jit_override_qualname = "__torch__.model_bundler.Part"
+
+
+def jit_type(kind: ValueType) -> JitType:
+    """Return torch's own type for tensors, scalars, and plain containers of them."""
+    items = list(map(jit_type, kind.items))
+    if kind.kind == "Tuple":
+        return types.TupleType(items)
+    constructor = getattr(types, _TYPE_NAMES.get(kind.kind, f"{kind.kind.title()}Type"))
+    return constructor(*items) if items else constructor.get()
 
 
 def type_of(module: Module) -> JitType:

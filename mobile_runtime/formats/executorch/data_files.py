@@ -7,7 +7,8 @@ import struct
 from pathlib import Path
 
 from inflaters.errors import InvalidValueError, MissingFileError
-from mobile_runtime.formats.executorch.pte import NAMED_DATA, PteContainer
+from mobile_runtime.formats.executorch.pte import PteContainer
+from mobile_runtime.formats.executorch.schema import FlatTensor, NamedData
 from mobile_runtime.support.fields import Pages
 from mobile_runtime.support.files import PathLike, reading
 
@@ -15,9 +16,9 @@ SUFFIX = ".ptd"
 
 
 def data_files(program: PteContainer, path: PathLike) -> list[Path]:
-    """Those beside `path` that have what it needs. Its own name goes first, another's last."""
+    """Return the files beside `path` that hold its weights, preferring one of its own name."""
     model, external = Path(path), program.external_names()
-    inside = {entry.text(0) for entry in program.program.children(NAMED_DATA)}
+    inside = program.named_data().keys()
     beside = sorted(file for file in model.parent.iterdir() if file.suffix == SUFFIX)
     # A delegate that keeps its weights outside has their keys in its own small blob.
     blobs = [program.pages.read(*blob) for blob in program.delegates if beside and blob[1] < 2**24]
@@ -45,9 +46,9 @@ def data_files(program: PteContainer, path: PathLike) -> list[Path]:
 
 
 def _keys(path: Path) -> set[str]:
-    """None for a file that is damaged or something else, which may be nothing to this model."""
+    """Return a .ptd's keys. A damaged file has none, as it may be nothing to this model."""
     with contextlib.suppress(ValueError, OSError, struct.error), reading(path) as file:
         pages = Pages(file)
         if pages.read(4, 4) == b"FT01":
-            return {entry.text(0) for entry in pages.table().children(2)}
+            return {x.text(NamedData.KEY) for x in pages.table().children(FlatTensor.NAMED_DATA)}
     return set()

@@ -1,4 +1,4 @@
-"""Time by operator from an ETDump, ExecuTorch's own profile. Slots follow its schema."""
+"""Reads the time by operator from an ETDump, ExecuTorch's own profile."""
 
 import collections
 import io
@@ -6,22 +6,30 @@ import re
 import struct
 
 from inflaters.errors import ModelError
+from mobile_runtime.formats.executorch.schema import EtDump, Event, ProfileEvent, Run
 from mobile_runtime.support.fields import Pages
+
+_SIZE_PREFIX = 4  # bytes before the FlatBuffer
 
 
 def operator_times(dump: bytes) -> list[tuple[str, int, int]]:
-    """Name, calls and nanoseconds, for one call of the method."""
+    """Return each operator's name, calls and nanoseconds, for one call of the method."""
     try:
-        blocks = [
-            run for run in Pages(io.BytesIO(dump)).table(4).children(1) if run.text(0) == "Execute"
-        ]
+        runs = Pages(io.BytesIO(dump)).table(_SIZE_PREFIX).children(EtDump.RUNS)
+        blocks = [run for run in runs if run.text(Run.NAME) == "Execute"]
         times: dict[str, list[int]] = collections.defaultdict(list)
         for block in blocks:
             inside = 0  # what the running delegate has accounted for by itself
-            for event in (event.child(0) for event in block.children(3) if event.has(0)):
-                name, time = event.text(0), event.number(7, "Q") - event.number(6, "Q")
-                if event.has(4):  # such as "Convolution (NHWC, F32) IGEMM #3"
-                    times[re.sub(r" #\d+$", "", event.text(4))].append(time)
+            events = block.children(Run.EVENTS)
+            for event in (x.child(Event.PROFILE) for x in events if x.has(Event.PROFILE)):
+                name = event.text(ProfileEvent.NAME)
+                time = event.number(ProfileEvent.END, "Q") - event.number(ProfileEvent.START, "Q")
+                if event.has(
+                    ProfileEvent.DELEGATE_NAME
+                ):  # such as "Convolution (NHWC, F32) IGEMM #3"
+                    times[re.sub(r" #\d+$", "", event.text(ProfileEvent.DELEGATE_NAME))].append(
+                        time
+                    )
                     inside += time
                 elif name == "DELEGATE_CALL":
                     times["delegate"].append(max(time - inside, 0))

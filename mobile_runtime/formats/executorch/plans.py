@@ -1,4 +1,4 @@
-"""What a method of a .pte takes and returns. Slot numbers follow ExecuTorch's program.fbs.
+"""What a method of a .pte takes and returns.
 
 The runtime passes flat lists. How the method's author nested them is kept beside it, as JSON.
 """
@@ -12,18 +12,26 @@ from typing import Any
 
 from inflaters.dtype_codes import NAMES
 from inflaters.units import format_tensor
+from mobile_runtime.formats.executorch.schema import (
+    Delegate,
+    EValue,
+    ExecutionPlan,
+    Nesting,
+    Operator,
+    Scalar,
+    Tensor,
+    ValueKind,
+)
 from mobile_runtime.support.fields import Fields
 
-NULL, INT, BOOL, DOUBLE, TENSOR, STRING, INT_LIST = range(1, 8)  # members of KernelTypes
-TENSOR_LIST = 10
-_SCALARS = {INT: ("int", "q"), BOOL: ("bool", "?"), DOUBLE: ("float", "d")}
+_SCALARS = {ValueKind.INT: (int, "q"), ValueKind.BOOL: (bool, "?"), ValueKind.DOUBLE: (float, "d")}
 _PURE = re.compile(r"(aten|dim_order_ops|quantized_decomposed)::\w*[^_]\.\w*out|executorch_prim::")
 Tree = Any  # tuples, lists and dicts, with positions in the flat list as leaves
 
 
 @dataclass(frozen=True)
-class Slot:
-    """One place in a flat list."""
+class FlatValue:
+    """One input or output in the flat lists that the runtime passes."""
 
     type: str  # as TorchScript names it
     value: bool | int | float | None = None  # ExecuTorch takes no other than was exported
@@ -33,23 +41,23 @@ class Slot:
     dynamic: bool = False  # then `shape` holds upper bounds
 
     @classmethod
-    def of(cls, value: Fields) -> "Slot":
-        kind = value.number(0, "B")
+    def of(cls, value: Fields) -> "FlatValue":
+        kind = value.number(EValue.KIND, "B")
         if kind in _SCALARS:
-            name, code = _SCALARS[kind]
-            number = value.child(1).number(0, code)
-            return cls(name, {INT: int, BOOL: bool, DOUBLE: float}[kind](number))
-        if kind != TENSOR:
-            return cls({NULL: "NoneType", STRING: "str"}.get(kind, "Any"))
-        tensor = value.child(1)
-        shape, order = tensor.numbers(2), tensor.numbers(3, "B")
+            python, code = _SCALARS[kind]
+            number = value.child(EValue.VALUE).number(Scalar.VALUE, code)
+            return cls(python.__name__, python(number))
+        if kind != ValueKind.TENSOR:
+            return cls({ValueKind.NULL: "NoneType", ValueKind.STRING: "str"}.get(kind, "Any"))
+        tensor = value.child(EValue.VALUE)
+        shape, order = tensor.numbers(Tensor.SIZES), tensor.numbers(Tensor.DIM_ORDER, "B")
         if sorted(order) != list(range(len(shape))) or min(shape, default=0) < 0:
             raise ValueError("a tensor's sizes are malformed")
-        dtype = NAMES.get(tensor.number(0, "b"), "other")
-        return cls("Tensor", None, dtype, shape, order, tensor.number(8, "b") != 0)
+        dtype = NAMES.get(tensor.number(Tensor.DTYPE, "b"), "other")
+        return cls("Tensor", None, dtype, shape, order, tensor.number(Tensor.DYNAMISM, "b") != 0)
 
     def strides(self, shape: Sequence[int]) -> tuple[int, ...]:
-        """Those with which the method reads a tensor of that shape."""
+        """Return the strides with which the method reads a tensor of that shape."""
         strides, step = [0] * len(shape), 1
         for axis in reversed(self.order):
             strides[axis], step = step, step * max(shape[axis], 1)
@@ -58,14 +66,16 @@ class Slot:
     def __str__(self) -> str:
         if self.type != "Tensor":
             return self.type if self.type == "str" else repr(self.value)
-        return format_tensor(self.dtype, self.shape) + " at most" * self.dynamic
+        return format_tensor(self.dtype, self.shape) + (" at most" if self.dynamic else "")
 
 
 @dataclass(frozen=True)
 class Plan:
+    """One method of the program, which ExecuTorch calls an execution plan."""
+
     name: str
-    inputs: tuple[Slot, ...]
-    outputs: tuple[Slot, ...]
+    inputs: tuple[FlatValue, ...]
+    outputs: tuple[FlatValue, ...]
     arguments: tuple[Tree, ...]  # the positional ones, and then the keywords
     keywords: tuple[str, ...]
     result: Tree
@@ -75,30 +85,35 @@ class Plan:
 
     @classmethod
     def of(cls, table: Fields) -> "Plan":
-        values = table.targets(2)
+        values = table.targets(ExecutionPlan.VALUES)
+        taken, returned = table.numbers(ExecutionPlan.INPUTS), table.numbers(ExecutionPlan.OUTPUTS)
         inputs, outputs = (
-            tuple(Slot.of(table.beside(values[i])) for i in table.numbers(slot)) for slot in (3, 4)
+            tuple(FlatValue.of(table.beside(values[i])) for i in indices)
+            for indices in (taken, returned)
         )
-        specs = [table.child(1).text(slot) if table.has(1) else "" for slot in (0, 1)]
-        given, count = _tree(specs[0], 0)
+        nesting = table.child(ExecutionPlan.NESTING) if table.has(ExecutionPlan.NESTING) else None
+        input_json, output_json = (
+            nesting.text(slot) if nesting else "" for slot in (Nesting.INPUTS, Nesting.OUTPUTS)
+        )
+        given, count = _tree(input_json, 0)
         if count != len(inputs) or not isinstance(given, tuple) or len(given) != 2:
             given = tuple(range(len(inputs))), {}
         # Inputs that the method writes into come out again, before its results.
-        count = _tree(specs[1], 0)[1]
-        result = _tree(specs[1], len(outputs) - count)[0]
+        count = _tree(output_json, 0)[1]
+        result = _tree(output_json, len(outputs) - count)[0]
         if not 0 <= count <= len(outputs):
             result = 0 if len(outputs) == 1 else tuple(range(len(outputs)))
         args, kwargs = given
         names = tuple(map(str, kwargs))
         random = any(name.startswith("aten::rand") for name in operators_of(table))
-        backends = {delegate.text(0) for delegate in table.children(7)}
+        backends = {x.text(Delegate.BACKEND) for x in table.children(ExecutionPlan.DELEGATES)}
         stateful = bool(backends - {"XnnpackBackend"}) or not all(
             map(_PURE.match, operators_of(table))
         )
-        returned = (table.beside(values[i]) for i in {*table.numbers(3)} & {*table.numbers(4)})
-        echoes = any(x.number(0, "B") == TENSOR and not x.child(1).has(6) for x in returned)
+        echoed = (tensor_in(table.beside(values[i])) for i in {*taken} & {*returned})
+        echoes = any(tensor and not tensor.has(Tensor.ALLOCATION) for tensor in echoed)
         return cls(
-            table.text(0),
+            table.text(ExecutionPlan.NAME),
             inputs,
             outputs,
             (*args, *kwargs.values()),
@@ -110,13 +125,13 @@ class Plan:
         )
 
     def argument_names(self, known: Sequence[str] = ()) -> tuple[str, ...]:
-        """The file keeps only those of keywords. The others may be `known` from elsewhere."""
+        """Return a name for each argument. The file keeps only those of keywords."""
         count = len(self.arguments) - len(self.keywords)
         known = [name for name in known if name not in self.keywords]
         return (*(known[i] if i < len(known) else f"arg{i}" for i in range(count)), *self.keywords)
 
     def annotation(self, tree: Tree) -> str:
-        """The TorchScript type of an argument, so that samples are written as for any model."""
+        """Return an argument's TorchScript type, so that samples are written as for any model."""
         if isinstance(tree, int):
             return self.inputs[tree].type
         inner = [self.annotation(x) for x in (tree.values() if isinstance(tree, dict) else tree)]
@@ -129,11 +144,18 @@ class Plan:
 
 
 def operators_of(plan: Fields) -> set[str]:
-    return {f"{op.text(0)}.{op.text(1)}".rstrip(".") for op in plan.children(6)}
+    operators = plan.children(ExecutionPlan.OPERATORS)
+    return {f"{x.text(Operator.NAME)}.{x.text(Operator.OVERLOAD)}".rstrip(".") for x in operators}
+
+
+def tensor_in(value: Fields) -> Fields | None:
+    """Return the tensor's table, if the EValue holds a tensor."""
+    is_tensor = value.number(EValue.KIND, "B") == ValueKind.TENSOR
+    return value.child(EValue.VALUE) if is_tensor else None
 
 
 def filled(tree: Tree, flat: Sequence[Any]) -> Any:
-    """`tree`, with the items of `flat` as its leaves."""
+    """Return `tree` with the items of `flat` as its leaves."""
     if isinstance(tree, int):
         return flat[tree]
     if isinstance(tree, dict):
@@ -141,8 +163,8 @@ def filled(tree: Tree, flat: Sequence[Any]) -> Any:
     return type(tree)(filled(item, flat) for item in tree)
 
 
-def _tree(spec: str, first: int) -> tuple[Tree, int]:
-    """And how many leaves it has: -1 if `spec` is not of the kind that torch writes today."""
+def _tree(text: str, first: int) -> tuple[Tree, int]:
+    """Parse a pytree's JSON, and count its leaves. The count is -1 for JSON of another kind."""
 
     def node(part: dict[str, Any], positions: Iterator[int]) -> Tree:
         if part["type"] is None:
@@ -160,6 +182,6 @@ def _tree(spec: str, first: int) -> tuple[Tree, int]:
 
     positions = itertools.count(first)
     try:
-        return node(json.loads(spec)[1], positions), next(positions) - first
+        return node(json.loads(text)[1], positions), next(positions) - first
     except (ValueError, LookupError, TypeError):
         return None, -1

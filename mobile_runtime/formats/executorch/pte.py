@@ -6,11 +6,33 @@ import math
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO
 
 from inflaters.dtype_codes import element_size
-from mobile_runtime.formats.container import Format, Section, StoredObject, StoredTensor
-from mobile_runtime.formats.executorch.plans import TENSOR, Plan, Slot, operators_of
+from mobile_runtime.formats.container import (
+    Container,
+    Section,
+    StoredObject,
+    StoredTensor,
+    parser,
+    parsing,
+)
+from mobile_runtime.formats.executorch.plans import FlatValue, Plan, operators_of, tensor_in
+from mobile_runtime.formats.executorch.schema import (
+    Buffer,
+    Delegate,
+    DelegateData,
+    EValue,
+    ExecutionPlan,
+    ExtraTensorInfo,
+    NamedData,
+    Program,
+    Segment,
+    Subsegments,
+    Tensor,
+    XnnConstant,
+    XnnGraph,
+)
 from mobile_runtime.manifest.model import ACCESSORS, ATTRIBUTE, COMPANION_CLASS
 from mobile_runtime.support.fields import Fields, Pages
 
@@ -18,10 +40,8 @@ IDENTIFIER = b"ET12"
 HEADER = struct.Struct("<4sIQQQ")  # eh00, its length, program size, segments' start and size
 RECEIPT = struct.Struct("<4s4xQQQQ")  # RECEIPT_MAGIC, and the fields of `Graft`
 RECEIPT_MAGIC, RECEIPT_AT = b"MBgr", 8 + HEADER.size
-# Slots of Program.
-PLANS, INLINE_CONSTANTS, INLINE_DELEGATES, SEGMENTS, CONSTANTS, MUTABLE, NAMED_DATA = range(1, 8)
+_XNNPACK_HEADER = struct.Struct("<4x4s2xII")  # XH00, and the graph's offset and size
 _BUNDLE = "bundle"
-_XNNPACK_DTYPES = {1: "float32", 2: "float16", 12: "int32", 13: "float32", 14: "bfloat16"}
 Extent = tuple[int, int]  # a start in the file, and a length
 
 
@@ -35,71 +55,82 @@ class Graft:
     inserted: int
 
 
-class PteContainer:
-    format: Format = "executorch"
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self.pages = pages = Pages(file)
+class PteContainer(Container):
+    def __init__(self, file: IO[bytes], path: str) -> None:
+        self.path, self.pages = path, Pages(file)
+        pages = self.pages
         self.program_size, self.base, self.graft = pages.size, 0, None
         if pages.read(8, 4) == b"eh00":
             _, length, self.program_size, self.base, size = HEADER.unpack(
                 pages.read(8, HEADER.size)
             )
-            pages.check(0, max(self.program_size, self.base + size * (length >= HEADER.size)))
+            size = size if length >= HEADER.size else 0  # an older header ends before it
+            pages.check(0, max(self.program_size, self.base + size))
             if pages.read(RECEIPT_AT, 4) == RECEIPT_MAGIC:
                 self.graft = Graft(*RECEIPT.unpack(pages.read(RECEIPT_AT, RECEIPT.size))[1:])
         self.program = pages.table()
         self.segments = [
-            (self.base + segment.number(0, "Q"), segment.number(1, "Q"))
-            for segment in self.program.children(SEGMENTS)
+            (self.base + segment.number(Segment.OFFSET, "Q"), segment.number(Segment.SIZE, "Q"))
+            for segment in self.program.children(Program.SEGMENTS)
         ]
-        self._tables = {table.text(0): table for table in self.program.children(PLANS)}
+        self._tables = {x.text(ExecutionPlan.NAME): x for x in self.program.children(Program.PLANS)}
         ours = (*ACCESSORS, ATTRIBUTE)
         self._own = {name: t for name, t in self._tables.items() if not name.startswith(ours)}
         self.bundled = len(self._own) < len(self._tables)
 
     @functools.cached_property
+    @parser
     def plans(self) -> dict[str, Plan]:
         """The model's own methods."""
         return {name: Plan.of(table) for name, table in self._own.items()}
 
-    def _tensors(self, table: Fields) -> Iterator[tuple[Fields, Fields]]:
-        """Each value that is a tensor, and that tensor."""
-        return ((v, v.child(1)) for v in table.children(2) if v.number(0, "B") == TENSOR)
+    def _tensors(self) -> Iterator[tuple[Fields, Fields]]:
+        """Yield each value of the model's own methods that is a tensor, and that tensor."""
+        for table in self._own.values():
+            for value in table.children(ExecutionPlan.VALUES):
+                if tensor := tensor_in(value):
+                    yield value, tensor
 
     def _constant(self, value: Fields) -> tuple[StoredTensor, Extent]:
-        index, slot = value.child(1).number(5), Slot.of(value)
-        size = math.prod(slot.shape) * element_size(slot.dtype)
+        index, flat = value.child(EValue.VALUE).number(Tensor.CONSTANT), FlatValue.of(value)
+        size = math.prod(flat.shape) * element_size(flat.dtype)
         if self._offsets:
-            segment = self.segments[self.program.child(CONSTANTS).number(0)]
-            start = segment[0] + self._offsets[index]
+            segment = self.program.child(Program.CONSTANTS).number(Subsegments.SEGMENT)
+            start = self.segments[segment][0] + self._offsets[index]
         else:
-            start = self.program.beside(self._inline[index]).extent(0)[0]
+            start = self.program.beside(self._inline[index]).extent(Buffer.BYTES)[0]
         self.pages.check(start, size)
-        tensor = StoredTensor(str(index), slot.dtype, 0, slot.shape, slot.strides(slot.shape))
+        tensor = StoredTensor(str(index), flat.dtype, 0, flat.shape, flat.strides(flat.shape))
         return tensor, (start, size)
 
     @functools.cached_property
     def _inline(self) -> list[int]:
-        return self.program.targets(INLINE_CONSTANTS)
+        return self.program.targets(Program.INLINE_CONSTANTS)
 
     @functools.cached_property
     def _offsets(self) -> tuple[int, ...]:
-        return self.program.child(CONSTANTS).numbers(1, "Q") if self.program.has(CONSTANTS) else ()
+        if not self.program.has(Program.CONSTANTS):
+            return ()
+        return self.program.child(Program.CONSTANTS).numbers(Subsegments.OFFSETS, "Q")
 
     @functools.cached_property
+    @parser
     def _constants(self) -> dict[StoredTensor, Extent]:
         return dict(
             self._constant(value)
-            for table in self._own.values()
-            for value, tensor in self._tensors(table)
-            if tensor.number(5) and not tensor.has(6) and not _is_external(tensor)
+            for value, tensor in self._tensors()
+            if tensor.number(Tensor.CONSTANT)
+            and not tensor.has(Tensor.ALLOCATION)
+            and _external_name(tensor) is None
         )
 
     @functools.cached_property
+    @parser
     def _bundle(self) -> tuple[str, Extent] | None:
         name = next((name for name in self._tables if name.startswith(ATTRIBUTE)), None)
-        return (name, self._constant(self._tables[name].children(2)[0])[1]) if name else None
+        if name is None:
+            return None
+        return name, self._constant(self._tables[name].children(ExecutionPlan.VALUES)[0])[1]
 
     @functools.cached_property
     def _storages(self) -> dict[str, Extent]:
@@ -108,6 +139,7 @@ class PteContainer:
     def _extent(self, storage: str) -> Extent:
         return self._bundle[1] if storage == _BUNDLE and self._bundle else self._storages[storage]
 
+    @functools.cached_property
     def root(self) -> StoredObject:
         if self._bundle is None:
             return StoredObject("Program", {})
@@ -118,38 +150,50 @@ class PteContainer:
     def size_of(self, storage: str) -> int:
         return self._extent(storage)[1]
 
-    def size_in_file(self, storage: str) -> int:
-        return self.size_of(storage)
-
+    @parser
     def read(self, storage: str) -> bytes:
         return self.pages.read(*self._extent(storage))
 
     def chunks(self, storage: str) -> Iterator[bytes]:
-        return self.pages.chunks(*self._extent(storage))
+        with parsing(self.path):
+            yield from self.pages.chunks(*self._extent(storage))
 
     def storages(self) -> list[str]:
         return list(self._storages)
 
+    @property
     def constants(self) -> object:
         return list(self._constants)
 
     @functools.cached_property
+    @parser
     def delegates(self) -> dict[Extent, str]:
-        """What each backend was given, with its name."""
-        inline = [blob.extent(0) for blob in self.program.children(INLINE_DELEGATES)]
+        """The name of the backend that each stretch of data is for."""
+        inline = [x.extent(Buffer.BYTES) for x in self.program.children(Program.INLINE_DELEGATES)]
+        found = {}
+        for table in self._own.values():
+            for delegate in table.children(ExecutionPlan.DELEGATES):
+                data = delegate.child(Delegate.DATA)
+                places = self.segments if data.number(DelegateData.IN_SEGMENT, "b") else inline
+                found[places[data.number(DelegateData.INDEX)]] = delegate.text(Delegate.BACKEND)
+        return found
+
+    @parser
+    def named_data(self) -> dict[str, Extent]:
+        """Return the delegates' weights that lie in this file, by key."""
         return {
-            (self.segments if where.number(0, "b") else inline)[where.number(1)]: delegate.text(0)
-            for table in self._own.values()
-            for delegate in table.children(7)
-            for where in [delegate.child(1)]
+            entry.text(NamedData.KEY): self.segments[entry.number(NamedData.SEGMENT)]
+            for entry in self.program.children(Program.NAMED_DATA)
         }
 
+    @parser
     def sections(self) -> list[Section]:
         found = {extent: f"delegates/{name}" for extent, name in self.delegates.items()}
-        for entry in self.program.children(NAMED_DATA):
-            found.setdefault(self.segments[entry.number(1)], "delegates/(weights)")
-        for state in self.program.children(MUTABLE):
-            found.setdefault(self.segments[state.number(0)], "constants/(initial state)")
+        for extent in self.named_data().values():
+            found.setdefault(extent, "delegates/(weights)")
+        for state in self.program.children(Program.MUTABLE_DATA):
+            extent = self.segments[state.number(Subsegments.SEGMENT)]
+            found.setdefault(extent, "constants/(initial state)")
         inside = sum(
             size for at, size in {*found, *self._storages.values()} if at < self.program_size
         )
@@ -160,45 +204,46 @@ class PteContainer:
             section for section in (*sections, Section("samples/(methods)", added)) if section.size
         ]
 
+    @parser
     def planned_memory(self) -> dict[str, int]:
-        return {name: sum(table.numbers(8, "q")[1:]) for name, table in self._own.items()}
+        return {  # the runtime ignores the first size
+            name: sum(table.numbers(ExecutionPlan.MEMORY_SIZES, "q")[1:])
+            for name, table in self._own.items()
+        }
 
+    @functools.cached_property
+    @parser
     def operators(self) -> dict[str, set[str]]:
         return {name: operators_of(table) for name, table in self._tables.items()}
 
+    @parser
     def external_names(self) -> set[str]:
-        """Of the tensors that lie in a .ptd. Backends other than XNNPACK do not say."""
-        tensors = (tensor for table in self._own.values() for _, tensor in self._tensors(table))
-        delegated = {data.text(2) for graph in self._xnnpack() for data in graph.children(8)}
-        delegated -= {"", *(entry.text(0) for entry in self.program.children(NAMED_DATA))}
-        return delegated | {tensor.child(9).text(1) for tensor in tensors if _is_external(tensor)}
+        """Return the keys of the tensors in a .ptd. Backends other than XNNPACK do not say."""
+        delegated = {
+            constant.text(XnnConstant.KEY)
+            for graph in self.xnnpack_graphs()
+            for constant in graph.children(XnnGraph.CONSTANT_DATA)
+        }
+        own = (_external_name(tensor) for _, tensor in self._tensors())
+        return (delegated - {"", *self.named_data()}) | {name for name in own if name is not None}
 
-    def delegated_dtypes(self) -> set[str]:
-        """What XNNPACK computes in, with qint8 for any quantized type."""
-        values = (value for graph in self._xnnpack() for value in graph.children(2))
-        codes = (x.child(1).number(0, "h") if x.number(0, "B") == 1 else 0 for x in values)
-        return {_XNNPACK_DTYPES.get(code, "qint8") for code in codes}
+    def xnnpack_graphs(self) -> Iterator[Fields]:
+        for (start, length), backend in self.delegates.items():
+            if backend == "XnnpackBackend" and length >= _XNNPACK_HEADER.size:
+                header = self.pages.read(start, _XNNPACK_HEADER.size)
+                magic, offset, size = _XNNPACK_HEADER.unpack(header)
+                if magic == b"XH00":
+                    yield Pages(io.BytesIO(self.pages.read(start + offset, size))).table()
 
-    def _xnnpack(self) -> Iterator[Fields]:
-        for (start, _), backend in self.delegates.items():
-            if backend == "XnnpackBackend" and self.pages.read(start + 4, 4) == b"XH00":
-                offset, size = struct.unpack("<II", self.pages.read(start + 10, 8))
-                yield Pages(io.BytesIO(self.pages.read(start + offset, size))).table()
-
-    def source_paths(self) -> list[str]:
-        return []
-
-    def extra_files(self) -> dict[str, bytes]:
-        return {}
-
-    def sources(self) -> dict[str, str]:
-        return {}
-
+    @parser
     def check(self) -> None:
         """This format has no checksums, but a file that is cut short shows."""
         for segment in self.segments:
             self.pages.check(*segment)
 
 
-def _is_external(tensor: Any) -> bool:
-    return bool(tensor.has(9) and tensor.child(9).number(2, "b"))
+def _external_name(tensor: Fields) -> str | None:
+    if not tensor.has(Tensor.EXTRA):
+        return None
+    extra = tensor.child(Tensor.EXTRA)
+    return extra.text(ExtraTensorInfo.NAME) if extra.number(ExtraTensorInfo.LOCATION, "b") else None

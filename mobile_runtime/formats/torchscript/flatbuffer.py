@@ -1,114 +1,150 @@
-"""The lite interpreter's flatbuffer format. Slot numbers follow torch's mobile_bytecode.fbs."""
+"""The lite interpreter's flatbuffer format."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 from inflaters.dtype_codes import NAMES
-from mobile_runtime.formats.container import Format, Section, StoredObject, StoredTensor
+from mobile_runtime.formats.container import (
+    Container,
+    Section,
+    StoredObject,
+    StoredTensor,
+    parser,
+    parsing,
+)
+from mobile_runtime.formats.torchscript import schema
+from mobile_runtime.formats.torchscript.schema import (
+    File,
+    Function,
+    IValue,
+    Module,
+    Operator,
+    Storage,
+    Tensor,
+    ValueKind,
+)
 from mobile_runtime.support.fields import Fields, Pages
 
-# Slots of Module.
-_EXTRA_FILES, _METHODS, _STATE, _IVALUES, _STORAGES, _OBJECT_TYPES, _SOURCES = 1, 2, 3, 4, 6, 7, 8
-_JIT_CONSTANTS = 9
-_TENSOR, _LIST, _TUPLE, _DICT, _OBJECT, _FUNCTION = 5, 7, 8, 9, 10, 16  # members of IValueUnion
+_OPERATOR_NAME = Operator.NAME, Operator.OVERLOAD
 
 
-class FlatbufferContainer:
-    format: Format = "flatbuffer"
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._pages = Pages(file)
+class FlatbufferContainer(Container):
+    def __init__(self, file: IO[bytes], path: str) -> None:
+        self.path, self._pages = path, Pages(file)
         self._module = self._pages.table()
-        self._ivalues = self._module.children(_IVALUES)
-        self._storages = self._module.children(_STORAGES)
-        self._types = self._module.children(_OBJECT_TYPES)
+        self._ivalues = self._module.children(Module.IVALUES)
+        self._storages = self._module.children(Module.STORAGES)
+        self._types = self._module.children(Module.OBJECT_TYPES)
         self._seen: dict[int, Any] = {}
 
+    @functools.cached_property
+    @parser
     def root(self) -> StoredObject:
-        root = self._value(self._module.number(_STATE))
+        root = self._value(self._module.number(Module.STATE))
         if not isinstance(root, StoredObject):
             raise ValueError("it holds no module")
         return root
 
+    @parser
+    def _extent(self, storage: str) -> tuple[int, int]:
+        return self._storages[int(storage)].extent(Storage.BYTES)
+
     def size_of(self, storage: str) -> int:
-        return self._storages[int(storage)].extent(0)[1]
+        return self._extent(storage)[1]
 
-    def size_in_file(self, storage: str) -> int:
-        return self.size_of(storage)
-
+    @parser
     def read(self, storage: str) -> bytes:
-        return self._storages[int(storage)].data(0)
+        return self._pages.read(*self._extent(storage))
 
     def chunks(self, storage: str) -> Iterator[bytes]:
-        return self._pages.chunks(*self._storages[int(storage)].extent(0))
+        with parsing(self.path):
+            yield from self._pages.chunks(*self._extent(storage))
 
     def storages(self) -> list[str]:
         return [str(index) for index in range(len(self._storages))]
 
+    @parser
     def sections(self) -> list[Section]:
         found = {}  # by position, as equal strings are stored once
-        for slot, name in ((_EXTRA_FILES, "extra/{}"), (_SOURCES, "code")):
+        for slot, name in ((Module.EXTRA_FILES, "extra/{}"), (Module.SOURCES, "code")):
             for file in self._module.children(slot):
-                start, count = file.extent(1)
-                found[start] = Section(name.format(file.text(0)), count)
+                start, count = file.extent(File.CONTENT)
+                found[start] = Section(name.format(file.text(File.NAME)), count)
         for function in self._functions():
-            vectors = [("bytecode", function.extent(1), 8), ("bytecode", function.extent(3), 4)]
-            for operator in function.children(2):
-                vectors += [("bytecode", operator.extent(slot), 1) for slot in (0, 1)]
-            if function.has(7):
-                vectors.append(("debug/handles", function.child(7).extent(0), 8))
+            vectors = [  # each with the bytes of one element
+                ("bytecode", function.extent(Function.INSTRUCTIONS), 8),
+                ("bytecode", function.extent(Function.CONSTANTS), 4),
+            ]
+            for operator in function.children(Function.OPERATORS):
+                vectors += [("bytecode", operator.extent(slot), 1) for slot in _OPERATOR_NAME]
+            if function.has(Function.DEBUG_INFO):
+                handles = function.child(Function.DEBUG_INFO).extent(schema.DebugInfo.HANDLES)
+                vectors.append(("debug/handles", handles, 8))
             found |= {at: Section(name, count * size) for name, (at, count), size in vectors}
         return [section for section in found.values() if section.size]
 
-    def planned_memory(self) -> dict[str, int]:
-        return {}
-
-    def source_paths(self) -> list[str]:
-        return []  # this format keeps no source ranges
-
+    @parser
     def extra_files(self) -> dict[str, bytes]:
-        files = self._module.children(_EXTRA_FILES)
-        return {file.text(0): file.data(1) for file in files}
+        files = self._module.children(Module.EXTRA_FILES)
+        return {file.text(File.NAME): file.data(File.CONTENT) for file in files}
 
+    @functools.cached_property
+    @parser
     def constants(self) -> object:
-        compiled = [index for function in self._functions() for index in function.numbers(3)]
-        return [self._value(index) for index in (*compiled, *self._module.numbers(_JIT_CONSTANTS))]
+        compiled = (i for code in self._functions() for i in code.numbers(Function.CONSTANTS))
+        return [*map(self._value, compiled), *self.source_constants]
 
+    @functools.cached_property
+    @parser
+    def source_constants(self) -> Sequence[Any]:
+        """The values that the source calls CONSTANTS.c0, CONSTANTS.c1 and so on."""
+        return list(map(self._value, self._module.numbers(Module.JIT_CONSTANTS)))
+
+    @functools.cached_property
+    @parser
     def sources(self) -> dict[str, str]:
-        """Older files hold no source, so their methods' signatures are written out as such."""
-        files = self._module.children(_SOURCES)
+        """TorchScript by qualifier. For a file without source, its signatures are written out."""
+        files = self._module.children(Module.SOURCES)
         if files:
-            return {file.text(0): file.data(1).decode("latin-1") for file in files}
-        qualifier, _, name = self.root().type_name.rpartition(".")
+            return {x.text(File.NAME): x.data(File.CONTENT).decode("latin-1") for x in files}
+        qualifier, _, name = self.root.type_name.rpartition(".")
         lines = [f"class {name}(Module):"]
-        for method in self._methods():
-            owner, _, called = method.text(0).rpartition(".")
+        for index in self._module.numbers(Module.METHODS):
+            method = self._ivalues[index].child(IValue.VALUE)
+            owner, _, called = method.text(Function.NAME).rpartition(".")
             if owner == f"{qualifier}.{name}":
-                arguments = method.child(6).children(0)
-                typed = (f"{x.text(0)}: {x.text(1)}" for x in arguments)
+                typed = (
+                    f"{x.text(schema.Argument.NAME)}: {x.text(schema.Argument.TYPE)}"
+                    for x in method.child(Function.SCHEMA).children(schema.Schema.ARGUMENTS)
+                )
                 lines += [f"  def {called}({', '.join(typed)}) -> Any:", "    pass"]
         return {qualifier: "\n".join([*lines, ""])}
 
+    @functools.cached_property
+    @parser
     def operators(self) -> dict[str, set[str]]:
         found: dict[str, set[str]] = {}
         for function in self._functions():
-            called = (b".".join((op.data(0), op.data(1))).decode() for op in function.children(2))
-            name = function.text(0).rpartition(".")[2]
-            found.setdefault(name, set()).update(operator.rstrip(".") for operator in called)
+            name = function.text(Function.NAME).rpartition(".")[2]
+            found.setdefault(name, set()).update(
+                ".".join(map(operator.text, _OPERATOR_NAME)).rstrip(".")
+                for operator in function.children(Function.OPERATORS)
+            )
         return found
 
     def check(self) -> None:
         """This format has no checksums, but a file that is cut short shows."""
-        for storage in self._storages:
-            storage.extent(0)
-
-    def _methods(self) -> list[Fields]:
-        return [self._ivalues[index].child(1) for index in self._module.numbers(_METHODS)]
+        for storage in self.storages():
+            self._extent(storage)
 
     def _functions(self) -> list[Fields]:
-        """The methods, and each class's __setstate__."""
-        kinds = ((ivalue.number(0, "B"), ivalue) for ivalue in self._ivalues)
-        return [ivalue.child(1) for kind, ivalue in kinds if kind == _FUNCTION]
+        """Return the methods, and each class's __setstate__."""
+        return [
+            ivalue.child(IValue.VALUE)
+            for ivalue in self._ivalues
+            if ivalue.number(IValue.KIND, "B") == ValueKind.FUNCTION
+        ]
 
     def _value(self, index: int) -> Any:
         if index not in self._seen:
@@ -117,25 +153,45 @@ class FlatbufferContainer:
         return self._seen[index]
 
     def _decode(self, ivalue: Fields) -> Any:
-        """Tensors and what can hold them. Everything else reads as None."""
-        kind = ivalue.number(0, "B")
-        if kind not in (_TENSOR, _LIST, _TUPLE, _DICT, _OBJECT):
-            return None
-        value = ivalue.child(1)
-        if kind == _TENSOR:
-            scheme = value.child(6) if value.has(6) else None
-            scales = [scheme.child(slot) for slot in (3, 4) if scheme and scheme.has(slot)]
-            return _tensor(value, tuple(map(_tensor, scales)))
-        if kind == _OBJECT:
-            described = self._types[value.number(0)]
-            attributes = dict(
-                zip(described.texts(2), map(self._value, value.numbers(2)), strict=False)
-            )
-            return StoredObject(described.text(0), attributes or self._value(value.number(1)))
-        return [self._value(index) for index in value.numbers(1 if kind == _DICT else 0)]
+        """Decode tensors and what can hold them. Everything else reads as None."""
+        match ivalue.number(IValue.KIND, "B"):
+            case ValueKind.TENSOR:
+                value = ivalue.child(IValue.VALUE)
+                return _tensor(value, tuple(map(_tensor, _scales(value))))
+            case ValueKind.OBJECT:
+                return self._object(ivalue.child(IValue.VALUE))
+            case ValueKind.DICT:
+                slot = schema.Dict.VALUES
+            case ValueKind.LIST | ValueKind.TUPLE:
+                slot = schema.Sequence.ITEMS
+            case _:
+                return None
+        return [self._value(index) for index in ivalue.child(IValue.VALUE).numbers(slot)]
+
+    def _object(self, table: Fields) -> StoredObject:
+        kind = self._types[table.number(schema.Object.TYPE)]
+        names = kind.texts(schema.ObjectType.ATTRIBUTE_NAMES)
+        values = map(self._value, table.numbers(schema.Object.ATTRIBUTES))
+        attributes = dict(zip(names, values, strict=False))
+        state = attributes or self._value(table.number(schema.Object.STATE))
+        return StoredObject(kind.text(schema.ObjectType.NAME), state)
+
+
+def _scales(tensor: Fields) -> list[Fields]:
+    """Return the tensors of scales and zero points, if it is quantized by channel."""
+    if not tensor.has(Tensor.QUANTIZATION):
+        return []
+    scheme = tensor.child(Tensor.QUANTIZATION)
+    slots = schema.Quantization.SCALES, schema.Quantization.ZERO_POINTS
+    return [scheme.child(slot) for slot in slots if scheme.has(slot)]
 
 
 def _tensor(table: Fields, scales: tuple[StoredTensor, ...] = ()) -> StoredTensor:
-    dtype = NAMES.get(table.number(1, "b"), "other")
-    where = table.number(2), table.numbers(3), table.numbers(4)
-    return StoredTensor(str(table.number(0)), dtype, *where, scales)
+    return StoredTensor(
+        str(table.number(Tensor.STORAGE)),
+        NAMES.get(table.number(Tensor.DTYPE, "b"), "other"),
+        table.number(Tensor.OFFSET),
+        table.numbers(Tensor.SIZES),
+        table.numbers(Tensor.STRIDES),
+        scales,
+    )

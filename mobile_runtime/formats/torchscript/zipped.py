@@ -3,12 +3,13 @@
 import contextlib
 import functools
 import re
+import struct
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 from inflaters.errors import FormatError
-from mobile_runtime.formats.container import Format, Section, StoredObject
+from mobile_runtime.formats.container import Container, Section, StoredObject, parser, parsing
 from mobile_runtime.formats.torchscript.pickles import leading_strings, read_pickle, text_of
 from mobile_runtime.support.fields import CHUNK, Pages
 from mobile_runtime.support.limits import Limits
@@ -31,12 +32,14 @@ _PICKLES = {
 }
 _PATH = re.compile(r"^(?:/|[A-Za-z]:\\)[^\n]*?\.py\b")
 _HEADER_BYTES = 30  # before a record, besides its name
+_END, _END64 = struct.Struct("<10xH4xI2x"), struct.Struct("<32xQ8xQ")  # records, directory
+_ZIP64_LOCATOR_BYTES, _LONGEST_COMMENT = 20, 2**16 - 1
 _LISTING_BYTES = 46  # of a record's entry in the directory, besides its name
 
 
-class ZipContainer:
+class ZipContainer(Container):
     def __init__(self, file: IO[bytes], name: str) -> None:
-        self._name = name
+        self.path = name
         self._zip = zipfile.ZipFile(file)
         # Every record lies in one top folder, whose name means nothing.
         self.records = {info.filename.partition("/")[2]: info for info in self._zip.infolist()}
@@ -51,12 +54,12 @@ class ZipContainer:
                 "TorchScript. Load it, then use torch.jit.script or torch.jit.trace."
             )
         self._check_directory(file)
-        self.format: Format = "lite" if "bytecode.pkl" in self.records else "torchscript"
+        self.has_bytecode = self.repeats_constants = "bytecode.pkl" in self.records
 
     def _check_directory(self, file: IO[bytes]) -> None:
-        """It has no checksum, but each record repeats its own name."""
+        """Check the directory, which has no checksum, against the name that each record repeats."""
         entries, pages = self._zip.infolist(), Pages(file)
-        counted = zipfile._EndRecData(file)[zipfile._ECD_ENTRIES_TOTAL]  # type: ignore[attr-defined]
+        counted, self._directory_start = _end_of_directory(pages)
         for info in entries:
             header = pages.read(info.header_offset, _HEADER_BYTES)
             name = pages.read(
@@ -67,21 +70,26 @@ class ZipContainer:
                 raise ValueError(f"its directory does not fit the record {info.filename!r}")
         if counted != len(entries):
             raise ValueError("its directory lacks some records")
-        Limits.current().check_expansion(pages.size, sum(x.file_size for x in entries), self._name)
+        Limits.current().check_expansion(pages.size, sum(x.file_size for x in entries), self.path)
 
+    @functools.cached_property
+    @parser
     def root(self) -> StoredObject:
-        Limits.current().check("bundle_bytes", self.size_of("data.pkl"), self._name)
+        Limits.current().check("bundle_bytes", self.size_of("data.pkl"), self.path)
         root = read_pickle(self.read("data.pkl"), "data")
         if not isinstance(root, StoredObject):
             raise ValueError("data.pkl holds no module")
         return root
 
+    @parser
     def size_of(self, storage: str) -> int:
         return self.records[storage].file_size
 
+    @parser
     def size_in_file(self, storage: str) -> int:
         return self.records[storage].compress_size
 
+    @parser
     def read(self, storage: str) -> bytes:
         with self.open(storage) as record:  # with a size, so as not to inflate more than is claimed
             return record.read(self.size_of(storage) + 1)
@@ -94,36 +102,49 @@ class ZipContainer:
         return {name.removeprefix("extra/"): self.read(name) for name in names}
 
     def chunks(self, storage: str) -> Iterator[bytes]:
-        with self.open(storage) as record:
+        with parsing(self.path), self.open(storage) as record:
             while chunk := record.read(CHUNK):
                 yield chunk
 
     def storages(self) -> list[str]:
         return [name for name in self.records if _STORAGE.match(name)]
 
+    @functools.cached_property
+    @parser
     def constants(self) -> object:
         compiled = [body["constants"] for body in self._bytecode.values()]
-        return [read_pickle(self.read("constants.pkl"), "constants"), compiled]
+        return [self.source_constants, compiled]
+
+    @functools.cached_property
+    @parser
+    def source_constants(self) -> Sequence[Any]:
+        """The values that the source calls CONSTANTS.c0, CONSTANTS.c1 and so on."""
+        return tuple(read_pickle(self.read("constants.pkl"), "constants"))
 
     @functools.cached_property
     def _bytecode(self) -> dict[str, dict[str, Any]]:
-        if self.format != "lite":
+        if not self.has_bytecode:
             return {}
         own = any(name.startswith("bytecode/") for name in self.records)  # as up to version 4
         items = read_pickle(self.read("bytecode.pkl"), "bytecode" if own else "constants")
         functions = (item for item in items if isinstance(item, tuple))
         return {text_of(f[0]): {text_of(key): part for key, part in f[1]} for f in functions}
 
+    @functools.cached_property
+    @parser
     def sources(self) -> dict[str, str]:
+        """TorchScript by qualifier, such as __torch__.models.resnet."""
         paths = [name for name in self.records if re.fullmatch(r"code/.*\.py", name)]
         return {path[5:-3].replace("/", "."): self.read(path).decode("latin-1") for path in paths}
 
+    @functools.cached_property
+    @parser
     def operators(self) -> dict[str, set[str]]:
         found: dict[str, set[str]] = {}
         for name, body in self._bytecode.items():
             called = (".".join(operator[:2]).rstrip(".") for operator in body["operators"])
             found.setdefault(name.rpartition(".")[2], set()).update(called)
-        for text in () if self._bytecode else self.sources().values():
+        for text in () if self._bytecode else self.sources.values():
             pieces = _FUNCTION.split(text)
             for name, code in zip(pieces[1::2], pieces[2::2], strict=True):
                 found.setdefault(name, set()).update(
@@ -133,26 +154,27 @@ class ZipContainer:
                 )
         return found
 
+    @parser
     def sections(self) -> list[Section]:
         starts = sorted({info.header_offset for info in self._zip.infolist()})
-        ends = dict(zip(starts, [*starts[1:], self._zip.start_dir], strict=True))
+        ends = dict(zip(starts, [*starts[1:], self._directory_start], strict=True))
         tables, sections = set[str](), []
         for name, info in self.records.items():
             part = _part(name)
             if part is None:
                 continue
-            substance = None
+            normalized = None
             if name in self._debug_strings:
                 # Classes share a file or not as they happen to be numbered, so count each once.
                 strings = set(self._debug_strings[name]) - tables
                 tables |= strings
-                substance = sum(map(len, strings))
+                normalized = sum(map(len, strings))
             elif not part.startswith("extra") and (suffix := name[name.rfind(".") :]) in _NUMBERS:
                 stored = info.compress_type == zipfile.ZIP_STORED  # deflating it is a change
-                substance = len(_NUMBERS[suffix].sub(b"", self.read(name))) * (1 + stored)
+                normalized = len(_NUMBERS[suffix].sub(b"", self.read(name))) * (1 + stored)
             framing = ends[info.header_offset] - info.header_offset - info.compress_size
             framing += _LISTING_BYTES + len(info.filename)
-            sections.append(Section(part, info.compress_size, framing, substance))
+            sections.append(Section(part, info.compress_size, framing, normalized))
         return sections
 
     @functools.cached_property
@@ -160,13 +182,15 @@ class ZipContainer:
         names = (name for name in self.records if re.fullmatch(r"code/.*\.debug_pkl", name))
         return {name: leading_strings(self.read(name)) for name in names}
 
-    def planned_memory(self) -> dict[str, int]:
-        return {}
+    def droppable_debug_records(self) -> list[Section]:
+        return [section for section in self.sections() if section.name.startswith("debug/")]
 
+    @parser
     def source_paths(self) -> list[str]:
         texts = (text for strings in self._debug_strings.values() for text in strings)
         return [found[0] for text in texts if (found := _PATH.match(text))]
 
+    @parser
     def check(self) -> None:
         for info in self._zip.infolist():
             size = None
@@ -176,8 +200,20 @@ class ZipContainer:
                 raise ValueError(f"{info.filename} fails its checksum")
 
 
+def _end_of_directory(pages: Pages) -> tuple[int, int]:
+    """Return how many records the archive says that it has, and where their directory starts."""
+    start = max(pages.size - _END.size - _LONGEST_COMMENT, 0)
+    end = start + pages.read(start, pages.size - start).rindex(b"PK\5\6")
+    locator = end - _ZIP64_LOCATOR_BYTES
+    if locator >= _END64.size and pages.read(locator, 4) == b"PK\6\7":
+        count, directory = _END64.unpack(pages.read(locator - _END64.size, _END64.size))
+    else:
+        count, directory = _END.unpack(pages.read(end, _END.size))
+    return count, directory
+
+
 def _part(name: str) -> str | None:
-    """None for a storage, and for the few bytes that only describe the archive."""
+    """Return a record's part in `size`; None for a storage, or what only describes the archive."""
     if name.startswith("extra/"):
         return name
     if _DEBUG.fullmatch(name):

@@ -38,14 +38,14 @@ class Device(Protocol):
     def prepare(self, files: list[str]) -> Launch: ...
 
     def facts(self) -> str:
-        """What FACTS_SCRIPT prints there."""
+        """Return what FACTS_SCRIPT prints on the device."""
 
     def check_connection(self) -> None:
-        """After a worker has ended without a word: raise if that is because the device is gone."""
+        """Raise if the device is gone, which would explain a worker that ended without a word."""
 
 
 def describe(device: Device, started: Started) -> Machine:
-    """Call it after the work, so that the temperature is that of a busy device."""
+    """Describe the device. Call this after the work, so as to get a busy device's temperature."""
     lines = device.facts()
 
     def values(key: str) -> list[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from inflaters.errors import DeviceError
 from mobile_runtime.host.devices.base import FACTS_SCRIPT, Launch
-from mobile_runtime.worker.native.building import NAME, cached_runner
+from mobile_runtime.worker.native.build import NAME, cached_runner
 
 
 def find_runner(given: Path | None, target: str, device: str) -> Path:

@@ -8,19 +8,18 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch  # noqa: F401 (the binding links against it)
 
 from inflaters.errors import ModelError
-from mobile_runtime.formats.load_errors import load_failure
 from mobile_runtime.manifest.model import GET_COUNT, sample_method
 from mobile_runtime.support.extras import require_executorch
-from mobile_runtime.wire.protocol import EngineName, Profile
-from mobile_runtime.worker.engines import Arguments
-from mobile_runtime.worker.stopwatch import timed
+from mobile_runtime.wire.protocol import ModelFile, Profile
+from mobile_runtime.worker.engines.base import Arguments, LoadError, timed
 
 
 @functools.cache
@@ -35,19 +34,9 @@ def _binding() -> Any:
         ) from error
 
 
-def runtime() -> str:
-    _binding()
-    return f"executorch {importlib.metadata.version('executorch')}"
-
-
-def set_threads(count: int) -> None:
-    with _explained():
-        _binding()._unsafe_reset_threadpool(count)
-
-
 @contextlib.contextmanager
 def _explained() -> Iterator[None]:
-    """The runtime raises only a number, and logs the cause."""
+    """Put the logged cause into an error, as the runtime itself raises only a number."""
     sys.stderr.flush()
     with tempfile.TemporaryFile() as log:
         terminal = os.dup(2)
@@ -68,22 +57,36 @@ def _explained() -> Iterator[None]:
             os.close(terminal)
 
 
-class ExecuTorchEngine:
-    name: EngineName = "executorch"
+class ExecuTorch:
+    def runtime(self) -> str:
+        _binding()
+        return f"executorch {importlib.metadata.version('executorch')}"
 
-    def __init__(self, path: str, data: tuple[str, ...]) -> None:
-        if len(data) > 1:
+    def load(self, file: ModelFile) -> "ProgramModel":
+        return ProgramModel(file)
+
+    def set_threads(self, count: int) -> None:
+        with _explained():
+            _binding()._unsafe_reset_threadpool(count)
+
+    def quantized_engine(self, wanted: str) -> contextlib.AbstractContextManager[str]:
+        return contextlib.nullcontext("")
+
+
+class ProgramModel:
+    def __init__(self, file: ModelFile) -> None:
+        if len(file.data) > 1:
             raise ModelError(
-                f"{path} has its weights in {len(data)} files, and ExecuTorch's Python binding "
-                "takes one. Use --device native."
+                f"{file.path} has its weights in {len(file.data)} files, and ExecuTorch's Python "
+                "binding takes one. Use --device native."
             )
-        self._path, self._data = path, next(iter(data), None)
+        self._path, self._data = file.path, next(iter(file.data), None)
         # The methods of one loaded program share their memory, and with it any state. So each of
         # the model's gets a program of its own, and the samples another.
-        first = self._load(profiled=False)
+        first = self.program()
         self._unused = [first]
         self._names = set(map(first.get_method_name, range(first.num_methods())))
-        self._methods: dict[str, Any] = {}
+        self._methods: dict[str, ProgramMethod] = {}
 
     @contextlib.contextmanager
     def _loading(self) -> Iterator[None]:
@@ -91,34 +94,22 @@ class ExecuTorchEngine:
             with _explained():
                 yield
         except RuntimeError as error:
-            raise load_failure(self._path, error, self._path) from error
+            raise LoadError(self._path, str(error)) from error
 
-    def _load(self, *, profiled: bool) -> Any:
+    def program(self, *, profiled: bool = False) -> Any:
         binding = _binding()
         checked = binding.Verification.InternalConsistency
         with self._loading():
             return binding._load_program(self._path, profiled, 0, checked, self._data)
 
-    def has(self, method: str) -> bool:
-        if method in self._names and method not in self._methods:
-            program = self._unused.pop() if self._unused else self._load(profiled=False)
+    def method(self, name: str) -> "ProgramMethod | None":
+        if name in self._names and name not in self._methods:
+            program = self._unused.pop() if self._unused else self.program()
             with self._loading():
-                self._methods[method] = program.load_method(method)
-        return method in self._names
+                self._methods[name] = ProgramMethod(self, name, program.load_method(name))
+        return self._methods.get(name)
 
-    def bind(self, method: str, arguments: Arguments = ()) -> Callable[[], Any]:
-        """A call may reuse its inputs' memory, so they are set anew for each."""
-        self._methods[method].set_inputs(arguments)
-        self._arguments = arguments  # a method without planned inputs reads them where they are
-        execute: Callable[[], None] = self._methods[method].execute
-        return execute
-
-    def call(self, method: str, arguments: Arguments) -> tuple[Any, int]:
-        with _explained():
-            time = timed(self.bind(method, arguments))[1]
-            return tuple(self._methods[method].get_outputs()), time
-
-    def info(self) -> dict[str, list[str]]:
+    def methods_with_samples(self) -> dict[str, list[str]]:
         return {n.removeprefix(GET_COUNT): [] for n in self._names if n.startswith(GET_COUNT)}
 
     def count(self, method: str) -> int:
@@ -128,18 +119,34 @@ class ExecuTorchEngine:
         return self._once(sample_method(method, index))
 
     @functools.cached_property
-    def _samples(self) -> Any:
-        return self._load(profiled=False)
+    def _for_samples(self) -> Any:
+        return self.program()
 
     def _once(self, method: str) -> Arguments:
-        program = self._samples
+        program = self._for_samples
         with _explained():
             return tuple(program.load_method(method).call([]))
 
-    def profile(self, method: str, calls: list[Arguments]) -> Profile:
-        program = self._load(profiled=True)
+
+class ProgramMethod:
+    def __init__(self, model: ProgramModel, name: str, loaded: Any) -> None:
+        self._model, self._name, self._loaded = weakref.proxy(model), name, loaded
+
+    def run(self, arguments: Arguments) -> Any:
+        with _explained():
+            self.time(arguments)
+            return tuple(self._loaded.get_outputs())
+
+    def time(self, arguments: Arguments, *, first: bool = False) -> int:
+        """A call may reuse its inputs' memory, so they are set anew for each."""
+        with _explained() if first else contextlib.nullcontext():
+            self._loaded.set_inputs(arguments)
+            return timed(self._loaded.execute)[1]
+
+    def profile(self, calls: list[Arguments]) -> Profile:
+        program = self._model.program(profiled=True)
         with _explained(), tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
-            loaded = program.load_method(method)
+            loaded = program.load_method(self._name)
             for arguments in calls:
                 loaded.call(arguments)
             program.write_etdump_result_to_file(str(Path(folder, "dump")))

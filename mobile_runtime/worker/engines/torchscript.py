@@ -1,74 +1,56 @@
 """Runs a model file on torch's stock interpreters: lite where the file has bytecode, else full."""
 
+import abc
 import collections
 import contextlib
 import copy
 import functools
-import io
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from inflaters.errors import ModelError
-from mobile_runtime.formats.load_errors import load_failure
+from inflaters.errors import InvalidTypeError, ModelError
 from mobile_runtime.manifest.model import GET_ALL, GET_INFO, GET_ONE
 from mobile_runtime.support.files import reading
 from mobile_runtime.support.torch_errors import quiet_torch, torch_errors
-from mobile_runtime.wire.protocol import EngineName, Profile
-from mobile_runtime.worker.engines import Arguments
-from mobile_runtime.worker.stopwatch import timed
+from mobile_runtime.wire.protocol import ModelFile, Profile
+from mobile_runtime.worker.engines.base import Arguments, LoadError, OtherEngineError, timed
 
-_internals: Any = torch._C
+_torch: Any = torch  # for its functions that have no annotations
+_LITE_TYPE_ERRORS = ("cannot infer type", "Expected a value of type")
+# The call worked, but its result is of a class that only the model's author has in Python.
+_UNSEEN_OUTPUT = re.compile(
+    r"Unknown reference to ScriptClass|(INTERNAL ASSERT|Internal error).*__torch__.*not found", re.S
+)
+_UNSEEN = object()
 
 
-class TorchScriptEngine:
-    def __init__(self, source: str | bytes, *, lite: bool) -> None:
-        """`source` is a path, or for the full engine an archive's bytes."""
-        self.name: EngineName = "lite" if lite else "jit"
-        try:
-            with quiet_torch():
-                if lite:
-                    self._module = _internals._load_for_lite_interpreter(
-                        source, torch.device("cpu")
-                    )
-                else:
-                    file = io.BytesIO(source) if isinstance(source, bytes) else source
-                    self._module = torch.jit.load(file, "cpu")._c
-        except torch_errors() as error:
-            path = source if isinstance(source, str) else None
-            raise load_failure(path or "the model", error, path) from error
+class ScriptModel(abc.ABC):
+    """What the two interpreters have in common."""
 
-    def has(self, method: str) -> bool:
-        if self.name == "lite":
-            return bool(self._module.find_method(method))
-        return bool(self._module._has_method(method))
+    @abc.abstractmethod
+    def has(self, method: str) -> bool: ...
 
+    @abc.abstractmethod
     def bind(self, method: str, arguments: Arguments = ()) -> Callable[[], Any]:
-        if self.name == "lite":
-            return functools.partial(self._module.run_method, method, arguments)
-        return functools.partial(self._module._get_method(method), *arguments)
+        """Return one call that is ready to make, with as little Python in it as can be."""
 
-    def call(self, method: str, arguments: Arguments) -> tuple[Any, int]:
-        return timed(self.bind(method, arguments))
+    def timed_call(self, method: str, arguments: Arguments) -> tuple[Any, int]:
+        try:
+            return timed(self.bind(method, arguments))
+        except RuntimeError as error:
+            if _UNSEEN_OUTPUT.search(str(error)):
+                return _UNSEEN, 0
+            raise
 
-    def profile(self, method: str, calls: list[Arguments]) -> Profile:
-        """Time by the operators that the model itself calls."""
-        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it announces each start and stop
-        with torch.profiler.profile() as profiler:
-            for arguments in calls:
-                self.bind(method, arguments)()
-        times: dict[str, list[float]] = collections.defaultdict(list)
-        for event in profiler.events() or ():
-            parent = event.cpu_parent
-            if "::" in event.name and (parent is None or "::" not in parent.name):
-                times[event.name].append(1000 * event.cpu_time_total)
-        return [
-            (op, len(ns) // len(calls), round(sum(ns) / len(calls))) for op, ns in times.items()
-        ]
+    def method(self, name: str) -> "ScriptMethod | None":
+        return ScriptMethod(self, name) if self.has(name) else None
 
-    def info(self) -> dict[str, list[str]]:
+    def methods_with_samples(self) -> dict[str, list[str]]:
         if self.has(GET_INFO):
             return {name: entry["info"] for name, entry in self.bind(GET_INFO)().items()}
         return {"forward": []} if self.has("get_all_bundled_inputs") else {}
@@ -88,8 +70,106 @@ class TorchScriptEngine:
         return self.bind("get_all_bundled_inputs" if first_release else GET_ALL + method)()
 
 
+class FullModel(ScriptModel):
+    def __init__(self, file: ModelFile) -> None:
+        self._module = _torch.jit.load(file.path, "cpu")._c
+
+    def has(self, method: str) -> bool:
+        return bool(self._module._has_method(method))
+
+    def bind(self, method: str, arguments: Arguments = ()) -> Callable[[], Any]:
+        return functools.partial(self._module._get_method(method), *arguments)
+
+
+class LiteModel(ScriptModel):
+    def __init__(self, file: ModelFile) -> None:
+        self._module = _torch._C._load_for_lite_interpreter(file.path, torch.device("cpu"))
+        self._unfit = (*file.uncallable, *file.loosely_typed)
+
+    def has(self, method: str) -> bool:
+        return bool(self._module.find_method(method))
+
+    def bind(self, method: str, arguments: Arguments = ()) -> Callable[[], Any]:
+        return functools.partial(self._module.run_method, method, arguments)
+
+    def timed_call(self, method: str, arguments: Arguments) -> tuple[Any, int]:
+        if method in self._unfit or not _fits_lite(arguments):
+            raise OtherEngineError("jit")
+        try:
+            return super().timed_call(method, arguments)
+        except RuntimeError as error:
+            if any(words in str(error) for words in _LITE_TYPE_ERRORS):
+                raise OtherEngineError("jit") from error
+            raise
+
+
+@dataclass(frozen=True)
+class ScriptMethod:
+    model: ScriptModel
+    name: str
+
+    def run(self, arguments: Arguments) -> Any:
+        return self.model.timed_call(self.name, arguments)[0]
+
+    def time(self, arguments: Arguments, *, first: bool = False) -> int:
+        if not first:
+            return timed(self.model.bind(self.name, arguments))[1]
+        result, elapsed = self.model.timed_call(self.name, arguments)
+        if result is _UNSEEN:
+            raise InvalidTypeError(
+                f"{self.name} returns an object or an enum, which Python cannot receive, so it "
+                "cannot be timed here. Use --device native, or choose another with --method."
+            )
+        return elapsed
+
+    def profile(self, calls: list[Arguments]) -> Profile:
+        """Return the time by the operators that the model itself calls."""
+        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it announces each start and stop
+        with torch.autograd.profiler.profile(use_kineto=True) as profiler:
+            for arguments in calls:
+                self.time(arguments)
+        times: dict[str, list[float]] = collections.defaultdict(list)
+        for event in profiler.function_events or ():
+            parent = event.cpu_parent
+            if "::" in event.name and (parent is None or "::" not in parent.name):
+                times[event.name].append(1000 * event.cpu_time_total)
+        return [
+            (op, len(ns) // len(calls), round(sum(ns) / len(calls))) for op, ns in times.items()
+        ]
+
+
+@dataclass(frozen=True)
+class Torch:
+    """The engine for one of torch's two interpreters."""
+
+    interpreter: Callable[[ModelFile], ScriptModel]
+
+    def runtime(self) -> str:
+        return f"torch {torch.__version__}"
+
+    def load(self, file: ModelFile) -> ScriptModel:
+        try:
+            with quiet_torch():
+                return self.interpreter(file)
+        except torch_errors() as error:
+            raise LoadError(file.path, str(error)) from error
+
+    def set_threads(self, count: int) -> None:
+        torch.set_num_threads(count)
+
+    def quantized_engine(self, wanted: str) -> contextlib.AbstractContextManager[str]:
+        return quantized_engine(wanted)
+
+
+@contextlib.contextmanager
+def undisturbed() -> Iterator[None]:
+    """Keep the caller's random state, and run graphs as they stand, as lite does."""
+    with torch.random.fork_rng(devices=[]), _torch.jit.optimized_execution(False):
+        yield
+
+
 def load_libraries(paths: Iterable[str]) -> None:
-    """Shared libraries that register custom operators."""
+    """Load shared libraries that register custom operators."""
     for path in paths:
         reading(path).close()
         try:
@@ -101,26 +181,23 @@ def load_libraries(paths: Iterable[str]) -> None:
             ) from error
 
 
-def fits_lite(value: Any) -> bool:
-    """Whether Python's binding of lite can pass `value` on. C++ apps have no such trouble.
+def _fits_lite(value: Any) -> bool:
+    """Return whether Python's binding of lite can pass `value` on. C++ apps have no such trouble.
 
     The binding infers types from values: it crashes on a NamedTuple, and cannot type a list or
     dict that is empty or mixed.
     """
     if isinstance(value, tuple):
-        return not hasattr(value, "_fields") and all(map(fits_lite, value))
+        return not hasattr(value, "_fields") and all(map(_fits_lite, value))
     if isinstance(value, list | dict):
         items = list(value.values()) if isinstance(value, dict) else value
-        return len({type(item) for item in items}) == 1 and all(map(fits_lite, items))
+        return len({type(item) for item in items}) == 1 and all(map(_fits_lite, items))
     return True
 
 
 @contextlib.contextmanager
 def quantized_engine(name: str) -> Iterator[str]:
-    """Select `name` if this torch has it, and yield the engine in force.
-
-    Weights are packed for an engine as they load, so load the model inside.
-    """
+    """Select `name` if this torch has it, and yield the quantized engine in force."""
     backend: Any = torch.backends.quantized
     previous = backend.engine
     if name not in backend.supported_engines:

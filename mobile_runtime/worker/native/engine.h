@@ -1,4 +1,4 @@
-// What the worker needs of a runtime. engines/__init__.py is its twin.
+// What the worker needs of a runtime. engines/base.py is its twin.
 #pragma once
 
 #include <dlfcn.h>

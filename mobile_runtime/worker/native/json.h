@@ -23,7 +23,7 @@ struct Value {
     for (size_t i = 0; i < keys.size(); ++i) {
       if (keys[i] == key) return items[i];
     }
-    throw std::runtime_error("the job has no " + key + "; build the runner again");
+    throw std::runtime_error("the request has no " + key + "; build the runner again");
   }
   double number() const { return std::strtod(text.c_str(), nullptr); }
   int64_t integer() const { return std::strtoll(text.c_str(), nullptr, 10); }
@@ -49,7 +49,7 @@ class Parser {
       }
     } else {
       size_t end = source_.find_first_of(",]}", at_);
-      if (end == std::string::npos || end == at_) throw std::runtime_error("the job is not JSON");
+      if (end == std::string::npos || end == at_) throw std::runtime_error("the request is not JSON");
       value.text = source_.substr(at_, end - at_);
       value.null = value.text == "null";
       at_ = end;

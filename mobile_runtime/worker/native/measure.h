@@ -57,18 +57,19 @@ inline bool precise(const Times& taken, double precision) {
 }
 
 // One model with its sample, loaded and called once.
-class Subject {
+class Contender {
  public:
-  Subject(const json::Value& files, const std::string& name, int64_t index)
-      : engine_(files["model"]["engine"].text), name_(name), index_(index) {
+  // `files` is the protocol's Subject, and `call` its Call.
+  Contender(const json::Value& files, const json::Value& call)
+      : engine_(files["model"]["engine"].text), name_(call["method"].text), index_(call["index"].integer()) {
     warmup.reserve(kMostWarmup);  // so that measuring leaves the heap as the model left it
     times.reserve(kMostRuns);
     baseline_ = own_memory("VmRSS");
     int64_t start = now_ns();
     model_ = load(files["model"]);
-    method_ = model_->method(name);
+    method_ = model_->method(name_);
     load_ = now_ns() - start;
-    samples_ = files["samples"]["path"].text == files["model"]["path"].text ? model_ : load(files["samples"]);
+    bundle_ = files["bundle"]["path"].text == files["model"]["path"].text ? model_ : load(files["bundle"]);
     inputs_ = regenerate();
     auto before = inputs_->reports();
     std::ofstream("/proc/self/clear_refs") << "5";
@@ -99,7 +100,7 @@ class Subject {
   Times warmup, times;
 
  private:
-  std::shared_ptr<Inputs> regenerate() const { return samples_->inputs(name_, index_); }
+  std::shared_ptr<Inputs> regenerate() const { return bundle_->inputs(name_, index_); }
 
   std::string profiled() const {
     std::vector<std::shared_ptr<Inputs>> calls;
@@ -109,38 +110,38 @@ class Subject {
 
   std::string engine_, name_;
   int64_t index_, baseline_, load_, first_;
-  std::shared_ptr<Model> model_, samples_;
+  std::shared_ptr<Model> model_, bundle_;
   std::unique_ptr<Method> method_;
   std::shared_ptr<Inputs> inputs_;
   bool spoils_inputs_ = false;
 };
 
-// Calls the subjects by turns, in an order that flips each round: AB, BA, AB, ...
-inline void run(std::vector<Subject>& subjects, const json::Value& timing, const std::function<void()>& heartbeat) {
+// Calls the contenders by turns, in an order that flips each round: AB, BA, AB, ...
+inline void run(std::vector<Contender>& contenders, const json::Value& timing, const std::function<void()>& heartbeat) {
   const double budget = timing["seconds"].number() * 1e9, pause = timing["pause"].number();
   int64_t next_beat = 0;
-  auto round = [&](Times Subject::*kept) {
+  auto round = [&](Times Contender::*kept) {
     if (now_ns() > next_beat) {
       heartbeat();
       next_beat = now_ns() + 500'000'000;
     }
-    size_t flip = (subjects[0].*kept).size() % 2;
-    for (size_t i = 0; i < subjects.size(); ++i) {
-      auto& subject = subjects[flip ? subjects.size() - 1 - i : i];
+    size_t flip = (contenders[0].*kept).size() % 2;
+    for (size_t i = 0; i < contenders.size(); ++i) {
+      auto& contender = contenders[flip ? contenders.size() - 1 - i : i];
       if (pause > 0) std::this_thread::sleep_for(std::chrono::duration<double>(pause));
-      (subject.*kept).push_back(subject.call());
+      (contender.*kept).push_back(contender.call());
     }
   };
-  auto all = [&](auto holds) { return std::all_of(subjects.begin(), subjects.end(), holds); };
+  auto all = [&](auto holds) { return std::all_of(contenders.begin(), contenders.end(), holds); };
 
-  const Times &warmup = subjects[0].warmup, &times = subjects[0].times;
+  const Times &warmup = contenders[0].warmup, &times = contenders[0].times;
   int64_t start = now_ns();
   auto warm = [&] {
     if (!timing["warmup"].null) return static_cast<int64_t>(warmup.size()) >= timing["warmup"].integer();
     if (warmup.size() >= kMostWarmup || (warmup.size() >= 2 && now_ns() - start > budget)) return true;
-    return all([](const Subject& subject) { return steady(subject.warmup); });
+    return all([](const Contender& contender) { return steady(contender.warmup); });
   };
-  while (!warm()) round(&Subject::warmup);
+  while (!warm()) round(&Contender::warmup);
 
   start = now_ns();
   auto enough = [&] {
@@ -148,9 +149,9 @@ inline void run(std::vector<Subject>& subjects, const json::Value& timing, const
     if (times.size() < kLeastRuns) return false;
     if (times.size() >= kMostRuns || now_ns() - start > budget) return true;
     const auto& precision = timing["precision"];
-    return !precision.null && all([&](const Subject& subject) { return precise(subject.times, precision.number()); });
+    return !precision.null && all([&](const Contender& contender) { return precise(contender.times, precision.number()); });
   };
-  while (!enough()) round(&Subject::times);
+  while (!enough()) round(&Contender::times);
 }
 
 }  // namespace measure

@@ -1,4 +1,4 @@
-// The worker's side of the protocol: see protocol.py, and worker.py for its twin.
+// The worker's side of the protocol: see protocol.py, and serve.py for its twin.
 #pragma once
 
 #include <dlfcn.h>
@@ -17,7 +17,7 @@
 
 class Worker {
  public:
-  static constexpr int kProtocol = 2;
+  static constexpr int kProtocol = 3;
 
   Worker() : channel_(dup(STDOUT_FILENO)) { dup2(STDERR_FILENO, STDOUT_FILENO); }  // models may print
 
@@ -25,25 +25,22 @@ class Worker {
     attempt([&] {
       std::string line;
       std::getline(std::cin, line);
-      job_ = json::Parser(line).parse();
-      if (job_["protocol"].integer() != kProtocol) {
+      request_ = json::Parser(line).parse();
+      if (request_["protocol"].integer() != kProtocol) {
         throw std::runtime_error("the runner is from another version of model-bundler; build it again");
       }
       prepare();
-      if (job_["timing"].null) return in_child([&] { run_all(); });
-      auto calls = list_calls();
-      for (int64_t process = 0; process < job_["timing"]["processes"].integer(); ++process) {
-        for (const auto& call : calls) in_child([&] { time(call, process); });
+      if (scenarios().empty()) return in_child([&] { count(); });
+      if (request_["timing"].null) return in_child([&] { run_all(); });
+      for (int64_t process = 0; process < request_["timing"]["processes"].integer(); ++process) {
+        for (size_t number = 0; number < scenarios().size(); ++number) in_child([&] { time(number, process); });
       }
     });
   }
 
  private:
-  struct Call {
-    std::string method;
-    std::vector<int64_t> indices;  // one for each subject
-    bool stateful;
-  };
+  const json::Value& subject() const { return request_["subjects"].items[0]; }
+  const std::vector<json::Value>& scenarios() const { return subject()["scenarios"].items; }
 
   void say(const std::string& event, const std::string& data = "") const {
     std::string bytes = event + "\n" + data;
@@ -78,7 +75,7 @@ class Worker {
     if (child == 0) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
       for (const auto* engine : engines_) {
-        if (!job_["threads"].null) engine->set_threads(job_["threads"].integer());
+        if (!request_["threads"].null) engine->set_threads(request_["threads"].integer());
       }
       attempt(step);
       _exit(0);
@@ -98,92 +95,88 @@ class Worker {
   void prepare() {
     cpu_set_t cpus;
     CPU_ZERO(&cpus);
-    for (const auto& cpu : job_["cpus"].items) CPU_SET(cpu.integer(), &cpus);
+    for (const auto& cpu : request_["cpus"].items) CPU_SET(cpu.integer(), &cpus);
     if (CPU_COUNT(&cpus) && sched_setaffinity(0, sizeof cpus, &cpus)) {
       throw std::runtime_error("the device has no such CPU; check --cpus");
     }
     std::string runtimes, quantized;
-    for (const auto& subject : job_["subjects"].items) {
+    for (const auto& subject : request_["subjects"].items) {
       const auto* engine = &engine_called(subject["model"]["engine"].text);
       if (std::count(engines_.begin(), engines_.end(), engine)) continue;
       runtimes += (engines_.empty() ? "" : " and ") + engine->runtime();
-      quantized += engine->select_quantized_engine(job_["quantized_engine"].text);
+      quantized += engine->select_quantized_engine(request_["quantized_engine"].text);
       engines_.push_back(engine);
     }
-    for (const auto& library : job_["libraries"].items) {
+    for (const auto& library : request_["libraries"].items) {
       if (!dlopen(library.text.c_str(), RTLD_NOW | RTLD_LOCAL)) throw std::runtime_error(dlerror());
     }
     say(json::object({{"type", "\"Started\""}, {"runtime", json::quote(runtimes)}, {"quantized_engine", json::quote(quantized)}}));
   }
 
-  std::vector<Call> list_calls() const {
-    std::vector<Call> calls;
-    std::shared_ptr<Model> loaded;
-    auto samples = [&]() -> Model& {
-      if (!loaded) loaded = load(job_["subjects"].items[0]["samples"]);
-      return *loaded;
-    };
-    auto add_all = [&](const std::string& method) {
-      for (int64_t i = 0, count = samples().count(method); i < count; ++i) calls.push_back({method, {i, i}, true});
-    };
-    if (job_["tasks"].null) {
-      for (const auto& method : samples().methods_with_samples()) add_all(method);
+  void count() const {
+    auto bundle = load(subject()["bundle"]);
+    std::string counts;
+    for (const auto& method : bundle->methods_with_samples()) {
+      counts += (counts.empty() ? "" : ",") + json::quote(method) + ":" + std::to_string(bundle->count(method));
     }
-    for (const auto& task : job_["tasks"].items) {
-      if (task["indices"].null) add_all(task["method"].text);
-      const auto &own = task["indices"].items, &other = task["other_indices"].items;
-      for (size_t i = 0; i < own.size(); ++i) {
-        int64_t second = (other.empty() ? own : other)[i].integer();
-        calls.push_back({task["method"].text, {own[i].integer(), second}, task["stateful"].flag()});
-      }
-    }
-    return calls;
+    say(json::object({{"type", "\"Counted\""}, {"counts", "{" + counts + "}"}}));
   }
 
-  void began(const Call& call) const {
-    alarm(std::min(job_["timeout"].number(), 1e8) + 10);  // in case the host is gone without a word
-    say(json::object({{"type", "\"Began\""}, {"method", json::quote(call.method)}, {"index", std::to_string(call.indices[0])}}));
+  void began(size_t number) const {
+    alarm(std::min(request_["timeout"].number(), 1e8) + 10);  // in case the host is gone without a word
+    say(json::object({{"type", "\"Began\""}, {"scenario", std::to_string(number)}}));
   }
 
-  void ran(const Call& call, const std::string& inputs, const std::string& outputs, const std::string& data,
-           const std::string& randomness, const std::string& error) const {
-    say(json::object({{"type", "\"Ran\""}, {"method", json::quote(call.method)},
-                      {"index", std::to_string(call.indices[0])}, {"engine", json::quote(job_["subjects"].items[0]["model"]["engine"].text)},
-                      {"inputs", inputs}, {"outputs", outputs}, {"randomness", json::quote(randomness)},
-                      {"error", error}, {"data_bytes", std::to_string(data.size())}}), data);
+  // The fields of the protocol's Ran, as JSON, and the bytes that follow it.
+  struct Trial {
+    std::string inputs = "null", outputs = "[]", randomness, error = "null", data;
+  };
+
+  void ran(size_t number, const Trial& trial) const {
+    say(json::object({{"type", "\"Ran\""}, {"scenario", std::to_string(number)},
+                      {"engine", json::quote(subject()["model"]["engine"].text)},
+                      {"inputs", trial.inputs}, {"outputs", trial.outputs}, {"randomness", json::quote(trial.randomness)},
+                      {"error", trial.error}, {"data_bytes", std::to_string(trial.data.size())}}), trial.data);
+  }
+
+  Trial make_call(Model& model, Model& bundle, const json::Value& call) const {
+    Trial trial;
+    try {
+      uint32_t before = engines_[0]->random_state();
+      auto arguments = bundle.inputs(call["method"].text, call["index"].integer());
+      uint32_t between = engines_[0]->random_state();
+      trial.inputs = arguments->reports();
+      trial.outputs = model.method(call["method"].text)->run(*arguments, trial.data);
+      trial.randomness = before != between ? "input" : between != engines_[0]->random_state() ? "method" : "";
+    } catch (const LoadFailure&) {
+      throw;
+    } catch (const std::exception& failure) {
+      trial.error = json::quote(cause(failure));
+    }
+    return trial;
   }
 
   void run_all() const {
-    const auto& files = job_["subjects"].items[0];
-    auto random_state = [&] { return engines_[0]->random_state(); };
+    const auto& files = subject();
     std::shared_ptr<Model> model, companion;
-    for (const auto& call : list_calls()) {
-      began(call);
+    for (size_t number = 0; number < scenarios().size(); ++number) {
+      began(number);
+      if (scenarios()[number]["reset"].flag()) model.reset();
       if (!model) model = load(files["model"]);
-      if (!companion && files["samples"]["path"].text != files["model"]["path"].text) companion = load(files["samples"]);
-      std::string inputs = "null", outputs = "[]", data, randomness, error = "null";
-      try {
-        uint32_t before = random_state();
-        auto arguments = (companion ? companion : model)->inputs(call.method, call.indices[0]);
-        uint32_t between = random_state();
-        inputs = arguments->reports();
-        outputs = model->method(call.method)->run(*arguments, data);
-        randomness = before != between ? "input" : between != random_state() ? "method" : "";
-      } catch (const LoadFailure&) {
-        throw;
-      } catch (const std::exception& failure) {
-        error = json::quote(cause(failure));
+      if (!companion && files["bundle"]["path"].text != files["model"]["path"].text) companion = load(files["bundle"]);
+      for (const auto& call : scenarios()[number]["calls"].items) {
+        auto trial = make_call(*model, companion ? *companion : *model, call);
+        ran(number, trial);
+        if (trial.error != "null") break;
       }
-      ran(call, inputs, outputs, data, randomness, error);
-      if (call.stateful) model.reset();  // each sample starts from the saved state
     }
   }
 
-  void time(const Call& call, int64_t process) const {
-    began(call);
+  void time(size_t number, int64_t process) const {
+    began(number);
     measure::keep_freed_memory();
-    const auto& files = job_["subjects"].items;
-    std::vector<measure::Subject> subjects;
+    const auto& files = request_["subjects"].items;
+    std::vector<measure::Contender> contenders;
     std::vector<std::vector<char>> padding;
     std::random_device random;
     std::vector<std::string> reports;
@@ -192,21 +185,22 @@ class Worker {
       for (size_t i = 0; i < files.size(); ++i) {
         size_t which = process % 2 ? files.size() - 1 - i : i;
         padding.emplace_back(random() % 65536);
-        subjects.emplace_back(files[which], call.method, call.indices[which]);
+        contenders.emplace_back(files[which], files[which]["scenarios"].items[number]["calls"].items.at(0));
       }
-      measure::run(subjects, job_["timing"], [&] { began(call); });
-      for (auto& subject : subjects) reports.push_back(subject.report(job_["timing"]["profile"].flag() && !process));
+      measure::run(contenders, request_["timing"], [&] { began(number); });
+      for (auto& contender : contenders) reports.push_back(contender.report(request_["timing"]["profile"].flag() && !process));
     } catch (const LoadFailure&) {
       throw;
     } catch (const std::exception& failure) {
-      return ran(call, "null", "[]", "", "", json::quote(cause(failure)));
+      Trial trial;
+      trial.error = json::quote(cause(failure));
+      return ran(number, trial);
     }
     if (process % 2) std::reverse(reports.begin(), reports.end());
-    say(json::object({{"type", "\"Timed\""}, {"method", json::quote(call.method)},
-                      {"index", std::to_string(call.indices[0])}, {"subjects", json::array(reports)}}));
+    say(json::object({{"type", "\"Timed\""}, {"scenario", std::to_string(number)}, {"subjects", json::array(reports)}}));
   }
 
   int channel_;
-  json::Value job_;
-  std::vector<const Engine*> engines_;  // of the job's subjects
+  json::Value request_;
+  std::vector<const Engine*> engines_;  // of the request's subjects
 };

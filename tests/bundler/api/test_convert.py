@@ -7,7 +7,7 @@ from torch import nn
 import bundler
 import inflaters
 import mobile_runtime
-from mobile_runtime.formats.bundles import find_bundle
+from mobile_runtime.formats.table import bundle_of
 from tests.support.commands import run
 from tests.support.models import Counter, Net, defined, script
 from tests.support.programs import Function, program, stock
@@ -23,7 +23,7 @@ def noise(batch):
 
 
 def expectations(path):
-    return [sample.expectation for sample in find_bundle(path).manifest.samples().values()]
+    return [sample.expectation for sample in bundle_of(path).manifest.samples().values()]
 
 
 def test_methods_sizes_samples_and_outputs_come_across(tmp_path, runner):

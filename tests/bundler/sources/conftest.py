@@ -5,6 +5,7 @@ import pytest
 import bundler
 from bundler.sources.inputs import Reader
 from bundler.sources.options import Context
+from mobile_runtime.formats.signatures import parse_type
 from tests.support.models import defined
 
 
@@ -15,9 +16,7 @@ def read(tmp_path):
     def read(given, annotation="Tensor", floats="float32"):
         model = defined(f"def forward(self, x: {annotation}):\n  return 0\n")
         read.context = Context(floats)
-        value = Reader(tmp_path, read.context).argument(
-            given, model.forward.schema.arguments[1].type, "x"
-        )
+        value = Reader(tmp_path, read.context).argument(given, parse_type(annotation), "x")
         return bundler.bundle(model, [(value,)], expect=None).get_all_bundled_inputs()[0][0]
 
     return read

@@ -9,7 +9,7 @@ from torch import nn
 import bundler
 import inflaters
 import mobile_runtime
-from mobile_runtime.formats.bundles import find_bundle
+from mobile_runtime.formats.table import bundle_of
 from tests.support.commands import run
 from tests.support.mixed import IMAGE, refused
 from tests.support.models import Counter
@@ -111,7 +111,7 @@ def test_nesting_numbers_state_and_chance(tmp_path, runner):
     with pytest.warns(bundler.BundleWarning, match="the method is random"):
         bundler.save(bundler.bundle(bare, samples), path := tmp_path / "m.pte")
     torch.testing.assert_close(mobile_runtime.load(path).inputs("nested")[:2], given[:2])
-    manifest = find_bundle(path).manifest
+    manifest = bundle_of(path).manifest
     assert [method.stateful for method in manifest.methods] == [True, True, False]
     for sample in manifest.method("count").samples:  # neither other methods nor samples show in it
         assert struct.unpack("<2f", sample.expectation.outputs[0].data) == (1, 1)
@@ -153,5 +153,5 @@ def test_an_unplanned_input_that_comes_out_again_is_never_read_as_zeros(tmp_path
         bundler.bundle(bare, [(torch.ones(4),)])
     bundler.save(bundler.bundle(bare, [(torch.ones(4),)], expect=None), path := tmp_path / "m.pte")
     run("verify", path, "--record", "--device", "native", "--runner", runner)
-    outputs = find_bundle(path).manifest.methods[0].samples[0].expectation.outputs
+    outputs = bundle_of(path).manifest.methods[0].samples[0].expectation.outputs
     assert [struct.unpack("<4f", output.data) for output in outputs] == [(1,) * 4, (2,) * 4]

@@ -7,7 +7,9 @@ import torch
 
 import bundler
 import inflaters
-from mobile_runtime.checks.outputs import Tolerance, mismatch, record
+from mobile_runtime.checks.judge import mismatch
+from mobile_runtime.checks.table import record_leaf
+from mobile_runtime.manifest.model import CheckOptions
 from mobile_runtime.wire.leaves import output_leaves
 from tests.support.models import Identity, script
 from tests.support.saving import manifest_of, saved
@@ -16,7 +18,9 @@ X = torch.randn(40, 250, generator=torch.Generator().manual_seed(1))
 
 
 def judge(recorded, later, full=False, **tolerance):
-    expected = [record(leaf, Tolerance(**tolerance), full=full) for leaf in output_leaves(recorded)]
+    expected = [
+        record_leaf(leaf, CheckOptions(full, **tolerance)) for leaf in output_leaves(recorded)
+    ]
     return mismatch(expected, output_leaves(later), values=True)
 
 

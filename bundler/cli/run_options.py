@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from bundler.cli.common import (
     BAD_INPUT,
@@ -15,7 +16,7 @@ from bundler.cli.common import (
     together,
     worker_options,
 )
-from bundler.cli.output import ReportDestination
+from bundler.cli.destination import ReportDestination
 
 CHECK_FORMATS = ("table", "json", "csv", "markdown", "html")
 FORMATS = (*CHECK_FORMATS, "github-action-benchmark")
@@ -49,31 +50,51 @@ running_options = together(
         "--device",
         multiple=True,
         metavar="DEVICE",
-        help="local (the default), native, adb[:SERIAL] or ssh://[USER@]HOST. Repeat it for more.",
+        help="Where to run: local (the default), native, adb[:SERIAL] or ssh://[USER@]HOST. "
+        "Repeat it for several devices.",
     ),
-    click.option("--runner", metavar="PATH", help="The native runner, if not the one built last."),
+    click.option(
+        "--runner", metavar="PATH", help="Use this native runner, not the one built last."
+    ),
     samples_option,
     selection_options,
     worker_options,
 )
 timing_options = together(
-    click.option("--threads", type=Numbers(), help="A list, such as 1,2,4, sweeps.  [default: 1]"),
+    click.option(
+        "--threads",
+        type=Numbers(),
+        help="Number of threads. Give a list, such as 1,2,4, to time each.  [default: 1]",
+    ),
     click.option(
         "--processes",
         type=click.IntRange(1),
-        help="Fresh processes for each sample.  [default: 5, or 12 in compare]",
+        help="Number of fresh processes that time each sample.  [default: 5, or 12 in compare]",
     ),
     click.option(
         "--seconds",
         type=click.FloatRange(0),
-        help="Time for each sample, in all.  [default: 1.5, or 5 in compare]",
+        help="Total time to spend on each sample.  [default: 1.5, or 5 in compare]",
     ),
-    click.option("--precision", type=Percent(), help="Stop early once the median is this close."),
-    click.option("--runs", type=click.IntRange(1), help="Exactly this many calls in each process."),
     click.option(
-        "--warmup", type=click.IntRange(0), help="Calls to leave out.  [default: until steady]"
+        "--precision",
+        type=Percent(),
+        help="Stop early once the median is known within this, such as 1%.",
     ),
-    click.option("--pause", type=click.FloatRange(0), metavar="SECONDS", help="Before each call."),
+    click.option(
+        "--runs", type=click.IntRange(1), help="Make exactly this many timed calls in each process."
+    ),
+    click.option(
+        "--warmup",
+        type=click.IntRange(0),
+        help="Number of untimed calls to make first.  [default: until steady]",
+    ),
+    click.option(
+        "--pause",
+        type=click.FloatRange(0),
+        metavar="SECONDS",
+        help="Wait this long before each call.",
+    ),
     click.option("--cpus", type=Numbers(), help="Pin to these CPUs, such as 4-7."),
     click.option("--profile", is_flag=True, help="Also show the time by operator."),
 )
@@ -95,3 +116,12 @@ def deliver(work: Callable[..., Any], flags: dict[str, Any], *files: str) -> Non
         click.echo(f"Error: {failure.message}", err=True)
     if result.failures or not getattr(result, "ok", True):
         sys.exit(BAD_INPUT if result.failures else CHECK_FAILED)
+
+
+def refuse_for_saved_results(*useful: str) -> None:
+    """Refuse every flag that was typed, but for the `useful` ones and those of the report."""
+    context = click.get_current_context()
+    for option in context.command.params:
+        typed = context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
+        if typed and option.name not in (*useful, "as_json", "kind", "output"):
+            raise click.UsageError(f"{option.opts[-1]} means nothing for a saved result.")

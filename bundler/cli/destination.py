@@ -52,7 +52,7 @@ class ReportDestination:
     def of(
         cls, flags: dict[str, Any], formats: Sequence[str], inputs: Iterable[PathLike | None]
     ) -> "ReportDestination":
-        """Takes its options out of `flags`, and finds their mistakes before the work is done."""
+        """Take the report's options out of `flags`, and find their mistakes early."""
         as_json, kind, path = (flags.pop(key) for key in ("as_json", "kind", "output"))
         if path in ("-", "/dev/stdout"):
             raise click.UsageError("Leave out -o, and --format writes to stdout.")

@@ -16,17 +16,18 @@ from bundler.targets.executorch.tables import Field, Ref, Tables
 from inflaters.errors import FormatError, InvalidValueError
 from mobile_runtime.formats.executorch import pte
 from mobile_runtime.formats.executorch.pte import HEADER, RECEIPT, Graft, PteContainer
+from mobile_runtime.formats.executorch.schema import Buffer, Program, Segment, Subsegments
 
 _USUAL_ALIGNMENT, _MOST_ALIGNMENT = 128, 1 << 16
 _MOST_TABLES = 900_000  # ExecuTorch's verifier gives up at a million, the model's own included
 
 
 def opened(data: bytes) -> PteContainer:
-    return PteContainer(io.BytesIO(data))
+    return PteContainer(io.BytesIO(data), "the program")
 
 
 def empty_program() -> bytes:
-    """What a companion file starts from."""
+    """Return a program without methods, which a companion file starts from."""
     tables = Tables()
     none = tables.refs([])
     return tables.file(tables.table(None, none, none, none, none), pte.IDENTIFIER)
@@ -43,35 +44,45 @@ def _up(size: int, alignment: int) -> int:
 
 
 def _moved(head: bytes, old: PteContainer, beyond: int, by: int) -> bytearray:
-    """`head`, with the offsets of the segments from `beyond` on changed in place."""
+    """Return `head` with the offsets of the segments from `beyond` on changed in place."""
     result = bytearray(head)
-    for segment in old.program.children(pte.SEGMENTS) if by else ():
-        if segment.has(0) and segment.number(0, "Q") >= beyond:
-            struct.pack_into("<Q", result, segment.at(0), segment.number(0, "Q") + by)
+    for segment in old.program.children(Program.SEGMENTS) if by else ():
+        if segment.has(Segment.OFFSET) and segment.number(Segment.OFFSET, "Q") >= beyond:
+            struct.pack_into(
+                "<Q", result, segment.at(Segment.OFFSET), segment.number(Segment.OFFSET, "Q") + by
+            )
     return result
 
 
-class Grafting:
+class Host:
+    """A program without a bundle, which takes further methods."""
+
     def __init__(self, bare: bytes, name: str) -> None:
         self._bare, self._old = bare, opened(bare)
         program = self._old.program
-        constants = program.child(pte.CONSTANTS) if program.has(pte.CONSTANTS) else None
-        self._offsets = list(constants.numbers(1, "Q") if constants else ()) or [0]
-        self._segment = constants.number(0) if constants and len(self._offsets) > 1 else None
-        if program.extent(pte.INLINE_CONSTANTS)[1] > 1 or any(program.slots[pte.NAMED_DATA + 1 :]):
+        constants = program.optional_child(Program.CONSTANTS)
+        self._offsets = list(constants.numbers(Subsegments.OFFSETS, "Q") if constants else ()) or [
+            0
+        ]
+        self._segment = (
+            constants.number(Subsegments.SEGMENT) if constants and len(self._offsets) > 1 else None
+        )
+        if program.extent(Program.INLINE_CONSTANTS)[1] > 1 or any(program.slots[Program.SLOTS :]):
             raise FormatError(
                 f"{name} comes from a version of ExecuTorch that model-bundler cannot add to. "
                 "Export it with ExecuTorch 1.5, or pass --companion to leave it as it is."
             )
         self.first_constant = len(self._offsets)
 
-    def result(self, tables: Tables, plans: list[Ref], blob: bytes, starts: list[int]) -> bytes:
+    def with_methods(
+        self, tables: Tables, plans: list[Ref], blob: bytes, starts: list[int]
+    ) -> bytes:
         """`starts` are the offsets in `blob` of the constants from `first_constant` on."""
         old, program = self._old, self._old.program
         head = old.base or len(self._bare)
         body = memoryview(self._bare)[head:]
         alignment = _alignment([at for at, size in old.segments if size], _USUAL_ALIGNMENT)
-        segments = [-at for at in program.targets(pte.SEGMENTS)]
+        segments = [-at for at in program.targets(Program.SEGMENTS)]
         index = self._segment
         start, size = old.segments[index] if index is not None else (0, 0)
         if index is not None and size:  # the runtime looks for constants in one segment only
@@ -86,11 +97,11 @@ class Grafting:
         segments[index : index + 1] = [tables.table(("Q", start), ("Q", inside + len(blob)))]
         offsets = self._offsets + [inside + at for at in starts]
 
-        fields: list[Field] = [("I", program.number(0))]
-        fields += [-program.target(s) if program.has(s) else None for s in range(1, 8)]
-        fields[pte.PLANS] = tables.refs([-at for at in program.targets(pte.PLANS)] + plans)
-        fields[pte.SEGMENTS] = tables.refs(segments)
-        fields[pte.CONSTANTS] = tables.table(("I", index), tables.numbers("Q", offsets))
+        fields: list[Field] = [("I", program.number(Program.VERSION))]
+        fields += [-program.target(s) if program.has(s) else None for s in range(1, Program.SLOTS)]
+        fields[Program.PLANS] = tables.refs([-at for at in program.targets(Program.PLANS)] + plans)
+        fields[Program.SEGMENTS] = tables.refs(segments)
+        fields[Program.CONSTANTS] = tables.table(("I", index), tables.numbers("Q", offsets))
         root = tables.table(*fields)
         if tables.visits[root] > _MOST_TABLES:
             raise InvalidValueError(
@@ -99,7 +110,9 @@ class Grafting:
             )
 
         ours = tables.written()
-        inline = [blob.extent(0)[0] for blob in program.children(pte.INLINE_DELEGATES)]
+        inline = [
+            blob.extent(Buffer.BYTES)[0] for blob in program.children(Program.INLINE_DELEGATES)
+        ]
         front = pte.RECEIPT_AT + RECEIPT.size
         graft = Graft(_up(front + len(ours), _alignment(inline, ALIGNMENT)), head, cut, inserted)
         program_size = graft.start + old.program_size
@@ -120,7 +133,7 @@ class Grafting:
 
 
 def without_bundle(data: bytes, name: str) -> bytes:
-    """The very bytes that the bundle was put into."""
+    """Return the very bytes that the bundle was put into."""
     new = opened(data)
     if not new.bundled:
         return data

@@ -1,4 +1,4 @@
-"""Between nested samples and results, and the flat lists that a method of a .pte has."""
+"""Translates between nested samples and results, and the flat lists that a method of a .pte has."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from msgspec import structs
 
 from inflaters.errors import InvalidTypeError, InvalidValueError
 from inflaters.units import format_tensor
-from mobile_runtime.formats.executorch.plans import Plan, Slot, Tree, filled
+from mobile_runtime.formats.executorch.plans import FlatValue, Plan, Tree, filled
 from mobile_runtime.manifest.model import Kind, Value
 from mobile_runtime.wire.leaves import Leaf, output_leaves, walk
 from mobile_runtime.wire.protocol import InputReport, path_of
@@ -27,7 +27,7 @@ def refusal(kind: Kind, place: str) -> InvalidTypeError:
 def placed(
     plan: Plan, names: Sequence[str], arguments: Sequence[Value], sample: str
 ) -> Iterator[tuple[int, str, Value]]:
-    """Each leaf of a sample, with its position among the method's inputs and its name."""
+    """Yield each leaf of a sample, with its position among the method's inputs and its name."""
     if len(arguments) != len(plan.arguments):
         raise InvalidTypeError(
             f"Sample {sample} has {len(arguments)} arguments, but the method takes "
@@ -51,30 +51,33 @@ def placed(
             raise InvalidValueError(f"Sample {sample} lacks {name}{path}. Add it.")
 
 
-def _check(slot: Slot, value: Value, place: str) -> None:
+def _check(wanted: FlatValue, value: Value, place: str) -> None:
     tensor = value.tensor
     if tensor is None:
-        if slot.type == "Tensor" or value.scalar != slot.value:
+        if wanted.type == "Tensor" or value.scalar != wanted.value:
             raise InvalidValueError(
                 f"Bundled input argument {place} is {value.scalar!r}, but the method was exported "
-                f"with {slot}, and ExecuTorch takes no other. To vary it, export it as a tensor."
+                f"with {wanted}, and ExecuTorch takes no other. To vary it, export it as a tensor."
             )
         return
     shape = tensor.layout.shape
-    within = len(shape) == len(slot.shape) and all(map(int.__le__, shape, slot.shape))
-    if tensor.dtype.name != slot.dtype or not (within if slot.dynamic else shape == slot.shape):
-        remedy = "export the method with dynamic shapes that allow it"
+    within = len(shape) == len(wanted.shape) and all(map(int.__le__, shape, wanted.shape))
+    if tensor.dtype.name != wanted.dtype or not (
+        within if wanted.dynamic else shape == wanted.shape
+    ):
+        remedy = "Change the sample"
+        if tensor.dtype.name == wanted.dtype:
+            remedy += ", or export the method with dynamic shapes that allow it"
         raise InvalidValueError(
             f"Bundled input argument {place} is {format_tensor(tensor.dtype.name, shape)}, but "
-            f"the method takes {slot}. Change the sample"
-            f"{f', or {remedy}' * (tensor.dtype.name == slot.dtype)}."
+            f"the method takes {wanted}. {remedy}."
         )
 
 
 def check_strides(
     plan: Plan, names: Sequence[str], arguments: Sequence[Value], sample: str
 ) -> None:
-    """ExecuTorch copies an input's bytes, whatever their order."""
+    """Refuse another memory format."""
     for position, place, value in placed(plan, names, arguments, sample):
         layout = value.tensor and value.tensor.layout
         if layout and layout.strides != plan.inputs[position].strides(layout.shape):
@@ -85,7 +88,7 @@ def check_strides(
 
 
 def nested(plan: Plan, trial: Trial) -> Trial:
-    """A worker's flat report, with the paths that the samples and the method's author gave."""
+    """Return a worker's flat report with the paths that the method's author gave."""
     inputs = trial.inputs
     if inputs is not None and len(inputs) == len(plan.inputs):
         inputs = [
@@ -98,10 +101,10 @@ def nested(plan: Plan, trial: Trial) -> Trial:
     leaves = trial.leaves
     if trial.error is None and len(leaves) == len(plan.outputs):
         leaves = output_leaves(filled(plan.result, list(map(_unwrapped, leaves))))
-    return replace(trial, inputs=inputs, leaves=leaves, randomness="method" * plan.random)
+    return replace(trial, inputs=inputs, leaves=leaves, randomness="method" if plan.random else "")
 
 
 def _unwrapped(leaf: Leaf) -> Tree:
-    """Numbers as Python's, as a list of them is one leaf."""
+    """Return a number as Python's own, since a list of numbers counts as one leaf."""
     plain = leaf.dtype in ("int", "float") and leaf.values is not None and not leaf.shape
     return leaf.values.item() if plain and leaf.values is not None else leaf

@@ -24,7 +24,7 @@ _NEEDED = re.compile(
 
 
 def cached_runner(platform: str) -> Path:
-    """Where the runner for a platform, such as aarch64-android, is kept by default."""
+    """Return the usual place of the runner for a platform, such as aarch64-android."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return cache / "model-bundler" / "runners" / platform / NAME
 
@@ -37,14 +37,14 @@ def build_runner(
     engines: Sequence[str] = (),
     executorch: Path | None = None,
 ) -> Path:
-    """Returns the program. The libraries that it needs are linked into lib/ beside it.
+    """Build the runner, and return its path. Its libraries are linked into lib/ beside it.
 
     Without `engines`, it gets those whose folder is named, or else all that are installed.
     """
     named = {"lite": libtorch, "executorch": executorch}
     engines = [*engines, *(engine for engine, root in named.items() if root)]
     if not engines:
-        engines = ["lite", *["executorch"] * bool(importlib.util.find_spec("executorch"))]
+        engines = ["lite", "executorch"] if importlib.util.find_spec("executorch") else ["lite"]
     settings: dict[str, object] = {"CMAKE_BUILD_TYPE": "Release"}
     libraries: list[Path] = []
     if "lite" in engines:
@@ -74,7 +74,7 @@ def build_runner(
 
 
 def _install(target: Path, program: bytes, engines: dict[str, bytes], links: list[Path]) -> None:
-    """Nothing that the old runner needs goes before the new one is there."""
+    """Put the runner in place. Nothing that the old one needs goes before that."""
     folder = target.parent / "lib"
     make_folder(folder)
     for library in links:

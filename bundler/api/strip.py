@@ -1,0 +1,22 @@
+"""Takes the bundle out of a model."""
+
+from typing import Any
+
+from bundler.targets.table import check_output, kind_of, open_target
+from mobile_runtime.formats.info import ModelInfo
+
+
+def strip(model: Any) -> Any:
+    """Return a copy of `model` without its bundle, whether ours or upstream's."""
+    with open_target(model) as (_, target):
+        return target.in_memory(None)
+
+
+def strip_file(model: ModelInfo, output: str, libraries: tuple[str, ...]) -> None:
+    model.check_is_model()
+    check_output(output, kind_of(model))
+    if libraries:
+        from mobile_runtime.worker.engines.torchscript import load_libraries
+
+        load_libraries(libraries)
+    kind_of(model).for_file(model, False).write(None, output)

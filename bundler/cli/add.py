@@ -1,0 +1,79 @@
+"""The command `add`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bundler.cli.common import (
+    Command,
+    json_option,
+    model_argument,
+    tolerance_options,
+    worker_options,
+)
+
+
+@click.command(cls=Command)
+@click.option(
+    "-o", "--output", metavar="FILE", help="The .ptl, .pt or .pte to write. It may be MODEL."
+)
+@click.option(
+    "-i",
+    "--input",
+    "inputs",
+    multiple=True,
+    metavar="INPUT",
+    help="The input for one argument. Give one for each, in order.",
+)
+@click.option("--method", help="The method that the inputs are for.  [default: forward]")
+@click.option("--name", help="A name for the sample.")
+@click.option("--note", help="A note for people.")
+@click.option("--spec", type=Path, metavar="FILE", help="A TOML file of samples.")
+@click.option(
+    "--expect",
+    type=click.Choice(["fingerprint", "full", "none"]),
+    help="How to record outputs; none does not run the model.  [default: fingerprint]",
+)
+@tolerance_options
+@click.option("--record", is_flag=True, help="Record new outputs for the samples that are kept.")
+@click.option("--replace", is_flag=True, help="Drop the samples that the model has.")
+@click.option("--companion", is_flag=True, help="Write only the samples, as a file of their own.")
+@click.option(
+    "--from",
+    "source",
+    metavar="FILE",
+    help="Start from the samples of another model, or of a companion file.",
+)
+@worker_options
+@json_option
+@model_argument
+def add(model: str, output: str | None, spec: Path | None, as_json: bool, **flags: Any) -> None:
+    """Add samples to a model. Without any, show its methods and a spec to start from.
+
+    \b
+    An INPUT is one of these, with options after commas:
+      a template   randn:1x3x224x224,dtype=float16,memory_format=channels_last
+                   also zeros, ones, rand, full (value=), randint (low=, high=)
+      a scalar     16000, true, none, some text, or a JSON list
+      a tensor     x.npy, x.npz, x.safetensors, x.pt, x.json, x.csv
+                   key=, dtype=, shape=
+      a picture    cat.jpg,resize=256,crop=224,normalize=imagenet
+                   psnr=38 stores it with loss; also layout=, channels=, mean=, std=
+      a sound      speech.wav,rate=16000,length=1s   also start=, channels=
+      a sentence   "tokenizer.json,text=Hello there,key=input_ids,length=128"
+
+    \b
+    Examples:
+      model-bundler add model.pt > samples.toml
+      model-bundler add model.pt --spec samples.toml -o model.ptl
+      model-bundler add model.pt --input cat.jpg,resize=224x224 --name cat -o model.ptl
+      model-bundler add shipped.ptl --input randn:1x80 --companion -o samples.ptl
+      model-bundler add new.pte --from old.ptl -o bundled.pte
+      model-bundler add retrained.pt --from old.ptl --record -o new.ptl
+    """
+    from bundler.cli.add_flags import run_add  # which needs NumPy
+    from mobile_runtime.formats.table import open_model
+
+    with open_model(model) as info:
+        run_add(info, output, spec, as_json, flags)

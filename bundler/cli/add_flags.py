@@ -1,0 +1,98 @@
+"""Turns the flags of `add` into an `Addition`, and refuses those that do not go together."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec.structs import replace
+
+from bundler.api.add import Addition, add
+from bundler.cli.additions import check_settings, report_addition
+from bundler.sources.options import validated
+from bundler.sources.spec import CheckSettings, SampleEntry, read_spec
+from bundler.sources.starter import starter_spec
+from bundler.support.progress import progress_bar
+from bundler.targets.table import check_output, kind_of
+from mobile_runtime.formats.info import ModelInfo
+from mobile_runtime.formats.signatures import Signature
+from mobile_runtime.formats.table import bundle_of, is_companion
+from mobile_runtime.support.files import is_same_file
+
+
+def run_add(
+    model: ModelInfo, output: str | None, spec: Path | None, as_json: bool, flags: dict[str, Any]
+) -> None:
+    model.check_is_model()
+    own, source, checks = model.bundle, flags["source"], check_settings(flags)
+    entries = _entries(model.signatures, spec, flags)
+    if not entries and (flags["name"] or flags["note"]) is not None:
+        raise click.UsageError("--name and --note describe a new sample. Pass --input or --method.")
+    if flags["expect"] == "none" and flags["record"]:
+        raise click.UsageError("--record runs the model, and --expect none does not. Drop one.")
+    revising = flags["record"] or (not entries and checks != CheckSettings())
+    if revising and not source and (flags["replace"] or flags["companion"] or not own.size):
+        raise click.UsageError("Those flags need samples. Pass --input, --spec or --from.")
+    if not entries and not source and not revising:
+        if as_json:
+            raise click.UsageError("Without an input, add prints a spec. Leave out --json.")
+        click.echo(starter_spec(list(model.signatures.values()), kind_of(model).phone_suffix))
+        if output:
+            raise click.UsageError(f"{output} was not written: pass --input or --spec.")
+        return
+    if output is None:
+        raise click.UsageError("Name the file to write with -o, such as -o model.ptl.")
+    check_output(output, kind_of(model))
+    if flags["companion"] and os.path.exists(output):
+        _check_replaces_companion(output, meant=bool(source or flags["replace"]))
+    from_itself = bool(source) and is_same_file(source, model.path)
+    addition = Addition(
+        model,
+        output,
+        entries,
+        own if from_itself else bundle_of(source) if source else None,
+        CheckSettings() if entries else checks,
+        record=flags["record"],
+        replace=flags["replace"] or from_itself,
+        companion=flags["companion"],
+        libraries=flags["load_library"],
+        timeout=flags["timeout"],
+    )
+    with progress_bar(None) as progress:
+        added, notes = add(addition, progress)
+    report_addition(output, added, notes, 0 if flags["companion"] else model.size, as_json)
+
+
+def _check_replaces_companion(path: str, *, meant: bool) -> None:
+    if os.path.getsize(path) and not is_companion(path):
+        raise click.UsageError(f"{path} is no companion, and would be lost. Name another file.")
+    if not meant:
+        raise click.UsageError(
+            f"{path} exists. Pass --from {path} to add to it, or --replace to start afresh."
+        )
+
+
+def _entries(
+    methods: Mapping[str, Signature], spec: Path | None, flags: dict[str, Any]
+) -> list[tuple[SampleEntry, Path]]:
+    given = {key: flags[key] for key in SampleEntry.__struct_fields__ if flags.get(key) is not None}
+    typed = validated({**given, "inputs": []}, SampleEntry, "add")
+    entries = []
+    if spec:  # flags win over the spec
+        entries = [(replace(entry, **typed.over(entry)), spec.parent) for entry in read_spec(spec)]
+    if flags["inputs"] or (flags["method"] and not spec):
+        parameters = methods[typed.method].parameters if typed.method in methods else ()
+        known = {parameter.name for parameter in parameters}
+        for text in flags["inputs"]:
+            key, equals, value = text.partition("=")
+            if equals and key in typed.kwargs:
+                raise click.UsageError(f"There are two inputs for {key}. Remove one.")
+            if equals and key in known:
+                typed.kwargs[key] = value
+            elif isinstance(typed.inputs, list):
+                typed.inputs.append(text)
+        entries.append((typed, Path()))
+    elif spec and any(flags[key] for key in ("method", "name", "note")):
+        raise click.UsageError("--method, --name and --note go with --input. A spec has its own.")
+    return entries

@@ -1,0 +1,46 @@
+"""The command `convert`."""
+
+from typing import Any
+
+import click
+
+from bundler.cli.common import (
+    Command,
+    json_option,
+    model_argument,
+    tolerance_options,
+    worker_options,
+)
+
+
+@click.command(cls=Command)
+@click.option("-o", "--output", required=True, metavar="FILE", help="The .pte to write.")
+@tolerance_options
+@worker_options
+@json_option
+@model_argument
+def convert(model: str, output: str, as_json: bool, **flags: Any) -> None:
+    """Convert bundled TorchScript to ExecuTorch with XNNPACK, and verify its samples there.
+
+    \b
+    Example:
+      model-bundler convert model.ptl -o model.pte
+    """
+    from bundler.cli.additions import check_settings, report_addition
+    from bundler.support.progress import progress_bar
+    from bundler.targets.table import TARGETS, check_output
+    from mobile_runtime.formats.table import open_model
+    from mobile_runtime.support.extras import require_executorch
+
+    with open_model(model) as info, progress_bar(None) as progress:
+        info.check_is_model()
+        check_output(output, TARGETS["executorch"])
+        checks = check_settings(flags)
+        require_executorch("Converting")
+        progress("Loading")
+        from bundler.api.convert import convert
+
+        carried, notes = convert(
+            info, output, checks, flags["load_library"], flags["timeout"], progress
+        )
+    report_addition(output, carried, notes, info.size, as_json, against=model)

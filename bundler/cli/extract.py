@@ -1,0 +1,64 @@
+"""The command `extract`."""
+
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from bundler.cli.common import (
+    Command,
+    model_argument,
+    selection_options,
+    show_notes,
+    worker_options,
+)
+
+
+@click.command(cls=Command)
+@click.option("-o", "--output", type=Path, required=True, help="The folder or the .bpte to write.")
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(["npy", "safetensors", "bpte"]),
+    help="The kind of files.  [default: npy, or bpte for a name that ends so]",
+)
+@click.option("--run", is_flag=True, help="For a .bpte: run the model, to get its outputs in full.")
+@selection_options
+@worker_options
+@model_argument
+def extract(
+    model: str,
+    output: Path,
+    kind: Literal["npy", "safetensors", "bpte"] | None,
+    run: bool,
+    method: str | None,
+    sample: str | None,
+    load_library: tuple[str, ...],
+    timeout: float,
+) -> None:
+    """Write a model's samples as files with pictures to look at, or as ExecuTorch's .bpte.
+
+    \b
+    Examples:
+      model-bundler extract model.ptl -o samples
+      model-bundler extract model.ptl --sample cat --format safetensors -o samples
+      model-bundler extract model.pte --run -o model.bpte
+    """
+    from bundler.api.bpte import bpte_job, write_bpte
+    from bundler.api.extract import extract
+    from bundler.support.text import printable
+    from mobile_runtime.formats.table import open_model
+
+    named = output.suffix.lower() == ".bpte"
+    kind = kind or ("bpte" if named else "npy")
+    with open_model(model) as info:
+        if kind == "bpte":
+            written = [output if named else output / f"{Path(model).stem}.bpte"]
+            job = bpte_job(info, method, sample, load_library, timeout)
+            show_notes(write_bpte(job, written[0], run=run, folder=not named))
+        elif run:
+            raise click.UsageError("--run is for a .bpte, as other formats hold only the inputs.")
+        else:
+            written = extract(info.bundle, output, kind, method, sample)
+    for path in written:
+        click.echo(printable(path))

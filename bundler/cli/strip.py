@@ -1,0 +1,37 @@
+"""The command `strip`."""
+
+import os
+
+import click
+
+from bundler.cli.common import (
+    Command,
+    library_option,
+    model_argument,
+)
+
+
+@click.command(cls=Command)
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    metavar="FILE",
+    help="The .ptl, .pt or .pte to write. It may be MODEL.",
+)
+@library_option
+@model_argument
+def strip(model: str, output: str, load_library: tuple[str, ...]) -> None:
+    """Write a model without its samples, whether ours or upstream's.
+
+    \b
+    Example:
+      model-bundler strip model.ptl -o release.ptl
+    """
+    from bundler.api.strip import strip_file
+    from bundler.reports import contents
+    from mobile_runtime.formats.table import open_model
+
+    with open_model(model) as info:
+        strip_file(info, output, load_library)
+    click.echo(contents.written(output, os.path.getsize(output), info.size))

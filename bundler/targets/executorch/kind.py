@@ -1,0 +1,27 @@
+"""ExecuTorch's row in the table of targets."""
+
+from bundler.targets.base import Target, TargetKind
+from bundler.targets.executorch.evaluator import operators
+from bundler.targets.executorch.program import Program, as_program
+from bundler.targets.executorch.target import ProgramTarget
+from mobile_runtime.formats.info import ModelInfo
+from mobile_runtime.formats.table import model_in
+
+
+def _for_file(model: ModelInfo, companion: bool) -> Target:
+    return ProgramTarget(model, Program.of(model), companion=companion)
+
+
+def _for_object(model: object) -> Target | None:
+    program = as_program(model)
+    return ProgramTarget(model_in(program.buffer, program.name), program) if program else None
+
+
+EXECUTORCH = TargetKind(
+    (".pte",),
+    ".pte",
+    "This makes an ExecuTorch program, so end {} in .pte.",
+    _for_file,
+    _for_object,
+    operators,
+)

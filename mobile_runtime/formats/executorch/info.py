@@ -1,0 +1,123 @@
+"""ExecuTorch's format, and what a program tells."""
+
+import functools
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+from inflaters.errors import InvalidValueError, ModelError
+from mobile_runtime.formats.container import parser
+from mobile_runtime.formats.executorch.data_files import data_files
+from mobile_runtime.formats.executorch.plans import FlatValue, Plan, filled
+from mobile_runtime.formats.executorch.precision import precision_of
+from mobile_runtime.formats.executorch.pte import IDENTIFIER, PteContainer
+from mobile_runtime.formats.info import Format, ModelInfo, UnsupportedModelError
+from mobile_runtime.formats.precision import Precision
+from mobile_runtime.formats.signatures import Parameter, Signature, parse_type
+from mobile_runtime.manifest.model import Method
+from mobile_runtime.support.extras import require_executorch
+from mobile_runtime.support.torch_errors import cause
+from mobile_runtime.wire.protocol import ModelFile
+
+if TYPE_CHECKING:
+    from mobile_runtime.wire.trials import Trial
+
+_LACKING = re.compile(r"(?i)not registered|not available|kernel .* not found|missing operator")
+
+
+class ProgramInfo(ModelInfo):
+    container: PteContainer
+
+    @functools.cached_property
+    def signatures(self) -> Mapping[str, Signature]:
+        """A .pte keeps no names of positional arguments, but its bundle may."""
+        known = self.bundle.manifest.method
+        plans = self.container.plans
+        return {name: signature_of(plans[name], known(name).argument_names) for name in plans}
+
+    @functools.cached_property
+    @parser
+    def precision(self) -> Precision:
+        return precision_of(self.container)
+
+    @functools.cached_property
+    @parser
+    def data_files(self) -> list[Path]:
+        """The .ptd files beside the program that hold its weights."""
+        return data_files(self.container, self.path)
+
+    @functools.cached_property
+    def for_worker(self) -> ModelFile:
+        self.check_intact()
+        self.argument_nesting()  # reads the plans now, before several devices' threads need them
+        return ModelFile(self.path, self.format.engine, tuple(map(os.fspath, self.data_files)))
+
+    def load_error(self, name: str, reason: str) -> ModelError:
+        reason = cause(reason)
+        if _LACKING.search(reason):
+            return UnsupportedModelError(
+                f"{name} needs a kernel or a backend that this ExecuTorch lacks ({reason}).\n"
+                "Name its library with --load-library, or use a --device whose runner has it."
+            )
+        return ModelError(
+            f"ExecuTorch cannot load {name}: {reason}. Check that the file is whole, and that any "
+            ".ptd with its weights lies beside it."
+        )
+
+    def check_callable(self, methods: Sequence[str], device: str, *, native: bool) -> None:
+        if native:
+            return
+        require_executorch("Running a .pte")
+        for name, plan in self.container.plans.items():
+            if name in methods and plan.echoes:
+                raise InvalidValueError(
+                    f"{name} returns or changes an input that has no planned memory, and "
+                    "ExecuTorch's Python binding then reads zeros. Add samples with --expect none, "
+                    "and use --device native, with --record at first."
+                )
+
+    def check_sample(self, method: Method, index: int) -> None:
+        from mobile_runtime.formats.executorch.flat_lists import check_strides  # needs NumPy
+
+        if plan := self.container.plans.get(method.name):
+            arguments = method.samples[index].arguments
+            check_strides(plan, method.argument_names, arguments, method.place(index))
+
+    def argument_nesting(self) -> Mapping[str, Callable[[Sequence[Any]], tuple[Any, ...]]]:
+        plans = self.container.plans
+        return {name: functools.partial(filled, plans[name].arguments) for name in plans}
+
+    def nested_trial(self, trial: "Trial") -> "Trial":
+        from mobile_runtime.formats.executorch.flat_lists import nested  # needs NumPy
+
+        plan = self.container.plans.get(trial.method)
+        return nested(plan, trial) if plan else trial
+
+
+def signature_of(plan: Plan, known_names: Sequence[str]) -> Signature:
+    def parameter(name: str, tree: Any) -> Parameter:
+        exported = filled(tree, plan.inputs)
+        # A number or None is fixed by the export, so a sample need not repeat it.
+        fixed = isinstance(exported, FlatValue) and exported.type not in ("Tensor", "str")
+        fallback = (lambda: exported.value) if fixed else None
+        return Parameter(name, parse_type(plan.annotation(tree)), None, fallback, exported)
+
+    names = plan.argument_names(known_names)
+    return Signature(plan.name, tuple(map(parameter, names, plan.arguments)))
+
+
+def _read(file: IO[bytes], path: str) -> ProgramInfo:
+    return ProgramInfo(file, EXECUTORCH, PteContainer(file, path))
+
+
+EXECUTORCH = Format(
+    "executorch",
+    "ExecuTorch",
+    ".pte",
+    "executorch",
+    "executorch",
+    lambda head: head[4:8] == IDENTIFIER,
+    _read,
+)

@@ -1,0 +1,122 @@
+"""`Format`, which describes a kind of model file, and `ModelInfo`, which describes one file."""
+
+import abc
+import functools
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import IO, TYPE_CHECKING, Any, Self
+
+from inflaters.errors import FormatError, InvalidValueError, ModelError
+from mobile_runtime.formats.bundles import Bundle, bundle_in
+from mobile_runtime.formats.container import Container, parser
+from mobile_runtime.formats.precision import Precision
+from mobile_runtime.formats.signatures import Signature
+from mobile_runtime.manifest.model import COMPANION_CLASS, Method
+from mobile_runtime.wire.protocol import EngineName, ModelFile
+
+if TYPE_CHECKING:  # which needs NumPy
+    from mobile_runtime.wire.trials import Trial
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str  # in JSON
+    title: str  # for people
+    suffix: str  # with which `save` writes this format, or the nearest that it can
+    runtime: str  # files of one runtime can run each other's samples
+    engine: EngineName
+    recognises: Callable[[bytes], bool]  # by a file's first bytes
+    read: Callable[[IO[bytes], str], "ModelInfo"]
+
+
+class UnsupportedModelError(ModelError):
+    """A sound model needs an operator or a library that the runtime lacks."""
+
+
+class ModelInfo(abc.ABC):
+    """An open model file, and what it tells without torch. Each fact is read at most once."""
+
+    # Whether the file can have samples that only running it shows, with no trace of a bundle.
+    may_have_accessors = False
+
+    def __init__(self, file: IO[bytes], format: Format, container: Container) -> None:
+        self.file, self.format, self.container = file, format, container
+        self.path, self.size = container.path, file.seek(0, os.SEEK_END)
+        self._checked = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.file.close()
+
+    @functools.cached_property
+    @parser
+    def bundle(self) -> Bundle:
+        return bundle_in(self.container, self.format.runtime)
+
+    @property
+    def is_companion(self) -> bool:
+        return self.container.root.type_name == COMPANION_CLASS
+
+    @property
+    @abc.abstractmethod
+    def signatures(self) -> Mapping[str, Signature]:
+        """The model's own methods, without the accessors of any bundle."""
+
+    @property
+    @abc.abstractmethod
+    def precision(self) -> Precision: ...
+
+    @property
+    @abc.abstractmethod
+    def for_worker(self) -> ModelFile:
+        """What a worker needs in order to load the file, which is checked for damage first."""
+
+    @abc.abstractmethod
+    def load_error(self, name: str, reason: str) -> ModelError:
+        """Explain the runtime's `reason` for not loading the model, which is called `name`."""
+
+    @abc.abstractmethod
+    def check_callable(self, methods: Sequence[str], device: str, *, native: bool) -> None:
+        """Raise if the native runner, or else the Python worker, cannot call these methods."""
+
+    def check_sample(self, method: Method, index: int) -> None:  # noqa: B027
+        """Raise if the runtime would misread a sample that was made for another file."""
+
+    def argument_nesting(self) -> Mapping[str, Callable[[Sequence[Any]], tuple[Any, ...]]]:
+        """Return, for each method that takes a flat list, what nests it as its author did."""
+        return {}
+
+    def nested_trial(self, trial: "Trial") -> "Trial":
+        """Return a worker's report with the paths that the method's author gave."""
+        return trial
+
+    def engine_notes(self, engines: Iterable[tuple[str, str]]) -> list[str]:
+        """Given the engine that each method ran on, explain any that is not the format's own."""
+        return []
+
+    def check_intact(self) -> None:
+        """Raise on damage. torch would load damaged weights without a word."""
+        if not self._checked:
+            self.container.check()
+            self._checked = True
+
+    def check_is_model(self) -> None:
+        """Refuse a companion file, and a name that promises phones what the file lacks."""
+        if self.is_companion:
+            raise InvalidValueError(
+                f"{self.path} is a companion file, which holds only samples. "
+                f"Name the model instead; verify and bench then take --samples {self.path}."
+            )
+        if self.format.engine == "jit" and self.path.lower().endswith(".ptl"):
+            raise FormatError(
+                f"{self.path} is full TorchScript renamed to .ptl: it has no bytecode, so "
+                "the lite interpreter cannot load it.\nRename it to .pt. From that, "
+                "`model-bundler add` or `strip` with -o NAME.ptl writes a real lite file."
+            )
+
+    def read_bytes(self) -> bytes:
+        self.file.seek(0)
+        return self.file.read()

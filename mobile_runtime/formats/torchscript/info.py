@@ -1,0 +1,122 @@
+"""The three formats of TorchScript, and what a file in one of them tells."""
+
+import functools
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import IO, Any
+
+from inflaters.errors import InvalidValueError, ModelError
+from mobile_runtime.formats.container import StoredTensor, parser
+from mobile_runtime.formats.info import Format, ModelInfo
+from mobile_runtime.formats.precision import Precision
+from mobile_runtime.formats.signatures import Signature
+from mobile_runtime.formats.torchscript.flatbuffer import FlatbufferContainer
+from mobile_runtime.formats.torchscript.load_errors import load_error
+from mobile_runtime.formats.torchscript.precision import precision_of
+from mobile_runtime.formats.torchscript.source import Unstorable, definitions_in, signatures_of
+from mobile_runtime.formats.torchscript.zipped import ZipContainer
+from mobile_runtime.wire.protocol import ModelFile
+
+_UNCALLABLE = r"Union\[|__torch__"
+_LOOSE = r"(List|Dict)\[.*\b(Optional|Any|number)\b"
+
+
+class ScriptInfo(ModelInfo):
+    container: ZipContainer | FlatbufferContainer
+    may_have_accessors = True  # freezing upstream's bundle leaves only those
+
+    @functools.cached_property
+    def definitions(self) -> dict[str, str]:
+        """The source of each class and function, by its qualified name."""
+        return definitions_in(self.container.sources)
+
+    @functools.cached_property
+    @parser
+    def signatures(self) -> Mapping[str, Signature]:
+        return signatures_of(self.container.root.type_name, self.definitions, self._constant)
+
+    @functools.cached_property
+    def precision(self) -> Precision:
+        return precision_of(self.container)
+
+    @functools.cached_property
+    def for_worker(self) -> ModelFile:
+        self.check_intact()
+        uncallable, loose = self._taking(_UNCALLABLE), self._taking(_LOOSE)
+        return ModelFile(self.path, self.format.engine, (), uncallable, loose)
+
+    def load_error(self, name: str, reason: str) -> ModelError:
+        return load_error(name, reason, self.container.sources, self.container.all_operators())
+
+    def check_callable(self, methods: Sequence[str], device: str, *, native: bool) -> None:
+        if not native:  # the Python worker falls back on the full engine
+            return
+        if self.format is TORCHSCRIPT:
+            raise InvalidValueError(
+                f"{device} runs the lite interpreter, and {self.path} is full TorchScript. "
+                "Write it as a .ptl, with `model-bundler add` or bundler.save."
+            )
+        for method in self._taking(_UNCALLABLE):
+            if method in methods:
+                raise InvalidValueError(
+                    f"The lite interpreter on {device} cannot call {method}, which takes "
+                    "a NamedTuple or a Union. Give it plain types, or choose another with --method."
+                )
+
+    def engine_notes(self, engines: Iterable[tuple[str, str]]) -> list[str]:
+        never = "the lite interpreter cannot take a NamedTuple or a Union, even on a phone"
+        here = "Python cannot pass the lite interpreter an empty or loosely typed list or dict"
+        moved = (name for name, engine in engines if engine == "jit" != self.format.engine)
+        return [
+            f"{name} ran on the full TorchScript engine, as "
+            f"{never if name in self._taking(_UNCALLABLE) else here}."
+            for name in dict.fromkeys(moved)
+        ]
+
+    def _taking(self, pattern: str) -> tuple[str, ...]:
+        return tuple(
+            name
+            for name, signature in self.signatures.items()
+            if any(re.search(pattern, annotation) for annotation in signature.types)
+        )
+
+    @parser
+    def _constant(self, index: int) -> Any:
+        return self._loaded(self.container.source_constants[index])
+
+    def _loaded(self, value: Any) -> Any:
+        """Return a stored value with its tensors read from the file."""
+        if isinstance(value, StoredTensor):
+            from mobile_runtime.formats.tensors import read_tensor  # which needs NumPy
+
+            quantized = value.dtype.startswith("q")
+            return Unstorable() if quantized else read_tensor(self.container, value)
+        if isinstance(value, dict):
+            return {key: self._loaded(item) for key, item in value.items()}
+        return type(value)(map(self._loaded, value)) if isinstance(value, list | tuple) else value
+
+
+def _is_zip(head: bytes) -> bool:
+    return head.startswith(b"PK")
+
+
+def _read_zip(file: IO[bytes], path: str) -> ScriptInfo:
+    container = ZipContainer(file, path)
+    return ScriptInfo(file, LITE if container.has_bytecode else TORCHSCRIPT, container)
+
+
+def _read_flatbuffer(file: IO[bytes], path: str) -> ScriptInfo:
+    return ScriptInfo(file, FLATBUFFER, FlatbufferContainer(file, path))
+
+
+TORCHSCRIPT = Format("torchscript", "TorchScript", ".pt", "torch", "jit", _is_zip, _read_zip)
+LITE = Format("lite", "lite zip", ".ptl", "torch", "lite", _is_zip, _read_zip)
+FLATBUFFER = Format(
+    "flatbuffer",
+    "lite flatbuffer",
+    ".ptl",
+    "torch",
+    "lite",
+    lambda head: head[4:8] == b"PTMF",
+    _read_flatbuffer,
+)

@@ -1,0 +1,48 @@
+"""The slot of each field, by table, in the order of schema.fbs.
+
+The code that flatc generates checks neither bounds nor sharing, so it only writes.
+"""
+
+
+class Quantization:
+    SCALES, ZERO_POINTS, FLOAT_ZERO_POINTS, AXIS = range(4)
+
+
+class Tensor:
+    DTYPE, SHAPE, STRIDES, RECIPE, CHECKSUM, WORDS, QUANTIZATION = range(7)
+
+
+class Value:
+    KIND, DECLARED, ANNOTATION, INTEGER, TEXT, TENSOR, ITEMS, FIELDS = range(8)
+
+
+class Output:
+    PATH, DTYPE, SHAPE, CHECK, DATA, RTOL, ATOL = range(7)
+
+
+class Expectation:
+    OUTPUTS, REASON = range(2)
+
+
+class CheckOptions:
+    FULL, RTOL, ATOL = range(3)
+
+
+class Sample:
+    NAME, NOTE, ARGUMENTS, EXPECTATION, CHECK_OPTIONS = range(5)
+
+
+class InputSpec:
+    PATH, DTYPE, SHAPE, NAME, VALUES = range(5)
+
+
+class Method:
+    NAME, ARGUMENT_NAMES, ARGUMENT_TYPES, SAMPLES, INFO, OPAQUE, STATEFUL, INPUT_SPECS = range(8)
+
+
+class Helper:
+    NAME, SOURCE = range(2)
+
+
+class Manifest:
+    VERSION, METHODS, HELPERS, QUANTIZED_ENGINE, COMPANION = range(5)

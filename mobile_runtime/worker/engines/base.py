@@ -1,0 +1,71 @@
+"""What the worker needs of a runtime. native/engine.h is its twin."""
+
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, TypeVar
+
+from mobile_runtime.wire.protocol import EngineName, ModelFile, Profile
+
+T = TypeVar("T")
+Arguments = tuple[Any, ...]
+
+
+class LoadError(Exception):
+    """An engine would not load the file at `path`. The host explains the engine's `reason`."""
+
+    def __init__(self, path: str, reason: str) -> None:
+        super().__init__(reason)
+        self.path, self.reason = path, reason
+
+
+class OtherEngineError(Exception):
+    """This engine's Python binding cannot make a call, which the named `engine` can."""
+
+    def __init__(self, engine: EngineName) -> None:
+        super().__init__(engine)
+        self.engine = engine
+
+
+class Method(Protocol):
+    def run(self, arguments: Arguments) -> Any:
+        """Return the result of one call."""
+
+    def time(self, arguments: Arguments, *, first: bool = False) -> int:
+        """Return the nanoseconds of one call. The `first` also makes the checks that `run` does."""
+
+    def profile(self, calls: list[Arguments]) -> Profile: ...
+
+
+class Model(Protocol):
+    def methods_with_samples(self) -> dict[str, list[str]]:
+        """Return their names, each with the text that came with its samples."""
+
+    def count(self, method: str) -> int: ...
+
+    def inputs(self, method: str, index: int) -> Arguments: ...
+
+    def method(self, name: str) -> Method | None:
+        """Return a method, loaded, or None if the model lacks it."""
+
+
+class Engine(Protocol):
+    def runtime(self) -> str:
+        """Return the runtime's name and version."""
+
+    def load(self, file: ModelFile) -> Model: ...
+
+    def set_threads(self, count: int) -> None: ...
+
+    def quantized_engine(self, wanted: str) -> AbstractContextManager[str]:
+        """Select `wanted` if this runtime has it, and give the one in force.
+
+        Weights are packed for a quantized engine as they load, so load the model inside.
+        """
+
+
+def timed(call: Callable[[], T]) -> tuple[T, int]:
+    """Return the call's result, and the nanoseconds that it took."""
+    start = time.perf_counter_ns()
+    result = call()
+    return result, time.perf_counter_ns() - start
