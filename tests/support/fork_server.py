@@ -1,5 +1,6 @@
 """Runs a Python program in a fork for each client, until its stdin closes. See `forks`."""
 
+import atexit
 import contextlib
 import gc
 import importlib
@@ -103,13 +104,28 @@ def run(arguments):
             sys.exit(f"A fork cannot stand in for python {arguments}.")
 
 
+def leave(statuses):
+    """After a plain exit, skips tearing torch down, which takes longer than most commands."""
+    if statuses and isinstance(statuses[0], int):
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(statuses[0])
+
+
 def main(descriptor, stand_in):
     listener = socket.socket(fileno=int(descriptor))
     if sys.stdin in select.select([listener, sys.stdin], [], [])[0]:
         return  # no test needed a fork
+    statuses = []
+    atexit.register(leave, statuses)  # first, so that it runs after all the others
     preload()
     sys.executable = stand_in  # so that what a fork starts is a fork too
-    run(take_over(*serve(listener)))
+    try:
+        run(take_over(*serve(listener)))
+    except SystemExit as end:
+        statuses.append(end.code or 0)
+        raise
+    statuses.append(0)
 
 
 if __name__ == "__main__":
