@@ -1,6 +1,7 @@
 """A job: which models to run on which samples, and how."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -25,6 +26,7 @@ class Subject:
     source: ModelInfo  # the file that holds the samples: the model itself, or another
     manifest: Manifest
     keys: Sequence[Key] = ()  # in the order to run them; with none, the worker only counts
+    probings: Sequence[protocol.Probing | None] = ()  # for each key, if any is probed
 
     @classmethod
     def of(cls, model: ModelInfo, source: ModelInfo | None = None) -> "Subject":
@@ -58,8 +60,8 @@ class Subject:
     def scenarios(self) -> list[protocol.Scenario]:
         """List the calls. Every sample starts from the state that the file was saved in."""
         scenarios, changed = [], False
-        for name, index in self.keys:
-            scenarios.append(protocol.Scenario([protocol.Call(name, index)], reset=changed))
+        for (name, index), probing in itertools.zip_longest(self.keys, self.probings):
+            scenarios.append(protocol.Scenario([protocol.Call(name, index)], changed, probing))
             changed = self.manifest.method(name).stateful
         return scenarios
 

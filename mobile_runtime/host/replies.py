@@ -69,7 +69,8 @@ def _trials(request: Request, runs: Sequence[Ran], data: IO[bytes]) -> Iterator[
         outputs = data.read(ran.data_bytes)
         leaves = [_leaf(report, outputs) for report in ran.outputs]
         error = ran.error and cause(ran.error)
-        yield Trial(call.method, call.index, ran.engine, ran.inputs, leaves, ran.randomness, error)
+        facts = ran.engine, ran.inputs, leaves, ran.randomness, error, ran.seen
+        yield Trial(call.method, call.index, *facts)
 
 
 def _leaf(report: OutputReport, data: bytes) -> Leaf:

@@ -30,11 +30,19 @@ class Call(msgspec.Struct, frozen=True):
     index: int  # of the sample that gives its arguments
 
 
+class Probing(msgspec.Struct, frozen=True):
+    """Asks for rounding to be jittered: see `worker.probe`. The native runner ignores it."""
+
+    seed: int
+    nudge: float  # the least share by which to move float inputs, if operators cannot be reached
+
+
 class Scenario(msgspec.Struct, frozen=True):
     """Calls that share the model's state. A sample is a scenario of one call."""
 
     calls: list[Call]
     reset: bool  # whether to load the model afresh first
+    probing: Probing | None = None
 
 
 class Timing(msgspec.Struct, frozen=True):
@@ -133,6 +141,7 @@ class Ran(msgspec.Struct, frozen=True, tag=True):
     randomness: str
     error: str | None
     data_bytes: Count
+    seen: tuple[str, ...] = ()
 
 
 class Timed(msgspec.Struct, frozen=True, tag=True):

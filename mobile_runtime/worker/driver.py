@@ -11,7 +11,15 @@ from msgspec.structs import replace
 from inflaters.errors import Error, NotFoundError
 from mobile_runtime.support.torch_errors import cause, quiet_torch, torch_errors
 from mobile_runtime.wire.leaves import input_reports, output_leaves
-from mobile_runtime.wire.protocol import Call, ModelFile, Request, Scenario, Started, Subject
+from mobile_runtime.wire.protocol import (
+    Call,
+    ModelFile,
+    Probing,
+    Request,
+    Scenario,
+    Started,
+    Subject,
+)
 from mobile_runtime.wire.trials import Trial
 from mobile_runtime.worker import memory
 from mobile_runtime.worker.engines.base import Arguments, Method, Model, OtherEngineError, timed
@@ -88,12 +96,12 @@ class Driver:
     def _run(self, scenario: Scenario, file: ModelFile) -> list[Trial]:
         trials = []
         for call in scenario.calls:
-            trials.append(self._call(file, call))
+            trials.append(self._call(file, call, scenario.probing))
             if trials[-1].error is not None:
                 break
         return trials
 
-    def _call(self, file: ModelFile, call: Call) -> Trial:
+    def _call(self, file: ModelFile, call: Call, probing: Probing | None) -> Trial:
         method, regenerate = self._method(file, call.method), self._regenerator(file, call)
         inputs = None
         try:
@@ -101,14 +109,17 @@ class Driver:
             arguments = regenerate()
             between = torch.get_rng_state()
             inputs = input_reports(arguments)
-            leaves = output_leaves(method.run(arguments))
+            result, seen = (
+                method.probe(arguments, probing) if probing else (method.run(arguments), ())
+            )
+            leaves = output_leaves(result)
         except Error:
             raise
         except torch_errors() as error:
             return Trial(call.method, call.index, "", inputs, [], error=cause(error))
         randomness = "" if torch.equal(between, torch.get_rng_state()) else "method"
         randomness = randomness if torch.equal(before, between) else "input"
-        return Trial(call.method, call.index, file.engine, inputs, leaves, randomness)
+        return Trial(call.method, call.index, file.engine, inputs, leaves, randomness, seen=seen)
 
     def _contender(self, scenario: Scenario, file: ModelFile) -> Contender:
         (call,) = scenario.calls

@@ -103,7 +103,7 @@ class Worker:
             data.append(b"" if leaf.values is None else leaf.values.tobytes())
             size += len(data[-1])
         facts = trial.engine, trial.inputs, reports, trial.randomness, trial.error
-        self._say(protocol.Ran(number, *facts, size), *data)
+        self._say(protocol.Ran(number, *facts, size, trial.seen), *data)
 
     def _in_child(self, work: Callable[[], None]) -> None:
         """Give `work` a process in which no model has run, without importing torch again."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeVar
 
-from mobile_runtime.wire.protocol import EngineName, ModelFile, Profile
+from mobile_runtime.wire.protocol import EngineName, ModelFile, Probing, Profile
 
 T = TypeVar("T")
 Arguments = tuple[Any, ...]
@@ -30,6 +30,9 @@ class OtherEngineError(Exception):
 class Method(Protocol):
     def run(self, arguments: Arguments) -> Any:
         """Return the result of one call."""
+
+    def probe(self, arguments: Arguments, probing: Probing) -> tuple[Any, tuple[str, ...]]:
+        """Return the result of one call with jittered rounding, and what it was seen to do."""
 
     def time(self, arguments: Arguments, *, first: bool = False) -> int:
         """Return the nanoseconds of one call. The `first` also makes the checks that `run` does."""

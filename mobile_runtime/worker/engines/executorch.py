@@ -18,8 +18,9 @@ import torch  # noqa: F401 (the binding links against it)
 from inflaters.errors import ModelError
 from mobile_runtime.manifest.model import GET_COUNT, sample_method
 from mobile_runtime.support.extras import require_executorch
-from mobile_runtime.wire.protocol import ModelFile, Profile
+from mobile_runtime.wire.protocol import ModelFile, Probing, Profile
 from mobile_runtime.worker.engines.base import Arguments, LoadError, timed
+from mobile_runtime.worker.probe import nudged
 
 
 @functools.cache
@@ -136,6 +137,9 @@ class ProgramMethod:
         with _explained():
             self.time(arguments)
             return tuple(self._loaded.get_outputs())
+
+    def probe(self, arguments: Arguments, probing: Probing) -> tuple[Any, tuple[str, ...]]:
+        return self.run(nudged(arguments, probing.seed, probing.nudge)), ()
 
     def time(self, arguments: Arguments, *, first: bool = False) -> int:
         """A call may reuse its inputs' memory, so they are set anew for each."""

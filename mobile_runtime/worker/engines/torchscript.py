@@ -17,8 +17,9 @@ from inflaters.errors import InvalidTypeError, ModelError
 from mobile_runtime.manifest.model import GET_ALL, GET_INFO, GET_ONE
 from mobile_runtime.support.files import reading
 from mobile_runtime.support.torch_errors import quiet_torch, torch_errors
-from mobile_runtime.wire.protocol import ModelFile, Profile
+from mobile_runtime.wire.protocol import ModelFile, Probing, Profile
 from mobile_runtime.worker.engines.base import Arguments, LoadError, OtherEngineError, timed
+from mobile_runtime.worker.probe import Probe
 
 _torch: Any = torch  # for its functions that have no annotations
 _LITE_TYPE_ERRORS = ("cannot infer type", "Expected a value of type")
@@ -110,6 +111,10 @@ class ScriptMethod:
 
     def run(self, arguments: Arguments) -> Any:
         return self.model.timed_call(self.name, arguments)[0]
+
+    def probe(self, arguments: Arguments, probing: Probing) -> tuple[Any, tuple[str, ...]]:
+        with Probe(probing.seed) as probe:
+            return self.run(arguments), probe.seen
 
     def time(self, arguments: Arguments, *, first: bool = False) -> int:
         if not first:
