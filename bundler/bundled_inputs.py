@@ -12,11 +12,14 @@ import inflaters
 from bundler.api.bundle import DEFAULT_LIMIT
 from bundler.support.samples import Sample, as_samples, method_name
 from bundler.targets.draft import Draft
+from bundler.targets.torchscript.accessors import accessor_source
+from bundler.targets.torchscript.grafting import bundle_methods
 from inflaters.errors import InvalidTypeError, InvalidValueError
 from inflaters.packing import Packer
 from inflaters.tensors import capture
 from inflaters.wrappers import Custom
 from mobile_runtime.manifest.model import ATTRIBUTE, GENERATOR, GET_INFO, UPSTREAM_HELPER
+from mobile_runtime.manifest.writer import Payload
 
 if TYPE_CHECKING:
     from bundler.targets.torchscript.private import Module
@@ -103,9 +106,9 @@ def _get_bundled_inputs_attributes_and_methods(
     script_module: Module,
 ) -> tuple[list[str], list[str]]:
     """Return the methods, and then the attributes, that belong to the module's bundle."""
-    from bundler.targets.torchscript.copies import bundle_methods
+    from bundler.targets.torchscript.private import method_names
 
-    methods = bundle_methods(script_module)
+    methods = bundle_methods(method_names(script_module))
     bundled = getattr(script_module, GET_INFO)() if GET_INFO in methods else ()
     return methods, [ATTRIBUTE + name for name in bundled]
 
@@ -140,14 +143,14 @@ def _bundled(
     receiver: list[str] | None,
     skip_size_check: bool,
 ) -> Module:
+    from bundler.targets.torchscript.modules import ModuleTarget
     from bundler.targets.torchscript.private import Module
-    from bundler.targets.torchscript.target import ScriptTarget
 
     if not isinstance(model, Module):
         raise InvalidTypeError("Only ScriptModule is supported. Script or trace the model first.")
     if not inputs:
         raise InvalidValueError("Please provide inputs for at least 1 function.")
-    target = ScriptTarget(model)
+    target = ModuleTarget(model)
     draft = Draft(target, Packer(DEFAULT_LIMIT, compressed=False))  # for torch's own savers
     for name, rows in inputs.items():
         generated = GENERATOR + name in target.signatures({})
@@ -162,9 +165,10 @@ def _bundled(
             )
         samples = None if generated else _translate(name, rows, skip_size_check)
         draft.add(name, samples, info.get(name) or ())
-    module = target.in_memory(draft.manifest())
+    module: Module = target.in_memory(draft.manifest())
     if receiver is not None:
-        receiver += [target.source for rows in inputs.values() if rows is not None]
+        source = accessor_source(draft.manifest(), Payload())
+        receiver += [source for rows in inputs.values() if rows is not None]
     return module
 
 

@@ -36,6 +36,7 @@ class Addition:
     record: bool = False  # whether to take their outputs afresh, instead of checking them
     replace: bool = False
     companion: bool = False
+    keep_debug: bool = False
     libraries: tuple[str, ...] = ()
     timeout: float = DEFAULT_TIMEOUT
 
@@ -103,6 +104,7 @@ def _draft(addition: Addition, progress: Progress) -> Draft:
 
         load_libraries(addition.libraries)
     target = kind_of(model).for_file(model, addition.companion)
+    target.keep_debug = addition.keep_debug
     return Draft(target, Packer(None, compressed=target.deflates), progress)
 
 
@@ -200,6 +202,8 @@ def _run(
     except UnsupportedModelError as error:
         reason = str(error).partition("\n")[0]
         remedy = "`model-bundler verify --record` takes outputs from a device."
+        if "--load-library" in str(error):
+            remedy = f"--load-library names a library that has it, and {remedy}"
         if afresh:  # going on would only drop the old outputs
             raise ModelError(f"{reason} So nothing was recorded or written. {remedy}") from error
         lack = ", and have no expected outputs" if set(record) - set(check) else ""

@@ -67,6 +67,8 @@ class Inspection(Record, frozen=True, kw_only=True, tag_field="kind", tag="inspe
     model: str
     format: str
     file_bytes: int
+    bytecode_version: int | None = None  # of a lite file
+    oldest_runtime: str | None = None  # the first release that loads the file, samples and all
     bundle_bytes: int
     companion: bool
     quantized_engine: str | None
@@ -74,12 +76,14 @@ class Inspection(Record, frozen=True, kw_only=True, tag_field="kind", tag="inspe
 
 
 def inspect(model: ModelInfo) -> Inspection:
-    bundle = model.bundle
+    bundle, needs = model.bundle, model.container.requirements()
     summariser = _Summariser(deflated_size if bundle.deflated else len, kind_of(model).operators)
     return Inspection(
         model=bundle.path,
         format=model.format.name,
         file_bytes=model.size,
+        bytecode_version=needs.bytecode_version,
+        oldest_runtime=needs.oldest_runtime,
         bundle_bytes=bundle.size,
         companion=bundle.manifest.companion,
         quantized_engine=bundle.manifest.quantized_engine or None,

@@ -9,14 +9,12 @@ from inflaters.errors import InvalidValueError
 from inflaters.packing import Packer
 from mobile_runtime.api.record import record_outputs
 from mobile_runtime.formats.bundles import no_samples
-from mobile_runtime.formats.info import UnsupportedModelError
 from mobile_runtime.host.devices.table import Devices, parse_devices
 from mobile_runtime.host.executors import chosen_keys
 from mobile_runtime.host.jobs import Job, open_subject
 from mobile_runtime.host.on_device import OnDevice
 from mobile_runtime.support.files import is_same_file
 from mobile_runtime.support.progress import Progress
-from mobile_runtime.worker.engines.torchscript import load_libraries
 
 
 def record_from_device(
@@ -50,15 +48,7 @@ def record_from_device(
                 f"{source.path} has samples from upstream or from its own generator, which cannot "
                 "hold outputs. Bundle them again with `model-bundler add --replace`."
             )
-        if not manifest.companion and not executor.device.native:
-            load_libraries(load_library)
-        try:
-            target = kind_of(source).for_file(subject.model, manifest.companion)
-        except UnsupportedModelError as error:
-            raise UnsupportedModelError(
-                f"{source.path} cannot be loaded here, so it cannot be rewritten. Record into a "
-                f"companion: `model-bundler add {path} --companion --from {path} -o FILE.ptl`."
-            ) from error
+        target = kind_of(source).for_file(subject.model, manifest.companion)
         keys = chosen_keys(executor, job, subject, selection)
         if len(keys) == len(manifest.samples()):  # nothing is left that needs the old one
             subject = replace(subject, manifest=replace(manifest, quantized_engine=""))

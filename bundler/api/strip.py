@@ -12,11 +12,14 @@ def strip(model: Any) -> Any:
         return target.in_memory(None)
 
 
-def strip_file(model: ModelInfo, output: str, libraries: tuple[str, ...]) -> None:
+def strip_file(model: ModelInfo, output: str, libraries: tuple[str, ...]) -> list[str]:
+    """Write `output`, and return what the user should know."""
     model.check_is_model()
     check_output(output, kind_of(model))
     if libraries:
         from mobile_runtime.worker.engines.torchscript import load_libraries
 
         load_libraries(libraries)
-    kind_of(model).for_file(model, False).write(None, output)
+    target = kind_of(model).for_file(model, False)
+    target.write(None, output)
+    return list(target.notes)

@@ -40,6 +40,11 @@ from bundler.cli.common import (
 @click.option("--replace", is_flag=True, help="Drop the samples that the model has.")
 @click.option("--companion", is_flag=True, help="Write only the samples, as a file of their own.")
 @click.option(
+    "--keep-debug",
+    is_flag=True,
+    help="Keep the debug records, which hold source paths. Then strip gives back the same bytes.",
+)
+@click.option(
     "--from",
     "source",
     metavar="FILE",

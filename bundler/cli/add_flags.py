@@ -56,6 +56,7 @@ def run_add(
         record=flags["record"],
         replace=flags["replace"] or from_itself,
         companion=flags["companion"],
+        keep_debug=flags["keep_debug"],
         libraries=flags["load_library"],
         timeout=flags["timeout"],
     )

@@ -8,6 +8,7 @@ from bundler.cli.common import (
     Command,
     library_option,
     model_argument,
+    show_notes,
 )
 
 
@@ -33,5 +34,5 @@ def strip(model: str, output: str, load_library: tuple[str, ...]) -> None:
     from mobile_runtime.formats.table import open_model
 
     with open_model(model) as info:
-        strip_file(info, output, load_library)
+        show_notes(strip_file(info, output, load_library))
     click.echo(contents.written(output, os.path.getsize(output), info.size))

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from bundler.api.inspect import ArgumentSummary, Inspection, MethodSummary, SampleSummary
+from bundler.reports.requirements import requirement_lines
 from bundler.support.text import printable, table
 from inflaters.layout import Layout
 from inflaters.units import format_bytes, format_tensor
@@ -20,6 +21,7 @@ def inspection_lines(result: Inspection) -> Iterator[str]:
         yield f"{title}, of which {format_bytes(result.bundle_bytes)} are manifest and payload"
     else:
         yield f"{title}, bundled by torch.utils.bundled_inputs"
+    yield from requirement_lines(result.format, result.bytecode_version, result.oldest_runtime)
     if result.companion:
         yield "A companion file: pass it to verify or bench with --samples."
     if result.quantized_engine:

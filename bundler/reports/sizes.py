@@ -4,6 +4,7 @@ import collections
 from collections.abc import Callable, Iterator, Mapping
 
 from bundler.reports.layout import Table, View
+from bundler.reports.requirements import requirement_lines
 from bundler.size.records import BudgetCheck, Difference, ModelSize, SizeReport
 from inflaters.units import format_bytes
 from mobile_runtime.formats.table import MODEL_FORMATS
@@ -90,6 +91,7 @@ def _budgets(model: ModelSize) -> Table:
 
 
 def _remarks(model: ModelSize) -> Iterator[str]:
+    yield from requirement_lines(model.format, model.bytecode_version, model.oldest_runtime)
     for method, size in model.planned_memory.items():
         if size:
             yield f"Planned memory of {method}: {format_bytes(size)}."

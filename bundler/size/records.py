@@ -31,6 +31,8 @@ class Snapshot(Record, frozen=True, kw_only=True):
 class Size(Snapshot, frozen=True, kw_only=True):
     model: str
     format: str
+    bytecode_version: int | None = None  # of a lite file
+    oldest_runtime: str | None = None  # the first release that loads the file, samples and all
     advice: list[Advice]
     external_tensors: int  # how many tensors lie in a .ptd, and so are not counted
     planned_memory: dict[str, int]  # bytes by method; only a .pte states them

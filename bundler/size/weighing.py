@@ -26,9 +26,12 @@ def measure(path: PathLike, *, download: bool = True) -> Size:
         own, for_samples = set[str](), set[str]()
         for function, operators in container.operators.items():
             (for_samples if function.startswith((*ACCESSORS, GENERATOR)) else own).update(operators)
+        needs = container.requirements()
         return Size(
             model=os.fspath(path),
             format=model.format.name,
+            bytecode_version=needs.bytecode_version,
+            oldest_runtime=needs.oldest_runtime,
             total=model.size,
             download=_deflated_size(model.file) if download else None,
             parts=dict(sorted(ledger.parts.items())),

@@ -38,6 +38,7 @@ class Target(abc.ABC):
     companion = False  # whether only the samples are written, as a file of their own
     deflates: bool  # whether `write` deflates the payload
     runs_in_process: bool  # whether its runtime survives a bad sample, and so may run in ours
+    keep_debug: bool | None = None  # whether `write` keeps debug records; None: if it did before
     helpers: Helpers | None = None
     missing_method_hint = ""  # follows the list of methods, when a sample is for another
 

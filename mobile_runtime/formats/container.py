@@ -89,6 +89,14 @@ class Section:
     normalized_size: int | None = None
 
 
+@dataclass(frozen=True)
+class Requirements:
+    """What a file asks of the runtime that loads it, as far as its format tells."""
+
+    bytecode_version: int | None = None  # of a lite file
+    oldest_runtime: str | None = None  # a release of the format's runtime, such as 1.11
+
+
 def named_tensors(root: object, path: str = "") -> Iterator[tuple[str, StoredTensor]]:
     """Yield every tensor that `root` holds, at any depth, with the first path that leads to it."""
     pending, seen = [(path, root)], set()
@@ -155,6 +163,9 @@ class Container(abc.ABC):
 
     def all_operators(self) -> set[str]:
         return set().union(*self.operators.values())
+
+    def requirements(self) -> Requirements:
+        return Requirements()
 
     def extra_files(self) -> dict[str, bytes]:
         return {}

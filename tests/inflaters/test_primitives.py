@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import bundler
-from bundler.targets.torchscript.machine import operators
+from bundler.targets.torchscript.accessors import operators
 from inflaters import recipes as r
 from inflaters.evaluator import evaluate
 from tests.support.models import Identity, script
@@ -38,7 +38,7 @@ def test_every_evaluator_agrees(name):
     (table,) = (
         dict(f[1]) for f in functions[1:] if f[0].endswith(".get_bundled_input_for_forward")
     )
-    called = {f"{op}.{overload}".rstrip(".") for op, overload, _ in table["operators"]}
+    called = {f"{op}.{overload}".rstrip(".") for op, overload in table["operators"]}
     basic = {"Int.Tensor", "add.int", "eq.int", "numel", "size"}
     called = {op for op in called if not op.endswith(".t") and op[6:] not in basic}
     assert called == set(operators(stored))

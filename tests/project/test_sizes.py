@@ -15,8 +15,12 @@ def test_seven_samples(assert_sample_growth, assert_size_baseline):
     samples = seven_samples(inflaters.randn)
     assert growth(script(Identity()), samples, stock) <= 2500
     bundled = bundler.bundle(script(Identity()), samples, expect=None)
-    assert_sample_growth(bundled, "4.5 kB")
+    assert_sample_growth(bundled, "3200 B")
     assert_size_baseline(bundled, "sizes.json", max_growth="1%")
+
+
+def test_one_sample_of_noise():
+    assert growth(script(Identity()), [(inflaters.randn(1, 3, 224, 224),)]) <= 2500
 
 
 def test_a_thousand_samples(assert_sample_growth):

@@ -1,58 +1,122 @@
-"""The TorchScript methods through which an app gets its samples, emitted from the manifest."""
+"""The TorchScript methods through which an app gets its samples, emitted from the manifest.
 
-import itertools
+This source goes into the file as it stands, and `bytecode.py` compiles it for lite files.
+"""
+
+import functools
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from bundler.targets.torchscript.bytecode import Scope, compile_methods
 from bundler.targets.torchscript.literals import literal
 from bundler.targets.torchscript.machine import Routine, machine_source
-from inflaters.dtypes import as_dtype
+from bundler.targets.torchscript.nesting import SampleCode, indented
+from bundler.targets.torchscript.operators import TENSOR_OPERATORS
+from inflaters.dtypes import DType, as_dtype
+from inflaters.tensors import TensorRecipe
 from mobile_runtime.manifest.model import (
     ATTRIBUTE,
+    CUSTOM_HELPER,
     GENERATOR,
     GET_ALL,
     GET_INFO,
     GET_ONE,
-    Kind,
     Manifest,
     Method,
-    Value,
 )
 from mobile_runtime.manifest.writer import Payload
 
-_LEAVES = {
-    Kind.NONE: "None",
-    Kind.BOOL: "w.pop() > 0",
-    Kind.INT: "w.pop()",
-    Kind.FLOAT: "float(s.pop())",
-    Kind.STR: "text[w.pop():w.pop()]",
-    Kind.DEVICE: "torch.device(text[w.pop():w.pop()])",
-    Kind.TENSOR: "s.pop()",
-}
-_Form = tuple[Kind, str]  # with a container's type, or a custom value's helper
+DECODER = f"{CUSTOM_HELPER}decoder"  # with a prefix by which every release knows it as a bundle's
 
 
 def accessor_source(manifest: Manifest, payload: Payload) -> str:
-    """The source of every accessor. The numbers that they read are added to `payload`."""
-    for method in manifest.methods:  # data first, in one stretch, which deflates best
-        for sample in method.samples:
-            for tensor in sample.tensors():
-                Routine(payload).push(tensor)
+    """Return every accessor, as a file holds source. Their numbers are added to `payload`."""
+    for sample in manifest.samples().values():  # data first, in one stretch, which deflates best
+        for tensor in sample.tensors():
+            Routine(payload).push(tensor)
     attribute = ATTRIBUTE + manifest.methods[0].name
-    lines = [line for method in manifest.methods for line in _method(method, attribute, payload)]
+    codes = {m.name: SampleCode(m, payload) for m in manifest.methods if not m.opaque}
+    table = _Table.of([row for code in codes.values() for row in code.rows], payload)
+    instructions = {instruction for code in codes.values() for instruction in code.instructions}
+    is_shared = len(codes) > 1  # one method's accessor holds the decoder itself, in fewer bytes
+    lines, start = _decoder(attribute, table, instructions) if is_shared else [], table.index
+    for method in manifest.methods:
+        if method.opaque:
+            lines += _generated(method.name)
+            continue
+        count = len(method.samples)
+        if is_shared:
+            decoding = [f"w = self.{DECODER}(s, {start}, {count}, index)"]
+        else:
+            decoding = _decoding(attribute, table, instructions, start, count)
+        lines += _stored(method, attribute, [*decoding, *codes[method.name].source()])
+        start += count * table.bound.size
     return "\n".join([*lines, *_info(manifest), ""])
 
 
-def constructor_name(named_tuple: str) -> str:
-    """What generated code calls to build one of the model's NamedTuples; see `private.define`."""
-    return f"new_{named_tuple.replace('.', '_')}"
+def operators(tensor: TensorRecipe) -> list[str]:
+    """Return the tensor operators that regenerating calls. All builds have those on numbers."""
+    routine = Routine(Payload())
+    routine.push(tensor)
+    return _operators(frozenset(instruction for instruction, _ in routine.instructions))
 
 
-def _indented(lines: Sequence[str]) -> list[str]:
-    return [f"  {line}" for line in lines]
+@functools.cache
+def _operators(instructions: frozenset[int]) -> list[str]:
+    source = "\n".join(_decoder("payload", _Table.of([], Payload()), instructions))
+    (decoder,) = compile_methods(source, Scope("Model", ["payload"]))
+    called = {".".join(operator).rstrip(".") for operator in decoder.operators}
+    return sorted(called & TENSOR_OPERATORS)
+
+
+@dataclass(frozen=True)
+class _Table:
+    """A row of numbers for each sample, and at `index` where each row starts and ends."""
+
+    cell: DType
+    bound: DType
+    index: int
+
+    @classmethod
+    def of(cls, rows: Sequence[list[int]], payload: Payload) -> "_Table":
+        words = np.array([word for row in rows for word in row], np.int64)
+        cell = next(
+            as_dtype(name)
+            for name in ("int16", "int32", "int64")
+            if np.array_equal(words.astype(name), words)
+        )
+        start = payload.add(words.astype(cell.holder).tobytes(), cell.size)
+        bounds = start + cell.size * np.cumsum([0, *map(len, rows)])
+        bound = as_dtype("int32" if bounds[-1] < 2**31 else "int64")
+        return cls(cell, bound, payload.add(bounds.astype(bound.holder).tobytes(), bound.size))
+
+
+def _decoder(attribute: str, table: _Table, instructions: Iterable[int]) -> list[str]:
+    header = f"def {DECODER}(self, s: List[Tensor], start: int, count: int, index: int):"
+    body = _decoding(attribute, table, instructions, "start", "count")
+    return [header, *indented([*body, "return w"])]
+
+
+def _decoding(
+    attribute: str, table: _Table, instructions: Iterable[int], start: int | str, count: int | str
+) -> list[str]:
+    """Return lines that add the tensors of sample `index` to `s`, and leave its numbers in `w`.
+
+    The bounds of the method's `count` rows lie at `start` in the payload.
+    """
+    size = table.bound.size
+    bounds = f"p.as_strided([{count}, {2 * size}], [{size}, 1], {start})[index]"
+    return [
+        f"p = self.{attribute}",
+        f"self.{attribute} = p",  # or freezing would turn the payload into constants
+        f"h = torch.view_copy({bounds}, dtype={table.bound.code})",
+        f"h = torch.view_copy(p[int(h[0]):int(h[1])], dtype={table.cell.code})",
+        f"w: List[int] = h.to({as_dtype('int64').code}).tolist()",
+        *machine_source(instructions),
+    ]
 
 
 def _info(manifest: Manifest) -> list[str]:
@@ -62,180 +126,48 @@ def _info(manifest: Manifest) -> list[str]:
         texts = method.info or (notes if any(notes) else [])
         info = ", ".join(literal(text.encode()) for text in texts)
         entries.append(
-            f'"{method.name}": {{"info": torch.jit.annotate(List[str], [{info}]), '
+            f'"{method.name}": {{"info": annotate(List[str], [{info}]), '
             f'"get_inputs_function_name": ["{GET_ALL}{method.name}"]}}'
         )
     return [f"def {GET_INFO}(self):", f"  return {{{', '.join(entries)}}}"]
 
 
-def _method(method: Method, attribute: str, payload: Payload) -> list[str]:
-    name, types = method.name, ", ".join(method.argument_types)
-    # Lite cannot load a signature that has an empty tuple, a NamedTuple or a Union in it.
+def _stored(method: Method, attribute: str, body: Sequence[str]) -> list[str]:
+    name, types, count = method.name, ", ".join(method.argument_types), len(method.samples)
+    # torch's own lite savers write signatures that their loader refuses, if they have an empty
+    # tuple, a NamedTuple or a Union in them.
     row = "Any" if re.search(r"^$|\(\)|__torch__|Union", types) else f"Tuple[{types}]"
-    if method.opaque:
-        count = f"len(self.{GENERATOR}{name}())"
-        lines = [f"def {GET_ALL}{name}(self):", f"  return self.{GENERATOR}{name}()"]
-        lines += [f"def {GET_ONE}{name}(self, index: int):"]
-        lines += [f"  return self.{GENERATOR}{name}()[index]"]
-    else:
-        count = str(len(method.samples))
-        lines = [f"def {GET_ONE}{name}(self, index: int) -> {row}:"]
-        lines += _indented(_SampleCode(method, payload).source(attribute))
-        lines += [f"def {GET_ALL}{name}(self):", f"  r: List[{row}] = []"]
+    return [
+        f"def {GET_ONE}{name}(self, index: int) -> {row}:",
+        "  s: List[Tensor] = []",
+        *indented(body),
+        f"def {GET_ALL}{name}(self):",
+        f"  s: List[{row}] = []",
         # Freezing would unroll a loop of constant length, with a copy of the code in each turn.
-        lines += [f"  for i in range(self.{attribute}[:{count}].numel()):"]
-        lines += [f"    r.append(self.{GET_ONE}{name}(i))"]
-        lines += ["  return r"]
-    if name == "forward":
-        lines += ["def get_all_bundled_inputs(self):", f"  return self.{GET_ALL}forward()"]
-        lines += ["def get_num_bundled_inputs(self):", f"  return {count}"]
-    return lines
+        f"  for index in range(self.{attribute}[:{count}].numel()):",
+        f"    s.append(self.{GET_ONE}{name}(index))",
+        "  return s",
+        *_for_forward(name, str(count)),
+    ]
 
 
-@dataclass
-class _Slot:
-    """One place in a method's arguments, with each form that its samples have there."""
-
-    declared: str
-    forms: dict[_Form, list["_Slot"]] = field(default_factory=dict)
-
-    def admit(self, value: Value) -> None:
-        inner = self.forms.setdefault(_form(value), [])
-        for position, item in enumerate(value.items):
-            index = _slot_index(value, position)
-            if index == len(inner):
-                inner.append(_Slot(item.declared))
-            inner[index].admit(item)
+def _generated(name: str) -> list[str]:
+    """Return the accessors for samples that the model's own generator makes."""
+    return [
+        f"def {GET_ALL}{name}(self):",
+        f"  return self.{GENERATOR}{name}()",
+        f"def {GET_ONE}{name}(self, index: int):",
+        f"  return self.{GENERATOR}{name}()[index]",
+        *_for_forward(name, f"len(self.{GENERATOR}{name}())"),
+    ]
 
 
-def _form(value: Value) -> _Form:
-    return value.kind, str(value.scalar) if value.kind is Kind.CUSTOM else value.annotation
-
-
-def _slot_index(container: Value, position: int) -> int:
-    return {Kind.LIST: 0, Kind.DICT: position % 2}.get(container.kind, position)
-
-
-class _SampleCode:
-    """One body that builds any sample of a method, and a row of numbers for each sample.
-
-    A row is used up from its end: first a routine that leaves the tensors on a stack, then the
-    numbers that say how to nest them.
-    """
-
-    def __init__(self, method: Method, payload: Payload) -> None:
-        self._method, self._payload = method, payload
-        self._slots = [_Slot(declared) for declared in method.argument_types]
-        for sample in method.samples:
-            for slot, value in zip(self._slots, sample.arguments, strict=True):
-                slot.admit(value)
-        self._text = bytearray()
-        self._text_offsets: dict[bytes, int] = {}
-        self._instructions: set[int] = set()
-        self._names = (f"v{number}" for number in itertools.count())
-
-    def source(self, attribute: str) -> list[str]:
-        rows = [self._row(sample.arguments) for sample in self._method.samples]
-        # Without the assignment, freezing would turn the payload into constants.
-        lines = [f"p = self.{attribute}", f"self.{attribute} = p", *self._fetch(rows)]
-        lines += machine_source(self._instructions) or ["w.pop()"]
-        if self._text_offsets:
-            lines.append(f"text = {literal(bytes(self._text))}")
-        results = [self._build(slot, lines) for slot in self._slots]
-        return [*lines, f"return {_tuple(results)}"]
-
-    def _fetch(self, rows: list[list[int]]) -> list[str]:
-        words = np.array([word for row in rows for word in row], np.int64)
-        cell = next(
-            as_dtype(name)
-            for name in ("int16", "int32", "int64")
-            if np.array_equal(words.astype(name), words)
-        )
-        start = self._payload.add(words.astype(cell.holder).tobytes(), cell.size)
-        bounds = start + cell.size * np.cumsum([0, *map(len, rows)])
-        bound = as_dtype("int32" if bounds[-1] < 2**31 else "int64")
-        index = self._payload.add(bounds.astype(bound.holder).tobytes(), bound.size)
-        window = f"[{len(rows)}, {2 * bound.size}], [{bound.size}, 1], {index}"
-        return [
-            f"b = torch.view_copy(p.as_strided({window})[index], dtype={bound.code})",
-            f"b = torch.view_copy(p[int(b[0]):int(b[1])], dtype={cell.code})",
-            "w: List[int] = b.long().tolist()",
-        ]
-
-    def _row(self, arguments: Sequence[Value]) -> list[int]:
-        needs = [
-            need
-            for slot, value in zip(self._slots, arguments, strict=True)
-            for need in self._needs(slot, value)
-        ][::-1]
-        routine = Routine(self._payload)
-        for need in needs:
-            if isinstance(need, Value) and need.tensor:
-                routine.push(need.tensor)
-            elif isinstance(need, float):
-                routine.push_float(need)
-        self._instructions |= {instruction for instruction, _ in routine.instructions}
-        return routine.row([need for need in needs if isinstance(need, int)])
-
-    def _needs(self, slot: _Slot, value: Value) -> Iterator[int | float | Value]:
-        """What the code of `_build` takes from the two stacks, in its order."""
-        form = _form(value)
-        if len(slot.forms) > 1:
-            yield list(slot.forms).index(form)
-        if value.kind in (Kind.STR, Kind.DEVICE):
-            data = str(value.scalar).encode()
-            if data not in self._text_offsets:
-                self._text_offsets[data] = len(self._text)
-                self._text += data
-            yield from (self._text_offsets[data], self._text_offsets[data] + len(data))
-        elif value.kind in (Kind.LIST, Kind.DICT) and slot.forms[form]:
-            yield len(value.items) // len(slot.forms[form])
-        elif isinstance(value.scalar, int | float):
-            yield value.scalar
-        elif value.tensor:
-            yield value
-        for position, item in enumerate(value.items):
-            yield from self._needs(slot.forms[form][_slot_index(value, position)], item)
-
-    def _build(self, slot: _Slot, lines: list[str]) -> str:
-        """Append the code for one slot to `lines`, and return the name of its result."""
-        if len(slot.forms) == 1:
-            return self._build_form(*next(iter(slot.forms.items())), lines)
-        name, tag = next(self._names), next(self._names)
-        lines.append(f"{tag} = w.pop()")
-        # The compiler joins the types of branches only for a Union, of which lite has no lists.
-        union = "Union" in slot.declared
-        lines += [] if union else [f"{name}: List[{slot.declared}] = []"]
-        for number, (form, inner) in enumerate(slot.forms.items()):
-            branch: list[str] = []
-            built = self._build_form(form, inner, branch)
-            branch.append(
-                f"{name}: {slot.declared} = {built}" if union else f"{name}.append({built})"
-            )
-            test = f"{'elif' if number else 'if'} {tag} == {number}:"
-            lines += ["else:" if number == len(slot.forms) - 1 else test, *_indented(branch)]
-        return name if union else f"{name}[0]"
-
-    def _build_form(self, form: _Form, inner: list[_Slot], lines: list[str]) -> str:
-        (kind, detail), name = form, next(self._names)
-        if kind in (Kind.LIST, Kind.DICT):
-            lines.append(f"{name}: {detail} = {'[]' if kind is Kind.LIST else '{}'}")
-            if inner:
-                body: list[str] = []
-                first, *rest = (self._build(slot, body) for slot in inner)
-                body.append(f"{name}[{first}] = {rest[0]}" if rest else f"{name}.append({first})")
-                lines += ["for _ in range(w.pop()):", *_indented(body)]
-            return name
-        items = [self._build(slot, lines) for slot in inner]
-        if kind is Kind.CUSTOM:
-            expression = f"self.{detail}({items[0]})"
-        elif kind is Kind.TUPLE and detail.startswith("__torch__"):
-            expression = f"{constructor_name(detail)}({', '.join(items)})"
-        else:
-            expression = _tuple(items) if kind is Kind.TUPLE else _LEAVES[kind]
-        lines.append(f"{name} = {expression}")
-        return name
-
-
-def _tuple(items: Sequence[str]) -> str:
-    return f"({''.join(f'{item}, ' for item in items)})"
+def _for_forward(name: str, count: str) -> list[str]:
+    if name != "forward":
+        return []
+    return [
+        "def get_all_bundled_inputs(self):",
+        f"  return self.{GET_ALL}forward()",
+        "def get_num_bundled_inputs(self):",
+        f"  return {count}",
+    ]

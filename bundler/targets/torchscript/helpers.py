@@ -1,27 +1,36 @@
-"""Compiles the TorchScript of `inflaters.custom` values into methods of the bundled copy."""
+"""The methods that build `inflaters.custom` values. Only new ones need torch, to compile them."""
 
+import functools
 import re
 import textwrap
-from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from bundler.targets.torchscript import private
-from bundler.targets.torchscript.private import Module
+from bundler.targets.torchscript.editor import CompiledMethod, Editor
+from bundler.targets.torchscript.grafting import CompiledHelpers, operator_version
+from bundler.targets.torchscript.zips import Archive
 from inflaters.errors import InvalidValueError
 from inflaters.wrappers import Custom
 from mobile_runtime.formats.signatures import ValueType, parse_type
+from mobile_runtime.formats.torchscript.info import ScriptInfo
 from mobile_runtime.formats.torchscript.source import type_resolver
 from mobile_runtime.manifest.model import CUSTOM_HELPER, Helper
-from mobile_runtime.support.torch_errors import cause, torch_errors
+
+if TYPE_CHECKING:
+    from bundler.targets.torchscript.workbench import Workbench
 
 _HEADER = re.compile(r"^def\s+(?:\w+|\{\})\s*\(\s*(?:self\s*,\s*)?", re.MULTILINE)
-_USAGE = "Pass one function of one argument, or an expression in which {} stands for the value."
+_USES_MODEL = re.compile(r"\bself\s*\.|\(self\s*,\s*[\"']")  # self.x, or getattr(self, "x")
+USAGE = "Pass one function of one argument, or an expression in which {} stands for the value."
 
 
 class ScriptHelpers:
-    def __init__(self, module: Module, definitions: Mapping[str, str]) -> None:
+    def __init__(self, model: ScriptInfo, archive: Archive, *, companion: bool) -> None:
+        """`archive` holds the module that is to get the helpers: the model, or its companion."""
         self.defined: list[Helper] = []
-        self._module, self._named = module, type_resolver(definitions)
-        self._names: dict[str, str] = {}
+        self._model, self._archive, self._companion = model, archive, companion
+        self._names: dict[str, str] = {}  # by source
+        self._homes: dict[str, Workbench] = {}  # of each helper that the model does not have yet
+        self._workbenches: dict[bool, Workbench] = {}  # by whether it is the whole model
 
     def compile(
         self, custom: Custom, takes: ValueType | None, place: str
@@ -29,31 +38,49 @@ class ScriptHelpers:
         source = textwrap.dedent(custom.source).strip()
         if takes:
             source = f"def f(value: {takes}):\n  return ({custom.source.strip()})"
-        name = self._define(source, custom.name, place)
-        schema = private.method(self._module, name).schema
-        own, gives = (
-            parse_type(x.type.annotation_str, self._named)
-            for x in (schema.arguments[1], schema.returns[0])
-        )
+        name = custom.name or self._names.get(source)
+        if custom.name or name is None:
+            name = self._names[source] = name or f"{CUSTOM_HELPER}{len(self.defined)}"
+            text, functions = _HEADER.subn(f"def {name}(self, ", source)
+            if functions > 1:
+                raise InvalidValueError(
+                    f"The custom source for {place} does not compile: it has several functions. "
+                    f"{USAGE}"
+                )
+            self._define(Helper(name, text), place)
+        named = type_resolver(self._model.definitions)
+        own, gives = (parse_type(kind, named) for kind in self._homes[name].types(name))
         return name, own, gives
 
     def restore(self, helper: Helper) -> None:
-        self._define(helper.source.strip(), helper.name, "a sample that the file already has")
+        if helper in self._compiled_before:
+            self.defined.append(helper)
+        else:
+            self._define(helper, "a sample that the file already has")
 
-    def _define(self, source: str, name: str | None, place: str) -> str:
-        if name is None and source in self._names:
-            return self._names[source]
-        name = name or f"{CUSTOM_HELPER}{len(self.defined)}"
-        text, functions = _HEADER.subn(f"def {name}(self, ", source)
-        try:
-            private.define(self._module, text + "\n")
-        except torch_errors() as error:
-            reason = "it has several functions" if functions > 1 else cause(error)
-            raise InvalidValueError(
-                f"The custom source for {place} does not compile: {reason}. {_USAGE}"
-            ) from error
-        if len(private.method(self._module, name).schema.arguments) != 2:
-            raise InvalidValueError(f"The custom source for {place} has other arguments. {_USAGE}")
-        self._names[source] = name
-        self.defined.append(Helper(name, text))
-        return name
+    def compiled(self, archive: Archive) -> CompiledHelpers:
+        """Return the helpers for `archive`, which still has its earlier bundle."""
+        editor, versions = Editor(archive), [operator_version(archive)]
+        homes = {home: home.export(lite=editor.is_lite) for home in set(self._homes.values())}
+        versions += [operator_version(exported.archive) for exported in homes.values()]
+        methods: list[CompiledMethod] = [
+            (homes[self._homes[x.name]] if x.name in self._homes else editor).method(x.name)
+            for x in self.defined
+        ]
+        return CompiledHelpers(methods, max(versions) if methods else 0)
+
+    @functools.cached_property
+    def _compiled_before(self) -> list[Helper]:
+        """Freezing leaves none of them, and a companion starts without them."""
+        methods = Editor(self._archive).methods
+        return [helper for helper in self._model.bundle.manifest.helpers if helper.name in methods]
+
+    def _define(self, helper: Helper, place: str) -> None:
+        from bundler.targets.torchscript.workbench import Workbench
+
+        whole = bool(_USES_MODEL.search(helper.source)) and not self._companion
+        if whole not in self._workbenches:
+            self._workbenches[whole] = Workbench(self._model, self._archive, whole=whole)
+        self._workbenches[whole].define(helper, place)
+        self._homes[helper.name] = self._workbenches[whole]
+        self.defined.append(helper)

@@ -1,20 +1,22 @@
-"""TorchScript's row in the table of targets. torch is imported when a target is made."""
+"""TorchScript's row in the table of targets. torch is imported only for a model in memory."""
+
+from typing import cast
 
 from bundler.targets.base import Target, TargetKind
-from bundler.targets.torchscript.machine import operators
+from bundler.targets.torchscript.accessors import operators
+from bundler.targets.torchscript.target import ScriptTarget
 from mobile_runtime.formats.info import ModelInfo
+from mobile_runtime.formats.torchscript.info import ScriptInfo
 
 
 def _for_file(model: ModelInfo, companion: bool) -> Target:
-    from bundler.targets.torchscript.target import ScriptTarget
-
-    return ScriptTarget.of_file(model, companion=companion)
+    return ScriptTarget(cast(ScriptInfo, model), companion=companion)
 
 
 def _for_object(model: object) -> Target | None:
-    from bundler.targets.torchscript.target import ScriptTarget
+    from bundler.targets.torchscript.modules import ModuleTarget
 
-    return ScriptTarget.of_object(model)
+    return ModuleTarget.of(model)
 
 
 TORCH = TargetKind(

@@ -1,8 +1,8 @@
 """Recipes as routines for a tiny stack machine, and that machine as TorchScript.
 
-The lite exporter copies a method's code into every caller, and code is stored raw. So the code
-holds each instruction that a method uses once, and everything else is numbers in the payload:
-a thousand samples cost no more code than one, and `torch.jit.freeze` finds nothing to fold.
+The code holds each instruction that a bundle uses once, and everything else is numbers in the
+payload. So a thousand samples cost no more code than one, and `torch.jit.freeze` finds nothing
+to fold.
 
 Arithmetic is done in place, one operation at a time. That keeps memory low, and leaves the JIT
 nothing to fuse into a multiply-add, which would round differently.
@@ -18,7 +18,8 @@ from inflaters.recipes import ELEMENTWISE, Op, Recipe
 from inflaters.tensors import TensorRecipe
 from mobile_runtime.manifest.writer import Payload
 
-PLACE, PER_TENSOR, PER_CHANNEL = 32, 33, 34  # instructions that finish a tensor, beside each Op
+# Instructions that finish a tensor, beside each Op.
+PLACE, PER_TENSOR, PER_CHANNEL, PER_CHANNEL_STRIDED = range(32, 36)
 
 _NOISE = f"""\
 s.append(torch.empty(a[1:2], dtype=a[0]))
@@ -47,7 +48,7 @@ _CODE: dict[int, str] = {
     Op.BITCAST: "s.append(torch.view_copy(s.pop().flatten(), dtype=a[0]))",
     Op.ADD: "s[-2].add_(s.pop())",
     Op.MULTIPLY: "s[-2].mul_(s.pop())",
-    Op.DIVIDE: "s[-2].div_(s.pop())",
+    Op.DIVIDE: "s[-2].true_divide_(s.pop())",  # what div_ means depends on the file's version
     Op.BITWISE_AND: "s[-2].bitwise_and_(s.pop())",
     Op.SHIFT_RIGHT: "s[-2].bitwise_right_shift_(s.pop())",
     Op.REMAINDER: "s[-2].remainder_(s.pop())",
@@ -61,50 +62,23 @@ _CODE: dict[int, str] = {
     Op.MATMUL: "s.append(s.pop(-2).mm(s.pop()))",
     Op.CONCAT: "s.append(torch.cat([s.pop(-2), s.pop()], a[0]).contiguous())",
     PLACE: (
-        "x = torch.zeros(a[0], dtype=s[-1].dtype)\n"
+        "x = torch.zeros(a[:1], dtype=s[-1].dtype)\n"
         "x.as_strided(a[1::2], a[2::2], 0).copy_(s.pop())\n"
         "s.append(x)"
     ),
     PER_TENSOR: (
         "s.append(torch._make_per_tensor_quantized_tensor(s.pop(-2), float(s.pop()), a[0]))"
     ),
-    # as_strided refuses per-channel tensors, so the strides are set together with the storage.
     PER_CHANNEL: (
+        "s.append(torch._make_per_channel_quantized_tensor(s.pop(-3), s.pop(-2), s.pop(), a[0]))"
+    ),
+    # as_strided refuses per-channel tensors, so the strides are set together with the storage.
+    PER_CHANNEL_STRIDED: (
         "x = s.pop(-3)\n"
         "u = x.as_strided(a[1::2], a[2::2], 0)\n"
         "u = torch._make_per_channel_quantized_tensor(u, s.pop(-2), s.pop(), a[0])\n"
         "s.append(u.set_(x, 0, a[1::2], a[2::2]))"
     ),
-}
-
-# What the code above calls, for apps whose runtime is built with only some operators.
-_NOISE_OPERATORS = "__rshift__.Scalar add_.Scalar arange.start bitwise_xor_.Tensor copy_ "
-_NOISE_OPERATORS += "empty.memory_format mul_.Scalar split.Tensor"
-_OPERATORS: dict[int | None, str] = {
-    None: "as_strided select.int slice.Tensor to.dtype view_copy.dtype",  # to fetch any sample
-    Op.IOTA: "arange",
-    Op.RANDOM_BITS: _NOISE_OPERATORS,
-    Op.RANDOM_NORMAL: f"{_NOISE_OPERATORS} add_.Tensor addcdiv_ full_like mul.Tensor mul_.Tensor",
-    Op.CAST: "copy_ empty.memory_format",
-    Op.BITCAST: "flatten.using_ints",
-    Op.ADD: "add_.Tensor",
-    Op.MULTIPLY: "mul_.Tensor",
-    Op.DIVIDE: "div_.Tensor",
-    Op.BITWISE_AND: "bitwise_and_.Tensor",
-    Op.SHIFT_RIGHT: "bitwise_right_shift_.Tensor",
-    Op.REMAINDER: "remainder_.Tensor",
-    Op.MINIMUM: "clamp_max_.Tensor",
-    Op.MAXIMUM: "clamp_min_.Tensor",
-    Op.LESS: "lt_.Tensor",
-    Op.CUMSUM: "cumsum_",
-    Op.GATHER: "index_select",
-    Op.REPEAT: "repeat_interleave.self_Tensor",
-    Op.SCATTER: "index_copy_",
-    Op.MATMUL: "mm",
-    Op.CONCAT: "cat contiguous",
-    PLACE: "copy_ zeros",
-    PER_TENSOR: "_make_per_tensor_quantized_tensor",
-    PER_CHANNEL: "_make_per_channel_quantized_tensor set_.source_Tensor_storage_offset",
 }
 
 
@@ -113,23 +87,14 @@ def code_bytes(op: Op) -> int:
     return 0 if op in (Op.READ, Op.VIEW) else 60 + len(_CODE[op])
 
 
-def operators(tensor: TensorRecipe) -> list[str]:
-    """The tensor operators that regenerating calls. All builds have those on ints and lists."""
-    routine = Routine(Payload())
-    routine.push(tensor)
-    used = [None, *(instruction for instruction, _ in routine.instructions)]
-    return sorted({f"aten::{name}" for key in used for name in _OPERATORS.get(key, "").split()})
-
-
 def machine_source(instructions: Iterable[int]) -> list[str]:
     """Lines that run the routine in the list `w`, and leave its tensors in the list `s`."""
-    used = sorted(instructions)
-    lines = ["s = [p]", "for _ in range(w.pop()):", "  o = w.pop()", "  a = w[w.pop():]"]
-    lines += ["  for _ in a:", "    w.pop()"]
-    for instruction in used:
+    lines = ["for _ in range(w.pop()):", "  o = w.pop()", "  a: List[int] = []"]
+    lines += ["  for _ in range(w.pop()):", "    a.append(w.pop())"]
+    for instruction in sorted(instructions):
         lines.append(f"  if o == {int(instruction)}:")
         lines += [f"    {line}" for line in _CODE[instruction].splitlines()]
-    return lines if used else []
+    return lines
 
 
 def _pairs(shape: Iterable[int], strides: Iterable[int]) -> list[int]:
@@ -150,7 +115,7 @@ class Routine:
         """The routine after `rest`, laid out to be taken from the end of the list."""
         words = list(rest)
         for instruction, numbers in reversed(self.instructions):
-            words += [*numbers, -len(numbers) or len(words), instruction]
+            words += [*reversed(numbers), len(numbers), instruction]
         return [*words, len(self.instructions)]
 
     def push(self, tensor: TensorRecipe) -> None:
@@ -163,9 +128,12 @@ class Routine:
             self._emit(PLACE, layout.span, *_pairs(core.shape, core.strides))
             held = Layout.of((layout.span,))
         if quantization and quantization.axis is not None:
+            pairs, plain = _pairs(layout.shape, layout.strides), layout == Layout.of(layout.shape)
+            if plain:
+                self._emit(Op.VIEW, 0, *pairs)
             for part in quantization.arrays:
                 self._dense(recipes.read(part))
-            self._emit(PER_CHANNEL, quantization.axis, *_pairs(layout.shape, layout.strides))
+            self._emit(PER_CHANNEL if plain else PER_CHANNEL_STRIDED, quantization.axis, *pairs)
             return
         if quantization:
             self._dense(recipes.read(np.float64(quantization.scales[0])))

@@ -7,7 +7,7 @@ import math
 import re
 import typing
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -15,11 +15,9 @@ from typing import Any
 import torch
 from torch import _jit_internal
 
-from bundler.targets.torchscript.accessors import constructor_name
 from inflaters.errors import ModelError
 from mobile_runtime.formats.signatures import ValueType
 from mobile_runtime.formats.table import model_in
-from mobile_runtime.manifest.model import GET_ONE
 from mobile_runtime.support.torch_errors import cause, quiet_torch, torch_errors
 
 Module = torch.jit.ScriptModule
@@ -114,15 +112,6 @@ def attribute(module: Module, name: str) -> Any:
     return _inner(module).getattr(name) if _inner(module).hasattr(name) else None
 
 
-def set_attribute(module: Module, name: str, value: torch.Tensor | int) -> None:
-    inner = _inner(module)
-    if inner.hasattr(name):
-        inner.setattr(name, value)
-    else:
-        kind = types.IntType if isinstance(value, int) else types.TensorType
-        inner._register_attribute(name, kind.get(), value)
-
-
 @dataclass
 class Attribute:
     kind: JitType
@@ -208,10 +197,7 @@ def _named_types(kinds: Sequence[JitType]) -> Iterator[JitType]:
 
 @contextlib.contextmanager
 def _stand_ins(module: Module, more: Sequence[JitType]) -> Iterator[dict[str, object]]:
-    """Names for the types in the model's own signatures, and constructors for its NamedTuples.
-
-    A loaded model's NamedTuples have no Python class, and a lookalike would be another type.
-    """
+    """Provide names for the types in the model's own signatures, which have no Python class."""
     schemas = [method(module, name).schema for name in method_names(module)]
     used = _named_types(
         [arg.type for schema in schemas for arg in schema.arguments[1:]] + list(more)
@@ -222,20 +208,10 @@ def _stand_ins(module: Module, more: Sequence[JitType]) -> Iterator[dict[str, ob
         names: dict[str, object] = {}
         for stand_in, kind in classes.items():
             names[kind.annotation_str] = names[kind.annotation_str.rpartition(".")[2]] = stand_in
-            if kind.kind() == "TupleType":
-                names[constructor_name(kind.annotation_str)] = _constructor(kind)
         yield names
     finally:
         for stand_in in classes:
             del _jit._state._script_classes[stand_in]
-
-
-def _constructor(kind: JitType) -> object:
-    graph = types.Graph()
-    fields = [graph.addInput().setType(element) for element in kind.elements()]
-    built = graph.insertNode(graph.create("prim::TupleConstruct", fields))
-    graph.registerOutput(built.output().setType(kind))
-    return types._create_function_from_graph("construct", graph)
 
 
 def define(
@@ -243,10 +219,12 @@ def define(
     source: str,
     functions: Mapping[str, Any] | None = None,
     kinds: Sequence[JitType] = (),
+    *,
+    inline: bool = False,
 ) -> None:
     """Add methods. This changes the module's class, so the module must be our own copy.
 
-    `source` may call `functions`, which are inlined, and name `kinds`.
+    `source` may call `functions` and name `kinds`. With `functions` or `inline`, calls are inlined.
     """
     before = set(method_names(module))
     with _stand_ins(module, kinds) as named, quiet_torch():
@@ -256,13 +234,28 @@ def define(
         _inner(module)._define(
             module._concrete_type, source, lambda name: scope.get(name) or resolve(name)
         )
-    for name in set(method_names(module)) - before:
+    added = set(method_names(module)) - before
+    for name in added if functions or inline else ():
+        types._jit_pass_inline(method(module, name).graph)
+    forget_source_ranges(module, added)
+
+
+def forget_source_ranges(module: Module, names: Iterable[str]) -> None:
+    """Those of generated methods would cost 2.4 kB each time that torch saves the module."""
+    for name in names:
         graph = method(module, name).graph
-        if functions or name.startswith(GET_ONE):  # nor may constructors be saved as functions
-            types._jit_pass_inline(graph)
         blank = graph.create("prim::Constant", 0)
         for node in nodes(graph):
-            node.copyMetadata(blank)  # source ranges would cost 2.4 kB in each stock save
+            node.copyMetadata(blank)
+
+
+def changed_operators(old_version: int, new_version: int) -> set[str]:
+    """Return the operators, without overloads, whose meaning differs between two file versions."""
+    return {
+        name.partition(".")[0]
+        for name, changes in types._get_operator_version_map().items()
+        if any(old_version < change.bumped_at_version <= new_version for change in changes)
+    }
 
 
 def nodes(block: Any) -> Iterator[Any]:

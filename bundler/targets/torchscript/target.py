@@ -1,125 +1,195 @@
-"""Puts a bundle into a private copy of a TorchScript module."""
+"""Gives a TorchScript or lite file a bundle by editing it as data.
+
+torch is imported only to compile `custom` values, and to turn a flatbuffer or full TorchScript into
+a lite zip.
+"""
 
 import functools
-import os
-from collections.abc import Mapping, Sequence
+import io
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
-
-import numpy as np
-import torch
+from typing import Any
 
 from bundler.targets.base import Target
-from bundler.targets.torchscript import archive, copies, private
-from bundler.targets.torchscript.accessors import accessor_source
-from bundler.targets.torchscript.companion import stand_in
-from bundler.targets.torchscript.effects import changes_state
+from bundler.targets.torchscript import grafting
+from bundler.targets.torchscript.debug import debug_records, drop_debug
+from bundler.targets.torchscript.editor import BYTECODE, Editor
 from bundler.targets.torchscript.helpers import ScriptHelpers
 from bundler.targets.torchscript.machine import code_bytes
-from bundler.targets.torchscript.private import Module
-from inflaters.errors import InvalidTypeError, ModelError
+from bundler.targets.torchscript.notes import runtime_notes, trains
+from bundler.targets.torchscript.receipt import RECEIPT
+from bundler.targets.torchscript.stand_ins import companion_archive
+from bundler.targets.torchscript.state_changes import changes_state
+from bundler.targets.torchscript.tidying import compact_code, foreign_records, tidied
+from bundler.targets.torchscript.zips import Archive
 from inflaters.recipes import Op
-from mobile_runtime.formats.info import ModelInfo
+from mobile_runtime.formats.container import parsing
 from mobile_runtime.formats.signatures import Signature
-from mobile_runtime.formats.table import model_in
-from mobile_runtime.formats.torchscript.info import ScriptInfo
-from mobile_runtime.manifest.model import ATTRIBUTE, Manifest
-from mobile_runtime.manifest.writer import Payload, write_bundle
+from mobile_runtime.formats.torchscript.info import FLATBUFFER, TORCHSCRIPT, ScriptInfo
+from mobile_runtime.formats.torchscript.versions import NEWEST_ZIP
+from mobile_runtime.manifest.model import Manifest
 from mobile_runtime.support.files import PathLike, replacing
-from mobile_runtime.support.torch_errors import cause, torch_errors
 
 
 class ScriptTarget(Target):
+    model: ScriptInfo
     deflates = runs_in_process = True
     missing_method_hint = (
         " Other methods than forward need @torch.jit.export, or torch.jit.trace_module."
     )
 
-    def __init__(self, module: Module, *, companion: bool = False) -> None:
-        """For a companion file, `module` is a stand-in that has only the signatures."""
+    def __init__(self, model: ScriptInfo, *, companion: bool = False) -> None:
         super().__init__()
-        self._module, self.companion = module, companion
-        self._payload = Payload()
-        self.source = ""  # of the accessors, once they are defined
-
-    @classmethod
-    def of_file(cls, model: ModelInfo, *, companion: bool) -> "ScriptTarget":
-        script = cast(ScriptInfo, model)
-        target = cls(stand_in(script) if companion else copies.loaded(script), companion=companion)
-        target.model = script
-        return target
-
-    @classmethod
-    def of_object(cls, model: object) -> "ScriptTarget | None":
-        if isinstance(model, torch.nn.Module) and not isinstance(model, Module):
-            raise InvalidTypeError(
-                f"{type(model).__name__} is not a ScriptModule. "
-                "Pass torch.jit.script(model), or torch.jit.trace(model, example)."
-            )
-        return cls(model) if isinstance(model, Module) else None
+        self.model, self.companion = model, companion
 
     @functools.cached_property
-    def model(self) -> ScriptInfo:  # type: ignore[override]
-        return cast(ScriptInfo, model_in(private.serialise(self._module), "the model"))
+    def helpers(self) -> ScriptHelpers:  # type: ignore[override]
+        return ScriptHelpers(self.model, self._archive(), companion=self.companion)
 
-    @functools.cached_property
-    def _copy(self) -> Module:
-        copies.check_can_carry_bundle(self._module)
-        copy = copies.bare_copy(self._module)
-        if any(map(_is_training, copy.modules())):
+    def signatures(self, known_names: Mapping[str, Sequence[str]]) -> Mapping[str, Signature]:
+        with parsing(self.model.path):
+            editor = Editor(self._archive())
+            grafting.check_can_carry_bundle(editor)
+            own = {*editor.methods} - {*grafting.bundle_methods(editor.methods)}
+        if not self.companion and trains(self.model):
             self.notes[
                 "The model is in training mode, so dropout and batch norm behave as in training. "
                 "Call model.eval() before scripting or tracing it."
             ] = None
-        return copy
-
-    @functools.cached_property
-    def helpers(self) -> ScriptHelpers:  # type: ignore[override]
-        return ScriptHelpers(self._copy, self.model.definitions)
-
-    def signatures(self, known_names: Mapping[str, Sequence[str]]) -> Mapping[str, Signature]:
-        own = private.method_names(self._copy)
         return {name: x for name, x in self.model.signatures.items() if name in own}
 
     def costs(self, samples: int) -> dict[Op, float]:
         return {op: code_bytes(op) / max(samples, 1) for op in Op}  # the samples share their code
 
     def changes_state(self, method: str) -> bool:
-        return self.companion or changes_state(self._copy, method)
-
-    def in_memory(self, manifest: Manifest | None) -> Module:
-        """After the first call, a manifest may differ only in its recorded outputs."""
-        if manifest is None:
-            return copies.bare_copy(self._module)
-        first_time = not self.source
-        self.source = self.source or accessor_source(manifest, self._payload)
-        blob = torch.tensor(np.frombuffer(write_bundle(manifest, self._payload), np.uint8))
-        private.set_attribute(self._copy, ATTRIBUTE + manifest.methods[0].name, blob)
-        if first_time:
-            for method in manifest.methods[1:]:  # optimize_for_mobile asks for one for each method
-                private.set_attribute(self._copy, ATTRIBUTE + method.name, 0)
-            try:
-                private.define(self._copy, self.source)
-            except torch_errors() as error:
-                raise ModelError(
-                    f"The samples' accessors do not compile: {cause(error)}."
-                ) from error
-        return self._copy
+        model, root = self.model, self.model.container.root.type_name
+        return self.companion or changes_state(
+            model.definitions, root, method, training=trains(model)
+        )
 
     def write(self, manifest: Manifest | None, path: PathLike) -> None:
-        ScriptTarget(self.in_memory(manifest)).save(path, debug=False, extra_files={})
+        lite = self._is_lite(path)
+        archive = self._archive(lite=lite)
+        self._edit(archive, manifest, keep_debug=self.keep_debug)
+        if manifest:
+            self.notes |= dict.fromkeys(runtime_notes(self.model, manifest, lite=lite))
+        elif debug_records(archive):
+            self.notes[
+                "The debug records stay, as the samples were added with --keep-debug. "
+                "Strip the result once more to drop them."
+            ] = None
+        self._write(archive, path, from_torch=self._needs_torch(lite))
+
+    def in_memory(self, manifest: Manifest | None) -> Any:
+        from bundler.targets.torchscript import copies
+
+        archive = self._archive()
+        archive.records.pop(BYTECODE, None)
+        self._edit(archive, manifest, keep_debug=True, for_loading=True)
+        return copies.loaded_archive(archive, self._extra_files())
 
     def save(self, path: PathLike, *, debug: bool, extra_files: Mapping[str, bytes]) -> None:
-        lite = Path(path).suffix.lower() == ".ptl"
-        stock = private.serialise(self._module, lite=lite)
+        lite = self._is_lite(path)
+        archive = self._archive(lite=lite)
+        self._save(archive, path, debug, extra_files, from_torch=self._needs_torch(lite))
+
+    def _save(
+        self,
+        archive: Archive,
+        path: PathLike,
+        debug: bool,
+        extra_files: Mapping[str, bytes],
+        *,
+        from_torch: bool,
+    ) -> None:
+        """Emit the accessors afresh where that can be, as torch's savers write them large."""
+        archive.records.pop(RECEIPT, None)
+        bundle, signatures = self.model.bundle, self.model.signatures
+        if bundle.size and all(
+            not m.opaque and m.name in signatures and signatures[m.name].types == m.argument_types
+            for m in bundle.manifest.methods
+        ):
+            for helper in bundle.manifest.helpers:
+                self.helpers.restore(helper)
+            self._edit(archive, bundle.manifest, keep_debug=debug)
+            archive.records.pop(RECEIPT, None)
+        elif not debug:
+            drop_debug(archive)
+        for name, data in extra_files.items():
+            archive[f"extra/{name}"] = data
+        compact_code(archive)
+        self._write(archive, path, from_torch=from_torch)
+
+    def _edit(
+        self,
+        archive: Archive,
+        manifest: Manifest | None,
+        *,
+        keep_debug: bool | None,
+        for_loading: bool = False,
+    ) -> None:
+        if keep_debug is None:
+            keep_debug = RECEIPT in archive  # which it has if they were kept before
+        if manifest is None:
+            with parsing(self.model.path):
+                grafting.strip_bundle(archive, keep_debug=keep_debug)
+            return
+        helpers = self.helpers.compiled(archive)
+        with parsing(self.model.path):
+            grafting.set_bundle(
+                archive, manifest, helpers, keep_debug=keep_debug, for_loading=for_loading
+            )
+
+    def _write(self, archive: Archive, path: PathLike, *, from_torch: bool) -> None:
         with replacing(path) as file:
-            kept = copies.EXTRA_FILES.get(self._module, {})
-            archive.rewrite(stock, file, {**kept, **extra_files}, debug)
-            if lite:  # torch's exporter writes some files that its interpreter then refuses
-                file.flush()
-                private.check_loads_in_lite(os.fspath(file.name))
+            (tidied(archive) if from_torch else archive).write(file)
+            if from_torch and BYTECODE in archive:
+                from bundler.targets.torchscript.private import check_loads_in_lite
 
+                file.flush()  # torch's exporter writes some files that its interpreter refuses
+                check_loads_in_lite(str(file.name))
 
-def _is_training(part: Any) -> bool:
-    """quantize_dynamic leaves the flag set on its new layers, which ignore it."""
-    return getattr(part, "training", False) and ".quantized." not in private.class_name(part)
+    def _is_lite(self, path: PathLike) -> bool:
+        return self.model.format is not TORCHSCRIPT or Path(path).suffix.lower() == ".ptl"
+
+    def _needs_torch(self, lite: bool) -> bool:
+        converts = self.model.format is FLATBUFFER or (lite and self.model.format is TORCHSCRIPT)
+        return converts and not self.companion
+
+    def _archive(self, *, lite: bool = False) -> Archive:
+        """Return an archive to edit. It has bytecode if `lite`, or if the model has."""
+        model = self.model
+        if self.companion:
+            version = min(model.container.requirements().bytecode_version or NEWEST_ZIP, NEWEST_ZIP)
+            signatures = model.signatures.values()
+            return companion_archive(signatures, model.definitions, version if lite else None)
+        return (self._as_lite if self._needs_torch(lite) else self._as_read).copy()
+
+    @functools.cached_property
+    def _as_read(self) -> Archive:
+        with parsing(self.model.path):
+            return Archive.read(self.model.file, self.model.path)
+
+    @functools.cached_property
+    def _as_lite(self) -> Archive:
+        from bundler.targets.torchscript import copies, private
+
+        exported = private.serialise(copies.loaded(self.model), lite=True)
+        archive = Archive.read(io.BytesIO(exported), self.model.path)
+        for name, data in self._records_to_carry():
+            archive[name] = data
+        if self.model.format is FLATBUFFER:
+            self.notes[
+                f"{self.model.path} is a flatbuffer, which cannot be edited. The result is a lite "
+                f"zip of bytecode version {NEWEST_ZIP}, which the same runtimes load."
+            ] = None
+        return archive
+
+    def _records_to_carry(self) -> Iterator[tuple[str, bytes]]:
+        """Yield what torch forgets when it loads a model."""
+        yield from ((f"extra/{name}", data) for name, data in self._extra_files().items())
+        if self.model.format is not FLATBUFFER:
+            yield from ((name, self._as_read[name]) for name in foreign_records(self._as_read))
+
+    def _extra_files(self) -> dict[str, bytes]:
+        return self.model.container.extra_files()

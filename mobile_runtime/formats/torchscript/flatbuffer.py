@@ -7,13 +7,14 @@ from typing import IO, Any
 from inflaters.dtype_codes import NAMES
 from mobile_runtime.formats.container import (
     Container,
+    Requirements,
     Section,
     StoredObject,
     StoredTensor,
     parser,
     parsing,
 )
-from mobile_runtime.formats.torchscript import schema
+from mobile_runtime.formats.torchscript import schema, versions
 from mobile_runtime.formats.torchscript.schema import (
     File,
     Function,
@@ -24,6 +25,7 @@ from mobile_runtime.formats.torchscript.schema import (
     Tensor,
     ValueKind,
 )
+from mobile_runtime.formats.torchscript.source import outline
 from mobile_runtime.support.fields import Fields, Pages
 
 _OPERATOR_NAME = Operator.NAME, Operator.OVERLOAD
@@ -108,18 +110,22 @@ class FlatbufferContainer(Container):
         files = self._module.children(Module.SOURCES)
         if files:
             return {x.text(File.NAME): x.data(File.CONTENT).decode("latin-1") for x in files}
-        qualifier, _, name = self.root.type_name.rpartition(".")
-        lines = [f"class {name}(Module):"]
-        for index in self._module.numbers(Module.METHODS):
-            method = self._ivalues[index].child(IValue.VALUE)
-            owner, _, called = method.text(Function.NAME).rpartition(".")
-            if owner == f"{qualifier}.{name}":
-                typed = (
-                    f"{x.text(schema.Argument.NAME)}: {x.text(schema.Argument.TYPE)}"
-                    for x in method.child(Function.SCHEMA).children(schema.Schema.ARGUMENTS)
-                )
-                lines += [f"  def {called}({', '.join(typed)}) -> Any:", "    pass"]
-        return {qualifier: "\n".join([*lines, ""])}
+        methods = (
+            self._ivalues[i].child(IValue.VALUE) for i in self._module.numbers(Module.METHODS)
+        )
+        arguments = {
+            method.text(Function.NAME): [
+                (x.text(schema.Argument.NAME), x.text(schema.Argument.TYPE))
+                for x in method.child(Function.SCHEMA).children(schema.Schema.ARGUMENTS)
+            ]
+            for method in methods
+        }
+        return outline(self.root.type_name, arguments)
+
+    @parser
+    def requirements(self) -> Requirements:
+        version = self._module.number(Module.BYTECODE_VERSION)
+        return Requirements(version, versions.release_text(versions.FLATBUFFERS))
 
     @functools.cached_property
     @parser

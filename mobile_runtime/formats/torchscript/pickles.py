@@ -1,11 +1,8 @@
-"""Reads TorchScript's pickles as data. No name in a pickle is imported or called.
+"""Reads TorchScript's pickles as data. No name in a pickle is imported or called."""
 
-Python's own unpickler will not do: it allocates whatever a damaged memo index asks for, and torch
-calls an enum's class on a bare value, where pickle proper has a tuple.
-"""
-
-import itertools
-import pickletools
+import pickle
+import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,103 +21,140 @@ _STORAGE_DTYPES = {
     "ComplexFloat": "complex64",
     "ComplexDouble": "complex128",
 }
-_LITERALS = {"BININT", "BININT1", "BININT2", "LONG1", "BINFLOAT", "BINUNICODE", "SHORT_BINSTRING"}
-_CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
-_SHORT_TUPLES = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
-_MOST_AXES = 64
+PUTS, GETS = (pickle.BINPUT, pickle.LONG_BINPUT), (pickle.BINGET, pickle.LONG_BINGET)
+TUPLES = (pickle.EMPTY_TUPLE, pickle.TUPLE1, pickle.TUPLE2, pickle.TUPLE3)  # by their length
+# How many values an instruction takes from the stack. Those in MARKED take all since the last
+# mark besides.
+TAKEN = {
+    **{code: length for length, code in enumerate(TUPLES)},
+    **dict.fromkeys((pickle.BINPERSID, pickle.APPENDS, pickle.SETITEMS), 1),
+    **dict.fromkeys((pickle.REDUCE, pickle.NEWOBJ, pickle.BUILD, pickle.APPEND), 2),
+    pickle.SETITEM: 3,
+}
+MARKED = (pickle.TUPLE, pickle.APPENDS, pickle.SETITEMS)
+_CONSTANTS = {pickle.NONE: None, pickle.NEWTRUE: True, pickle.NEWFALSE: False}
+# The bytes that follow each instruction that torch writes. In _COUNTED, they count further ones.
+_WIDTHS = {
+    **dict.fromkeys((*TAKEN, *MARKED, *_CONSTANTS, pickle.MARK, pickle.STOP), 0),
+    **dict.fromkeys((pickle.EMPTY_LIST, pickle.EMPTY_DICT, pickle.GLOBAL), 0),
+    **dict.fromkeys((pickle.PROTO, pickle.BININT1, pickle.BINPUT, pickle.BINGET), 1),
+    **dict.fromkeys((pickle.LONG1, pickle.SHORT_BINSTRING), 1),
+    **dict.fromkeys((pickle.BININT, pickle.BINUNICODE, pickle.LONG_BINPUT, pickle.LONG_BINGET), 4),
+    pickle.BININT2: 2,
+    pickle.BINFLOAT: 8,
+}
+_COUNTED = (pickle.BINUNICODE, pickle.SHORT_BINSTRING, pickle.LONG1)
 
 
-@dataclass(frozen=True)
-class _Global:
-    name: str  # with its module
+def instructions(data: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Yield each instruction before the last, STOP, with the bytes that belong to it."""
+    at = 0
+    while (code := data[at : at + 1]) != pickle.STOP:
+        if code not in _WIDTHS:
+            raise ValueError("a pickle is malformed")
+        start = at + 1
+        at = start + _WIDTHS[code]
+        if code in _COUNTED:
+            at += int.from_bytes(data[start:at], "little")
+        elif code == pickle.GLOBAL:
+            at = data.index(b"\n", data.index(b"\n", at) + 1) + 1
+        yield code, data[start:at]
+
+
+def plain_value(code: bytes, argument: bytes) -> Any:
+    """Return the number, text, bool or None that one instruction stands for."""
+    match code:
+        case pickle.BININT1 | pickle.BININT2 | pickle.BININT:
+            return int.from_bytes(argument, "little", signed=code == pickle.BININT)
+        case pickle.BINUNICODE | pickle.SHORT_BINSTRING:  # torch's strings may hold any bytes
+            return argument[_WIDTHS[code] :].decode(errors="replace")
+        case pickle.LONG1:
+            return int.from_bytes(argument[1:], "little", signed=True)
+        case pickle.BINFLOAT:
+            return struct.unpack(">d", argument)[0]
+    return _CONSTANTS[code]
+
+
+def take(code: bytes, stack: list[Any], marks: list[int]) -> list[Any]:
+    """Remove the values that an instruction works on from the stack, and return them."""
+    start = (marks.pop() if code in MARKED else len(stack)) - TAKEN.get(code, 0)
+    if start < (marks[-1] if marks else 0):
+        raise ValueError("a pickle is malformed")
+    taken = stack[start:]
+    del stack[start:]
+    return taken
 
 
 def read_pickle(data: bytes, folder: str) -> Any:
-    """Return the pickle's value. `folder` is where its tensors lie in the archive."""
+    """`folder` is where this pickle's tensors lie in the archive."""
     stack: list[Any] = []
-    marked: list[list[Any]] = []  # the stacks below each mark
-    memo: dict[Any, Any] = {}
-    for opcode, argument, _ in pickletools.genops(data):
-        name = opcode.name
-        if name in _LITERALS:
-            stack.append(argument)
-        elif name in ("BINGET", "LONG_BINGET"):
-            stack.append(memo[argument])
-        elif name in ("BINPUT", "LONG_BINPUT"):
-            memo[argument] = stack[-1]
-        elif name in _SHORT_TUPLES:
-            stack.append(tuple([stack.pop() for _ in range(_SHORT_TUPLES[name])][::-1]))
-        elif name in _CONSTANTS:
-            stack.append(_CONSTANTS[name])
-        elif name == "MARK":
-            marked.append(stack)
-            stack = []
-        elif name in ("TUPLE", "APPENDS", "SETITEMS"):
-            items, stack = stack, marked.pop()
-            _collect(name, items, stack)
-        else:
-            _step(name, argument, stack, folder)
-    return stack.pop()
+    marks: list[int] = []
+    memo: dict[int, Any] = {}
+    for code, argument in instructions(data):
+        if code in GETS:
+            stack.append(memo[int.from_bytes(argument, "little")])
+        elif code in TAKEN or code in MARKED:
+            stack.append(_combined(code, take(code, stack, marks), folder))
+        elif code in PUTS:
+            memo[int.from_bytes(argument, "little")] = stack[-1]
+        elif code == pickle.MARK:
+            marks.append(len(stack))
+        elif code == pickle.GLOBAL:
+            stack.append(_Name(".".join(argument.decode().splitlines())))
+        elif code in (pickle.EMPTY_LIST, pickle.EMPTY_DICT):
+            stack.append([] if code == pickle.EMPTY_LIST else {})
+        elif code != pickle.PROTO:
+            stack.append(plain_value(code, argument))
+    return stack[-1]
 
 
-def _collect(name: str, items: list[Any], stack: list[Any]) -> None:
-    if name == "TUPLE":
-        stack.append(tuple(items))
-    elif name == "APPENDS":
-        stack[-1].extend(items)
-    elif not isinstance(stack[-1], dict) or any(type(key) is tuple for key in items[::2]):
-        raise ValueError("a dict is malformed")
+@dataclass(frozen=True)
+class _Name:
+    """Stands in for a class or a function that a pickle names."""
+
+    name: str
+
+    def called(self, arguments: Any) -> Any:
+        # torch calls an enum's class on a bare value, where pickle proper has a tuple.
+        arguments = arguments if type(arguments) is tuple else (arguments,)
+        if self.name.startswith(("torch._utils._rebuild_tensor", "torch._utils._rebuild_qtensor")):
+            return _tensor(*arguments)
+        if self.name.startswith("torch.jit._pickle."):  # these only tag a container with its type
+            return arguments[0]
+        return StoredObject(self.name, arguments)
+
+
+def _combined(code: bytes, values: list[Any], folder: str) -> Any:
+    if code == pickle.TUPLE or code in TUPLES:
+        return tuple(values)
+    first, *rest = values
+    if code in (pickle.REDUCE, pickle.NEWOBJ) and isinstance(first, _Name):
+        return first.called(*rest)
+    if code == pickle.BINPERSID:
+        kind = first[1].name.removeprefix("torch.").removesuffix("Storage")
+        return f"{folder}/{text_of(first[2])}", _STORAGE_DTYPES.get(kind, kind.lower())
+    if code == pickle.BUILD and isinstance(first, StoredObject):
+        (first.state,) = rest
+    elif code in (pickle.APPEND, pickle.APPENDS) and isinstance(first, list):
+        first += rest
+    elif code in (pickle.SETITEM, pickle.SETITEMS) and isinstance(first, dict):
+        if any(type(key) is tuple for key in rest[::2]):
+            raise ValueError("a dict is malformed")
+        first.update(zip(rest[::2], rest[1::2], strict=True))
     else:
-        stack[-1].update(zip(items[::2], items[1::2], strict=True))
-
-
-def _step(name: str, argument: Any, stack: list[Any], folder: str) -> None:
-    match name:
-        case "EMPTY_LIST":
-            stack.append([])
-        case "EMPTY_DICT":
-            stack.append({})
-        case "APPEND":
-            _collect("APPENDS", [stack.pop()], stack)
-        case "SETITEM":
-            _collect("SETITEMS", [stack.pop(-2), stack.pop()], stack)
-        case "GLOBAL":
-            stack.append(_Global(argument.replace(" ", ".")))
-        case "REDUCE" | "NEWOBJ":
-            given = stack.pop()
-            stack[-1] = _called(stack[-1].name, given if type(given) is tuple else (given,))
-        case "BUILD":
-            state = stack.pop()
-            if not isinstance(stack[-1], StoredObject):
-                raise ValueError("an object is malformed")
-            stack[-1].state = state
-        case "BINPERSID":
-            _, storage_class, key, *_ = stack[-1]
-            kind = storage_class.name.removeprefix("torch.").removesuffix("Storage")
-            stack[-1] = f"{folder}/{text_of(key)}", _STORAGE_DTYPES.get(kind, kind.lower())
-        case "PROTO" | "STOP":
-            pass
-        case _:
-            raise ValueError(f"torch writes no {name} into a pickle")
-
-
-def _called(name: str, arguments: tuple[Any, ...]) -> object:
-    if name.startswith(("torch._utils._rebuild_tensor", "torch._utils._rebuild_qtensor")):
-        return _tensor(*arguments)
-    if name.startswith("torch.jit._pickle."):  # these only tag a container with its type
-        return arguments[0]
-    return StoredObject(name, arguments)
+        raise ValueError("an object is malformed")
+    return first
 
 
 def _tensor(
     storage: tuple[str, str], offset: int, shape: Any, strides: Any, scheme: Any = None, *_: Any
-) -> StoredTensor:
+) -> object:
     parts = scheme if isinstance(scheme, tuple) else ()  # of a quantized tensor
     scales = tuple(part for part in parts if isinstance(part, StoredTensor) and not part.scales)
     sizes = offset, *shape, *strides
     if (
         len(shape) != len(strides)
-        or len(shape) > _MOST_AXES
+        or len(shape) > 64
         or any(type(n) is not int or n < 0 for n in sizes)
     ):
         raise ValueError("a tensor's sizes are malformed")
@@ -129,13 +163,18 @@ def _tensor(
 
 
 def text_of(value: object) -> str:
-    """Insist on a string. Tuples that share their items would take forever to hash or print."""
+    """Anything else could be tuples that share their items, which take forever to hash or print."""
     if not isinstance(value, str):
         raise ValueError("a name is malformed")
     return value
 
 
 def leading_strings(data: bytes) -> list[str]:
-    """Return the table of strings that a debug record opens with."""
-    steps = itertools.takewhile(lambda step: step[0].code in "\x80(Xqrhj", pickletools.genops(data))
-    return [text for _, text, _ in steps if isinstance(text, str)]
+    """The table of strings that a debug record opens with."""
+    strings = []
+    for code, argument in instructions(data):
+        if code == pickle.BINUNICODE:
+            strings.append(plain_value(code, argument))
+        elif code not in (pickle.PROTO, pickle.MARK, *PUTS, *GETS):
+            break
+    return strings

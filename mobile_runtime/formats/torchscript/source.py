@@ -4,7 +4,7 @@ import ast
 import functools
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from mobile_runtime.formats.signatures import Parameter, Signature, ValueType, parse_type
@@ -28,6 +28,21 @@ def definitions_in(sources: Mapping[str, str]) -> dict[str, str]:
         for qualifier, source in sources.items()
         for found in DEFINITION.finditer(source)
     }
+
+
+def outline(class_name: str, functions: Mapping[str, Sequence[tuple[str, str]]]) -> dict[str, str]:
+    """Return source that has only the signatures of a class's methods, by its qualifier.
+
+    `functions` gives each argument's name and type, by the function's qualified name.
+    """
+    qualifier, _, name = class_name.rpartition(".")
+    lines = [f"class {name}(Module):"]
+    for function, arguments in functions.items():
+        owner, _, method = function.rpartition(".")
+        if owner == class_name:
+            typed = ", ".join(f"{argument}: {kind}" for argument, kind in arguments)
+            lines += [f"  def {method}({typed}) -> Any:", "    pass"]
+    return {qualifier: "\n".join([*lines, ""])}
 
 
 def type_resolver(definitions: Mapping[str, str]) -> Callable[[str], ValueType]:

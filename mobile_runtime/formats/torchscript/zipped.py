@@ -3,14 +3,23 @@
 import contextlib
 import functools
 import re
-import struct
 import zipfile
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 from inflaters.errors import FormatError
-from mobile_runtime.formats.container import Container, Section, StoredObject, parser, parsing
+from mobile_runtime.formats.container import (
+    Container,
+    Requirements,
+    Section,
+    StoredObject,
+    parser,
+    parsing,
+)
+from mobile_runtime.formats.torchscript import versions
 from mobile_runtime.formats.torchscript.pickles import leading_strings, read_pickle, text_of
+from mobile_runtime.formats.torchscript.source import outline
+from mobile_runtime.formats.torchscript.zip_end import ZipEnd
 from mobile_runtime.support.fields import CHUNK, Pages
 from mobile_runtime.support.limits import Limits
 
@@ -19,7 +28,9 @@ _CALL = re.compile(
 )
 _FUNCTION = re.compile(r"^ *def (\w+)", re.MULTILINE)
 _STORAGE = re.compile(r"(data|constants|bytecode)/")
-_DEBUG = re.compile(r".*\.debug_pkl|traced_inputs.*|(mobile|callstack|delegate)_debug\w*\.pkl")
+DEBUG_RECORD = re.compile(
+    r".*\.debug_pkl|traced_inputs.*|(mobile|callstack|delegate)_debug\w*\.pkl"
+)
 _MANGLE = r"[./]___torch_mangle_\d+"
 _NUMBERS = {  # that mean nothing: of classes, and then of variables or of storages
     ".py": re.compile(rf"{_MANGLE}|(?<=[A-Za-z_])\d+".encode()),
@@ -32,8 +43,6 @@ _PICKLES = {
 }
 _PATH = re.compile(r"^(?:/|[A-Za-z]:\\)[^\n]*?\.py\b")
 _HEADER_BYTES = 30  # before a record, besides its name
-_END, _END64 = struct.Struct("<10xH4xI2x"), struct.Struct("<32xQ8xQ")  # records, directory
-_ZIP64_LOCATOR_BYTES, _LONGEST_COMMENT = 20, 2**16 - 1
 _LISTING_BYTES = 46  # of a record's entry in the directory, besides its name
 
 
@@ -59,7 +68,7 @@ class ZipContainer(Container):
     def _check_directory(self, file: IO[bytes]) -> None:
         """Check the directory, which has no checksum, against the name that each record repeats."""
         entries, pages = self._zip.infolist(), Pages(file)
-        counted, self._directory_start = _end_of_directory(pages)
+        self._end = ZipEnd.read(file)
         for info in entries:
             header = pages.read(info.header_offset, _HEADER_BYTES)
             name = pages.read(
@@ -68,7 +77,7 @@ class ZipContainer(Container):
             same = name.decode("utf-8" if info.flag_bits & 0x800 else "cp437") == info.orig_filename
             if not same or info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise ValueError(f"its directory does not fit the record {info.filename!r}")
-        if counted != len(entries):
+        if self._end.count != len(entries):
             raise ValueError("its directory lacks some records")
         Limits.current().check_expansion(pages.size, sum(x.file_size for x in entries), self.path)
 
@@ -122,20 +131,54 @@ class ZipContainer(Container):
         return tuple(read_pickle(self.read("constants.pkl"), "constants"))
 
     @functools.cached_property
-    def _bytecode(self) -> dict[str, dict[str, Any]]:
+    def _bytecode_items(self) -> Sequence[Any]:
+        """The version, and then each function's name, code and schema."""
         if not self.has_bytecode:
-            return {}
+            return ()
         own = any(name.startswith("bytecode/") for name in self.records)  # as up to version 4
-        items = read_pickle(self.read("bytecode.pkl"), "bytecode" if own else "constants")
-        functions = (item for item in items if isinstance(item, tuple))
-        return {text_of(f[0]): {text_of(key): part for key, part in f[1]} for f in functions}
+        return tuple(read_pickle(self.read("bytecode.pkl"), "bytecode" if own else "constants"))
+
+    @functools.cached_property
+    def _bytecode(self) -> dict[str, dict[str, Any]]:
+        """The parts of each function's code and of its schema, by their names."""
+        functions = (item for item in self._bytecode_items if isinstance(item, tuple))
+        return {
+            text_of(name): {text_of(key): part for table in tables for key, part in table}
+            for name, *tables in functions
+        }
+
+    @parser
+    def requirements(self) -> Requirements:
+        if not self.has_bytecode:
+            return Requirements()
+        first = self._bytecode_items[0]
+        version = first if isinstance(first, int) else versions.UNNUMBERED
+        needs = [versions.oldest_release(version, self.all_operators())]
+        steps = (step for body in self._bytecode.values() for step in body["instructions"])
+        if any(step[0] == "INTERFACE_CALL" for step in steps):
+            needs.append(versions.SAMPLES)
+        if self.has_string_tables():
+            needs.append(versions.STRING_TABLES)
+        return Requirements(version, versions.release_text(max(needs)))
+
+    @parser
+    def has_string_tables(self) -> bool | None:
+        """Return whether debug records have the form of torch 1.12 on; None if there are none."""
+        first = next(iter(self._debug_strings.values()), None)
+        return None if first is None else first[:1] == ["FORMAT_WITH_STRING_TABLE"]
 
     @functools.cached_property
     @parser
     def sources(self) -> dict[str, str]:
-        """TorchScript by qualifier, such as __torch__.models.resnet."""
+        """TorchScript by qualifier. For a file without source, its signatures are written out."""
         paths = [name for name in self.records if re.fullmatch(r"code/.*\.py", name)]
-        return {path[5:-3].replace("/", "."): self.read(path).decode("latin-1") for path in paths}
+        if paths or not self.has_bytecode:
+            return {x[5:-3].replace("/", "."): self.read(x).decode("latin-1") for x in paths}
+        arguments = {
+            name: [(text_of(x[0][1]), text_of(x[1][1])) for x in body.get("arguments", ())]
+            for name, body in self._bytecode.items()
+        }
+        return outline(self.root.type_name, arguments)
 
     @functools.cached_property
     @parser
@@ -157,7 +200,7 @@ class ZipContainer(Container):
     @parser
     def sections(self) -> list[Section]:
         starts = sorted({info.header_offset for info in self._zip.infolist()})
-        ends = dict(zip(starts, [*starts[1:], self._directory_start], strict=True))
+        ends = dict(zip(starts, [*starts[1:], self._end.start], strict=True))
         tables, sections = set[str](), []
         for name, info in self.records.items():
             part = _part(name)
@@ -200,23 +243,11 @@ class ZipContainer(Container):
                 raise ValueError(f"{info.filename} fails its checksum")
 
 
-def _end_of_directory(pages: Pages) -> tuple[int, int]:
-    """Return how many records the archive says that it has, and where their directory starts."""
-    start = max(pages.size - _END.size - _LONGEST_COMMENT, 0)
-    end = start + pages.read(start, pages.size - start).rindex(b"PK\5\6")
-    locator = end - _ZIP64_LOCATOR_BYTES
-    if locator >= _END64.size and pages.read(locator, 4) == b"PK\6\7":
-        count, directory = _END64.unpack(pages.read(locator - _END64.size, _END64.size))
-    else:
-        count, directory = _END.unpack(pages.read(end, _END.size))
-    return count, directory
-
-
 def _part(name: str) -> str | None:
     """Return a record's part in `size`; None for a storage, or what only describes the archive."""
     if name.startswith("extra/"):
         return name
-    if _DEBUG.fullmatch(name):
+    if DEBUG_RECORD.fullmatch(name):
         return "debug/traced inputs" if name.startswith("traced") else "debug/source"
     if name.startswith("code/"):
         return "code"

@@ -12,11 +12,10 @@ from torch.utils.mobile_optimizer import _get_bundled_inputs_preserved_attribute
 import bundler
 import inflaters
 import mobile_runtime
-from bundler.targets.torchscript.effects import changes_state
 from tests.support.commands import python
 from tests.support.models import Counter, Identity, Net, script
 from tests.support.samples import BOTH, IMAGE
-from tests.support.saving import reloaded, saved
+from tests.support.saving import manifest_of, reloaded, saved
 from tests.support.values import facts
 
 
@@ -176,7 +175,8 @@ def test_a_submodules_bundle_is_not_the_models(ptl):
 def test_methods_that_change_state_are_recognised(body, expected):
     model = reloaded(script(Counter()))
     model.define(f"def step(self, x):\n  {body}\n")
-    assert changes_state(model, "step") is expected
+    bundled = bundler.bundle(model, {"step": [(torch.ones(2),)]}, expect=None)
+    assert manifest_of(bundled, "step").methods[0].stateful is expected
 
 
 class Colour(enum.Enum):

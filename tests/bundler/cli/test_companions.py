@@ -59,9 +59,10 @@ def test_a_model_that_cannot_load_here_is_named_and_gets_a_companion(space, oper
         "bytecode.pkl",
         lambda code: code.replace(b"\x0a\0\0\0aten::relu", len(name).to_bytes(4, "little") + name),
     )
-    message = refused("add", "m.ptl", "-i", "ones:1", "-o", "o.ptl")
+    message = run("add", "m.ptl", "-i", "ones:1", "-o", "o.ptl").stderr
     assert words in message
-    assert "--companion" in message
+    assert "no expected outputs" in message
+    assert ("--load-library" in message) == (space == "acme")
     assert (
         "no expected outputs"
         in run("add", "m.ptl", "-i", "ones:1", "--companion", "-o", "c.ptl").stderr

@@ -1,8 +1,6 @@
 """The runtimes that apps ship, on arm64 under qemu: the same bits, and the same answers."""
 
 import json
-import shlex
-import subprocess
 
 import pytest
 import torch
@@ -15,45 +13,18 @@ import mobile_runtime
 from inflaters.dtypes import BY_NAME
 from samples.common import photo
 from samples.demo import TinyMobileNet
+from tests.support.arm64 import emulated_runner, optimise_for_mobile
 from tests.support.commands import command
 from tests.support.kinds import KINDS
 from tests.support.models import Anything, script
-from tests.support.network import TOOLS
 from tests.support.primitives import CASES, as_template
 
 pytestmark = [pytest.mark.compiler, pytest.mark.tools]
-TOOLCHAIN = "set(CMAKE_SYSTEM_NAME Linux)\nset(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)\n"
-# x86 wheels have no XNNPACK, so an arm64 one does what optimize_for_mobile would.
-OPTIMISER = """
-#include <torch/csrc/jit/passes/xnnpack_rewrite.h>
-#include <torch/csrc/jit/serialization/import.h>
-int main(int, char** files) {
-  torch::jit::optimizeForMobile(torch::jit::load(files[1]))._save_for_mobile(files[2]);
-}
-"""
-
-
-def build(folder, version, *flags):
-    """A script that runs the cross-built program under qemu."""
-    (folder / "arm64.cmake").write_text(TOOLCHAIN)
-    where = ("--libtorch", TOOLS / version / "torch", "--toolchain", folder / "arm64.cmake")
-    done = command("runner", "build", *where, "-o", folder, *flags)
-    assert done.returncode == 0, done.stderr
-    program, libraries = (
-        shlex.quote(done.stdout.strip()),
-        shlex.quote(f"LD_LIBRARY_PATH={folder}/lib"),
-    )
-    emulated = folder / "emulated"
-    emulated.write_text(
-        f'#!/bin/sh\nexec qemu-aarch64 -L /usr/aarch64-linux-gnu -E {libraries} {program} "$@"\n'
-    )
-    emulated.chmod(0o755)
-    return emulated
 
 
 @pytest.fixture(scope="module", params=["2.1.0", "1.13.1"])
 def arm64(request, tmp_path_factory):
-    return build(tmp_path_factory.mktemp(f"arm64-{request.param}-"), request.param)
+    return emulated_runner(tmp_path_factory, request.param)
 
 
 def failures(model, path, runner):
@@ -121,10 +92,8 @@ def test_a_quantized_model_verifies_with_default_tolerances(arm64, ptl, monkeypa
 @pytest.fixture(scope="module")
 def optimised(tmp_path_factory):
     folder = tmp_path_factory.mktemp("optimiser")
-    (folder / "optimise.cpp").write_text(OPTIMISER)
-    optimiser = build(folder, "1.13.1", "-D", f"PROGRAM={folder / 'optimise.cpp'}")
     torch.jit.trace(TinyMobileNet().eval().features, torch.ones(1, 3, 32, 32)).save(folder / "m.pt")
-    subprocess.run([optimiser, folder / "m.pt", folder / "shipped.ptl"], check=True)
+    optimise_for_mobile(tmp_path_factory, folder / "m.pt", folder / "shipped.ptl")
     return folder / "shipped.ptl"
 
 

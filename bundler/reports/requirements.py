@@ -1,0 +1,14 @@
+"""The line on which runtimes can load a file, for `inspect` and `size`."""
+
+from collections.abc import Iterator
+
+from mobile_runtime.formats.table import MODEL_FORMATS
+
+
+def requirement_lines(
+    format_name: str, bytecode_version: int | None, oldest_runtime: str | None
+) -> Iterator[str]:
+    if oldest_runtime:
+        runtime = "lite" if bytecode_version else MODEL_FORMATS[format_name].runtime
+        bytecode = f"bytecode {bytecode_version}, " if bytecode_version else ""
+        yield f"Needs: {bytecode}{runtime} {oldest_runtime} or newer."

@@ -1,0 +1,270 @@
+"""Compiles generated TorchScript to the lite interpreter's bytecode, without torch.
+
+It knows assignments, `if`, `for`, `return`, displays, subscripts, arithmetic, the calls in
+`operators.py`, and calls of the module's methods. Those are not inlined, as torch's exporter would
+do, so they cost a few bytes; the caller has to pass every argument. One form serves every bytecode
+version from 4 on.
+"""
+
+import ast
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from bundler.targets.torchscript.operators import find_operator
+from inflaters.errors import InvalidValueError
+from mobile_runtime.formats.torchscript.source import QUALIFIED_NAME
+
+Fields = Sequence[tuple[str, str]]  # names, each with its type
+_MOST_VALUES = 0xFFFF  # that one instruction can take
+_ARITHMETIC: dict[type[ast.AST], str] = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.RShift: "__rshift__",
+    ast.Eq: "eq",
+    ast.Gt: "gt",
+    ast.Lt: "lt",
+}
+_BUILTINS = {"int": "Int", "float": "Float", "len": "len"}
+_IS_FUNCTION = re.compile(r"(torch|ops\.prim)\.\w+")
+_NOT_IN_SCHEMAS = re.compile(r"\(\)|__torch__|Union")  # the lite loader refuses these types
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the code may refer to in the module that it becomes part of."""
+
+    class_name: str
+    attributes: Sequence[str]  # in the order of their slots; code may read those that are tensors
+    fields: Callable[[str], Fields] = lambda named_tuple: ()
+    returns: dict[str, str] = field(default_factory=dict)  # the type of each method's result
+
+
+def compile_methods(source: str, scope: Scope) -> list["Function"]:
+    """A method has to be defined before those that call it, unless it is in `scope.returns`."""
+    definitions = (node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef))
+    return [Function(definition, scope) for definition in definitions]
+
+
+class Function:
+    def __init__(self, definition: ast.FunctionDef, scope: Scope) -> None:
+        self.name = f"{scope.class_name}.{definition.name}"
+        self.instructions: list[tuple[str, int, int]] = []
+        self.operators: dict[tuple[str, str], int] = {}
+        self._constants: dict[tuple[type, object], int] = {}
+        self._types: dict[str, int] = {}
+        self._registers: dict[str, int] = {}
+        self._variables: dict[str, str] = {}  # their types
+        self._scope, self._result = scope, "NoneType"
+        self._arguments = [("self", scope.class_name)] + [
+            (argument.arg, _schema_type(ast.unparse(argument.annotation or ast.Name("Tensor"))))
+            for argument in definition.args.args[1:]
+        ]
+        for name, kind in reversed(self._arguments):
+            self._store(name, kind)
+        self._block(definition.body)
+        if definition.returns:
+            self._result = ast.unparse(definition.returns)
+        scope.returns[definition.name] = self._result
+
+    def entry(self) -> tuple[object, ...]:
+        """Return the function as bytecode.pkl holds it."""
+
+        def described(arguments: Fields) -> tuple[object, ...]:
+            return tuple((("name", n), ("type", t), ("default_value", None)) for n, t in arguments)
+
+        code = (
+            ("instructions", tuple(self.instructions)),
+            ("operators", tuple(self.operators)),
+            ("constants", tuple(value for _, value in self._constants)),
+            ("types", tuple(self._types)),
+            ("register_size", len(self._registers)),
+        )
+        returns = described([("", _schema_type(self._result))])
+        return self.name, code, (("arguments", described(self._arguments)), ("returns", returns))
+
+    def _emit(self, code: str, index: int = 0, count: int = 0) -> int:
+        if count > _MOST_VALUES:
+            raise InvalidValueError(
+                f"The lite interpreter cannot list {count:,} names or notes; the limit is "
+                f"{_MOST_VALUES:,}. Bundle fewer samples for each method."
+            )
+        self.instructions.append((code, index, count))
+        return len(self.instructions) - 1
+
+    def _land(self, jump: int) -> None:
+        """Make an earlier instruction jump to the next one that is emitted."""
+        code, _, count = self.instructions[jump]
+        self.instructions[jump] = code, len(self.instructions) - jump, count
+
+    def _constant_index(self, value: object) -> int:
+        return self._constants.setdefault((type(value), value), len(self._constants))
+
+    def _constant(self, value: object) -> str:
+        # In TorchScript, an escape in a string stands for a byte.
+        stored = value.encode("latin-1") if isinstance(value, str) else value
+        self._emit("LOADC", self._constant_index(stored))
+        return type(value).__name__
+
+    def _type_index(self, kind: str) -> int:
+        """A NamedTuple is spelled out once, before any type that names it."""
+        inside = kind
+        if QUALIFIED_NAME.fullmatch(kind):
+            inside = ", ".join(f"[{name}, {inner}]" for name, inner in self._scope.fields(kind))
+            kind = f"{kind}[NamedTuple, [{inside}]]"
+        for name in QUALIFIED_NAME.findall(inside):
+            self._type_index(name)
+        return self._types.setdefault(kind.replace("[()]", "[]"), len(self._types))
+
+    def _store(self, name: str, kind: str) -> None:
+        self._variables[name] = kind
+        self._emit("STORE", self._registers.setdefault(name, len(self._registers) + 1))
+
+    def _load(self, name: str) -> str:
+        self._emit("LOAD", self._registers[name])
+        return self._variables[name]
+
+    def _operator(
+        self, name: str, types: Sequence[str], keywords: Mapping[str | None, ast.expr] | None = None
+    ) -> str:
+        """Call an operator whose first arguments, of these types, are on the stack."""
+        operator, given = find_operator(name, types), dict(keywords or {})
+        for key, default in list(operator.defaults.items())[len(types) - len(operator.required) :]:
+            self._value(given.pop(key, ast.Constant(default)))  # type: ignore[arg-type]
+        if given:
+            raise NotImplementedError(f"{name} takes no {list(given)}.")
+        key_in_table = operator.name, operator.overload
+        self._emit("OP", self.operators.setdefault(key_in_table, len(self.operators)))
+        return operator.result_type(types)
+
+    def _block(self, statements: Sequence[ast.stmt]) -> None:
+        for statement in statements:
+            self._statement(statement)
+
+    def _statement(self, node: ast.stmt) -> None:
+        match node:
+            case ast.Assign([ast.Name(name)], value):
+                self._store(name, self._value(value))
+            case ast.AnnAssign(ast.Name(name), annotation, ast.expr() as value):
+                self._value(value, ast.unparse(annotation))
+                self._store(name, ast.unparse(annotation))
+            case ast.AugAssign(ast.Name(name) as target, operation, value):
+                self._store(name, self._value(ast.BinOp(target, operation, value)))
+            case ast.Assign([ast.Subscript(container, key)], value):
+                self._operator("_set_item", [self._value(x) for x in (container, key, value)])
+            case ast.Assign([ast.Attribute(ast.Name("self"))]):
+                pass  # an attribute is only ever given its own value, to keep it from freezing
+            case ast.Expr(value):
+                if self._value(value) != "None":
+                    self._emit("DROP")
+            case ast.Return(ast.expr() as value):
+                self._result = self._value(value)
+                self._emit("RET")
+            case ast.If(test, body, otherwise):
+                self._value(test)
+                skip = self._emit("JF")
+                self._block(body)
+                leave = self._emit("JMP") if otherwise else None
+                self._land(skip)
+                self._block(otherwise)
+                if leave is not None:
+                    self._land(leave)
+            case ast.For(ast.Name(name), items, body):
+                self._loop(name, items, body)
+            case _:
+                raise NotImplementedError(ast.unparse(node))
+
+    def _loop(self, name: str, items: ast.expr, body: Sequence[ast.stmt]) -> None:
+        self._constant(0)
+        match items:
+            case ast.Call(ast.Name("range"), [count]):
+                listed = None
+                self._value(count)
+            case _:
+                listed = f"items of {name}"
+                self._store(listed, self._value(items))
+                self._operator("len", [self._load(listed)])
+        self._constant(True)
+        start = self._emit("LOOP", count=2)
+        self._store(name, "int")
+        if listed:
+            self._store(name, self._operator("__getitem__", [self._load(listed), self._load(name)]))
+        self._block(body)
+        self._constant(True)
+        self._emit("JMP", start - len(self.instructions))
+        self._land(start)
+
+    def _value(self, node: ast.expr, declared: str = "") -> str:
+        """Emit what leaves the value on the stack, and return its type."""
+        match node:
+            case ast.Constant() | ast.UnaryOp(ast.USub(), ast.Constant()):
+                return self._constant(ast.literal_eval(node))
+            case ast.Name(name):
+                return self._load(name)
+            case ast.Attribute(ast.Name("self"), name):
+                self._load("self")
+                self._emit("GET_ATTR", self._scope.attributes.index(name))
+                return "Tensor"
+            case ast.Attribute(value, name):
+                return self._operator(name, [self._value(value)])
+            case ast.Tuple(items):
+                kinds = [self._value(item) for item in items]
+                self._emit("TUPLE_CONSTRUCT", len(items))
+                return f"Tuple[{', '.join(kinds) or '()'}]"
+            case ast.List(items):
+                kinds = [self._value(item) for item in items]
+                kind = declared or f"List[{kinds[0]}]"
+                self._emit("LIST_CONSTRUCT", self._type_index(kind), len(kinds))
+                return kind
+            case ast.Dict(keys, values):
+                kinds = [
+                    self._value(x) for pair in zip(keys, values, strict=True) for x in pair if x
+                ]
+                kind = declared or f"Dict[{kinds[0]}, {kinds[1]}]"
+                self._emit("DICT_CONSTRUCT", self._type_index(kind), len(kinds))
+                return kind
+            case ast.BinOp(left, operation, right) | ast.Compare(left, [operation], [right]):
+                kinds = [self._value(left), self._value(right)]
+                return self._operator(_ARITHMETIC[type(operation)], kinds)
+            case ast.Subscript(value, index):
+                return self._subscript(self._value(value), index)
+            case ast.Call():
+                return self._call(node)
+        raise NotImplementedError(ast.unparse(node))
+
+    def _subscript(self, kind: str, index: ast.expr) -> str:
+        kinds = [kind, self._constant(0)] if kind == "Tensor" else [kind]
+        if isinstance(index, ast.Slice):
+            bounds = {"start": index.lower, "end": index.upper, "step": index.step}
+            return self._operator("slice", kinds, {key: x for key, x in bounds.items() if x})
+        name = "select" if kind == "Tensor" else "__getitem__"
+        return self._operator(name, [*kinds, self._value(index)])
+
+    def _call(self, node: ast.Call) -> str:
+        called, arguments = ast.unparse(node.func), node.args
+        if called == "annotate":
+            return self._value(arguments[1], ast.unparse(arguments[0]))
+        name = _BUILTINS.get(called, called.rpartition(".")[2])
+        is_named = QUALIFIED_NAME.fullmatch(called)
+        if isinstance(node.func, ast.Attribute) and not (
+            is_named or _IS_FUNCTION.fullmatch(called)
+        ):
+            arguments = [node.func.value, *arguments]
+        kinds = [self._value(argument) for argument in arguments]
+        keywords = {keyword.arg: keyword.value for keyword in node.keywords}
+        if is_named:
+            self._emit("NAMED_TUPLE_CONSTRUCT", self._type_index(called), len(kinds))
+            return called
+        if called == f"self.{name}":
+            self._emit("INTERFACE_CALL", self._constant_index(name), len(kinds))
+            return self._scope.returns.get(name, "Any")
+        if name == "view_copy":  # which came in 1.12; source cannot name what stands for it here
+            return self._operator("clone", [self._operator("view", kinds, keywords)])
+        if name == "tolist":  # of one axis of ints
+            kinds += [self._constant(1), self._constant(0)]
+        return self._operator(name, kinds, keywords)
+
+
+def _schema_type(kind: str) -> str:
+    return "Any" if _NOT_IN_SCHEMAS.search(kind) else kind

@@ -1,0 +1,208 @@
+"""Adds and removes members of an archive's root module, in its source, state and bytecode."""
+
+import pickle
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from bundler.targets.torchscript.debug import HANDLES, Edit, handles_entry, shift_ranges
+from bundler.targets.torchscript.literals import literal
+from bundler.targets.torchscript.pickle_trees import Node, dump, node_of, parse
+from bundler.targets.torchscript.zips import STORAGES, Archive
+from inflaters.errors import ModelError
+
+BYTECODE = "bytecode.pkl"
+_CONSTANT = re.compile(r"\bCONSTANTS\.c(\d+)")
+_METHOD = re.compile(r"^  def (\w+)\(", re.MULTILINE)
+_DECLARATION = re.compile(r"^  (\w+) : .*\n", re.MULTILINE)
+_NEXT_MEMBER = re.compile(r"^ {0,2}\S|\Z", re.MULTILINE)
+_NEXT_DEFINITION = re.compile(r"^\S|\Z", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class CompiledMethod:
+    name: str
+    source: str  # indented, as it stands in a class
+    bytecode: Node | None  # None unless the archive is a lite file
+
+
+class Editor:
+    def __init__(self, archive: Archive) -> None:
+        self.archive = archive
+        self._root = parse(archive["data.pkl"])
+        instance, self._state = self._root.items
+        self.class_name = ".".join(instance.items[0].argument.decode().split())
+        self._path = source_path(self.class_name)
+        self._trees: dict[str, Node] = {}
+        self.is_lite = BYTECODE in archive
+
+    @property
+    def attributes(self) -> list[str]:
+        """Their names, in the order of their slots."""
+        return list(self._attributes()) if self.keeps_attributes else []
+
+    @property
+    def keeps_attributes(self) -> bool:
+        """Whether the module is saved as its attributes, and not through __getstate__."""
+        is_dict = self._state.code in (pickle.EMPTY_DICT, pickle.SETITEMS)
+        return is_dict and "__setstate__" not in self.methods
+
+    @property
+    def methods(self) -> list[str]:
+        if self._path in self.archive:
+            return _METHOD.findall(self.class_source())
+        return list(self._functions())  # of a lite file whose source was removed
+
+    def class_source(self) -> str:
+        text, start, end = self._class()
+        return text[start:end]
+
+    def method(self, name: str) -> CompiledMethod:
+        """Return a method in a form that another archive with the same class can take."""
+        text = self.class_source()
+        start, end = method_spans(text).get(name, (0, 0))
+        bytecode = self._functions().get(name)
+        constants = parse(self.archive["constants.pkl"]).items
+        used = [constants[int(number)] for number in _CONSTANT.findall(text[start:end])]
+        if any(x.code != pickle.BINUNICODE for x in used) or (bytecode and bytecode.storages()):
+            raise ModelError(
+                "The source of a custom value uses a tensor that is a constant of the model. "
+                "Pass that tensor as part of the value."
+            )
+        texts = (literal(constant.value.encode()) for constant in used)
+        return CompiledMethod(name, _CONSTANT.sub(lambda _: next(texts), text[start:end]), bytecode)
+
+    def add(
+        self, attributes: Mapping[str, tuple[str, Node]], methods: Sequence[CompiledMethod]
+    ) -> None:
+        """Append `attributes`, each with its type and its value, and `methods`."""
+        self._set_attributes(
+            self._attributes() | {n: (node_of(n), x) for n, (_, x) in attributes.items()}
+        )
+        declared = "".join(f"  {name} : {kind}\n" for name, (kind, _) in attributes.items())
+        end = self._class()[2]
+        self._edit_source([(end, end, declared + "".join(method.source for method in methods))])
+        entries = [method.bytecode for method in methods if method.bytecode]
+        self._edit_functions(BYTECODE, (), entries)
+        self._edit_functions(HANDLES, (), [handles_entry(entry) for entry in entries])
+
+    def remove(self, attributes: Collection[str], methods: Collection[str]) -> None:
+        """Remove these members, and the constants and tensors that only they use."""
+        storages, constants = self._storages(), self._used_constants()
+        text, start, end = self._class()
+        spans = method_spans(text[start:end])
+        self._edit_source(
+            [(start + a, start + b, "") for a, b in (spans[m] for m in methods if m in spans)]
+        )
+        self._remove_attributes(attributes)
+        for record in (BYTECODE, HANDLES):
+            self._edit_functions(record, {f"{self.class_name}.{name}" for name in methods}, ())
+        if unused := constants - self._used_constants():
+            table = parse(self.archive["constants.pkl"])
+            items = [node_of(None) if i in unused else x for i, x in enumerate(table.items)]
+            while len(items) - 1 in unused:
+                items.pop()
+            table.set_tuple(items)
+            self.archive["constants.pkl"] = dump(table)
+        for name in storages - self._storages():
+            del self.archive[name]
+
+    def _remove_attributes(self, names: Collection[str]) -> None:
+        """Bytecode finds attributes by slot, so one that comes before a used one leaves a blank."""
+        text, start, end = self._class()
+        kept: dict[str, tuple[Node, Node]] = {}
+        blanks, in_use = {}, False
+        for slot, (name, pair) in reversed(list(enumerate(self._attributes().items()))):
+            if name not in names:
+                kept[name] = pair
+                in_use = in_use or (self.is_lite and _mentions(text[start:end], name))
+            elif in_use:
+                blanks[name] = f"_unused_{slot}"
+                kept[blanks[name]] = node_of(blanks[name]), node_of(0)
+        self._set_attributes(dict(reversed(kept.items())))
+        self._edit_source(
+            [
+                (*found.span(), f"  {blanks[found[1]]} : int\n" if found[1] in blanks else "")
+                for found in _DECLARATION.finditer(text, start, end)
+                if found[1] in names
+            ]
+        )
+
+    def _attributes(self) -> dict[str, tuple[Node, Node]]:
+        items = self._state.items[1:]
+        return {key.value: (key, value) for key, value in zip(items[::2], items[1::2], strict=True)}
+
+    def _set_attributes(self, attributes: Mapping[str, tuple[Node, Node]]) -> None:
+        empty = self._state.items[0] if self._state.items else Node(pickle.EMPTY_DICT)
+        self._state.code = pickle.SETITEMS
+        self._state.items = [empty, *(node for pair in attributes.values() for node in pair)]
+        self.archive["data.pkl"] = dump(self._root)
+
+    def _class(self) -> tuple[str, int, int]:
+        """Return the text of the class's file, and where the class starts and ends in it."""
+        if self._path not in self.archive:
+            return "", 0, 0
+        text = self.archive[self._path].decode("latin-1")
+        start = f"\n{text}".index(f"\nclass {self.class_name.rpartition('.')[2]}(")
+        return text, start, next(_NEXT_DEFINITION.finditer(text, start + 1)).start()
+
+    def _edit_source(self, edits: Sequence[Edit]) -> None:
+        if edits and self._path in self.archive:
+            text = self.archive[self._path].decode("latin-1")
+            shift_ranges(self.archive, self._path, [e for e in edits if e[1] < len(text)])
+            for start, end, new in sorted(edits, reverse=True):
+                text = text[:start] + new + text[end:]
+            self.archive[self._path] = text.encode("latin-1")
+
+    def _functions(self) -> dict[str, Node]:
+        entries = _entries(self._pickle(BYTECODE)) if self.is_lite else []
+        named = ((entry.items[0].value.rpartition("."), entry) for entry in entries)
+        return {name: entry for (owner, _, name), entry in named if owner == self.class_name}
+
+    def _edit_functions(self, record: str, removed: Collection[str], added: Sequence[Node]) -> None:
+        if record in self.archive:
+            table = self._pickle(record)
+            gone = {entry for entry in _entries(table) if entry.items[0].value in removed}
+            table.set_tuple([*(item for item in table.items if item not in gone), *added])
+            self.archive[record] = dump(table)
+
+    def _pickle(self, record: str) -> Node:
+        if record not in self._trees:
+            self._trees[record] = parse(self.archive[record])
+        return self._trees[record]
+
+    def _used_constants(self) -> set[int]:
+        sources = (name for name in self.archive.records if re.fullmatch(r"code/.*\.py", name))
+        texts = (self.archive[name].decode("latin-1") for name in sources)
+        return {int(number) for text in texts for number in _CONSTANT.findall(text)}
+
+    def _storages(self) -> set[str]:
+        """Return the records that tensors lie in. From version 5, bytecode has no folder."""
+        data, constants, bytecode = STORAGES
+        used = {data + key for key in self._root.storages()}
+        used |= {constants + key for key in parse(self.archive["constants.pkl"]).storages()}
+        if self.is_lite:
+            own = {key: bytecode + key for key in self._pickle(BYTECODE).storages()}
+            used |= {name if name in self.archive else constants + key for key, name in own.items()}
+        return used & self.archive.records.keys()
+
+
+def source_path(qualified_name: str) -> str:
+    return f"code/{qualified_name.rpartition('.')[0].replace('.', '/')}.py"
+
+
+def _entries(table: Node) -> list[Node]:
+    return [item for item in table.items if item.is_tuple]  # the first item is the version
+
+
+def method_spans(text: str) -> dict[str, tuple[int, int]]:
+    return {
+        found[1]: (found.start(), next(_NEXT_MEMBER.finditer(text, found.end())).start())
+        for found in _METHOD.finditer(text)
+    }
+
+
+def _mentions(source: str, attribute: str) -> bool:
+    """Return True also if there is no source to tell."""
+    name = re.escape(attribute)
+    return not source or bool(re.search(rf'self\.{name}\b|getattr\(self, "{name}"', source))

@@ -1,0 +1,157 @@
+"""Puts a bundle into a TorchScript or lite archive, and takes one out, without loading it."""
+
+import itertools
+import re
+import textwrap
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from bundler.targets.torchscript.accessors import accessor_source
+from bundler.targets.torchscript.bytecode import Fields, Scope, compile_methods
+from bundler.targets.torchscript.debug import debug_records, drop_debug
+from bundler.targets.torchscript.editor import CompiledMethod, Editor, source_path
+from bundler.targets.torchscript.pickle_trees import byte_tensor, node_of
+from bundler.targets.torchscript.receipt import RECEIPT, add_receipt, take_receipt
+from bundler.targets.torchscript.zip_records import Content
+from bundler.targets.torchscript.zips import Archive, compact
+from inflaters.deflate import deflate_in_parts
+from inflaters.errors import ModelError
+from mobile_runtime.manifest.blob import payload_spans
+from mobile_runtime.manifest.model import ACCESSORS, ATTRIBUTE, GENERATOR, GET_ALL, Manifest
+from mobile_runtime.manifest.writer import Payload, write_bundle
+from mobile_runtime.support.limits import Limits
+
+PLAIN_OPERATORS = 3  # the version of a file in which no operator has ever changed its meaning
+_START_OF_METHOD = re.compile(r"^(?=def )", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class CompiledHelpers:
+    """The methods that build a bundle's custom values."""
+
+    methods: Sequence[CompiledMethod] = ()
+    operator_version: int = 0  # that their code was written for
+
+
+def bundle_methods(names: Collection[str]) -> list[str]:
+    """Return those methods that a bundle, ours or upstream's, has added or taken over."""
+    return [
+        name
+        for name in names
+        if name.startswith(ACCESSORS)
+        or (name.startswith(GENERATOR) and GET_ALL + name.removeprefix(GENERATOR) in names)
+    ]
+
+
+def check_can_carry_bundle(editor: Editor) -> None:
+    if not editor.keeps_attributes:
+        raise ModelError(
+            "This module saves itself through __getstate__, which would drop the samples. "
+            "Wrap it, for instance in torch.nn.Sequential, and script the wrapper."
+        )
+
+
+def strip_bundle(archive: Archive, *, keep_debug: bool = False) -> None:
+    """Debug records stay also if they were kept when the bundle was added."""
+    if not keep_debug and RECEIPT not in archive:
+        drop_debug(archive)
+    _undo(archive)
+    _check_whole(archive)
+
+
+def set_bundle(
+    archive: Archive,
+    manifest: Manifest,
+    helpers: CompiledHelpers,
+    *,
+    keep_debug: bool = False,
+    for_loading: bool = False,
+) -> None:
+    """Replace any bundle. An archive that is only `for_loading` need be neither small nor exact."""
+    generators = [GENERATOR + method.name for method in manifest.methods if method.opaque]
+    exact = not for_loading and (keep_debug or not debug_records(archive))
+    if not keep_debug:
+        drop_debug(archive)
+    _undo(archive, generators)
+    original = archive.copy()
+    _attach(archive, manifest, helpers, deflate=not for_loading)
+    _check_whole(archive)
+    if exact:
+        undone = archive.copy()
+        _detach(undone, generators)
+        add_receipt(archive, original, undone, always=bool(debug_records(archive)))
+
+
+def operator_version(archive: Archive) -> int:
+    return int(archive[version_record(archive)])
+
+
+def version_record(archive: Archive) -> str:
+    return ".data/version" if ".data/version" in archive else "version"
+
+
+def _undo(archive: Archive, spared: Collection[str] = ()) -> None:
+    entries = take_receipt(archive)
+    _detach(archive, spared)
+    for entry in entries:
+        archive.put(entry.name, entry.original(archive[entry.name]))
+
+
+def _detach(archive: Archive, spared: Collection[str]) -> None:
+    editor = Editor(archive)
+    methods = [name for name in bundle_methods(editor.methods) if name not in spared]
+    # Upstream's first release had one attribute, without a method's name.
+    attributes = [name for name in editor.attributes if name.startswith(ATTRIBUTE.rstrip("_"))]
+    if methods or attributes:
+        editor.remove(attributes, methods)
+
+
+def _attach(
+    archive: Archive, manifest: Manifest, helpers: CompiledHelpers, *, deflate: bool
+) -> None:
+    editor, payload = Editor(archive), Payload()
+    check_can_carry_bundle(editor)
+    source = accessor_source(manifest, payload)
+    blob = write_bundle(manifest, payload)
+    Limits.current().check("bundle_bytes", len(blob), "The bundle")
+    key = next(str(number) for number in itertools.count() if f"data/{number}" not in archive)
+    if deflate:
+        content = compact(blob, deflate_in_parts(blob, payload_spans(blob, "the bundle")))
+    else:
+        content = Content.of(blob)
+    archive.put(f"data/{key}", content)
+    first, *others = (ATTRIBUTE + method.name for method in manifest.methods)
+    attributes = {first: ("Tensor", byte_tensor(key, len(blob)))}
+    attributes |= {name: ("int", node_of(0)) for name in others}  # optimize_for_mobile asks for it
+    editor.add(attributes, [*helpers.methods, *compiled(source, editor, list(attributes))])
+    if helpers.operator_version > max(operator_version(archive), PLAIN_OPERATORS):
+        archive[version_record(archive)] = f"{helpers.operator_version}\n".encode()
+
+
+def compiled(source: str, editor: Editor, added: Sequence[str] = ()) -> list[CompiledMethod]:
+    """Compile methods for a module that is about to gain the attributes in `added`."""
+
+    def fields(named_tuple: str) -> Fields:
+        name = named_tuple.rpartition(".")[2]
+        text = editor.archive[source_path(named_tuple)].decode("latin-1")
+        (body,) = re.findall(rf"^class {name}\(NamedTuple\):\n((?: .*\n)*)", text, re.MULTILINE)
+        return re.findall(r"^  (\w+) : ([^=\n]*[^=\s])", body, re.MULTILINE)
+
+    scope = Scope(editor.class_name, [*editor.attributes, *added], fields)
+    methods = []
+    for text in _START_OF_METHOD.split(source)[1:]:
+        entry = node_of(compile_methods(text, scope)[0].entry()) if editor.is_lite else None
+        name = text.removeprefix("def ").partition("(")[0]
+        methods.append(CompiledMethod(name, textwrap.indent(text, "  "), entry))
+    return methods
+
+
+def _check_whole(archive: Archive) -> None:
+    editor = Editor(archive)
+    named = set(re.findall(r"\bself\)?\.(\w+)", editor.class_source()))
+    missing = named - {*editor.methods, *editor.attributes}
+    if lost := sorted(name for name in missing if name.startswith((*ACCESSORS, ATTRIBUTE))):
+        raise ModelError(
+            f"A method of {archive.name} itself uses {lost[0]}, which is part of its samples. "
+            "Remove that method, or add samples with --companion."
+        )

@@ -1,0 +1,59 @@
+"""A module on which torch compiles the code of custom values, to be copied from there."""
+
+import io
+
+from bundler.targets.torchscript import private
+from bundler.targets.torchscript.copies import loaded_archive
+from bundler.targets.torchscript.editor import Editor
+from bundler.targets.torchscript.grafting import operator_version, strip_bundle
+from bundler.targets.torchscript.helpers import USAGE
+from bundler.targets.torchscript.stand_ins import workbench_archive
+from bundler.targets.torchscript.zips import Archive
+from inflaters.errors import InvalidValueError, ModelError
+from mobile_runtime.formats.torchscript.info import ScriptInfo
+from mobile_runtime.manifest.model import Helper
+from mobile_runtime.support.torch_errors import cause, torch_errors
+
+
+class Workbench:
+    def __init__(self, model: ScriptInfo, archive: Archive, *, whole: bool) -> None:
+        """Unless the `whole` model is loaded, the module has only its name and its signatures."""
+        self._model, self._version = model, operator_version(archive)
+        if whole:
+            archive = archive.copy()
+            strip_bundle(archive, keep_debug=False)
+        else:
+            own = Editor(archive).methods
+            archive = workbench_archive(
+                archive, (x for x in model.signatures.values() if x.name in own)
+            )
+        self._module = loaded_archive(archive)
+
+    def define(self, helper: Helper, place: str) -> None:
+        try:
+            private.define(self._module, helper.source + "\n", inline=True)
+        except torch_errors() as error:
+            raise InvalidValueError(
+                f"The custom source for {place} does not compile: {cause(error)}. {USAGE}"
+            ) from error
+        if len(private.method(self._module, helper.name).schema.arguments) != 2:
+            raise InvalidValueError(f"The custom source for {place} has other arguments. {USAGE}")
+
+    def types(self, name: str) -> tuple[str, str]:
+        """Return what a helper takes, and what it gives."""
+        schema = private.method(self._module, name).schema
+        return schema.arguments[1].type.annotation_str, schema.returns[0].type.annotation_str
+
+    def export(self, *, lite: bool) -> Editor:
+        archive = Archive.read(io.BytesIO(private.serialise(self._module, lite=lite)), "the code")
+        self._check_operators(operator_version(archive))
+        return Editor(archive)
+
+    def _check_operators(self, version: int) -> None:
+        """A file has one version for the meaning of all its operators, which helpers may raise."""
+        called = {name.partition(".")[0] for name in self._model.container.all_operators()}
+        if clash := sorted(called & private.changed_operators(self._version, version)):
+            raise ModelError(
+                f"{self._model.path} needs the old meaning of {clash[0]}, and the source of a "
+                "custom value needs today's meaning of operators. Add the samples with --companion."
+            )
