@@ -88,7 +88,7 @@ def test_verify_notices_a_flipped_bit_in_any_record(ptl):
     [
         lambda reply: reply[: reply.rindex(b'{"type":"Began"')],
         lambda reply: reply[:-3],
-        lambda reply: reply.replace(b'"index":2', b'"index":1'),
+        lambda reply: reply.replace(b'"scenario":2', b'"scenario":1'),
         lambda reply: reply.partition(b"\n")[2],
     ],
 )

@@ -29,7 +29,7 @@ def test_typed_input_past_a_limit_is_refused_before_torch_loads(case, ptl):
     before = ptl.read_bytes()
     done = python("-X", "importtime", "-m", "bundler", *command)
     assert (done.returncode, words in done.stderr) == (2, True), done.stderr[-500:]
-    assert "| bundler.cli.requests" in " ".join(done.stderr.split())
+    assert "| bundler.cli.add_flags" in " ".join(done.stderr.split())
     assert "torch.nn" not in done.stderr
     assert ptl.read_bytes() == before
 

@@ -59,9 +59,9 @@ inline bool precise(const Times& taken, double precision) {
 // One model with its sample, loaded and called once.
 class Contender {
  public:
-  // `files` is the protocol's Subject, and `call` its Call.
-  Contender(const json::Value& files, const json::Value& call)
-      : engine_(files["model"]["engine"].text), name_(call["method"].text), index_(call["index"].integer()) {
+  // `files` is the protocol's Subject, and `sample` its Call.
+  Contender(const json::Value& files, const json::Value& sample)
+      : engine_(files["model"]["engine"].text), name_(sample["method"].text), index_(sample["index"].integer()) {
     warmup.reserve(kMostWarmup);  // so that measuring leaves the heap as the model left it
     times.reserve(kMostRuns);
     baseline_ = own_memory("VmRSS");

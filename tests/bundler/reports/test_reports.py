@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 from PIL import Image
 
-from bundler.cli import measuring
+from bundler.cli import run_options
 from bundler.reports.formats import FORMATS
 from mobile_runtime.api.compare import judge
 from mobile_runtime.wire.results import Benchmark, Comparison, Machine, OperatorTime
@@ -46,7 +46,7 @@ COMPARISON = Comparison(
 
 
 def test_the_flag_offers_every_format():
-    assert tuple(FORMATS) == measuring.FORMATS
+    assert tuple(FORMATS) == run_options.FORMATS
 
 
 def test_the_table_shows_the_machine():
