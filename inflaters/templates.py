@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from inflaters.tensors import Quantization, TensorRecipe
 from inflaters.units import format_tensor
 
 Size = int | Sequence[int]
-_MANTISSA_BITS = {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53}
+MANTISSA_BITS = {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53}
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,12 +44,12 @@ class Template:
 
 def zeros(*sizes: Size, dtype: object = None, **options: Any) -> Template:
     """Return a template like `torch.zeros`. Every template also takes `memory_format=`."""
-    return _constant("zeros", _layout("zeros", sizes, options), 0, dtype or "float32")
+    return _constant("zeros", template_layout("zeros", sizes, options), 0, dtype or "float32")
 
 
 def ones(*sizes: Size, dtype: object = None, **options: Any) -> Template:
     """Return a template like `torch.ones`."""
-    return _constant("ones", _layout("ones", sizes, options), 1, dtype or "float32")
+    return _constant("ones", template_layout("ones", sizes, options), 1, dtype or "float32")
 
 
 def full(size: Size, fill_value: complex, *, dtype: object = None, **options: Any) -> Template:
@@ -59,16 +59,16 @@ def full(size: Size, fill_value: complex, *, dtype: object = None, **options: An
     if not isinstance(fill_value, int | float | complex):
         raise InvalidTypeError(f"full needs a number to fill with, but got {fill_value!r}.")
     usual = {bool: "bool", int: "int64", complex: "complex64"}.get(type(fill_value), "float32")
-    layout = _layout("full", (size,), options)
+    layout = template_layout("full", (size,), options)
     return _constant(f"all {fill_value}", layout, fill_value, dtype or usual)
 
 
 def rand(*sizes: Size, dtype: object = None, seed: int | None = None, **options: Any) -> Template:
     """Return a template of uniform noise in [0, 1). Without `seed`, each gets its own seed."""
-    layout, kind = _layout("rand", sizes, options), _float_dtype("rand", dtype)
+    layout, kind = template_layout("rand", sizes, options), _float_dtype("rand", dtype)
 
     def part(shape: tuple[int, ...], name: str, seed: int) -> Recipe:
-        bits = _MANTISSA_BITS[name]
+        bits = MANTISSA_BITS[name]
         if bits <= 31:
             whole = recipes.shift_right(recipes.random_bits(shape, seed), 31 - bits)
         else:
@@ -81,7 +81,7 @@ def rand(*sizes: Size, dtype: object = None, seed: int | None = None, **options:
 
 def randn(*sizes: Size, dtype: object = None, seed: int | None = None, **options: Any) -> Template:
     """Return a template of standard normal noise. Without `seed`, each gets its own seed."""
-    layout, kind = _layout("randn", sizes, options), _float_dtype("randn", dtype)
+    layout, kind = template_layout("randn", sizes, options), _float_dtype("randn", dtype)
 
     def part(shape: tuple[int, ...], name: str, seed: int) -> Recipe:
         draws = recipes.random_normal(shape, seed)
@@ -109,9 +109,9 @@ def randint(
         raise InvalidTypeError("Call randint(high, size) or randint(low, high, size).")
     if sizes and not isinstance(sizes[0], Sequence):
         raise InvalidTypeError(f"randint needs its size as a tuple: write ({sizes[0]},).")
-    first, end = (_integer("randint's bound", bound) for bound in [0, *given][-2:])
-    layout, kind = _layout("randint", sizes, options), as_dtype(dtype or "int64")
-    least, most = _exact_integers(kind)
+    first, end = (as_integer("randint's bound", bound) for bound in [0, *given][-2:])
+    layout, kind = template_layout("randint", sizes, options), as_dtype(dtype or "int64")
+    least, most = exact_integers(kind)
     if not least <= first < end <= most + 1:
         raise InvalidValueError(
             f"randint needs {least} <= low < high <= {most + 1} for {kind.name}, "
@@ -122,76 +122,6 @@ def randint(
         return from_numbers(uniform_integers(layout.stored_shape, first, end, seed), kind)
 
     return Template(kind, layout, f"integers from {first} to {end - 1}", make, True, as_seed(seed))
-
-
-def quantized(
-    template: Template,
-    scale: float | Sequence[float],
-    zero_point: int | Sequence[int],
-    dtype: object,
-    *,
-    axis: int | None = None,
-) -> Template:
-    """Quantize a float template as torch would, or store an integer template's values as given.
-
-    With `axis`, pass one scale and one zero point for each channel.
-    """
-    if not isinstance(template, Template) or not (
-        template.dtype.name in _MANTISSA_BITS or template.dtype.integer
-    ):
-        raise InvalidTypeError(
-            "quantized needs a float or integer template, such as randn(...). "
-            "A tensor that is already quantized can be passed as it is."
-        )
-    kind, layout = as_dtype(dtype), template.layout
-    if not kind.quantized:
-        raise InvalidTypeError(f"quantized needs quint8, qint8 or qint32, but got {kind.name}.")
-    quantization = _checked_quantization(scale, zero_point, axis, layout, kind)
-    shape = [1] * len(layout.stored_shape)
-    if quantization.axis is not None:
-        shape[layout.order.index(quantization.axis)] = -1
-    scales, points = (part.reshape(shape) for part in quantization.arrays)
-    limits = np.iinfo(kind.holder)
-
-    def make(seed: int) -> Recipe:
-        x = template.make(seed)
-        if template.dtype.floating:
-            x = recipes.multiply(recipes.cast(x, "float32"), 1 / scales.astype(np.float32))
-            tie_to_even = 1.5 * 2**52  # beside this, a float64 has no room for fractions
-            x = recipes.add(recipes.cast(x, "float64"), tie_to_even)
-            x = recipes.add(x, points - tie_to_even)
-        x = recipes.maximum(recipes.cast(x, "float64"), limits.min)
-        return recipes.cast(recipes.minimum(x, limits.max), kind.plain)
-
-    words = f"{template.words}, quantized"
-    return replace(template, dtype=kind, words=words, make=make, quantization=quantization)
-
-
-def _checked_quantization(
-    scale: Any, zero_point: Any, axis: int | None, layout: Layout, kind: DType
-) -> Quantization:
-    try:
-        scales = tuple(map(float, np.ravel(scale)))
-    except (TypeError, ValueError):
-        raise InvalidTypeError(f"quantized needs numbers as scales, not {scale!r}.") from None
-    points = tuple(_integer("A zero point", point) for point in np.ravel(zero_point))
-    if axis is not None:
-        if not -len(layout.shape) <= axis < len(layout.shape) or layout.core.size != layout.size:
-            raise InvalidValueError(f"quantized cannot use axis {axis} of {list(layout.shape)}.")
-        axis %= len(layout.shape)
-    count, limits = 1 if axis is None else layout.shape[axis], np.iinfo(kind.holder)
-    if len(scales) != count or len(points) != count:
-        raise InvalidValueError(
-            f"quantized needs {count} scale and zero point here, but got {len(scales)} and "
-            f"{len(points)}. For one pair per channel, name the channels' axis=."
-        )
-    if not all(0 < s < math.inf for s in scales) or not all(
-        limits.min <= point <= limits.max for point in points
-    ):
-        raise InvalidValueError(
-            f"quantized needs positive scales, and zero points from {limits.min} to {limits.max}."
-        )
-    return Quantization(scales, points, axis)
 
 
 def uniform_integers(shape: tuple[int, ...], low: int, high: int, seed: int) -> Recipe:
@@ -223,13 +153,13 @@ def from_numbers(x: Recipe, kind: DType) -> Recipe:
     return recipes.cast(x, kind)
 
 
-def _exact_integers(kind: DType) -> tuple[int, int]:
+def exact_integers(kind: DType) -> tuple[int, int]:
     if kind.name == "bool":
         return 0, 1
     if kind.integer:
         return int(np.iinfo(kind.holder).min), min(int(np.iinfo(kind.holder).max), 2**63 - 1)
-    if kind.name in _MANTISSA_BITS:
-        return -(2 ** _MANTISSA_BITS[kind.name]), 2 ** _MANTISSA_BITS[kind.name]
+    if kind.name in MANTISSA_BITS:
+        return -(2 ** MANTISSA_BITS[kind.name]), 2 ** MANTISSA_BITS[kind.name]
     raise InvalidTypeError(f"randint cannot make {kind.name}. Use an integer or float dtype.")
 
 
@@ -281,7 +211,7 @@ def _float_noise(
 
 def _float_dtype(function: str, dtype: object) -> DType:
     kind = as_dtype(dtype or "float32")
-    if kind.name not in _MANTISSA_BITS and not kind.complex:
+    if kind.name not in MANTISSA_BITS and not kind.complex:
         raise InvalidTypeError(
             f"{function} makes floats of 16 bits or more, not {kind.name}. "
             "For integers use randint, and for quantized tensors quantized."
@@ -291,22 +221,22 @@ def _float_dtype(function: str, dtype: object) -> DType:
 
 def as_seed(seed: int | None) -> int | None:
     """Make a user's seed non-negative. Default seeds are negative, so the two never clash."""
-    return None if seed is None else _integer("A seed", seed) % 2**63
+    return None if seed is None else as_integer("A seed", seed) % 2**63
 
 
-def _integer(what: str, value: Any) -> int:
+def as_integer(what: str, value: Any) -> int:
     try:
         return operator.index(value)
     except TypeError:
         raise InvalidTypeError(f"{what} must be an integer, but got {value!r}.") from None
 
 
-def _layout(function: str, sizes: Sequence[Any], options: dict[str, Any]) -> Layout:
+def template_layout(function: str, sizes: Sequence[Any], options: dict[str, Any]) -> Layout:
     if "size" in options and not sizes:
         sizes = (options.pop("size"),)
     if len(sizes) == 1 and isinstance(sizes[0], Sequence) and not isinstance(sizes[0], str):
         sizes = sizes[0]
-    shape = [_integer(f"Each size in {function}", size) for size in sizes]
+    shape = [as_integer(f"Each size in {function}", size) for size in sizes]
     if min(shape, default=0) < 0:
         raise InvalidValueError(f"{function} needs sizes of zero or more, but got {shape}.")
     layout = Layout.of(shape, options.pop("memory_format", None))

@@ -8,6 +8,7 @@ import msgspec
 import inflaters
 from bundler.sources.options import Context, sizes, validated
 from inflaters.errors import InvalidValueError
+from inflaters.ranges import ramp
 from inflaters.templates import Template
 from mobile_runtime.support.wording import choices
 
@@ -30,10 +31,16 @@ class IntegerOptions(NoiseOptions, kw_only=True):
     high: int
 
 
+class RangeOptions(PlainOptions, kw_only=True):
+    start: int | float = 0
+    step: int | float = 1
+
+
 TEMPLATES: dict[str, type[PlainOptions]] = {
     "zeros": PlainOptions,
     "ones": PlainOptions,
     "full": FullOptions,
+    "arange": RangeOptions,
     "rand": NoiseOptions,
     "randn": NoiseOptions,
     "randint": IntegerOptions,
@@ -52,9 +59,11 @@ def read_template(text: str, given: Mapping[str, Any], context: Context) -> Temp
         for extra in extras
     }
     options = msgspec.structs.asdict(validated({**named, **given}, TEMPLATES[name], name))
-    if name != "randint":
+    counts = name == "arange" and all(type(options[key]) is int for key in ("start", "step"))
+    if name != "randint" and not counts:
         options["dtype"] = options["dtype"] or context.floats
     if name == "full":
         options["fill_value"] = options.pop("value")
-    template: Template = getattr(inflaters, name)(size=sizes(shape, "The shape"), **options)
+    make = ramp if name == "arange" else getattr(inflaters, name)
+    template: Template = make(size=sizes(shape, "The shape"), **options)
     return template

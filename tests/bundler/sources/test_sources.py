@@ -41,6 +41,9 @@ TABLE = [[1.5, -2.25, 1234.5], [0.125, 40, 6.75]]
             torch.zeros(1, 2, 2, 2).byte().to(memory_format=torch.channels_last),
         ),
         ("full:2,value=7,dtype=int64", "Tensor", torch.tensor([7, 7])),
+        ("arange:1x3", "Tensor", torch.tensor([[0, 1, 2]])),
+        ("arange:3,start=5,step=-2,dtype=int32", "Tensor", torch.tensor([5, 3, 1]).int()),
+        ("arange:2,step=0.5", "Tensor", torch.tensor([0, 0.5])),
         ("randint:2,low=4,high=5,seed=1", "Tensor", torch.tensor([4, 4])),
         (
             '{"b": ["ones:1", 2], "a": [[3], 4]}',
