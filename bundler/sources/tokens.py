@@ -1,12 +1,22 @@
-"""Turns a sentence into token ids, with the tokenizer.json of a Hugging Face model."""
+"""Turns text into token ids and back, with the tokenizer.json of a Hugging Face model."""
 
-from typing import Literal
+import contextlib
+import functools
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 
+from bundler.sources.numbers import read_json
 from bundler.sources.options import Positive, TensorOptions
+from bundler.sources.text import read_text
 from inflaters.dtypes import Array
-from inflaters.errors import FormatError, InvalidValueError
+from inflaters.errors import Error, FormatError, InvalidValueError
+from mobile_runtime.support.files import PathLike
+from mobile_runtime.support.limits import Limits
+
+_USUAL_PADDING = ("[PAD]", "<pad>", "<|endoftext|>")
 
 
 class TokenOptions(TensorOptions, kw_only=True):
@@ -15,23 +25,151 @@ class TokenOptions(TensorOptions, kw_only=True):
     length: Positive | None = None
 
 
+class Tokenizer:
+    """A tokenizer.json, with the chat template and the end tokens from the files beside it."""
+
+    def __init__(self, path: PathLike) -> None:
+        path = Path(path).expanduser()
+        self._path = path / "tokenizer.json" if path.is_dir() else path
+        definition = read_text(self._path)
+        with _naming(self._path):
+            self._loaded = _Loaded(definition)
+            self._ready = self._loaded.ready(keep_truncation=False)
+
+    def encode(self, text: str, chat: bool = False) -> list[int]:
+        """With `chat`, `text` is the user's turn, and the ids end where the answer would start."""
+        if chat:
+            from bundler.sources.chat import render_chat  # Jinja is slow to import
+
+            template, source = self._chat_template()
+            text = render_chat(template, text, self._special_tokens, str(source))
+        with _naming(self._path):
+            return list(_encoded(self._ready, text, add_special_tokens=not chat).ids)
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """Special tokens are spelled out, and ids that the vocabulary lacks are left out."""
+        known = [int(i) for i in ids if 0 <= i < 2**32 and self._ready.id_to_token(int(i))]
+        return str(self._ready.decode(known, skip_special_tokens=False))
+
+    @functools.cached_property
+    def end_tokens(self) -> tuple[int, ...]:
+        """The ids at which generation stops. It is empty if no file beside this one names any."""
+        for name in ("generation_config.json", "config.json"):
+            given = self._beside(name).get("eos_token_id")
+            ids = [i for i in (given if isinstance(given, list) else [given]) if type(i) is int]
+            if ids:
+                return tuple(ids)
+        token = self._special_tokens.get("eos_token")
+        found = None if token is None else self._ready.token_to_id(token)
+        return () if found is None else (found,)
+
+    @functools.cached_property
+    def _special_tokens(self) -> dict[str, str]:
+        given = self._beside("special_tokens_map.json") | self._beside("tokenizer_config.json")
+        tokens = {
+            name: token.get("content") if isinstance(token, dict) else token
+            for name, token in given.items()
+            if name.endswith("_token")
+        }
+        return {name: token for name, token in tokens.items() if isinstance(token, str)}
+
+    def _chat_template(self) -> tuple[str, Path]:
+        own_file = self._path.with_name("chat_template.jinja")
+        if own_file.is_file():
+            return read_text(own_file), own_file
+        template = self._beside("tokenizer_config.json").get("chat_template")
+        if isinstance(template, list):  # several, by name
+            defaults = (x for x in template if isinstance(x, dict) and x.get("name") == "default")
+            template = next(defaults, {}).get("template")
+        if not isinstance(template, str):
+            raise InvalidValueError(
+                f"{self._path} has no chat template beside it. Put the model's "
+                "tokenizer_config.json or chat_template.jinja in the same folder."
+            )
+        return template, self._path.with_name("tokenizer_config.json")
+
+    def _beside(self, name: str) -> dict[str, Any]:
+        path = self._path.with_name(name)
+        if not path.is_file():
+            return {}
+        content = read_text(path)
+        with _naming(path):
+            settings = read_json(content)
+            if not isinstance(settings, dict):
+                raise FormatError("It is not a JSON object. Download it again.")
+        return settings
+
+
 def tokenize(definition: str, options: TokenOptions) -> Array:
-    try:
-        from tokenizers import Tokenizer
-    except ImportError:
-        raise InvalidValueError("text= needs a tokenizer. Install the extra `text`.") from None
-    try:
-        tokenizer = Tokenizer.from_str(definition)
-    except Exception as error:  # the tokenizers library raises a bare Exception
-        raise FormatError(f"text= needs a tokenizer.json, and this is none ({error}).") from error
-    padding = tokenizer.padding or {}
-    tokenizer.no_padding()
-    if options.length:
-        usual = (tokenizer.token_to_id(token) for token in ("[PAD]", "<pad>", "<|endoftext|>"))
-        pad_id = padding.get("pad_id", next((i for i in usual if i is not None), 0))
-        direction = padding.get("direction", "right")
-        tokenizer.enable_padding(direction=direction, pad_id=pad_id, length=options.length)
-        tokenizer.enable_truncation(options.length)
-    encoding = tokenizer.encode(options.text)
+    """Return a batch of one sentence."""
+    loaded, length = _Loaded(definition), options.length or 0
+    Limits.current().check("sample_bytes", length * np.int64().itemsize, "That length")
+    ready = loaded.ready(options.length)
     field = {"input_ids": "ids", "token_type_ids": "type_ids"}.get(options.key, options.key)
-    return np.array([getattr(encoding, field)], np.int64)
+    values = np.array(getattr(_encoded(ready, options.text), field), np.int64)
+    pad_id = loaded.pad_id
+    if pad_id is None:
+        pad_id = next((i for i in map(ready.token_to_id, _USUAL_PADDING) if i is not None), 0)
+    missing = max(length - len(values), 0)
+    widths = (missing, 0) if loaded.pads_left else (0, missing)
+    return np.pad(values, widths, constant_values=pad_id if field == "ids" else 0)[None]
+
+
+class _Loaded:
+    """Hides how the tokenizers library changed at 1.0, from which on a tokenizer is compiled."""
+
+    def __init__(self, definition: str) -> None:
+        try:
+            import tokenizers
+        except ImportError:
+            raise InvalidValueError(
+                "A tokenizer needs model-bundler's extra `text`: in its folder, run "
+                "`pip install '.[text]'`."
+            ) from None
+        with _library_errors("It is no tokenizer.json", "Name the one that came with the model."):
+            self._own: Any = tokenizers.Tokenizer.from_str(definition)
+        self._compiles = hasattr(self._own, "compile")
+        padding: Any = self._own.padding
+        if padding and self._compiles:
+            padding = {"pad_id": padding.pad_id, "direction": padding.direction}
+        self.pad_id: int | None = padding["pad_id"] if padding else None
+        self.pads_left = bool(padding) and padding["direction"] == "left"
+
+    def ready(self, length: int | None = None, *, keep_truncation: bool = True) -> Any:
+        """Return what encodes and decodes. It never pads, and cuts at `length`."""
+        import tokenizers
+
+        own = self._own
+        with _library_errors("Its settings cannot be used", "Check it, and any length=."):
+            if self._compiles:
+                own.padding = None
+                if length or not keep_truncation:
+                    own.truncation = tokenizers.Truncation(length) if length else None
+                return own.compile()
+            own.no_padding()
+            if length:
+                own.enable_truncation(length)
+            elif not keep_truncation:
+                own.no_truncation()
+            return own
+
+
+def _encoded(ready: Any, text: str, *, add_special_tokens: bool = True) -> Any:
+    with _library_errors("It cannot encode that text", "Check that the text is valid Unicode."):
+        return ready.encode(text, add_special_tokens=add_special_tokens)
+
+
+@contextlib.contextmanager
+def _library_errors(problem: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the tokenizers library raises a bare Exception
+        raise FormatError(f"{problem} ({error}). {remedy}") from error
+
+
+@contextlib.contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise type(error)(f"{path}: {error}") from error

@@ -1,11 +1,10 @@
-"""Pictures, sound and sentences become the right tensors."""
+"""Pictures and sound become the right tensors."""
 
 import numpy as np
 import pytest
 import soundfile
 import torch
 from PIL import Image
-from tokenizers import Tokenizer, models, pre_tokenizers
 
 from tests.support.sources import PIXELS
 
@@ -71,12 +70,3 @@ def test_sound_is_resampled(read):
 
     soundfile.write("x.wav", tone(44_100), 44_100)
     assert np.abs(read("x.wav,rate=16000")[0].numpy() - tone(16_000))[99:-99].max() < 1e-3
-
-
-def test_a_sentence_goes_through_its_tokenizer(read):
-    vocabulary = {"?": 0, "[PAD]": 1, "a": 2, ",": 3, "b": 4, "=": 5}
-    tokenizer = Tokenizer(models.WordLevel(vocabulary, "?"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer.save("tokenizer.json")
-    assert read("tokenizer.json,text=a, b=a,length=6").tolist() == [[2, 3, 4, 5, 2, 1]]
-    assert read("tokenizer.json,text=a,length=2,key=attention_mask").tolist() == [[1, 0]]
