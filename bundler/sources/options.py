@@ -30,6 +30,7 @@ class Context:
 
     floats: str = "float32"  # the dtype that the model computes in
     output: str | None = None  # the file that will be written, and so cannot be an input
+    rate: int | None = None  # of the last sound read: steps per second along its last axis
     notes: dict[str, None] = field(default_factory=dict)  # an ordered set
 
     def note(self, text: str) -> None:

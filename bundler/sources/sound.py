@@ -2,13 +2,14 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
 import soundfile
 import soxr
 
+from bundler.sources import mel
 from bundler.sources.options import Context, Count, Positive, TensorOptions
 from inflaters.dtypes import Array, as_dtype
 from inflaters.errors import FormatError, InvalidValueError
@@ -20,6 +21,8 @@ class SoundOptions(TensorOptions, kw_only=True):
     rate: Annotated[int, msgspec.Meta(ge=1, le=10**6)] | None = None
     start: Count | str = 0  # samples, or a time such as "1.5s"
     length: Positive | str | None = None
+    features: Literal["whisper"] | None = None
+    bands: int | None = None
 
 
 def is_sound(head: bytes) -> bool:
@@ -27,6 +30,30 @@ def is_sound(head: bytes) -> bool:
 
 
 def read_sound(path: Path, options: SoundOptions, context: Context) -> Array:
+    if options.features:
+        return _features(path, options, context)
+    if options.bands is not None:
+        raise InvalidValueError("bands= is for log-mel features. Add features=whisper.")
+    return _waveform(path, options, context)
+
+
+def _features(path: Path, options: SoundOptions, context: Context) -> Array:
+    if options.rate not in (None, mel.RATE) or options.channels != 1:
+        raise InvalidValueError(
+            f"Whisper hears one channel at {mel.RATE:,} Hz. Leave out rate= and channels=."
+        )
+    if options.bands not in (None, *mel.BANDS):
+        raise InvalidValueError(
+            f"bands cannot be {options.bands}. Whisper has 80, or 128 from large-v3 on."
+        )
+    (sound,) = _waveform(path, msgspec.structs.replace(options, rate=mel.RATE, dtype=None), context)
+    if len(sound) > mel.SECONDS * mel.RATE:
+        context.note(f"{path.name}: Whisper hears only {mel.SECONDS} s; start= picks which.")
+    context.rate = mel.RATE // mel.HOP
+    return mel.whisper_features(sound, options.bands or mel.BANDS[0])[None]
+
+
+def _waveform(path: Path, options: SoundOptions, context: Context) -> Array:
     try:
         with path.open("rb") as raw, soundfile.SoundFile(raw) as file:
             sound = file.read(dtype="float32", always_2d=True)
@@ -44,6 +71,7 @@ def read_sound(path: Path, options: SoundOptions, context: Context) -> Array:
             sound = np.rint(sound * 2**15).astype(np.int32) / np.float32(2**15)
     elif options.rate is None:
         context.note(f"{path.name}: kept at its own {rate:,} Hz; rate= resamples it.")
+    context.rate = rate
     start = _frames(options.start, rate, "start")
     if start >= len(sound):
         raise InvalidValueError(f"It has {len(sound):,} samples, so none from {start:,} on.")

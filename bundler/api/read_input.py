@@ -1,0 +1,36 @@
+"""The command line's inputs, from Python."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from bundler.sources.inputs import Reader
+from bundler.sources.options import Context
+from bundler.support.notices import warn
+from inflaters.errors import InvalidTypeError
+from mobile_runtime.formats.signatures import ValueType
+from mobile_runtime.support.files import PathLike
+
+
+def read_input(path: PathLike, **options: Any) -> Any:
+    """Read a file as `add --input` does, into a value that stands for a tensor in a sample.
+
+    It takes the same options, as in `read_input("speech.wav", features="whisper")`. Floats are
+    float32 unless `dtype` says otherwise, and the size limit does not apply.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise InvalidTypeError(f"read_input needs a path, but got {type(path).__name__}.")
+    given = {key: _as_in_a_spec(value) for key, value in options.items()}
+    context = Context()
+    value = Reader(Path(), context).argument(
+        {**given, "file": os.fspath(path)}, ValueType("Tensor"), "The input"
+    )
+    for note in context.notes:
+        warn(note)
+    return value
+
+
+def _as_in_a_spec(value: Any) -> Any:
+    if isinstance(value, os.PathLike) or type(value).__name__ in ("dtype", "memory_format"):
+        return str(value).removeprefix("torch.")
+    return list(value) if isinstance(value, tuple) else value
