@@ -1,5 +1,7 @@
 from . import bundled_inputs, size
 from .api.bundle import bundle
+from .api.capture import capture
+from .api.read_input import read_input
 from .api.save import save
 from .api.strip import strip
 from .checkpoints.optimizers import load_optimizer, optimizer_state
@@ -18,10 +20,12 @@ __all__ = [
     "Sample",
     "bundle",
     "bundled_inputs",
+    "capture",
     "export",
     "load_optimizer",
     "load_weights",
     "optimizer_state",
+    "read_input",
     "save",
     "size",
     "strip",

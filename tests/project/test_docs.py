@@ -117,6 +117,7 @@ def test_the_examples_run(page, props, tmp_path, monkeypatch):
     names = {"torch": torch, "np": np, "bundler": bundler, "inflaters": inflaters}
     names |= {"mobile_runtime": mobile_runtime, "model": model, "photo": photo()}
     names |= {"samples": [(torch.zeros(1, 3, 9, 9),)], "adam": torch.optim.Adam(model.parameters())}
+    names["loader"] = [(torch.rand(4, 3, 9, 9), torch.arange(4))]
     for language, text in blocks(page):
         if "def test_" in text:
             Path("test_it.py").write_text(text)
