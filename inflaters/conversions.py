@@ -83,3 +83,13 @@ def encode(values: Array, dtype: DType) -> Array:
         if dtype.name in _FLOAT8:
             return _FLOAT8[dtype.name].encode(values)
         return values.astype(dtype.holder)
+
+
+def overflows(values: Array, dtype: DType) -> Array:
+    """Return where real `values` are beyond a float `dtype`, even one that would saturate."""
+    after = decode(encode(values, dtype), dtype)
+    lost = np.where(np.isfinite(values), ~np.isfinite(after), np.isinf(values) & ~np.isinf(after))
+    if kind := _FLOAT8.get(dtype.name):
+        halfway = kind.magnitudes[kind.largest : kind.largest + 2].mean()  # to the next step
+        lost |= np.isfinite(values) & (np.abs(values) > halfway)
+    return lost

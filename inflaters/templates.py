@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from inflaters import noise, recipes
-from inflaters.conversions import encode
+from inflaters.conversions import encode, overflows
 from inflaters.dtypes import COMPLEX_PARTS, Array, DType, as_dtype
 from inflaters.errors import InvalidTypeError, InvalidValueError
 from inflaters.layout import Layout
@@ -182,7 +182,7 @@ def _constant(words: str, layout: Layout, value: complex, dtype: object) -> Temp
 
 
 def _rounded_element(value: complex, kind: DType) -> Array:
-    """Return `value` in a dtype that NumPy lacks, and refuse what `torch.full` refuses."""
+    """Return `value` in a dtype that NumPy lacks, and refuse one that does not fit."""
     if isinstance(value, int) and not -(2**63) <= value < 2**64:
         raise OverflowError("it has more than 64 bits")
     number, largest = complex(value), float(np.finfo(np.float16).max)
@@ -190,6 +190,8 @@ def _rounded_element(value: complex, kind: DType) -> Array:
         raise ValueError("it has an imaginary part")
     if kind.complex and any(largest < abs(part) < math.inf for part in (number.real, number.imag)):
         raise OverflowError("a part of it is beyond float16")
+    if not kind.complex and overflows(np.array(number.real), kind):
+        raise OverflowError("it would become another number")
     return encode(np.array(number if kind.complex else number.real), kind)
 
 

@@ -22,7 +22,7 @@ from mobile_runtime.manifest.model import Kind, Method, Value
 from mobile_runtime.support.files import make_folder, replacing
 from mobile_runtime.wire.saved import kind_of
 
-FileFormat = Literal["npy", "safetensors"]
+FileFormat = Literal["npy", "safetensors", "raw"]
 INDEX = "samples.json"
 _HEADING = {"kind": "samples", "version": 1}
 _MOST_PREVIEWS = 16
@@ -116,14 +116,13 @@ class _Writer:
                     regenerated(value.tensor, value.checksum, f"{method.place(index)}.{path}"),
                     names.take(path),
                 )
-                array = _portable(tensor, self._kind)
-                if self._kind == "npy":
-                    entry["file"] = self.write(folder / f"{stem}.npy", array)
+                if self._kind == "raw":
+                    entry["file"] = self.write(folder / f"{stem}.bin", tensor.array.tobytes())
+                elif self._kind == "npy":
+                    entry["file"] = self.write(folder / f"{stem}.npy", _portable(tensor, "npy"))
                 else:
-                    entry["file"], together[path] = (
-                        (folder / "inputs.safetensors").as_posix(),
-                        array,
-                    )
+                    entry["file"] = (folder / "inputs.safetensors").as_posix()
+                    together[path] = _portable(tensor, self._kind)
                 for suffix, preview in _previews(tensor):
                     self.write(folder / f"{stem}{suffix}.png", preview)
         if together:

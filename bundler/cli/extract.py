@@ -19,8 +19,9 @@ from bundler.cli.common import (
 @click.option(
     "--format",
     "kind",
-    type=click.Choice(["npy", "safetensors", "bpte"]),
-    help="The kind of files.  [default: npy, or bpte for a name that ends so]",
+    type=click.Choice(["npy", "safetensors", "raw", "bpte"]),
+    help="The kind of files; raw is bare values in .bin files.  "
+    "[default: npy, or bpte for a name that ends so]",
 )
 @click.option("--run", is_flag=True, help="For a .bpte: run the model, to get its outputs in full.")
 @selection_options
@@ -29,7 +30,7 @@ from bundler.cli.common import (
 def extract(
     model: str,
     output: Path,
-    kind: Literal["npy", "safetensors", "bpte"] | None,
+    kind: Literal["npy", "safetensors", "raw", "bpte"] | None,
     run: bool,
     method: str | None,
     sample: str | None,

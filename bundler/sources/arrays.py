@@ -5,6 +5,7 @@ import json
 import pickle
 import re
 import struct
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -22,7 +23,10 @@ from inflaters.tensors import HostTensor
 from mobile_runtime.support.torch_errors import cause, quiet_torch, torch_errors
 from mobile_runtime.support.wording import choices
 
-_NPY = b"\x93NUMPY"
+_NPY = np.lib.format.MAGIC_PREFIX
+_ZIP = (b"PK\3\4", b"PK\5\6")  # with records, and without
+_PICKLE = tuple(pickle.PROTO + bytes([number]) for number in range(2, pickle.HIGHEST_PROTOCOL + 1))
+_TORCH_NUMBER = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")  # opens torch's older files
 _HEADER_LENGTH = struct.Struct("<Q")  # the first field of a .safetensors file
 _SAFETENSORS_DTYPES = {
     "BOOL": "bool",
@@ -40,6 +44,11 @@ _SAFETENSORS_DTYPES = {
 }
 # torch's unpickler is Python that trusts its input, so a damaged pickle trips it in these ways too.
 _UNPICKLER_ERRORS = (AssertionError, AttributeError, EOFError, MemoryError, OSError, struct.error)
+# NumPy's header is Python source, and the sizes in it are allocated before any value is read.
+_NUMPY_ERRORS = (
+    *(SyntaxError, tokenize.TokenError, TypeError, ValueError, MemoryError, OverflowError),
+    *(EOFError, OSError, RuntimeError, zipfile.BadZipFile, zlib.error),
+)
 
 
 class ArrayOptions(TensorOptions, kw_only=True):
@@ -50,20 +59,34 @@ class IsAModelError(FormatError):
     """A file holds TorchScript, where tensors were expected."""
 
 
+def has_signature(head: bytes, *, long: bool = False) -> bool:
+    """Tell a tensor file, even a damaged one. `long` ignores what a raw tensor may start with."""
+    if head.startswith((_NPY, *_ZIP)):
+        return True
+    if long:
+        return _TORCH_NUMBER in head[:32] or (_is_safetensors(head) and b'"dtype"' in head)
+    return head.startswith(_PICKLE) or _is_safetensors(head)
+
+
+def _is_safetensors(head: bytes) -> bool:
+    """Look for a header's length, which is far below 2**40, and then the start of its JSON."""
+    return head[5:9] == b"\0\0\0{"
+
+
 def reader_for(path: Path, head: bytes) -> Callable[[Path], Any] | None:
     """Choose a reader by the file's first bytes, or return None if it is no tensor file."""
     if head.startswith(_NPY):
         return read_numpy
-    if head[5:9] == b"\0\0\0{":
+    if _is_safetensors(head):
         return read_safetensors
-    if head.startswith(b"\x80"):
+    if head.startswith(_PICKLE):
         return read_torch
-    if not head.startswith(b"PK"):
+    if not head.startswith(_ZIP):
         return None
     try:
         with zipfile.ZipFile(path) as archive:
             names = [name.rpartition("/")[2] for name in archive.namelist()]
-    except zipfile.BadZipFile as error:
+    except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError) as error:
         raise FormatError("It is damaged or cut short. Save or download it again.") from error
     if "constants.pkl" in names:
         raise IsAModelError("It is a TorchScript model, not a tensor. Name the model first.")
@@ -76,7 +99,7 @@ def reader_for(path: Path, head: bytes) -> Callable[[Path], Any] | None:
 
 def largest_tensor(path: Path, head: bytes) -> int:
     """Return the bytes that reading the largest tensor would allocate, without reading it."""
-    if head.startswith(b"PK"):
+    if head.startswith(_ZIP):
         with zipfile.ZipFile(path) as archive:
             return max((record.file_size for record in archive.infolist()), default=0)
     return path.stat().st_size if head.startswith(_NPY) else 0
@@ -89,7 +112,7 @@ def read_numpy(path: Path) -> Any:
             return loaded
         with loaded:
             return dict(loaded)
-    except (ValueError, EOFError, OSError, zipfile.BadZipFile, zlib.error, SyntaxError) as error:
+    except _NUMPY_ERRORS as error:
         if "allow_pickle" in str(error):
             raise FormatError(
                 "It holds Python objects, which are never unpickled. Save plain number arrays."

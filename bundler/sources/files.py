@@ -1,20 +1,22 @@
-"""Tells input files apart by their content, and reads each with the library for its format."""
+"""Reads an input file with the reader for its kind."""
 
+import contextlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bundler.sources import arrays, pictures, sound, tables, text, tokens
+from bundler.sources import arrays, pictures, raw, sound, tables, text, tokens
 from bundler.sources.depth import shallow
+from bundler.sources.kinds import Kind, kind_of
 from bundler.sources.numbers import read_json
 from bundler.sources.options import Context, TensorOptions, validated
+from bundler.sources.preprocessors import with_preprocessor
 from inflaters.errors import FormatError
 from mobile_runtime.support.files import read_bytes, reading
 from mobile_runtime.support.limits import Limits
 
-_BINARY = re.compile(rb"[\x00-\x08\x0e-\x19]")
 # The start of JSON, or of a comment in it. A table's header such as [kg],[m] does not match.
 _JSON = re.compile(r"\s*(\{|/[/*]|\[(?!(?!true|false|null|NaN|Infinity)[^\W\d]))")
 
@@ -36,41 +38,46 @@ def read_file(path: Path, given: Mapping[str, Any], context: Context) -> Content
         raise FormatError("It is empty. Save or download it again.")
     if head.startswith(b"version https://git-lfs"):
         raise FormatError("It is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
-    if not _BINARY.search(head):  # first, as a title such as BMI or PK starts like a signature
-        return _read_text(path, given, context)
-    if reader := arrays.reader_for(path, head):
+    may_be_raw = raw.is_asked_for(path, given)
+    kind = kind_of(path, head, may_be_raw=may_be_raw)
+    if kind is Kind.TENSORS and (reader := arrays.reader_for(path, head)):
         Limits.current().check("sample_bytes", arrays.largest_tensor(path, head), "It")
         return _picked(shallow(reader(path)), given, "a tensor file", typed=True)
-    if sound.is_sound(head):
+    if kind is Kind.SOUND:
         sound_options = validated(given, sound.SoundOptions, "sound")
         return Content(sound.read_sound(path, sound_options, context), sound_options)
-    if pictures.is_picture(path):
-        picture_options = validated(given, pictures.PictureOptions, "a picture")
-        return Content(
-            pictures.read_picture(path, picture_options, context),
-            picture_options,
-            psnr=picture_options.psnr,
-        )
-    return _read_text(path, given, context)
+    if kind is Kind.PICTURE:
+        options = with_preprocessor(validated(given, pictures.PictureOptions, "a picture"))
+        return Content(pictures.read_picture(path, options, context), options, psnr=options.psnr)
+    if may_be_raw:
+        return _read_raw(path, given, context, may_be_text=kind is Kind.TEXT)
+    if kind is Kind.TEXT:
+        return _read_text(path, given, context)
+    raise FormatError(
+        "Its format is unknown. Use .npy, .npz, .safetensors, .pt, JSON, CSV, a picture or a "
+        "sound. For bare values, name it .bin or .raw, and set dtype= and shape=."
+    )
+
+
+def _read_raw(
+    path: Path, given: Mapping[str, Any], context: Context, *, may_be_text: bool
+) -> Content:
+    options = validated(given, TensorOptions, "a raw tensor")
+    if may_be_text and not raw.fills_shape(path, options):
+        with contextlib.suppress(FormatError):  # any bytes without a zero may pass for text
+            return _read_text(path, given, context)
+    return Content(raw.read_raw(path, options), options, typed=True)
 
 
 def _read_text(path: Path, given: Mapping[str, Any], context: Context) -> Content:
     data = read_bytes(path)
-    decoded = text.decode(data)
-    # Numbers are the same in every legacy encoding, and titles are skipped.
-    content = text.decode(data.decode("latin-1").encode()) or "" if decoded is None else decoded
-    if "\0" in content:
-        raise FormatError(
-            "Its format is unknown. Use .npy, .npz, .safetensors, .pt, JSON, CSV, a picture such "
-            "as PNG or JPEG, or WAV or FLAC."
-        )
     if "text" in given:
         token_options = validated(given, tokens.TokenOptions, "a tokenizer")
-        return Content(tokens.tokenize(content, token_options), token_options)
+        return Content(tokens.tokenize(text.decode(data), token_options), token_options)
+    # Numbers are the same in every legacy encoding, and titles are skipped.
+    content = text.decode(data, "backslashreplace")
     if _JSON.match(content):
-        if decoded is None:
-            raise FormatError("It is not UTF-8. Save it with that encoding.")
-        return _picked(read_json(content), given, "JSON", typed=False)
+        return _picked(read_json(text.decode(data)), given, "JSON", typed=False)
     options = validated(given, tables.TableOptions, "a table")
     return Content(tables.read_table(content, options, context, path.name), options)
 

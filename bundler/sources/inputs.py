@@ -81,6 +81,8 @@ class Reader:
             if named[0] == "values":
                 content = Content(source, validated(options, TensorOptions, "typed numbers"))
             else:
+                if isinstance(options.get("preprocessor"), str):
+                    options["preprocessor"] = str(self._path(options["preprocessor"]))
                 content = read_file(self._path(source), options, self.context)
             return self._fitted(content, content.value, kind)
 

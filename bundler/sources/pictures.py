@@ -1,5 +1,7 @@
 """Picture files, prepared as vision models expect them."""
 
+import importlib.util
+import io
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -7,24 +9,35 @@ import msgspec
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from bundler.sources.options import Context, Size, TensorOptions, sizes
+from bundler.sources.options import Context
+from bundler.sources.resizing import SizeOptions, sized
 from inflaters.dtypes import Array, as_dtype
 from inflaters.errors import FormatError, InvalidValueError
+from mobile_runtime.support.files import read_bytes
 
-_NORMALISATIONS = {  # mean and spread, of values from 0 to 1
+NORMALISATIONS = {  # mean and spread, of values from 0 to 1
     "unit": ([0.0], [1.0]),
     "symmetric": ([0.5], [0.5]),
     "imagenet": ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
     "clip": ([0.48145466, 0.4578275, 0.40821073], [0.26862954, 0.26130258, 0.27577711]),
 }
 _MODES = {"rgb": "RGB", "bgr": "RGB", "grey": "L", "gray": "L", "rgba": "RGBA"}
-_MOST_PIXELS = 2**27
+DAMAGED = "damaged"
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+# Pillow's plugins, and libheif behind one of them, report damage in all of these ways.
+_DECODING_ERRORS = (
+    EOFError,
+    Image.DecompressionBombError,
+    OSError,
+    RuntimeError,
+    SyntaxError,
+    ValueError,
+)
 Numbers = float | list[float] | str
 
 
-class PictureOptions(TensorOptions, kw_only=True):
-    resize: Size | None = None
-    crop: Size | None = None
+class PictureOptions(SizeOptions, kw_only=True):
+    preprocessor: str | None = None  # the path of a preprocessor_config.json
     channels: Literal["rgb", "bgr", "grey", "gray", "rgba"] = "rgb"
     layout: Literal["nchw", "nhwc", "chw", "hwc"] = "nchw"
     normalize: Literal["unit", "symmetric", "imagenet", "clip", "none"] | None = None
@@ -33,35 +46,62 @@ class PictureOptions(TensorOptions, kw_only=True):
     psnr: Annotated[float, msgspec.Meta(gt=0)] | None = None
 
 
-def _formats() -> list[str]:
-    """Return the formats that have a signature. Pillow may mistake text for any of the others."""
-    Image.init()
-    return [name for name, (_, accepts) in Image.OPEN.items() if accepts]
+def has_picture_suffix(path: Path) -> bool:
+    return path.suffix.lower() in Image.registered_extensions()
 
 
-def is_picture(path: Path) -> bool:
+def picture_format(data: bytes) -> str | None:
+    """Return Pillow's name for the format, DAMAGED for a picture with a fault, or else None."""
     try:
-        Image.open(path, formats=_formats()).close()
+        with _opened(data) as picture:
+            return picture.format
     except UnidentifiedImageError:
-        return False
-    except (OSError, ValueError, Image.DecompressionBombError):
-        pass  # a picture with a fault, which reading it will name
-    return True
+        return "HEIF" if _is_heif(data) else None
+    except _DECODING_ERRORS:
+        return DAMAGED  # reading it will name the fault
+
+
+def _is_heif(data: bytes) -> bool:
+    """Tell an iPhone's photo without its library, which may not be installed."""
+    return data[4:8] == b"ftyp" and data[8:12] in _HEIF_BRANDS
+
+
+def _opened(data: bytes) -> Image.Image:
+    Image.init()
+    if _is_heif(data) and importlib.util.find_spec("pillow_heif"):
+        importlib.import_module("pillow_heif").register_heif_opener()
+    # Only formats that have a signature: Pillow may mistake any bytes for the others.
+    formats = [name for name, (_, accepts) in Image.OPEN.items() if accepts]
+    return Image.open(io.BytesIO(data), formats=formats)
+
+
+def _decoded(path: Path, options: PictureOptions, context: Context) -> Image.Image:
+    data = read_bytes(path)
+    try:
+        with _opened(data) as opened:
+            if getattr(opened, "is_animated", False):
+                context.note(f"{path.name}: only its first frame is used.")
+            return _in_mode(ImageOps.exif_transpose(opened), options, context, path.name)
+    except FormatError:
+        raise
+    except _DECODING_ERRORS as error:
+        if _is_heif(data) and not importlib.util.find_spec("pillow_heif"):
+            raise FormatError(
+                "A HEIC photo needs model-bundler's extra `heic`: in its folder, run "
+                "`pip install '.[heic]'`. Or save it as JPEG."
+            ) from None
+        reason = "it is damaged" if isinstance(error, UnidentifiedImageError) else error
+        raise FormatError(f"The picture cannot be decoded ({reason}). Save it again.") from error
 
 
 def read_picture(path: Path, options: PictureOptions, context: Context) -> Array:
-    try:
-        with Image.open(path) as opened:
-            if getattr(opened, "is_animated", False):
-                context.note(f"{path.name}: only its first frame is used.")
-            picture = _in_mode(ImageOps.exif_transpose(opened), options, context, path.name)
-    except FormatError:
-        raise
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise FormatError(f"The picture cannot be decoded ({error}). Save it again.") from error
-    pixels = np.atleast_3d(np.array(_cropped(_resized(picture, options.resize), options.crop)))
+    if options.normalize == "clip" and options.interpolation is None:
+        context.note("CLIP resizes bicubically, not bilinearly; interpolation=bicubic does too.")
+    picture = _decoded(path, options, context)
+    picture = sized(picture, options, round_down=options.preprocessor is not None)
+    pixels = np.atleast_3d(np.array(picture))
     if picture.mode == "F":  # 16-bit grey, on the same scale from 0 to 255
-        planes = [np.rint(pixels * 257) / 257] * min(len(_MODES[options.channels]), 3)
+        planes = [np.rint(pixels.clip(0, 255) * 257) / 257] * min(len(_MODES[options.channels]), 3)
         if options.channels == "rgba":
             planes.append(np.full_like(pixels, 255))
         pixels = np.dstack(planes)
@@ -88,37 +128,6 @@ def _in_mode(
     return picture.convert(_MODES[options.channels])
 
 
-def _height_and_width(given: Size, key: str) -> tuple[int, ...]:
-    size = sizes(given, key)
-    if len(size) not in (1, 2) or min(size) < 1 or size[0] * size[-1] > _MOST_PIXELS:
-        raise InvalidValueError(f"{key} cannot be {given!r}. Write one side, or HEIGHTxWIDTH.")
-    return size
-
-
-def _resized(picture: Image.Image, given: Size | None) -> Image.Image:
-    """Resize the picture. A single number sets its shorter side, as in torchvision."""
-    if given is None:
-        return picture
-    size = _height_and_width(given, "resize")
-    if len(size) == 1:
-        size = tuple(size[0] * side // min(picture.size) for side in picture.size[::-1])
-    return picture.resize((size[1], size[0]), Image.Resampling.BILINEAR)
-
-
-def _cropped(picture: Image.Image, given: Size | None) -> Image.Image:
-    if given is None:
-        return picture
-    size = _height_and_width(given, "crop")
-    height, width = size[0], size[-1]
-    if height > picture.height or width > picture.width:
-        raise InvalidValueError(
-            f"A crop of {height}x{width} does not fit in {picture.height}x{picture.width}. "
-            f"Add resize={max(size)}."
-        )
-    top, left = round((picture.height - height) / 2), round((picture.width - width) / 2)
-    return picture.crop((left, top, left + width, top + height))
-
-
 def _normalised(pixels: Array, options: PictureOptions) -> Array:
     own = options.mean is not None or options.std is not None
     if options.dtype and as_dtype(options.dtype).integer:
@@ -127,7 +136,7 @@ def _normalised(pixels: Array, options: PictureOptions) -> Array:
         return np.rint(pixels).astype(np.uint8)
     if own and options.normalize not in (None, "none"):
         raise InvalidValueError("Set either normalize, or mean and std.")
-    mean, std = _NORMALISATIONS.get(options.normalize or "unit", _NORMALISATIONS["unit"])
+    mean, std = NORMALISATIONS.get(options.normalize or "unit", NORMALISATIONS["unit"])
     order = -1 if options.channels == "bgr" else 1
     count = pixels.shape[2]
     if len(mean) not in (1, count):

@@ -6,13 +6,14 @@ from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
-import soundfile
 import soxr
 
 from bundler.sources import mel
 from bundler.sources.options import Context, Count, Positive, TensorOptions
+from bundler.sources.recordings import decode_sound
 from inflaters.dtypes import Array, as_dtype
 from inflaters.errors import FormatError, InvalidValueError
+from mobile_runtime.support.files import read_bytes
 from mobile_runtime.support.limits import Limits
 
 
@@ -23,10 +24,6 @@ class SoundOptions(TensorOptions, kw_only=True):
     length: Positive | str | None = None
     features: Literal["whisper"] | None = None
     bands: int | None = None
-
-
-def is_sound(head: bytes) -> bool:
-    return head[8:12] in (b"WAVE", b"AIFF", b"AIFC") or head.startswith((b"fLaC", b"OggS", b"ID3"))
 
 
 def read_sound(path: Path, options: SoundOptions, context: Context) -> Array:
@@ -47,6 +44,8 @@ def _features(path: Path, options: SoundOptions, context: Context) -> Array:
             f"bands cannot be {options.bands}. Whisper has 80, or 128 from large-v3 on."
         )
     (sound,) = _waveform(path, msgspec.structs.replace(options, rate=mel.RATE, dtype=None), context)
+    if not np.isfinite(sound).all():
+        raise FormatError("It has samples that are infinite or NaN. Save it again.")
     if len(sound) > mel.SECONDS * mel.RATE:
         context.note(f"{path.name}: Whisper hears only {mel.SECONDS} s; start= picks which.")
     context.rate = mel.RATE // mel.HOP
@@ -54,20 +53,14 @@ def _features(path: Path, options: SoundOptions, context: Context) -> Array:
 
 
 def _waveform(path: Path, options: SoundOptions, context: Context) -> Array:
-    try:
-        with path.open("rb") as raw, soundfile.SoundFile(raw) as file:
-            sound = file.read(dtype="float32", always_2d=True)
-            rate, subtype, report = file.samplerate, file.subtype, file.extra_info
-    except soundfile.LibsndfileError as error:
-        reason = error.error_string.rstrip(".")
-        raise FormatError(f"The sound cannot be decoded ({reason}). Save it again.") from error
-    promised = re.search(r"data : (\d+) \(should be \d+\)", report)
-    if promised and int(promised[1]) < 2**31 - 2**16:  # piped recordings promise the maximum
-        raise FormatError("It is shorter than its header says. Copy or download it again.")
-    sound = _with_channels(sound, options.channels, context, path.name)
+    recording = decode_sound(read_bytes(path))
+    rate = recording.rate
+    sound = _with_channels(recording.samples, options.channels, context, path.name)
     if options.rate not in (None, rate):
+        resampled_bytes = sound.nbytes * (options.rate or rate) // rate
+        Limits.current().check("sample_bytes", resampled_bytes, "That rate")
         sound, rate = soxr.resample(sound, rate, options.rate), options.rate
-        if subtype in ("PCM_16", "PCM_U8", "PCM_S8"):  # finer steps would only store noise
+        if recording.is_16_bit:  # finer steps would only store noise
             sound = np.rint(sound * 2**15).astype(np.int32) / np.float32(2**15)
     elif options.rate is None:
         context.note(f"{path.name}: kept at its own {rate:,} Hz; rate= resamples it.")

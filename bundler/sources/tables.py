@@ -29,7 +29,8 @@ class TableOptions(TensorOptions, kw_only=True):
 
 
 def read_table(text: str, options: TableOptions, context: Context, name: str) -> Array:
-    lines = text.replace("\u2212", "-").rstrip("\x1a").split("\n")  # typeset minus; DOS's end mark
+    # A typeset minus; a legacy encoding's no-break space, which decoding escaped; DOS's end mark.
+    lines = text.replace("\u2212", "-").replace("\\xa0", "\xa0").rstrip("\x1a").split("\n")
     skipped = options.skip_rows or 0
     lines = ["" if i < skipped or _COMMENT.match(line) else line for i, line in enumerate(lines)]
     delimiter = _delimiter(lines, options)

@@ -8,7 +8,7 @@ import numpy as np
 
 from bundler.sources.numbers import as_array
 from bundler.sources.options import Context, TensorOptions, sizes
-from inflaters.conversions import decode, encode
+from inflaters.conversions import decode, encode, overflows
 from inflaters.dtypes import Array, DType, as_dtype
 from inflaters.errors import InvalidValueError
 from inflaters.layout import Layout, strided
@@ -69,7 +69,9 @@ def _converted(source: HostTensor, dtype: DType) -> Array:
     with np.errstate(all="ignore"):
         if dtype.floating and source.dtype.integer:
             lost = after.astype(np.float64).astype(before.dtype) != before
-        elif dtype.floating or dtype.complex:
+        elif dtype.floating:
+            lost = overflows(before, dtype)
+        elif dtype.complex:
             lost = np.isfinite(before) & ~np.isfinite(after)
         else:
             lost = after.astype(np.float64) != before.astype(np.float64)

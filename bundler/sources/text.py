@@ -1,28 +1,49 @@
 """Reads text files, however an editor or a spreadsheet saved them."""
 
+import contextlib
+import json
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from bundler.sources.depth import TOO_DEEP, is_shallow
-from inflaters.errors import FormatError
-from mobile_runtime.support.files import encoding_of, read_bytes
+from bundler.sources.numbers import read_json
+from inflaters.errors import Error, FormatError
+from mobile_runtime.support.files import read_bytes
 
 
-def decode(data: bytes) -> str | None:
-    """Return the text with plain line ends, or None if `data` is not Unicode."""
+def decode(data: bytes, errors: str = "strict") -> str:
+    """Return UTF-8, UTF-16 or UTF-32 as text with plain line ends. `errors` is as for `str`."""
     try:
-        text = data.decode(encoding_of(data))
+        text = data.decode(json.detect_encoding(data), errors)
     except UnicodeDecodeError:
-        return None
+        raise FormatError("It is not UTF-8. Save it with that encoding.") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Put the file's path in front of any error's message."""
+    try:
+        yield
+    except Error as error:
+        raise type(error)(f"{path}: {error}") from error
+
+
 def read_text(path: Path) -> str:
-    content = decode(read_bytes(path))
-    if content is None:
-        raise FormatError(f"{path}: It is not UTF-8. Save it with that encoding.")
-    return content
+    data = read_bytes(path)
+    with naming(path):
+        return decode(data)
+
+
+def read_json_object(path: Path) -> dict[str, Any]:
+    content = read_text(path)
+    with naming(path):
+        settings = read_json(content)
+        if not isinstance(settings, dict):
+            raise FormatError("It is not a JSON object. Download it again.")
+    return settings
 
 
 def parse_toml(content: str, path: Path) -> dict[str, Any]:

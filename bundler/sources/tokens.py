@@ -8,11 +8,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from bundler.sources.numbers import read_json
 from bundler.sources.options import Positive, TensorOptions
-from bundler.sources.text import read_text
+from bundler.sources.text import naming, read_json_object, read_text
 from inflaters.dtypes import Array
-from inflaters.errors import Error, FormatError, InvalidValueError
+from inflaters.errors import FormatError, InvalidValueError
 from mobile_runtime.support.files import PathLike
 from mobile_runtime.support.limits import Limits
 
@@ -32,7 +31,7 @@ class Tokenizer:
         path = Path(path).expanduser()
         self._path = path / "tokenizer.json" if path.is_dir() else path
         definition = read_text(self._path)
-        with _naming(self._path):
+        with naming(self._path):
             self._loaded = _Loaded(definition)
             self._ready = self._loaded.ready(keep_truncation=False)
 
@@ -43,7 +42,7 @@ class Tokenizer:
 
             template, source = self._chat_template()
             text = render_chat(template, text, self._special_tokens, str(source))
-        with _naming(self._path):
+        with naming(self._path):
             return list(_encoded(self._ready, text, add_special_tokens=not chat).ids)
 
     def decode(self, ids: Iterable[int]) -> str:
@@ -90,14 +89,7 @@ class Tokenizer:
 
     def _beside(self, name: str) -> dict[str, Any]:
         path = self._path.with_name(name)
-        if not path.is_file():
-            return {}
-        content = read_text(path)
-        with _naming(path):
-            settings = read_json(content)
-            if not isinstance(settings, dict):
-                raise FormatError("It is not a JSON object. Download it again.")
-        return settings
+        return read_json_object(path) if path.is_file() else {}
 
 
 def tokenize(definition: str, options: TokenOptions) -> Array:
@@ -165,11 +157,3 @@ def _library_errors(problem: str, remedy: str) -> Iterator[None]:
         yield
     except Exception as error:  # the tokenizers library raises a bare Exception
         raise FormatError(f"{problem} ({error}). {remedy}") from error
-
-
-@contextlib.contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except Error as error:
-        raise type(error)(f"{path}: {error}") from error

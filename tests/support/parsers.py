@@ -10,6 +10,10 @@ import struct
 import zipfile
 import zlib
 
+import numpy as np
+import soundfile
+from PIL import Image
+
 import bundler
 import mobile_runtime
 from bundler.api import inspect
@@ -18,9 +22,12 @@ from bundler.size import checking, config
 from bundler.sources.inputs import Reader
 from bundler.sources.numbers import as_array, read_json
 from bundler.sources.options import Context
+from bundler.sources.pictures import PictureOptions, read_picture
+from bundler.sources.preprocessors import with_preprocessor
 from bundler.sources.screening import screen
 from bundler.sources.spec import read_spec
 from bundler.sources.tables import TableOptions, read_table
+from bundler.sources.tokens import Tokenizer
 from mobile_runtime.formats.bundles import Bundle, no_samples, regenerated
 from mobile_runtime.formats.signatures import Parameter, Signature, parse_type
 from mobile_runtime.formats.table import open_model
@@ -31,6 +38,7 @@ from tests.support.hostile import manifest, sealed, tensor
 from tests.support.paths import FIXTURES
 from tests.support.replies import REQUESTS, parse_reply, real_reply
 from tests.support.scratch import written
+from tests.support.sources import PIXELS, heic, m4a, tokenizer_json
 
 SMALL = FIXTURES / "exported.ptl"
 _MOST_BYTES = 2**22  # larger tensors are legal, and only slow
@@ -190,6 +198,79 @@ _TABLES = [
 ]
 
 
+def _input(data):
+    """The first byte chooses the options, and the rest is the file."""
+    options = _INPUT_OPTIONS[data[0] % len(_INPUT_OPTIONS) if data else 0]
+    path = written(data[1:], "input.bin")
+    return Reader(path.parent, Context()).argument(path.name + options, parse_type("Tensor"), "it")
+
+
+_INPUT_OPTIONS = [
+    "",
+    ",dtype=int16,shape=2x-1",
+    ",dtype=bool,shape=4",
+    ",letterbox=5x7,interpolation=bicubic",
+    ",features=whisper",
+]
+
+
+def _inputs():
+    def saved(save):
+        save(file := io.BytesIO())
+        return file.getvalue()
+
+    tone = np.sin(np.arange(800, dtype=np.float32))
+    pictures = [
+        saved(functools.partial(Image.fromarray(PIXELS).save, format=x)) for x in ("PPM", "PNG")
+    ]
+    write = functools.partial(soundfile.write, data=tone, samplerate=16_000)
+    sounds = [saved(functools.partial(write, format=kind)) for kind in ("WAV", "MP3")]
+    return [
+        b"\0" + saved(functools.partial(np.save, arr=tone[:4])),
+        b"\1" + tone[:4].tobytes(),
+        b"\2\0\1\1\0",
+        *(b"\3" + picture for picture in (*pictures, heic(PIXELS))),
+        *(b"\0" + sound for sound in (*sounds, m4a(tone[None]))),
+        b"\4" + sounds[0],
+    ]
+
+
+def _preprocessor(data):
+    options = with_preprocessor(PictureOptions(preprocessor=str(written(data, "config.json"))))
+    if np.max(options.resize or 0) < 500:  # larger sizes are legal, and only slow
+        Image.fromarray(PIXELS).save(picture := written(b"", "picture.png"))
+        read_picture(picture, options, Context())
+
+
+_PREPROCESSORS = [
+    b'{"feature_extractor_type": "ConvNextFeatureExtractor", "crop_pct": 0.875, "size": 8}',
+    b'{"image_processor_type": "CLIPImageProcessor", "size": {"shortest_edge": 9}, "resample": 2,'
+    b'"crop_size": {"height": 4, "width": 5}, "rescale_factor": 0.5, "image_std": [1, 2, 3]}',
+]
+
+
+def _tokenizer(data):
+    """The first byte says which of a tokenizer's files the rest is."""
+    files = _tokenizer_files()
+    changed = {list(files)[data[0] % len(files)]: data[1:]} if data else {}
+    first, *_ = (written(content, name) for name, content in (files | changed).items())
+    tokenizer = Tokenizer(first)
+    return tokenizer.decode([*tokenizer.encode("a b", chat=True), *tokenizer.end_tokens])
+
+
+def _tokenizer_files():
+    return {
+        "tokenizer.json": tokenizer_json().encode(),
+        "tokenizer_config.json": b'{"bos_token": {"content": "<s>"}, "eos_token": "="}',
+        "generation_config.json": b'{"eos_token_id": [3, 5]}',
+        "chat_template.jinja": b"{{ bos_token }}{% for m in messages %}{{ m|tojson }}{% endfor %}",
+    }
+
+
+def _tokenizers():
+    return [bytes([index]) + data for index, data in enumerate(_tokenizer_files().values())]
+
+
 def _result(data):
     path = written(data)
     with contextlib.suppress(bundler.Error):
@@ -220,6 +301,9 @@ PARSERS = {
     "pte": (container, _files("exported.pte", "companion.pte")),
     "spec": (_spec, _files("samples.toml", "inputs.toml", "budgets.toml")),
     "table": (_table, lambda: _TABLES),
+    "input": (_input, _inputs),
+    "preprocessor": (_preprocessor, lambda: _PREPROCESSORS),
+    "tokenizer": (_tokenizer, _tokenizers),
     "result": (_result, _files("benchmark.json", "sizes.json")),
     "reply": (parse_reply, lambda: list(map(real_reply, REQUESTS))),
 }

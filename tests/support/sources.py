@@ -1,8 +1,12 @@
 """Files that inputs are read from."""
 
+import io
 import json
 
 import numpy as np
+from PIL import ExifTags, Image
+
+from tests.support.scratch import written
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
 
@@ -36,3 +40,27 @@ def tokenizer_json(**settings):
         },
     }
     return json.dumps(definition | settings)
+
+
+def heic(pixels, orientation=1):
+    import pillow_heif
+
+    exif, file = Image.Exif(), io.BytesIO()
+    exif[ExifTags.Base.Orientation] = orientation
+    photo = pillow_heif.from_pillow(Image.fromarray(pixels))
+    photo.save(file, quality=90, exif=exif.tobytes())
+    return file.getvalue()
+
+
+def m4a(channels, codec="aac", streamable=False):
+    """A recording at 16 kHz. A streamable one has its index before its sound."""
+    import av
+
+    path, layout = written(b"", "sound.m4a"), ("mono", "stereo")[len(channels) - 1]
+    options = {"movflags": "faststart"} if streamable else {}
+    with av.open(str(path), "w", options=options) as file:
+        stream = file.add_stream(codec, 16_000, layout=layout)
+        frame = av.AudioFrame.from_ndarray(channels, "fltp", layout)
+        frame.sample_rate, frame.pts = 16_000, 0
+        file.mux([*stream.encode(frame), *stream.encode()])
+    return path.read_bytes()

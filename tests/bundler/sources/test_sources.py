@@ -187,6 +187,8 @@ def test_a_doubtful_table_is_refused_until_an_option_settles_it(
         ("x.wav,rate=99999999999999999999", "rate cannot be"),
         ("x.wav,length=0s", "holds no sample"),
         ("[1e39]", "does not fit float32"),
+        ("[1, 500.0],dtype=float8_e4m3fn", "500.0 does not fit float8_e4m3fn"),
+        ("[-Infinity],dtype=float8_e4m3fn", "-inf does not fit float8_e4m3fn"),
         ("[[1], [2, 3]]", "differ in length"),
         ('[1, "2"]', r"'2' at \[1\]"),
         ("[1,]", "not valid JSON"),
