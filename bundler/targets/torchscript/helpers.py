@@ -10,6 +10,7 @@ from bundler.targets.torchscript.grafting import CompiledHelpers, operator_versi
 from bundler.targets.torchscript.zips import Archive
 from inflaters.errors import InvalidValueError
 from inflaters.wrappers import Custom
+from mobile_runtime.formats.container import parsing
 from mobile_runtime.formats.signatures import ValueType, parse_type
 from mobile_runtime.formats.torchscript.info import ScriptInfo
 from mobile_runtime.formats.torchscript.source import type_resolver
@@ -72,7 +73,8 @@ class ScriptHelpers:
     @functools.cached_property
     def _compiled_before(self) -> list[Helper]:
         """Freezing leaves none of them, and a companion starts without them."""
-        methods = Editor(self._archive).methods
+        with parsing(self._model.path):
+            methods = Editor(self._archive).methods
         return [helper for helper in self._model.bundle.manifest.helpers if helper.name in methods]
 
     def _define(self, helper: Helper, place: str) -> None:

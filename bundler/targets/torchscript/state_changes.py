@@ -22,7 +22,8 @@ _VIEWING = re.compile(r"dropout|^(view|reshape|flatten|expand|to|type_as)$")  # 
 _ADDING = {"append", "extend", "insert", "update", "setdefault", "_set_item"}
 _WRITING = re.compile(r"[^_]_$|^__i(?!s|nit)|^(pop|popitem|clear|remove|reverse|sort|Delete)$")
 _KNOWN = re.compile(r"torch\.\w+|ops\.(aten|prim|prepacked|quantized|torchvision)\.\w+|\w+")
-_TRAINING_FLAG = {"batch_norm": 5, "instance_norm": 5}  # they update their running statistics
+_NORMS = ("batch_norm", "instance_norm")  # they update their running statistics in training
+_STATISTICS, _TRAINING = slice(3, 5), 5  # among their arguments
 
 
 class Reach(enum.IntEnum):
@@ -147,7 +148,9 @@ class _Search:
             if name in self._methods:
                 return self._enter(self._methods[name], [owner, *given])
             most = max(most, owner)
-        if name in ("fork", "awaitable") or keywords.get("out") or self._trains(name, node.args):
+        if name in _NORMS and any(given[_STATISTICS]) and self._is_true(node.args[_TRAINING]):
+            raise _ChangeError
+        if name in ("fork", "awaitable") or keywords.get("out"):
             raise _ChangeError
         if most and not _KNOWN.fullmatch(path):  # a custom operator, or a native class's method
             raise _ChangeError
@@ -180,10 +183,7 @@ class _Search:
                 self._raise(callee, parameter, reach)
         return max(callee.result for callee in callees)
 
-    def _trains(self, name: str, arguments: Sequence[ast.expr]) -> bool:
-        if name not in _TRAINING_FLAG:
-            return False
-        flag = arguments[_TRAINING_FLAG[name]]
+    def _is_true(self, flag: ast.expr) -> bool:
         return bool(flag.value) if isinstance(flag, ast.Constant) else self._training
 
 

@@ -130,12 +130,11 @@ class ScriptTarget(Target):
     ) -> None:
         if keep_debug is None:
             keep_debug = RECEIPT in archive  # which it has if they were kept before
-        if manifest is None:
-            with parsing(self.model.path):
-                grafting.strip_bundle(archive, keep_debug=keep_debug)
-            return
-        helpers = self.helpers.compiled(archive)
         with parsing(self.model.path):
+            if manifest is None:
+                grafting.strip_bundle(archive, keep_debug=keep_debug)
+                return
+            helpers = self.helpers.compiled(archive)
             grafting.set_bundle(
                 archive, manifest, helpers, keep_debug=keep_debug, for_loading=for_loading
             )

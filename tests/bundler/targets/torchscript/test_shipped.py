@@ -17,6 +17,8 @@ from tests.support.adding import NOISE
 from tests.support.archives import lite_bytes, records, rezipped
 from tests.support.commands import python, run
 from tests.support.models import Identity, Net, defined, script
+from tests.support.paths import FIXTURES
+from tests.support.values import facts
 
 pytestmark = pytest.mark.usefixtures("inside")
 X = torch.ones(1, 3, 9, 9)
@@ -221,3 +223,23 @@ def test_a_file_of_over_four_gigabytes():
         filecmp.clear_cache()
         os.remove(name)
     os.remove("added.ptl")
+
+
+def test_save_edits_a_file_as_data_and_shrinks_what_torch_saved():
+    stock = lite_bytes(bundler.bundle(script(Net()), [(inflaters.like(X),)]), 5)
+    write("stock.pt", rezipped(records(stock) | {"LICENSE": b"free"}))
+    bundler.save("stock.pt", "small.pt", extra_files={"labels.txt": "cat"})
+    after = records("small.pt")
+    assert (after["LICENSE"], after["extra/labels.txt"]) == (b"free", b"cat")
+    assert os.path.getsize("small.pt") < len(stock) - 10_000
+    assert _get_model_bytecode_version("small.pt") == 5
+    assert mobile_runtime.verify("small.pt").complete
+
+
+@pytest.mark.parametrize("name", ["lite.ptl", "torchscript.pt"])
+def test_a_bundle_of_the_last_release_is_written_anew_with_the_same_samples(name):
+    before = mobile_runtime.verify(FIXTURES / name).results
+    run("add", FIXTURES / name, "--record", "-o", name)
+    assert len(mobile_runtime.verify(name).results) == len(before)
+    old, new = (torch.jit.load(path).get_all_bundled_inputs() for path in (FIXTURES / name, name))
+    assert facts(new) == facts(old)
