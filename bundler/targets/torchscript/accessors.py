@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bundler.targets.torchscript.bytecode import Scope, compile_methods
+from bundler.targets.torchscript.assembler import Scope
+from bundler.targets.torchscript.bytecode import compile_methods
 from bundler.targets.torchscript.literals import literal
 from bundler.targets.torchscript.machine import Routine, machine_source
 from bundler.targets.torchscript.nesting import SampleCode, indented
@@ -112,9 +113,9 @@ def _decoding(
     return [
         f"p = self.{attribute}",
         f"self.{attribute} = p",  # or freezing would turn the payload into constants
-        f"h = torch.view_copy({bounds}, dtype={table.bound.code})",
-        f"h = torch.view_copy(p[int(h[0]):int(h[1])], dtype={table.cell.code})",
-        f"w: List[int] = h.to({as_dtype('int64').code}).tolist()",
+        f"b = torch.view_copy({bounds}, dtype={table.bound.code})",
+        f"b = torch.view_copy(p[int(b[0]):int(b[1])], dtype={table.cell.code})",
+        f"w: List[int] = b.to({as_dtype('int64').code}).tolist()",
         *machine_source(instructions),
     ]
 

@@ -8,15 +8,12 @@ version from 4 on.
 
 import ast
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 
+from bundler.targets.torchscript.assembler import Assembler, Scope
 from bundler.targets.torchscript.operators import find_operator
-from inflaters.errors import InvalidValueError
 from mobile_runtime.formats.torchscript.source import QUALIFIED_NAME
 
-Fields = Sequence[tuple[str, str]]  # names, each with its type
-_MOST_VALUES = 0xFFFF  # that one instruction can take
 _ARITHMETIC: dict[type[ast.AST], str] = {
     ast.Add: "add",
     ast.Sub: "sub",
@@ -28,17 +25,6 @@ _ARITHMETIC: dict[type[ast.AST], str] = {
 }
 _BUILTINS = {"int": "Int", "float": "Float", "len": "len"}
 _IS_FUNCTION = re.compile(r"(torch|ops\.prim)\.\w+")
-_NOT_IN_SCHEMAS = re.compile(r"\(\)|__torch__|Union")  # the lite loader refuses these types
-
-
-@dataclass(frozen=True)
-class Scope:
-    """What the code may refer to in the module that it becomes part of."""
-
-    class_name: str
-    attributes: Sequence[str]  # in the order of their slots; code may read those that are tensors
-    fields: Callable[[str], Fields] = lambda named_tuple: ()
-    returns: dict[str, str] = field(default_factory=dict)  # the type of each method's result
 
 
 def compile_methods(source: str, scope: Scope) -> list["Function"]:
@@ -47,83 +33,17 @@ def compile_methods(source: str, scope: Scope) -> list["Function"]:
     return [Function(definition, scope) for definition in definitions]
 
 
-class Function:
+class Function(Assembler):
     def __init__(self, definition: ast.FunctionDef, scope: Scope) -> None:
-        self.name = f"{scope.class_name}.{definition.name}"
-        self.instructions: list[tuple[str, int, int]] = []
-        self.operators: dict[tuple[str, str], int] = {}
-        self._constants: dict[tuple[type, object], int] = {}
-        self._types: dict[str, int] = {}
-        self._registers: dict[str, int] = {}
-        self._variables: dict[str, str] = {}  # their types
-        self._scope, self._result = scope, "NoneType"
-        self._arguments = [("self", scope.class_name)] + [
-            (argument.arg, _schema_type(ast.unparse(argument.annotation or ast.Name("Tensor"))))
+        arguments = [
+            (argument.arg, ast.unparse(argument.annotation or ast.Name("Tensor")))
             for argument in definition.args.args[1:]
         ]
-        for name, kind in reversed(self._arguments):
-            self._store(name, kind)
+        super().__init__(definition.name, arguments, scope)
         self._block(definition.body)
         if definition.returns:
             self._result = ast.unparse(definition.returns)
         scope.returns[definition.name] = self._result
-
-    def entry(self) -> tuple[object, ...]:
-        """Return the function as bytecode.pkl holds it."""
-
-        def described(arguments: Fields) -> tuple[object, ...]:
-            return tuple((("name", n), ("type", t), ("default_value", None)) for n, t in arguments)
-
-        code = (
-            ("instructions", tuple(self.instructions)),
-            ("operators", tuple(self.operators)),
-            ("constants", tuple(value for _, value in self._constants)),
-            ("types", tuple(self._types)),
-            ("register_size", len(self._registers)),
-        )
-        returns = described([("", _schema_type(self._result))])
-        return self.name, code, (("arguments", described(self._arguments)), ("returns", returns))
-
-    def _emit(self, code: str, index: int = 0, count: int = 0) -> int:
-        if count > _MOST_VALUES:
-            raise InvalidValueError(
-                f"The lite interpreter cannot list {count:,} names or notes; the limit is "
-                f"{_MOST_VALUES:,}. Bundle fewer samples for each method."
-            )
-        self.instructions.append((code, index, count))
-        return len(self.instructions) - 1
-
-    def _land(self, jump: int) -> None:
-        """Make an earlier instruction jump to the next one that is emitted."""
-        code, _, count = self.instructions[jump]
-        self.instructions[jump] = code, len(self.instructions) - jump, count
-
-    def _constant_index(self, value: object) -> int:
-        return self._constants.setdefault((type(value), value), len(self._constants))
-
-    def _constant(self, value: object) -> str:
-        # In TorchScript, an escape in a string stands for a byte.
-        stored = value.encode("latin-1") if isinstance(value, str) else value
-        self._emit("LOADC", self._constant_index(stored))
-        return type(value).__name__
-
-    def _type_index(self, kind: str) -> int:
-        """A NamedTuple is spelled out once, before any type that names it."""
-        inside = kind
-        if QUALIFIED_NAME.fullmatch(kind):
-            inside = ", ".join(f"[{name}, {inner}]" for name, inner in self._scope.fields(kind))
-            kind = f"{kind}[NamedTuple, [{inside}]]"
-        for name in QUALIFIED_NAME.findall(inside):
-            self._type_index(name)
-        return self._types.setdefault(kind.replace("[()]", "[]"), len(self._types))
-
-    def _store(self, name: str, kind: str) -> None:
-        self._variables[name] = kind
-        self._emit("STORE", self._registers.setdefault(name, len(self._registers) + 1))
-
-    def _load(self, name: str) -> str:
-        self._emit("LOAD", self._registers[name])
-        return self._variables[name]
 
     def _operator(
         self, name: str, types: Sequence[str], keywords: Mapping[str | None, ast.expr] | None = None
@@ -190,7 +110,12 @@ class Function:
         self._store(name, "int")
         if listed:
             self._store(name, self._operator("__getitem__", [self._load(listed), self._load(name)]))
+        outside = set(self._variables)
         self._block(body)
+        # Freeing a turn's tensors lets the next turn use the same memory, which is in the cache.
+        for local in [variable for variable in self._variables if variable not in outside]:
+            if self._variables.pop(local) == "Tensor":
+                self._emit("DROPR", self._registers[local])
         self._constant(True)
         self._emit("JMP", start - len(self.instructions))
         self._land(start)
@@ -264,7 +189,3 @@ class Function:
         if name == "tolist":  # of one axis of ints
             kinds += [self._constant(1), self._constant(0)]
         return self._operator(name, kinds, keywords)
-
-
-def _schema_type(kind: str) -> str:
-    return "Any" if _NOT_IN_SCHEMAS.search(kind) else kind

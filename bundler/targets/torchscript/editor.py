@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from bundler.targets.torchscript.debug import HANDLES, Edit, handles_entry, shift_ranges
 from bundler.targets.torchscript.literals import literal
-from bundler.targets.torchscript.pickle_trees import Node, dump, node_of, parse
+from bundler.targets.torchscript.pickle_trees import Node, node_of
 from bundler.targets.torchscript.zips import STORAGES, Archive
 from inflaters.errors import ModelError
 
@@ -29,11 +29,9 @@ class CompiledMethod:
 class Editor:
     def __init__(self, archive: Archive) -> None:
         self.archive = archive
-        self._root = parse(archive["data.pkl"])
-        instance, self._state = self._root.items
+        instance, _ = archive.tree("data.pkl").items
         self.class_name = ".".join(instance.items[0].argument.decode().split())
         self._path = source_path(self.class_name)
-        self._trees: dict[str, Node] = {}
         self.is_lite = BYTECODE in archive
 
     @property
@@ -62,7 +60,7 @@ class Editor:
         text = self.class_source()
         start, end = method_spans(text).get(name, (0, 0))
         bytecode = self._functions().get(name)
-        constants = parse(self.archive["constants.pkl"]).items
+        constants = self.archive.tree("constants.pkl").items
         used = [constants[int(number)] for number in _CONSTANT.findall(text[start:end])]
         if any(x.code != pickle.BINUNICODE for x in used) or (bytecode and bytecode.storages()):
             raise ModelError(
@@ -98,12 +96,11 @@ class Editor:
         for record in (BYTECODE, HANDLES):
             self._edit_functions(record, {f"{self.class_name}.{name}" for name in methods}, ())
         if unused := constants - self._used_constants():
-            table = parse(self.archive["constants.pkl"])
+            table = self.archive.tree("constants.pkl")
             items = [node_of(None) if i in unused else x for i, x in enumerate(table.items)]
             while len(items) - 1 in unused:
                 items.pop()
-            table.set_tuple(items)
-            self.archive["constants.pkl"] = dump(table)
+            self.archive.set_tree("constants.pkl", table.with_items(items))
         for name in storages - self._storages():
             del self.archive[name]
 
@@ -128,15 +125,20 @@ class Editor:
             ]
         )
 
+    @property
+    def _state(self) -> Node:
+        return self.archive.tree("data.pkl").items[1]
+
     def _attributes(self) -> dict[str, tuple[Node, Node]]:
         items = self._state.items[1:]
         return {key.value: (key, value) for key, value in zip(items[::2], items[1::2], strict=True)}
 
     def _set_attributes(self, attributes: Mapping[str, tuple[Node, Node]]) -> None:
         empty = self._state.items[0] if self._state.items else Node(pickle.EMPTY_DICT)
-        self._state.code = pickle.SETITEMS
-        self._state.items = [empty, *(node for pair in attributes.values() for node in pair)]
-        self.archive["data.pkl"] = dump(self._root)
+        items = [empty, *(node for pair in attributes.values() for node in pair)]
+        state = Node(pickle.SETITEMS, items=items, shared=self._state.shared)
+        root = self.archive.tree("data.pkl")
+        self.archive.set_tree("data.pkl", root.with_items([root.items[0], state]))
 
     def _class(self) -> tuple[str, int, int]:
         """Return the text of the class's file, and where the class starts and ends in it."""
@@ -155,21 +157,16 @@ class Editor:
             self.archive[self._path] = text.encode("latin-1")
 
     def _functions(self) -> dict[str, Node]:
-        entries = _entries(self._pickle(BYTECODE)) if self.is_lite else []
+        entries = _entries(self.archive.tree(BYTECODE)) if self.is_lite else []
         named = ((entry.items[0].value.rpartition("."), entry) for entry in entries)
         return {name: entry for (owner, _, name), entry in named if owner == self.class_name}
 
     def _edit_functions(self, record: str, removed: Collection[str], added: Sequence[Node]) -> None:
         if record in self.archive:
-            table = self._pickle(record)
+            table = self.archive.tree(record)
             gone = {entry for entry in _entries(table) if entry.items[0].value in removed}
-            table.set_tuple([*(item for item in table.items if item not in gone), *added])
-            self.archive[record] = dump(table)
-
-    def _pickle(self, record: str) -> Node:
-        if record not in self._trees:
-            self._trees[record] = parse(self.archive[record])
-        return self._trees[record]
+            kept = (item for item in table.items if item not in gone)
+            self.archive.set_tree(record, table.with_items([*kept, *added]))
 
     def _used_constants(self) -> set[int]:
         sources = (name for name in self.archive.records if re.fullmatch(r"code/.*\.py", name))
@@ -179,10 +176,10 @@ class Editor:
     def _storages(self) -> set[str]:
         """Return the records that tensors lie in. From version 5, bytecode has no folder."""
         data, constants, bytecode = STORAGES
-        used = {data + key for key in self._root.storages()}
-        used |= {constants + key for key in parse(self.archive["constants.pkl"]).storages()}
+        used = {data + key for key in self.archive.tree("data.pkl").storages()}
+        used |= {constants + key for key in self.archive.tree("constants.pkl").storages()}
         if self.is_lite:
-            own = {key: bytecode + key for key in self._pickle(BYTECODE).storages()}
+            own = {key: bytecode + key for key in self.archive.tree(BYTECODE).storages()}
             used |= {name if name in self.archive else constants + key for key, name in own.items()}
         return used & self.archive.records.keys()
 

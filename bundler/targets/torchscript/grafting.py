@@ -7,7 +7,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from bundler.targets.torchscript.accessors import accessor_source
-from bundler.targets.torchscript.bytecode import Fields, Scope, compile_methods
+from bundler.targets.torchscript.assembler import Fields, Scope
+from bundler.targets.torchscript.bytecode import compile_methods
 from bundler.targets.torchscript.debug import debug_records, drop_debug
 from bundler.targets.torchscript.editor import CompiledMethod, Editor, source_path
 from bundler.targets.torchscript.pickle_trees import byte_tensor, node_of

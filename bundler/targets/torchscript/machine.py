@@ -31,7 +31,8 @@ for u in s[-1].split({noise.CHUNK}):
     h.add_(k).mul_({noise.MULTIPLIER}).bitwise_xor_(h >> {noise.SHIFT})
 """
 _NORMAL = f"""\
-  h = (u.copy_(h.add_({-noise.CENTRE})) * u).add_({-(noise.CENTRE**2)})
+  h = u.copy_(h.add_({-noise.CENTRE}))
+  h = (h * h).add_({-(noise.CENTRE**2)})
   x = torch.full_like(u, {noise.BASE})
   for t in c.split(2):
     x.addcdiv_(t[1], h.add_(t[0]))

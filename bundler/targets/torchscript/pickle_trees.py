@@ -38,9 +38,9 @@ class Node:
     def is_tuple(self) -> bool:
         return self.code == pickle.TUPLE or self.code in TUPLES
 
-    def set_tuple(self, items: Sequence["Node"]) -> None:
-        self.code = TUPLES[len(items)] if len(items) < len(TUPLES) else pickle.TUPLE
-        self.items = items
+    def with_items(self, items: Sequence["Node"]) -> "Node":
+        code = _tuple_code(len(items)) if self.is_tuple else self.code
+        return Node(code, self.argument, items, self.shared)
 
     def walk(self) -> Iterator["Node"]:
         """Yield every node once."""
@@ -102,6 +102,10 @@ def dump(root: Node) -> bytes:
     return bytes(data + pickle.STOP)
 
 
+def _tuple_code(length: int) -> bytes:
+    return TUPLES[length] if length < len(TUPLES) else pickle.TUPLE
+
+
 def _numbered(codes: tuple[bytes, bytes], number: int) -> bytes:
     return codes[0] + bytes([number]) if number in _BYTE else codes[1] + struct.pack("<I", number)
 
@@ -131,9 +135,7 @@ def node_of(value: object) -> Node:
             items = Node(pickle.APPENDS, items=[Node(pickle.EMPTY_LIST), *map(node_of, value)])
             return _call("torch.jit._pickle.build_intlist", items)
         case tuple():
-            node = Node(pickle.TUPLE)
-            node.set_tuple([node_of(item) for item in value])
-            return node
+            return Node(_tuple_code(len(value)), items=[node_of(item) for item in value])
     raise TypeError(f"A {type(value).__name__} cannot be pickled.")
 
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from bundler.targets.torchscript.editor import BYTECODE, Editor, source_path
 from bundler.targets.torchscript.grafting import PLAIN_OPERATORS, compiled, version_record
-from bundler.targets.torchscript.pickle_trees import dump, empty_object, node_of, parse
+from bundler.targets.torchscript.pickle_trees import dump, empty_object, node_of
 from bundler.targets.torchscript.zips import Archive
 from mobile_runtime.formats.signatures import Signature
 from mobile_runtime.formats.torchscript.source import QUALIFIED_NAME
@@ -57,7 +57,7 @@ def workbench_archive(model: Archive, signatures: Iterable[Signature]) -> Archiv
     files = {name: model[name].decode("latin-1") for name in sources}
     path, empty = source_path(editor.class_name), _empty_class(editor.class_name)
     files[path] = files.get(path, "").replace(editor.class_source(), "") + empty
-    constants = parse(model["constants.pkl"]).items  # text, among others, that classes may use
+    constants = model.tree("constants.pkl").items  # text, among others, that classes may use
     texts = tuple(node if node.code == pickle.BINUNICODE else None for node in constants)
     archive["constants.pkl"] = dump(node_of(texts))
     archive["version"] = model[version_record(model)]

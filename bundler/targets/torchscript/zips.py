@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import IO
 from zipfile import ZIP_STORED
 
+from bundler.targets.torchscript.pickle_trees import Node, dump, parse
 from bundler.targets.torchscript.zip_records import Content, Record, read_records
 from inflaters.errors import FormatError
 from mobile_runtime.formats.torchscript.zip_end import ZipEnd
@@ -14,13 +15,15 @@ from mobile_runtime.formats.torchscript.zip_end import ZipEnd
 STORAGES = ("data/", "constants/", "bytecode/")  # the folders that tensors lie in
 _FOLDER = "model"
 _CHUNK = 1 << 20
-_SMALL = 1 << 16
+_SMALL, _LARGE = 1 << 16, 1 << 20  # from the latter on, the best compression takes seconds
 _MEMORY_LEVELS = (4, 5, 6)  # less memory makes shorter blocks, each with its own code table
 
 
 def compact(data: bytes, deflated: bytes | None = None) -> Content:
     """Return `data` in the fewest bytes. `deflated` is a stream that the caller has made of it."""
-    if deflated is None:
+    if deflated is None and len(data) >= _LARGE:
+        deflated = zlib.compress(data, wbits=-15)
+    elif deflated is None:
         levels = (zlib.DEF_MEM_LEVEL, *(_MEMORY_LEVELS if len(data) < _SMALL else ()))
         compressors = (zlib.compressobj(9, zlib.DEFLATED, -15, level) for level in levels)
         deflated = min((each.compress(data) + each.flush() for each in compressors), key=len)
@@ -34,6 +37,7 @@ class Archive:
         """Start without records. `name` is what errors call the source."""
         self.name = name
         self.records: dict[str, Record] = {}  # in the order of the directory
+        self._trees: dict[tuple[int, int, int], Node] = {}  # by content, and shared with copies
         self._source, self._folder, self._end = source, _FOLDER, ZipEnd()
 
     @classmethod
@@ -70,6 +74,17 @@ class Archive:
 
     def __delitem__(self, name: str) -> None:
         del self.records[name]
+
+    def tree(self, name: str) -> Node:
+        """Return a pickle, which is parsed only once. Build new nodes instead of changing these."""
+        facts = self.records[name].content.facts
+        if facts not in self._trees:
+            self._trees[facts] = parse(self[name])
+        return self._trees[facts]
+
+    def set_tree(self, name: str, tree: Node) -> None:
+        self[name] = dump(tree)
+        self._trees[self.records[name].content.facts] = tree
 
     def packed(self, name: str) -> bytes:
         return b"".join(self._chunks(self.records[name].content))
