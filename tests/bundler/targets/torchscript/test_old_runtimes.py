@@ -89,8 +89,7 @@ def test_a_model_with_a_custom_operator(release, ptl, tmp_path_factory, monkeypa
     add_from(defined("def forward(self, x):\n  return x * 2\n"), IMAGES, ptl)
 
     root, built = TOOLS / release / "torch", ptl.with_name("twice.so")
-    modern = b"__cxx11" in (root / "lib/libc10.so").read_bytes()
-    flags = ["-std=c++17", f"-D_GLIBCXX_USE_CXX11_ABI={int(modern)}", "-I", root / "include"]
+    flags = ["-std=c++17", "-w", "-D_GLIBCXX_USE_CXX11_ABI=0", "-I", root / "include"]
     compiler = ["aarch64-linux-gnu-g++", *flags, "-shared", "-fPIC", "-x", "c++", "-", "-o", built]
     subprocess.run(
         [*compiler, "-L", root / "lib", "-ltorch_cpu"], input=OPERATOR.encode(), check=True
