@@ -17,6 +17,7 @@ from inflaters.errors import CheckError, InvalidValueError, ModelError
 from inflaters.packing import Packer
 from inflaters.wrappers import Exact
 from mobile_runtime.api.record import SampleFailedError
+from mobile_runtime.checks.revising import with_tolerances
 from mobile_runtime.formats.bundles import Bundle, no_samples
 from mobile_runtime.formats.info import ModelInfo, UnsupportedModelError
 from mobile_runtime.host.on_device import OnDevice
@@ -146,8 +147,7 @@ def _revised(addition: Addition, sample: StoredSample) -> StoredSample:
         check_options = replace(check_options, full=checks.expect == "full")
     expectation = None if addition.record else sample.expectation
     if expectation:
-        outputs = tuple(replace(output, **tolerances) for output in expectation.outputs)
-        expectation = replace(expectation, outputs=outputs)
+        expectation = with_tolerances(expectation, **tolerances)
     return replace(sample, check_options=check_options, expectation=expectation)
 
 

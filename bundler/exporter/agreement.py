@@ -11,14 +11,17 @@ from bundler.exporter.folding import eval_copy
 from bundler.exporter.input_specs import mapped
 from bundler.exporter.methods import ExportedMethod
 from bundler.targets.arguments import unconverted
+from inflaters.dtypes import as_dtype
 from inflaters.errors import CheckError, Error, InvalidTypeError, InvalidValueError
 from inflaters.pictures import Image
 from inflaters.templates import Template
 from inflaters.tensors import HostTensor, TensorRecipe, capture
 from inflaters.user_code import user_code
 from inflaters.wrappers import Custom, Exact
-from mobile_runtime.checks.judge import mismatch
-from mobile_runtime.manifest.model import Manifest
+from mobile_runtime.checks.judge import judge_leaves
+from mobile_runtime.checks.revising import with_tolerances
+from mobile_runtime.checks.tolerances import default_rtol
+from mobile_runtime.manifest.model import Expectation, Manifest, StoredSample
 from mobile_runtime.support.torch_errors import cause
 from mobile_runtime.wire.leaves import output_leaves
 from mobile_runtime.worker.engines.torchscript import quantized_engine
@@ -70,8 +73,13 @@ def running(place: str) -> Iterator[None]:
         yield
 
 
-def check(module: torch.nn.Module, methods: Sequence[ExportedMethod], manifest: Manifest) -> None:
-    """Raise unless the user's own `module` agrees, so that folding is checked too."""
+def check(
+    module: torch.nn.Module, methods: Sequence[ExportedMethod], manifest: Manifest, dtype: object
+) -> None:
+    """Raise unless the user's own `module` agrees, so that folding is checked too.
+
+    The export's weights were rounded to `dtype`, if that is not None.
+    """
     with quantized_engine(manifest.quantized_engine):
         reference = None
         for method in methods:
@@ -87,9 +95,18 @@ def check(module: torch.nn.Module, methods: Sequence[ExportedMethod], manifest: 
                 reference = eval_copy(module) if reference is None or stored.stateful else reference
                 with running(method.place(index)):
                     leaves = output_leaves(method.call(reference, concrete(arguments)))
-                outputs = sample.expectation.outputs if sample.expectation else ()
-                if outputs and (wrong := mismatch(outputs, leaves, values=True)):
-                    raise CheckError(f"On {method.place(index)}, the eager model's {wrong}.")
+                judgement = judge_leaves(_allowing(dtype, sample), leaves)
+                if not judgement.passes:
+                    place = method.place(index)
+                    raise CheckError(f"On {place}, the eager model's {judgement.detail}.")
+
+
+def _allowing(dtype: object, sample: StoredSample) -> Expectation | None:
+    expectation = sample.expectation
+    if expectation is None or dtype is None or sample.check_options.rtol is not None:
+        return expectation
+    recorded = (output.rtol for output in expectation.outputs)
+    return with_tolerances(expectation, max([default_rtol([as_dtype(dtype).name]), *recorded]))
 
 
 def _like(given: Any, stored: Any) -> Any:

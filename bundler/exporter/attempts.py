@@ -122,18 +122,9 @@ class Export:
             if mode == "trace"
             else "For a small difference, raise rtol; else try another mode."
         )
-        for method, answer in zip(self.methods, answers, strict=True):
-            if any(
-                x.isnan().any()
-                for _, x in walk(answer)
-                if isinstance(x, torch.Tensor) and x.is_floating_point()
-            ):
-                notes.append(
-                    f"{method.name} answers with NaN, which proves little. Check its weights."
-                )
         try:
             manifest, more = filled(kind, draft, samples, self.check_options, self.progress)
-            agreement.check(self.original, self.methods, manifest)
+            agreement.check(self.original, self.methods, manifest, self.dtype)
         except SampleFailedError as error:
             reason = str(error).removesuffix(" Check its shapes and dtypes.")
             raise CheckError(

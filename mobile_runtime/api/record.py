@@ -1,21 +1,26 @@
 """Runs samples to catch bad ones, and records the answers in the manifest."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from inflaters.errors import InvalidValueError, ModelError
+from inflaters.errors import CheckError, InvalidValueError, ModelError
 from inflaters.units import format_tensor
-from mobile_runtime.checks.table import outline, record_leaf
-from mobile_runtime.checks.tolerances import default_rtol
+from mobile_runtime.checks.agreement import as_dtype_of
+from mobile_runtime.checks.judge import judge_leaves
+from mobile_runtime.checks.notes import Notes
+from mobile_runtime.checks.recording import Evidence, choose_checks, record_draws, record_leaves
+from mobile_runtime.checks.tolerances import PROBES
 from mobile_runtime.formats.precision import Precision
 from mobile_runtime.host.executors import Executor
 from mobile_runtime.host.jobs import Job
 from mobile_runtime.manifest.model import Expectation, Key, Manifest
-from mobile_runtime.wire.protocol import path_of
+from mobile_runtime.wire.leaves import Leaf
+from mobile_runtime.wire.protocol import Probing, path_of
 from mobile_runtime.wire.trials import Trial, input_mismatch
 
 PHONE_ENGINE = "qnnpack"
-_REPEATS = 4  # of a random sample, to see whether its shapes vary
+_DRAWS = 5  # of a random sample, to see its range and whether its shapes vary
+_QUANTIZED_NUDGE = 1e-3  # enough to carry some inputs over a step of int8
 _REASONS = {"input": "a custom input is random", "method": "the method is random"}
 _SHOWN_ARGUMENTS = 8
 
@@ -24,17 +29,39 @@ class SampleFailedError(InvalidValueError):
     """The model raised on a sample."""
 
 
-def record_outputs(executor: Executor, job: Job) -> tuple[Manifest, list[str]]:
-    """Return the job's manifest with outputs for the job's samples, and what to warn of."""
+def record_outputs(
+    executor: Executor, job: Job, expected: Mapping[Key, Sequence[Leaf]] | None = None
+) -> tuple[Manifest, list[str]]:
+    """Return the job's manifest with outputs for the job's samples, and what to warn of.
+
+    A sample in `expected` gets those outputs in place of the model's, which must pass for them.
+    """
     (subject,) = job.subjects
     manifest, precision = subject.manifest, subject.model.precision
-    recorder = _Recorder(executor, job, manifest, precision)
+    recorder = _Recorder(executor, job, manifest, precision, expected or {})
     if not precision.quantized or manifest.quantized_engine:  # one for the whole file
         return recorder.record(manifest.quantized_engine)
     try:
         return recorder.record(PHONE_ENGINE)
+    except CheckError:
+        raise
     except (ModelError, SampleFailedError):
         return recorder.record("")
+
+
+def probings(precision: Precision) -> list[Probing | None]:
+    """Return how to run what is being recorded: once as it is, and then under each probe."""
+    nudge = _QUANTIZED_NUDGE if precision.quantized else 0.0
+    return [None, *(Probing(seed, nudge) for seed in PROBES)]
+
+
+def evidence_of(trial: Trial, probed: Sequence[Trial], precision: Precision) -> Evidence:
+    """Gather what the probes showed of a call. What they could not see is read from the file."""
+    finished = [other for other in probed if other.error is None]
+    seen = {word for other in finished for word in other.seen}
+    if not seen:
+        seen = {*precision.of_method(trial.method), *(x.dtype for x in trial.inputs or ())}
+    return Evidence(sorted(seen), [other.leaves for other in finished])
 
 
 @dataclass(frozen=True)
@@ -43,35 +70,43 @@ class _Recorder:
     job: Job
     manifest: Manifest
     precision: Precision
+    expected: Mapping[Key, Sequence[Leaf]]
 
     def record(self, wanted: str) -> tuple[Manifest, list[str]]:
         """Record with the quantized engine `wanted`, if the runtime has it."""
-        job = replace(self.job, quantized_engine=wanted)
+        job, notes = replace(self.job, quantized_engine=wanted), Notes()
         found: dict[Key, Expectation] = {}
-        random: list[Key] = []
-        with self.executor.run(job) as reply:
+        random: dict[Key, str] = {}
+        runs = probings(self.precision)
+        with self.executor.run(_repeated(job, job.subjects[0].keys, runs)) as reply:
             in_force = reply.started.quantized_engine
             if self.manifest.quantized_engine not in ("", in_force):
                 raise ModelError(
                     f"The samples in this file were recorded with the quantized engine {wanted}, "
                     "which this torch lacks. Start afresh with --replace."
                 )
-            for trial in map(self._checked, reply.trials):
-                found[trial.method, trial.index] = self._expectation(trial)
-                if trial.randomness:
-                    random += [(trial.method, trial.index)] * _REPEATS
+            for trial, *probed in _batches(iter(reply.trials), len(runs)):
+                key = trial.method, trial.index
+                evidence = evidence_of(self._checked(trial), probed, self.precision)
+                notes.add_call(self._place(key), trial, evidence.arithmetic)
+                found[key] = self._expectation(trial, evidence, notes)
+                if trial.randomness and key not in self.expected and found[key].outputs:
+                    random[key] = _REASONS[trial.randomness]
         if random:
-            with self.executor.run(job.running(random)) as reply:
-                for trial in map(self._checked, reply.trials):
-                    first = found[trial.method, trial.index]
-                    if first.outputs and first.outputs != tuple(map(outline, trial.leaves)):
-                        reason = f"{first.reason}, and even the shapes of its outputs vary"
-                        found[trial.method, trial.index] = Expectation((), reason)
+            with self.executor.run(_repeated(job, list(random), [None] * _DRAWS)) as reply:
+                for draws in _batches(map(self._checked, reply.trials), _DRAWS):
+                    key = draws[0].method, draws[0].index
+                    found[key] = record_draws([draw.leaves for draw in draws], random[key])
+        for key, expectation in found.items():
+            notes.add_reason(self._place(key), key[0], expectation)
         samples = self.manifest.samples()
         recorded = {key: replace(samples[key], expectation=found[key]) for key in found}
         in_force = in_force if self.precision.quantized else ""
         result = replace(self.manifest.with_samples(recorded), quantized_engine=in_force)
-        return result, list(_notes(result, found))
+        return result, [*_engine_notes(in_force), *notes]
+
+    def _place(self, key: Key) -> str:
+        return self.manifest.method(key[0]).place(key[1])
 
     def _checked(self, trial: Trial) -> Trial:
         method = self.manifest.method(trial.method)
@@ -95,30 +130,51 @@ class _Recorder:
             "Check its shapes and dtypes."
         )
 
-    def _expectation(self, trial: Trial) -> Expectation:
-        if any(leaf.values is None for leaf in trial.leaves):
-            return Expectation((), "it returns an object, whose values cannot be seen")
-        if trial.randomness:
-            return Expectation(tuple(map(outline, trial.leaves)), _REASONS[trial.randomness])
+    def _expectation(self, trial: Trial, evidence: Evidence, notes: Notes) -> Expectation:
+        key, leaves = (trial.method, trial.index), trial.leaves
         options = self.manifest.method(trial.method).samples[trial.index].check_options
-        dtypes = [*self.precision.floats, *(report.dtype for report in trial.inputs or ())]
-        least_rtol = default_rtol(dtypes, quantized=self.precision.quantized)
-        return Expectation(tuple(record_leaf(leaf, options, least_rtol) for leaf in trial.leaves))
+        if key in self.expected:
+            own = {leaf.path: leaf for leaf in leaves}
+            leaves = [as_dtype_of(leaf, own.get(leaf.path)) for leaf in self.expected[key]]
+            probed = () if trial.randomness else evidence.probed
+            evidence = Evidence(evidence.arithmetic, probed, trial.leaves)
+        try:
+            if any(leaf.values is None for leaf in leaves):
+                return Expectation((), "it returns an object, whose values cannot be seen")
+            if trial.randomness and key not in self.expected:
+                choose_checks(leaves, options)  # only to refuse those that fit nothing
+                return record_draws([leaves], _REASONS[trial.randomness])
+            expectation, found = record_leaves(leaves, options, evidence)
+        except InvalidValueError as error:
+            raise InvalidValueError(f"Sample {self._place(key)}: {error}") from error
+        for note in found:
+            notes.add(self._place(key), trial.method, note)
+        if (
+            key in self.expected
+            and not (judgement := judge_leaves(expectation, trial.leaves)).passes
+        ):
+            raise CheckError(
+                f"Sample {self._place(key)} does not give the expected outputs, so nothing was "
+                f"written: {judgement.detail}. {judgement.remedy}"
+            )
+        return expectation
 
 
-def _notes(manifest: Manifest, found: Mapping[Key, Expectation]) -> Iterator[str]:
-    if manifest.quantized_engine not in ("", PHONE_ENGINE):
+def _repeated(job: Job, keys: Sequence[Key], runs: Sequence[Probing | None]) -> Job:
+    """Return a job that runs each of these samples in each of these ways."""
+    repeated = [key for key in keys for _ in runs]
+    subject = replace(job.subjects[0], keys=repeated, probings=[*runs] * len(keys))
+    return replace(job, subjects=(subject,))
+
+
+def _batches(trials: Iterator[Trial], size: int) -> Iterator[tuple[Trial, ...]]:
+    return zip(*[trials] * size, strict=True)
+
+
+def _engine_notes(engine: str) -> Iterator[str]:
+    if engine not in ("", PHONE_ENGINE):
         yield (
             f"QNNPACK, the phones' engine, cannot run this model here, so its outputs were "
-            f"recorded with {manifest.quantized_engine}. Without that engine, only their shapes "
-            "and dtypes will be checked."
+            f"recorded with {engine}. Without that engine, the default check will hold only their "
+            "shapes and dtypes."
         )
-    places: dict[tuple[str, str], list[str]] = {}
-    for (name, index), expectation in found.items():
-        if expectation.reason:
-            checked = ", only shapes and dtypes" if expectation.outputs else ""
-            place = manifest.method(name).place(index)
-            places.setdefault((name, f"{checked}: {expectation.reason}"), []).append(place)
-    for (_, reason), (first, *others) in places.items():
-        more = f" and {len(others)} more" if others else ""
-        yield f"For {first}{more}, values cannot be compared{reason}."

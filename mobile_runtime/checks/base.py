@@ -1,22 +1,124 @@
-"""What a check is. Each has a file in this folder, and a row in `table.py`."""
+"""What a check is. To add one, write a subclass in a file of its own and list it in `texts.py`."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from inflaters.dtypes import Array
-from mobile_runtime.manifest.model import CheckId, CheckOptions, RecordedOutput
+from mobile_runtime.checks.sketch import Distance
+from mobile_runtime.checks.values import Values
+from mobile_runtime.manifest.model import CheckOptions, RecordedOutput
+from mobile_runtime.wire.leaves import Leaf
 
-OTHER_FORM = "is stored in another form than it was given in"
+_NOT_NUMBERS = ("str", "device", "None", "empty", "object")
+RECORD_ANEW = "If the model was meant to change, record its outputs anew."
 
 
 @dataclass(frozen=True)
-class Outcome:
-    problem: str | None = None  # in words that follow the output's name; None if it passes
+class Observed:
+    """An output that is being recorded, and what is known of how it moves."""
+
+    leaf: Leaf
+    array: Array
+    values: Values
+    options: CheckOptions
+    rtol: float  # the user's, or else the least for the arithmetic
+    arithmetic: Sequence[str]  # its own dtype, and what the call computes in
+    errors: Sequence[Array]  # how the ordinary values moved under each probe
+    siblings: Sequence[Leaf]  # all outputs of the call
+    whole: bool  # whether every value is stored, so that a check need keep no summary
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A recorded output and a later one."""
+
+    recorded: RecordedOutput
+    then: Array | None  # where it was stored whole
+    now: Array
+    values: Values  # of `now`
+    distance: Distance | None  # None if the shapes differ, or nothing is stored to measure it by
+    siblings: Mapping[str, Leaf]  # the later outputs, by path
+
+    def measured(self) -> Distance:
+        if self.distance is None:
+            raise ValueError("a check lacks the values that it needs")
+        return self.distance
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`score` is the error as a multiple of what is allowed. Up to 1 passes, and NaN fails."""
+
+    score: float
+    detail: str = ""  # follows the output's name, and matters only on a failure
+    remedy: str = RECORD_ANEW
     metrics: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def passed(self) -> bool:
+        return self.score <= 1
+
+
+MOVED_SPECIALS = Finding(
+    math.inf,
+    "has NaN, infinite or fill values in other places",
+    "Look for an overflow, as in half precision, or for a changed mask.",
+)
+
+
+def ratio(error: float, allowed: float) -> float:
+    """Return a score, also where nothing is allowed or the error is NaN."""
+    if error <= 0:
+        return 0.0
+    return error / allowed if allowed > 0 and not math.isnan(error) else math.inf
+
+
+def is_numeric(leaf: Leaf, kinds: str) -> bool:
+    """Return whether a leaf holds numbers of one of NumPy's `kinds`, such as "f"."""
+    return (
+        leaf.values is not None
+        and leaf.dtype not in _NOT_NUMBERS
+        and leaf.values.dtype.kind in kinds
+    )
 
 
 @dataclass(frozen=True)
 class Check:
-    id: CheckId  # in the manifest
-    record: Callable[[Array, CheckOptions], bytes]  # gives what to store of a leaf's values
-    compare: Callable[[RecordedOutput, Array], Outcome]  # holds later values to what was stored
+    """Its fields are the numbers in its text, as the 5 of `topk:5`."""
+
+    name: ClassVar[str]
+    usage: ClassVar[str] = ""  # how to write it
+    needs: ClassVar[str] = ""  # the kind of output that it fits
+    any_shape: ClassVar[bool] = False  # whether a later output may have another shape
+
+    def is_valid(self) -> bool:
+        """Return whether its numbers are in range."""
+        return True
+
+    def fits(self, leaf: Leaf, siblings: Sequence[Leaf], *, named: bool) -> bool:
+        """Return whether it can judge an output, which the user may have `named` by its path."""
+        raise NotImplementedError
+
+    def partners(self, leaf: Leaf, siblings: Sequence[Leaf]) -> list[str]:
+        """Return the paths of the outputs that it judges together with one that it fits."""
+        return []
+
+    def sketch_size(self, rtol: float) -> tuple[int, int]:
+        """Return how many sums of how many bytes it needs. These few only serve the metrics."""
+        return 24, 2
+
+    def summary_bytes(self) -> int:
+        """Return about how much it stores beside the sketch, which a whole output spares."""
+        return 0
+
+    def record(self, observed: Observed) -> bytes:
+        return b""
+
+    def notes(self, observed: Observed, data: bytes) -> list[str]:
+        """Return what the user should know of what was recorded. Each follows the output's name."""
+        return []
+
+    def compare(self, data: bytes, pair: Pair) -> Finding:
+        raise NotImplementedError

@@ -1,28 +1,51 @@
-"""Judges a trial against what the manifest holds for its sample."""
+"""Judges later outputs against recorded ones, and gives numbers whether they pass or not."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
+import msgspec
+import numpy as np
+from numpy.typing import DTypeLike
+
+from inflaters.dtypes import Array
+from inflaters.errors import Error
 from inflaters.units import format_tensor
-from mobile_runtime.checks.table import CHECKS
-from mobile_runtime.manifest.model import CheckId, Manifest, RecordedOutput
+from mobile_runtime.checks import format1
+from mobile_runtime.checks.base import RECORD_ANEW, Check, Finding, Pair
+from mobile_runtime.checks.close import Close
+from mobile_runtime.checks.equal import Equal
+from mobile_runtime.checks.packing import unpacked
+from mobile_runtime.checks.recording import name_of
+from mobile_runtime.checks.sketch import Distance, Sketch
+from mobile_runtime.checks.texts import stored_check
+from mobile_runtime.checks.values import Values
+from mobile_runtime.manifest.model import CheckId, Expectation, Manifest, RecordedOutput
 from mobile_runtime.wire.leaves import Leaf
 from mobile_runtime.wire.results import PASSING, Status
 from mobile_runtime.wire.trials import Trial, input_mismatch
+
+_HIGHER_IS_WORSE = ("distance", "score")
+_WORST_SCORE = 1e9  # is reported for an infinite one, which JSON cannot hold
+DAMAGE = (msgspec.DecodeError, ValueError, TypeError, LookupError, ArithmeticError, zlib.error)
+_OTHER_FORM = Finding(math.inf, "is stored in another form than it was given in")
 
 
 @dataclass(frozen=True)
 class Judgement:
     status: Status
     detail: str = ""
+    remedy: str = ""
+    metrics: Mapping[str, float] = field(default_factory=dict)  # each of the worst output
 
     @property
     def passes(self) -> bool:
         return self.status in PASSING
 
 
-def judge(manifest: Manifest, trial: Trial, quantized_engine: str) -> Judgement:
-    """`quantized_engine` is the one that the trial ran with."""
+def judge(manifest: Manifest, trial: Trial, engine: str) -> Judgement:
+    """Judge one run of a sample. `engine` is the quantized engine that it ran with."""
     method = manifest.method(trial.method)
     if trial.inputs is None:
         return Judgement("wrong input", f"regenerating it failed: {trial.error}")
@@ -32,40 +55,121 @@ def judge(manifest: Manifest, trial: Trial, quantized_engine: str) -> Judgement:
     if trial.error is not None:
         return Judgement("error", trial.error)
     expectation = None if method.opaque else method.samples[trial.index].expectation
+    return judge_leaves(expectation, trial.leaves, (manifest.quantized_engine, engine))
+
+
+@np.errstate(all="ignore")
+def judge_leaves(
+    expectation: Expectation | None, leaves: Sequence[Leaf], engines: tuple[str, str] = ("", "")
+) -> Judgement:
+    """`engines` are the quantized engines of the recording and of this run."""
     if expectation is None:
         return Judgement("unchecked", "it ran, but the file holds no expected outputs")
     if not expectation.outputs:
         return Judgement("unchecked", expectation.reason)
-    reason, recorded = expectation.reason, manifest.quantized_engine
-    comparable = recorded in ("", quantized_engine)
-    if not comparable:
-        reason = f"recorded with the quantized engine {recorded}, but run with {quantized_engine}"
-    wrong = mismatch(expectation.outputs, trial.leaves, values=comparable)
-    if wrong:
-        return Judgement("wrong output", wrong)
-    return Judgement("shapes only", reason) if reason else Judgement("ok")
+    reason, other_engine = expectation.reason, engines[0] not in ("", engines[1])
+    if other_engine and any(map(_needs_same_engine, expectation.outputs)):
+        reason = f"recorded with the quantized engine {engines[0]}, but run with {engines[1]}"
+    found = list(_findings(expectation.outputs, leaves, other_engine=other_engine))
+    metrics = _worst(finding for _, finding in found)
+    for path, finding in found:
+        if not finding.passed:
+            detail = f"{name_of(path)} {finding.detail}"
+            return Judgement("wrong output", detail, finding.remedy, metrics)
+    return Judgement("shapes only" if reason else "ok", reason, "", metrics)
 
 
-def mismatch(
-    expected: Sequence[RecordedOutput], leaves: Sequence[Leaf], *, values: bool
-) -> str | None:
-    """Describe the first way in which `leaves` differ from what was recorded, if any."""
+def _is_default(text: str) -> bool:
+    return text.partition(":")[0] in (Close.name, Equal.name)
+
+
+def _needs_same_engine(output: RecordedOutput) -> bool:
+    """Engines differ too much for the default check, but a task's check holds on any."""
+    return not output.checks or any(_is_default(check.text) for check in output.checks)
+
+
+def _findings(
+    outputs: Sequence[RecordedOutput], leaves: Sequence[Leaf], *, other_engine: bool
+) -> Iterator[tuple[str, Finding]]:
     actual = {leaf.path: leaf for leaf in leaves}
-    for output in expected:
-        leaf = actual.pop(output.path, None)
-        if leaf is None:
-            wanted = {own.path for own in expected}
-            instead = next(
-                (f"; there is output{path}" for path in actual if path not in wanted), ""
-            )
-            return f"output{output.path} is missing{instead}"
-        if (leaf.dtype, leaf.shape) != (output.dtype, output.shape):
-            return (
-                f"output{output.path} is {format_tensor(leaf.dtype, leaf.shape)}, "
-                f"expected {format_tensor(output.dtype, output.shape)}"
-            )
-        if values and leaf.values is not None and output.check is not CheckId.SHAPE:
-            problem = CHECKS[output.check].compare(output, leaf.values).problem
-            if problem:
-                return f"output{output.path} {problem}"
-    return next((f"output{path} was not expected" for path in actual), None)
+    expected = {output.path for output in outputs}
+    extra = [path for path in actual if path not in expected]
+    missing = [output.path for output in outputs if output.path not in actual]
+    if missing:
+        instead = f"; there is {name_of(extra[0])}" if extra else ""
+        yield missing[0], Finding(math.inf, f"is missing{instead}")
+        return
+    for output in outputs:
+        try:
+            found = list(_compare(output, actual, other_engine=other_engine))
+        except Error:
+            raise
+        except DAMAGE:
+            found = [_OTHER_FORM]
+        yield from ((output.path, finding) for finding in found)
+    if extra:
+        yield extra[0], Finding(math.inf, "was not expected")
+
+
+def _compare(
+    output: RecordedOutput, actual: Mapping[str, Leaf], *, other_engine: bool
+) -> Iterator[Finding]:
+    leaf = actual[output.path]
+    checks = [(stored_check(check.text), check) for check in output.checks]
+    if not _has_form(output, leaf, [check for check, _ in checks]):
+        given, wanted = (format_tensor(x.dtype, x.shape) for x in (leaf, output))
+        yield Finding(math.inf, f"is {given}, expected {wanted}", RECORD_ANEW)
+        return
+    if leaf.values is None or (output.check is CheckId.SHAPE and not checks):
+        return
+    if not checks:
+        finding = format1.compare(output, leaf.values)
+        yield Finding(0, metrics=finding.metrics) if other_engine else finding
+        return
+    pair = _pair(output, leaf, leaf.values, actual)
+    in_order = not all(check.any_shape for check, _ in checks)
+    if pair.distance and pair.now.size and in_order:
+        yield Finding(0, metrics=pair.distance.metrics())
+    for check, applied in checks:
+        if not (other_engine and _is_default(applied.text)):
+            yield check.compare(applied.data, pair)
+
+
+def _has_form(output: RecordedOutput, leaf: Leaf, checks: Sequence[Check]) -> bool:
+    """A task's check takes one float dtype for another, so that it can judge a half model."""
+    lenient = not _needs_same_engine(output) and output.check is not CheckId.SHAPE
+    any_shape = bool(checks) and all(check.any_shape for check in checks)
+    floats = "float" in leaf.dtype and "float" in output.dtype
+    same_shape = len(leaf.shape) == len(output.shape) if any_shape else leaf.shape == output.shape
+    return same_shape and (leaf.dtype == output.dtype or (floats and (lenient or any_shape)))
+
+
+def _pair(output: RecordedOutput, leaf: Leaf, now: Array, actual: Mapping[str, Leaf]) -> Pair:
+    if output.check is CheckId.SKETCH:
+        sketch = unpacked(output.data, Sketch)
+        values = Values.of(now, sketch.threshold)
+        return Pair(output, None, now, values, sketch.distance(values), actual)
+    if output.check is not CheckId.FULL or now.shape != output.shape:
+        return Pair(output, None, now, Values.of(now, math.inf), None, actual)
+    then = stored_values(output, now.dtype if leaf.dtype == output.dtype else None)
+    before = Values.of(then)
+    values = Values.of(now, before.threshold)
+    return Pair(output, then, now, values, Distance.between(before, values), actual)
+
+
+def stored_values(output: RecordedOutput, dtype: DTypeLike | None = None) -> Array:
+    """Return an output that is stored whole. Floats need no `dtype`, as their size tells it."""
+    if dtype is None:
+        kind = "c" if "complex" in output.dtype else "f"
+        dtype = f"{kind}{len(output.data) // math.prod(output.shape) if output.data else 8}"
+    return np.frombuffer(output.data, dtype).reshape(output.shape)
+
+
+def _worst(findings: Iterable[Finding]) -> dict[str, float]:
+    metrics: dict[str, float] = {}
+    for finding in findings:
+        score = finding.score if finding.score < _WORST_SCORE else _WORST_SCORE
+        for name, value in {**finding.metrics, "score": score}.items():
+            worse = max if name in _HIGHER_IS_WORSE else min
+            metrics[name] = float(worse(metrics.get(name, value), value))
+    return metrics

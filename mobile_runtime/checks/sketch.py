@@ -1,106 +1,102 @@
-"""A few hundred bytes from which the distance to a tensor of any size can be estimated.
+"""A few sums from which the distance to a tensor of any size can be estimated.
 
-Each element is added, with a hashed sign, to one hashed bucket in each of two sketches. That is
+Each element is added, with a hashed sign, to one hashed sum in each half of the sketch. That is
 linear, so the sketches of two tensors differ by the sketch of their difference, whose length
-estimates the distance between them. One changed element shows in full.
+estimates the distance between them. With n sums, the standard error is 1/sqrt(2n) of the distance.
 """
 
-import itertools
 import math
-import struct
-import zlib
 from dataclasses import dataclass
 
 import numpy as np
 
-from inflaters import noise
 from inflaters.dtypes import Array
+from mobile_runtime.checks.packing import Packed, Rounded
+from mobile_runtime.checks.values import Values, hashes, norm
 
-_BUCKETS = 24
-_SEEDS = (0x5EED_0001, 0x5EED_0002)
-_RECORD = struct.Struct(f"<3dI{len(_SEEDS) * _BUCKETS}f")
-SIZE = _RECORD.size
-
-
-def norm(values: Array) -> float:
-    unit = float(np.abs(values).max(initial=0))
-    return unit * math.sqrt(np.square(values / unit).sum()) if unit else 0.0
+IDENTICAL_DB = 150.0  # the SQNR that is reported where no difference shows
+_HALVES = 2
+_BITS = 15  # of an element's hash, for each half
+_NORM_ROUNDING = 1e-13
+_FAR = 1e9  # keeps the figures finite
 
 
-def real_values(values: Array) -> Array:
-    flat = np.ascontiguousarray(values).reshape(-1)
-    return (flat.view(flat.real.dtype) if flat.dtype.kind == "c" else flat).astype(np.float64)
+def signed_sums(bits: Array, weights: Array | None, count: int) -> Array:
+    """Add each weight, or else 1, to one of `count` / 2 sums in each half, as its bits say."""
+    halves, size = [], count // _HALVES
+    for half in range(_HALVES):
+        slots = ((bits >> (_BITS * half)) & (2**_BITS - 1)) * (2 * size) >> _BITS
+        sums = np.bincount(slots, weights, 2 * size)
+        halves.append(sums[:size] - sums[size:])
+    return np.concatenate(halves)
 
 
-def mask_threshold(values: Array) -> float:
-    """The magnitude from which values are stand-ins for infinity, such as -1e9 in masked logits.
-
-    They would swamp a norm and hide every other change, so they are kept apart.
-    """
-    finite = values[np.isfinite(values) & (values != 0)]
-    exponents = np.unique(np.frexp(finite)[1]).tolist()
-    for below, above in itertools.pairwise(exponents):
-        threshold = math.ldexp(1, above - 2)  # clear of both sides, so rounding crosses nothing
-        if above - below < 4 or threshold < 16:
-            continue
-        far = finite[np.abs(finite) > threshold]
-        fill = far.size > 1 and far.min() == far.max() < 0
-        # Beside other large values, tiny ones may be nothing but rounding.
-        if fill or (above - below > 6 and (threshold > 1e7 or (threshold > 2048 and below > -8))):
-            return threshold
-    return math.inf
+def length(sums: Array) -> float:
+    """Estimate the norm of the tensor that has these `signed_sums`."""
+    return norm(sums) / math.sqrt(_HALVES)
 
 
 @dataclass(frozen=True)
-class Parts:
-    ordinary: Array  # with zeros in place of everything below
-    masked: Array
-    special: int  # CRC-32 of where NaN, infinite and masked values stand, and which they are
+class Distance:
+    """How far an output lies from the recorded one."""
+
+    error: float  # the norm of the difference of the ordinary values
+    norm: float  # of the recorded ones
+    cosine: float
+    same_specials: bool
+    fill_error: float  # relative
 
     @classmethod
-    def of(cls, values: Array, threshold: float) -> "Parts":
-        where = np.flatnonzero(~(np.abs(values) < threshold))
-        odd = values[where]
-        kinds = np.where(np.isnan(odd), 0, np.where(np.isinf(odd), 1, 3) + (odd > 0))
-        ordinary = values.copy()
-        ordinary[where] = 0
-        return cls(
-            ordinary, odd[np.isfinite(odd)], zlib.crc32((where * 8 + kinds).astype("<i8").tobytes())
+    def between(cls, then: Values, now: Values) -> "Distance":
+        turn = norm(now.ordinary / (now.norm or 1) - then.ordinary / (then.norm or 1))
+        return cls.of(then, now, norm(now.ordinary - then.ordinary), turn)
+
+    @classmethod
+    def of(cls, then: "Values | Sketch", now: Values, error: float, turn: float) -> "Distance":
+        """`turn` is the distance between the two as unit vectors."""
+        cosine = 1 - turn**2 / 2 if then.norm and now.norm else float(then.norm == now.norm)
+        fill_error = abs(now.fill / then.fill - 1) if then.fill else 0.0
+        same = then.signature == now.signature
+        return cls(error, then.norm, cosine if cosine > -1 else -1.0, same, fill_error)
+
+    @property
+    def relative(self) -> float:
+        """Return the error over the recorded norm, and at least 1 if special values moved."""
+        ratio = self.error / self.norm if self.norm else float(self.error > 0)
+        return max(ratio if ratio < _FAR else _FAR, 0 if self.same_specials else 1)
+
+    @property
+    def sqnr_db(self) -> float:
+        return (
+            min(20 * math.log10(1 / self.relative), IDENTICAL_DB) if self.relative else IDENTICAL_DB
         )
 
+    def metrics(self) -> dict[str, float]:
+        return {"distance": self.relative, "sqnr_db": self.sqnr_db, "cosine": self.cosine}
 
-@dataclass(frozen=True)
-class Fingerprint:
-    threshold: float
+
+class Sketch(Packed, frozen=True):
     norm: float
-    masked_norm: float
-    special: int
-    sketch: Array  # in units of `norm`
+    sums: Rounded  # of the ordinary values over their norm
+    signature: int = 0  # this and the rest as in `Values`
+    fill: float = 0.0
+    threshold: float = math.inf
 
     @classmethod
-    def of(cls, values: Array, threshold: float) -> "Fingerprint":
-        parts = Parts.of(values, threshold)
-        length = norm(parts.ordinary)
-        scaled = parts.ordinary / (length or 1)
-        sketches = []
-        for seed in _SEEDS:
-            slots = (noise.bits(values.size, seed).astype(np.int64) * 2 * _BUCKETS) >> 31
-            sums = np.bincount(slots, scaled, 2 * _BUCKETS)
-            sketches.append(sums[:_BUCKETS] - sums[_BUCKETS:])
-        masked = norm(parts.masked / max(parts.masked.size, 1))
-        return cls(threshold, length, masked, parts.special, np.concatenate(sketches))
+    def of(cls, values: Values, count: int, width: int) -> "Sketch":
+        """Keep `count` sums of `width` bytes."""
+        sums = Rounded.of(_unit_sums(values, count), width)
+        return cls(values.norm, sums, values.signature, values.fill, values.threshold)
 
-    @classmethod
-    def from_bytes(cls, data: bytes) -> "Fingerprint":
-        threshold, length, masked, special, *sketch = _RECORD.unpack(data)
-        return cls(threshold, length, masked, special, np.array(sketch))
+    def distance(self, now: Values) -> Distance:
+        sums = _unit_sums(now, len(self.sums.values()))
+        error = abs(now.norm - self.norm) - _NORM_ROUNDING * self.norm
+        if self.norm:
+            estimate = length(self.sums.difference(sums * (now.norm / self.norm))) * self.norm
+            error = min(max(estimate, error), now.norm + self.norm)
+        return Distance.of(self, now, error, length(self.sums.difference(sums)))
 
-    def to_bytes(self) -> bytes:
-        return _RECORD.pack(self.threshold, self.norm, self.masked_norm, self.special, *self.sketch)
 
-    def distance(self, other: "Fingerprint") -> float:
-        """An estimate of the Euclidean distance between the two tensors' ordinary values."""
-        difference = self.sketch * self.norm - other.sketch * other.norm
-        # The sketch is stored as float32, and that rounding is no difference.
-        estimate = norm(difference) / math.sqrt(len(_SEEDS)) - 1.2e-7 * self.norm
-        return max(estimate, abs(self.norm - other.norm) - 1e-14 * self.norm, 0)
+def _unit_sums(values: Values, count: int) -> Array:
+    flat = values.ordinary.reshape(-1)
+    return signed_sums(hashes(flat.size), flat / (values.norm or 1), count)

@@ -2,15 +2,27 @@
 
 import collections
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from mobile_runtime.formats.container import Container, named_tensors
+
+# What a call may do, besides computing in some float dtype.
+QUANTIZED = "quantized"
+DROPOUT = "dropout"
+BATCH_NORM = "batch norm"
 
 
 @dataclass(frozen=True)
 class Precision:
     quantized: bool
     floats: tuple[str, ...]  # the float dtypes that it uses, the most telling first
+    # What calls may do, in the words of a probe, for when none can watch them: see `Trial.seen`.
+    by_method: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    elsewhere: frozenset[str] = frozenset()  # for the methods that are not listed
+
+    def of_method(self, name: str) -> frozenset[str]:
+        return self.by_method.get(name, self.elsewhere)
 
 
 def weight_dtypes(container: Container) -> list[str]:

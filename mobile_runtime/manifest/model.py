@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # `size` needs the names below, but no NumPy
 
 Key = tuple[str, int]  # a sample: its method and its index
 
-VERSION = 1
+VERSION = 2  # the newest format; a file states the lowest that can read it
 FREE = -1  # a size that an input spec leaves open
 MAGIC = b"MBND"
 FOOTER = struct.Struct("<II4s")  # the deflated manifest's length, its CRC-32, MAGIC
@@ -61,10 +61,13 @@ class Kind(enum.IntEnum):
 
 
 class CheckId(enum.IntEnum):
+    """How an output's values are stored."""
+
     SHAPE = 0
     FULL = 1
     FINGERPRINT = 2
     CHECKSUM = 3
+    SKETCH = 4
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,12 @@ class Value:
 
 
 @dataclass(frozen=True)
+class AppliedCheck:
+    text: str  # its name and numbers, such as topk:5
+    data: bytes = b""
+
+
+@dataclass(frozen=True)
 class RecordedOutput:
     path: str
     dtype: str
@@ -104,6 +113,7 @@ class RecordedOutput:
     data: bytes = b""
     rtol: float = 0.0
     atol: float = 0.0
+    checks: tuple[AppliedCheck, ...] = ()  # without any, the rules of format 1 apply
 
 
 @dataclass(frozen=True)
@@ -119,6 +129,8 @@ class CheckOptions:
     full: bool = False
     rtol: float | None = None
     atol: float | None = None
+    outliers: float | None = None  # the share of integers that may differ by more than `atol`
+    checks: tuple[str, ...] = ()  # as `checks.texts.parse_checks` gives them
 
 
 @dataclass(frozen=True)
@@ -132,6 +144,13 @@ class StoredSample:
     def values(self) -> Iterator[Value]:
         for argument in self.arguments:
             yield from argument.walk()
+
+    @property
+    def version(self) -> int:
+        """Return the lowest format that can hold this sample."""
+        options, outputs = self.check_options, self.expectation.outputs if self.expectation else ()
+        newer = options.checks or options.outliers is not None or any(x.checks for x in outputs)
+        return 2 if newer else 1
 
     def tensors(self) -> list[TensorRecipe]:
         return [value.tensor for value in self.values() if value.tensor]
@@ -183,6 +202,11 @@ class Manifest:
     helpers: tuple[Helper, ...] = ()
     quantized_engine: str = ""
     companion: bool = False
+
+    @property
+    def version(self) -> int:
+        """Return the lowest format that can hold all of it."""
+        return max((sample.version for sample in self.samples().values()), default=1)
 
     def samples(self) -> dict[Key, StoredSample]:
         return {(m.name, i): sample for m in self.methods for i, sample in enumerate(m.samples)}

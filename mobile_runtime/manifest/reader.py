@@ -12,6 +12,7 @@ from inflaters.units import MAX_AXES
 from mobile_runtime.manifest import slots
 from mobile_runtime.manifest.blob import Span, opened, read_span, recipe_steps
 from mobile_runtime.manifest.model import (
+    AppliedCheck,
     CheckId,
     CheckOptions,
     Expectation,
@@ -199,11 +200,12 @@ def _rebuild(
 
 
 def _check_options(table: Fields) -> CheckOptions:
-    rtol, atol = (
+    rtol, atol, outliers = (
         None if (x := table.number(slot, "d", -1)) < 0 else x
-        for slot in (slots.CheckOptions.RTOL, slots.CheckOptions.ATOL)
+        for slot in (slots.CheckOptions.RTOL, slots.CheckOptions.ATOL, slots.CheckOptions.OUTLIERS)
     )
-    return CheckOptions(table.flag(slots.CheckOptions.FULL), rtol, atol)
+    checks = tuple(table.texts(slots.CheckOptions.CHECKS))
+    return CheckOptions(table.flag(slots.CheckOptions.FULL), rtol, atol, outliers, checks)
 
 
 def _quantization(table: Fields, layout: Layout) -> Quantization:
@@ -242,4 +244,8 @@ def _output(table: Fields) -> RecordedOutput:
         table.data(slots.Output.DATA),
         table.number(slots.Output.RTOL, "d"),
         table.number(slots.Output.ATOL, "d"),
+        tuple(
+            AppliedCheck(check.text(slots.AppliedCheck.TEXT), check.data(slots.AppliedCheck.DATA))
+            for check in table.children(slots.Output.CHECKS)
+        ),
     )

@@ -25,6 +25,7 @@ class Check(object):
     Full = 1
     Fingerprint = 2
     Checksum = 3
+    Sketch = 4
 
 
 class Quantization(object):
@@ -771,6 +772,141 @@ class ValueT(object):
         return value
 
 
+class AppliedCheck(object):
+    __slots__ = ['_tab']
+
+    @classmethod
+    def GetRootAs(cls, buf, offset=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, offset)
+        x = AppliedCheck()
+        x.Init(buf, n + offset)
+        return x
+
+    @classmethod
+    def GetRootAsAppliedCheck(cls, buf, offset=0):
+        """This method is deprecated. Please switch to GetRootAs."""
+        return cls.GetRootAs(buf, offset)
+    # AppliedCheck
+    def Init(self, buf, pos):
+        self._tab = flatbuffers.table.Table(buf, pos)
+
+    # AppliedCheck
+    def Text(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            return self._tab.String(o + self._tab.Pos)
+        return None
+
+    # AppliedCheck
+    def Data(self, j):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
+        if o != 0:
+            a = self._tab.Vector(o)
+            return self._tab.Get(flatbuffers.number_types.Uint8Flags, a + flatbuffers.number_types.UOffsetTFlags.py_type(j * 1))
+        return 0
+
+    # AppliedCheck
+    def DataAsNumpy(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
+        if o != 0:
+            return self._tab.GetVectorAsNumpy(flatbuffers.number_types.Uint8Flags, o)
+        return 0
+
+    # AppliedCheck
+    def DataLength(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
+        if o != 0:
+            return self._tab.VectorLen(o)
+        return 0
+
+    # AppliedCheck
+    def DataIsNone(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
+        return o == 0
+
+def AppliedCheckStart(builder):
+    builder.StartObject(2)
+
+def AppliedCheckAddText(builder, text):
+    builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(text), 0)
+
+def AppliedCheckAddData(builder, data):
+    builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(data), 0)
+
+def AppliedCheckStartDataVector(builder, numElems):
+    return builder.StartVector(1, numElems, 1)
+
+def AppliedCheckEnd(builder):
+    return builder.EndObject()
+
+
+try:
+    from typing import List
+except:
+    pass
+
+class AppliedCheckT(object):
+
+    # AppliedCheckT
+    def __init__(
+        self,
+        text = None,
+        data = None,
+    ):
+        self.text = text  # type: Optional[str]
+        self.data = data  # type: Optional[List[int]]
+
+    @classmethod
+    def InitFromBuf(cls, buf, pos):
+        appliedCheck = AppliedCheck()
+        appliedCheck.Init(buf, pos)
+        return cls.InitFromObj(appliedCheck)
+
+    @classmethod
+    def InitFromPackedBuf(cls, buf, pos=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, pos)
+        return cls.InitFromBuf(buf, pos+n)
+
+    @classmethod
+    def InitFromObj(cls, appliedCheck):
+        x = AppliedCheckT()
+        x._UnPack(appliedCheck)
+        return x
+
+    # AppliedCheckT
+    def _UnPack(self, appliedCheck):
+        if appliedCheck is None:
+            return
+        self.text = appliedCheck.Text()
+        if not appliedCheck.DataIsNone():
+            if np is None:
+                self.data = []
+                for i in range(appliedCheck.DataLength()):
+                    self.data.append(appliedCheck.Data(i))
+            else:
+                self.data = appliedCheck.DataAsNumpy()
+
+    # AppliedCheckT
+    def Pack(self, builder):
+        if self.text is not None:
+            text = builder.CreateString(self.text)
+        if self.data is not None:
+            if np is not None and type(self.data) is np.ndarray:
+                data = builder.CreateNumpyVector(self.data)
+            else:
+                AppliedCheckStartDataVector(builder, len(self.data))
+                for i in reversed(range(len(self.data))):
+                    builder.PrependUint8(self.data[i])
+                data = builder.EndVector()
+        AppliedCheckStart(builder)
+        if self.text is not None:
+            AppliedCheckAddText(builder, text)
+        if self.data is not None:
+            AppliedCheckAddData(builder, data)
+        appliedCheck = AppliedCheckEnd(builder)
+        return appliedCheck
+
+
 class Output(object):
     __slots__ = ['_tab']
 
@@ -878,8 +1014,32 @@ class Output(object):
             return self._tab.Get(flatbuffers.number_types.Float64Flags, o + self._tab.Pos)
         return 0.0
 
+    # Output
+    def Checks(self, j):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(18))
+        if o != 0:
+            x = self._tab.Vector(o)
+            x += flatbuffers.number_types.UOffsetTFlags.py_type(j) * 4
+            x = self._tab.Indirect(x)
+            obj = AppliedCheck()
+            obj.Init(self._tab.Bytes, x)
+            return obj
+        return None
+
+    # Output
+    def ChecksLength(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(18))
+        if o != 0:
+            return self._tab.VectorLen(o)
+        return 0
+
+    # Output
+    def ChecksIsNone(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(18))
+        return o == 0
+
 def OutputStart(builder):
-    builder.StartObject(7)
+    builder.StartObject(8)
 
 def OutputAddPath(builder, path):
     builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(path), 0)
@@ -908,6 +1068,12 @@ def OutputAddRtol(builder, rtol):
 def OutputAddAtol(builder, atol):
     builder.PrependFloat64Slot(6, atol, 0.0)
 
+def OutputAddChecks(builder, checks):
+    builder.PrependUOffsetTRelativeSlot(7, flatbuffers.number_types.UOffsetTFlags.py_type(checks), 0)
+
+def OutputStartChecksVector(builder, numElems):
+    return builder.StartVector(4, numElems, 4)
+
 def OutputEnd(builder):
     return builder.EndObject()
 
@@ -929,6 +1095,7 @@ class OutputT(object):
         data = None,
         rtol = 0.0,
         atol = 0.0,
+        checks = None,
     ):
         self.path = path  # type: Optional[str]
         self.dtype = dtype  # type: Optional[str]
@@ -937,6 +1104,7 @@ class OutputT(object):
         self.data = data  # type: Optional[List[int]]
         self.rtol = rtol  # type: float
         self.atol = atol  # type: float
+        self.checks = checks  # type: Optional[List[AppliedCheckT]]
 
     @classmethod
     def InitFromBuf(cls, buf, pos):
@@ -978,6 +1146,14 @@ class OutputT(object):
                 self.data = output.DataAsNumpy()
         self.rtol = output.Rtol()
         self.atol = output.Atol()
+        if not output.ChecksIsNone():
+            self.checks = []
+            for i in range(output.ChecksLength()):
+                if output.Checks(i) is None:
+                    self.checks.append(None)
+                else:
+                    appliedCheck_ = AppliedCheckT.InitFromObj(output.Checks(i))
+                    self.checks.append(appliedCheck_)
 
     # OutputT
     def Pack(self, builder):
@@ -1001,6 +1177,14 @@ class OutputT(object):
                 for i in reversed(range(len(self.data))):
                     builder.PrependUint8(self.data[i])
                 data = builder.EndVector()
+        if self.checks is not None:
+            checkslist = []
+            for i in range(len(self.checks)):
+                checkslist.append(self.checks[i].Pack(builder))
+            OutputStartChecksVector(builder, len(self.checks))
+            for i in reversed(range(len(self.checks))):
+                builder.PrependUOffsetTRelative(checkslist[i])
+            checks = builder.EndVector()
         OutputStart(builder)
         if self.path is not None:
             OutputAddPath(builder, path)
@@ -1013,6 +1197,8 @@ class OutputT(object):
             OutputAddData(builder, data)
         OutputAddRtol(builder, self.rtol)
         OutputAddAtol(builder, self.atol)
+        if self.checks is not None:
+            OutputAddChecks(builder, checks)
         output = OutputEnd(builder)
         return output
 
@@ -1189,8 +1375,35 @@ class Wish(object):
             return self._tab.Get(flatbuffers.number_types.Float64Flags, o + self._tab.Pos)
         return -1.0
 
+    # Wish
+    def Outliers(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(10))
+        if o != 0:
+            return self._tab.Get(flatbuffers.number_types.Float64Flags, o + self._tab.Pos)
+        return -1.0
+
+    # Wish
+    def Checks(self, j):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(12))
+        if o != 0:
+            a = self._tab.Vector(o)
+            return self._tab.String(a + flatbuffers.number_types.UOffsetTFlags.py_type(j * 4))
+        return ""
+
+    # Wish
+    def ChecksLength(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(12))
+        if o != 0:
+            return self._tab.VectorLen(o)
+        return 0
+
+    # Wish
+    def ChecksIsNone(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(12))
+        return o == 0
+
 def WishStart(builder):
-    builder.StartObject(3)
+    builder.StartObject(5)
 
 def WishAddFull(builder, full):
     builder.PrependBoolSlot(0, full, 0)
@@ -1201,10 +1414,23 @@ def WishAddRtol(builder, rtol):
 def WishAddAtol(builder, atol):
     builder.PrependFloat64Slot(2, atol, -1.0)
 
+def WishAddOutliers(builder, outliers):
+    builder.PrependFloat64Slot(3, outliers, -1.0)
+
+def WishAddChecks(builder, checks):
+    builder.PrependUOffsetTRelativeSlot(4, flatbuffers.number_types.UOffsetTFlags.py_type(checks), 0)
+
+def WishStartChecksVector(builder, numElems):
+    return builder.StartVector(4, numElems, 4)
+
 def WishEnd(builder):
     return builder.EndObject()
 
 
+try:
+    from typing import List
+except:
+    pass
 
 class WishT(object):
 
@@ -1214,10 +1440,14 @@ class WishT(object):
         full = False,
         rtol = -1.0,
         atol = -1.0,
+        outliers = -1.0,
+        checks = None,
     ):
         self.full = full  # type: bool
         self.rtol = rtol  # type: float
         self.atol = atol  # type: float
+        self.outliers = outliers  # type: float
+        self.checks = checks  # type: Optional[List[Optional[str]]]
 
     @classmethod
     def InitFromBuf(cls, buf, pos):
@@ -1243,13 +1473,29 @@ class WishT(object):
         self.full = wish.Full()
         self.rtol = wish.Rtol()
         self.atol = wish.Atol()
+        self.outliers = wish.Outliers()
+        if not wish.ChecksIsNone():
+            self.checks = []
+            for i in range(wish.ChecksLength()):
+                self.checks.append(wish.Checks(i))
 
     # WishT
     def Pack(self, builder):
+        if self.checks is not None:
+            checkslist = []
+            for i in range(len(self.checks)):
+                checkslist.append(builder.CreateString(self.checks[i]))
+            WishStartChecksVector(builder, len(self.checks))
+            for i in reversed(range(len(self.checks))):
+                builder.PrependUOffsetTRelative(checkslist[i])
+            checks = builder.EndVector()
         WishStart(builder)
         WishAddFull(builder, self.full)
         WishAddRtol(builder, self.rtol)
         WishAddAtol(builder, self.atol)
+        WishAddOutliers(builder, self.outliers)
+        if self.checks is not None:
+            WishAddChecks(builder, checks)
         wish = WishEnd(builder)
         return wish
 

@@ -16,8 +16,12 @@ class Value:
     KIND, DECLARED, ANNOTATION, INTEGER, TEXT, TENSOR, ITEMS, FIELDS = range(8)
 
 
+class AppliedCheck:
+    TEXT, DATA = range(2)
+
+
 class Output:
-    PATH, DTYPE, SHAPE, CHECK, DATA, RTOL, ATOL = range(7)
+    PATH, DTYPE, SHAPE, CHECK, DATA, RTOL, ATOL, CHECKS = range(8)
 
 
 class Expectation:
@@ -25,7 +29,7 @@ class Expectation:
 
 
 class CheckOptions:
-    FULL, RTOL, ATOL = range(3)
+    FULL, RTOL, ATOL, OUTLIERS, CHECKS = range(5)
 
 
 class Sample:

@@ -14,7 +14,6 @@ from mobile_runtime.manifest import schema_generated as schema
 from mobile_runtime.manifest.model import (
     FOOTER,
     MAGIC,
-    VERSION,
     CheckOptions,
     Expectation,
     Kind,
@@ -49,7 +48,7 @@ class Payload:
 def write_bundle(manifest: Manifest, payload: Payload) -> bytes:
     """Return the whole blob: payload, deflated manifest, footer."""
     root = schema.ManifestT(
-        version=VERSION,
+        version=manifest.version,
         methods=[_method(method, payload) for method in manifest.methods],
         helpers=[schema.HelperT(helper.name, helper.source) for helper in manifest.helpers] or None,
         quantizedEngine=manifest.quantized_engine or None,
@@ -98,9 +97,9 @@ def _sample(sample: StoredSample, payload: Payload) -> Any:
 
 
 def _check_options(options: CheckOptions) -> Any:
-    return schema.WishT(
-        options.full, *(-1 if x is None else x for x in (options.rtol, options.atol))
-    )
+    numbers = options.rtol, options.atol, options.outliers
+    rtol, atol, outliers = (-1 if number is None else number for number in numbers)
+    return schema.WishT(options.full, rtol, atol, outliers, options.checks or None)
 
 
 def _value(value: Value, payload: Payload) -> Any:
@@ -157,6 +156,11 @@ def _expectation(expectation: Expectation) -> Any:
             data=np.frombuffer(output.data, np.uint8),
             rtol=output.rtol,
             atol=output.atol,
+            checks=[
+                schema.AppliedCheckT(x.text, np.frombuffer(x.data, np.uint8) if x.data else None)
+                for x in output.checks
+            ]
+            or None,
         )
         for output in expectation.outputs
     ]

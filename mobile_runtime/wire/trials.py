@@ -9,11 +9,6 @@ from mobile_runtime.manifest.model import Kind, Method
 from mobile_runtime.wire.leaves import Leaf, scalar_text
 from mobile_runtime.wire.protocol import InputReport, path_of
 
-# What a probe may see a call do, besides computing in some float dtype.
-QUANTIZED = "quantized"
-DROPOUT = "dropout"
-BATCH_NORM = "batch norm"
-
 
 @dataclass(frozen=True)
 class Trial:
@@ -24,7 +19,7 @@ class Trial:
     leaves: list[Leaf]
     randomness: str = ""  # what drew random numbers: "input", "method" or nothing
     error: str | None = None
-    seen: tuple[str, ...] = ()  # by a probe that could watch the operators
+    seen: tuple[str, ...] = ()  # by a probe that could watch the operators: see formats.precision
 
 
 def input_mismatch(method: Method, index: int, reports: Sequence[InputReport]) -> str | None:

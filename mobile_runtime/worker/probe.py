@@ -13,7 +13,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from mobile_runtime.wire.trials import BATCH_NORM, DROPOUT, QUANTIZED
+from mobile_runtime.formats.precision import BATCH_NORM, DROPOUT, QUANTIZED
 
 _SUMS = re.compile(
     r"conv|mm$|mv$|dot$|linear|attention|lstm|gru|rnn|fft|avg_pool|linalg|_norm$|grid_sampler"
@@ -31,6 +31,7 @@ _LEAST_FLIPPED = 2
 _LEVELS = 255
 _TRAINING_FLAG = 5  # its position among the arguments of native_batch_norm
 _RUNNING_MEAN = 3
+_NO_FLOATS = "integers"  # since to report nothing means that the call could not be watched
 
 
 class Probe(TorchDispatchMode):
@@ -47,7 +48,7 @@ class Probe(TorchDispatchMode):
     @property
     def seen(self) -> tuple[str, ...]:
         """The float dtypes that were computed in, and `QUANTIZED`, `DROPOUT` or `BATCH_NORM`."""
-        return tuple(sorted(self._seen))
+        return tuple(sorted(self._seen)) or (_NO_FLOATS,)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -65,17 +66,19 @@ class Probe(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         namespace, _, name = func._schema.name.partition("::")
         self._watch_training(name, args)
-        if namespace == "quantized" and "dynamic" in name and "fp16" not in name:
+        # What unpacks weights, or is the user's own, may return a tensor that the model keeps.
+        known = namespace in ("aten", "quantized", "prepacked") and "pack" not in name
+        if namespace == "quantized" and "dynamic" in name and known and "fp16" not in name:
             self._seen.add(QUANTIZED)
             args = (self._with_steps(args[0]), *args[1:])
         elif name.startswith(("fake_quantize", "_fake_quantize", "quantize_per")):
             self._seen.add(QUANTIZED)
-        elif _SUMS.search(name) and not func._schema.is_mutable:
+        elif known and _SUMS.search(name) and not func._schema.is_mutable:
             args = self._with_jittered_terms(args, first=int(name in _BIAS_FIRST))
         result = func(*args, **(kwargs or {}))
         if func.is_view:
             return result
-        inexact = bool(_SUMS.search(name) or _FUNCTIONS.search(name))
+        inexact = known and bool(_SUMS.search(name) or _FUNCTIONS.search(name))
         for tensor in tree_leaves(result):
             if isinstance(tensor, torch.Tensor) and _is_plain(tensor):
                 self._disturb(tensor, inexact=inexact)

@@ -1,18 +1,56 @@
 """The arithmetic of a program, from its inputs, weights, operators and XNNPACK's graphs."""
 
+import re
+from collections.abc import Iterator
+
+from inflaters.dtype_codes import NAMES
+from mobile_runtime.formats.executorch.plans import operators_of, tensor_in
 from mobile_runtime.formats.executorch.pte import PteContainer
-from mobile_runtime.formats.executorch.schema import XnnGraph, XnnTensor, XnnValue
-from mobile_runtime.formats.precision import Precision, weight_dtypes
+from mobile_runtime.formats.executorch.schema import (
+    ExecutionPlan,
+    Program,
+    Tensor,
+    XnnGraph,
+    XnnTensor,
+    XnnValue,
+)
+from mobile_runtime.formats.precision import (
+    BATCH_NORM,
+    DROPOUT,
+    QUANTIZED,
+    Precision,
+    weight_dtypes,
+)
+from mobile_runtime.support.fields import Fields
 
 _XNNPACK_DTYPES = {1: "float32", 2: "float16", 12: "int32", 13: "float32", 14: "bfloat16"}
+_OPERATORS = (
+    (r"quantized_\w+::quantize", QUANTIZED),
+    (r"aten::native_dropout", DROPOUT),  # export leaves none in evaluation mode
+    (r"aten::_native_batch_norm_legit(_functional)?\.out", BATCH_NORM),
+)
 
 
 def precision_of(program: PteContainer) -> Precision:
     taken = [value.dtype for plan in program.plans.values() for value in plan.inputs]
-    dtypes = [*taken, *weight_dtypes(program), *sorted(_delegated_dtypes(program))]
+    delegated = _delegated_dtypes(program)
+    dtypes = [*taken, *weight_dtypes(program), *sorted(delegated)]
     operators = program.all_operators()
     quantized = "qint8" in dtypes or any(op.startswith("quantized_") for op in operators)
-    return Precision(quantized, tuple(dict.fromkeys(x for x in dtypes if "float" in x)))
+    plans = {x.text(ExecutionPlan.NAME): x for x in program.program.children(Program.PLANS)}
+    by_method = {name: frozenset(_doings(plans[name], delegated)) for name in program.plans}
+    return Precision(quantized, tuple(dict.fromkeys(x for x in dtypes if "float" in x)), by_method)
+
+
+def _doings(plan: Fields, delegated: set[str]) -> Iterator[str]:
+    """Yield the dtypes that a method computes in, and whether it quantizes or trains."""
+    for tensor in filter(None, map(tensor_in, plan.children(ExecutionPlan.VALUES))):
+        if tensor.has(Tensor.ALLOCATION):  # not a weight, which may be widened or unused
+            yield NAMES.get(tensor.number(Tensor.DTYPE, "b"), "other")
+    if plan.children(ExecutionPlan.DELEGATES):
+        yield from (QUANTIZED if dtype == "qint8" else dtype for dtype in delegated)
+    for operator in operators_of(plan):
+        yield from (word for pattern, word in _OPERATORS if re.match(pattern, operator))
 
 
 def _delegated_dtypes(program: PteContainer) -> set[str]:

@@ -37,7 +37,7 @@ class ScriptInfo(ModelInfo):
 
     @functools.cached_property
     def precision(self) -> Precision:
-        return precision_of(self.container)
+        return precision_of(self.container, self.container.sources)
 
     @functools.cached_property
     def for_worker(self) -> ModelFile:

@@ -183,7 +183,7 @@ def test_weights_that_are_or_would_be_no_numbers():
     with pytest.raises(bundler.Error, match="weight has values beyond"):
         bundler.export(layer, [ROWS], dtype=torch.float16)
     layer.weight[0, 0] = torch.nan
-    with pytest.warns(bundler.BundleWarning, match="answers with NaN"):
+    with pytest.warns(bundler.BundleWarning, match="output has 1 NaN among 4 values"):
         bundler.export(layer, [ROWS])
 
 

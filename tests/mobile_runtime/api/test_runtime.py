@@ -170,8 +170,10 @@ def test_bad_files_are_named_for_what_they_are(spoil, words, ptl):
 
 
 def test_a_newer_format_says_so(ptl, monkeypatch):
-    monkeypatch.setattr("mobile_runtime.manifest.writer.VERSION", 99)
-    bundler.save(script(Identity()), ptl)
-    bundler.bundle(ptl, [(PHOTO,)]).save(str(ptl))
+    with monkeypatch.context() as later_release:
+        later_release.setattr("mobile_runtime.manifest.model.Manifest.version", 99)
+        later_release.setattr("mobile_runtime.manifest.blob.VERSION", 99)
+        bundler.save(script(Identity()), ptl)
+        bundler.bundle(ptl, [(PHOTO,)]).save(str(ptl))
     with pytest.raises(mobile_runtime.Error, match=r"format 99.*Upgrade"):
         mobile_runtime.load(ptl)

@@ -1,0 +1,66 @@
+"""Compares two models' outputs for one sample, with every value of both at hand."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mobile_runtime.checks.base import is_numeric
+from mobile_runtime.checks.judge import Judgement, judge_leaves
+from mobile_runtime.checks.recording import Evidence, record_leaves
+from mobile_runtime.checks.rows import Rows
+from mobile_runtime.manifest.model import CheckOptions
+from mobile_runtime.wire.leaves import Leaf
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The best classes of an output that has rows of scores."""
+
+    path: str
+    rows: int
+    kept: int  # rows whose best class is the same
+    then: int  # this and the next are of the first row that changed, or else of the last row
+    now: int
+
+
+@dataclass(frozen=True)
+class Agreement:
+    judgement: Judgement
+    answers: list[Answer]
+
+
+def compare_leaves(
+    old: Sequence[Leaf],
+    new: Sequence[Leaf],
+    options: CheckOptions | None = None,
+    evidence: Evidence | None = None,
+) -> Agreement:
+    """Judge `new` by the checks in `options`. `evidence` of `old` sets the default's tolerance."""
+    expectation, _ = record_leaves(old, replace(options or CheckOptions(), full=True), evidence)
+    before = {leaf.path: leaf for leaf in old}
+    answers = (_answer(before[leaf.path], leaf) for leaf in new if leaf.path in before)
+    alike = [as_dtype_of(leaf, before.get(leaf.path)) for leaf in new]
+    return Agreement(judge_leaves(expectation, alike), [answer for answer in answers if answer])
+
+
+def as_dtype_of(leaf: Leaf, model: Leaf | None) -> Leaf:
+    """Return a float output in the dtype of another, and any other output as it is."""
+    if model is None or model.values is None or leaf.values is None:
+        return leaf
+    if not (is_numeric(leaf, "f") and is_numeric(model, "f")) or leaf.dtype == model.dtype:
+        return leaf
+    with np.errstate(over="ignore"):
+        return replace(leaf, dtype=model.dtype, values=leaf.values.astype(model.values.dtype))
+
+
+def _answer(old: Leaf, new: Leaf) -> Answer | None:
+    rows = Rows.of(old.shape)
+    if rows is None or old.values is None or new.values is None or old.shape != new.shape:
+        return None
+    if not (is_numeric(old, "f") and is_numeric(new, "f")):
+        return None
+    then, now = (rows.table(values).argmax(1) for values in (old.values, new.values))
+    changed = np.flatnonzero(then != now)
+    row = changed[0] if changed.size else -1
+    return Answer(old.path, rows.count, rows.count - changed.size, int(then[row]), int(now[row]))

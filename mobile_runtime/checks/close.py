@@ -1,0 +1,157 @@
+"""`close`, floats' default: within tolerance in every part, and the same leading answers."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from msgspec import structs
+
+from mobile_runtime.checks.base import (
+    MOVED_SPECIALS,
+    RECORD_ANEW,
+    Check,
+    Finding,
+    Observed,
+    Pair,
+    is_numeric,
+    ratio,
+)
+from mobile_runtime.checks.leaders import LEAD_SIGMAS, Leaders
+from mobile_runtime.checks.packing import Packed, unpacked
+from mobile_runtime.checks.parts import Parts
+from mobile_runtime.checks.peaks import Peaks
+from mobile_runtime.checks.rows import Rows
+from mobile_runtime.checks.scales import Tolerances
+from mobile_runtime.checks.sketch import Distance
+from mobile_runtime.checks.tolerances import FLOAT_RTOL
+from mobile_runtime.checks.values import Values
+from mobile_runtime.wire.leaves import Leaf
+
+_SUMS = 32  # a standard error of 12% of the distance
+_TIGHT_RTOL = 1e-5  # below which the sums need more bytes
+_COARSE_RTOL = 5e-3  # and from which they need fewer
+_SUMMARY_BYTES = 240
+_SMALL_DISTANCE = 0.05  # up to which a wider tolerance is sensible advice
+_ROOM = 3  # of a tolerance that is suggested, over the distance
+_NOTED_WIDENING = 10
+_NOTED_SHARE = 0.1
+_USELESS_SHARE = 0.7  # of the output's size; at 1, an output of zeros would pass
+_ZERO = (
+    1e-5  # an output that moves by its own size, and by less than this, is zero but for rounding
+)
+_ON_PURPOSE = (
+    "If it was quantized or converted, judge it by its task, with a check such as top1 or sqnr:25."
+)
+
+
+class _Stored(Packed, frozen=True):
+    allowed: float = 0.0  # the root mean square of the error
+    parts: Parts | None = None  # None where no error is allowed
+    leaders: Leaders | None = None
+    peaks: Peaks | None = None
+
+
+@dataclass(frozen=True)
+class Close(Check):
+    name = "close"
+    usage = "close, with no number"
+    needs = "values"
+
+    def fits(self, leaf: Leaf, siblings: Sequence[Leaf], *, named: bool) -> bool:
+        return is_numeric(leaf, "fc")
+
+    def sketch_size(self, rtol: float) -> tuple[int, int]:
+        if rtol < _TIGHT_RTOL:
+            return _SUMS, 6
+        return _SUMS, 3 if rtol < _COARSE_RTOL else 2
+
+    def summary_bytes(self) -> int:
+        return _SUMMARY_BYTES
+
+    def record(self, observed: Observed) -> bytes:
+        tolerances = Tolerances.of(observed) if observed.array.size else None
+        if tolerances is None or not tolerances.allowed:
+            return _Stored().to_bytes()
+        parts = Parts.of(tolerances, 2 if observed.rtol >= FLOAT_RTOL else 3)
+        rows = Rows.of(observed.array.shape) if observed.array.dtype.kind == "f" else None
+        leaders = Leaders.of(tolerances, rows) if rows else None
+        coarse = observed.rtol >= _COARSE_RTOL and not _is_chosen(observed)
+        peaks = Peaks.of(observed, parts.scales) if coarse else None
+        return _Stored(tolerances.allowed, parts, leaders, peaks).to_bytes()
+
+    def notes(self, observed: Observed, data: bytes) -> list[str]:
+        share = _share(observed, data)
+        if share < min(_NOTED_WIDENING * observed.rtol, _NOTED_SHARE) or is_useless(observed, data):
+            return []
+        return [f"moves when rounding differs, so its tolerance is {share:.2g} of its norm"]
+
+    def compare(self, data: bytes, pair: Pair) -> Finding:
+        stored, distance, rtol = unpacked(data, _Stored), pair.measured(), pair.recorded.rtol
+        if not distance.same_specials:
+            return MOVED_SPECIALS
+        now = pair.values
+        then = None if pair.then is None else Values.of(pair.then, now.threshold)
+        findings = [_overall(distance, stored.allowed * math.sqrt(now.ordinary.size))]
+        if stored.parts:
+            worst = stored.parts.worst(then.ordinary if then else None, now.ordinary, rtol)
+            if now.ordinary.size > 1:
+                findings[0] = replace(
+                    findings[0], detail=f"{findings[0].detail}; the worst part is {worst.place}"
+                )
+            detail = f"is off in {worst.place}, by {worst.score:.2g} times what is allowed there"
+            findings.append(
+                Finding(worst.score, detail, f"Look at what computes that part. {RECORD_ANEW}")
+            )
+        rows = Rows.of(pair.now.shape)
+        if stored.leaders and rows:
+            findings.append(stored.leaders.compare(then, now, rows))
+        if stored.peaks:
+            findings.append(stored.peaks.compare(now.ordinary))
+        findings.append(
+            Finding(ratio(distance.fill_error, rtol), "is masked with another fill value")
+        )
+        first = next((finding for finding in findings if not finding.passed), findings[0])
+        return replace(first, score=max(finding.score for finding in findings))
+
+
+def _overall(distance: Distance, allowed: float) -> Finding:
+    score = ratio(distance.error, allowed)
+    if not distance.norm:
+        remedy = f"If that is only rounding, record it with atol (--atol). {RECORD_ANEW}"
+        return Finding(score, f"is off by {distance.error:.2g}, and should be zero", remedy)
+    detail = (
+        f"is off by {distance.relative:.2g} of its norm; "
+        f"the tolerance is {allowed / distance.norm:.2g}"
+    )
+    remedy = f"Check the weights, the layers and the preprocessing. {_ON_PURPOSE}"
+    if distance.relative < _SMALL_DISTANCE:
+        wider = f"{_ROOM * distance.relative:.1g}"
+        remedy = f"If this much is harmless, record it with --rtol {wider}. {_ON_PURPOSE}"
+    return Finding(score, detail, f"{remedy} {RECORD_ANEW}")
+
+
+def with_allowed(data: bytes, allowed: float, atol: float, *, only_wider: bool) -> bytes:
+    """Return what is stored, with another allowed error, of which `atol` holds for every group."""
+    stored = unpacked(data, _Stored)
+    if allowed <= stored.allowed:
+        return data if only_wider else structs.replace(stored, allowed=allowed).to_bytes()
+    parts = stored.parts.widened(allowed, atol) if stored.parts else None
+    leaders = stored.leaders.widened(LEAD_SIGMAS * allowed) if stored.leaders else None
+    return _Stored(allowed, parts, leaders).to_bytes()
+
+
+def _is_chosen(observed: Observed) -> bool:
+    return observed.options.rtol is not None or observed.options.atol is not None
+
+
+def _share(observed: Observed, data: bytes) -> float:
+    """Return a tolerance that comes from movement as a share of the output's size, or else 0."""
+    allowed = unpacked(data, _Stored).allowed - (observed.options.atol or 0)
+    if observed.options.rtol is not None or allowed < _ZERO or not observed.values.norm:
+        return 0.0
+    return allowed * math.sqrt(observed.values.ordinary.size) / observed.values.norm
+
+
+def is_useless(observed: Observed, data: bytes) -> bool:
+    """Return whether an output moves so much that a wrong one would pass."""
+    return _share(observed, data) > _USELESS_SHARE

@@ -1,0 +1,84 @@
+"""Judges an output that lists no checks, as those of format 1 do. These rules never change."""
+
+import math
+import zlib
+from dataclasses import replace
+
+import numpy as np
+
+from inflaters.dtypes import Array
+from mobile_runtime.checks import fingerprint
+from mobile_runtime.checks.base import Finding, ratio
+from mobile_runtime.checks.equal import Equal
+from mobile_runtime.checks.fingerprint import Fingerprint, Parts, mask_threshold, norm, real_values
+from mobile_runtime.checks.sketch import Distance
+from mobile_runtime.checks.values import Values, peak
+from mobile_runtime.manifest.model import CheckId, RecordedOutput
+
+_CHECKSUM_BYTES = 4
+_SAME = Distance(0, 1, 1, same_specials=True, fill_error=0)
+_MOVED = Finding(math.inf, "has NaN, infinite or huge values in other places")
+
+
+def compare(output: RecordedOutput, values: Array) -> Finding:
+    """Raise ValueError if what is stored cannot be of this output."""
+    sizes = {CheckId.CHECKSUM: _CHECKSUM_BYTES, CheckId.FINGERPRINT: fingerprint.SIZE}
+    if len(output.data) != sizes.get(output.check, values.nbytes):
+        raise ValueError("an output has the wrong size")
+    if output.check is CheckId.CHECKSUM:
+        if zlib.crc32(values.tobytes()) == int.from_bytes(output.data, "little"):
+            return Finding(0, metrics=_SAME.metrics())
+        return Finding(math.inf, "has other values")
+    if output.check is CheckId.FINGERPRINT:
+        return _compare_fingerprint(output, real_values(values))
+    stored = np.frombuffer(output.data, values.dtype).reshape(values.shape)
+    if values.dtype.kind in "fc":
+        return _compare_whole(output, real_values(stored), real_values(values))
+    finding = Equal().compare_whole(stored, values)
+    distance = Distance.between(Values.of(stored), Values.of(values))
+    return replace(finding, metrics={**distance.metrics(), **finding.metrics})
+
+
+def _compare_fingerprint(output: RecordedOutput, reals: Array) -> Finding:
+    then = Fingerprint.from_bytes(output.data)
+    now = Fingerprint.of(reals, then.threshold)
+    error, same = then.distance(now), then.special == now.special
+    turn = replace(then, norm=1).distance(replace(now, norm=1))
+    return _first_failure(
+        Distance(error, then.norm, max(-1, 1 - turn**2 / 2), same, 0),
+        _within(error, then.norm, output, reals.size),
+        _within(abs(then.masked_norm - now.masked_norm), then.masked_norm, output),
+    )
+
+
+def _compare_whole(output: RecordedOutput, stored: Array, reals: Array) -> Finding:
+    threshold = mask_threshold(stored)
+    then, now = Parts.of(stored, threshold), Parts.of(reals, threshold)
+    distance = Distance.between(Values.of(stored, threshold), Values.of(reals, threshold))
+    if then.special != now.special:
+        return _first_failure(replace(distance, same_specials=False))
+    error = now.ordinary - then.ordinary
+    return _first_failure(
+        distance,
+        _within(norm(error), norm(then.ordinary), output, error.size),
+        _within(peak(error), peak(then.ordinary), output, of="its largest value"),
+        _within(peak(now.masked - then.masked), peak(then.masked), output),
+    )
+
+
+def _first_failure(distance: Distance, *findings: Finding) -> Finding:
+    if not distance.same_specials:
+        return replace(_MOVED, metrics=distance.metrics())
+    failed = (finding for finding in findings if not finding.passed)
+    worst = next(failed, max(findings, key=lambda finding: finding.score))
+    return replace(worst, metrics=distance.metrics())
+
+
+def _within(
+    error: float, size: float, output: RecordedOutput, count: int = 1, of: str = "its norm"
+) -> Finding:
+    allowed = output.rtol * size + output.atol * math.sqrt(count)
+    if not size:
+        return Finding(ratio(error, allowed), f"is off by {error:.2g}, and should be zero")
+    detail = f"is off by {error / size:.2g} of {of}; the tolerance is {allowed / size:.2g}"
+    return Finding(ratio(error, allowed), detail)

@@ -1,0 +1,56 @@
+"""Collects what recording should tell the user, and says each thing once for a method."""
+
+import collections
+import re
+import zlib
+from collections.abc import Collection, Iterator
+
+from mobile_runtime.formats.precision import BATCH_NORM, DROPOUT
+from mobile_runtime.manifest.model import Expectation
+from mobile_runtime.wire.trials import Trial
+
+_NUMBERS = re.compile(r"\d[\d.,e+-]*")
+
+
+class Notes:
+    def __init__(self) -> None:
+        self._notes: dict[tuple[str, str], tuple[str, list[str]]] = {}
+        # By method, the checksums of its samples' inputs and those of their outputs.
+        self._inputs: dict[str, set[int]] = collections.defaultdict(set)
+        self._outputs: dict[str, set[int]] = collections.defaultdict(set)
+
+    def add(self, place: str, method: str, note: str) -> None:
+        """Notes that differ only in their numbers are given for the first sample."""
+        places = self._notes.setdefault((method, _NUMBERS.sub("", note)), (note, []))[1]
+        if place not in places[-1:]:
+            places.append(place)
+
+    def add_call(self, place: str, trial: Trial, seen: Collection[str]) -> None:
+        training = " and ".join(word for word in (DROPOUT, BATCH_NORM) if word in seen)
+        if training:
+            note = (
+                f"the model runs {training} in training mode. Call eval() before you trace, script "
+                "or export it, as a trace keeps the mode in which it was made"
+            )
+            self.add(place, trial.method, note)
+        arrays = [x.values for x in trial.leaves if x.values is not None and x.values.size]
+        if arrays:
+            checksums = [zlib.crc32(array.tobytes()) for array in arrays]
+            self._inputs[trial.method].add(zlib.crc32(repr(trial.inputs).encode()))
+            self._outputs[trial.method].add(hash(tuple(checksums)))
+
+    def add_reason(self, place: str, method: str, expectation: Expectation) -> None:
+        if expectation.reason:
+            checked = ", only shapes and dtypes" if expectation.outputs else ""
+            self.add(place, method, f"values cannot be compared{checked}: {expectation.reason}")
+
+    def __iter__(self) -> Iterator[str]:
+        for note, (first, *others) in self._notes.values():
+            more = f" and {len(others)} more" if others else ""
+            yield f"For {first}{more}, {note}."
+        for method, inputs in self._inputs.items():
+            if len(inputs) > 1 and len(self._outputs[method]) == 1:
+                yield (
+                    f"{method} gives the same output for {len(inputs)} different samples, so a "
+                    "model that ignores them would pass. Check its weights and the samples."
+                )

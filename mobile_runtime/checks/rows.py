@@ -1,0 +1,51 @@
+"""Reads an output as rows of scores, one score for each class."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from inflaters.dtypes import Array
+from mobile_runtime.checks.tiles import index_text
+
+_PICTURE_RANK = 4
+
+
+def class_axis(shape: tuple[int, ...]) -> int | None:
+    """Return the channels of a batch of maps, and else the last axis that is longer than 1."""
+    if len(shape) == _PICTURE_RANK and min(shape[2:]) > 1 and shape[1] > 1:
+        _, first, middle, last = shape
+        channels_last = first == middle != last or (
+            middle != last and 2 * last <= min(first, middle)
+        )
+        return 3 if channels_last else 1
+    return next((axis for axis in reversed(range(len(shape))) if shape[axis] > 1), None)
+
+
+@dataclass(frozen=True)
+class Rows:
+    shape: tuple[int, ...]
+    axis: int
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...]) -> "Rows | None":
+        axis = class_axis(shape)
+        return None if axis is None or 0 in shape else cls(shape, axis)
+
+    @property
+    def classes(self) -> int:
+        return self.shape[self.axis]
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape) // self.classes
+
+    def table(self, values: Array) -> Array:
+        return np.moveaxis(values, self.axis, -1).reshape(-1, self.classes)
+
+    def place(self, row: int) -> str:
+        """Return a row as an index, such as [0, 5, :]."""
+        others = self.shape[: self.axis] + self.shape[self.axis + 1 :]
+        parts: list[object] = list(np.unravel_index(row, others)) if others else []
+        parts.insert(self.axis, ":")
+        return index_text(parts)
