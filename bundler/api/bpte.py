@@ -3,17 +3,18 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from bundler.targets.executorch.graft import opened, without_bundle
+from bundler.targets.executorch.graft import read_whole, without_bundle
 from bundler.targets.executorch.tables import Field, Ref, Tables, double
 from inflaters.dtypes import Array, as_dtype, to_bfloat16
 from inflaters.errors import CheckError, InvalidTypeError, InvalidValueError
 from mobile_runtime.checks.judge import judge
 from mobile_runtime.formats.bundles import regenerated
 from mobile_runtime.formats.executorch.flat_lists import placed
+from mobile_runtime.formats.executorch.info import ProgramInfo
 from mobile_runtime.formats.executorch.plans import FlatValue, Plan
 from mobile_runtime.formats.info import ModelInfo
 from mobile_runtime.host.jobs import Job, Subject
@@ -83,7 +84,8 @@ def _bundled_program(
     subject: Subject, answers: Mapping[Key, list[Leaf]]
 ) -> tuple[bytes, list[str]]:
     """Return the file's bytes, and the samples that have no expected outputs in it."""
-    program = without_bundle(subject.model.read_bytes(), subject.model.path)
+    model = cast(ProgramInfo, subject.model)
+    program = read_whole(without_bundle(model.file, model.path))
     chosen = [
         (subject.manifest.method(name), [index for _, index in keys])
         for name, keys in itertools.groupby(subject.keys, lambda key: key[0])
@@ -91,7 +93,7 @@ def _bundled_program(
     raw = sum(x.raw_bytes for m, indices in chosen for i in indices for x in m.samples[i].tensors())
     if len(program) + raw > _MOST_BYTES:
         raise InvalidValueError("A .bpte holds 2 GiB at most. Choose fewer samples with --sample.")
-    tables, plans, suites, lacking = Tables(), opened(program).plans, [], []
+    tables, plans, suites, lacking = Tables(), model.container.plans, [], []
     for method, indices in sorted(chosen, key=lambda pair: pair[0].name):
         cases = []
         for index in indices:

@@ -174,6 +174,14 @@ class Container(abc.ABC):
         """Return the bytes that each method reserves, in a format that plans them ahead."""
         return {}
 
+    def sample_memory(self, method: str, index: int) -> int | None:
+        """Return the bytes that regenerating a sample reserves, if the format plans them ahead."""
+        return None
+
+    def sample_operators(self, method: str, index: int) -> set[str] | None:
+        """Return the operators that regenerate a sample, if it has code of its own."""
+        return None
+
     def external_names(self) -> set[str]:
         """Return the names of the tensors that lie in other files."""
         return set()

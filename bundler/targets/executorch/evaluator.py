@@ -1,16 +1,17 @@
-"""Turns recipes into calls of the kernels that every stock ExecuTorch has.
+"""Turns recipes into calls of the kernels that every stock ExecuTorch has, from 1.0 on.
 
 Each function takes over the tensors that it is given, and may compute in their place.
 """
 
-from collections.abc import Callable
+import collections
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from bundler.targets.executorch.method import Argument, Held, MethodWriter
-from bundler.targets.executorch.tables import Tables
-from inflaters import noise, recipes
+from bundler.targets.executorch import noise, pieces
+from bundler.targets.executorch.method import ALIGNMENT, Argument, Calls, Held
+from inflaters import recipes
 from inflaters.dtypes import DType, as_dtype
 from inflaters.evaluator import evaluate
 from inflaters.recipes import ELEMENTWISE, Op, Recipe
@@ -21,13 +22,16 @@ _KERNELS = {  # for a tensor, and for a number, as the second input
     Op.MULTIPLY: ("mul.out", "mul.Scalar_out"),
     Op.DIVIDE: ("div.out", None),
     Op.BITWISE_AND: ("bitwise_and.Tensor_out", "bitwise_and.Scalar_out"),
-    Op.SHIFT_RIGHT: ("bitwise_right_shift.Tensor_out", "bitwise_right_shift.Tensor_Scalar_out"),
     Op.REMAINDER: ("remainder.Tensor_out", "remainder.Scalar_out"),
     Op.MINIMUM: ("minimum.out", None),
     Op.MAXIMUM: ("maximum.out", None),
     Op.LESS: ("lt.Tensor_out", "lt.Scalar_out"),
 }
-_BYTE, _BOOL, _INT32, _INT64, _FLOAT = map(as_dtype, ("uint8", "bool", "int32", "int64", "float32"))
+_BYTE, _BOOL, _INT32 = map(as_dtype, ("uint8", "bool", "int32"))
+_ARENA_RATIO = 2.5  # of a sample's arena to its tensors
+_SMALL_ARENA = 1 << 14  # bytes; below this, the code for pieces would cost what they save
+_CLOSE = 1.1  # times the smallest arena; more pieces are more code
+_PIECES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # the counts to try
 
 
 def code_bytes(op: Op) -> int:
@@ -37,50 +41,113 @@ def code_bytes(op: Op) -> int:
 
 def operators(tensor: TensorRecipe) -> list[str]:
     """Return the kernels that regenerating calls."""
-    method = MethodWriter(Tables())
-    Evaluator(method, lambda read: 1).output(tensor.values)
-    return sorted(method.operators)
+    return sorted(evaluated([tensor.values])[0].operators)
 
 
-class Evaluator:
-    def __init__(self, method: MethodWriter, constant: Callable[[Recipe], int]) -> None:
-        """`constant` gives the index, among the program's constants, of what a step reads."""
-        self._method, self._constant = method, constant
+def evaluated(tensors: Sequence[Recipe]) -> tuple[Calls, list[Held]]:
+    """Return the calls that make one sample's tensors, and where they leave each."""
+    method, total = Calls(), sum(x.size * x.kind.size for x in tensors)
+    evaluator = _Evaluator(method, max(int(_ARENA_RATIO * total), _SMALL_ARENA))
+    return method, [evaluator.output(x) for x in tensors]
+
+
+def _as_bytes(x: Held, size: int) -> Held:
+    return replace(x, kind=_BYTE, shape=(size * x.kind.size,))
+
+
+def _piece_count(arena: Callable[[int], int], budget: int) -> int:
+    """Return the fewest pieces with which the arena meets the budget, or else comes close."""
+    sizes = {}
+    for count in _PIECES:
+        sizes[count] = arena(count)
+        if sizes[count] <= budget:
+            return count
+    return next(count for count in _PIECES if sizes[count] <= _CLOSE * min(sizes.values()))
+
+
+class _Evaluator:
+    def __init__(self, method: Calls, budget: int | None) -> None:
+        """Work in pieces where the arena would outgrow `budget`. With None, never do."""
+        self._method, self._apply, self._budget = method, method.apply, budget
 
     def output(self, x: Recipe) -> Held:
         """Make `x` in planned memory: callers may write into it, and bindings expect it there."""
-        held = self._dense(x)
-        if not held.constant:
+        held = self.dense(x)
+        if held.writable:
             return held
-        raw = replace(held, kind=_BYTE, shape=(x.size * x.kind.size,))
+        raw = _as_bytes(held, x.size)
         copy = self._apply("clone.out", _BYTE, raw.shape, raw, None)
         return replace(copy, kind=x.kind, shape=x.shape)
 
-    def _apply(self, kernel: str, kind: DType, shape: tuple[int, ...], *inputs: Argument) -> Held:
-        out = self._method.call(kernel, *inputs, out=self._method.new(kind, shape))
-        self._method.free(*inputs)
-        return out
-
-    def _dense(self, x: Recipe) -> Held:
+    def dense(self, x: Recipe) -> Held:
         if not x.size:
             return self._method.new(x.kind, x.shape)
-        if x.op is Op.BITCAST or recipes.is_reshape(x):
-            return replace(self._dense(x.inputs[0]), kind=x.kind, shape=x.shape)
-        if x.op in ELEMENTWISE:
-            return self._arithmetic(x)
-        return replace(self._step(x, *map(self._dense, x.inputs)), kind=x.kind, shape=x.shape)
+        if isinstance(x, pieces.Evaluated) and x.held:
+            held = x.held if x.held.size == x.size else self._slice(x, x.held)
+        elif self._budget is not None and pieces.is_region(x):
+            held = self._region(x, self._budget)
+        elif x.op is Op.BITCAST or recipes.is_reshape(x):
+            held = self.dense(x.inputs[0])
+        elif x.op is Op.SHIFT_RIGHT:
+            held = self._shifted(x)
+        elif x.op in ELEMENTWISE:
+            held = self._arithmetic(x)
+        else:
+            held = self._step(x, *map(self.dense, x.inputs))
+        return replace(held, kind=x.kind, shape=x.shape)
+
+    def _region(self, x: Recipe, budget: int) -> Held:
+        inputs = list(pieces.below(x))
+        uses = collections.Counter(map(id, inputs))
+        made = {key: self.dense(z) for key, z in {id(z): z for z in inputs}.items()}
+
+        def arena(count: int) -> int:
+            trial = self._method.trial()
+            _Evaluator(trial, None).in_pieces(x, count, made, uses)
+            return trial.arena
+
+        count = _piece_count(arena, max(budget, self._method.arena))
+        return _Evaluator(self._method, None).in_pieces(x, count, made, uses)
+
+    def in_pieces(
+        self, x: Recipe, count: int, made: Mapping[int, Held], uses: Mapping[int, int]
+    ) -> Held:
+        method, bounds = self._method, pieces.bounds(x, count)
+        kept = {key: held for key, held in made.items() if len(bounds) > 1 or uses[key] > 1}
+        inputs = {**made, **{key: replace(held, borrowed=True) for key, held in kept.items()}}
+        if len(bounds) == 1:
+            out = self.dense(pieces.piece(x, *bounds[0], inputs))
+        else:
+            out, written = method.new(x.kind, x.shape), 0
+            for start, end in bounds:
+                part = pieces.piece(x, start, end, inputs)
+                raw = _as_bytes(self.dense(part), part.size)
+                method.call(
+                    "clone.out", raw, None, out=Held(_BYTE, raw.shape, out.offset + written)
+                )
+                method.free(raw)
+                written += raw.size
+        method.free(*kept.values())
+        return out
+
+    def _slice(self, x: pieces.Evaluated, source: Held) -> Held:
+        if source.constant is None and not x.first * x.kind.size % ALIGNMENT:
+            return replace(source, offset=source.offset + x.first * x.kind.size)
+        return self._view(Recipe(Op.VIEW, x.kind, (x.size,), params=(x.first, 1)), source)
 
     def _step(self, x: Recipe, *inputs: Held) -> Held:
-        kind, shape = x.kind, x.shape
+        kind, shape, method = x.kind, x.shape, self._method
+        first = x.first if isinstance(x, pieces.Later) else 0
         match x.op:
             case Op.READ:
-                return Held(kind, shape, constant=self._constant(x))
+                return Held(kind, shape, constant=x)
             case Op.IOTA:
-                return self._apply("arange.out", kind, shape, x.size)
+                out = self._apply("arange.out", kind, (x.size,), x.size)
+                return method.call("add.Scalar_out", out, first, 1, out=out) if first else out
             case Op.RANDOM_BITS:
-                return self._hashes(x.size, x.params[0])
+                return noise.hashes(method, first, x.size, x.params[0])
             case Op.RANDOM_NORMAL:
-                return self._normal(self._hashes(x.size, x.params[0]))
+                return noise.normal(method, noise.hashes(method, first, x.size, x.params[0]))
             case Op.VIEW:
                 return self._view(x, inputs[0])
             case Op.CAST:
@@ -90,7 +157,8 @@ class Evaluator:
             case Op.GATHER:
                 return self._gather(*inputs)
             case Op.REPEAT:
-                index = self._apply("repeat_interleave.Tensor_out", _INT64, shape, inputs[1], None)
+                counts = self._cast(inputs[1], _INT32)  # which halves the index
+                index = self._apply("repeat_interleave.Tensor_out", _INT32, shape, counts, None)
                 return self._gather(inputs[0], index)
             case Op.SCATTER:
                 return self._apply("scatter.src_out", kind, shape, inputs[0], 0, *inputs[1:])
@@ -125,21 +193,24 @@ class Evaluator:
             left, right = right, left
         if x.op is Op.DIVIDE:  # dividing by one number, a kernel multiplies by its reciprocal
             left, right = (recipes.broadcast(side, x.shape) for side in (left, right))
-        first, (for_tensors, for_numbers) = self._dense(left), _KERNELS[x.op]
+        first, (for_tensors, for_numbers) = self.dense(left), _KERNELS[x.op]
         number = right.op is Op.READ and right.size == 1 and for_numbers
         if x.op is Op.DIVIDE and x.size == 1:
-            return self._lone_quotient(first, self._dense(right))
+            return self._lone_quotient(first, self.dense(right))
         if number:
             first = replace(first, shape=x.shape)
-        second = evaluate(right).item() if number else self._dense(right)
+        second = evaluate(right).item() if number else self.dense(right)
         kernel, rest = number or for_tensors, [1] if x.op is Op.ADD else []  # add's alpha
         if x.op is Op.LESS:
             flags = self._apply(kernel, _BOOL, x.shape, first, second)
             return replace(self._cast(flags, x.kind), shape=x.shape)
-        if first.constant or first.shape != x.shape:
-            return self._apply(kernel, x.kind, x.shape, first, second, *rest)
-        self._method.call(kernel, first, second, *rest, out=first)
-        self._method.free(second)
+        return self._elementwise(kernel, x, first, second, *rest)
+
+    def _elementwise(self, kernel: str, x: Recipe, first: Held, *rest: Argument) -> Held:
+        if not first.writable or first.shape != x.shape:
+            return self._apply(kernel, x.kind, x.shape, first, *rest)
+        self._method.call(kernel, first, *rest, out=first)
+        self._method.free(*rest)
         return first
 
     def _lone_quotient(self, x: Held, y: Held) -> Held:
@@ -150,35 +221,24 @@ class Evaluator:
         ]
         return replace(self._apply("div.out", x.kind, (2,), *pairs), shape=x.shape)
 
-    def _hashes(self, count: int, seed: int) -> Held:
-        call, shape = self._method.call, (max(count, 2),)  # two at least: see `_lone_quotient`
-        h, shifted = (
-            self._apply("arange.out", _INT32, shape, *shape),
-            self._method.new(_INT32, shape),
-        )
-        for key in noise.keys(seed):
-            call("add.Scalar_out", h, key, 1, out=h)
-            call("mul.Scalar_out", h, noise.MULTIPLIER, out=h)
-            call(_KERNELS[Op.SHIFT_RIGHT][1] or "", h, noise.SHIFT, out=shifted)
-            call("bitwise_xor.Tensor_out", h, shifted, out=h)
-        self._method.free(shifted)
-        return h
-
-    def _normal(self, h: Held) -> Held:
-        def rounded(value: float) -> float:
-            return float(np.float32(value))
-
-        call, shape = self._method.call, h.shape
-        u = self._cast(call("add.Scalar_out", h, -noise.CENTRE, 1, out=h), _FLOAT)
-        w, total, term = (self._method.new(_FLOAT, shape) for _ in range(3))
-        call("mul.out", u, u, out=w)
-        call("add.Scalar_out", w, rounded(-(noise.CENTRE**2)), 1, out=w)
-        call("full.out", shape, rounded(noise.BASE), out=total)
-        for step, weight in noise.TERMS:
-            call("add.Scalar_out", w, rounded(step), 1, out=w)
-            call("full.out", shape, rounded(weight), out=term)
-            call("div.out", term, w, out=term)
-            call("add.out", total, term, 1, out=total)
-        call("mul.out", u, total, out=u)
-        self._method.free(w, total, term)
-        return u
+    def _shifted(self, x: Recipe) -> Held:
+        """Divide by powers of two, as the kernel for shifts came only with ExecuTorch 1.1."""
+        left, right = x.inputs
+        bits, value = 8 * x.kind.size, self.dense(left)
+        index = None
+        if right.op is Op.READ:
+            shifts = evaluate(right)
+        elif right.op is Op.GATHER and right.inputs[0].op is Op.READ:
+            shifts, index = evaluate(right.inputs[0]), self.dense(right.inputs[1])
+        else:
+            shifts, index = np.arange(bits), self._cast(self.dense(right), _INT32)
+        shifts = np.clip(shifts.astype(np.int64), 0, bits - 1)
+        most = np.minimum(shifts, bits - 2)  # the next power does not fit a signed type
+        for amounts in (most, shifts - most) if (shifts > most).any() else (most,):
+            divisor = self.dense(recipes.read(1 << amounts, x.kind))
+            if index:
+                divisor = self._gather(divisor, replace(index, borrowed=True))
+            divisor = replace(divisor, shape=right.shape)
+            value = self._elementwise("floor_divide.out", x, value, divisor)
+        self._method.free(index)
+        return value

@@ -8,29 +8,28 @@ import functools
 import io
 import math
 import struct
-from collections.abc import Sequence
-from dataclasses import astuple
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, dataclass
+from typing import IO
 
 from bundler.targets.executorch.method import ALIGNMENT
+from bundler.targets.executorch.spliced import Part, Stretch, patched, spliced
 from bundler.targets.executorch.tables import Field, Ref, Tables
 from inflaters.errors import FormatError, InvalidValueError
+from mobile_runtime.formats.container import parsing
 from mobile_runtime.formats.executorch import pte
-from mobile_runtime.formats.executorch.pte import HEADER, RECEIPT, Graft, PteContainer
+from mobile_runtime.formats.executorch.pte import HEADER, RECEIPT, Extent, Graft, PteContainer
 from mobile_runtime.formats.executorch.schema import Buffer, Program, Segment, Subsegments
 
 _USUAL_ALIGNMENT, _MOST_ALIGNMENT = 128, 1 << 16
 _MOST_TABLES = 900_000  # ExecuTorch's verifier gives up at a million, the model's own included
 
 
-def opened(data: bytes) -> PteContainer:
-    return PteContainer(io.BytesIO(data), "the program")
-
-
-def empty_program() -> bytes:
+def empty_program() -> IO[bytes]:
     """Return a program without methods, which a companion file starts from."""
     tables = Tables()
     none = tables.refs([])
-    return tables.file(tables.table(None, none, none, none, none), pte.IDENTIFIER)
+    return io.BytesIO(tables.file(tables.table(None, none, none, none, none), pte.IDENTIFIER))
 
 
 def _alignment(starts: Sequence[int], usual: int) -> int:
@@ -43,116 +42,162 @@ def _up(size: int, alignment: int) -> int:
     return size + -size % alignment
 
 
-def _moved(head: bytes, old: PteContainer, beyond: int, by: int) -> bytearray:
-    """Return `head` with the offsets of the segments from `beyond` on changed in place."""
-    result = bytearray(head)
-    for segment in old.program.children(Program.SEGMENTS) if by else ():
-        if segment.has(Segment.OFFSET) and segment.number(Segment.OFFSET, "Q") >= beyond:
-            struct.pack_into(
-                "<Q", result, segment.at(Segment.OFFSET), segment.number(Segment.OFFSET, "Q") + by
-            )
-    return result
+def _moved(head: Stretch, program: PteContainer, beyond: int, by: int) -> Iterator[Part]:
+    """Yield a program's head, with the offsets of the segments from `beyond` on changed."""
+    changes = {
+        segment.at(Segment.OFFSET): struct.pack("<Q", offset + by)
+        for segment in program.program.children(Program.SEGMENTS)
+        if by and segment.has(Segment.OFFSET)
+        if (offset := segment.number(Segment.OFFSET, "Q")) >= beyond
+    }
+    if max(changes, default=0) >= head.end:
+        raise ValueError("its table of segments lies among them")
+    return patched(head, changes)
+
+
+@dataclass(frozen=True)
+class _Insertion:
+    """Bytes that go among the segments, and the root's fields that change with them."""
+
+    cut: int
+    filling: bytes
+    fields: dict[int, Field]
 
 
 class Host:
     """A program without a bundle, which takes further methods."""
 
-    def __init__(self, bare: bytes, name: str) -> None:
-        self._bare, self._old = bare, opened(bare)
-        program = self._old.program
-        constants = program.optional_child(Program.CONSTANTS)
-        self._offsets = list(constants.numbers(Subsegments.OFFSETS, "Q") if constants else ()) or [
-            0
-        ]
-        self._segment = (
-            constants.number(Subsegments.SEGMENT) if constants and len(self._offsets) > 1 else None
-        )
-        if program.extent(Program.INLINE_CONSTANTS)[1] > 1 or any(program.slots[Program.SLOTS :]):
-            raise FormatError(
-                f"{name} comes from a version of ExecuTorch that model-bundler cannot add to. "
-                "Export it with ExecuTorch 1.5, or pass --companion to leave it as it is."
+    def __init__(self, bare: IO[bytes], name: str) -> None:
+        self._file, self._name = bare, name
+        with parsing(name):
+            old = self._old = PteContainer(bare, name)
+            if any(old.program.slots[Program.SLOTS :]):
+                raise FormatError(
+                    f"{name} comes from a newer ExecuTorch than model-bundler can add to. "
+                    "Upgrade model-bundler, or pass --companion to leave the file as it is."
+                )
+            self._head = old.base or old.pages.size
+            self._body_size = old.pages.size - self._head
+            self._alignment = _alignment(
+                [at for at, size in old.segments if size], _USUAL_ALIGNMENT
             )
-        self.first_constant = len(self._offsets)
+            self._offsets = list(old.constant_offsets) or [0]  # the first stands for no constant
+            self.first_constant = len(old.inline_constants or self._offsets)
 
     def with_methods(
-        self, tables: Tables, plans: list[Ref], blob: bytes, starts: list[int]
-    ) -> bytes:
-        """`starts` are the offsets in `blob` of the constants from `first_constant` on."""
-        old, program = self._old, self._old.program
-        head = old.base or len(self._bare)
-        body = memoryview(self._bare)[head:]
-        alignment = _alignment([at for at, size in old.segments if size], _USUAL_ALIGNMENT)
-        segments = [-at for at in program.targets(Program.SEGMENTS)]
-        index = self._segment
-        start, size = old.segments[index] if index is not None else (0, 0)
-        if index is not None and size:  # the runtime looks for constants in one segment only
-            start -= head
-            cut, inside = start + size, _up(size, ALIGNMENT)
-            filling = bytes(inside - size) + blob
-            filling += bytes(-len(filling) % alignment if cut < len(body) else 0)
-        else:
-            index, cut, start, inside = len(segments), len(body), _up(len(body), alignment), 0
-            filling = bytes(start - cut) + blob
-        inserted = len(filling)
-        segments[index : index + 1] = [tables.table(("Q", start), ("Q", inside + len(blob)))]
-        offsets = self._offsets + [inside + at for at in starts]
+        self, tables: Tables, plans: list[Ref], blob: bytes, constants: list[Extent]
+    ) -> IO[bytes]:
+        """`constants` are the stretches of `blob` that go by `first_constant` and on."""
+        with parsing(self._name):
+            place = self._inline if self._old.inline_constants else self._in_segment
+            insertion = place(tables, blob, constants)
+            return spliced(self._parts(tables, self._root(tables, plans, insertion), insertion))
 
+    def _inline(self, tables: Tables, blob: bytes, constants: list[Extent]) -> _Insertion:
+        """Early programs hold each constant in the FlatBuffer, and may not have both kinds."""
+        buffers = [-at for at in self._old.inline_constants] + [
+            tables.table(tables.data(blob[start : start + size], ALIGNMENT))
+            for start, size in constants
+        ]
+        return _Insertion(self._body_size, b"", {Program.INLINE_CONSTANTS: tables.refs(buffers)})
+
+    def _in_segment(self, tables: Tables, blob: bytes, constants: list[Extent]) -> _Insertion:
+        """The runtime looks for constants in one segment only, so ours go at its end."""
+        program, end = self._old.program, self._body_size
+        segments = [-at for at in program.targets(Program.SEGMENTS)]
+        index, start, size = len(segments), 0, 0
+        if len(self._offsets) > 1:
+            index = program.child(Program.CONSTANTS).number(Subsegments.SEGMENT)
+            start, size = self._old.segments[index]
+        if size:
+            start -= self._head
+            cut, inside = start + size, _up(size, ALIGNMENT)
+            if not 0 <= start <= cut <= end:
+                raise ValueError("its constants lie outside its segments")
+            filling = bytes(inside - size) + blob
+            filling += bytes(-len(filling) % self._alignment if cut < end else 0)
+        else:
+            index, cut, start, inside = len(segments), end, _up(end, self._alignment), 0
+            filling = bytes(start - cut) + blob
+        segments[index : index + 1] = [tables.table(("Q", start), ("Q", inside + len(blob)))]
+        offsets = self._offsets + [inside + at for at, _ in constants]
+        fields: dict[int, Field] = {
+            Program.SEGMENTS: tables.refs(segments),
+            Program.CONSTANTS: tables.table(("I", index), tables.numbers("Q", offsets)),
+        }
+        return _Insertion(cut, filling, fields)
+
+    def _root(self, tables: Tables, plans: list[Ref], insertion: _Insertion) -> Ref:
+        program = self._old.program
         fields: list[Field] = [("I", program.number(Program.VERSION))]
         fields += [-program.target(s) if program.has(s) else None for s in range(1, Program.SLOTS)]
         fields[Program.PLANS] = tables.refs([-at for at in program.targets(Program.PLANS)] + plans)
-        fields[Program.SEGMENTS] = tables.refs(segments)
-        fields[Program.CONSTANTS] = tables.table(("I", index), tables.numbers("Q", offsets))
-        root = tables.table(*fields)
+        root = tables.table(*(insertion.fields.get(slot, x) for slot, x in enumerate(fields)))
         if tables.visits[root] > _MOST_TABLES:
             raise InvalidValueError(
                 "These are more samples than ExecuTorch will check in one file. "
                 "Use fewer, or spread them over companion files."
             )
+        return root
 
-        ours = tables.written()
+    def _parts(self, tables: Tables, root: Ref, insertion: _Insertion) -> Iterator[Part]:
+        old, file, head = self._old, self._file, self._head
+        cut, inserted, ours = insertion.cut, len(insertion.filling), tables.written()
         inline = [
-            blob.extent(Buffer.BYTES)[0] for blob in program.children(Program.INLINE_DELEGATES)
+            buffer.extent(Buffer.BYTES)[0]
+            for slot in (Program.INLINE_DELEGATES, Program.INLINE_CONSTANTS)
+            for buffer in old.program.children(slot)
+            if buffer.extent(Buffer.BYTES)[1]
         ]
         front = pte.RECEIPT_AT + RECEIPT.size
         graft = Graft(_up(front + len(ours), _alignment(inline, ALIGNMENT)), head, cut, inserted)
         program_size = graft.start + old.program_size
-        base = _up(program_size, alignment)
-        return b"".join(
+        base = _up(program_size, self._alignment)
+        yield struct.pack("<I4s", graft.start - root, pte.IDENTIFIER)
+        yield HEADER.pack(b"eh00", HEADER.size, program_size, base, self._body_size + inserted)
+        yield RECEIPT.pack(pte.RECEIPT_MAGIC, *astuple(graft))
+        yield ours.rjust(graft.start - front, b"\0")
+        yield from _moved(Stretch(file, 0, old.program_size), old, cut, inserted)
+        yield bytes(base - program_size)
+        yield Stretch(file, head, head + cut)
+        yield insertion.filling
+        yield Stretch(file, head + cut, old.pages.size)
+
+
+def without_bundle(file: IO[bytes], name: str) -> IO[bytes]:
+    """Return the very bytes that the bundle was put into. They are read from `file` on demand."""
+    with parsing(name):
+        new = PteContainer(file, name)
+        if not new.bundled:
+            return file
+        graft = new.graft
+        if graft is None:
+            raise FormatError(
+                f"Another tool has rewritten {name} since it got its samples, so they cannot be "
+                "taken out. Start from the model as it was exported, and carry them over with "
+                "--from."
+            )
+        own, resume, end = (
+            new.program_size - graft.start,
+            graft.cut + graft.inserted,
+            new.pages.size,
+        )
+        if not 0 <= own <= graft.head <= end or new.base + resume > end:
+            raise ValueError("its receipt does not fit it")
+        head: list[Part] = [Stretch(file, graft.start, new.program_size), bytes(graft.head - own)]
+        unmoved = spliced([*head, Stretch(file, new.base, end)])
+        old = PteContainer(unmoved, name)
+        bare = spliced(
             [
-                struct.pack("<I4s", graft.start - root, pte.IDENTIFIER),
-                HEADER.pack(b"eh00", HEADER.size, program_size, base, len(body) + inserted),
-                RECEIPT.pack(pte.RECEIPT_MAGIC, *astuple(graft)),
-                ours.rjust(graft.start - front, b"\0"),
-                _moved(self._bare[: old.program_size], old, cut, inserted),
-                bytes(base - program_size),
-                body[:cut],
-                filling,
-                body[cut:],
+                *_moved(Stretch(unmoved, 0, graft.head), old, resume, -graft.inserted),
+                Stretch(file, new.base, new.base + graft.cut),
+                Stretch(file, new.base + resume, end),
             ]
         )
-
-
-def without_bundle(data: bytes, name: str) -> bytes:
-    """Return the very bytes that the bundle was put into."""
-    new = opened(data)
-    if not new.bundled:
-        return data
-    graft = new.graft
-    if graft is None:
-        raise FormatError(
-            f"Another tool has rewritten {name} since it got its samples, so they cannot be taken "
-            "out. Start from the model as it was exported, and carry them over with --from."
-        )
-    try:
-        new.pages.check(0, graft.head)
-        head = data[graft.start : new.program_size].ljust(graft.head, b"\0")
-        body = memoryview(data)[new.base :]
-        old = opened(head + bytes(body))
-        resume = graft.cut + graft.inserted
-        bare = b"".join(
-            [_moved(head, old, resume, -graft.inserted), body[: graft.cut], body[resume:]]
-        )
-        opened(bare).check()
-    except (ValueError, LookupError, struct.error) as error:
-        raise FormatError(f"{name} is damaged ({error}). Copy or download it again.") from error
+        PteContainer(bare, name).check()
     return bare
+
+
+def read_whole(program: IO[bytes]) -> bytes:
+    program.seek(0)
+    return program.read()

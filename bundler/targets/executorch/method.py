@@ -5,16 +5,19 @@ sample's code. Here samples share every table that they have in common.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 from bundler.targets.executorch.tables import Field, Ref, Tables, double
 from inflaters.dtypes import DType
 from inflaters.errors import InvalidValueError
+from inflaters.recipes import Recipe
 from mobile_runtime.formats.executorch.schema import ValueKind
 
 ALIGNMENT = 16
 _KERNEL_CALL, _MOST_AXES = 1, 16
+# With share_memory_arenas, methods share arenas 1 and 2, where the model would overwrite a sample.
+_ARENA = 3
 
 
 @dataclass(frozen=True)
@@ -23,26 +26,38 @@ class Held:
 
     kind: DType
     shape: tuple[int, ...]
-    offset: int = 0  # in the method's planned memory
-    constant: int = 0  # or else its index among the program's constants
+    offset: int = 0  # in the method's arena
+    constant: Recipe | None = None  # or else the step that reads it from the payload
     order: tuple[int, ...] | None = None
+    borrowed: bool = False  # it is needed again, so it is neither overwritten nor freed
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def writable(self) -> bool:
+        return self.constant is None and not self.borrowed
+
 
 Argument = Held | bool | int | float | None | Sequence[int] | Sequence[Held]
 
 
-class MethodWriter:
-    def __init__(self, tables: Tables) -> None:
-        self.operators: dict[str, int] = {}
-        self._tables = tables
-        self._values: dict[Ref, int] = {}
-        self._instructions: list[Ref] = []
-        self._taken: dict[int, int] = {}  # from the start of each live tensor to its end
-        self._memory = 0
+@dataclass
+class Calls:
+    """A method's kernel calls, and the arena in which they work."""
+
+    calls: list[tuple[str, tuple[Argument, ...]]] = field(default_factory=list)
+    arena: int = 0  # its size in bytes
+    _taken: dict[int, int] = field(default_factory=dict)  # each live tensor's start, and its end
+
+    @property
+    def operators(self) -> list[str]:
+        return list(dict.fromkeys(operator for operator, _ in self.calls))
+
+    def trial(self) -> "Calls":
+        """Return the same arena without the calls, to try a continuation on."""
+        return replace(self, calls=[], _taken=dict(self._taken))
 
     def new(self, kind: DType, shape: Sequence[int]) -> Held:
         """Reserve memory for a tensor, in the first gap that is wide enough."""
@@ -54,38 +69,56 @@ class MethodWriter:
                 break
             offset = end
         self._taken[offset] = offset + size
-        self._memory = max(self._memory, offset + size)
+        self.arena = max(self.arena, offset + size)
         return Held(kind, tuple(shape), offset)
 
     def free(self, *tensors: Argument) -> None:
         for tensor in tensors:
-            if isinstance(tensor, Held) and not tensor.constant:
+            if isinstance(tensor, Held) and tensor.writable:
                 del self._taken[tensor.offset]
 
     def call(self, operator: str, *arguments: Argument, out: Held) -> Held:
-        tables = self._tables
-        index = self.operators.setdefault(f"aten::{operator}", len(self.operators))
-        indices = tables.numbers("i", [self._value(x) for x in (*arguments, out, out)])
-        call = tables.table(("i", index), indices)
-        self._instructions.append(tables.table(("B", _KERNEL_CALL), call))
+        self.calls.append((f"aten::{operator}", (*arguments, out, out)))
         return out
 
-    def finish(self, name: str, outputs: Sequence[Argument]) -> Ref:
-        tables = self._tables
+    def apply(self, operator: str, kind: DType, shape: Sequence[int], *inputs: Argument) -> Held:
+        """Call a kernel into a new tensor, and free its inputs."""
+        out = self.call(operator, *inputs, out=self.new(kind, shape))
+        self.free(*inputs)
+        return out
+
+
+class MethodWriter:
+    def __init__(self, tables: Tables, constant: Callable[[Recipe], int]) -> None:
+        """`constant` gives the index, among the program's constants, of what a step reads."""
+        self._tables, self._constant = tables, constant
+        self._values: dict[Ref, int] = {}
+
+    def write(self, name: str, method: Calls, outputs: Sequence[Argument]) -> Ref:
+        tables, operators, self._values = self._tables, method.operators, {}
+        instructions = [
+            self._instruction(operators.index(operator), arguments)
+            for operator, arguments in method.calls
+        ]
         results = tables.numbers("i", [self._value(output) for output in outputs])
         none, blank = tables.refs([]), tables.text("")
-        names = (map(tables.text, operator.split(".")) for operator in self.operators)
+        names = (map(tables.text, operator.split(".")) for operator in operators)
         return tables.table(
             tables.text(name),
             tables.table(blank, blank),
             tables.refs(list(self._values)),
             none,
             results,
-            tables.refs([tables.table(none, none, tables.refs(self._instructions))]),
+            tables.refs([tables.table(none, none, tables.refs(instructions))]),
             tables.refs([tables.table(*parts) for parts in names]),
             none,
-            tables.numbers("q", [0, self._memory] if self._memory else [0]),
+            tables.numbers("q", [0] * _ARENA + [method.arena] if method.arena else [0]),
         )
+
+    def _instruction(self, operator: int, arguments: Sequence[Argument]) -> Ref:
+        tables = self._tables
+        indices = tables.numbers("i", [self._value(x) for x in arguments])
+        return tables.table(("B", _KERNEL_CALL), tables.table(("i", operator), indices))
 
     def _value(self, value: Argument) -> int:
         tables = self._tables
@@ -119,6 +152,6 @@ class MethodWriter:
             tables.numbers("i", x.shape),
             tables.numbers("B", x.order or range(len(x.shape))),
             None,
-            ("I", x.constant),
-            None if x.constant else tables.table(("I", 1), ("I", low), ("I", high)),
+            ("I", self._constant(x.constant) if x.constant else 0),
+            None if x.constant else tables.table(("I", _ARENA), ("I", low), ("I", high)),
         ]

@@ -2,19 +2,20 @@
 
 import contextlib
 import filecmp
+import io
 import shutil
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, cast
+from typing import IO, Any
 
-from bundler.targets.executorch.graft import opened, without_bundle
 from inflaters.errors import Error, InvalidTypeError
 from mobile_runtime.formats.executorch.data_files import SUFFIX, data_files
-from mobile_runtime.formats.executorch.info import ProgramInfo
-from mobile_runtime.formats.info import ModelInfo
+from mobile_runtime.formats.executorch.pte import PteContainer
 from mobile_runtime.support.files import PathLike, reading, replacing
+
+_COPY_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -26,42 +27,39 @@ class Program:
     data: Mapping[str, bytes | Path] = field(default_factory=dict, repr=False)  # by file name
     argument_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
 
-    @classmethod
-    def of(cls, model: ModelInfo) -> "Program":
-        model.check_intact()
-        data = {file.name: file for file in cast(ProgramInfo, model).data_files}
-        return cls(model.read_bytes(), model.path, data)
-
-    def stripped(self) -> "Program":
-        return replace(self, buffer=without_bundle(self.buffer, self.name))
-
     def save(self, path: PathLike) -> None:
-        """Write the program. Its weights go beside it, unless they are found there already."""
-        target, files = Path(path), dict[PathLike, bytes | Path]({path: self.buffer})
-        if self.data and not self._finds_its_data(target):
-            for name, source in self.data.items():
-                own = f"{target.stem}{SUFFIX}" if len(self.data) == 1 else name
-                files[target.with_name(own)] = source
-        # All are written before any is renamed, so that a full disk spares the old pair.
-        with contextlib.ExitStack() as drafts:
-            for place, source in files.items():
-                file = drafts.enter_context(replacing(place))
-                if isinstance(source, bytes):
-                    file.write(source)
-                else:
-                    with reading(source) as content:
-                        shutil.copyfileobj(content, file)
-                file.flush()
+        save_program(io.BytesIO(self.buffer), self.data, path)
 
-    def _finds_its_data(self, target: Path) -> bool:
-        try:
-            found = data_files(opened(self.buffer), target)
-        except (Error, OSError):
-            return False
-        return len(found) == len(self.data) and all(
-            any(isinstance(own, Path) and filecmp.cmp(own, file, False) for file in found)
-            for own in self.data.values()
-        )
+
+def save_program(program: IO[bytes], data: Mapping[str, bytes | Path], path: PathLike) -> None:
+    """Write the program. Its weights go beside it, unless they are found there already."""
+    target, beside = Path(path), dict[Path, bytes | Path]()
+    if data and not _finds_its_data(program, data, target):
+        for name, source in data.items():
+            beside[target.with_name(f"{target.stem}{SUFFIX}" if len(data) == 1 else name)] = source
+    # All are written before any is renamed, so that a full disk spares the old pair.
+    with contextlib.ExitStack() as drafts:
+        _copy(program, drafts.enter_context(replacing(path)))
+        for place, source in beside.items():
+            with io.BytesIO(source) if isinstance(source, bytes) else reading(source) as content:
+                _copy(content, drafts.enter_context(replacing(place)))
+
+
+def _copy(source: IO[bytes], file: IO[bytes]) -> None:
+    source.seek(0)
+    shutil.copyfileobj(source, file, _COPY_BYTES)
+    file.flush()
+
+
+def _finds_its_data(program: IO[bytes], data: Mapping[str, bytes | Path], target: Path) -> bool:
+    try:
+        found = data_files(PteContainer(program, str(target)), target)
+    except (Error, OSError):
+        return False
+    return len(found) == len(data) and all(
+        any(isinstance(own, Path) and filecmp.cmp(own, file, False) for file in found)
+        for own in data.values()
+    )
 
 
 def as_program(model: Any) -> Program | None:

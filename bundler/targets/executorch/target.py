@@ -3,20 +3,22 @@
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import cast
+from pathlib import Path
+from typing import IO, cast
 
 from bundler.targets.base import Target
-from bundler.targets.executorch.evaluator import Evaluator, code_bytes
-from bundler.targets.executorch.graft import Host, empty_program
-from bundler.targets.executorch.method import ALIGNMENT, Argument, Held, MethodWriter
-from bundler.targets.executorch.program import Program
+from bundler.targets.executorch.evaluator import code_bytes, evaluated
+from bundler.targets.executorch.graft import Host, empty_program, read_whole, without_bundle
+from bundler.targets.executorch.method import ALIGNMENT, Argument, Calls, Held, MethodWriter
+from bundler.targets.executorch.program import Program, save_program
 from bundler.targets.executorch.tables import Ref, Tables
-from inflaters import recipes
 from inflaters.dtypes import as_dtype
 from inflaters.errors import InvalidValueError
 from inflaters.layout import Layout
+from inflaters.recipes import Op, Recipe
 from mobile_runtime.formats.executorch.flat_lists import placed
 from mobile_runtime.formats.executorch.info import ProgramInfo, signature_of
+from mobile_runtime.formats.executorch.pte import Extent
 from mobile_runtime.formats.info import ModelInfo
 from mobile_runtime.formats.signatures import Signature
 from mobile_runtime.manifest.model import (
@@ -35,18 +37,26 @@ class ProgramTarget(Target):
     deflates = False
     runs_in_process = False  # ExecuTorch aborts on some mistakes
 
-    def __init__(self, model: ModelInfo, program: Program, *, companion: bool = False) -> None:
+    def __init__(
+        self, model: ModelInfo, program: Program | None = None, *, companion: bool = False
+    ) -> None:
+        """`program` is the object that `model` was read from, if it is not a file."""
         super().__init__()
-        self.model, self.companion, self._program = model, companion, program
-        self._plans = cast(ProgramInfo, model).container.plans
+        model.check_intact()
+        info = cast(ProgramInfo, model)
+        self.model, self.companion, self._plans = model, companion, info.container.plans
+        self._names = program.argument_names if program else {}
+        self._data: Mapping[str, bytes | Path] = {}
+        if not companion:
+            self._data = program.data if program else {x.name: x for x in info.data_files}
 
     def signatures(self, known_names: Mapping[str, Sequence[str]]) -> Mapping[str, Signature]:
         own = {method.name: method.argument_names for method in self.model.bundle.manifest.methods}
-        names = {**known_names, **own, **self._program.argument_names}
+        names = {**known_names, **own, **self._names}
         return {name: signature_of(plan, names.get(name, ())) for name, plan in self._plans.items()}
 
-    def costs(self, samples: int) -> dict[recipes.Op, float]:
-        return {op: code_bytes(op) for op in recipes.Op}
+    def costs(self, samples: int) -> dict[Op, float]:
+        return {op: code_bytes(op) for op in Op}
 
     def changes_state(self, method: str) -> bool:
         return self._plans[method].stateful
@@ -91,54 +101,55 @@ class ProgramTarget(Target):
             value, tensor=moved, checksum=value.checksum if dense else moved.regenerate().checksum()
         )
 
-    @functools.cached_property
-    def _bare(self) -> Program:
-        return Program(empty_program()) if self.companion else self._program.stripped()
-
     def write(self, manifest: Manifest | None, path: PathLike) -> None:
-        self.in_memory(manifest).save(path)
+        save_program(self._with(manifest), self._data, path)
 
     def save(self, path: PathLike, *, debug: bool, extra_files: Mapping[str, bytes]) -> None:
         if extra_files:
             raise InvalidValueError("A .pte has no extra files. Export them as constant methods.")
-        self._program.save(path)
+        save_program(self.model.file, self._data, path)
 
     def in_memory(self, manifest: Manifest | None) -> Program:
+        return Program(read_whole(self._with(manifest)), self.model.path, self._data, self._names)
+
+    @functools.cached_property
+    def _bare(self) -> IO[bytes]:
+        return (
+            empty_program() if self.companion else without_bundle(self.model.file, self.model.path)
+        )
+
+    def _with(self, manifest: Manifest | None) -> IO[bytes]:
         if manifest is None:
             return self._bare
-        host, payload = Host(self._bare.buffer, self.model.path), Payload(ALIGNMENT)
-        reads = (
-            step
-            for method in manifest.methods
-            for sample in method.samples
-            for tensor in sample.tensors()
-            for step in recipes.steps(tensor.values)
-            if step.op is recipes.Op.READ and step.size
-        )
-        starts = sorted({0, *map(payload.offset_of, reads)})
-        indices = {at: index for index, at in enumerate(starts, host.first_constant)}
-        blob, tables = write_bundle(manifest, payload), Tables()
-        plans = [
-            plan for m in manifest.methods for plan in self._accessors(m, tables, payload, indices)
-        ]
-        whole = Held(as_dtype("uint8"), (len(blob),), constant=indices[0])
-        plans.append(MethodWriter(tables).finish(ATTRIBUTE + manifest.methods[0].name, [whole]))
-        return replace(self._bare, buffer=host.with_methods(tables, plans, blob, starts))
+        host, payload, tables = Host(self._bare, self.model.path), Payload(ALIGNMENT), Tables()
+        constants: dict[Extent, int] = {}
 
-    def _accessors(
-        self, method: Method, tables: Tables, payload: Payload, indices: dict[int, int]
-    ) -> Iterator[Ref]:
+        def constant(read: Recipe) -> int:
+            extent = payload.offset_of(read), len(read.data)
+            return constants.setdefault(extent, host.first_constant + 1 + len(constants))
+
+        writer = MethodWriter(tables, constant)
+        plans = [plan for method in manifest.methods for plan in self._accessors(method, writer)]
+        blob = write_bundle(manifest, payload)
+        whole = Recipe(Op.READ, as_dtype("uint8"), (len(blob),), data=blob)
+        plans.append(
+            MethodWriter(tables, lambda _: host.first_constant).write(
+                ATTRIBUTE + manifest.methods[0].name,
+                Calls(),
+                [Held(whole.kind, whole.shape, constant=whole)],
+            )
+        )
+        return host.with_methods(tables, plans, blob, [(0, len(blob)), *constants])
+
+    def _accessors(self, method: Method, writer: MethodWriter) -> Iterator[Ref]:
         plan = self._plans[method.name]
         for index, sample in enumerate(method.samples):
-            writer = MethodWriter(tables)
-            evaluator = Evaluator(writer, lambda read: indices[payload.offset_of(read)])
+            leaves = placed(plan, method.argument_names, sample.arguments, "")
+            tensors = {position: value.tensor for position, _, value in leaves if value.tensor}
+            calls, made = evaluated([tensor.values for tensor in tensors.values()])
             outputs: list[Argument] = [flat.value for flat in plan.inputs]
-            for position, _, value in placed(plan, method.argument_names, sample.arguments, ""):
-                if value.tensor:
-                    outputs[position] = replace(
-                        evaluator.output(value.tensor.values),
-                        shape=value.tensor.layout.shape,
-                        order=plan.inputs[position].order,
-                    )
-            yield writer.finish(sample_method(method.name, index), outputs)
-        yield MethodWriter(tables).finish(GET_COUNT + method.name, [len(method.samples)])
+            for (position, tensor), held in zip(tensors.items(), made, strict=True):
+                order = plan.inputs[position].order
+                outputs[position] = replace(held, shape=tensor.layout.shape, order=order)
+            yield writer.write(sample_method(method.name, index), calls, outputs)
+        yield writer.write(GET_COUNT + method.name, Calls(), [len(method.samples)])

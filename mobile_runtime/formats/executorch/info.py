@@ -24,7 +24,10 @@ from mobile_runtime.wire.protocol import ModelFile
 if TYPE_CHECKING:
     from mobile_runtime.wire.trials import Trial
 
-_LACKING = re.compile(r"(?i)not registered|not available|kernel .* not found|missing operator")
+_BACKEND = re.compile(
+    r"Backend (\S+) is not (?:registered|available)|Init failed for backend (?!Xnn)(\w+)"
+)
+_KERNEL = re.compile(r"[Kk]ernel '([^']+)' not found|Missing operator: (?:\[\d+\] )?([\w:.]+)")
 
 
 class ProgramInfo(ModelInfo):
@@ -56,10 +59,15 @@ class ProgramInfo(ModelInfo):
 
     def load_error(self, name: str, reason: str) -> ModelError:
         reason = cause(reason)
-        if _LACKING.search(reason):
+        if found := _BACKEND.search(reason):
+            return _lacks(name, f"the backend {found[1] or found[2]}")
+        if found := _KERNEL.search(reason):
+            return _lacks(name, f"the kernel {found[1] or found[2]}")
+        if "constant_buffer path" in reason:
             return UnsupportedModelError(
-                f"{name} needs a kernel or a backend that this ExecuTorch lacks ({reason}).\n"
-                "Name its library with --load-library, or use a --device whose runner has it."
+                f"{name} holds its weights as early releases of ExecuTorch did, which this one no "
+                "longer loads.\nUse a --device whose runner has the app's release, or export the "
+                "model again."
             )
         return ModelError(
             f"ExecuTorch cannot load {name}: {reason}. Check that the file is whole, and that any "
@@ -71,6 +79,12 @@ class ProgramInfo(ModelInfo):
             return
         require_executorch("Running a .pte")
         for name, plan in self.container.plans.items():
+            # The wheel registers this backend, which crashes where it finds no SDK.
+            if name in methods and "QnnBackend" in plan.backends and not os.getenv("QNN_SDK_ROOT"):
+                raise UnsupportedModelError(
+                    f"{self.path} needs the backend QnnBackend, which does not run here without "
+                    "Qualcomm's SDK.\nSet QNN_SDK_ROOT, or use a --device whose runner has it."
+                )
             if name in methods and plan.echoes:
                 raise InvalidValueError(
                     f"{name} returns or changes an input that has no planned memory, and "
@@ -94,6 +108,13 @@ class ProgramInfo(ModelInfo):
 
         plan = self.container.plans.get(trial.method)
         return nested(plan, trial) if plan else trial
+
+
+def _lacks(name: str, what: str) -> UnsupportedModelError:
+    return UnsupportedModelError(
+        f"{name} needs {what}, which this ExecuTorch lacks.\n"
+        "Name its library with --load-library, or use a --device whose runner has it."
+    )
 
 
 def signature_of(plan: Plan, known_names: Sequence[str]) -> Signature:

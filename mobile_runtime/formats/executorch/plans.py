@@ -82,6 +82,7 @@ class Plan:
     random: bool
     stateful: bool  # erring towards yes, as buffers lie in planned memory like any other value
     echoes: bool  # it returns an input that has no planned memory
+    backends: frozenset[str]
 
     @classmethod
     def of(cls, table: Fields) -> "Plan":
@@ -122,6 +123,7 @@ class Plan:
             random,
             stateful,
             echoes,
+            frozenset(backends),
         )
 
     def argument_names(self, known: Sequence[str] = ()) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from typing import IO
 from inflaters.dtype_codes import element_size
 from mobile_runtime.formats.container import (
     Container,
+    Requirements,
     Section,
     StoredObject,
     StoredTensor,
@@ -32,8 +33,10 @@ from mobile_runtime.formats.executorch.schema import (
     Tensor,
     XnnConstant,
     XnnGraph,
+    XnnNode,
 )
-from mobile_runtime.manifest.model import ACCESSORS, ATTRIBUTE, COMPANION_CLASS
+from mobile_runtime.formats.executorch.versions import oldest_release
+from mobile_runtime.manifest.model import ACCESSORS, ATTRIBUTE, COMPANION_CLASS, sample_method
 from mobile_runtime.support.fields import Fields, Pages
 
 IDENTIFIER = b"ET12"
@@ -94,21 +97,23 @@ class PteContainer(Container):
     def _constant(self, value: Fields) -> tuple[StoredTensor, Extent]:
         index, flat = value.child(EValue.VALUE).number(Tensor.CONSTANT), FlatValue.of(value)
         size = math.prod(flat.shape) * element_size(flat.dtype)
-        if self._offsets:
+        if not self.inline_constants:
             segment = self.program.child(Program.CONSTANTS).number(Subsegments.SEGMENT)
-            start = self.segments[segment][0] + self._offsets[index]
+            start = self.segments[segment][0] + self.constant_offsets[index]
         else:
-            start = self.program.beside(self._inline[index]).extent(Buffer.BYTES)[0]
+            start = self.program.beside(self.inline_constants[index]).extent(Buffer.BYTES)[0]
         self.pages.check(start, size)
         tensor = StoredTensor(str(index), flat.dtype, 0, flat.shape, flat.strides(flat.shape))
         return tensor, (start, size)
 
     @functools.cached_property
-    def _inline(self) -> list[int]:
-        return self.program.targets(Program.INLINE_CONSTANTS)
+    def inline_constants(self) -> list[int]:
+        """Where the constants' tables lie, in a program that holds them as early releases did."""
+        in_segment = len(self.constant_offsets) > 1  # the first stands for no constant
+        return [] if in_segment else self.program.targets(Program.INLINE_CONSTANTS)
 
     @functools.cached_property
-    def _offsets(self) -> tuple[int, ...]:
+    def constant_offsets(self) -> tuple[int, ...]:
         if not self.program.has(Program.CONSTANTS):
             return ()
         return self.program.child(Program.CONSTANTS).numbers(Subsegments.OFFSETS, "Q")
@@ -200,16 +205,31 @@ class PteContainer(Container):
         added = self.graft.start if self.graft else 0
         sections = [Section(name, size) for (_, size), name in found.items()]
         sections += [Section("program", self.program_size - added - inside)]
-        return [
-            section for section in (*sections, Section("samples/(methods)", added)) if section.size
-        ]
+        if self._bundle and self._bundle[1][0] < added:  # it is an inline constant
+            added -= self._bundle[1][1]
+        sections += [Section("samples/(methods)", added)]
+        return [section for section in sections if section.size]
 
     @parser
     def planned_memory(self) -> dict[str, int]:
-        return {  # the runtime ignores the first size
-            name: sum(table.numbers(ExecutionPlan.MEMORY_SIZES, "q")[1:])
-            for name, table in self._own.items()
+        return {name: _planned_bytes(table) for name, table in self._own.items()}
+
+    @parser
+    def sample_memory(self, method: str, index: int) -> int | None:
+        table = self._tables.get(sample_method(method, index))
+        return _planned_bytes(table) if table else None
+
+    def sample_operators(self, method: str, index: int) -> set[str] | None:
+        return self.operators.get(sample_method(method, index))
+
+    @parser
+    def requirements(self) -> Requirements:
+        nodes = {
+            node.number(XnnNode.KIND, "B")
+            for graph in self.xnnpack_graphs()
+            for node in graph.children(XnnGraph.NODES)
         }
+        return Requirements(oldest_runtime=oldest_release(self.all_operators(), nodes))
 
     @functools.cached_property
     @parser
@@ -240,6 +260,10 @@ class PteContainer(Container):
         """This format has no checksums, but a file that is cut short shows."""
         for segment in self.segments:
             self.pages.check(*segment)
+
+
+def _planned_bytes(plan: Fields) -> int:
+    return sum(plan.numbers(ExecutionPlan.MEMORY_SIZES, "q")[1:])  # the runtime ignores the first
 
 
 def _external_name(tensor: Fields) -> str | None:

@@ -80,7 +80,11 @@ class FlatTensor:
 
 
 class XnnGraph:
-    VALUES, CONSTANT_DATA = 2, 8
+    NODES, VALUES, CONSTANT_DATA = 1, 2, 8
+
+
+class XnnNode:
+    KIND = 0
 
 
 class XnnValue:

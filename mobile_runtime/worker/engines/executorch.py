@@ -82,8 +82,6 @@ class ProgramModel:
                 "binding takes one. Use --device native."
             )
         self._path, self._data = file.path, next(iter(file.data), None)
-        # The methods of one loaded program share their memory, and with it any state. So each of
-        # the model's gets a program of its own, and the samples another.
         first = self.program()
         self._unused = [first]
         self._names = set(map(first.get_method_name, range(first.num_methods())))
@@ -98,6 +96,7 @@ class ProgramModel:
             raise LoadError(self._path, str(error)) from error
 
     def program(self, *, profiled: bool = False) -> Any:
+        """A program's methods share their memory, and with it any state, so each takes its own."""
         binding = _binding()
         checked = binding.Verification.InternalConsistency
         with self._loading():
@@ -119,14 +118,11 @@ class ProgramModel:
     def inputs(self, method: str, index: int) -> Arguments:
         return self._once(sample_method(method, index))
 
-    @functools.cached_property
-    def _for_samples(self) -> Any:
-        return self.program()
-
     def _once(self, method: str) -> Arguments:
-        program = self._for_samples
+        """Call through a module, which unlike a program reserves no memory for other methods."""
+        self._unused.clear()
         with _explained():
-            return tuple(program.load_method(method).call([]))
+            return tuple(_binding()._load_for_executorch(self._path).run_method(method, []))
 
 
 class ProgramMethod:

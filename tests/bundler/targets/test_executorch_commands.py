@@ -87,7 +87,7 @@ def test_a_missing_backend_is_named(files, device, runner):
     data = (files / "net.pte").read_bytes().replace(b"XnnpackBackend", b"UnheardBackend")
     (files / "net.pte").write_bytes(data)
     flags = ("--device", device, *(("--runner", runner) if device == "native" else ()))
-    assert "UnheardBackend is not registered" in refused("verify", "net.pte", *flags)
+    assert "needs the backend UnheardBackend, which" in refused("verify", "net.pte", *flags)
 
 
 @pytest.mark.parametrize("device", ["local", "native"])

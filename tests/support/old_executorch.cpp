@@ -1,0 +1,40 @@
+// Calls a method on ExecuTorch 1.0's own runtime. Its wheel has no header for Module, and its
+// Python binding needs an older torch, so this declares the two functions that it takes.
+#include <executorch/runtime/core/evalue.h>
+#include <executorch/runtime/core/result.h>
+
+#include <fstream>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace executorch::runtime {
+class EventTracer {};
+}  // namespace executorch::runtime
+
+namespace executorch::extension::module {
+class Module {
+ public:
+  enum class LoadMode { File };
+  Module(const std::string& path, LoadMode, std::unique_ptr<runtime::EventTracer>);
+  runtime::Result<std::vector<runtime::EValue>> execute(const std::string&, const std::vector<runtime::EValue>&);
+
+ private:
+  alignas(16) char fields_[4096];
+};
+}  // namespace executorch::extension::module
+
+// Writes the bytes of the first sample, and then of forward's outputs for it. Returns the error.
+extern "C" int run_first_sample(const char* program, const char* output) {
+  using executorch::extension::module::Module;
+  auto* module = new Module(program, Module::LoadMode::File, nullptr);
+  std::ofstream file(output, std::ios::binary);
+  std::vector<executorch::runtime::EValue> values;
+  for (const char* method : {"get_bundled_input_for_forward_0", "forward"}) {
+    auto result = module->execute(method, values);
+    if (!result.ok()) return static_cast<int>(result.error());
+    values = *result;
+    for (const auto& value : values) file.write(value.toTensor().const_data_ptr<char>(), value.toTensor().nbytes());
+  }
+  return 0;
+}
