@@ -76,6 +76,8 @@ def _read_text(path: Path, given: Mapping[str, Any], context: Context) -> Conten
         return Content(tokens.tokenize(text.decode(data), token_options), token_options)
     # Numbers are the same in every legacy encoding, and titles are skipped.
     content = text.decode(data, "backslashreplace")
+    if content.lstrip().startswith("```"):
+        raise FormatError("It is inside a Markdown code fence. Remove the lines with ```.")
     if _JSON.match(content):
         return _picked(read_json(text.decode(data)), given, "JSON", typed=False)
     options = validated(given, tables.TableOptions, "a table")

@@ -53,6 +53,12 @@ def test_a_table_whose_title_starts_like_a_signature(read, title, encoding):
     assert read(write("x.csv", f"{title}\n1.5,2\n".encode(encoding))).tolist() == [[1.5, 2]]
 
 
+@pytest.mark.parametrize("content", ["1.5,2", "[1.5, 2]"])
+def test_a_pasted_code_fence_is_named(read, content):
+    with pytest.raises(bundler.Error, match="code fence"):
+        read(write("x.txt", f"```\n{content}\n```\n"))
+
+
 def test_a_legacy_no_break_space_is_a_space(read):
     assert read(write("x.csv", b"1.5\xa0,\xa02\n")).tolist() == [[1.5, 2]]
 
