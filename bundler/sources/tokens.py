@@ -48,7 +48,8 @@ class Tokenizer:
     def decode(self, ids: Iterable[int]) -> str:
         """Special tokens are spelled out, and ids that the vocabulary lacks are left out."""
         known = [int(i) for i in ids if 0 <= i < 2**32 and self._ready.id_to_token(int(i))]
-        return str(self._ready.decode(known, skip_special_tokens=False))
+        with naming(self._path), _library_errors("It cannot decode", "Download it again."):
+            return str(self._ready.decode(known, skip_special_tokens=False))
 
     @functools.cached_property
     def end_tokens(self) -> tuple[int, ...]:
@@ -147,7 +148,9 @@ class _Loaded:
 
 
 def _encoded(ready: Any, text: str, *, add_special_tokens: bool = True) -> Any:
-    with _library_errors("It cannot encode that text", "Check that the text is valid Unicode."):
+    with _library_errors(
+        "It cannot encode that text", "Check the text, and that the file is whole."
+    ):
         return ready.encode(text, add_special_tokens=add_special_tokens)
 
 
@@ -155,5 +158,7 @@ def _encoded(ready: Any, text: str, *, add_special_tokens: bool = True) -> Any:
 def _library_errors(problem: str, remedy: str) -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # the tokenizers library raises a bare Exception
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # the library raises a bare Exception, or a Rust panic
         raise FormatError(f"{problem} ({error}). {remedy}") from error

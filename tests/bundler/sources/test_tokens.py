@@ -80,6 +80,12 @@ def test_mistakes_name_their_cause(name, content, words):
         Tokenizer("t.json").encode("a", chat=True)
 
 
+def test_a_tokenizer_that_makes_its_library_panic_is_refused(read):
+    write("t.json", tokenizer_json().replace('"special_tokens": {"<s>"', '"special_tokens": {"x"'))
+    with pytest.raises(bundler.Error, match=r"t\.json"):
+        read("t.json,text=a")
+
+
 @pytest.mark.network
 @pytest.mark.parametrize(
     ("reader", "prompt"),
