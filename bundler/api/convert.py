@@ -3,12 +3,14 @@
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from bundler.api.add import Addition, add
 from bundler.lowering.scripts import exported
 from bundler.lowering.xnnpack import lower
 from bundler.sources.spec import CheckSettings
 from bundler.targets.table import kind_of
+from bundler.targets.torchscript.private import Module, deserialise
 from inflaters.errors import InvalidValueError
 from mobile_runtime.api.load import LoadedModel
 from mobile_runtime.api.record import record_outputs
@@ -16,9 +18,11 @@ from mobile_runtime.formats.bundles import Bundle
 from mobile_runtime.formats.executorch.flat_lists import REFUSED, refusal
 from mobile_runtime.formats.info import ModelInfo
 from mobile_runtime.formats.table import open_model
+from mobile_runtime.formats.torchscript.plain_operators import plain_copy
 from mobile_runtime.host.jobs import Job, Subject
 from mobile_runtime.host.on_device import OnDevice
 from mobile_runtime.manifest.model import Key
+from mobile_runtime.support.files import read_bytes
 from mobile_runtime.support.progress import Progress
 from mobile_runtime.worker.engines.torchscript import load_libraries
 
@@ -47,7 +51,7 @@ def convert(
         notes.append(f"Left out, as a .pte has no extra files: {', '.join(extras)}.")
     loaded = LoadedModel(model)
     samples = [(m, [loaded.inputs(m.name, i) for i in range(len(m.samples))]) for m in methods]
-    programs = exported(kind_of(model).for_file(model, False).in_memory(None), samples, progress)
+    programs = exported(_module(model), samples, progress)
     progress("Lowering to XNNPACK")
     with tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
         path = Path(folder, Path(output).name)
@@ -58,6 +62,14 @@ def convert(
             )
             carried, more = add(addition, progress, name=output)
     return carried, notes + more
+
+
+def _module(model: ModelInfo) -> Module:
+    """Load the model. torch's converter knows plain operators, but none of XNNPACK's."""
+    if not model.for_worker.prepacked:
+        return cast(Module, kind_of(model).for_file(model, False).in_memory(None))
+    with plain_copy(model.path) as copy:
+        return deserialise(read_bytes(copy), model.path)
 
 
 def _check_convertible(bundle: Bundle) -> None:

@@ -44,7 +44,7 @@ class DraftRun:
                 if record:
                     manifest, more = record_outputs(self.executor, job.running(record))
                     notes += more
-        return manifest, notes
+        return manifest, list(dict.fromkeys(notes))
 
     def _checked(self, job: Job) -> list[str]:
         """Raise if any sample fails. Return a note on each that was only partly checked."""
@@ -54,6 +54,7 @@ class DraftRun:
                 judgement = judge(manifest, trial, reply.started.quantized_engine)
                 place = manifest.method(trial.method).place(trial.index)
                 line = f"{place}: {judgement.status}: {judgement.detail}"
+                partial += job.subjects[0].model.stand_in_notes([trial.engine])
                 if not judgement.passes:
                     failed.append(f"  {line}")
                 elif judgement.status != "ok":

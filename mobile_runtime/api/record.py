@@ -77,7 +77,7 @@ class _Recorder:
         job, notes = replace(self.job, quantized_engine=wanted), Notes()
         found: dict[Key, Expectation] = {}
         random: dict[Key, str] = {}
-        runs = probings(self.precision)
+        runs, engines = probings(self.precision), set[str]()
         with self.executor.run(_repeated(job, job.subjects[0].keys, runs)) as reply:
             in_force = reply.started.quantized_engine
             if self.manifest.quantized_engine not in ("", in_force):
@@ -87,6 +87,7 @@ class _Recorder:
                 )
             for trial, *probed in _batches(iter(reply.trials), len(runs)):
                 key = trial.method, trial.index
+                engines.add(trial.engine)
                 evidence = evidence_of(self._checked(trial), probed, self.precision)
                 notes.add_call(self._place(key), trial, evidence.arithmetic)
                 found[key] = self._expectation(trial, evidence, notes)
@@ -103,7 +104,8 @@ class _Recorder:
         recorded = {key: replace(samples[key], expectation=found[key]) for key in found}
         in_force = in_force if self.precision.quantized else ""
         result = replace(self.manifest.with_samples(recorded), quantized_engine=in_force)
-        return result, [*_engine_notes(in_force), *notes]
+        stand_ins = job.subjects[0].model.stand_in_notes(engines)
+        return result, [*stand_ins, *_engine_notes(in_force), *notes]
 
     def _place(self, key: Key) -> str:
         return self.manifest.method(key[0]).place(key[1])

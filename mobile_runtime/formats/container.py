@@ -68,6 +68,7 @@ class StoredTensor:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     scales: tuple["StoredTensor", ...] = ()  # per-channel scales and zero points
+    device: str = "cpu"  # that it was saved on, and that a loader puts it on
 
 
 @dataclass(eq=False)

@@ -97,6 +97,10 @@ class ModelInfo(abc.ABC):
         """Given the engine that each method ran on, explain any that is not the format's own."""
         return []
 
+    def stand_in_notes(self, engines: Iterable[str]) -> list[str]:
+        """Given the engines of some trials, say so if anything ran in the model's place."""
+        return []
+
     def check_intact(self) -> None:
         """Raise on damage. torch would load damaged weights without a word."""
         if not self._checked:

@@ -65,6 +65,7 @@ class ModelFile(msgspec.Struct, frozen=True):
     uncallable: tuple[str, ...] = ()
     # It does the same with loosely typed lists and dicts, but only if they come from Python.
     loosely_typed: tuple[str, ...] = ()
+    prepacked: bool = False  # it needs XNNPACK, for which plain operators can stand in
 
 
 class Subject(msgspec.Struct, frozen=True):

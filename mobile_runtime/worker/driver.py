@@ -119,7 +119,8 @@ class Driver:
             return Trial(call.method, call.index, "", inputs, [], error=cause(error))
         randomness = "" if torch.equal(between, torch.get_rng_state()) else "method"
         randomness = randomness if torch.equal(before, between) else "input"
-        return Trial(call.method, call.index, file.engine, inputs, leaves, randomness, seen=seen)
+        engine = self._loaded(file).engine
+        return Trial(call.method, call.index, engine, inputs, leaves, randomness, seen=seen)
 
     def _contender(self, scenario: Scenario, file: ModelFile) -> Contender:
         (call,) = scenario.calls

@@ -19,6 +19,7 @@ from inflaters.errors import ModelError
 from mobile_runtime.formats.signatures import ValueType
 from mobile_runtime.formats.table import model_in
 from mobile_runtime.support.torch_errors import cause, quiet_torch, torch_errors
+from mobile_runtime.worker.engines.torchscript import with_torchvision
 
 Module = torch.jit.ScriptModule
 JitType = Any
@@ -69,7 +70,9 @@ def _why_not_lite(module: Module, error: Exception) -> str:
 def deserialise(archive: bytes, name: str = "the model") -> Module:
     try:
         with quiet_torch():
-            return typing.cast(Module, _jit.load(io.BytesIO(archive), "cpu"))
+            return typing.cast(
+                Module, with_torchvision(lambda: _jit.load(io.BytesIO(archive), "cpu"))
+            )
     except torch_errors() as error:
         raise model_in(archive, name).load_error(name, str(error)) from error
 

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import IO, Any
 
 from inflaters.errors import InvalidValueError, ModelError
-from mobile_runtime.formats.container import StoredTensor, parser
+from mobile_runtime.formats.container import StoredTensor, named_tensors, parser
 from mobile_runtime.formats.info import Format, ModelInfo
 from mobile_runtime.formats.precision import Precision
 from mobile_runtime.formats.signatures import Signature
 from mobile_runtime.formats.torchscript.flatbuffer import FlatbufferContainer
 from mobile_runtime.formats.torchscript.load_errors import load_error
+from mobile_runtime.formats.torchscript.plain_operators import PLAIN_ENGINE
 from mobile_runtime.formats.torchscript.precision import precision_of
 from mobile_runtime.formats.torchscript.source import Unstorable, definitions_in, signatures_of
 from mobile_runtime.formats.torchscript.zipped import ZipContainer
@@ -40,15 +41,24 @@ class ScriptInfo(ModelInfo):
         return precision_of(self.container, self.container.sources)
 
     @functools.cached_property
+    def prepacked(self) -> bool:
+        """Whether the model needs XNNPACK, and has the source that a plain copy is made from."""
+        return isinstance(self.container, ZipContainer) and any(
+            "ops.prepacked." in source for source in self.container.sources.values()
+        )
+
+    @functools.cached_property
     def for_worker(self) -> ModelFile:
         self.check_intact()
         uncallable, loose = self._taking(_UNCALLABLE), self._taking(_LOOSE)
-        return ModelFile(self.path, self.format.engine, (), uncallable, loose)
+        return ModelFile(self.path, self.format.engine, (), uncallable, loose, self.prepacked)
 
     def load_error(self, name: str, reason: str) -> ModelError:
         return load_error(name, reason, self.container.sources, self.container.all_operators())
 
     def check_callable(self, methods: Sequence[str], device: str, *, native: bool) -> None:
+        if self.format is LITE:
+            self._check_devices()
         if not native:  # the Python worker falls back on the full engine
             return
         if self.format is TORCHSCRIPT:
@@ -64,14 +74,33 @@ class ScriptInfo(ModelInfo):
                 )
 
     def engine_notes(self, engines: Iterable[tuple[str, str]]) -> list[str]:
+        engines = list(engines)
         never = "the lite interpreter cannot take a NamedTuple or a Union, even on a phone"
         here = "Python cannot pass the lite interpreter an empty or loosely typed list or dict"
         moved = (name for name, engine in engines if engine == "jit" != self.format.engine)
-        return [
+        return self.stand_in_notes(engine for _, engine in engines) + [
             f"{name} ran on the full TorchScript engine, as "
             f"{never if name in self._taking(_UNCALLABLE) else here}."
             for name in dict.fromkeys(moved)
         ]
+
+    def stand_in_notes(self, engines: Iterable[str]) -> list[str]:
+        if PLAIN_ENGINE not in engines:
+            return []
+        return [
+            "The model needs XNNPACK, which this torch lacks, so a temporary copy with plain "
+            "operators ran in its place, on the full TorchScript engine."
+        ]
+
+    def _check_devices(self) -> None:
+        """Python's loader can move tensors to the CPU, but an app's leaves them where they were."""
+        tensors = named_tensors([self.container.root, self.container.constants])
+        if device := next((x.device for _, x in tensors if x.device != "cpu"), None):
+            raise ModelError(
+                f"{self.path} has tensors that were saved on {device}, so an app cannot load it.\n"
+                "Move the model to the CPU and save it again: "
+                "bundler.save(torch.jit.load(path, map_location='cpu'), path)."
+            )
 
     def _taking(self, pattern: str) -> tuple[str, ...]:
         return tuple(

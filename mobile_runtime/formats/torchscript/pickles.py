@@ -132,7 +132,7 @@ def _combined(code: bytes, values: list[Any], folder: str) -> Any:
         return first.called(*rest)
     if code == pickle.BINPERSID:
         kind = first[1].name.removeprefix("torch.").removesuffix("Storage")
-        return f"{folder}/{text_of(first[2])}", _STORAGE_DTYPES.get(kind, kind.lower())
+        return f"{folder}/{text_of(first[2])}", _STORAGE_DTYPES.get(kind, kind.lower()), first[3]
     if code == pickle.BUILD and isinstance(first, StoredObject):
         (first.state,) = rest
     elif code in (pickle.APPEND, pickle.APPENDS) and isinstance(first, list):
@@ -147,7 +147,7 @@ def _combined(code: bytes, values: list[Any], folder: str) -> Any:
 
 
 def _tensor(
-    storage: tuple[str, str], offset: int, shape: Any, strides: Any, scheme: Any = None, *_: Any
+    storage: tuple[str, ...], offset: int, shape: Any, strides: Any, scheme: Any = None, *_: Any
 ) -> object:
     parts = scheme if isinstance(scheme, tuple) else ()  # of a quantized tensor
     scales = tuple(part for part in parts if isinstance(part, StoredTensor) and not part.scales)
@@ -158,8 +158,8 @@ def _tensor(
         or any(type(n) is not int or n < 0 for n in sizes)
     ):
         raise ValueError("a tensor's sizes are malformed")
-    name, dtype = map(text_of, storage)
-    return StoredTensor(name, dtype, offset, tuple(shape), tuple(strides), scales[:2])
+    name, dtype, device = map(text_of, storage)
+    return StoredTensor(name, dtype, offset, tuple(shape), tuple(strides), scales[:2], device)
 
 
 def text_of(value: object) -> str:

@@ -41,6 +41,8 @@ class Method(Protocol):
 
 
 class Model(Protocol):
+    engine: str  # that runs it, which need not be the one that was asked for
+
     def methods_with_samples(self) -> dict[str, list[str]]:
         """Return their names, each with the text that came with its samples."""
 

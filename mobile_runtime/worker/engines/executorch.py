@@ -75,6 +75,8 @@ class ExecuTorch:
 
 
 class ProgramModel:
+    engine = "executorch"
+
     def __init__(self, file: ModelFile) -> None:
         if len(file.data) > 1:
             raise ModelError(

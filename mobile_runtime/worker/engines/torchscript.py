@@ -5,15 +5,19 @@ import collections
 import contextlib
 import copy
 import functools
+import importlib
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+from msgspec.structs import replace
 
 from inflaters.errors import InvalidTypeError, ModelError
+from mobile_runtime.formats.torchscript.load_errors import UNTIMED
+from mobile_runtime.formats.torchscript.plain_operators import PLAIN_ENGINE, plain_copy
 from mobile_runtime.manifest.model import GET_ALL, GET_INFO, GET_ONE
 from mobile_runtime.support.files import reading
 from mobile_runtime.support.torch_errors import quiet_torch, torch_errors
@@ -21,6 +25,7 @@ from mobile_runtime.wire.protocol import ModelFile, Probing, Profile
 from mobile_runtime.worker.engines.base import Arguments, LoadError, OtherEngineError, timed
 from mobile_runtime.worker.probe import Probe
 
+T = TypeVar("T")
 _torch: Any = torch  # for its functions that have no annotations
 _LITE_TYPE_ERRORS = ("cannot infer type", "Expected a value of type")
 # The call worked, but its result is of a class that only the model's author has in Python.
@@ -33,12 +38,17 @@ _UNSEEN = object()
 class ScriptModel(abc.ABC):
     """What the two interpreters have in common."""
 
+    engine: str
+
     @abc.abstractmethod
     def has(self, method: str) -> bool: ...
 
     @abc.abstractmethod
     def bind(self, method: str, arguments: Arguments = ()) -> Callable[[], Any]:
         """Return one call that is ready to make, with as little Python in it as can be."""
+
+    def check_timeable(self) -> None:  # noqa: B027
+        """Raise if the times of calls would not be the model's own."""
 
     def timed_call(self, method: str, arguments: Arguments) -> tuple[Any, int]:
         try:
@@ -72,6 +82,8 @@ class ScriptModel(abc.ABC):
 
 
 class FullModel(ScriptModel):
+    engine = "jit"
+
     def __init__(self, file: ModelFile) -> None:
         self._module = _torch.jit.load(file.path, "cpu")._c
 
@@ -82,7 +94,23 @@ class FullModel(ScriptModel):
         return functools.partial(self._module._get_method(method), *arguments)
 
 
+class PlainModel(FullModel):
+    """Stands in for a model that needs XNNPACK. It gives the same answers, but in other times."""
+
+    engine = PLAIN_ENGINE
+
+    def __init__(self, file: ModelFile) -> None:
+        self._path = file.path
+        with plain_copy(file.path) as copied:
+            super().__init__(replace(file, path=copied))
+
+    def check_timeable(self) -> None:
+        raise LoadError(self._path, UNTIMED)
+
+
 class LiteModel(ScriptModel):
+    engine = "lite"
+
     def __init__(self, file: ModelFile) -> None:
         self._module = _torch._C._load_for_lite_interpreter(file.path, torch.device("cpu"))
         self._unfit = (*file.uncallable, *file.loosely_typed)
@@ -119,6 +147,7 @@ class ScriptMethod:
     def time(self, arguments: Arguments, *, first: bool = False) -> int:
         if not first:
             return timed(self.model.bind(self.name, arguments))[1]
+        self.model.check_timeable()
         result, elapsed = self.model.timed_call(self.name, arguments)
         if result is _UNSEEN:
             raise InvalidTypeError(
@@ -153,9 +182,11 @@ class Torch:
         return f"torch {torch.__version__}"
 
     def load(self, file: ModelFile) -> ScriptModel:
+        lacks_xnnpack = file.prepacked and not _torch._C._is_xnnpack_enabled()
+        interpreter = PlainModel if lacks_xnnpack else self.interpreter
         try:
             with quiet_torch():
-                return self.interpreter(file)
+                return with_torchvision(lambda: interpreter(file))
         except torch_errors() as error:
             raise LoadError(file.path, str(error)) from error
 
@@ -171,6 +202,19 @@ def undisturbed() -> Iterator[None]:
     """Keep the caller's random state, and run graphs as they stand, as lite does."""
     with torch.random.fork_rng(devices=[]), _torch.jit.optimized_execution(False):
         yield
+
+
+def with_torchvision(load: Callable[[], T]) -> T:
+    """Load a model. If it lacks torchvision's operators, import that slow package and try again."""
+    try:
+        return load()
+    except RuntimeError as error:
+        if "torchvision::" not in str(error):
+            raise
+    # One that was built for another torch fails in these ways. The model's error then says more.
+    with contextlib.suppress(ImportError, OSError, RuntimeError):
+        importlib.import_module("torchvision")
+    return load()
 
 
 def load_libraries(paths: Iterable[str]) -> None:

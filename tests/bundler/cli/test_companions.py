@@ -44,11 +44,8 @@ def test_a_companion_has_the_models_namedtuples():
     assert mobile_runtime.verify("model.pt", samples="c.ptl").complete
 
 
-@pytest.mark.parametrize(
-    ("space", "operator", "words"),
-    [("prepacked", "linear_clamp_run", "needs XNNPACK"), ("acme", "blur", "needs acme::blur")],
-)
-def test_a_model_that_cannot_load_here_is_named_and_gets_a_companion(space, operator, words):
+def test_a_model_that_cannot_load_here_is_named_and_gets_a_companion():
+    space, operator, words = "acme", "blur", "needs acme::blur"
     bundler.save(defined("def forward(self, x):\n  return x.relu()\n"), "m.ptl")
     name = f"{space}::{operator}".encode()
     edit_record(
@@ -62,7 +59,7 @@ def test_a_model_that_cannot_load_here_is_named_and_gets_a_companion(space, oper
     message = run("add", "m.ptl", "-i", "ones:1", "-o", "o.ptl").stderr
     assert words in message
     assert "no expected outputs" in message
-    assert ("--load-library" in message) == (space == "acme")
+    assert "--load-library" in message
     assert (
         "no expected outputs"
         in run("add", "m.ptl", "-i", "ones:1", "--companion", "-o", "c.ptl").stderr

@@ -102,7 +102,7 @@ def test_an_early_program_takes_samples_though_it_cannot_run_here(early, tmp_pat
     assert "the app's release" in refused("verify", "both.pte")
     size = bundler.size.measure("both.pte")
     assert sum(size.parts.values()) == size.total
-    assert min(size.parts.values()) > 0
+    assert size.parts["constants/[2,3]:float32"] == 24
     run("strip", "both.pte", "-o", "out.pte")
     assert (tmp_path / "out.pte").read_bytes() == early
 

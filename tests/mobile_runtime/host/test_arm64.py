@@ -104,7 +104,7 @@ def test_an_xnnpack_model_runs_with_a_companion(arm64, optimised, ptl):
     )
     done = command("add", optimised, "-i", "randn:1x3x32x32", "--companion", "-o", ptl)
     assert (done.returncode, "needs XNNPACK" in done.stderr) == (0, True), done.stderr
-    assert "PARTLY CHECKED" in command("verify", optimised, *there).stdout
+    assert "OK: 1 ok" in command("verify", optimised, *there).stdout
     assert "OK: 1 ok" in command("verify", optimised, *there, "--record").stdout
     done = command(
         "bench", optimised, *there, "--runs", "2", "--processes", "1", "--profile", "--json"
