@@ -93,7 +93,8 @@ class _Search:
     def _visit(self, function: _Function, node: ast.AST) -> None:
         match node:
             case ast.Assign([target], value) | ast.AnnAssign(target, value=ast.expr() as value):
-                function.assigned[ast.unparse(target)] = value
+                if isinstance(target, ast.Name):
+                    function.assigned[target.id] = value
                 self._assign(function, target, self._reach(function, value))
             case ast.Return(ast.expr() as value):
                 if (reach := self._reach(function, value)) > function.result:
@@ -133,8 +134,8 @@ class _Search:
         return min(most, Reach.HOLDS) if is_display else _inside(most)
 
     def _call(self, function: _Function, node: ast.Call) -> Reach:
-        called = function.assigned.get(ast.unparse(node.func), node.func)
-        path = ast.unparse(called)
+        called = function.assigned.get(_dotted(node.func), node.func)
+        path = _dotted(called)
         name = path.rpartition(".")[2]
         given = [self._reach(function, argument) for argument in node.args]
         keywords = {keyword.arg: self._reach(function, keyword.value) for keyword in node.keywords}
@@ -168,10 +169,10 @@ class _Search:
         if given[0] is Reach.MODEL or (given[0] and name.endswith("_")):
             raise _ChangeError
         if name in _ADDING and any(given[1:]):
-            made = function.assigned.get(ast.unparse(target))
+            made = function.assigned.get(_dotted(target))
             if not (made and ast.unparse(made).startswith(("[", "{", "annotate("))):
                 raise _ChangeError  # the container may go by other names too
-            self._raise(function, ast.unparse(target), Reach.HOLDS)
+            self._raise(function, _dotted(target), Reach.HOLDS)
         if name == "set_" and any(given[1:]):
             raise _ChangeError
         return _inside(given[0])
@@ -190,3 +191,10 @@ class _Search:
 def _inside(reach: Reach) -> Reach:
     """Return the reach of what is taken out of a value, or made as a view of it."""
     return Reach.MODEL if reach else Reach.OWN
+
+
+def _dotted(node: ast.expr) -> str:
+    """Return a name such as torch.relu. Any other expression stands as a question mark."""
+    if isinstance(node, ast.Attribute):
+        return f"{_dotted(node.value)}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else "?"

@@ -31,9 +31,9 @@ TAKEN = {
     **dict.fromkeys((pickle.REDUCE, pickle.NEWOBJ, pickle.BUILD, pickle.APPEND), 2),
     pickle.SETITEM: 3,
 }
-MARKED = (pickle.TUPLE, pickle.APPENDS, pickle.SETITEMS)
+MARKED = {pickle.TUPLE, pickle.APPENDS, pickle.SETITEMS}
 _CONSTANTS = {pickle.NONE: None, pickle.NEWTRUE: True, pickle.NEWFALSE: False}
-# The bytes that follow each instruction that torch writes. In _COUNTED, they count further ones.
+# The bytes that follow each instruction that torch writes. For text, they count further ones.
 _WIDTHS = {
     **dict.fromkeys((*TAKEN, *MARKED, *_CONSTANTS, pickle.MARK, pickle.STOP), 0),
     **dict.fromkeys((pickle.EMPTY_LIST, pickle.EMPTY_DICT, pickle.GLOBAL), 0),
@@ -43,22 +43,24 @@ _WIDTHS = {
     pickle.BININT2: 2,
     pickle.BINFLOAT: 8,
 }
-_COUNTED = (pickle.BINUNICODE, pickle.SHORT_BINSTRING, pickle.LONG1)
+_IRREGULAR = {pickle.BINUNICODE, pickle.SHORT_BINSTRING, pickle.LONG1, pickle.GLOBAL, pickle.STOP}
 
 
 def instructions(data: bytes) -> Iterator[tuple[bytes, bytes]]:
     """Yield each instruction before the last, STOP, with the bytes that belong to it."""
     at = 0
-    while (code := data[at : at + 1]) != pickle.STOP:
-        if code not in _WIDTHS:
-            raise ValueError("a pickle is malformed")
+    while (width := _WIDTHS.get(code := data[at : at + 1])) is not None:
         start = at + 1
-        at = start + _WIDTHS[code]
-        if code in _COUNTED:
-            at += int.from_bytes(data[start:at], "little")
-        elif code == pickle.GLOBAL:
-            at = data.index(b"\n", data.index(b"\n", at) + 1) + 1
+        at = start + width
+        if code in _IRREGULAR:
+            if code == pickle.STOP:
+                return
+            if code == pickle.GLOBAL:
+                at = data.index(b"\n", data.index(b"\n", at) + 1) + 1
+            else:
+                at += int.from_bytes(data[start:at], "little")
         yield code, data[start:at]
+    raise ValueError("a pickle is malformed")
 
 
 def plain_value(code: bytes, argument: bytes) -> Any:
