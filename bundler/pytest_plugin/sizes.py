@@ -39,7 +39,7 @@ class SizeAsserts:
         budget = Budget(part, max_growth=Amount.parse(max_growth))
         # Both go through one saver, so that only the samples make the difference.
         suffix = _suffix(model)
-        new, old = (self._saved(m, suffix, part) for m in (model, bundler.strip(model)))
+        new, old = (self._saved(m, suffix, part) for m in (model, self._bare(model)))
         named = replace(new, model=os.fspath(model)) if _is_path(model) else new
         _require(checking.judge(named, [budget], old, "itself without samples"))
 
@@ -77,6 +77,15 @@ class SizeAsserts:
         if _is_path(model):
             return measure(model, download=part == DOWNLOAD)
         return self._saved(model, _suffix(model), part)
+
+    def _bare(self, model: Any) -> Any:
+        """Strip a file as data, as it is saved, so that it need not load here."""
+        if not _is_path(model):
+            return bundler.strip(model)
+        path = self._scratch / f"bare{_suffix(model)}"
+        with open_target(model) as (_, target):
+            target.write(None, path)
+        return path
 
     def _saved(self, model: Any, suffix: str, part: str) -> Size:
         path = self._scratch / f"model{suffix}"

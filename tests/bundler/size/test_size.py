@@ -15,6 +15,7 @@ import yaml
 from PIL import Image
 from torch import nn
 from torch.ao import quantization
+from torch.jit.mobile import _export_operator_list, _load_for_lite_interpreter
 
 import bundler
 import inflaters
@@ -194,7 +195,9 @@ def test_operators_are_those_that_torch_reports(saver, ptl):
     size = weigh(bundled, ptl, saver)
     assert size.operators == sorted(torch.jit.export_opnames(model))
     listed = run("size", ptl, "--format", "operators").stdout
-    assert sorted(yaml.safe_load(listed)) == sorted(torch.jit.export_opnames(bundled))
+    assert sorted(yaml.safe_load(listed)) == sorted(
+        _export_operator_list(_load_for_lite_interpreter(ptl))
+    )
     assert yaml.safe_load(listed.partition("#")[0]) == size.operators
 
 

@@ -243,3 +243,12 @@ def test_a_bundle_of_the_last_release_is_written_anew_with_the_same_samples(name
     assert len(mobile_runtime.verify(name).results) == len(before)
     old, new = (torch.jit.load(path).get_all_bundled_inputs() for path in (FIXTURES / name, name))
     assert facts(new) == facts(old)
+
+
+def test_the_growth_of_a_file_that_torch_saved_counts_only_its_samples(assert_sample_growth):
+    write(
+        "stock.ptl", lite_bytes(bundler.bundle(script(Net()), [(inflaters.like(X),)], expect=None))
+    )
+    assert_sample_growth("stock.ptl", "3 kB")
+    with pytest.raises(AssertionError, match="over 2 kB"):
+        assert_sample_growth("stock.ptl", "2 kB")
