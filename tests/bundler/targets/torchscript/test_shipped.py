@@ -13,6 +13,8 @@ from torch.jit.mobile import _get_model_bytecode_version, _load_for_lite_interpr
 import bundler
 import inflaters
 import mobile_runtime
+from bundler.targets.torchscript.tidying import tidied
+from bundler.targets.torchscript.zips import Archive
 from tests.support.adding import NOISE
 from tests.support.archives import lite_bytes, records, rezipped
 from tests.support.commands import python, run
@@ -206,12 +208,14 @@ def test_add_says_when_a_dtype_needs_a_newer_runtime():
 @pytest.mark.slow
 def test_a_file_of_over_four_gigabytes():
     model = nn.Sequential(nn.Identity(), nn.Linear(4, 4))
-    model[0].register_buffer("large", torch.zeros(2**32 + 64, dtype=torch.uint8))
+    model[0].register_buffer("large", torch.empty(2**32 + 64, dtype=torch.uint8))
     model = script(model)
     x, expected = torch.ones(4), model(torch.ones(4))
     model._save_for_lite_interpreter("model.ptl")
-    bundler.save(model, "ours.ptl")
     del model
+    # These are the headers that bundler.save writes, without torch's three copies in memory.
+    with open("model.ptl", "rb") as source, open("ours.ptl", "wb") as target:
+        tidied(Archive.read(source, "model.ptl")).write(target)
     for name in ("ours.ptl", "model.ptl"):
         run("add", name, "-i", "ones:4", "--expect", "none", "--keep-debug", "-o", "added.ptl")
         lite = _load_for_lite_interpreter("added.ptl")
