@@ -9,7 +9,10 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import torch
+
 from benchmarks import measure
+from bundler.lowering.xnnpack import lower
 
 ROUNDS = 5
 _BUNDLER = (sys.executable, "-m", "bundler")
@@ -18,6 +21,14 @@ _BUNDLER = (sys.executable, "-m", "bundler")
 def lite_file(folder: Path, megabytes: int) -> Path:
     path = folder / "model.ptl"
     measure.layers(megabytes)._save_for_lite_interpreter(str(path))
+    return path
+
+
+def program_file(folder: Path, megabytes: int) -> Path:
+    """Two wide layers, as exporting takes long for each. XNNPACK is given their weights."""
+    width, path = round(megabytes * 1e6 / (2 * 512 * 4)), folder / "model.pte"
+    model = torch.nn.Sequential(torch.nn.Linear(512, width), torch.nn.Linear(width, 512))
+    lower({"forward": torch.export.export(model.eval(), (torch.ones(1, 512),))}).save(path)
     return path
 
 
@@ -52,8 +63,10 @@ def report(title: str, named: Mapping[str, Sequence[object]]) -> None:
 def main() -> None:
     measure.start()
     megabytes = int(sys.argv[1]) if sys.argv[1:] else 500
-    with tempfile.TemporaryDirectory() as folder:
-        report(f"{megabytes:,} MB .ptl", commands(lite_file(Path(folder), megabytes)))
+    for make in (lite_file, program_file):
+        with tempfile.TemporaryDirectory() as folder:
+            model = make(Path(folder), megabytes)
+            report(f"{megabytes:,} MB {model.suffix}", commands(model))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from typing import cast
 
 from bundler.api.add import Addition, add
 from bundler.lowering.scripts import exported
-from bundler.lowering.xnnpack import lower
+from bundler.lowering.xnnpack import lower, quiet
 from bundler.sources.spec import CheckSettings
 from bundler.targets.table import kind_of
 from bundler.targets.torchscript.private import Module, deserialise
@@ -53,9 +53,16 @@ def convert(
     samples = [(m, [loaded.inputs(m.name, i) for i in range(len(m.samples))]) for m in methods]
     programs = exported(_module(model), samples, progress)
     progress("Lowering to XNNPACK")
+    with quiet():
+        from bundler.lowering.tied import TiedPartitioner, tied_weights
+    if tied := tied_weights(list(programs.values())):
+        notes.append(
+            "An embedding's weight is also a linear layer's. It is stored once, so XNNPACK packs "
+            "it anew at each call of that layer."
+        )
     with tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
         path = Path(folder, Path(output).name)
-        lower(programs).save(path)
+        lower(programs, first=[TiedPartitioner(tied)] if tied else []).save(path)
         with open_model(path) as bare:
             addition = Addition(
                 bare, output, (), bundle, checks, libraries=libraries, timeout=timeout

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from bundler.targets.executorch.program import Program, from_manager
@@ -24,8 +24,15 @@ def quiet() -> Iterator[None]:
         logging.disable(before)
 
 
-def lower(programs: Mapping[str, Any], constants: Mapping[str, Any] | None = None) -> Program:
-    """Return one program that has all the methods. `constants` become methods without arguments."""
+def lower(
+    programs: Mapping[str, Any],
+    constants: Mapping[str, Any] | None = None,
+    first: Sequence[Any] = (),
+) -> Program:
+    """Return one program that has all the methods. `constants` become methods without arguments.
+
+    The partitioners in `first` take their parts before XNNPACK's usual one does.
+    """
     with quiet():
         from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
         from executorch.exir import to_edge_transform_and_lower
@@ -33,7 +40,7 @@ def lower(programs: Mapping[str, Any], constants: Mapping[str, Any] | None = Non
         try:
             edge = to_edge_transform_and_lower(
                 dict(programs),
-                partitioner=[XnnpackPartitioner()],
+                partitioner=[*first, XnnpackPartitioner()],
                 constant_methods=dict(constants) if constants else None,
             )
             return from_manager(edge.to_executorch())

@@ -122,3 +122,15 @@ def test_from_carries_samples_to_a_model_exported_by_hand(tmp_path):
     run(*carry, "--expect", "full", status=1)
     run(*carry, "--record")
     assert expectations("o.pte") != expectations("old.ptl")
+
+
+def test_tied_weights_are_stored_once(tmp_path):
+    table, first, second = nn.Embedding(500, 64), nn.Linear(64, 64), nn.Linear(64, 64)
+    head = nn.Linear(64, 500, bias=False)
+    head.weight, second.weight = table.weight, first.weight
+    model = torch.jit.script(nn.Sequential(table, first, nn.ReLU(), second, head).eval())
+    bundler.save(bundler.bundle(model, [(torch.tensor([[1, 499]]),)]), tmp_path / "m.ptl")
+    assert "stored once" in run("convert", tmp_path / "m.ptl", "-o", tmp_path / "m.pte").stderr
+    parts = bundler.size.measure(tmp_path / "m.pte").parts
+    assert parts["constants/[500,64]:float32"] == 4 * 500 * 64
+    assert parts["delegates/(weights)"] == 4 * (64 * 64 + 2 * 64)
