@@ -1,11 +1,12 @@
 """Prints how many broken variants each judge catches, and how many healthy ones it fails.
 
-The first run takes about an hour. Outputs are kept in the folder that is given, build/verdicts by
+The first run takes about half an hour. Outputs are kept in the folder that is given, build/verdicts by
 default; delete it after a change to a model, a fault or the probe. It needs
 the tools that `make test-all` fetches.
 """
 
 import collections
+import functools
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ import torch
 import transformers
 
 from benchmarks import measure
-from benchmarks.verdicts.judges import JUDGES, recorded, stored_bytes
+from benchmarks.verdicts.judges import JUDGES, Judge, recorded, stored_bytes
 from benchmarks.verdicts.tasks import TASKS
 from benchmarks.verdicts.variants import PRECISIONS, Family, Variant
 
@@ -26,6 +27,13 @@ class Outcome:
     family: Family
     variant: Variant
     failed_by: frozenset[str]  # the judges that fail one of its samples
+
+
+@functools.lru_cache(maxsize=1)
+def _judges(family: Family) -> dict[str, list[Judge]]:
+    """Return, for each way of judging, a judge for each sample."""
+    originals = family.originals()
+    return {name: [make(x, family.precision) for x in originals] for name, make in JUDGES.items()}
 
 
 def outcome(family: Family, variant: Variant) -> Outcome | None:
@@ -39,8 +47,8 @@ def outcome(family: Family, variant: Variant) -> Outcome | None:
         return None
     failed_by = (
         name
-        for name, judge in JUDGES.items()
-        if not all(judge(then, family.precision)(now) for then, now in pairs)
+        for name, judges in _judges(family).items()
+        if not all(judge(now) for judge, (_, now) in zip(judges, pairs, strict=True))
     )
     return Outcome(family, variant, frozenset(failed_by))
 

@@ -25,11 +25,18 @@ T = TypeVar("T")
 PRECISIONS = ("float32", "float16", "int8")
 _CALIBRATION_PHOTOS = ("astronaut", "rocket", "chelsea", "coffee")
 # Lowering and emulating take minutes, so not every model has those variants.
-_ON_EXECUTORCH = {
-    "float32": (tasks.CLASSIFIER, tasks.SEGMENTER, tasks.ENCODER, tasks.LANGUAGE, tasks.SENTIMENT),
-    "float16": (tasks.ENCODER,),
+_COSTLY_RUNS = {
+    "float32": (
+        (
+            "ExecuTorch with XNNPACK",
+            runs.executorch,
+            (tasks.CLASSIFIER, tasks.ENCODER, tasks.SENTIMENT),
+        ),
+        ("arm64 with XNNPACK", runs.arm64_xnnpack, (tasks.ENCODER,)),
+    ),
+    "float16": (("ExecuTorch with XNNPACK", runs.executorch, (tasks.ENCODER,)),),
+    "int8": (("arm64", runs.arm64, (tasks.CLASSIFIER, tasks.ENCODER, tasks.SENTIMENT)),),
 }
-_ON_ARM64 = (tasks.CLASSIFIER, tasks.ENCODER, tasks.LANGUAGE, tasks.SENTIMENT)
 
 
 @dataclass(frozen=True)
@@ -87,12 +94,9 @@ class Family:
             yield "channels last", runs.channels_last
         else:
             yield "fused attention", runs.fused_attention
-        if self.task in _ON_EXECUTORCH.get(self.precision, ()):
-            yield "ExecuTorch with XNNPACK", runs.executorch
-        if self.task in _ON_ARM64 and self.precision == "float32":
-            yield "arm64 with XNNPACK", runs.arm64_xnnpack
-        if self.task in _ON_ARM64 and self.precision == "int8":
-            yield "arm64", runs.arm64
+        for name, run, chosen in _COSTLY_RUNS[self.precision]:
+            if self.task in chosen:
+                yield name, run
 
     def _variant(self, name: str, run: Callable[[], runs.Tensors], *, healthy: bool) -> Variant:
         drawn = zlib.crc32(f"{self.task.name} {self.precision} {name}".encode()) % 4 == 0

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Collection, Iterator
 
 from mobile_runtime.formats.precision import BATCH_NORM, DROPOUT
-from mobile_runtime.manifest.model import Expectation
+from mobile_runtime.manifest.model import CheckId, Expectation
 from mobile_runtime.wire.trials import Trial
 
 _NUMBERS = re.compile(r"\d[\d.,e+-]*")
@@ -40,7 +40,11 @@ class Notes:
             self._outputs[trial.method].add(hash(tuple(checksums)))
 
     def add_reason(self, place: str, method: str, expectation: Expectation) -> None:
-        if expectation.reason:
+        if not expectation.reason:
+            return
+        if any(output.check is not CheckId.SHAPE for output in expectation.outputs):
+            self.add(place, method, f"{expectation.reason}, so it can never verify as ok")
+        else:
             checked = ", only shapes and dtypes" if expectation.outputs else ""
             self.add(place, method, f"values cannot be compared{checked}: {expectation.reason}")
 

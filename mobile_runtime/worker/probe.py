@@ -23,6 +23,8 @@ _FUNCTIONS = re.compile(
     r"softmax|^(exp|expm1|exp2|log|log1p|log2|log10|a?sin|a?cos|a?tan|tanh|sigmoid|pow|rsqrt|erf"
     r"|prod|cumprod|gelu|silu|elu|mish|softplus|hardswish|hardsigmoid)_?$"
 )
+_QUANTIZES_INPUT = re.compile(r"^(linear|conv|quantized_).*_dynamic$|^quantized_(lstm|gru)$")
+_COPIES = re.compile(r"embedding|index|index_select|gather|cat|stack|clone|(empty|zeros|ones)\w*")
 _BIAS_FIRST = ("addmm", "addmv", "addbmm", "baddbmm")
 _JITTERED = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _FLOAT32_ULPS = 4  # a long sum is off by several; half types sum in float32, and round once
@@ -68,7 +70,7 @@ class Probe(TorchDispatchMode):
         self._watch_training(name, args)
         # What unpacks weights, or is the user's own, may return a tensor that the model keeps.
         known = namespace in ("aten", "quantized", "prepacked") and "pack" not in name
-        if namespace == "quantized" and "dynamic" in name and known and "fp16" not in name:
+        if known and _QUANTIZES_INPUT.search(name):
             self._seen.add(QUANTIZED)
             args = (self._with_steps(args[0]), *args[1:])
         elif name.startswith(("fake_quantize", "_fake_quantize", "quantize_per")):
@@ -76,7 +78,7 @@ class Probe(TorchDispatchMode):
         elif known and _SUMS.search(name) and not func._schema.is_mutable:
             args = self._with_jittered_terms(args, first=int(name in _BIAS_FIRST))
         result = func(*args, **(kwargs or {}))
-        if func.is_view:
+        if func.is_view or _COPIES.fullmatch(name):  # which compute nothing
             return result
         inexact = known and bool(_SUMS.search(name) or _FUNCTIONS.search(name))
         for tensor in tree_leaves(result):

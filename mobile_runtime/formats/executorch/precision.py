@@ -15,7 +15,6 @@ from mobile_runtime.formats.executorch.schema import (
     XnnValue,
 )
 from mobile_runtime.formats.precision import (
-    BATCH_NORM,
     DROPOUT,
     QUANTIZED,
     Precision,
@@ -24,10 +23,9 @@ from mobile_runtime.formats.precision import (
 from mobile_runtime.support.fields import Fields
 
 _XNNPACK_DTYPES = {1: "float32", 2: "float16", 12: "int32", 13: "float32", 14: "bfloat16"}
-_OPERATORS = (
+_OPERATORS = (  # ExecuTorch refuses batch norm in training mode
     (r"quantized_\w+::quantize", QUANTIZED),
     (r"aten::native_dropout", DROPOUT),  # export leaves none in evaluation mode
-    (r"aten::_native_batch_norm_legit(_functional)?\.out", BATCH_NORM),
 )
 
 

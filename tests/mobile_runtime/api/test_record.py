@@ -20,6 +20,7 @@ from mobile_runtime.host.jobs import Job, Subject
 from mobile_runtime.manifest.model import CheckOptions
 from mobile_runtime.wire.leaves import output_leaves
 from tests.support.models import Identity, defined, script
+from tests.support.programs import program
 from tests.support.saving import manifest_of
 
 X = torch.randn(4, 16, generator=torch.Generator().manual_seed(1))
@@ -106,7 +107,7 @@ def test_training_mode_is_read_from_the_graph_and_not_from_the_flag(layer, words
 
 def test_a_model_of_nan_is_noted_and_never_ok(ptl):
     model = defined("def forward(self, x):\n  return (x - x) / (x - x)\n")
-    with pytest.warns(bundler.BundleWarning, match="output holds nothing but NaN"):
+    with pytest.warns(bundler.BundleWarning, match="nothing but NaN, so it can never verify"):
         bundler.save(bundler.bundle(model, [(X,)]), ptl)
     assert not mobile_runtime.verify(ptl).complete
 
@@ -168,3 +169,21 @@ def test_outputs_from_elsewhere_are_stored_if_the_model_passes_for_them(ptl):
         recorded_against(ptl, X[:2], "top1")
     with pytest.raises(InvalidValueError, match=r"Sample forward\[0\]: The check topk:16 fits no"):
         recorded_against(ptl, X, "topk:16")
+
+
+class Training(nn.Module):
+    def forward(self, x):
+        return nn.functional.dropout(x, training=True)
+
+
+def test_each_method_of_a_program_has_its_own_arithmetic(tmp_path):
+    modules = {
+        "forward": Coarse(unused=torch.bfloat16),
+        "rough": Coarse(inside=torch.float16),
+        "training": Training(),
+    }
+    path = tmp_path / "model.pte"
+    bundler.save(program({name: (module, (X,)) for name, module in modules.items()}), path)
+    with open_model(path) as model:
+        found = {name: model.precision.of_method(name) - {"float32", "bool"} for name in modules}
+    assert found == {"forward": set(), "rough": {"float16"}, "training": {"dropout"}}

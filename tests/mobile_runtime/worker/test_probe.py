@@ -67,6 +67,21 @@ def test_training_mode_is_seen_where_it_changes_the_answer(layer, training, seen
     assert probed(network(layer).train(training), X)[1] == seen
 
 
+def test_a_quantized_lstm_counts_as_quantized(monkeypatch):
+    monkeypatch.setattr(torch.backends.quantized, "engine", "qnnpack")
+    model = torch.jit.script(quantization.quantize_dynamic(nn.Sequential(nn.LSTM(8, 8)))[0])
+    with Probe(1) as probe:
+        model.forward_tensor(X[0])
+    assert "quantized" in probe.seen
+
+
+def test_looking_up_half_weights_is_no_half_arithmetic():
+    table = nn.Embedding(9, 4).half().requires_grad_(False)
+    with Probe(1) as probe:
+        table(torch.arange(9)).float().exp()
+    assert probe.seen == ("float32",)
+
+
 def test_masks_counts_and_exact_operators_do_not_move():
     def positions(x):
         return (1 - (x > 0).float().cumsum(-1)) * -1e9 + x * 3
