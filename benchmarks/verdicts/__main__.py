@@ -26,7 +26,11 @@ from benchmarks.verdicts.variants import PRECISIONS, Family, Variant
 class Outcome:
     family: Family
     variant: Variant
+    healthy: bool  # the same maths, which did not overflow
     failed_by: frozenset[str]  # the judges that fail one of its samples
+
+    def __str__(self) -> str:
+        return f"{self.family.task.name}, {self.family.precision}, {self.variant.name}"
 
 
 @functools.lru_cache(maxsize=1)
@@ -50,13 +54,14 @@ def outcome(family: Family, variant: Variant) -> Outcome | None:
         for name, judges in _judges(family).items()
         if not all(judge(now) for judge, (_, now) in zip(judges, pairs, strict=True))
     )
-    return Outcome(family, variant, frozenset(failed_by))
+    healthy = variant.healthy and all(np.isfinite(now).all() for _, now in pairs)
+    return Outcome(family, variant, healthy, frozenset(failed_by))
 
 
 def _rows(groups: dict[str, list[Outcome]]) -> Iterator[list[object]]:
     for name, outcomes in groups.items():
         for healthy, words in ((False, "broken, caught"), (True, "healthy, passed")):
-            own = [x for x in outcomes if x.variant.healthy == healthy]
+            own = [x for x in outcomes if x.healthy == healthy]
             right = (sum((judge in x.failed_by) != healthy for x in own) for judge in JUDGES)
             yield [f"{name}: {words}", len(own), *right]
 
@@ -85,11 +90,11 @@ def main() -> None:
         f"An output takes {min(sizes)} to {max(sizes)} B, and {np.median(sizes):.0f} B typically."
     )
     for x in outcomes:
-        if ("default" in x.failed_by) == x.variant.healthy:
-            word = "fails" if x.variant.healthy else "misses"
-            print(
-                f"The default {word}: {x.family.task.name}, {x.family.precision}, {x.variant.name}"
-            )
+        if x.variant.healthy and not x.healthy:
+            print(f"Counted as broken, since it gives NaN: {x}")
+        if ("default" in x.failed_by) == x.healthy:
+            word = "fails" if x.healthy else "misses"
+            print(f"The default {word}: {x}")
 
 
 if __name__ == "__main__":
