@@ -1,8 +1,8 @@
 """Prints how many broken variants each judge catches, and how many healthy ones it fails.
 
-The first run takes about half an hour. Outputs are kept in the folder that is given, build/verdicts by
-default; delete it after a change to a model, a fault or the probe. It needs
-the tools that `make test-all` fetches.
+The first run takes about half an hour, and needs the tools that `make test-all` fetches. Outputs
+are kept in the folder that is given, or build/verdicts. Delete it after a change to a model, a
+fault or the probe.
 """
 
 import collections

@@ -25,7 +25,7 @@ _DEPTH = 5
 _WATCHED = 8  # leaders whose movement is measured
 _CHECKSUMS = 8
 _PRIME = 32749  # a checksum is a remainder by this, which fits two bytes
-_MOST_TIE_BYTES = 88
+_MOST_TIE_BYTES = 72
 _LOWEST = -1e307  # the score of a special value
 _REMEDY = (
     "Check the order of the classes and the preprocessing. To allow this, record it with a check "

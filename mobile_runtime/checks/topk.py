@@ -33,13 +33,21 @@ class RankCheck(Check):
     def record(self, observed: Observed) -> bytes:
         return b"" if observed.whole else pack_integers(_best(observed.array))
 
+    def notes(self, observed: Observed, data: bytes) -> list[str]:
+        array = observed.array
+        rows, best = Rows(array.shape, class_axis(array.shape) or 0), _best(array)
+        ranks = (_ranks(rows.table(array + error), best) for error in observed.errors)
+        if np.isnan(array).any() or all(moved.max() <= self.worst_rank for moved in ranks):
+            return []
+        return [f"has near ties, so that rounding alone fails {self.name}; choose a clearer sample"]
+
     def compare(self, data: bytes, pair: Pair) -> Finding:
         rows = Rows(pair.now.shape, class_axis(pair.now.shape) or 0)
         best = unpack_integers(data) if pair.then is None else _best(pair.then)
         table = rows.table(pair.now)
-        own = table[np.arange(rows.count), best][:, None]
-        ahead = ~(table <= own) | ((table == own) & (np.arange(rows.classes) < best[:, None]))
-        ranks = ahead.sum(1) + 1
+        if len(best) != rows.count:
+            raise ValueError("a check has classes for other rows")
+        ranks = _ranks(table, best)
         row, lost = int(ranks.argmax()), int((ranks > self.worst_rank).sum())
         metrics = {"top1": float((ranks == 1).mean()), self.name: 1 - lost / rows.count}
         detail = (
@@ -51,6 +59,14 @@ class RankCheck(Check):
         if rows.count > 1:
             detail += f" ({lost:,} of {rows.count:,} rows fail)"
         return Finding(int(ranks[row]) / self.worst_rank, detail, _REMEDY, metrics)
+
+
+def _ranks(table: Array, best: Array) -> Array:
+    """Return the place of one class in each row, from 1. NaN counts as ahead of it."""
+    own = np.take_along_axis(table, best[:, None], 1)
+    ahead = ~(table <= own) | ((table == own) & (np.arange(table.shape[1]) < best[:, None]))
+    ranks: Array = ahead.sum(1) + 1
+    return ranks
 
 
 def _best(scores: Array) -> Array:

@@ -117,6 +117,12 @@ def test_top1_holds_every_row_and_nothing_else(full):
     assert not judge_of(LOGITS.flip(1), "top1", full=full)(LOGITS * 0).passes
 
 
+def test_a_best_class_that_rounding_changes_is_noted():
+    probed = [changed(LOGITS, (1, 1), 12.1)]
+    assert "rounding alone fails top1" in recording(LOGITS, "top1", probed=probed)[1][0]
+    assert recording(LOGITS, "topk:2", probed=probed)[1] == []
+
+
 @either_way
 def test_topk_allows_the_best_class_to_fall_that_far(full):
     judge = judge_of(LOGITS, "topk:5", full=full)
