@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from bundler.targets.torchscript.editor import CompiledMethod, Editor
 from bundler.targets.torchscript.grafting import CompiledHelpers, operator_version
 from bundler.targets.torchscript.zips import Archive
-from inflaters.errors import InvalidValueError
 from inflaters.wrappers import Custom
 from mobile_runtime.formats.container import parsing
 from mobile_runtime.formats.signatures import ValueType, parse_type
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 
 _HEADER = re.compile(r"^def\s+(?:\w+|\{\})\s*\(\s*(?:self\s*,\s*)?", re.MULTILINE)
 _USES_MODEL = re.compile(r"\bself\s*\.|\(self\s*,\s*[\"']")  # self.x, or getattr(self, "x")
-USAGE = "Pass one function of one argument, or an expression in which {} stands for the value."
 
 
 class ScriptHelpers:
@@ -42,13 +40,7 @@ class ScriptHelpers:
         name = custom.name or self._names.get(source)
         if custom.name or name is None:
             name = self._names[source] = name or f"{CUSTOM_HELPER}{len(self.defined)}"
-            text, functions = _HEADER.subn(f"def {name}(self, ", source)
-            if functions > 1:
-                raise InvalidValueError(
-                    f"The custom source for {place} does not compile: it has several functions. "
-                    f"{USAGE}"
-                )
-            self._define(Helper(name, text), place)
+            self._define(Helper(name, _HEADER.sub(f"def {name}(self, ", source)), place)
         named = type_resolver(self._model.definitions)
         own, gives = (parse_type(kind, named) for kind in self._homes[name].types(name))
         return name, own, gives

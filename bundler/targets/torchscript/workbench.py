@@ -6,13 +6,14 @@ from bundler.targets.torchscript import private
 from bundler.targets.torchscript.copies import loaded_archive
 from bundler.targets.torchscript.editor import Editor
 from bundler.targets.torchscript.grafting import operator_version, strip_bundle
-from bundler.targets.torchscript.helpers import USAGE
 from bundler.targets.torchscript.stand_ins import workbench_archive
 from bundler.targets.torchscript.zips import Archive
 from inflaters.errors import InvalidValueError, ModelError
 from mobile_runtime.formats.torchscript.info import ScriptInfo
 from mobile_runtime.manifest.model import Helper
 from mobile_runtime.support.torch_errors import cause, torch_errors
+
+_USAGE = "Pass one function of one argument, or an expression in which {} stands for the value."
 
 
 class Workbench:
@@ -33,11 +34,12 @@ class Workbench:
         try:
             private.define(self._module, helper.source + "\n", inline=True)
         except torch_errors() as error:
+            reason = "it has several functions" if "\ndef " in helper.source else cause(error)
             raise InvalidValueError(
-                f"The custom source for {place} does not compile: {cause(error)}. {USAGE}"
+                f"The custom source for {place} does not compile: {reason}. {_USAGE}"
             ) from error
         if len(private.method(self._module, helper.name).schema.arguments) != 2:
-            raise InvalidValueError(f"The custom source for {place} has other arguments. {USAGE}")
+            raise InvalidValueError(f"The custom source for {place} has other arguments. {_USAGE}")
 
     def types(self, name: str) -> tuple[str, str]:
         """Return what a helper takes, and what it gives."""
