@@ -11,13 +11,19 @@ from .exporter.input_specs import InputSpec
 from .support.errors import Error
 from .support.notices import BundleWarning, HyperparameterWarning
 from .support.samples import Sample
+from .support.scenarios import Call, Generation, Result, Scenario, Stream
 
 __all__ = [
     "BundleWarning",
+    "Call",
     "Error",
+    "Generation",
     "HyperparameterWarning",
     "InputSpec",
+    "Result",
     "Sample",
+    "Scenario",
+    "Stream",
     "bundle",
     "bundled_inputs",
     "capture",

@@ -1,90 +1,107 @@
 """What `model-bundler add` does. The model runs only in a worker process."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from bundler.api.draft_run import DraftRun
-from bundler.sources.inputs import Reader
+from bundler.api.draft_run import AnswersMovedError, DraftRun, check_outputs, verdict_line
+from bundler.api.entries import add_entries
+from bundler.api.kept import changes_form, recorded_again, revised
 from bundler.sources.options import Context
 from bundler.sources.screening import screen
-from bundler.sources.spec import CheckSettings, Globs, SampleEntry
-from bundler.support.samples import Sample
-from bundler.targets.binding import bind
+from bundler.sources.spec import CheckSettings, Entry
 from bundler.targets.draft import Draft
 from bundler.targets.table import kind_of, suffix_of
-from inflaters.errors import CheckError, InvalidValueError, ModelError
+from inflaters.errors import InvalidValueError, ModelError
 from inflaters.packing import Packer
-from inflaters.wrappers import Exact
-from mobile_runtime.api.record import SampleFailedError
-from mobile_runtime.checks.revising import with_tolerances
+from mobile_runtime.api.record import SampleFailedError, record_outputs, with_given_outputs
 from mobile_runtime.formats.bundles import Bundle, no_samples
 from mobile_runtime.formats.info import ModelInfo, UnsupportedModelError
+from mobile_runtime.formats.table import open_model
+from mobile_runtime.host.executors import Executor
+from mobile_runtime.host.jobs import Job, Subject
 from mobile_runtime.host.on_device import OnDevice
-from mobile_runtime.manifest.model import GET_INFO, CheckOptions, Key, Manifest, StoredSample
+from mobile_runtime.manifest.model import GET_INFO, Key, Manifest
 from mobile_runtime.support.limits import DEFAULT_TIMEOUT
 from mobile_runtime.support.progress import Progress
-from mobile_runtime.support.wording import counted, sample_place
+from mobile_runtime.support.wording import counted
+from mobile_runtime.wire.leaves import Leaf
+from mobile_runtime.wire.results import SampleCheck
 
 
 @dataclass(frozen=True)
 class Addition:
     model: ModelInfo
     output: str
-    entries: Sequence[tuple[SampleEntry, Path]]  # each with the folder that its paths start from
+    entries: Sequence[tuple[Entry, Path]]  # each with the folder that its paths start from
     source: Bundle | None  # another file, whose samples to start from
     checks: CheckSettings  # for the samples that are kept
     record: bool = False  # whether to take their outputs afresh, instead of checking them
     replace: bool = False
     companion: bool = False
     keep_debug: bool = False
+    run: bool = True  # whether the model may be run at all
     libraries: tuple[str, ...] = ()
     timeout: float = DEFAULT_TIMEOUT
 
 
-def add(
-    addition: Addition, progress: Progress, name: str | None = None
-) -> tuple[list[Key], list[str]]:
-    """Write the output. Return the samples that were added, and what the user should know."""
-    context = Context(_floats(addition.model), addition.output)
+@dataclass
+class Added:
+    keys: list[Key] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    results: list[SampleCheck] = field(default_factory=list)  # kept samples, on their old outputs
+
+
+def add(addition: Addition, progress: Progress, name: str | None = None) -> Added:
+    """Write the output. `name` is what messages call the model, if not by its path."""
+    context, executor = Context(_floats(addition.model), addition.output), OnDevice(progress)
     screen(addition.entries, addition.model.signatures, context.floats)
-    draft = _draft(addition, progress)
-    kept, source = _keep(addition, draft), addition.source
-    added = list(kept) if source and not (addition.companion and source.manifest.companion) else []
-    to_check, to_run = _to_check_and_record(addition, draft, kept)
-    unproven = set(to_run) - set(to_check)
+    draft, source = _draft(addition, progress), addition.source
+    anew = _keep(addition, draft, executor)
+    kept = list(draft.manifest().by_label())
+    new = add_entries(addition.entries, draft, context, progress)
+    manifest = draft.manifest()
+    keys = manifest.by_label()
+
+    carried = source and not (addition.companion and source.manifest.companion)
+    added = Added([keys[label] for label in (*(kept if carried else ()), *new.labels)])
+    revising = addition.record or addition.checks != CheckSettings()
+    runs = addition.checks.expect != "none" and (carried or revising or new.to_run)
+    held = [keys[label] for label in kept] if runs else []
+    check = [key for key in held if manifest.sample(key).expectation]
+    unproven = (
+        sorted(set(held) - set(check)) if (carried and not addition.companion) or anew else []
+    )
     if source and unproven and not addition.record:
         context.note(
             f"For {counted(len(unproven), 'sample')}, there were no outputs to compare with."
         )
-
-    samples: dict[str, list[Sample]] = {}
-    check_options: dict[str, list[CheckOptions]] = {}
-    for entry, folder in addition.entries:
-        rows = samples.setdefault(entry.method, [])
-        for sample in _read(entry, folder, draft, len(rows), context):
-            added.append((entry.method, draft.count(entry.method) + len(rows)))
-            progress(f"Reading {entry.method}[{added[-1][1]}]")
-            rows.append(sample)
-            options = CheckOptions(entry.expect == "full", entry.rtol, entry.atol)
-            check_options.setdefault(entry.method, []).append(options)
-            to_run += [] if entry.expect == "none" else added[-1:]
-    for method, rows in samples.items():
-        draft.add(method, rows, check_options=check_options[method])
-    manifest, notes = draft.manifest(), list[str]()
-    if to_run or to_check:
+    record = [*(held if anew else unproven), *(keys[label] for label in new.to_run)]
+    expected = {keys[label]: leaves for label, leaves in new.expected.items()}
+    manifest = with_given_outputs(manifest, expected, addition.model.precision)
+    if addition.run and (check or record):
         progress("Running the samples")
         run = DraftRun(
-            OnDevice(progress),
             suffix_of(addition.output),
             name or addition.model.path,
             addition.libraries,
             addition.timeout,
         )
-        manifest, notes = _run(run, draft, to_run, to_check, afresh=addition.record)
+        try:
+            with run.job(draft.target, manifest) as job:
+                if check:
+                    added.results, added.notes = check_outputs(executor, job.running(check))
+                    added.notes += _judged(addition, added.results)
+                if record:
+                    manifest, notes = _recorded(addition, executor, job.running(record), expected)
+                    added.notes += notes
+        except UnsupportedModelError as error:
+            lacking = any(not manifest.sample(key).expectation for key in record)
+            added.notes.append(_not_run(error, lacking, needed=addition.record))
     progress("Saving")
     draft.target.write(manifest, addition.output)
-    return added, [*context.notes, *draft.target.notes, *notes]
+    added.notes = list(dict.fromkeys([*context.notes, *draft.target.notes, *added.notes]))
+    return added
 
 
 def _floats(model: ModelInfo) -> str:
@@ -117,8 +134,8 @@ def _no_recipes(path: str) -> InvalidValueError:
     )
 
 
-def _keep(addition: Addition, draft: Draft) -> list[Key]:
-    """Give the draft the samples that it starts from, and return them."""
+def _keep(addition: Addition, draft: Draft, executor: Executor) -> bool:
+    """Give the draft the samples that it starts from. Return whether to record them again."""
     own, source = addition.model.bundle, addition.source
     stays = not addition.replace and not addition.companion  # a companion's model keeps its own
     if source and not source.manifest.methods:
@@ -129,82 +146,58 @@ def _keep(addition: Addition, draft: Draft) -> list[Key]:
         )
     earlier = source or (own if stays else None)
     if earlier is None:
-        return []
+        return False
     if any(method.opaque for method in earlier.manifest.methods):
         raise _no_recipes(earlier.path)
-    manifest = earlier.manifest
-    changed = {key: _revised(addition, sample) for key, sample in manifest.samples().items()}
-    manifest = replace(manifest, quantized_engine="") if addition.record else manifest
-    draft.keep(manifest.with_samples(changed), other_runtime=earlier.runtime != own.runtime)
-    return list(changed)
+    manifest, anew = revised(earlier.manifest, addition.checks), changes_form(addition.checks)
+    if anew and not addition.record and earlier is not own and not manifest.companion:
+        # The new model is to be held to the old one's answers, in the new form.
+        with open_model(earlier.path) as old:
+            job = Job.of(Subject.of(old), libraries=addition.libraries, timeout=addition.timeout)
+            again = recorded_again(executor, job, manifest)
+        manifest, anew = again or manifest, again is None
+    draft.keep(manifest, other_runtime=earlier.runtime != own.runtime)
+    return anew or addition.record
 
 
-def _revised(addition: Addition, sample: StoredSample) -> StoredSample:
-    checks = addition.checks
-    tolerances = {name: x for name in ("rtol", "atol") if (x := getattr(checks, name)) is not None}
-    check_options = replace(sample.check_options, **tolerances)
-    if checks.expect in ("fingerprint", "full"):
-        check_options = replace(check_options, full=checks.expect == "full")
-    expectation = None if addition.record else sample.expectation
-    if expectation:
-        expectation = with_tolerances(expectation, **tolerances)
-    return replace(sample, check_options=check_options, expectation=expectation)
-
-
-def _to_check_and_record(
-    addition: Addition, draft: Draft, kept: list[Key]
-) -> tuple[list[Key], list[Key]]:
-    """Sort the kept samples. One whose outputs change their form is in both lists."""
-    anew = addition.record or addition.checks.expect in ("fingerprint", "full")
+def _judged(addition: Addition, results: Sequence[SampleCheck]) -> list[str]:
+    """Raise if the file would fail its own `verify`. Return a note on each lesser doubt."""
+    failed = [result for result in results if not result.ok]
+    if addition.record:
+        return []
     # A companion's outputs may be from a device, which this machine need not match.
-    moved = addition.source and not addition.companion and addition.checks.expect != "none"
-    held = kept if anew or moved else []
-    return (
-        [key for key in held if draft.sample(key).expectation],
-        [key for key in held if anew or not draft.sample(key).expectation],
-    )
-
-
-def _read(
-    entry: SampleEntry, folder: Path, draft: Draft, pending: int, context: Context
-) -> Iterator[Sample]:
-    signature, globs = draft.signature(entry.method), Globs(folder)
-    reader = Reader(folder, context, globs.locate)
-    args, kwargs = entry.arguments()
-    for index, _ in enumerate(globs.turns(), draft.count(entry.method) + pending):
-        place = sample_place(entry.method, entry.name or index)
-        values = [
-            given
-            if isinstance(given, Exact)
-            else reader.argument(given, p.type, f"{place}.{p.name}")
-            for p, given in zip(
-                signature.parameters, bind(signature, args, kwargs, place), strict=True
-            )
+    from_device = addition.companion and addition.source and addition.source.manifest.companion
+    if failed and not (from_device and addition.checks == CheckSettings()):
+        lines = [
+            "The model does not give the recorded answers, so nothing was written.",
+            *(f"  {verdict_line(result)}" for result in failed),
+            "For rounding, raise --rtol; for a quantized model, name a --check, such as top1. "
+            "Otherwise the models differ, perhaps in a branch that an export fixed. "
+            "`add --record` takes the outputs afresh.",
         ]
-        yield Sample(values, name=globs.name(entry.name), note=entry.note)
+        raise AnswersMovedError("\n".join(lines), results)
+    return [f"{verdict_line(result)}." for result in results if result.status != "ok"]
 
 
-def _run(
-    run: DraftRun, draft: Draft, record: list[Key], check: list[Key], *, afresh: bool
+def _recorded(
+    addition: Addition, executor: Executor, job: Job, expected: Mapping[Key, list[Leaf]]
 ) -> tuple[Manifest, list[str]]:
-    manifest = draft.manifest()
+    (subject,) = job.subjects
+    if addition.record:  # so nothing is left that needs the old quantized engine
+        subject = replace(subject, manifest=replace(subject.manifest, quantized_engine=""))
     try:
-        return run.recorded(draft.target, manifest, record, check)
+        return record_outputs(executor, replace(job, subjects=(subject,)), expected)
     except SampleFailedError as error:
         remedy = "dtype= and shape= change them, and --expect none skips this run."
         raise SampleFailedError(f"{error}\nAn input's {remedy}") from error
-    except CheckError as error:
-        remedy = (
-            "For rounding, raise --rtol. Otherwise the models differ, perhaps in a branch that an "
-            "export fixed. `add --record` takes the outputs afresh."
-        )
-        raise CheckError(f"{error}\n{remedy}") from error
-    except UnsupportedModelError as error:
-        reason = str(error).partition("\n")[0]
-        remedy = "`model-bundler verify --record` takes outputs from a device."
-        if "--load-library" in str(error):
-            remedy = f"--load-library names a library that has it, and {remedy}"
-        if afresh:  # going on would only drop the old outputs
-            raise ModelError(f"{reason} So nothing was recorded or written. {remedy}") from error
-        lack = ", and have no expected outputs" if set(record) - set(check) else ""
-        return manifest, [f"{reason} So the samples were not run{lack}. {remedy}"]
+
+
+def _not_run(error: UnsupportedModelError, lacking: bool, *, needed: bool) -> str:
+    reason = str(error).partition("\n")[0]
+    remedy = "`model-bundler verify --record` takes outputs from a device."
+    if "--load-library" in str(error):
+        remedy = f"--load-library names a library that has it, and {remedy}"
+    if needed:
+        raise ModelError(f"{reason} So nothing was recorded or written. {remedy}") from error
+    lack = ", and have no expected outputs" if lacking else ""
+    return f"{reason} So the samples were not run{lack}. {remedy}"

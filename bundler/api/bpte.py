@@ -11,7 +11,7 @@ from bundler.targets.executorch.graft import read_whole, without_bundle
 from bundler.targets.executorch.tables import Field, Ref, Tables, double
 from inflaters.dtypes import Array, as_dtype, to_bfloat16
 from inflaters.errors import CheckError, InvalidTypeError, InvalidValueError
-from mobile_runtime.checks.judge import judge
+from mobile_runtime.checks.trials import judge
 from mobile_runtime.formats.bundles import regenerated
 from mobile_runtime.formats.executorch.flat_lists import placed
 from mobile_runtime.formats.executorch.info import ProgramInfo
@@ -44,6 +44,9 @@ def bpte_job(
         )
     selection = model.bundle.select(method, sample)
     keys = [(name, index) for name, indices in selection.items() for index in indices or ()]
+    keys = [key for key in keys if not model.bundle.manifest.steps(key)]
+    if not keys:
+        raise InvalidValueError("A .bpte holds single calls, and no scenario. Choose a sample.")
     return Job.of(Subject.of(model), libraries=libraries, timeout=timeout).running(keys)
 
 
@@ -51,6 +54,8 @@ def write_bpte(job: Job, path: Path, *, run: bool, folder: bool) -> list[str]:
     """Write the job's samples, and return notes. With `folder`, the folder of `path` is made."""
     (subject,) = job.subjects
     notes = [f"It needs the weights in {file}." for file in subject.model.for_worker.data]
+    if subject.manifest.scenarios:
+        notes.append("A .bpte holds single calls, so it has none of the scenarios.")
     data, lacking = _bundled_program(subject, _answers(job) if run else {})
     if folder:
         make_folder(path.parent)

@@ -2,33 +2,42 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from bundler.api.draft_run import DraftRun
+from bundler.support.expected import expected_leaves
 from bundler.support.notices import warn
 from bundler.support.progress import progress_bar
 from bundler.support.samples import Sample, Samples, by_method
+from bundler.support.scenarios import Generation, Scenario, Stream, as_scenarios
 from bundler.targets.base import TargetKind
 from bundler.targets.draft import Draft
 from bundler.targets.table import open_target
 from inflaters.errors import InvalidValueError
 from inflaters.packing import Packer
 from inflaters.plugins import Inflater
+from mobile_runtime.api.record import record_outputs, with_given_outputs
+from mobile_runtime.checks.texts import parse_checks
 from mobile_runtime.host.executors import InProcess
 from mobile_runtime.host.on_device import OnDevice
 from mobile_runtime.manifest.model import CheckOptions, Manifest
 from mobile_runtime.support.progress import Progress
+from mobile_runtime.support.wording import sample_place
 
 DEFAULT_LIMIT = 4096
 
 
 def bundle(
     model: Any,
-    samples: Samples,
+    samples: Samples = (),
     *,
+    scenarios: Sequence[Scenario | Stream | Generation] = (),
     expect: Literal["fingerprint", "full"] | None = "fingerprint",
+    check: str | Sequence[str] | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    outliers: float | None = None,
     limit: int | None = DEFAULT_LIMIT,
     inflaters: Sequence[Inflater] = (),
     compressed: bool = True,
@@ -38,20 +47,29 @@ def bundle(
     model: a ScriptModule, an ExecuTorch program, or the path of either. Extra files are kept.
     samples: a list for `forward`, or a dict of lists by method. Each sample is a tuple of
         arguments or a `Sample`.
+    scenarios: sequences of calls that share the model's state. With any, samples may be empty.
     expect: how outputs are recorded. With None, the model is not run.
+    check: how outputs are judged, in place of the default check, as in "top1" or "sqnr:25".
     rtol, atol: an output passes while its distance from the recorded one is at most
         `rtol * norm + atol * sqrt(elements)`. The defaults follow the model's precision.
+    outliers: the share of an integer output's elements that may differ by more than `atol`.
     limit: the most bytes that one plain tensor may store, or None for no limit.
     inflaters: your own, to try beside the built-in and the registered ones.
     compressed: whether the payload will be deflated, as `save` does. Pass False if you will
         save with torch's own functions, so that recipes are chosen by their raw size.
     """
-    validate_options(expect, rtol=rtol, atol=atol, limit=limit)
-    methods = by_method(samples)
-    steps = sum(map(len, methods.values())) * (2 if expect else 1)
+    validate_options(expect, rtol=rtol, atol=atol, outliers=outliers, limit=limit)
+    if outliers and outliers >= 1:
+        raise InvalidValueError(f"outliers is a share below 1, such as 0.01, not {outliers!r}.")
+    sequences = as_scenarios(scenarios)
+    methods = by_method(samples, may_be_empty=bool(sequences))
+    options = CheckOptions(expect == "full", rtol, atol, outliers, parse_checks(check))
+    steps = (sum(map(len, methods.values())) + len(sequences)) * (2 if expect else 1)
     with progress_bar(steps) as progress, open_target(model) as (kind, target):
         packer = Packer(limit, inflaters, compressed=compressed and target.deflates)
-        draft, options = Draft(target, packer, progress), CheckOptions(expect == "full", rtol, atol)
+        draft = Draft(target, packer, progress)
+        for scenario in sequences:
+            draft.add_scenario(scenario, _with_check(options, scenario.check))
         manifest, notes = filled(kind, draft, methods, options, progress, run=bool(expect))
         result = target.in_memory(manifest)
     for note in notes:
@@ -69,14 +87,24 @@ def filled(
     run: bool = True,
 ) -> tuple[Manifest, list[str]]:
     """Give `draft` its samples. Return its manifest with their outputs, and what to warn of."""
+    expected = {}
     for name, rows in samples.items():
-        draft.add(name, rows, check_options=[options] * len(rows))
+        draft.add(name, rows, check_options=[_with_check(options, row.check) for row in rows])
+        for index, row in enumerate(rows):
+            if row.expected is not None:
+                place = sample_place(name, row.name or index)
+                expected[name, index] = expected_leaves(row.expected, place)
     target, manifest, notes = draft.target, draft.manifest(), list[str]()
-    if run:
-        executor = InProcess(progress) if target.runs_in_process else OnDevice(progress)
-        draft_run = DraftRun(executor, kind.suffixes[0], target.model.path)
-        manifest, notes = draft_run.recorded(target, manifest, list(manifest.samples()))
+    if not run:
+        return with_given_outputs(manifest, expected, target.model.precision), [*target.notes]
+    executor = InProcess(progress) if target.runs_in_process else OnDevice(progress)
+    with DraftRun(kind.suffixes[0], target.model.path).job(target, manifest) as job:
+        manifest, notes = record_outputs(executor, job.running(manifest.runnable()), expected)
     return manifest, [*target.notes, *notes]
+
+
+def _with_check(options: CheckOptions, check: str | Sequence[str] | None) -> CheckOptions:
+    return replace(options, checks=parse_checks(check) or options.checks)
 
 
 def validate_options(expect: object, **amounts: object) -> None:

@@ -5,14 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
-from bundler.api.add import Addition, add
+from bundler.api.add import Added, Addition, add
+from bundler.lowering.examples import arguments_of_calls
 from bundler.lowering.scripts import exported
 from bundler.lowering.xnnpack import lower, quiet
 from bundler.sources.spec import CheckSettings
 from bundler.targets.table import kind_of
 from bundler.targets.torchscript.private import Module, deserialise
 from inflaters.errors import InvalidValueError
-from mobile_runtime.api.load import LoadedModel
 from mobile_runtime.api.record import record_outputs
 from mobile_runtime.formats.bundles import Bundle
 from mobile_runtime.formats.executorch.flat_lists import REFUSED, refusal
@@ -21,7 +21,6 @@ from mobile_runtime.formats.table import open_model
 from mobile_runtime.formats.torchscript.plain_operators import plain_copy
 from mobile_runtime.host.jobs import Job, Subject
 from mobile_runtime.host.on_device import OnDevice
-from mobile_runtime.manifest.model import Key
 from mobile_runtime.support.files import read_bytes
 from mobile_runtime.support.progress import Progress
 from mobile_runtime.worker.engines.torchscript import load_libraries
@@ -34,14 +33,14 @@ def convert(
     libraries: tuple[str, ...],
     timeout: float,
     progress: Progress,
-) -> tuple[list[Key], list[str]]:
-    """Write the output. Return the samples that were carried over, and notes for the user."""
+) -> Added:
     bundle, notes = model.bundle, list[str]()
-    methods = bundle.manifest.methods
     _check_convertible(bundle)
     load_libraries(libraries)
     # Only the old model's answers can show that the new one gives the same.
-    if unrecorded := [key for key, x in bundle.manifest.samples().items() if not x.expectation]:
+    if unrecorded := [
+        x for x in bundle.manifest.runnable() if not bundle.manifest.sample(x).expectation
+    ]:
         job = Job.of(Subject.of(model), libraries=libraries, timeout=timeout)
         manifest, notes = record_outputs(OnDevice(progress), job.running(unrecorded))
         bundle = replace(bundle, manifest=manifest)
@@ -49,8 +48,7 @@ def convert(
         notes.append(f"Left out, as they have no samples: {', '.join(others)}.")
     if extras := sorted(model.container.extra_files()):
         notes.append(f"Left out, as a .pte has no extra files: {', '.join(extras)}.")
-    loaded = LoadedModel(model)
-    samples = [(m, [loaded.inputs(m.name, i) for i in range(len(m.samples))]) for m in methods]
+    samples = arguments_of_calls(model, bundle.manifest)
     programs = exported(_module(model), samples, progress)
     progress("Lowering to XNNPACK")
     with quiet():
@@ -67,8 +65,9 @@ def convert(
             addition = Addition(
                 bare, output, (), bundle, checks, libraries=libraries, timeout=timeout
             )
-            carried, more = add(addition, progress, name=output)
-    return carried, notes + more
+            carried = add(addition, progress, name=output)
+    carried.notes[:0] = notes
+    return carried
 
 
 def _module(model: ModelInfo) -> Module:

@@ -9,23 +9,23 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
+import msgspec
 import numpy as np
 import safetensors.numpy
 from PIL import Image
 
-from inflaters import pictures
+from bundler.support.previews import previews
 from inflaters.dtypes import Array, numbers
 from inflaters.errors import InvalidValueError
 from inflaters.tensors import HostTensor
 from mobile_runtime.formats.bundles import Bundle, regenerated
-from mobile_runtime.manifest.model import Kind, Method, Value
+from mobile_runtime.manifest.model import Kind, Method, Role, Value
 from mobile_runtime.support.files import make_folder, replacing
 from mobile_runtime.wire.saved import kind_of
 
 FileFormat = Literal["npy", "safetensors", "raw"]
 INDEX = "samples.json"
 _HEADING = {"kind": "samples", "version": 1}
-_MOST_PREVIEWS = 16
 _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)", re.IGNORECASE)  # on Windows
 
 
@@ -34,6 +34,10 @@ def extract(
 ) -> list[Path]:
     """Write the chosen samples into `folder`, and return the files."""
     selection = bundle.select(method, sample)
+    for name, indices in list(selection.items()):
+        for index in list(indices or ()):
+            for (other, at), _ in bundle.manifest.steps((name, index))[1:]:
+                selection[other] = [*(selection.get(other) or ()), at]
     chosen = [(bundle.method(name), indices or []) for name, indices in selection.items()]
     for owner, indices in chosen:
         _check_has_recipes(owner, indices)
@@ -110,7 +114,7 @@ class _Writer:
             for path, value in argument.leaves(name):
                 entry: dict[str, Any] = {"path": path, **_described(value)}
                 arguments.append(entry)
-                if value.tensor is None:
+                if value.tensor is None or value.role is Role.PLACEHOLDER:
                     continue
                 tensor, stem = (
                     regenerated(value.tensor, value.checksum, f"{method.place(index)}.{path}"),
@@ -123,16 +127,20 @@ class _Writer:
                 else:
                     entry["file"] = (folder / "inputs.safetensors").as_posix()
                     together[path] = _portable(tensor, self._kind)
-                for suffix, preview in _previews(tensor):
+                for suffix, preview in previews(tensor):
                     self.write(folder / f"{stem}{suffix}.png", preview)
         if together:
             self.write(folder / "inputs.safetensors", safetensors.numpy.save(together))
         about = {"method": method.name, "index": index, "name": stored.name, "note": stored.note}
+        if stored.step:
+            about["step"] = msgspec.to_builtins(msgspec.structs.replace(stored.step, digests=b""))
         return {**about, "arguments": arguments}
 
 
 def _described(value: Value) -> dict[str, Any]:
     tensor, scalar = value.tensor, value.scalar
+    if value.role is Role.PLACEHOLDER:
+        return {"type": value.declared, "fed": True}
     if tensor is None:
         empty: dict[Kind, object] = {Kind.DICT: {}, Kind.LIST: [], Kind.TUPLE: []}
         odd = isinstance(scalar, float) and not math.isfinite(scalar)  # JSON has no such numbers
@@ -153,18 +161,3 @@ def _portable(tensor: HostTensor, kind: FileFormat) -> Array:
     if kind == "safetensors" and array.dtype == np.complex128:  # which that format lacks
         return np.stack([array.real, array.imag], -1)
     return array
-
-
-def _previews(tensor: HostTensor) -> Iterator[tuple[str, Image.Image]]:
-    """Yield pictures. Floats are stretched over their range, as the normalisation is unknown."""
-    if not pictures.looks_like_a_picture(tensor):
-        return
-    planes = pictures.as_planes(tensor)[:, :_MOST_PREVIEWS]
-    planes = planes[:1] if len(planes) == 2 else planes[:3]
-    if tensor.dtype.plain.name != "uint8":
-        low = planes.min(axis=(1, 2, 3), keepdims=True)
-        span = planes.max(axis=(1, 2, 3), keepdims=True) - low
-        planes = np.rint((planes - low) / np.where(span, span, 1) * 255)
-    for number, picture in enumerate(planes.transpose(1, 2, 3, 0).astype(np.uint8)):
-        pixels = picture[..., 0] if len(planes) == 1 else picture
-        yield f".{number}" if planes.shape[1] > 1 else "", Image.fromarray(pixels)

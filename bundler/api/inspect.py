@@ -1,7 +1,8 @@
 """What a file's bundle holds. It is read as data: no torch, and nothing from the file is run."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from bundler.targets.table import kind_of
 from inflaters import recipes
@@ -13,12 +14,17 @@ from mobile_runtime.manifest.model import (
     FREE,
     CheckId,
     Kind,
+    Manifest,
     Method,
+    Role,
     StoredInputSpec,
     StoredSample,
     Value,
 )
-from mobile_runtime.wire.results import Record
+from mobile_runtime.manifest.steps import Step
+from mobile_runtime.support.wording import counted
+from mobile_runtime.wire.protocol import path_of
+from mobile_runtime.wire.results import Record, SampleCheck
 
 
 class ArgumentSummary(Record, frozen=True, kw_only=True):
@@ -41,6 +47,22 @@ class SampleSummary(Record, frozen=True, kw_only=True):
     rtol: float | None  # None: the default for the model's precision
     atol: float | None
     arguments: list[ArgumentSummary]
+    outliers: float | None = None
+    checks: list[str] = []  # noqa: RUF012
+
+
+class StepSummary(Record, frozen=True, kw_only=True):
+    method: str
+    calls: int
+    text: str  # what a stream or a generation does
+    arguments: list[ArgumentSummary]
+
+
+class ScenarioSummary(SampleSummary, frozen=True, kw_only=True):
+    """Its `index` and `arguments` are those of its first step."""
+
+    method: str
+    steps: list[StepSummary]
 
 
 class InputSpecSummary(Record, frozen=True, kw_only=True):
@@ -73,6 +95,8 @@ class Inspection(Record, frozen=True, kw_only=True, tag_field="kind", tag="inspe
     companion: bool
     quantized_engine: str | None
     methods: list[MethodSummary]
+    scenarios: list[ScenarioSummary] = []  # noqa: RUF012
+    results: list[SampleCheck] = []  # noqa: RUF012 (from `add`: kept samples, on their old outputs)
 
 
 def inspect(model: ModelInfo) -> Inspection:
@@ -88,6 +112,7 @@ def inspect(model: ModelInfo) -> Inspection:
         companion=bundle.manifest.companion,
         quantized_engine=bundle.manifest.quantized_engine or None,
         methods=[summariser.method(method, bundle) for method in bundle.manifest.methods],
+        scenarios=[summariser.scenario(bundle.manifest, x) for x in bundle.manifest.scenarios],
     )
 
 
@@ -106,27 +131,40 @@ class _Summariser:
             signature=f"{method.name}({parameters or ('...' if method.opaque else '')})",
             opaque=method.opaque,
             specs=list(map(_input_spec, method.input_specs)),
-            count=bundle.count(method) or None,
+            count=len(bundle.indices(method) or ()) or None if method.opaque else method.count,
             samples=[
-                SampleSummary(
-                    index=index,
-                    name=sample.name,
-                    note=sample.note,
-                    expected=_expected(sample),
-                    rtol=sample.check_options.rtol,
-                    atol=sample.check_options.atol,
-                    arguments=[
-                        summary
-                        for name, value in zip(method.argument_names, sample.arguments, strict=True)
-                        for summary in self._arguments(name, value)
-                    ],
-                )
-                for index, sample in enumerate(method.samples)
+                SampleSummary(**_about(method, index), arguments=self._of_sample(method, index))
+                for index in range(method.count)
             ],
         )
 
-    def _arguments(self, name: str, argument: Value) -> Iterator[ArgumentSummary]:
+    def scenario(self, manifest: Manifest, name: str) -> ScenarioSummary:
+        steps = [
+            StepSummary(
+                method=method,
+                calls=step.calls,
+                text=_step_text(step),
+                arguments=self._of_sample(manifest.method(method), index),
+            )
+            for (method, index), step in manifest.scenarios[name]
+        ]
+        (method, index), _ = manifest.scenarios[name][0]
+        about = _about(manifest.method(method), index)
+        return ScenarioSummary(**about, arguments=steps[0].arguments, method=method, steps=steps)
+
+    def _of_sample(self, method: Method, index: int) -> list[ArgumentSummary]:
+        sample = method.samples[index]
+        fed = _fed(method, sample.step) if sample.step else {}
+        arguments = zip(method.argument_names, sample.arguments, strict=True)
+        return [x for name, value in arguments for x in self._arguments(name, value, fed)]
+
+    def _arguments(
+        self, name: str, argument: Value, fed: Mapping[str, str]
+    ) -> Iterator[ArgumentSummary]:
         for path, value in argument.leaves(name):
+            if value.role is Role.PLACEHOLDER:
+                yield ArgumentSummary(path=path, type=value.declared, recipe=fed.get(path, "fed"))
+                continue
             tensor = value.tensor
             if tensor is None:
                 words = "empty" if value.annotation else repr(value.scalar)
@@ -135,7 +173,7 @@ class _Summariser:
                     path=path, type=value.declared, recipe="custom TorchScript" if custom else words
                 )
                 if custom:
-                    yield from self._arguments(f"{path} (stored)", value.items[0])
+                    yield from self._arguments(f"{path} (stored)", value.items[0], fed)
                 continue
             blobs = recipes.blobs(tensor.values)
             shared = sum(self._size_of(blob) for blob in blobs if blob in self._seen)
@@ -151,6 +189,39 @@ class _Summariser:
                 shared_bytes=shared,
                 operators=self._operators(tensor),
             )
+
+
+def _about(method: Method, index: int) -> dict[str, Any]:
+    sample = method.samples[index]
+    options = sample.check_options
+    return {
+        "index": index,
+        "name": sample.name,
+        "note": sample.note,
+        "expected": _expected(sample),
+        "rtol": options.rtol,
+        "atol": options.atol,
+        "outliers": options.outliers,
+        "checks": list(options.checks),
+    }
+
+
+def _fed(method: Method, step: Step) -> dict[str, str]:
+    """Say, by its path, what is fed to each placeholder."""
+    fed = {x.keys: f"result{path_of(x.source)} of call {x.step}" for x in step.links}
+    if decoding := step.decoding:
+        inputs = {"tokens": decoding.tokens, "positions": decoding.positions, "mask": decoding.mask}
+        fed |= {own.keys: f"the {word}" for word, own in inputs.items() if own}
+    return {method.argument_names[int(keys[0])] + path_of(keys[1:]): x for keys, x in fed.items()}
+
+
+def _step_text(step: Step) -> str:
+    if chunks := step.chunks:
+        return f"{counted(step.calls, 'chunk')} of {chunks.size:,} along axis {chunks.axis}"
+    if decoding := step.decoding:
+        generated = len(decoding.generated) or decoding.count
+        return f"a prompt of {counted(len(decoding.prompt), 'token')}, and {generated:,} generated"
+    return ""
 
 
 def _input_spec(spec: StoredInputSpec) -> InputSpecSummary:

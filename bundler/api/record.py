@@ -50,7 +50,7 @@ def record_from_device(
             )
         target = kind_of(source).for_file(subject.model, manifest.companion)
         keys = chosen_keys(executor, job, subject, selection)
-        if len(keys) == len(manifest.samples()):  # nothing is left that needs the old one
+        if len(keys) == len(manifest.runnable()):  # nothing is left that needs the old one
             subject = replace(subject, manifest=replace(manifest, quantized_engine=""))
         job = replace(job, subjects=(subject,)).running(keys)
         manifest, notes = record_outputs(executor, job)

@@ -7,8 +7,11 @@ import click
 
 from bundler.cli.common import (
     Command,
+    check_option,
     json_option,
     model_argument,
+    outliers_option,
+    tokenizer_option,
     tolerance_options,
     worker_options,
 )
@@ -30,12 +33,27 @@ from bundler.cli.common import (
 @click.option("--name", help="A name for the sample.")
 @click.option("--note", help="A note for people.")
 @click.option("--spec", type=Path, metavar="FILE", help="A TOML file of samples.")
+@click.option("--chunk", type=int, metavar="N", help="Stream the first input, in chunks of N.")
+@click.option(
+    "--state",
+    multiple=True,
+    metavar="ARGUMENT=KEY",
+    help="Feed this part of each result back to that argument.",
+)
+@click.option("--prompt", metavar="TEXT", help="Generate tokens from this prompt.")
+@tokenizer_option
+@click.option("--chat", is_flag=True, help="Put the prompt into the tokenizer's chat template.")
+@click.option(
+    "--generate", type=int, metavar="N", help="The most tokens to generate.  [default: 32]"
+)
 @click.option(
     "--expect",
     type=click.Choice(["fingerprint", "full", "none"]),
     help="How to record outputs; none does not run the model.  [default: fingerprint]",
 )
+@check_option
 @tolerance_options
+@outliers_option
 @click.option("--record", is_flag=True, help="Record new outputs for the samples that are kept.")
 @click.option("--replace", is_flag=True, help="Drop the samples that the model has.")
 @click.option("--companion", is_flag=True, help="Write only the samples, as a file of their own.")
@@ -59,7 +77,7 @@ def add(model: str, output: str | None, spec: Path | None, as_json: bool, **flag
     \b
     An INPUT is one of these, with options after commas:
       a template   randn:1x3x224x224,dtype=float16,memory_format=channels_last
-                   also zeros, ones, rand, full (value=), randint (low=, high=)
+                   also zeros, ones, arange, rand, full (value=), randint (low=, high=)
       a scalar     16000, true, none, some text, or a JSON list
       a tensor     x.npy, x.npz, x.safetensors, x.pt, x.json, x.csv
                    key=, dtype=, shape=
@@ -74,6 +92,8 @@ def add(model: str, output: str | None, spec: Path | None, as_json: bool, **flag
       model-bundler add model.pt --spec samples.toml -o model.ptl
       model-bundler add model.pt --input cat.jpg,resize=224x224 --name cat -o model.ptl
       model-bundler add shipped.ptl --input randn:1x80 --companion -o samples.ptl
+      model-bundler add vad.ptl --input speech.wav --input 16000 --chunk 512 -o vad.ptl
+      model-bundler add llm.pte --prompt "Hello" --tokenizer tokenizer.json -o llm.pte
       model-bundler add new.pte --from old.ptl -o bundled.pte
       model-bundler add retrained.pt --from old.ptl --record -o new.ptl
     """

@@ -9,9 +9,16 @@ import click
 from msgspec.structs import replace
 
 from bundler.api.add import Addition, add
-from bundler.cli.additions import check_settings, report_addition
+from bundler.cli.additions import check_settings, report_addition, reporting_failure, typed_flags
 from bundler.sources.options import validated
-from bundler.sources.spec import CheckSettings, SampleEntry, read_spec
+from bundler.sources.spec import (
+    CheckSettings,
+    Entry,
+    SampleEntry,
+    ScenarioEntry,
+    checked_entry,
+    read_spec,
+)
 from bundler.sources.starter import starter_spec
 from bundler.support.progress import progress_bar
 from bundler.targets.table import check_output, kind_of
@@ -60,9 +67,9 @@ def run_add(
         libraries=flags["load_library"],
         timeout=flags["timeout"],
     )
-    with progress_bar(None) as progress:
-        added, notes = add(addition, progress)
-    report_addition(output, added, notes, 0 if flags["companion"] else model.size, as_json)
+    with progress_bar(None) as progress, reporting_failure(model.path, as_json):
+        added = add(addition, progress)
+    report_addition(output, added, 0 if flags["companion"] else model.size, as_json)
 
 
 def _check_replaces_companion(path: str, *, meant: bool) -> None:
@@ -76,13 +83,17 @@ def _check_replaces_companion(path: str, *, meant: bool) -> None:
 
 def _entries(
     methods: Mapping[str, Signature], spec: Path | None, flags: dict[str, Any]
-) -> list[tuple[SampleEntry, Path]]:
-    given = {key: flags[key] for key in SampleEntry.__struct_fields__ if flags.get(key) is not None}
-    typed = validated({**given, "inputs": []}, SampleEntry, "add")
-    entries = []
+) -> list[tuple[Entry, Path]]:
+    given: dict[str, Any] = typed_flags(flags, ScenarioEntry) | {"inputs": []}
+    if "state" in given:
+        given["state"] = dict(map(_state, given["state"]))
+    is_scenario = not given.keys() <= set(SampleEntry.__struct_fields__)
+    kind: Any = ScenarioEntry if is_scenario else SampleEntry
+    typed = checked_entry(validated(given, kind, "add"))
+    entries: list[tuple[Entry, Path]] = []
     if spec:  # flags win over the spec
         entries = [(replace(entry, **typed.over(entry)), spec.parent) for entry in read_spec(spec)]
-    if flags["inputs"] or (flags["method"] and not spec):
+    if flags["inputs"] or is_scenario or (flags["method"] and not spec):
         parameters = methods[typed.method].parameters if typed.method in methods else ()
         known = {parameter.name for parameter in parameters}
         for text in flags["inputs"]:
@@ -97,3 +108,10 @@ def _entries(
     elif spec and any(flags[key] for key in ("method", "name", "note")):
         raise click.UsageError("--method, --name and --note go with --input. A spec has its own.")
     return entries
+
+
+def _state(text: str) -> tuple[str, list[int | str]]:
+    argument, equals, keys = text.partition("=")
+    if not equals:
+        raise click.UsageError(f"Write --state as in hidden=1 or cache=1.keys, not {text!r}.")
+    return argument, [int(key) if key.isdecimal() else key for key in keys.split(".") if key]

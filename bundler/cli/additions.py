@@ -1,9 +1,14 @@
 """What `add`, `convert` and `export` share: flags on checks, and the report on the new file."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import click
+import msgspec
 
+from bundler.api.add import Added
+from bundler.api.draft_run import AnswersMovedError
 from bundler.api.inspect import inspect
 from bundler.cli.common import show, show_notes
 from bundler.reports import contents
@@ -11,26 +16,38 @@ from bundler.sources.options import validated
 from bundler.sources.spec import CheckSettings
 from bundler.support.text import printable
 from mobile_runtime.formats.table import open_model
-from mobile_runtime.manifest.model import Key
 from mobile_runtime.support.wording import counted
+from mobile_runtime.wire.results import Verification
 
 
 def check_settings(flags: dict[str, Any]) -> CheckSettings:
-    given = {key: flags.get(key) for key in CheckSettings.__struct_fields__}
-    return validated(given, CheckSettings, "add")
+    return validated(typed_flags(flags, CheckSettings), CheckSettings, "add")
+
+
+def typed_flags(flags: dict[str, Any], schema: type[msgspec.Struct]) -> dict[str, Any]:
+    """Return those of the schema's keys that were given as flags."""
+    values = {key: flags.get(key) for key in schema.__struct_fields__}
+    return {key: x for key, x in values.items() if x is not None and x is not False and x != ()}
+
+
+@contextlib.contextmanager
+def reporting_failure(model: str, as_json: bool) -> Iterator[None]:
+    """With --json, print how far the answers moved before the command fails of it."""
+    try:
+        yield
+    except AnswersMovedError as error:
+        if as_json:
+            lists: Any = {"machines": [], "failures": [], "notes": [], "results": error.results}
+            click.echo(Verification(model=model, ok=False, complete=False, **lists).to_json())
+        raise
 
 
 def report_addition(
-    output: str,
-    added: list[Key],
-    notes: list[str],
-    before: int,
-    as_json: bool,
-    against: str = "",
+    output: str, added: Added, before: int, as_json: bool, against: str = ""
 ) -> None:
-    show_notes(notes)
+    show_notes(added.notes)
     with open_model(output) as written:
-        result = inspect(written)
-    show(result, lambda result: contents.addition_lines(result, added, before), as_json)
+        result = msgspec.structs.replace(inspect(written), results=added.results)
+    show(result, lambda result: contents.addition_lines(result, added.keys, before), as_json)
     if against and not as_json:
-        click.echo(f"Verified {counted(len(added), 'sample')} against {printable(against)}.")
+        click.echo(f"Verified {counted(len(added.keys), 'sample')} against {printable(against)}.")

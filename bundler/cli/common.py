@@ -118,6 +118,19 @@ worker_options = together(library_option, _timeout_option)  # for each command t
 samples_option = click.option(
     "--samples", metavar="FILE", help="Take the samples from this companion file."
 )
+check_option = click.option(
+    "--check",
+    multiple=True,
+    metavar="CHECK",
+    help="Judge outputs by top1, topk:K, sqnr:DB, cosine:MIN, mask:SHARE or boxes. "
+    "PATH=CHECK is for one output. Repeat it for several.",
+)
+outliers_option = click.option(
+    "--outliers", type=float, metavar="SHARE", help="The share of integers that may differ by more."
+)
+tokenizer_option = click.option(
+    "--tokenizer", metavar="FILE", help="The model's tokenizer.json, for tokens as text."
+)
 tolerance_options = together(
     click.option("--rtol", type=float, help="The tolerance, as a share of an output's norm."),
     click.option("--atol", type=float, help="The tolerance for each element."),

@@ -6,8 +6,10 @@ import click
 
 from bundler.cli.common import (
     Command,
+    check_option,
     json_option,
     model_argument,
+    outliers_option,
     tolerance_options,
     worker_options,
 )
@@ -15,7 +17,9 @@ from bundler.cli.common import (
 
 @click.command(cls=Command)
 @click.option("-o", "--output", required=True, metavar="FILE", help="The .pte to write.")
+@check_option
 @tolerance_options
+@outliers_option
 @worker_options
 @json_option
 @model_argument
@@ -26,13 +30,17 @@ def convert(model: str, output: str, as_json: bool, **flags: Any) -> None:
     Example:
       model-bundler convert model.ptl -o model.pte
     """
-    from bundler.cli.additions import check_settings, report_addition
+    from bundler.cli.additions import check_settings, report_addition, reporting_failure
     from bundler.support.progress import progress_bar
     from bundler.targets.table import TARGETS, check_output
     from mobile_runtime.formats.table import open_model
     from mobile_runtime.support.extras import require_executorch
 
-    with open_model(model) as info, progress_bar(None) as progress:
+    with (
+        open_model(model) as info,
+        progress_bar(None) as progress,
+        reporting_failure(model, as_json),
+    ):
         info.check_is_model()
         check_output(output, TARGETS["executorch"])
         checks = check_settings(flags)
@@ -40,7 +48,5 @@ def convert(model: str, output: str, as_json: bool, **flags: Any) -> None:
         progress("Loading")
         from bundler.api.convert import convert
 
-        carried, notes = convert(
-            info, output, checks, flags["load_library"], flags["timeout"], progress
-        )
-    report_addition(output, carried, notes, info.size, as_json, against=model)
+        carried = convert(info, output, checks, flags["load_library"], flags["timeout"], progress)
+    report_addition(output, carried, info.size, as_json, against=model)

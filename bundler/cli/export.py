@@ -67,6 +67,7 @@ def export(factory: str, output: str, weights: str | None, as_json: bool, **flag
       model-bundler export app.nets:build --weights last.pt -i Nx3x224x224 -o model.ptl
       model-bundler export app.nets:Tagger -i ids=Nx128,dtype=int64,high=30000 -o model.pte
     """
+    from bundler.api.add import Added
     from bundler.cli.additions import report_addition
     from bundler.targets.table import TARGETS, check_output, suffix_of
     from mobile_runtime.support.files import is_same_file, reading
@@ -100,7 +101,7 @@ def export(factory: str, output: str, weights: str | None, as_json: bool, **flag
     notes = [str(w.message) for w in caught if issubclass(w.category, bundler.BundleWarning)]
     if not weights:
         notes.append("No --weights were given, so the model has those that the factory gave it.")
-    report_addition(output, added, notes, 0, as_json, against="the eager model")
+    report_addition(output, Added(added, notes), 0, as_json, against="the eager model")
 
 
 def _options(flags: Mapping[str, Any]) -> dict[str, Any]:

@@ -108,9 +108,18 @@ def deliver(work: Callable[..., Any], flags: dict[str, Any], *files: str) -> Non
     if flags.get("runs") and (flags["seconds"], flags["precision"]) != (None, None):
         raise click.UsageError("--runs takes the place of --seconds and --precision. Drop one.")
     output = ReportDestination.of(flags, FORMATS, [*files, flags["samples"]])
+    tokenizer = None
+    if path := flags.pop("tokenizer", None):
+        from bundler.sources.tokens import Tokenizer
+
+        tokenizer = Tokenizer(path)
     with progress_bar(None) as progress:
         given = {key: value for key, value in flags.items() if value not in (None, ())}
         result = work(progress=progress, **given)
+    if tokenizer:
+        from bundler.api.tokens import with_text
+
+        result = with_text(result, tokenizer)
     output.write(lambda kind: formats.FORMATS[kind](result))
     for failure in result.failures:
         click.echo(f"Error: {failure.message}", err=True)

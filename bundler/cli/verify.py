@@ -9,6 +9,7 @@ from bundler.cli.common import (
     Command,
     model_argument,
     show_notes,
+    tokenizer_option,
 )
 from bundler.cli.destination import report_options
 from bundler.cli.run_options import (
@@ -24,10 +25,12 @@ from bundler.cli.run_options import (
     is_flag=True,
     help="First store this device's outputs as the expected ones, in MODEL or in --samples.",
 )
+@click.option("--strict", is_flag=True, help="Also fail a sample whose values were not compared.")
+@tokenizer_option
 @running_options
 @report_options(CHECK_FORMATS)
 @model_argument
-def verify(model: str, record: bool, **flags: Any) -> None:
+def verify(model: str, record: bool, strict: bool, **flags: Any) -> None:
     """Regenerate the samples, and check the model's answers.
 
     \b
@@ -44,6 +47,6 @@ def verify(model: str, record: bool, **flags: Any) -> None:
             from bundler.api.record import record_from_device
 
             show_notes(record_from_device(model, **options))
-        return mobile_runtime.verify(model, **options)
+        return mobile_runtime.verify(model, strict=strict, **options)
 
     deliver(work, flags, model)

@@ -7,7 +7,7 @@ from typing import Any
 
 from bundler.api.save import save
 from inflaters.errors import CheckError, ModelError
-from mobile_runtime.checks.judge import judge
+from mobile_runtime.checks.trials import judge
 from mobile_runtime.formats.table import open_model
 from mobile_runtime.host.executors import Executor, InProcess
 from mobile_runtime.host.jobs import Job, Subject

@@ -50,8 +50,8 @@ class SampleCollector(pytest.File):
 
     def collect(self) -> Iterator[pytest.Item]:
         for method in self.bundle.manifest.methods:
-            count = self.bundle.count(method)
-            for index in range(count) or [None]:  # only running a generator would tell how many
+            indices = self.bundle.indices(method)
+            for index in [None] if indices is None else indices:  # only a generator's run tells
                 label = "" if index is None else f"[{printable(method.label(index))}]"
                 name = f"{method.name}{label}"
                 yield SampleTest.from_parent(self, name=name, model=self, key=(method.name, index))

@@ -1,8 +1,16 @@
 """What a bundle holds, as plain tables."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from bundler.api.inspect import ArgumentSummary, Inspection, MethodSummary, SampleSummary
+from bundler.api.inspect import (
+    ArgumentSummary,
+    Inspection,
+    MethodSummary,
+    SampleSummary,
+    ScenarioSummary,
+)
+from bundler.reports.answers import checks_table
+from bundler.reports.layout import View
 from bundler.reports.requirements import requirement_lines
 from bundler.support.text import printable, table
 from inflaters.layout import Layout
@@ -29,6 +37,9 @@ def inspection_lines(result: Inspection) -> Iterator[str]:
     for method in result.methods:
         yield ""
         yield from _method_lines(method, upstream=not result.bundle_bytes)
+    for scenario in result.scenarios:
+        yield ""
+        yield from _scenario_lines(scenario)
 
 
 def written(path: str, size: int, before: int) -> str:
@@ -47,6 +58,13 @@ def addition_lines(result: Inspection, added: Collection[Key], before: int) -> I
             counts = f"{len(samples):,} added" + (f", {kept:,} kept" if kept else "")
             yield f"{printable(method.signature)}: {counts}"
             yield from _sample_lines(samples)
+    for scenario in result.scenarios:
+        if (scenario.method, scenario.index) in new:
+            yield from _scenario_lines(scenario)
+    if any(row.metrics.get("distance") or row.status != "ok" for row in result.results):
+        yield View([checks_table("Against the outputs recorded before", result.results)]).as_text()
+    elif result.results:
+        yield f"The outputs of {counted(len(result.results), 'earlier sample')} have not moved."
     yield written(result.model, result.file_bytes, before)
 
 
@@ -60,10 +78,33 @@ def _method_lines(method: MethodSummary, upstream: bool) -> Iterator[str]:
     for input_spec in method.specs:
         name = f" ({input_spec.name})" if input_spec.name not in (None, input_spec.path) else ""
         yield printable(f"  spec {input_spec.path}{name}: {input_spec.text}")
-    yield from _sample_lines(method.samples)
-    needed = sorted({op for s in method.samples for a in s.arguments for op in a.operators})
-    if needed:
+    yield from _sample_lines(method.samples) if method.samples else ()
+    yield from _needs(argument for sample in method.samples for argument in sample.arguments)
+
+
+def _needs(arguments: Iterable[ArgumentSummary]) -> Iterator[str]:
+    if needed := sorted({operator for argument in arguments for operator in argument.operators}):
         yield f"  Regenerating needs: {', '.join(needed)}"
+
+
+def _scenario_lines(scenario: ScenarioSummary) -> Iterator[str]:
+    calls = counted(sum(step.calls for step in scenario.steps), "call")
+    note = f" ({scenario.note})" if scenario.note else ""
+    yield printable(f"Scenario {scenario.name}: {calls}, expected: {_expected(scenario)}{note}")
+    rows: list[tuple[object, ...]] = []
+    for position, step in enumerate(scenario.steps):
+        cells = [_argument_cells(argument) for argument in step.arguments] or [("",) * 5]
+        rows.append((position, step.method, *cells[0], step.text))
+        rows += [("", "", *row, "") for row in cells[1:]]
+    header = ("call", "method", "argument", "type", "raw", "stored", "recipe", "")
+    yield from (f"  {line}" for line in table(header, rows, "raw,stored"))
+    yield from _needs(argument for step in scenario.steps for argument in step.arguments)
+
+
+def _expected(sample: SampleSummary) -> str:
+    tolerances = (("rtol", sample.rtol), ("atol", sample.atol), ("outliers", sample.outliers))
+    given = (f"{name} {x:g}" for name, x in tolerances if x is not None)
+    return ", ".join([sample.expected, *sample.checks, *given])
 
 
 def _sample_lines(samples: Sequence[SampleSummary]) -> Iterator[str]:
@@ -71,9 +112,7 @@ def _sample_lines(samples: Sequence[SampleSummary]) -> Iterator[str]:
     for sample in samples:
         label = sample.index if sample.name is None else sample.name
         cells = [_argument_cells(argument) for argument in sample.arguments] or [("",) * 5]
-        tolerances = (("rtol", sample.rtol), ("atol", sample.atol))
-        expected = sample.expected + "".join(f", {n} {x:g}" for n, x in tolerances if x is not None)
-        rows.append((label, *cells[0], expected, sample.note or ""))
+        rows.append((label, *cells[0], _expected(sample), sample.note or ""))
         rows += [("", *row, "", "") for row in cells[1:]]
     note_title = "note" if any(sample.note for sample in samples) else ""
     header = ("sample", "argument", "type", "raw", "stored", "recipe", "expected", note_title)

@@ -15,11 +15,17 @@ from mobile_runtime.wire.results import Benchmark, Comparison
 
 
 def as_csv(result: Result) -> str:
-    """Return one row for each result, with the JSON's fields that are not lists or objects."""
+    """Return one row for each result, with the JSON's fields that are not lists or objects.
+
+    Its metrics follow, as columns of their own.
+    """
     rows = []
     for row in msgspec.to_builtins(result.results):
         for side in ("old", "new") if isinstance(result, Comparison) else ():
             row[f"{side}_median_us"] = row[side]["median_us"]
+        if isinstance(result, Comparison):
+            row |= {"answers": row["answers"]["status"], "detail": row["answers"]["detail"]}
+        row |= row.get("metrics", {})
         rows.append(
             {
                 # A spreadsheet would run these as formulas.
@@ -31,9 +37,8 @@ def as_csv(result: Result) -> str:
             }
         )
     file = io.StringIO()
-    writer = csv.DictWriter(
-        file, rows[0] if rows else (), lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC
-    )
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    writer = csv.DictWriter(file, columns, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writeheader()
     writer.writerows(rows)
     return file.getvalue().removesuffix("\n")

@@ -6,7 +6,17 @@ from dataclasses import dataclass, field
 
 from bundler.support.text import printable, table
 
-_TEXT_COLUMNS = ("method", "sample", "check", "verdict", "operator", "part", "change", "budget")
+_TEXT_COLUMNS = (
+    "method",
+    "sample",
+    "check",
+    "verdict",
+    "operator",
+    "part",
+    "change",
+    "budget",
+    "answers",
+)
 
 
 @dataclass(frozen=True)
@@ -26,9 +36,10 @@ class View:
     tables: list[Table]
     remarks: list[str] = field(default_factory=list)
     verdict: str = ""
+    headline: str = ""
 
     def as_text(self) -> str:
-        blocks = []
+        blocks = [printable(self.headline)] if self.headline else []
         for part in self.tables:
             right = ",".join(name for name in part.header if name not in _TEXT_COLUMNS)
             lines = table(part.header, part.rows, right) if part.rows else []
@@ -37,7 +48,7 @@ class View:
         return "\n".join(["\n\n".join(blocks), *closing])
 
     def as_markdown(self) -> str:
-        blocks = [f"### {_escaped(self.verdict)}" if self.verdict else ""]
+        blocks = [f"### {_escaped(self.verdict)}" if self.verdict else "", _escaped(self.headline)]
         blocks += ["\n".join(_markdown_table(part)).rstrip() for part in self.tables]
         blocks += ["\n".join(f"- {_escaped(remark)}" for remark in self.remarks)]
         return "\n\n".join(filter(None, blocks))

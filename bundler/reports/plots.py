@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bundler.reports.gallery import cards
 from bundler.reports.html import fill
 from bundler.reports.views import Result, Sides, timed_samples, view
 from bundler.support.text import format_time
@@ -40,6 +41,7 @@ def render(result: Result) -> str:
         else result.model,
         view=view(result),
         figures=[_figure(*row) for row in rows],
+        cards=cards(result) if isinstance(result, Comparison) else [],
         width=_WIDTH,
         height=_HEIGHT,
         time=format_time,

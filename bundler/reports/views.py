@@ -3,7 +3,9 @@
 import collections
 from collections.abc import Iterator
 
+from bundler.reports import answers
 from bundler.reports.layout import Table, View
+from bundler.reports.scenarios import scenario_tables
 from bundler.support.text import format_time
 from inflaters.units import format_bytes
 from mobile_runtime.support.wording import counted, sample_place
@@ -25,17 +27,20 @@ def view(result: Result) -> View:
     remarks = [f"Note: {note}" for note in result.notes]
     remarks += [f"Failed: {failure.message}" for failure in result.failures]
     if isinstance(result, Verification):
+        remarks[:0] = answers.check_remarks(result.results)
         return View(_checks(result), remarks, _verification_verdict(result))
     timings = [
         (f"{place} ({side})" if side else place, timing)
         for place, sides in timed_samples(result)
         for side, timing in sides.items()
     ]
-    profiles = [_profile(place, timing) for place, timing in timings if timing.operators]
+    details = list(scenario_tables(timings))
+    details += [_profile(place, timing) for place, timing in timings if timing.operators]
     if isinstance(result, Comparison):
-        return View(_ratios(result) + profiles, remarks, _comparison_verdict(result))
+        tables = _ratios(result) + _answers(result) + details
+        return View(tables, remarks, _comparison_verdict(result), answers.headline(result))
     warnings = [f"Warning: {place}: {w}" for place, timing in timings for w in timing.warnings]
-    return View(_timings(result) + profiles, warnings + remarks)
+    return View(_timings(result) + details, warnings + remarks)
 
 
 def timed_samples(result: Benchmark | Comparison) -> Iterator[tuple[str, Sides]]:
@@ -64,16 +69,18 @@ def _title(subject: str, machine: Machine) -> str:
 
 def _checks(result: Verification) -> list[Table]:
     return [
-        Table(
-            _title(result.model, machine),
-            ("method", "sample", "check"),
-            [
-                (r.method, r.sample, f"{r.status}: {r.detail}" if r.detail else r.status)
-                for r in result.results
-                if r.device == machine.device
-            ],
+        answers.checks_table(
+            _title(result.model, machine), [r for r in result.results if r.device == machine.device]
         )
         for machine in result.machines
+    ]
+
+
+def _answers(result: Comparison) -> list[Table]:
+    rows = answers.once_each(result) if result.interleaved else []
+    return [
+        answers.answers_table(f"Answers on {device}", [r for r in rows if r.device == device])
+        for device in dict.fromkeys(row.device for row in rows)
     ]
 
 
@@ -159,8 +166,17 @@ def _ratios(result: Comparison) -> list[Table]:
 
 
 def _comparison_verdict(result: Comparison) -> str:
-    if result.max_slowdown is None:
-        return ""
-    over = sum(row.too_slow for row in result.results)
-    limit = f"clearly more than {100 * result.max_slowdown:g}% slower"
-    return f"{'OK' if result.ok else 'FAILED'}: {over:,} of {len(result.results):,} {limit}"
+    parts = []
+    if result.max_slowdown is not None:
+        over = sum(row.too_slow for row in result.results)
+        limit = f"clearly more than {100 * result.max_slowdown:g}% slower"
+        parts.append(f"{over:,} of {len(result.results):,} {limit}")
+    if result.checks or (result.strict and result.interleaved):
+        rows = answers.once_each(result)
+        passing = sum(row.answers.status == "same" for row in rows)
+        parts.append(
+            f"{passing:,} of {len(rows):,} pass {', '.join(result.checks) or 'their checks'}"
+        )
+    if result.strict and not result.ok:
+        parts.append("and with --strict, nothing may be left in doubt")
+    return f"{'OK' if result.ok else 'FAILED'}: {', '.join(parts)}" if parts else ""

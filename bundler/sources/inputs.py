@@ -13,6 +13,7 @@ from bundler.sources.files import Content, read_file
 from bundler.sources.notation import is_file, parse_input, parse_scalar, within
 from bundler.sources.options import Context, TensorOptions, validated
 from bundler.sources.tensors import as_list, as_tensor
+from bundler.support.scenarios import Result
 from inflaters.errors import InvalidValueError, MissingFileError
 from inflaters.tensors import is_tensor
 from mobile_runtime.formats.signatures import ValueType
@@ -21,6 +22,7 @@ from mobile_runtime.support.wording import choices
 
 _SOURCES = ("file", "template", "values")
 _CONTAINERS = ("List", "Tuple", "Dict")
+_OUTPUT = ValueType("Any")
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Reader:
         name = kind.kind
         if given is None or given == {"none": True}:
             return None
+        if isinstance(given, Result):
+            return given
         if name == "Optional":
             inner = kind.items[0]
             nothing = inner.kind != "str" and str(given).lower() in ("none", "null")
@@ -45,6 +49,11 @@ class Reader:
         if name == "Tensor" or (isinstance(given, Mapping) and self._is_source(given, kind)):
             return self._source(given, kind, place)
         return _each(given, kind, place, self.argument)
+
+    def outputs(self, given: str | Mapping[str, Any], place: str) -> Any:
+        """Read expected outputs, as an input is read. A file may hold several tensors."""
+        source = parse_input(given.strip(), self.folder, place) if isinstance(given, str) else given
+        return self._source(source, _OUTPUT, place)
 
     def _parsed(self, text: str, wanted: str, place: str) -> Any:
         scalar, loose = parse_scalar(text), wanted in ("Any", "Union")
@@ -108,7 +117,8 @@ class Reader:
         name = kind.kind
         if name == "Optional":
             return None if value is None else self._fitted(content, value, kind.items[0])
-        if name == "Tensor" or (name in ("Any", "Union") and is_tensor(value)):
+        typed_numbers = kind is _OUTPUT and not content.typed
+        if name == "Tensor" or (name in ("Any", "Union") and is_tensor(value)) or typed_numbers:
             several = isinstance(value, Mapping) or (
                 isinstance(value, list | tuple) and any(map(is_tensor, value))
             )

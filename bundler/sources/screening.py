@@ -11,7 +11,7 @@ from typing import Any
 
 from bundler.sources.notation import parse_input
 from bundler.sources.options import Context
-from bundler.sources.spec import SampleEntry
+from bundler.sources.spec import Entry, ScenarioEntry
 from bundler.sources.templates import read_template
 from inflaters.errors import InvalidTypeError, InvalidValueError
 from mobile_runtime.formats.signatures import Signature
@@ -21,7 +21,7 @@ _TAKES_TEXT = re.compile(r"(?<!Dict\[)\b(str|Device|Any|__torch__)\b")
 
 
 def screen(
-    entries: Iterable[tuple[SampleEntry, Path]], methods: Mapping[str, Signature], floats: str
+    entries: Iterable[tuple[Entry, Path]], methods: Mapping[str, Signature], floats: str
 ) -> None:
     """Raise on excess. `floats` is the dtype of a template that names none."""
     limits, context = Limits.current(), Context(floats)
@@ -40,7 +40,12 @@ def screen(
         items = given if isinstance(given, list) else ()
         return sum(memory(item, folder, place, depth + 1) for item in items)
 
-    for entry, folder in entries:
+    calls = (
+        (call, folder)
+        for entry, folder in entries
+        for call in (entry.calls() if isinstance(entry, ScenarioEntry) else [entry])
+    )
+    for entry, folder in calls:
         parameters = methods[entry.method].parameters if entry.method in methods else ()
         args, kwargs = entry.arguments()
         given = dict(zip((p.name for p in parameters), args, strict=False)) | kwargs

@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,19 +12,24 @@ from bundler.sources.options import validated
 from bundler.sources.text import parse_toml, read_text
 from bundler.support.patterns import expand, is_pattern
 from inflaters.errors import Error, FormatError, InvalidValueError
+from mobile_runtime.checks.texts import parse_checks
+from mobile_runtime.manifest.model import CheckOptions
 from mobile_runtime.support.limits import Limits
 
 VERSION = 1
-_HEADING = re.compile(r"^[ \t]*\[\[ *sample *\]\]", re.MULTILINE)
+_HEADING = re.compile(r"^[ \t]*\[\[ *(?:sample|scenario|scenario\.call) *\]\]", re.MULTILINE)
 Tolerance = Annotated[float, msgspec.Meta(ge=0, le=1e300)]
+Count = Annotated[int, msgspec.Meta(ge=1, lt=2**31)]
 
 
 class CheckSettings(msgspec.Struct, kw_only=True):
     """What a spec sets for all of its samples, and a sample for itself."""
 
     expect: Literal["fingerprint", "full", "none"] | None = None
+    check: str | list[str] | None = None
     rtol: Tolerance | None = None
     atol: Tolerance | None = None
+    outliers: Annotated[float, msgspec.Meta(ge=0, lt=1)] | None = None
 
     def over(self, other: "CheckSettings") -> dict[str, Any]:
         """Return these settings, with those of `other` where they are unset."""
@@ -33,10 +38,18 @@ class CheckSettings(msgspec.Struct, kw_only=True):
             k: getattr(other, k) if getattr(self, k) is None else getattr(self, k) for k in keys
         }
 
+    def options(self, earlier: CheckOptions = CheckOptions()) -> CheckOptions:  # noqa: B008
+        """Return these settings as a manifest holds them, with `earlier` where they are unset."""
+        return CheckOptions(
+            earlier.full if self.expect in (None, "none") else self.expect == "full",
+            earlier.rtol if self.rtol is None else self.rtol,
+            earlier.atol if self.atol is None else self.atol,
+            earlier.outliers if self.outliers is None else self.outliers,
+            parse_checks(self.check) or earlier.checks,
+        )
 
-class SampleEntry(CheckSettings, kw_only=True):
-    """One sample, or with a glob one for each file."""
 
+class _Inputs(CheckSettings, kw_only=True):
     method: str = "forward"
     name: str | None = None
     note: str | None = None
@@ -50,12 +63,77 @@ class SampleEntry(CheckSettings, kw_only=True):
         return [], self.inputs | self.kwargs
 
 
+class SampleEntry(_Inputs, kw_only=True):
+    """One sample, or with a glob one for each file."""
+
+    expected: Any = None
+
+
+class CallEntry(_Inputs, kw_only=True):
+    """One call of a scenario. `chunk` makes it a stream, and `prompt` a generation."""
+
+    state: dict[str, int | str | list[int | str]] = {}
+    chunk: Count | None = None
+    axis: int = -1
+    argument: int | str = 0
+    rate: Count | None = None
+    prompt: str | list[int] | None = None
+    tokenizer: str | None = None
+    chat: bool = False
+    generate: Count | None = None
+    end: list[int] = []
+    cache: bool | None = None
+
+    def refuse_strays(self) -> None:
+        """Raise on a key that would have no effect."""
+        is_stream, is_generation = self.chunk is not None, self.prompt is not None
+        if is_stream and is_generation:
+            raise InvalidValueError("A call has a chunk or a prompt, not both. Drop one.")
+        for fits, needs, keys in (
+            (is_stream, "chunk", ("axis", "argument", "rate")),
+            (is_generation, "prompt", ("tokenizer", "chat", "generate", "end", "cache")),
+            (is_stream or is_generation, "chunk or prompt", ("state",)),
+        ):
+            if not fits and (stray := _given(self, keys)):
+                raise InvalidValueError(f"{stray[0]} goes with {needs}. Add that, or drop it.")
+
+
+class ScenarioEntry(CallEntry, kw_only=True):
+    """A scenario: its calls, or the keys of its only one."""
+
+    call: list[dict[str, Any]] = []
+
+    def calls(self) -> list[CallEntry]:
+        whole = ("name", "note", *CheckSettings.__struct_fields__)
+        own = [key for key in CallEntry.__struct_fields__ if key not in whole]
+        if self.call and (stray := _given(self, own)):
+            raise InvalidValueError(
+                f"{stray[0]} belongs to a call. Put it under [[scenario.call]]."
+            )
+        calls = [validated(table, CallEntry, "a call") for table in self.call]
+        for call in calls:
+            if stray := _given(call, whole):
+                raise InvalidValueError(f"{stray[0]} is for all calls. Put it under [[scenario]].")
+        for call in calls or [self]:
+            call.refuse_strays()
+        return calls or [self]
+
+
+Entry = SampleEntry | ScenarioEntry
+_KINDS: dict[str, Any] = {"sample": SampleEntry, "scenario": ScenarioEntry}
+
+
 class _Spec(CheckSettings, kw_only=True):
     version: int = VERSION
     sample: list[dict[str, Any]] | dict[str, Any] = []
+    scenario: list[dict[str, Any]] | dict[str, Any] = []
 
 
-def read_spec(path: Path) -> list[SampleEntry]:
+def _given(call: CallEntry, keys: Iterable[str]) -> list[str]:
+    return [key for key in keys if getattr(call, key) != getattr(CallEntry(), key)]
+
+
+def read_spec(path: Path) -> list[Entry]:
     text, where = read_text(path), str(path)
     # Counted as text, since parsing so many would take seconds.
     Limits.current().check("samples", len(_HEADING.findall(text)), where)
@@ -64,18 +142,25 @@ def read_spec(path: Path) -> list[SampleEntry]:
         spec = validated(document, _Spec, "the top of a spec")
         if spec.version > VERSION:
             raise FormatError(f"It has version {spec.version}. Upgrade model-bundler.")
-        if not spec.sample:
+        if not spec.sample and not spec.scenario:
             raise InvalidValueError("It has no samples. Start each one with [[sample]].")
-        entries = []
-        for number, table in enumerate(
-            spec.sample if isinstance(spec.sample, list) else [spec.sample], 1
-        ):
-            where = f"{path}, sample {number}"
-            entry = validated(table, SampleEntry, "a sample")
-            entries.append(msgspec.structs.replace(entry, **entry.over(spec)))
+        entries: list[Entry] = []
+        for kind, tables in (("sample", spec.sample), ("scenario", spec.scenario)):
+            for number, table in enumerate(tables if isinstance(tables, list) else [tables], 1):
+                where = f"{path}, {kind} {number}"
+                entry: Any = validated(table, _KINDS[kind], f"a {kind}")
+                entries.append(checked_entry(msgspec.structs.replace(entry, **entry.over(spec))))
     except Error as error:
         raise type(error)(f"{where}: {error}") from error
     return entries
+
+
+def checked_entry(entry: Entry) -> Entry:
+    """Raise on what the keys' types alone do not show, before any input is read."""
+    entry.options()
+    if isinstance(entry, ScenarioEntry):
+        entry.calls()
+    return entry
 
 
 class Globs:

@@ -9,13 +9,19 @@ from inflaters.errors import InvalidTypeError, InvalidValueError
 
 @dataclass(frozen=True)
 class Sample:
-    """The arguments of one call, with a name to pick it by and a note for people."""
+    """The arguments of one call, with a name to pick it by and a note for people.
+
+    expected: outputs to hold the model to in place of its own, such as the float model's.
+    check: how the outputs are judged, as in "top1". It takes the place of the one for all samples.
+    """
 
     args: Sequence[Any]
     kwargs: Mapping[str, Any] | None = None
     _: KW_ONLY
     name: str | None = None
     note: str | None = None
+    expected: Any = None
+    check: str | Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.args, tuple | list):
@@ -64,7 +70,9 @@ def as_samples(method: str, rows: object) -> list[Sample]:
     return [row if isinstance(row, Sample) else Sample(row) for row in rows]
 
 
-def by_method(samples: Samples) -> dict[str, list[Sample]]:
+def by_method(samples: Samples, *, may_be_empty: bool = False) -> dict[str, list[Sample]]:
+    if may_be_empty and isinstance(samples, Mapping | list | tuple) and not samples:
+        return {}
     given = samples.items() if isinstance(samples, Mapping) else [("forward", samples)]
     result: dict[str, list[Sample]] = {}
     for key, rows in given:

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Mapping
-from dataclasses import is_dataclass
+from dataclasses import dataclass, is_dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from inflaters.wrappers import Custom, Exact
 from mobile_runtime.formats.bundles import regenerated
 from mobile_runtime.formats.executorch.flat_lists import refusal
 from mobile_runtime.formats.signatures import ANY, NONE, TENSOR, ValueType
-from mobile_runtime.manifest.model import Kind, Value
+from mobile_runtime.manifest.model import Kind, Role, Value
 from mobile_runtime.support.limits import Limits
 from mobile_runtime.support.wording import counted
 
@@ -28,8 +28,22 @@ class _MismatchError(InvalidTypeError):
     """A value does not have the type that its place declares."""
 
 
+@dataclass(frozen=True)
+class Placeholder:
+    """Stands where a scenario feeds a value in."""
+
+
+@dataclass(frozen=True)
+class Chunked:
+    """The tensor that a stream cuts into chunks."""
+
+    whole: Any
+
+
 def unconverted(value: Value, place: str) -> Any:
     """Return a stored value as it could be given again, with recipes for its tensors."""
+    if value.role is Role.PLACEHOLDER:
+        return Placeholder()
     if value.kind is Kind.CUSTOM:
         raise refusal(value.kind, place)
     if value.tensor:
@@ -79,7 +93,7 @@ def infer_type(value: Any, place: str, depth: int = 1) -> ValueType:
         kind = kinds[0] if kinds else empty
         return ValueType("Optional", (kind,)) if NONE in found else kind
 
-    if is_packable(value) or isinstance(value, Custom):
+    if is_packable(value) or isinstance(value, Custom | Placeholder):
         return TENSOR
     if isinstance(value, tuple):
         return ValueType("Tuple", tuple(infer_type(item, place, depth + 1) for item in value))
@@ -114,6 +128,12 @@ class Converter:
         exact, value = exact or isinstance(value, Exact), _bare(value)
         if isinstance(value, Custom):
             return self._custom(value, declared, place, exact, depth)
+        if isinstance(value, Placeholder):
+            stand_in = self.convert(_least(declared), declared, place, depth=depth)
+            return replace(stand_in, role=Role.PLACEHOLDER)
+        if isinstance(value, Chunked):
+            whole = self.convert(value.whole, declared, place, exact=exact, depth=depth)
+            return replace(whole, role=Role.CHUNKED)
         options, mismatch = _alternatives(value, declared, place), None
         for kind in options:
             try:
@@ -197,6 +217,25 @@ class Converter:
             )
         stored = self.convert(custom.value, takes, place, exact=exact, depth=depth + 1)
         return Value(Kind.CUSTOM, str(declared), scalar=name, items=(stored,))
+
+
+def _least(declared: ValueType) -> Any:
+    """Return the smallest value of a type, since TorchScript's accessors must return one."""
+    kind = declared.alternatives()[0]
+    if kind.kind == "Tuple":
+        return tuple(map(_least, kind.items))
+    if kind.kind == "Tensor":
+        return np.zeros(0, np.float32)
+    least = {
+        "List": [],
+        "Dict": {},
+        "int": 0,
+        "float": 0,
+        "bool": False,
+        "str": "",
+        "Device": "cpu",
+    }
+    return least.get(kind.kind)
 
 
 def _alternatives(value: Any, declared: ValueType, place: str) -> list[ValueType]:

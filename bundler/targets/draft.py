@@ -1,25 +1,33 @@
 """Builds a manifest from samples. It needs no torch, and knows the runtime only as a `Target`."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any, cast
 
-from bundler.support.samples import Sample
+from msgspec import structs
+
+from bundler.support import scenarios
+from bundler.support.samples import Sample, method_name
+from bundler.support.scenarios import Scenario, Stream
 from bundler.targets.arguments import Converter, checked_text, unconverted
 from bundler.targets.base import Target
 from bundler.targets.binding import bind
 from bundler.targets.input_specs import check_sample
+from bundler.targets.steps import as_written, chunks_of, prepared
 from inflaters.errors import InvalidValueError, NotFoundError
 from inflaters.packing import Packer
 from mobile_runtime.formats.signatures import Signature
 from mobile_runtime.manifest.model import (
     CheckOptions,
-    Key,
     Kind,
+    Label,
     Manifest,
     Method,
     StoredSample,
     Value,
 )
+from mobile_runtime.manifest.steps import Step
 from mobile_runtime.support.limits import Limits
 from mobile_runtime.support.progress import Progress, silent
 from mobile_runtime.support.wording import choices, counted, sample_place
@@ -32,6 +40,8 @@ class Draft:
         self.target, self._packer, self._progress = target, packer, progress
         self._signatures: Mapping[str, Signature] = target.signatures({})
         self._methods: dict[str, Method] = {}
+        self._steps: dict[str, list[StoredSample]] = {}  # of scenarios; they follow the samples
+        self._converters: dict[str, Converter] = {}  # for each method's steps
         self._quantized_engine = ""
         self._limits = Limits.current()
 
@@ -46,16 +56,16 @@ class Draft:
     def count(self, name: str) -> int:
         return len(self._methods[name].samples) if name in self._methods else 0
 
-    def sample(self, key: Key) -> StoredSample:
-        return self._methods[key[0]].samples[key[1]]
-
     def manifest(self) -> Manifest:
         helpers = self.target.helpers.defined if self.target.helpers else ()
-        methods = tuple(self._methods.values())
+        methods = tuple(
+            replace(method, samples=(*method.samples, *self._steps.get(name, ())))
+            for name, method in self._methods.items()
+        )
         return Manifest(methods, tuple(helpers), self._quantized_engine, self.target.companion)
 
     def keep(self, earlier: Manifest, *, other_runtime: bool = False) -> None:
-        """Start from the samples of an earlier bundle, as they were recorded."""
+        """Start from the samples and scenarios of an earlier bundle, as they were recorded."""
         if self.target.helpers:  # without them, the samples that use one are refused by name
             for helper in earlier.helpers:
                 self.target.helpers.restore(helper)
@@ -72,17 +82,20 @@ class Draft:
                     f"method is {signature}. Make new ones for this model."
                 )
             for index, sample in enumerate(method.samples):
-                arguments, place = sample.arguments, method.place(index)
-                if other_runtime:
+                place = method.place(index)
+                if sample.step and (other_runtime or _is_plain_generation(sample)):
+                    sample = self._carried_step(signature, method, index, converter, other_runtime)
+                elif other_runtime:
                     self._progress(f"Packing {place}")
-                    carried = self._carried(signature, method, index)
-                    arguments = self._converted(signature, carried, converter, place)
-                # What one quantized engine answered says little about another.
-                comparable = earlier.quantized_engine == self._quantized_engine
-                expectation = sample.expectation if comparable else None
-                fitted = self.target.fitted(signature, arguments, place, carried=True)
-                samples.append(replace(sample, arguments=fitted, expectation=expectation))
-            self._set(signature, samples, method.info)
+                    values, names = self._carried(signature, method, index)
+                    carried = bind(signature, [values[name] for name in names], {}, place)
+                    sample = replace(
+                        sample, arguments=_converted(signature, carried, converter, place)
+                    )
+                fitted = self.target.fitted(signature, sample.arguments, place, carried=True)
+                samples.append(replace(sample, arguments=fitted))
+            self._set(signature, samples[: method.count], method.info)
+            self._steps[method.name] = samples[method.count :]
             self._packer.avoid_seeds(t for sample in samples for t in sample.tensors())
 
     def add(
@@ -94,10 +107,8 @@ class Draft:
     ) -> None:
         """Add to a method's samples. With None, the model's own generator makes them."""
         signature, earlier = self.signature(name), self._methods.get(name, Method(name))
-        count = sum(map(self.count, self._methods)) + len(samples or ())
-        self._limits.check("samples", count, "The bundle")
-        stored = list(earlier.samples)
-        seen = {str(earlier.label(index)) for index in range(len(stored))}
+        self._check_count(len(samples or ()))
+        stored, seen = list(earlier.samples), self._labels(name)
         converter = self._converter(len(samples or ()))
         for position, sample in enumerate(samples or ()):
             index = len(stored)
@@ -110,39 +121,125 @@ class Draft:
             seen.add(label)
             for text, what in ((sample.name, "name"), (sample.note, "note")):
                 checked_text("" if text is None else text, f"The {what} of {name}[{index}]")
-            converted = self._converted(signature, sample, converter, place)
+            values = bind(signature, sample.args, sample.kwargs or {}, place)
+            converted = _converted(signature, values, converter, place)
             arguments = self.target.fitted(signature, converted, place, carried=False)
             options = check_options[position] if check_options else CheckOptions()
             stored.append(StoredSample(arguments, sample.name, sample.note, check_options=options))
-            memory = sum(tensor.memory_bytes for tensor in stored[-1].tensors())
-            self._limits.check("sample_bytes", memory, f"Sample {place}")
+            self._check_memory(stored[-1], place)
         texts = earlier.info + tuple(checked_text(text, f"Each info of {name}") for text in info)
         self._set(signature, None if samples is None else stored, texts)
+
+    def add_scenario(self, scenario: Scenario, options: CheckOptions) -> Label:
+        """Store each of a scenario's steps with the samples of its method."""
+        methods = [method_name(call.method) for call in scenario.calls]
+        name = self._scenario_name(scenario, methods)
+        note = None if scenario.note is None else checked_text(scenario.note, f"The note of {name}")
+        self._check_count(len(methods))
+        for position, (method, call) in enumerate(zip(methods, scenario.calls, strict=True)):
+            signature, place = self.signature(method), sample_place(method, name)
+            self._progress(f"Packing {place}")
+            converter = self._converters.setdefault(method, self._converter(methods.count(method)))
+            arguments, step = self._step(signature, call, position, converter, place)
+            arguments = self.target.fitted(signature, arguments, place, carried=False)
+            stored = StoredSample(arguments, name, step=step)
+            self._check_memory(stored, place)
+            if method not in self._methods:
+                self._set(signature, [], ())
+            first = replace(stored, note=note, check_options=options)
+            self._steps.setdefault(method, []).append(stored if position else first)
+        calls = sum(x.step.calls for steps in self._steps.values() for x in steps if x.step)
+        self._limits.check("calls", calls, "The bundle")
+        return methods[0], name
+
+    def _scenario_name(self, scenario: Scenario, methods: Sequence[str]) -> str:
+        taken = {step.name for steps in self._steps.values() for step in steps}
+        taken.update(*map(self._labels, set(methods)))
+        if scenario.name is None:
+            kind = type(scenario if scenario.calls[1:] else scenario.calls[0]).__name__.lower()
+            names = itertools.chain([kind], (f"{kind}-{n}" for n in itertools.count(2)))
+            return next(name for name in names if name not in taken)
+        name = checked_text(scenario.name, "A scenario's name")
+        if name in taken or not name or name.isdecimal():
+            raise InvalidValueError(
+                f"A scenario cannot be called {name!r}, which is "
+                f"{'taken' if name in taken else 'no word'}. Give it a name of its own."
+            )
+        return name
+
+    def _labels(self, name: str) -> set[str]:
+        method = self._methods.get(name, Method(name))
+        labels = {str(method.label(index)) for index in range(len(method.samples))}
+        return labels | {str(step.name) for step in self._steps.get(name, ())}
+
+    def _check_count(self, more: int) -> None:
+        count = sum(map(self.count, self._methods)) + sum(map(len, self._steps.values()))
+        self._limits.check("samples", count + more, "The bundle")
+
+    def _check_memory(self, sample: StoredSample, place: str) -> None:
+        memory = sum(tensor.memory_bytes for tensor in sample.tensors())
+        self._limits.check("sample_bytes", memory, f"Sample {place}")
 
     def _converter(self, samples: int) -> Converter:
         return Converter(self._packer, self.target.helpers, self.target.costs(samples))
 
-    def _carried(self, signature: Signature, method: Method, index: int) -> Sample:
-        """Match arguments by name: an export has only those it was given, TorchScript all."""
-        given = dict(zip(method.argument_names, method.samples[index].arguments, strict=True))
-        names = list(signature.names)
-        if not set(names) <= set(given):
-            names = list(given)[: len(names)]
-        if dropped := [name for name in given if name not in names]:
+    def _step(
+        self,
+        signature: Signature,
+        call: scenarios.Step,
+        position: int,
+        converter: Converter,
+        place: str,
+    ) -> tuple[tuple[Value, ...], Step]:
+        values, step = prepared(call, position, signature, self.target.model.metadata(), place)
+        arguments = _converted(signature, values, converter, place)
+        if isinstance(call, Stream):
+            step = structs.replace(step, chunks=chunks_of(call, signature, arguments, place))
+        return arguments, step
+
+    def _carried(
+        self, signature: Signature, method: Method, index: int
+    ) -> tuple[dict[str, Any], Sequence[str]]:
+        """Return a sample's arguments in order, by their names here, and the names that stay.
+
+        An export has only the arguments that it was given, and TorchScript all.
+        """
+        old, new = list(method.argument_names), list(signature.names)
+        if not set(new) <= set(old):  # so they are matched by position
+            old = [
+                *new[: len(old)],
+                *(f"{name} " if name in new else name for name in old[len(new) :]),
+            ]
+        if dropped := [name.strip() for name in old if name not in new]:
             self.target.notes[
-                f"{method.name} now takes {counted(len(names), 'argument')}, so its samples lose "
+                f"{method.name} now takes {counted(len(new), 'argument')}, so its samples lose "
                 f"{', '.join(dropped)}."
             ] = None
-        return Sample([unconverted(given[name], f"{method.place(index)}.{name}") for name in names])
+        values = {
+            name: unconverted(value, f"{method.place(index)}.{name}") if name in new else None
+            for name, value in zip(old, method.samples[index].arguments, strict=True)
+        }
+        return values, [name for name in new if name in values]
 
-    def _converted(
-        self, signature: Signature, sample: Sample, converter: Converter, place: str
-    ) -> tuple[Value, ...]:
-        values = bind(signature, sample.args, sample.kwargs or {}, place)
-        return tuple(
-            converter.convert(value, parameter.type, f"{place}.{parameter.name}")
-            for parameter, value in zip(signature.parameters, values, strict=True)
+    def _carried_step(
+        self,
+        signature: Signature,
+        method: Method,
+        index: int,
+        converter: Converter,
+        other_runtime: bool,
+    ) -> StoredSample:
+        """Prepare a step anew, as this model may take its arguments or its tokens another way."""
+        sample, place = method.samples[index], method.place(index)
+        old = cast(Step, sample.step)
+        cache = old.decoding.cached if old.decoding and not other_runtime else None
+        call = as_written(method.name, old, *self._carried(signature, method, index), cache=cache)
+        arguments, step = self._step(signature, call, old.position, converter, place)
+        decoding = (
+            old.decoding and step.decoding and step.decoding.with_generated(old.decoding.generated)
         )
+        step = structs.replace(step, decoding=decoding, digests=old.digests)
+        return replace(sample, arguments=arguments, step=step)
 
     def _set(
         self, signature: Signature, samples: list[StoredSample] | None, info: tuple[str, ...]
@@ -166,3 +263,17 @@ class Draft:
             stateful=self.target.changes_state(signature.name),
             input_specs=input_specs,
         )
+
+
+def _converted(
+    signature: Signature, values: Sequence[Any], converter: Converter, place: str
+) -> tuple[Value, ...]:
+    return tuple(
+        converter.convert(value, parameter.type, f"{place}.{parameter.name}")
+        for parameter, value in zip(signature.parameters, values, strict=True)
+    )
+
+
+def _is_plain_generation(sample: StoredSample) -> bool:
+    custom = any(value.kind is Kind.CUSTOM for value in sample.values())
+    return bool(sample.step and sample.step.decoding) and not custom

@@ -1,19 +1,21 @@
 """Times each method of a bundled model on its samples."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from inflaters.errors import InvalidValueError, ModelError
 from mobile_runtime.host.devices.base import Device, describe
 from mobile_runtime.host.devices.table import Devices, on_each, parse_devices
-from mobile_runtime.host.executors import chosen_keys
+from mobile_runtime.host.executors import Reply, chosen_keys
 from mobile_runtime.host.jobs import Job, open_subject
-from mobile_runtime.host.on_device import OnDevice
+from mobile_runtime.host.on_device import CrashError, OnDevice
+from mobile_runtime.stats.steps import with_steps
 from mobile_runtime.stats.summaries import summarise
 from mobile_runtime.support.files import PathLike
 from mobile_runtime.support.limits import DEFAULT_TIMEOUT
 from mobile_runtime.support.progress import Progress, silent
+from mobile_runtime.support.wording import sample_place
 from mobile_runtime.wire import protocol
 from mobile_runtime.wire.results import Benchmark, Machine, SampleTiming
 
@@ -110,7 +112,10 @@ def benchmark(
             machines=[machine for machine, _ in outcomes],
             failures=failures,
             results=results,
-            notes=subject.model.engine_notes((row.method, row.engine) for row in results),
+            notes=[
+                *subject.model.engine_notes((row.method, row.engine) for row in results),
+                *restore_notes(results),
+            ],
         )
 
 
@@ -120,13 +125,7 @@ def measure(
     """Return, for each sample and number of threads, one timing for each of the job's subjects."""
     device, rows = executor.device, []
     for one in settings.jobs(job):
-        with executor.run(one) as reply:
-            for failed in reply.trials:
-                place = job.subjects[0].manifest.method(failed.method).place(failed.index)
-                raise ModelError(
-                    f"{place} failed on {device.name}: {failed.error}. "
-                    f"Run verify on {' and '.join(subject.model.path for subject in job.subjects)}."
-                )
+        reply = _timed(executor, one)
         by_scenario: dict[int, list[list[protocol.Measurement]]] = {}
         for timed in reply.timings:
             by_scenario.setdefault(timed.scenario, []).append(timed.subjects)
@@ -135,6 +134,33 @@ def measure(
             for subject, runs in zip(job.subjects, zip(*processes, strict=True), strict=True):
                 name, index = subject.keys[number]
                 method = subject.manifest.method(name)
-                row.append(summarise(device.name, method, index, one.threads or 1, runs))
+                timing = summarise(device.name, method, index, one.threads or 1, runs)
+                steps = subject.manifest.steps((name, index))
+                row.append(with_steps(timing, steps, runs) if steps else timing)
             rows.append(tuple(row))
     return describe(device, reply.started), rows
+
+
+def _timed(executor: OnDevice, job: Job) -> Reply:
+    try:
+        with executor.run(job) as reply:
+            for failed in reply.trials:
+                raise ModelError(
+                    f"{job.subjects[0].manifest.place(failed.key)} failed on "
+                    f"{executor.device.name}: {failed.error}. "
+                    f"Run verify on {' and '.join(subject.model.path for subject in job.subjects)}."
+                )
+    except CrashError:  # a worker can recover from state that overruns only if the runtime raises
+        stateful = (x.manifest.method(name).stateful for x in job.subjects for name, _ in x.keys)
+        if job.restoring or not any(stateful):
+            raise
+        return _timed(executor, replace(job, restoring=True))
+    return reply
+
+
+def restore_notes(timings: Iterable[SampleTiming]) -> list[str]:
+    return [
+        f"{place} changes the model's state, so that was restored by loading the model again, "
+        "outside the timed region. The call after each load is a cold one."
+        for place in dict.fromkeys(sample_place(x.method, x.sample) for x in timings if x.restores)
+    ]

@@ -1,14 +1,19 @@
-"""Tells whether a new model is faster or slower than an old one."""
+"""Tells whether a new model is faster or slower than an old one, and gives the same answers."""
 
+import contextlib
 import math
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from inflaters.errors import InvalidValueError
-from mobile_runtime.api.benchmark import Settings, check_amount, measure
+from mobile_runtime.api.answers import Moved, compare_answers, with_same_tokens
+from mobile_runtime.api.benchmark import Settings, check_amount, measure, restore_notes
+from mobile_runtime.checks.texts import parse_checks
 from mobile_runtime.formats.info import ModelInfo
 from mobile_runtime.formats.table import open_model
 from mobile_runtime.host.devices.base import Device
@@ -24,6 +29,7 @@ from mobile_runtime.support.limits import DEFAULT_TIMEOUT
 from mobile_runtime.support.progress import Progress, silent
 from mobile_runtime.support.wording import counted, sample_place
 from mobile_runtime.wire.results import (
+    Answers,
     Benchmark,
     Comparison,
     DeviceFailure,
@@ -42,7 +48,9 @@ def compare(
     new: PathLike,
     *,
     max_slowdown: float | None = None,
-    samples: PathLike | None = None,
+    check: str | Sequence[str] | None = None,
+    strict: bool = False,
+    samples: PathLike | tuple[PathLike | None, PathLike | None] | None = None,
     method: str | None = None,
     sample: int | str | None = None,
     device: Devices = "local",
@@ -60,9 +68,14 @@ def compare(
     timeout: float = DEFAULT_TIMEOUT,
     progress: Progress = silent,
 ) -> Comparison:
-    """Compare two models by interleaving their calls, or else two saved results.
+    """Compare two models' answers, and their times by turns; or else two saved results.
 
-    `max_slowdown` is a fraction, such as 0.03. The other options are those of `benchmark`.
+    max_slowdown: a fraction, such as 0.03.
+    check: what the new answers must pass, such as "top1". Without it, they are only reported.
+    strict: also fail on answers that differ or were not compared, on a sample that only one side
+        has, and on a slowdown that cannot be ruled out.
+    samples: a companion file for both, or a pair with one for each.
+    The other options are those of `benchmark`.
     """
     check_amount("max_slowdown", max_slowdown)
     saved = is_saved_result(old)
@@ -71,46 +84,114 @@ def compare(
             "One of these is a model and the other a saved result. Name two models, or run "
             "`model-bundler bench MODEL -o FILE.json` and name two results."
         )
-    failures: list[DeviceFailure] = []
+    checks = parse_checks(check)
     if saved:
+        if checks:
+            raise InvalidValueError("Saved results hold no answers to check. Name two models.")
         before, after = read_benchmark(old), read_benchmark(new)
-        machines, pairs, notes = _saved_pairs(before, after, method, sample)
-        failures = before.failures + after.failures
+        found = _saved_runs(before, after, method, sample)
     else:
         settings = Settings(
             threads, processes, warmup, runs, seconds, precision, pause, cpus, profile
         )
         devices = parse_devices(device, runner)
-        notes = []
-        with open_model(old) as first, open_model(new) as second, open_samples(samples) as source:
-            job = Job.of(
-                Subject.of(first, source or _lender(first, second)),
-                Subject.of(second, source or _lender(second, first)),
-                libraries=load_library,
-                timeout=timeout,
-            )
-
-            def time(on: Device) -> tuple[Machine, list[Pair]]:
-                executor = OnDevice(progress, on)
-                joint, lone = _joint_job(executor, job, method, sample)
-                notes.extend(lone)
-                return measure(executor, joint, settings)
-
-            outcomes, failures = on_each(devices, time)
-        machines = [machine for machine, _ in outcomes]
-        pairs = [pair for _, rows in outcomes for pair in rows]
-    results = [judge(a, b, len(pairs), max_slowdown, interleaved=not saved) for a, b in pairs]
+        with _open_job(old, new, samples, load_library, timeout) as job:
+            found = _runs(job, (method, sample), checks, devices, settings, progress)
+    results = []
+    for a, b in found.pairs:
+        answers, metrics = found.answers.get((b.device, b.method, b.index), (Answers(), {}))
+        row = judge(a, b, len(found.pairs), max_slowdown, interleaved=not saved)
+        results.append(structs.replace(row, answers=answers, metrics=metrics))
+    unsure = list(_unsure(results, max_slowdown))
+    gated = checks or (strict and not saved)
+    failed = [
+        found.failures,
+        any(row.too_slow for row in results),
+        gated and any(row.answers.status != "same" for row in results),
+        strict and (unsure or found.lone),
+    ]
+    restored = restore_notes(side for pair in found.pairs for side in pair)
     return Comparison(
         old=os.fspath(old),
         new=os.fspath(new),
         interleaved=not saved,
         max_slowdown=max_slowdown,
-        ok=not failures and not any(result.too_slow for result in results),
-        machines=machines,
-        failures=failures,
+        checks=list(checks),
+        strict=strict,
+        old_bytes=found.sizes[0],
+        new_bytes=found.sizes[1],
+        samples=found.source,
+        ok=not any(failed),
+        machines=found.machines,
+        failures=found.failures,
         results=results,
-        notes=list(dict.fromkeys([*notes, *_doubts(results, max_slowdown)])),
+        notes=list(
+            dict.fromkeys([*found.notes, *found.lone, *restored, *_doubts(results), *unsure])
+        ),
     )
+
+
+@dataclass
+class _Runs:
+    """What two models, or two saved results, gave."""
+
+    machines: list[Machine] = field(default_factory=list)
+    failures: list[DeviceFailure] = field(default_factory=list)
+    pairs: list[Pair] = field(default_factory=list)
+    answers: dict[tuple[str, str, int], Moved] = field(default_factory=dict)  # by device and key
+    lone: list[str] = field(default_factory=list)  # a note on each sample that one side lacks
+    notes: list[str] = field(default_factory=list)
+    sizes: Sequence[int | None] = (None, None)
+    source: str | None = None
+
+
+@contextlib.contextmanager
+def _open_job(
+    old: PathLike,
+    new: PathLike,
+    samples: PathLike | tuple[PathLike | None, PathLike | None] | None,
+    libraries: Sequence[PathLike],
+    timeout: float,
+) -> Iterator[Job]:
+    with contextlib.ExitStack() as files:
+        first, second = (files.enter_context(open_model(path)) for path in (old, new))
+        if isinstance(samples, tuple):
+            ours, theirs = (files.enter_context(open_samples(path)) for path in samples)
+        else:
+            ours = theirs = files.enter_context(open_samples(samples))
+        yield Job.of(
+            Subject.of(first, ours or _lender(first, second)),
+            Subject.of(second, theirs or _lender(second, first)),
+            libraries=libraries,
+            timeout=timeout,
+        )
+
+
+def _runs(
+    job: Job,
+    choice: tuple[str | None, int | str | None],
+    checks: tuple[str, ...],
+    devices: Sequence[Device],
+    settings: Settings,
+    progress: Progress,
+) -> _Runs:
+    runs = _Runs(source=job.subjects[0].source.path)
+    files = [subject.model.for_worker for subject in job.subjects]
+    runs.sizes = [sum(map(os.path.getsize, (file.path, *file.data))) for file in files]
+
+    def run(device: Device) -> tuple[Machine, list[Pair]]:
+        executor = OnDevice(progress, device)
+        joint, lone = _joint_job(executor, job, *choice)
+        runs.lone += lone
+        joint = with_same_tokens(joint)
+        for key, moved in compare_answers(executor, joint, checks).items():
+            runs.answers[device.name, *key] = moved
+        return measure(executor, joint, settings)
+
+    outcomes, runs.failures = on_each(devices, run)
+    runs.machines = [machine for machine, _ in outcomes]
+    runs.pairs = [pair for _, rows in outcomes for pair in rows]
+    return runs
 
 
 def judge(
@@ -127,12 +208,12 @@ def judge(
         ratio = Estimate.of([_log_ratios(a.times_us, b.times_us) for a, b in rounds])
     else:
         ratio = estimate(new.processes).minus(estimate(old.processes))
-    if max_slowdown is not None and math.isinf(ratio.error):
+    interval = ratio.interval(ALPHA / count)
+    if max_slowdown is not None and interval is None:
         raise InvalidValueError(
             f"{sample_place(new.method, new.sample)} had too few calls for an interval, so "
             "--max-slowdown could never fail. Raise --processes or --runs."
         )
-    interval = ratio.interval(ALPHA / count)
     low, high = interval or (0, math.inf)
     verdict: Verdict = "slower" if low > 1 else "faster" if high < 1 else "no clear change"
     return SampleComparison(
@@ -194,9 +275,9 @@ def _nothing_in_common() -> InvalidValueError:
     )
 
 
-def _saved_pairs(
+def _saved_runs(
     old: Benchmark, new: Benchmark, method: str | None, sample: int | str | None
-) -> tuple[list[Machine], list[Pair], list[str]]:
+) -> _Runs:
     lone_devices = (
         len(old.machines) == len(new.machines) == 1
     )  # then they match, whatever their names
@@ -220,28 +301,32 @@ def _saved_pairs(
         for b in (
             machine for machine in new.machines if lone_devices or machine.device == a.device
         ):
-            for field in ("device", "product", "cpu", "runtime", "governor"):
-                if getattr(a, field) != getattr(b, field):
+            for fact in ("device", "product", "cpu", "runtime", "governor"):
+                if getattr(a, fact) != getattr(b, fact):
                     notes.append(
-                        f"The machines differ in {field}: "
-                        f"{getattr(a, field)}, then {getattr(b, field)}."
+                        f"The machines differ in {fact}: "
+                        f"{getattr(a, fact)}, then {getattr(b, fact)}."
                     )
-    notes += [
+    lone = [
         _lone_note(row.method, row.sample, f" on {row.device}, {counted(row.threads, 'thread')},")
         for key, row in (before | after).items()
         if key not in before or key not in after
     ]
-    return new.machines, pairs, notes
+    return _Runs(new.machines, old.failures + new.failures, pairs, lone=lone, notes=notes)
 
 
-def _doubts(results: Sequence[SampleComparison], max_slowdown: float | None) -> Iterator[str]:
+def _doubts(results: Sequence[SampleComparison]) -> Iterator[str]:
     for row in results:
         place = sample_place(row.method, row.sample)
         if row.old.inputs != row.new.inputs:
             yield f"The inputs of {place} differ between the two, which may itself change the time."
         if {row.old.engine, row.new.engine} == {"lite", "jit"}:  # which nobody chose
             yield f"{place} ran on different engines: {row.old.engine}, then {row.new.engine}."
-        high = row.ratio_high or math.inf
+
+
+def _unsure(results: Sequence[SampleComparison], max_slowdown: float | None) -> Iterator[str]:
+    for row in results:
+        place, high = sample_place(row.method, row.sample), row.ratio_high or math.inf
         if max_slowdown is not None and not row.too_slow and high > 1 + max_slowdown:
             worst = f"a slowdown of {high - 1:.1%}" if row.ratio_high else "any slowdown"
             yield (

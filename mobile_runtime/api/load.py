@@ -38,14 +38,14 @@ class LoadedModel:
         self.samples: list[SampleInfo] = []
         info = self._loaded.methods_with_samples()
         for method in bundle.manifest.methods or [Method(name, opaque=True) for name in info]:
-            texts = [(sample.name, sample.note) for sample in method.samples]
+            texts = [(sample.name, sample.note) for sample in method.samples[: method.count]]
             if method.opaque:
-                count = bundle.count(method) or self._loaded.count(method.name)
+                count = len(bundle.indices(method) or ()) or self._loaded.count(method.name)
                 notes = info.get(method.name, [])
                 texts = [(None, notes[i] if len(notes) == count else None) for i in range(count)]
             self._methods[method.name] = method, len(texts)
             self.samples += [SampleInfo(method.name, i, *text) for i, text in enumerate(texts)]
-        if not self.samples:
+        if not self.samples and not bundle.manifest.scenarios:
             raise no_samples(self.path)
 
     def inputs(self, method: str = "forward", sample: int | str = 0) -> tuple[Any, ...]:

@@ -9,11 +9,12 @@ from mobile_runtime.checks.agreement import as_dtype_of
 from mobile_runtime.checks.judge import judge_leaves
 from mobile_runtime.checks.notes import Notes
 from mobile_runtime.checks.recording import Evidence, choose_checks, record_draws, record_leaves
+from mobile_runtime.checks.scenarios import with_digests, with_tokens
 from mobile_runtime.checks.tolerances import PROBES
 from mobile_runtime.formats.precision import Precision
 from mobile_runtime.host.executors import Executor
-from mobile_runtime.host.jobs import Job
-from mobile_runtime.manifest.model import Expectation, Key, Manifest
+from mobile_runtime.host.jobs import Job, Way
+from mobile_runtime.manifest.model import WRITTEN, Expectation, Key, Manifest
 from mobile_runtime.wire.leaves import Leaf
 from mobile_runtime.wire.protocol import Probing, path_of
 from mobile_runtime.wire.trials import Trial, input_mismatch
@@ -49,10 +50,12 @@ def record_outputs(
         return recorder.record("")
 
 
-def probings(precision: Precision) -> list[Probing | None]:
-    """Return how to run what is being recorded: once as it is, and then under each probe."""
-    nudge = _QUANTIZED_NUDGE if precision.quantized else 0.0
-    return [None, *(Probing(seed, nudge) for seed in PROBES)]
+def probed_job(job: Job, *more: Way) -> tuple[Job, int]:
+    """Return a job that runs each sample as it is and under each probe, and the runs of each."""
+    (subject,) = job.subjects
+    nudge = _QUANTIZED_NUDGE if subject.model.precision.quantized else 0.0
+    ways = [None, *(Probing(seed, nudge) for seed in PROBES), *more]
+    return _repeated(job, subject.keys, ways), len(ways)
 
 
 def evidence_of(trial: Trial, probed: Sequence[Trial], precision: Precision) -> Evidence:
@@ -60,7 +63,11 @@ def evidence_of(trial: Trial, probed: Sequence[Trial], precision: Precision) -> 
     finished = [other for other in probed if other.error is None]
     seen = {word for other in finished for word in other.seen}
     if not seen:
-        seen = {*precision.of_method(trial.method), *(x.dtype for x in trial.inputs or ())}
+        seen = {
+            word
+            for part in trial.steps or [trial]
+            for word in (*precision.of_method(part.method), *(x.dtype for x in part.inputs or ()))
+        }
     return Evidence(sorted(seen), [other.leaves for other in finished])
 
 
@@ -74,23 +81,37 @@ class _Recorder:
 
     def record(self, wanted: str) -> tuple[Manifest, list[str]]:
         """Record with the quantized engine `wanted`, if the runtime has it."""
-        job, notes = replace(self.job, quantized_engine=wanted), Notes()
+        job = self._with_tokens(replace(self.job, quantized_engine=wanted))
+        (subject,), notes = job.subjects, Notes()
+        manifest = subject.manifest
         found: dict[Key, Expectation] = {}
+        digests: dict[Key, bytes] = {}
         random: dict[Key, str] = {}
-        runs, engines = probings(self.precision), set[str]()
-        with self.executor.run(_repeated(job, job.subjects[0].keys, runs)) as reply:
+        engines: set[str] = set()
+        stateful = any(
+            manifest.method(name).stateful and not manifest.steps((name, index))
+            for name, index in subject.keys
+        )
+        probing, runs = probed_job(job, "again") if stateful else probed_job(job)
+        with self.executor.run(probing) as reply:
             in_force = reply.started.quantized_engine
             if self.manifest.quantized_engine not in ("", in_force):
                 raise ModelError(
                     f"The samples in this file were recorded with the quantized engine {wanted}, "
                     "which this torch lacks. Start afresh with --replace."
                 )
-            for trial, *probed in _batches(iter(reply.trials), len(runs)):
-                key = trial.method, trial.index
+            for trial, *probed in _batches(iter(reply.trials), runs):
+                key, again = trial.key, probed.pop() if stateful else None
                 engines.add(trial.engine)
                 evidence = evidence_of(self._checked(trial), probed, self.precision)
                 notes.add_call(self._place(key), trial, evidence.arithmetic)
                 found[key] = self._expectation(trial, evidence, notes)
+                if trial.steps:
+                    digests |= with_digests(manifest, found[key], trial, probed)
+                elif again and manifest.method(key[0]).stateful:
+                    found[key] = replace(
+                        found[key], leaves_state=_leaves_state(found[key], trial, again)
+                    )
                 if trial.randomness and key not in self.expected and found[key].outputs:
                     random[key] = _REASONS[trial.randomness]
         if random:
@@ -100,17 +121,41 @@ class _Recorder:
                     found[key] = record_draws([draw.leaves for draw in draws], random[key])
         for key, expectation in found.items():
             notes.add_reason(self._place(key), key[0], expectation)
-        samples = self.manifest.samples()
-        recorded = {key: replace(samples[key], expectation=found[key]) for key in found}
+        recorded = {key: manifest.sample(key).with_step(digests=digests[key]) for key in digests}
+        for key, expectation in found.items():
+            recorded[key] = replace(
+                recorded.get(key) or manifest.sample(key), expectation=expectation
+            )
         in_force = in_force if self.precision.quantized else ""
-        result = replace(self.manifest.with_samples(recorded), quantized_engine=in_force)
-        stand_ins = job.subjects[0].model.stand_in_notes(engines)
-        return result, [*stand_ins, *_engine_notes(in_force), *notes]
+        result = replace(manifest.with_samples(recorded), quantized_engine=in_force)
+        return result, [*subject.model.stand_in_notes(engines), *_engine_notes(in_force), *notes]
+
+    def _with_tokens(self, job: Job) -> Job:
+        """Let each generation choose its tokens, so that every later run can be fed the same."""
+        (subject,), manifest = job.subjects, self.manifest
+        free = {
+            key: manifest.sample(key).with_step(decoding=step.decoding.with_generated(()))
+            for first in subject.keys
+            for key, step in manifest.steps(first)
+            if step.decoding
+        }
+        if not free:
+            return job
+        manifest = manifest.with_samples(free)
+        keys = list(dict.fromkeys(manifest.steps(key)[0][0] for key in free))
+        with self.executor.run(
+            replace(job, subjects=(replace(subject, manifest=manifest, keys=keys),))
+        ) as reply:
+            for trial in map(self._checked, reply.trials):
+                free |= with_tokens(manifest, trial)
+        return replace(job, subjects=(replace(subject, manifest=manifest.with_samples(free)),))
 
     def _place(self, key: Key) -> str:
         return self.manifest.method(key[0]).place(key[1])
 
     def _checked(self, trial: Trial) -> Trial:
+        for step in trial.steps:  # the last one has the error, if there is any
+            self._checked(replace(step, error=trial.error if step is trial.steps[-1] else None))
         method = self.manifest.method(trial.method)
         place = method.place(trial.index)
         if trial.inputs is None:
@@ -123,12 +168,13 @@ class _Recorder:
         if trial.error is None:
             return trial
         shown = []
-        for report in trial.inputs[:_SHOWN_ARGUMENTS]:
+        for report in trial.inputs[: 0 if method.samples[trial.index].step else _SHOWN_ARGUMENTS]:
             position, rest = report.keys[0], path_of(report.keys[1:])
             what = f"{report.text:.40}" or format_tensor(report.dtype, report.shape)
             shown.append(f"{method.argument_names[int(position)]}{rest}: {what}")
+        given = f" ({', '.join(shown)})" if shown else ""
         raise SampleFailedError(
-            f"Sample {place} ({', '.join(shown)}) makes the model fail: {trial.error}. "
+            f"Sample {place}{given} makes the model fail: {trial.error}. "
             "Check its shapes and dtypes."
         )
 
@@ -136,8 +182,7 @@ class _Recorder:
         key, leaves = (trial.method, trial.index), trial.leaves
         options = self.manifest.method(trial.method).samples[trial.index].check_options
         if key in self.expected:
-            own = {leaf.path: leaf for leaf in leaves}
-            leaves = [as_dtype_of(leaf, own.get(leaf.path)) for leaf in self.expected[key]]
+            leaves = _in_place_of(self.expected[key], leaves)
             probed = () if trial.randomness else evidence.probed
             evidence = Evidence(evidence.arithmetic, probed, trial.leaves)
         try:
@@ -162,11 +207,47 @@ class _Recorder:
         return expectation
 
 
-def _repeated(job: Job, keys: Sequence[Key], runs: Sequence[Probing | None]) -> Job:
+def _in_place_of(given: Sequence[Leaf], own: Sequence[Leaf]) -> list[Leaf]:
+    """Return a user's outputs with the paths and float dtypes of the model's own.
+
+    A trace returns a tuple where its module gave a dict, so outputs of like shapes go by order.
+    """
+    written = [leaf for leaf in own if leaf.keys[:1] == (WRITTEN,)]
+    results = {leaf.path: leaf for leaf in own[: len(own) - len(written)]}
+    alike = [leaf.shape for leaf in given] == [leaf.shape for leaf in results.values()]
+    if alike and not any(leaf.path in results for leaf in given):
+        given = [replace(a, keys=b.keys) for a, b in zip(given, results.values(), strict=True)]
+    return [*(as_dtype_of(leaf, results.get(leaf.path)) for leaf in given), *written]
+
+
+def with_given_outputs(
+    manifest: Manifest, expected: Mapping[Key, Sequence[Leaf]], precision: Precision
+) -> Manifest:
+    """Store a user's outputs for samples that are not run here."""
+    changed = {}
+    for key, leaves in expected.items():
+        sample, evidence = manifest.sample(key), Evidence(sorted(precision.of_method(key[0])))
+        try:
+            expectation, _ = record_leaves(leaves, sample.check_options, evidence)
+        except InvalidValueError as error:
+            raise InvalidValueError(f"Sample {manifest.place(key)}: {error}") from error
+        changed[key] = replace(sample, expectation=expectation)
+    return manifest.with_samples(changed)
+
+
+def _repeated(job: Job, keys: Sequence[Key], runs: Sequence[Way]) -> Job:
     """Return a job that runs each of these samples in each of these ways."""
     repeated = [key for key in keys for _ in runs]
-    subject = replace(job.subjects[0], keys=repeated, probings=[*runs] * len(keys))
+    subject = replace(job.subjects[0], keys=repeated, ways=[*runs] * len(keys))
     return replace(job, subjects=(subject,))
+
+
+def _leaves_state(expectation: Expectation, trial: Trial, again: Trial) -> bool:
+    """A call that gives nothing, or other outputs the second time, must have changed the model."""
+    if trial.randomness:
+        return False
+    gives_nothing = all(leaf.dtype == "None" for leaf in trial.leaves)
+    return gives_nothing or not judge_leaves(expectation, again.leaves).passes
 
 
 def _batches(trials: Iterator[Trial], size: int) -> Iterator[tuple[Trial, ...]]:

@@ -11,17 +11,7 @@ from mobile_runtime.checks.recording import Evidence, record_leaves
 from mobile_runtime.checks.rows import Rows
 from mobile_runtime.manifest.model import CheckOptions
 from mobile_runtime.wire.leaves import Leaf
-
-
-@dataclass(frozen=True)
-class Answer:
-    """The best classes of an output that has rows of scores."""
-
-    path: str
-    rows: int
-    kept: int  # rows whose best class is the same
-    then: int  # this and the next are of the first row that changed, or else of the last row
-    now: int
+from mobile_runtime.wire.results import Answer
 
 
 @dataclass(frozen=True)
@@ -63,4 +53,10 @@ def _answer(old: Leaf, new: Leaf) -> Answer | None:
     then, now = (rows.table(values).argmax(1) for values in (old.values, new.values))
     changed = np.flatnonzero(then != now)
     row = changed[0] if changed.size else -1
-    return Answer(old.path, rows.count, rows.count - changed.size, int(then[row]), int(now[row]))
+    return Answer(
+        path=old.path,
+        rows=rows.count,
+        kept=rows.count - changed.size,
+        then=int(then[row]),
+        now=int(now[row]),
+    )

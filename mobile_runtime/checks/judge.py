@@ -21,10 +21,14 @@ from mobile_runtime.checks.recording import name_of
 from mobile_runtime.checks.sketch import Distance, Sketch
 from mobile_runtime.checks.texts import stored_check
 from mobile_runtime.checks.values import Values
-from mobile_runtime.manifest.model import CheckId, Expectation, Manifest, RecordedOutput
+from mobile_runtime.manifest.model import (
+    WRITTEN_PATH,
+    CheckId,
+    Expectation,
+    RecordedOutput,
+)
 from mobile_runtime.wire.leaves import Leaf
-from mobile_runtime.wire.results import PASSING, Status
-from mobile_runtime.wire.trials import Trial, input_mismatch
+from mobile_runtime.wire.results import PASSING, Status, TokenDifference
 
 _HIGHER_IS_WORSE = ("distance", "score")
 _WORST_SCORE = 1e9  # is reported for an infinite one, which JSON cannot hold
@@ -38,24 +42,12 @@ class Judgement:
     detail: str = ""
     remedy: str = ""
     metrics: Mapping[str, float] = field(default_factory=dict)  # each of the worst output
+    tokens: Sequence[int] = ()  # that a generation chose
+    token: TokenDifference | None = None
 
     @property
     def passes(self) -> bool:
         return self.status in PASSING
-
-
-def judge(manifest: Manifest, trial: Trial, engine: str) -> Judgement:
-    """Judge one run of a sample. `engine` is the quantized engine that it ran with."""
-    method = manifest.method(trial.method)
-    if trial.inputs is None:
-        return Judgement("wrong input", f"regenerating it failed: {trial.error}")
-    wrong = None if method.opaque else input_mismatch(method, trial.index, trial.inputs)
-    if wrong:
-        return Judgement("wrong input", wrong)
-    if trial.error is not None:
-        return Judgement("error", trial.error)
-    expectation = None if method.opaque else method.samples[trial.index].expectation
-    return judge_leaves(expectation, trial.leaves, (manifest.quantized_engine, engine))
 
 
 @np.errstate(all="ignore")
@@ -94,6 +86,8 @@ def _findings(
     actual = {leaf.path: leaf for leaf in leaves}
     expected = {output.path for output in outputs}
     extra = [path for path in actual if path not in expected]
+    if not any(output.checks for output in outputs):  # format 1 did not look at written inputs
+        extra = [path for path in extra if not path.startswith(WRITTEN_PATH)]
     missing = [output.path for output in outputs if output.path not in actual]
     if missing:
         instead = f"; there is {name_of(extra[0])}" if extra else ""

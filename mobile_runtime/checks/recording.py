@@ -18,6 +18,7 @@ from mobile_runtime.checks.texts import parse_check, text_of
 from mobile_runtime.checks.tolerances import default_rtol
 from mobile_runtime.checks.values import Values
 from mobile_runtime.manifest.model import (
+    WRITTEN_PATH,
     AppliedCheck,
     CheckId,
     CheckOptions,
@@ -75,7 +76,10 @@ def choose_checks(leaves: Sequence[Leaf], options: CheckOptions) -> dict[str, li
     chosen: dict[str, list[Check]] = {leaf.path: [] for leaf in leaves}
     for text in options.checks:
         path, check = parse_check(text)
-        named = [leaf for leaf in leaves if leaf.path.startswith(path)]
+        # A check without a path is meant for results, and not for inputs that were written into.
+        named = [
+            x for x in leaves if x.path.startswith(path) and (path or WRITTEN_PATH not in x.path)
+        ]
         if isinstance(check, Close):
             found = [(leaf.path, _default(leaf, options)) for leaf in named]
         else:
@@ -110,7 +114,9 @@ def _misfit(text: str, check: Check, named: Sequence[Leaf], leaves: Sequence[Lea
 
 def name_of(path: str) -> str:
     """Return how messages name an output."""
-    return f"output{path}"
+    return f"output{path}".replace(f"output{WRITTEN_PATH}", "written input").replace(
+        WRITTEN_PATH, ", written input"
+    )
 
 
 @dataclass

@@ -34,28 +34,41 @@ class Bundle:
             )
         return methods[name]
 
-    def count(self, method: Method) -> int:
-        """Return how many samples a method has, or 0 if only running the model would tell."""
-        return self.upstream_counts.get(method.name, len(method.samples))
+    def indices(self, method: Method) -> list[int] | None:
+        """Return a method's samples and scenarios, or None if only running the model would tell."""
+        if method.opaque:
+            return list(range(self.upstream_counts.get(method.name, 0))) or None
+        return [index for index, sample in enumerate(method.samples) if sample.runnable]
 
     def select(self, method: str | None, sample: int | str | None) -> Selection:
-        """Resolve a user's choice of method and sample. None chooses all."""
+        """Resolve a user's choice of method and sample. None chooses all.
+
+        A scenario is chosen by its name, or by any method that it calls.
+        """
         if not self.manifest.methods:
             raise no_samples(self.path)
-        selection: Selection = {}
+        found: dict[str, set[int]] = {}
         refusals = []
         for chosen in self.manifest.methods if method is None else [self.method(method)]:
-            count = self.count(chosen)
-            if sample is None:
-                selection[chosen.name] = list(range(count)) or None
-                continue
+            count = self.upstream_counts.get(chosen.name, len(chosen.samples))
             try:
-                selection[chosen.name] = [sample_index(chosen, count or sys.maxsize, sample)]
+                indices = (
+                    range(count)
+                    if sample is None
+                    else [sample_index(chosen, count or sys.maxsize, sample)]
+                )
             except NotFoundError as refusal:
                 refusals.append(refusal)
-        if not selection:
+                continue
+            if not indices:
+                found[chosen.name] = set()
+            for index in indices:
+                steps = self.manifest.steps((chosen.name, index))
+                name, first = steps[0][0] if steps else (chosen.name, index)
+                found.setdefault(name, set()).add(first)
+        if not found:
             raise refusals[0]
-        return selection
+        return {name: sorted(indices) or None for name, indices in found.items()}
 
 
 def bundle_attributes(root: StoredObject) -> dict[str, object]:

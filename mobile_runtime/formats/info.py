@@ -13,7 +13,7 @@ from mobile_runtime.formats.container import Container, parser
 from mobile_runtime.formats.precision import Precision
 from mobile_runtime.formats.signatures import Signature
 from mobile_runtime.manifest.model import COMPANION_CLASS, Method
-from mobile_runtime.wire.protocol import EngineName, ModelFile
+from mobile_runtime.wire.protocol import EngineName, Keys, ModelFile
 
 if TYPE_CHECKING:  # which needs NumPy
     from mobile_runtime.wire.trials import Trial
@@ -92,6 +92,20 @@ class ModelInfo(abc.ABC):
     def nested_trial(self, trial: "Trial") -> "Trial":
         """Return a worker's report with the paths that the method's author gave."""
         return trial
+
+    def engine_keys(self, method: str, keys: Keys) -> Keys:
+        """Return where the engine takes the argument that a scenario feeds at `keys`."""
+        return keys
+
+    def engine_links(
+        self, method: str, keys: Keys, earlier: str, source: Keys
+    ) -> list[tuple[Keys, Keys]]:
+        """Return `engine_keys` paired with where the engine gives an earlier method's result."""
+        return [(keys, source)]
+
+    def metadata(self) -> Mapping[str, Sequence[float]]:
+        """Return the numbers that methods without arguments give, where the file shows them."""
+        return {}
 
     def engine_notes(self, engines: Iterable[tuple[str, str]]) -> list[str]:
         """Given the engine that each method ran on, explain any that is not the format's own."""

@@ -41,9 +41,9 @@ class InProcess:
         own = driver.Driver(request.subjects[0])
 
         def trials() -> Iterator[Trial]:
-            for (name, index), scenario in zip(subject.keys, subject.scenarios(), strict=True):
-                self.progress(f"Running {subject.manifest.method(name).place(index)}")
-                yield from map(subject.model.nested_trial, own.run(scenario))
+            for number, scenario in enumerate(request.subjects[0].scenarios):
+                self.progress(f"Running {subject.manifest.place(subject.keys[number])}")
+                yield subject.trial(number, own.run(scenario, lambda: None))
 
         try:
             with undisturbed(), driver.started(request) as started:

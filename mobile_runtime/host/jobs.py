@@ -3,8 +3,9 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import msgspec
 
@@ -12,10 +13,15 @@ from inflaters.errors import InvalidValueError, MissingFileError
 from mobile_runtime.formats.bundles import Selection
 from mobile_runtime.formats.info import ModelInfo
 from mobile_runtime.formats.table import is_companion, open_model
+from mobile_runtime.host.scenarios import calls_of, gathered
 from mobile_runtime.manifest.model import Key, Manifest
 from mobile_runtime.support.files import PathLike, as_path, reading
 from mobile_runtime.support.limits import DEFAULT_TIMEOUT
 from mobile_runtime.wire import protocol
+from mobile_runtime.wire.trials import Trial
+
+# How to run a sample: as it is, under a probe, or again on the state that the last run left.
+Way = protocol.Probing | Literal["again"] | None
 
 
 @dataclass(frozen=True)
@@ -26,7 +32,7 @@ class Subject:
     source: ModelInfo  # the file that holds the samples: the model itself, or another
     manifest: Manifest
     keys: Sequence[Key] = ()  # in the order to run them; with none, the worker only counts
-    probings: Sequence[protocol.Probing | None] = ()  # for each key, if any is probed
+    ways: Sequence[Way] = ()  # in which to run each key, if any is not the ordinary one
 
     @classmethod
     def of(cls, model: ModelInfo, source: ModelInfo | None = None) -> "Subject":
@@ -57,13 +63,32 @@ class Subject:
                     self.model.check_sample(self.manifest.method(name), index)
         return selection
 
-    def scenarios(self) -> list[protocol.Scenario]:
-        """List the calls. Every sample starts from the state that the file was saved in."""
+    def scenarios(self, job: "Job") -> list[protocol.Scenario]:
+        """List the calls. Each sample and scenario starts from the state that was saved."""
         scenarios, changed = [], False
-        for (name, index), probing in itertools.zip_longest(self.keys, self.probings):
-            scenarios.append(protocol.Scenario([protocol.Call(name, index)], changed, probing))
-            changed = self.manifest.method(name).stateful
+        for key, way in itertools.zip_longest(self.keys, self.ways):
+            calls = calls_of(self.model, self.manifest, key, timing=bool(job.timing))
+            stateful = any(self.manifest.method(call.method).stateful for call in calls)
+            lifetime = int(stateful and (job.restoring or self._needs_saved_state(key)))
+            probing = None if way == "again" else way
+            scenarios.append(
+                protocol.Scenario(calls, changed and way != "again", probing, lifetime)
+            )
+            changed = stateful
         return scenarios
+
+    def trial(self, number: int, calls: Iterable[Trial]) -> Trial:
+        """Return what a worker reported of the calls of one of the `scenarios`, as one trial."""
+        nested = list(map(self.model.nested_trial, calls))
+        return gathered(self.manifest, self.keys[number], nested)
+
+    def _needs_saved_state(self, key: Key) -> bool:
+        """A model that is told its positions writes over its old cache, and so needs no reset."""
+        return any(
+            self.manifest.method(method).stateful
+            and not (step.decoding and step.decoding.positions)
+            for (method, _), step in self.manifest.steps(key)
+        )
 
 
 @dataclass(frozen=True)
@@ -75,6 +100,7 @@ class Job:
     threads: int | None = None
     cpus: tuple[int, ...] = ()
     timing: protocol.Timing | None = None  # None: run each sample once, and return its outputs
+    restoring: bool = False  # whether timing restores a stateful model before every run
     name: str | None = None  # what messages call the model, if not by its path
 
     @classmethod
@@ -118,7 +144,7 @@ class Job:
 
         return protocol.Request(
             [
-                protocol.Subject(there(x.model), there(x.source), x.scenarios())
+                protocol.Subject(there(x.model), there(x.source), x.scenarios(self))
                 for x in self.subjects
             ],
             self.quantized_engine,

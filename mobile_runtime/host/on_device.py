@@ -19,6 +19,10 @@ from mobile_runtime.support.torch_errors import cause
 from mobile_runtime.wire import protocol
 
 
+class CrashError(ModelError):
+    """A signal ended the process in which the model ran."""
+
+
 @dataclass(frozen=True)
 class OnDevice:
     progress: Progress = silent
@@ -28,7 +32,8 @@ class OnDevice:
     def run(self, job: Job) -> Iterator[Reply]:
         device, files = self.device, job.files()
         for subject in job.subjects:
-            methods = list(dict.fromkeys(name for name, _ in subject.keys))
+            steps = (key for own in subject.keys for key, _ in subject.manifest.steps(own))
+            methods = list(dict.fromkeys(name for name, _ in (*subject.keys, *steps)))
             for model in (subject.model, subject.source):
                 model.check_callable(methods, device.name, native=device.native)
         self.progress(f"Starting {device.name}")
@@ -36,7 +41,7 @@ class OnDevice:
         request = job.request(launch.paths)
         with tempfile.TemporaryFile() as data:
             events = self._events(job, launch, request, data)
-            yield checked_reply(request, events, data, job.subjects[0].model)
+            yield checked_reply(request, events, data, job.subjects[0])
 
     def _events(
         self, job: Job, launch: Launch, request: protocol.Request, data: IO[bytes]
@@ -55,8 +60,7 @@ class OnDevice:
                     if isinstance(event, protocol.Began):
                         if event.scenario >= len(subject.keys):
                             raise garbled("it began a sample that was not asked for")
-                        method, index = subject.keys[event.scenario]
-                        place = subject.manifest.method(method).place(index)
+                        place = subject.manifest.place(subject.keys[event.scenario])
                         self.progress(f"{place} on {device.name}")
                 status = worker.status()
             if status == 0 and events:
@@ -85,4 +89,4 @@ def _failure(event: protocol.Failed, job: Job, name: str, place: str, launch: La
         return ModelError(f"Cannot run {name}: {cause(event.message)}.")
     reason = next((known.name for known in signal.Signals if known == event.signal), "a signal")
     hint = "It probably ran out of memory." if reason == "SIGKILL" else "Check its operators."
-    return ModelError(f"{name} crashed in {place} ({reason}). {hint}")
+    return CrashError(f"{name} crashed in {place} ({reason}). {hint}")

@@ -1,6 +1,7 @@
 """Checks what a worker said against what it was asked. What it left out must not pass."""
 
 import collections
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import IO
@@ -8,11 +9,20 @@ from typing import IO
 import numpy as np
 
 from inflaters.errors import DeviceError
-from mobile_runtime.formats.info import ModelInfo
 from mobile_runtime.host.executors import Reply
+from mobile_runtime.host.jobs import Subject
 from mobile_runtime.support.torch_errors import cause
 from mobile_runtime.wire.leaves import Leaf
-from mobile_runtime.wire.protocol import Counted, Event, OutputReport, Ran, Request, Started, Timed
+from mobile_runtime.wire.protocol import (
+    Call,
+    Counted,
+    Event,
+    OutputReport,
+    Ran,
+    Request,
+    Started,
+    Timed,
+)
 from mobile_runtime.wire.trials import Trial
 
 
@@ -24,7 +34,7 @@ def garbled(how: str) -> DeviceError:
 
 
 def checked_reply(
-    request: Request, events: list[Event], data: IO[bytes], model: ModelInfo
+    request: Request, events: list[Event], data: IO[bytes], subject: Subject
 ) -> Reply:
     """`data` holds the outputs of every `Ran`, one after another."""
     if not isinstance(events[0], Started):
@@ -35,7 +45,7 @@ def checked_reply(
     _check_complete(request, runs, timings)
     if len(counts) != (0 if request.subjects[0].scenarios else 1):
         raise garbled("it counts other samples than were asked for")
-    trials = map(model.nested_trial, _trials(request, runs, data))
+    trials = _trials(request, runs, data, subject)
     return Reply(events[0], trials, timings, counts[0] if counts else {})
 
 
@@ -44,12 +54,22 @@ def _check_complete(request: Request, runs: Sequence[Ran], timings: Sequence[Tim
         rounds = [len(one.times_ns) for one in timed.subjects]
         if not request.timing or len(rounds) != len(request.subjects) or len(set(rounds)) != 1:
             raise garbled("it has times that were not asked for")
+        for subject, one in zip(request.subjects, timed.subjects, strict=True):
+            calls = (
+                len(subject.scenarios[timed.scenario].calls)
+                if timed.scenario < len(subject.scenarios)
+                else 1
+            )
+            if list(map(len, one.calls_ns)) != ([calls] * rounds[0] if calls > 1 else []):
+                raise garbled("it has times for other calls than were asked for")
     scenarios = request.subjects[0].scenarios
     answers = collections.Counter([*(x.scenario for x in runs), *(x.scenario for x in timings)])
     if max(answers, default=-1) >= len(scenarios):
         raise garbled("it answers for a sample that was not asked for")
     if request.timing and any(ran.error is None for ran in runs):
         raise garbled("it has outputs that were not asked for")
+    if not request.timing and [ran.scenario for ran in runs] != sorted(answers.elements()):
+        raise garbled("its answers are out of order")
     failed = {ran.scenario for ran in runs if ran.error is not None}
     for number, scenario in enumerate(scenarios):
         wanted = request.timing.processes if request.timing else len(scenario.calls)
@@ -59,18 +79,23 @@ def _check_complete(request: Request, runs: Sequence[Ran], timings: Sequence[Tim
             raise garbled(f"it has {answers[number]} answers for {first.method}[{first.index}]")
 
 
-def _trials(request: Request, runs: Sequence[Ran], data: IO[bytes]) -> Iterator[Trial]:
-    data.seek(0)
-    done: collections.Counter[int] = collections.Counter()
-    for ran in runs:
-        calls = request.subjects[0].scenarios[ran.scenario].calls
-        call = calls[done[ran.scenario] % len(calls)]  # each process of a timing starts again
-        done[ran.scenario] += 1
+def _trials(
+    request: Request, runs: Sequence[Ran], data: IO[bytes], subject: Subject
+) -> Iterator[Trial]:
+    def trial(call: Call, ran: Ran) -> Trial:
         outputs = data.read(ran.data_bytes)
         leaves = [_leaf(report, outputs) for report in ran.outputs]
-        error = ran.error and cause(ran.error)
+        if call.row is not None and ran.error is None and len(leaves) != 1:
+            raise garbled("a token's logits are missing")
+        error = None if ran.error is None else cause(ran.error)
         facts = ran.engine, ran.inputs, leaves, ran.randomness, error, ran.seen
-        yield Trial(call.method, call.index, *facts)
+        return Trial(call.method, call.index, *facts)
+
+    data.seek(0)
+    for number, own in itertools.groupby(runs, lambda ran: ran.scenario):
+        calls = map(trial, request.subjects[0].scenarios[number].calls, own)
+        # Timing reports only that a run failed, and not in which of its calls.
+        yield next(calls) if request.timing else subject.trial(number, calls)
 
 
 def _leaf(report: OutputReport, data: bytes) -> Leaf:

@@ -7,16 +7,22 @@ import functools
 import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from msgspec import structs
+
+from mobile_runtime.manifest.steps import Step
 from mobile_runtime.support.wording import sample_place
 
 if TYPE_CHECKING:  # `size` needs the names below, but no NumPy
     from inflaters.tensors import TensorRecipe
 
 Key = tuple[str, int]  # a sample: its method and its index
+Label = tuple[str, str | int]  # the same by its name, if it has one, which outlasts additions
 
 VERSION = 2  # the newest format; a file states the lowest that can read it
+WRITTEN = "<input>"  # the first key of an input that a call wrote into, among its outputs
+WRITTEN_PATH = f"[{WRITTEN!r}]"
 FREE = -1  # a size that an input spec leaves open
 MAGIC = b"MBND"
 FOOTER = struct.Struct("<II4s")  # the deflated manifest's length, its CRC-32, MAGIC
@@ -60,6 +66,14 @@ class Kind(enum.IntEnum):
     CUSTOM = 10
 
 
+class Role(enum.IntEnum):
+    """What a value is to the step of a scenario that it stands in."""
+
+    WHOLE = 0
+    PLACEHOLDER = 1  # for what is fed in
+    CHUNKED = 2
+
+
 class CheckId(enum.IntEnum):
     """How an output's values are stored."""
 
@@ -80,6 +94,7 @@ class Value:
     checksum: int = 0
     items: tuple[Value, ...] = ()
     fields: tuple[str, ...] = ()
+    role: Role = Role.WHOLE
 
     def walk(self) -> Iterator[Value]:
         yield self
@@ -88,7 +103,9 @@ class Value:
 
     def leaves(self, path: str) -> Iterator[tuple[str, Value]]:
         """Yield everything but containers, each with its path. A custom value is one leaf."""
-        if self.kind is Kind.DICT and self.items:
+        if self.role is Role.PLACEHOLDER:
+            yield path, self
+        elif self.kind is Kind.DICT and self.items:
             for key, item in zip(self.items[::2], self.items[1::2], strict=True):
                 yield from item.leaves(f"{path}[{key.scalar!r}]")
         elif self.kind in (Kind.TUPLE, Kind.LIST) and self.items:
@@ -120,6 +137,7 @@ class RecordedOutput:
 class Expectation:
     outputs: tuple[RecordedOutput, ...]
     reason: str = ""
+    leaves_state: bool = False  # whether the call changes state that later calls show
 
 
 @dataclass(frozen=True)
@@ -140,6 +158,15 @@ class StoredSample:
     note: str | None = None
     expectation: Expectation | None = None
     check_options: CheckOptions = field(default_factory=CheckOptions)
+    step: Step | None = None  # if it is one of a scenario, whose name it has
+
+    @property
+    def runnable(self) -> bool:
+        """Whether it is a sample, or the first step of a scenario, which stands for the whole."""
+        return self.step is None or self.step.position == 0
+
+    def with_step(self, **changes: Any) -> StoredSample:
+        return replace(self, step=self.step and structs.replace(self.step, **changes))
 
     def values(self) -> Iterator[Value]:
         for argument in self.arguments:
@@ -150,7 +177,9 @@ class StoredSample:
         """Return the lowest format that can hold this sample."""
         options, outputs = self.check_options, self.expectation.outputs if self.expectation else ()
         newer = options.checks or options.outliers is not None or any(x.checks for x in outputs)
-        return 2 if newer else 1
+        return (
+            2 if newer or self.step or any(x.path.startswith(WRITTEN_PATH) for x in outputs) else 1
+        )
 
     def tensors(self) -> list[TensorRecipe]:
         return [value.tensor for value in self.values() if value.tensor]
@@ -175,11 +204,16 @@ class Method:
     name: str
     argument_names: tuple[str, ...] = ()
     argument_types: tuple[str, ...] = ()
-    samples: tuple[StoredSample, ...] = ()
+    samples: tuple[StoredSample, ...] = ()  # any steps of scenarios come last
     info: tuple[str, ...] = ()
     opaque: bool = False
     stateful: bool = False
     input_specs: tuple[StoredInputSpec, ...] = ()
+
+    @functools.cached_property
+    def count(self) -> int:
+        """The number of samples that stand by themselves, which is what apps are shown."""
+        return sum(sample.step is None for sample in self.samples)
 
     def label(self, index: int) -> str | int:
         """Return a sample's name, or its index if it has none."""
@@ -210,6 +244,52 @@ class Manifest:
 
     def samples(self) -> dict[Key, StoredSample]:
         return {(m.name, i): sample for m in self.methods for i, sample in enumerate(m.samples)}
+
+    def sample(self, key: Key) -> StoredSample:
+        return self.by_name[key[0]].samples[key[1]]
+
+    def place(self, key: Key) -> str:
+        return self.method(key[0]).place(key[1])
+
+    def runnable(self) -> list[Key]:
+        """Return the samples, and the first step of each scenario."""
+        return [key for key, sample in self.samples().items() if sample.runnable]
+
+    def by_label(self) -> dict[Label, Key]:
+        return {(name, self.by_name[name].label(at)): (name, at) for name, at in self.runnable()}
+
+    @functools.cached_property
+    def scenarios(self) -> Mapping[str, list[tuple[Key, Step]]]:
+        """The steps of each scenario in order, by its name."""
+        found: dict[str, list[tuple[Key, Step]]] = {}
+        for key, sample in self.samples().items():
+            if sample.step:
+                found.setdefault(sample.name or "", []).append((key, sample.step))
+        return {name: sorted(x, key=lambda pair: pair[1].position) for name, x in found.items()}
+
+    def steps(self, key: Key) -> list[tuple[Key, Step]]:
+        """Return the steps of the scenario that `key` is a step of; none for a sample."""
+        method = self.method(key[0])
+        is_step = method.count <= key[1] < len(method.samples)
+        return self.scenarios[method.samples[key[1]].name or ""] if is_step else []
+
+    def call_name(self, key: Key, number: int | None = None) -> str:
+        """Name a step as messages do, and perhaps one of its calls, by its number from 0."""
+        steps = self.steps(key)
+        step = dict(steps)[key]
+        words = [f"call {step.position} ({key[0]})"] if steps[1:] or step.calls == 1 else []
+        if step.chunks:
+            words.append("the stream" if number is None else f"chunk {number} of {step.calls}")
+        elif step.decoding:
+            token = None if number is None else number - step.decoding.prefill_calls + 1
+            words.append(
+                "the generation"
+                if token is None
+                else "the prompt"
+                if token < 0
+                else f"token {token}"
+            )
+        return ", ".join(words)
 
     def with_samples(self, changed: Mapping[Key, StoredSample]) -> Manifest:
         methods = (

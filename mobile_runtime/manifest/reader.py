@@ -21,10 +21,12 @@ from mobile_runtime.manifest.model import (
     Manifest,
     Method,
     RecordedOutput,
+    Role,
     StoredInputSpec,
     StoredSample,
     Value,
 )
+from mobile_runtime.manifest.scenarios import check_scenarios, read_step
 from mobile_runtime.support.fields import Fields
 from mobile_runtime.support.limits import Limits
 
@@ -41,12 +43,14 @@ def read_bundle(blob: bytes, where: str) -> Manifest:
             Helper(x.text(slots.Helper.NAME), x.text(slots.Helper.SOURCE))
             for x in root.children(slots.Manifest.HELPERS)
         )
-        return Manifest(
+        manifest = Manifest(
             methods,
             helpers,
             root.text(slots.Manifest.QUANTIZED_ENGINE),
             root.flag(slots.Manifest.COMPANION),
         )
+        check_scenarios(manifest, where)
+        return manifest
 
 
 class _Reader:
@@ -84,6 +88,7 @@ class _Reader:
             note,
             _expectation(expectation) if expectation else None,
             _check_options(options) if options else CheckOptions(),
+            read_step(table.text(slots.Sample.STEP)) if table.has(slots.Sample.STEP) else None,
         )
         memory = sum(tensor.memory_bytes for tensor in stored.tensors())
         self._limits.check("sample_bytes", memory, self._where)
@@ -118,6 +123,7 @@ class _Reader:
             tensor.number(slots.Tensor.CHECKSUM) if tensor else 0,
             items,
             tuple(table.texts(slots.Value.FIELDS)),
+            Role(table.number(slots.Value.ROLE, "B")),
         )
 
     def _tensor(self, table: Fields) -> TensorRecipe:
@@ -232,7 +238,9 @@ def _input_spec(table: Fields) -> StoredInputSpec:
 
 def _expectation(table: Fields) -> Expectation:
     outputs = tuple(map(_output, table.children(slots.Expectation.OUTPUTS)))
-    return Expectation(outputs, table.text(slots.Expectation.REASON))
+    return Expectation(
+        outputs, table.text(slots.Expectation.REASON), table.flag(slots.Expectation.LEAVES_STATE)
+    )
 
 
 def _output(table: Fields) -> RecordedOutput:

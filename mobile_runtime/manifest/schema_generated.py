@@ -20,6 +20,12 @@ class ValueKind(object):
     Custom = 10
 
 
+class Role(object):
+    Whole = 0
+    Placeholder = 1
+    Chunked = 2
+
+
 class Check(object):
     Shape = 0
     Full = 1
@@ -621,8 +627,15 @@ class Value(object):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(18))
         return o == 0
 
+    # Value
+    def Role(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(20))
+        if o != 0:
+            return self._tab.Get(flatbuffers.number_types.Uint8Flags, o + self._tab.Pos)
+        return 0
+
 def ValueStart(builder):
-    builder.StartObject(8)
+    builder.StartObject(9)
 
 def ValueAddKind(builder, kind):
     builder.PrependUint8Slot(0, kind, 0)
@@ -654,6 +667,9 @@ def ValueAddFields(builder, fields):
 def ValueStartFieldsVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
 
+def ValueAddRole(builder, role):
+    builder.PrependUint8Slot(8, role, 0)
+
 def ValueEnd(builder):
     return builder.EndObject()
 
@@ -676,6 +692,7 @@ class ValueT(object):
         tensor = None,
         items = None,
         fields = None,
+        role = 0,
     ):
         self.kind = kind  # type: int
         self.declared = declared  # type: Optional[str]
@@ -685,6 +702,7 @@ class ValueT(object):
         self.tensor = tensor  # type: Optional[TensorT]
         self.items = items  # type: Optional[List[ValueT]]
         self.fields = fields  # type: Optional[List[Optional[str]]]
+        self.role = role  # type: int
 
     @classmethod
     def InitFromBuf(cls, buf, pos):
@@ -726,6 +744,7 @@ class ValueT(object):
             self.fields = []
             for i in range(value.FieldsLength()):
                 self.fields.append(value.Fields(i))
+        self.role = value.Role()
 
     # ValueT
     def Pack(self, builder):
@@ -768,6 +787,7 @@ class ValueT(object):
             ValueAddItems(builder, items)
         if self.fields is not None:
             ValueAddFields(builder, fields)
+        ValueAddRole(builder, self.role)
         value = ValueEnd(builder)
         return value
 
@@ -1252,8 +1272,15 @@ class Expectation(object):
             return self._tab.String(o + self._tab.Pos)
         return None
 
+    # Expectation
+    def LeavesState(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
+        if o != 0:
+            return bool(self._tab.Get(flatbuffers.number_types.BoolFlags, o + self._tab.Pos))
+        return False
+
 def ExpectationStart(builder):
-    builder.StartObject(2)
+    builder.StartObject(3)
 
 def ExpectationAddOutputs(builder, outputs):
     builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(outputs), 0)
@@ -1263,6 +1290,9 @@ def ExpectationStartOutputsVector(builder, numElems):
 
 def ExpectationAddReason(builder, reason):
     builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(reason), 0)
+
+def ExpectationAddLeavesState(builder, leavesState):
+    builder.PrependBoolSlot(2, leavesState, 0)
 
 def ExpectationEnd(builder):
     return builder.EndObject()
@@ -1280,9 +1310,11 @@ class ExpectationT(object):
         self,
         outputs = None,
         reason = None,
+        leavesState = False,
     ):
         self.outputs = outputs  # type: Optional[List[OutputT]]
         self.reason = reason  # type: Optional[str]
+        self.leavesState = leavesState  # type: bool
 
     @classmethod
     def InitFromBuf(cls, buf, pos):
@@ -1314,6 +1346,7 @@ class ExpectationT(object):
                     output_ = OutputT.InitFromObj(expectation.Outputs(i))
                     self.outputs.append(output_)
         self.reason = expectation.Reason()
+        self.leavesState = expectation.LeavesState()
 
     # ExpectationT
     def Pack(self, builder):
@@ -1332,6 +1365,7 @@ class ExpectationT(object):
             ExpectationAddOutputs(builder, outputs)
         if self.reason is not None:
             ExpectationAddReason(builder, reason)
+        ExpectationAddLeavesState(builder, self.leavesState)
         expectation = ExpectationEnd(builder)
         return expectation
 
@@ -1576,8 +1610,15 @@ class Sample(object):
             return obj
         return None
 
+    # Sample
+    def Step(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(14))
+        if o != 0:
+            return self._tab.String(o + self._tab.Pos)
+        return None
+
 def SampleStart(builder):
-    builder.StartObject(5)
+    builder.StartObject(6)
 
 def SampleAddName(builder, name):
     builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(name), 0)
@@ -1596,6 +1637,9 @@ def SampleAddExpectation(builder, expectation):
 
 def SampleAddWish(builder, wish):
     builder.PrependUOffsetTRelativeSlot(4, flatbuffers.number_types.UOffsetTFlags.py_type(wish), 0)
+
+def SampleAddStep(builder, step):
+    builder.PrependUOffsetTRelativeSlot(5, flatbuffers.number_types.UOffsetTFlags.py_type(step), 0)
 
 def SampleEnd(builder):
     return builder.EndObject()
@@ -1616,12 +1660,14 @@ class SampleT(object):
         arguments = None,
         expectation = None,
         wish = None,
+        step = None,
     ):
         self.name = name  # type: Optional[str]
         self.note = note  # type: Optional[str]
         self.arguments = arguments  # type: Optional[List[ValueT]]
         self.expectation = expectation  # type: Optional[ExpectationT]
         self.wish = wish  # type: Optional[WishT]
+        self.step = step  # type: Optional[str]
 
     @classmethod
     def InitFromBuf(cls, buf, pos):
@@ -1658,6 +1704,7 @@ class SampleT(object):
             self.expectation = ExpectationT.InitFromObj(sample.Expectation())
         if sample.Wish() is not None:
             self.wish = WishT.InitFromObj(sample.Wish())
+        self.step = sample.Step()
 
     # SampleT
     def Pack(self, builder):
@@ -1677,6 +1724,8 @@ class SampleT(object):
             expectation = self.expectation.Pack(builder)
         if self.wish is not None:
             wish = self.wish.Pack(builder)
+        if self.step is not None:
+            step = builder.CreateString(self.step)
         SampleStart(builder)
         if self.name is not None:
             SampleAddName(builder, name)
@@ -1688,6 +1737,8 @@ class SampleT(object):
             SampleAddExpectation(builder, expectation)
         if self.wish is not None:
             SampleAddWish(builder, wish)
+        if self.step is not None:
+            SampleAddStep(builder, step)
         sample = SampleEnd(builder)
         return sample
 

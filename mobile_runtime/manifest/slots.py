@@ -13,7 +13,7 @@ class Tensor:
 
 
 class Value:
-    KIND, DECLARED, ANNOTATION, INTEGER, TEXT, TENSOR, ITEMS, FIELDS = range(8)
+    KIND, DECLARED, ANNOTATION, INTEGER, TEXT, TENSOR, ITEMS, FIELDS, ROLE = range(9)
 
 
 class AppliedCheck:
@@ -25,7 +25,7 @@ class Output:
 
 
 class Expectation:
-    OUTPUTS, REASON = range(2)
+    OUTPUTS, REASON, LEAVES_STATE = range(3)
 
 
 class CheckOptions:
@@ -33,7 +33,7 @@ class CheckOptions:
 
 
 class Sample:
-    NAME, NOTE, ARGUMENTS, EXPECTATION, CHECK_OPTIONS = range(5)
+    NAME, NOTE, ARGUMENTS, EXPECTATION, CHECK_OPTIONS, STEP = range(6)
 
 
 class InputSpec:

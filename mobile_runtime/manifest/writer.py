@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import flatbuffers
+import msgspec
 import numpy as np
 
 from inflaters.recipes import Op, Recipe, steps
@@ -93,6 +94,7 @@ def _sample(sample: StoredSample, payload: Payload) -> Any:
         wish=None
         if sample.check_options == CheckOptions()
         else _check_options(sample.check_options),
+        step=sample.step and msgspec.json.encode(sample.step).decode(),
     )
 
 
@@ -117,6 +119,7 @@ def _value(value: Value, payload: Payload) -> Any:
         tensor=value.tensor and _tensor(value.tensor, value.checksum, payload),
         items=[_value(item, payload) for item in value.items] or None,
         fields=value.fields or None,
+        role=value.role,
     )
 
 
@@ -164,4 +167,6 @@ def _expectation(expectation: Expectation) -> Any:
         )
         for output in expectation.outputs
     ]
-    return schema.ExpectationT(outputs=outputs, reason=expectation.reason or None)
+    return schema.ExpectationT(
+        outputs=outputs, reason=expectation.reason or None, leavesState=expectation.leaves_state
+    )

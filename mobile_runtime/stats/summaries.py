@@ -66,6 +66,7 @@ def summarise(
             for name, calls, time in sorted(operators, key=lambda row: -row[2])
         ],
         processes=processes,
+        restores=sum(run.restores for run in runs),
     )
 
 

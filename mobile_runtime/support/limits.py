@@ -12,6 +12,7 @@ DEEPEST = 128  # deeper values would overflow Python's stack, and so would Torch
 _WORDS = {
     "sample_bytes": "bytes for one sample's tensors",
     "samples": "samples",
+    "calls": "calls in its scenarios",
     "depth": "levels of nesting",
     "bundle_bytes": "bytes of manifest and payload",
     "expansion": "times its own size once it is inflated",
@@ -26,6 +27,7 @@ class LimitError(FormatError):
 class Limits:
     sample_bytes: int
     samples: int
+    calls: int
     depth: int
     bundle_bytes: int
     expansion: int  # of what inflates to more than SMALL_BYTES
@@ -38,6 +40,7 @@ class Limits:
         factor = int(text)
         return cls(
             factor * 4 * 2**30,
+            factor * 100_000,
             factor * 100_000,
             min(factor * 32, DEEPEST),
             factor * 2**30,

@@ -8,6 +8,7 @@ import numpy as np
 
 from inflaters.dtypes import Array
 from inflaters.tensors import capture, is_tensor
+from mobile_runtime.manifest.model import WRITTEN
 from mobile_runtime.wire.protocol import InputReport, Keys, path_of
 
 _SCALARS = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
@@ -49,6 +50,14 @@ def _is_numbers(value: Any) -> bool:
 
 def output_leaves(output: Any) -> list[Leaf]:
     return [_leaf(keys, value) for keys, value in walk(output, whole_lists=True)]
+
+
+def written_leaves(arguments: tuple[Any, ...], before: list[InputReport]) -> list[Leaf]:
+    """Return the arguments that a call has changed since they were reported, as outputs."""
+    values = dict(walk(list(arguments))) if arguments else {}
+    now = {report.keys: report for report in input_reports(arguments)}
+    changed = (values[x.keys] for x in before if now.get(x.keys, x).checksum != x.checksum)
+    return [_leaf((WRITTEN, number), value) for number, value in enumerate(changed)]
 
 
 def _leaf(keys: Keys, value: Any) -> Leaf:

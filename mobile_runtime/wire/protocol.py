@@ -25,9 +25,42 @@ def path_of(keys: Keys) -> str:
     return "".join(f"[{key!r}]" for key in keys)
 
 
+class Link(msgspec.Struct, frozen=True, tag=True):
+    """Feeds a call with an earlier result, or with the part of it at `source`."""
+
+    keys: Keys  # the place among the arguments, as in every feed
+    slot: int  # in which that result was kept
+    source: Keys
+
+
+class Chunk(msgspec.Struct, frozen=True, tag=True):
+    """Feeds a call with a stretch of the tensor that is stored there. Zeros fill the last."""
+
+    keys: Keys
+    axis: int
+    start: int
+    size: int
+
+
+class Integers(msgspec.Struct, frozen=True, tag=True):
+    """Feeds a call with tokens or positions. -1 stands for the first picked token, -2 the next."""
+
+    keys: Keys
+    dtype: Literal["int64", "int32", "bool", "int"]  # the last is a plain number
+    shape: tuple[int, ...]
+    values: list[int]
+
+
+Feed = Link | Chunk | Integers
+
+
 class Call(msgspec.Struct, frozen=True):
     method: str
-    index: int  # of the sample that gives its arguments
+    index: int  # of the sample that gives its arguments, once for a row of calls with that sample
+    feeds: tuple[Feed, ...] = ()  # replace some of those
+    keep: int | None = None  # the slot in which to keep the result
+    # Pick the best token from this row of the logits, or from their last, and report only that row.
+    row: int | None = None
 
 
 class Probing(msgspec.Struct, frozen=True):
@@ -43,6 +76,7 @@ class Scenario(msgspec.Struct, frozen=True):
     calls: list[Call]
     reset: bool  # whether to load the model afresh first
     probing: Probing | None = None
+    lifetime: int = 0  # when timing, load the model again after this many runs; 0 until one fails
 
 
 class Timing(msgspec.Struct, frozen=True):
@@ -113,6 +147,8 @@ class Measurement(msgspec.Struct, frozen=True):
     times_ns: Times
     peak_memory_bytes: Count | None
     profile: Profile
+    calls_ns: list[Times] = []  # of each call in each of `times_ns`, if there are several
+    restores: Count = 0  # how often the model was loaded again
 
 
 class Started(msgspec.Struct, frozen=True, tag=True):
@@ -137,7 +173,7 @@ class Ran(msgspec.Struct, frozen=True, tag=True):
 
     scenario: Count
     engine: str
-    inputs: list[InputReport] | None
+    inputs: list[InputReport] | None  # as stored; empty if the call before had the same sample
     outputs: list[OutputReport]
     randomness: str
     error: str | None

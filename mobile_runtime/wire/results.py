@@ -6,6 +6,7 @@ import msgspec
 
 Status = Literal["ok", "shapes only", "unchecked", "wrong input", "wrong output", "error"]
 Verdict = Literal["faster", "slower", "no clear change"]
+AnswerStatus = Literal["same", "differ", "not compared"]
 PASSING = ("ok", "shapes only", "unchecked")
 VERSION = 1
 
@@ -44,9 +45,24 @@ class Row(Record, frozen=True, kw_only=True):
     index: int
 
 
+class TokenDifference(Record, frozen=True, kw_only=True):
+    """The first token of a generation that is not the expected one."""
+
+    position: int
+    expected: int
+    actual: int
+    expected_text: str | None = None  # where a tokenizer is given
+    actual_text: str | None = None
+
+
 class SampleCheck(Row, frozen=True, kw_only=True):
     status: Status
     detail: str = ""
+    remedy: str = ""
+    metrics: dict[str, float] = {}  # each of the worst output
+    tokens: list[int] = []  # that a generation chose, each after the recorded ones before it
+    text: str | None = None  # of those, where a tokenizer is given
+    token: TokenDifference | None = None
 
     @property
     def ok(self) -> bool:
@@ -55,8 +71,9 @@ class SampleCheck(Row, frozen=True, kw_only=True):
 
 class Verification(Report, frozen=True, kw_only=True):
     model: str
-    ok: bool  # nothing failed
+    ok: bool  # nothing failed; if `strict`, the same as `complete`
     complete: bool  # nothing failed, and every output's values were compared
+    strict: bool = False
     results: list[SampleCheck]
 
     def __bool__(self) -> bool:
@@ -79,6 +96,12 @@ class Process(Record, frozen=True, kw_only=True):
     times_us: list[float]
 
 
+class StepTiming(Record, frozen=True, kw_only=True):
+    method: str
+    calls: int
+    median_us: float  # of all its calls together
+
+
 class SampleTiming(Row, frozen=True, kw_only=True):
     threads: int
     engine: str
@@ -95,6 +118,15 @@ class SampleTiming(Row, frozen=True, kw_only=True):
     warnings: list[str]
     operators: list[OperatorTime]
     processes: list[Process]
+    restores: int = 0  # how often the model was loaded again, outside the timed region
+    steps: list[StepTiming] = []  # of a scenario, whose other times are those of the whole
+    chunk_us: float | None = None  # the median of a stream's calls
+    chunk_p90_us: float | None = None
+    chunk_p99_us: float | None = None
+    real_time_factor: float | None = None  # time taken, over the length of the sound
+    first_token_us: float | None = None
+    prefill_tokens_per_s: float | None = None
+    decode_tokens_per_s: float | None = None
 
     @property
     def times_us(self) -> list[float]:
@@ -106,6 +138,25 @@ class Benchmark(Report, frozen=True, kw_only=True):
     results: list[SampleTiming]
 
 
+class Answer(Record, frozen=True, kw_only=True):
+    """The best classes of an output that has rows of scores."""
+
+    path: str
+    rows: int
+    kept: int  # rows whose best class is the same
+    then: int  # this and the next are of the first row that changed, or else of the last row
+    now: int
+
+
+class Answers(Record, frozen=True, kw_only=True):
+    """What became of one sample's outputs."""
+
+    status: AnswerStatus = "not compared"
+    detail: str = ""
+    best: list[Answer] = []
+    token: TokenDifference | None = None
+
+
 class SampleComparison(Row, frozen=True, kw_only=True):
     threads: int
     ratio: float  # new time over old, from pairs of calls where they were interleaved
@@ -115,6 +166,8 @@ class SampleComparison(Row, frozen=True, kw_only=True):
     too_slow: bool  # clearly beyond `max_slowdown`
     old: SampleTiming
     new: SampleTiming
+    answers: Answers = Answers()
+    metrics: dict[str, float] = {}  # of the new outputs against the old
 
 
 class Comparison(Report, frozen=True, kw_only=True):
@@ -122,6 +175,11 @@ class Comparison(Report, frozen=True, kw_only=True):
     new: str
     interleaved: bool
     max_slowdown: float | None
+    checks: list[str] = []  # with any, answers that fail them fail the run
+    strict: bool = False
+    old_bytes: int | None = None  # with any files of weights; None for saved results
+    new_bytes: int | None = None
+    samples: str | None = None  # the file that they came from
     ok: bool
     results: list[SampleComparison]
 

@@ -1,11 +1,11 @@
-"""One run of one sample, as the host sees it, wherever it ran."""
+"""One run of one sample or scenario, as the host sees it, wherever it ran."""
 
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from inflaters.units import format_tensor
-from mobile_runtime.manifest.model import Kind, Method
+from mobile_runtime.manifest.model import Key, Kind, Method, Role
 from mobile_runtime.wire.leaves import Leaf, scalar_text
 from mobile_runtime.wire.protocol import InputReport, path_of
 
@@ -20,6 +20,12 @@ class Trial:
     randomness: str = ""  # what drew random numbers: "input", "method" or nothing
     error: str | None = None
     seen: tuple[str, ...] = ()  # by a probe that could watch the operators: see formats.precision
+    steps: Sequence["Trial"] = ()  # of a scenario, as far as it ran
+    calls: Sequence[list[Leaf]] = ()  # of such a step: the leaves of each call that is checked
+
+    @property
+    def key(self) -> Key:
+        return self.method, self.index
 
 
 def input_mismatch(method: Method, index: int, reports: Sequence[InputReport]) -> str | None:
@@ -29,6 +35,8 @@ def input_mismatch(method: Method, index: int, reports: Sequence[InputReport]) -
     for position, (name, argument) in enumerate(arguments):
         for path, value in argument.leaves(""):
             if value.kind is Kind.CUSTOM:  # users' code need not give the same bits everywhere
+                continue
+            if value.role is Role.PLACEHOLDER:
                 continue
             report, tensor = actual.get(f"[{position}]{path}"), value.tensor
             if report is None:

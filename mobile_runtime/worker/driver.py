@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from inflaters.errors import Error, NotFoundError
 from mobile_runtime.support.torch_errors import cause, quiet_torch, torch_errors
-from mobile_runtime.wire.leaves import input_reports, output_leaves
+from mobile_runtime.wire.leaves import input_reports, output_leaves, written_leaves
 from mobile_runtime.wire.protocol import (
     Call,
     ModelFile,
@@ -21,11 +21,11 @@ from mobile_runtime.wire.protocol import (
     Subject,
 )
 from mobile_runtime.wire.trials import Trial
-from mobile_runtime.worker import memory
-from mobile_runtime.worker.engines.base import Arguments, Method, Model, OtherEngineError, timed
+from mobile_runtime.worker.contender import Callee, Contender
+from mobile_runtime.worker.engines.base import Method, Model, OtherEngineError
 from mobile_runtime.worker.engines.table import ENGINES
 from mobile_runtime.worker.engines.torchscript import load_libraries
-from mobile_runtime.worker.stopwatch import Contender
+from mobile_runtime.worker.feeds import Feeder, FeedError
 
 T = TypeVar("T")
 
@@ -55,15 +55,15 @@ class Driver:
         bundle = self._loaded(self._subject.bundle)
         return {method: bundle.count(method) for method in bundle.methods_with_samples()}
 
-    def run(self, scenario: Scenario) -> list[Trial]:
+    def run(self, scenario: Scenario, heartbeat: Callable[[], None]) -> list[Trial]:
         """Make the scenario's calls in order, up to the first that fails."""
         if scenario.reset:
             self._unload_model()
-        return self._on_some_engine(functools.partial(self._run, scenario))
+        return self._on_some_engine(functools.partial(self._run, scenario, heartbeat))
 
-    def contender(self, scenario: Scenario) -> Contender:
-        """Load the model afresh and call it once, so that it is ready to be timed."""
-        return self._on_some_engine(functools.partial(self._contender, scenario))
+    def contender(self, scenario: Scenario, heartbeat: Callable[[], None]) -> Contender:
+        """Load the model afresh and run the scenario once, so that it is ready to be timed."""
+        return self._on_some_engine(functools.partial(self._contender, scenario, heartbeat))
 
     def _on_some_engine(self, work: Callable[[ModelFile], T]) -> T:
         try:
@@ -88,49 +88,52 @@ class Driver:
             )
         return method
 
-    def _regenerator(self, file: ModelFile, call: Call) -> Callable[[], Arguments]:
+    def _bundle(self, file: ModelFile) -> Model:
         bundle = self._subject.bundle
-        maker = self._loaded(file if bundle.path == file.path else bundle)
-        return functools.partial(maker.inputs, call.method, call.index)
+        return self._loaded(file if bundle.path == file.path else bundle)
 
-    def _run(self, scenario: Scenario, file: ModelFile) -> list[Trial]:
-        trials = []
+    def _run(
+        self, scenario: Scenario, heartbeat: Callable[[], None], file: ModelFile
+    ) -> list[Trial]:
+        feeder, trials = Feeder(self._bundle(file).inputs), []
         for call in scenario.calls:
-            trials.append(self._call(file, call, scenario.probing))
+            heartbeat()
+            trials.append(self._call(file, feeder, call, scenario.probing))
             if trials[-1].error is not None:
                 break
         return trials
 
-    def _call(self, file: ModelFile, call: Call, probing: Probing | None) -> Trial:
-        method, regenerate = self._method(file, call.method), self._regenerator(file, call)
-        inputs = None
+    def _call(self, file: ModelFile, feeder: Feeder, call: Call, probing: Probing | None) -> Trial:
+        method, inputs = self._method(file, call.method), None
         try:
             before = torch.get_rng_state()
-            arguments = regenerate()
+            stored = feeder.advance(call)
             between = torch.get_rng_state()
-            inputs = input_reports(arguments)
+            inputs = input_reports(stored or ())
+            arguments = feeder.arguments(call)
+            given = inputs if arguments is stored else input_reports(arguments)
             result, seen = (
                 method.probe(arguments, probing) if probing else (method.run(arguments), ())
             )
-            leaves = output_leaves(result)
-        except Error:
-            raise
+            leaves = output_leaves(feeder.finish(call, result))
+            if call.row is None:
+                leaves += written_leaves(arguments, given)
         except torch_errors() as error:
+            if isinstance(error, Error) and not isinstance(error, FeedError):
+                raise
             return Trial(call.method, call.index, "", inputs, [], error=cause(error))
         randomness = "" if torch.equal(between, torch.get_rng_state()) else "method"
         randomness = randomness if torch.equal(before, between) else "input"
         engine = self._loaded(file).engine
         return Trial(call.method, call.index, engine, inputs, leaves, randomness, seen=seen)
 
-    def _contender(self, scenario: Scenario, file: ModelFile) -> Contender:
-        (call,) = scenario.calls
+    def _contender(
+        self, scenario: Scenario, heartbeat: Callable[[], None], file: ModelFile
+    ) -> Contender:
+        def load() -> Callee:
+            self._unload_model()
+            methods = {call.method: self._method(file, call.method) for call in scenario.calls}
+            return Callee(methods, lambda *sample: self._bundle(file).inputs(*sample))
+
         self._models.clear()
-        baseline = memory.own_memory()
-        method, load_ns = timed(lambda: self._method(file, call.method))
-        regenerate = self._regenerator(file, call)
-        arguments = regenerate()
-        before = input_reports(arguments)
-        memory.reset_peak_memory()
-        first_ns = method.time(arguments, first=True)
-        reusable = arguments if input_reports(arguments) == before else None
-        return Contender(file.engine, method, regenerate, reusable, load_ns, first_ns, baseline)
+        return Contender(file.engine, scenario, load, heartbeat)

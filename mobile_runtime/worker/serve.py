@@ -6,6 +6,7 @@ import random
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
 
 import msgspec
@@ -20,6 +21,8 @@ from mobile_runtime.worker import memory, stopwatch
 from mobile_runtime.worker.driver import Driver, started
 from mobile_runtime.worker.engines.base import LoadError
 from mobile_runtime.worker.engines.table import ENGINES
+
+_BEAT_SECONDS = 0.5
 
 
 class Worker:
@@ -38,6 +41,19 @@ class Worker:
         if hasattr(signal, "alarm"):  # a model that hangs holds the GIL, so no thread could end it
             signal.alarm(int(self._request.timeout) + 10)
         self._say(protocol.Began(scenario))
+
+    def _heartbeat(self, scenario: int) -> Callable[[], None]:
+        """Say that a scenario begins, and return what says so again if that was a while ago."""
+        due = 0.0
+
+        def beat() -> None:
+            nonlocal due
+            if time.monotonic() >= due:
+                self._began(scenario)
+                due = time.monotonic() + _BEAT_SECONDS
+
+        beat()
+        return beat
 
     def attempt(self, work: Callable[[], None]) -> None:
         """Do `work`, tell the host of any failure, and end the process."""
@@ -61,8 +77,7 @@ class Worker:
                 self._say(protocol.Counted(self._drivers[0].counts()))
             elif request.timing is None:
                 for number, scenario in enumerate(scenarios):
-                    self._began(number)
-                    for trial in self._drivers[0].run(scenario):
+                    for trial in self._drivers[0].run(scenario, self._heartbeat(number)):
                         self._ran(number, trial)
             else:
                 torch.set_num_threads(1)  # a thread pool would not survive a fork
@@ -73,8 +88,7 @@ class Worker:
                         )
 
     def _time(self, number: int, timing: Timing, process: int) -> None:
-        heartbeat = functools.partial(self._began, number)
-        heartbeat()
+        heartbeat = self._heartbeat(number)
         memory.keep_freed_memory()
         subjects = self._request.subjects
         for subject in subjects:
@@ -85,7 +99,7 @@ class Worker:
         try:
             for driver, subject in list(zip(self._drivers, subjects, strict=True))[::order]:
                 padding.append(bytearray(random.SystemRandom().randrange(65536)))
-                contenders.append(driver.contender(subject.scenarios[number]))
+                contenders.append(driver.contender(subject.scenarios[number], heartbeat))
             profile = timing.profile and not process
             measured = stopwatch.measure(contenders, timing, heartbeat, profile)
         except Error:

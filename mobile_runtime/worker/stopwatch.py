@@ -1,39 +1,17 @@
-"""Times one sample, on one model or on two by turns. native/measure.h is its twin."""
+"""Times one scenario, on one model or on two by turns. native/measure.h is its twin."""
 
 import gc
 import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 
-from mobile_runtime.wire.protocol import Measurement, Profile, Timing
+from mobile_runtime.wire.protocol import Measurement, Timing
 from mobile_runtime.worker import memory
-from mobile_runtime.worker.engines.base import Arguments, Method, timed
+from mobile_runtime.worker.contender import Contender
+from mobile_runtime.worker.engines.base import timed
 
-_BLOCK, _MOST_WARMUP, _LEAST_RUNS, _MOST_RUNS = 5, 200, 5, 10_000
-_REGENERATIONS = _PROFILED = 5
-
-
-@dataclass
-class Contender:
-    """One model with its sample, loaded and called once."""
-
-    engine: str
-    method: Method
-    regenerate: Callable[[], Arguments]
-    arguments: Arguments | None  # None if the method writes into them
-    load_ns: int
-    first_ns: int
-    baseline: int | None  # of memory, before loading
-    times: list[int] = field(default_factory=list)
-
-    def call(self) -> None:
-        arguments = self.regenerate() if self.arguments is None else self.arguments
-        self.times.append(self.method.time(arguments))
-
-    def profile(self) -> Profile:
-        return self.method.profile([self.regenerate() for _ in range(_PROFILED)])
+_BLOCK, _MOST_WARMUP, _LEAST_RUNS, _MOST_RUNS, _REGENERATIONS = 5, 200, 5, 10_000, 5
 
 
 def measure(
@@ -41,19 +19,16 @@ def measure(
 ) -> list[Measurement]:
     def rounds(done: Callable[[int, float], bool]) -> list[list[int]]:
         """Call the contenders in an order that flips each round: AB, BA, AB, ..."""
-        start = next_beat = time.monotonic()
-        while not done(count := len(contenders[0].times), (now := time.monotonic()) - start):
-            if now >= next_beat:
-                heartbeat()
-                next_beat = now + 0.5
+        for contender in contenders:
+            contender.times, contender.call_times = [], []
+        start = time.monotonic()
+        while not done(count := len(contenders[0].times), time.monotonic() - start):
+            heartbeat()
             for contender in contenders[:: -1 if count % 2 else 1]:
                 if timing.pause:
                     time.sleep(timing.pause)
-                contender.call()
-        taken = [contender.times for contender in contenders]
-        for contender in contenders:
-            contender.times = []
-        return taken
+                contender.run()
+        return [contender.times for contender in contenders]
 
     def warm(count: int, seconds: float) -> bool:
         if timing.warmup is not None:
@@ -84,6 +59,8 @@ def measure(
             if peak is None or contender.baseline is None
             else max(peak - contender.baseline, 0),
             contender.profile() if profile else [],
+            contender.call_times,
+            contender.restores,
         )
         for contender, warmup, kept in zip(contenders, warmups, times, strict=True)
     ]

@@ -152,4 +152,4 @@ class ProgramTarget(Target):
                 order = plan.inputs[position].order
                 outputs[position] = replace(held, shape=tensor.layout.shape, order=order)
             yield writer.write(sample_method(method.name, index), calls, outputs)
-        yield writer.write(GET_COUNT + method.name, Calls(), [len(method.samples)])
+        yield writer.write(GET_COUNT + method.name, Calls(), [method.count])

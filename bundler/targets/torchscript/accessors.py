@@ -123,7 +123,7 @@ def _decoding(
 def _info(manifest: Manifest) -> list[str]:
     entries = []
     for method in manifest.methods:
-        notes = [sample.note or sample.name or "" for sample in method.samples]
+        notes = [sample.note or sample.name or "" for sample in method.samples[: method.count]]
         texts = method.info or (notes if any(notes) else [])
         info = ", ".join(literal(text.encode()) for text in texts)
         entries.append(
@@ -134,7 +134,7 @@ def _info(manifest: Manifest) -> list[str]:
 
 
 def _stored(method: Method, attribute: str, body: Sequence[str]) -> list[str]:
-    name, types, count = method.name, ", ".join(method.argument_types), len(method.samples)
+    name, types, count = method.name, ", ".join(method.argument_types), method.count
     # torch's own lite savers write signatures that their loader refuses, if they have an empty
     # tuple, a NamedTuple or a Union in them.
     row = "Any" if re.search(r"^$|\(\)|__torch__|Union", types) else f"Tuple[{types}]"

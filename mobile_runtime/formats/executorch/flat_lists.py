@@ -8,7 +8,7 @@ from msgspec import structs
 from inflaters.errors import InvalidTypeError, InvalidValueError
 from inflaters.units import format_tensor
 from mobile_runtime.formats.executorch.plans import FlatValue, Plan, Tree, filled
-from mobile_runtime.manifest.model import Kind, Value
+from mobile_runtime.manifest.model import WRITTEN, Kind, Role, Value
 from mobile_runtime.wire.leaves import Leaf, output_leaves, walk
 from mobile_runtime.wire.protocol import InputReport, path_of
 from mobile_runtime.wire.trials import Trial
@@ -36,6 +36,9 @@ def placed(
     for name, argument, tree in zip(names, arguments, plan.arguments, strict=True):
         wanted = {path_of(keys): leaf for keys, leaf in walk(tree)}
         for path, value in argument.leaves(""):
+            if value.role is Role.PLACEHOLDER and any(own.startswith(path) for own in wanted):
+                wanted = {own: at for own, at in wanted.items() if not own.startswith(path)}
+                continue
             place, position = f"{sample}.{name}{path}", wanted.pop(path, None)
             if value.kind in REFUSED:
                 raise refusal(value.kind, place)
@@ -62,9 +65,10 @@ def _check(wanted: FlatValue, value: Value, place: str) -> None:
         return
     shape = tensor.layout.shape
     within = len(shape) == len(wanted.shape) and all(map(int.__le__, shape, wanted.shape))
-    if tensor.dtype.name != wanted.dtype or not (
-        within if wanted.dynamic else shape == wanted.shape
-    ):
+    fits = within if wanted.dynamic else shape == wanted.shape
+    if value.role is Role.CHUNKED:  # the runtime checks the size of each chunk
+        fits = len(shape) == len(wanted.shape)
+    if tensor.dtype.name != wanted.dtype or not fits:
         remedy = "Change the sample"
         if tensor.dtype.name == wanted.dtype:
             remedy += ", or export the method with dynamic shapes that allow it"
@@ -100,7 +104,10 @@ def nested(plan: Plan, trial: Trial) -> Trial:
         ]
     leaves = trial.leaves
     if trial.error is None and len(leaves) == len(plan.outputs):
+        results = {at for _, at in walk(plan.result) if isinstance(at, int)}
+        written = [leaf for at, leaf in enumerate(leaves) if at not in results]
         leaves = output_leaves(filled(plan.result, list(map(_unwrapped, leaves))))
+        leaves += [replace(leaf, keys=(WRITTEN, number)) for number, leaf in enumerate(written)]
     return replace(trial, inputs=inputs, leaves=leaves, randomness="method" if plan.random else "")
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from inflaters.errors import InvalidValueError, ModelError
+from inflaters.errors import InvalidValueError, ModelError, NotFoundError
 from mobile_runtime.formats.container import parser
 from mobile_runtime.formats.executorch.data_files import data_files
 from mobile_runtime.formats.executorch.plans import FlatValue, Plan, filled
@@ -19,7 +19,7 @@ from mobile_runtime.formats.signatures import Parameter, Signature, parse_type
 from mobile_runtime.manifest.model import Method
 from mobile_runtime.support.extras import require_executorch
 from mobile_runtime.support.torch_errors import cause
-from mobile_runtime.wire.protocol import ModelFile
+from mobile_runtime.wire.protocol import Keys, ModelFile
 
 if TYPE_CHECKING:
     from mobile_runtime.wire.trials import Trial
@@ -102,6 +102,33 @@ class ProgramInfo(ModelInfo):
     def argument_nesting(self) -> Mapping[str, Callable[[Sequence[Any]], tuple[Any, ...]]]:
         plans = self.container.plans
         return {name: functools.partial(filled, plans[name].arguments) for name in plans}
+
+    def engine_keys(self, method: str, keys: Keys) -> Keys:
+        from mobile_runtime.formats.executorch.feeds import input_position  # needs NumPy
+
+        return (input_position(self._plan(method), keys),)
+
+    def engine_links(
+        self, method: str, keys: Keys, earlier: str, source: Keys
+    ) -> list[tuple[Keys, Keys]]:
+        from mobile_runtime.formats.executorch.feeds import linked_positions  # needs NumPy
+
+        pairs = linked_positions(self._plan(method), keys, self._plan(earlier), source)
+        return [((taken,), (given,)) for taken, given in pairs]
+
+    def metadata(self) -> Mapping[str, Sequence[float]]:
+        return {
+            name: [output.value for output in plan.outputs if output.value is not None]
+            for name, plan in self.container.plans.items()
+            if not plan.inputs
+        }
+
+    def _plan(self, method: str) -> Plan:
+        if method not in self.container.plans:
+            raise NotFoundError(
+                f"{self.path} has no method {method!r}, so these samples are for another model."
+            )
+        return self.container.plans[method]
 
     def nested_trial(self, trial: "Trial") -> "Trial":
         from mobile_runtime.formats.executorch.flat_lists import nested  # needs NumPy

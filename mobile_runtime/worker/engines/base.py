@@ -34,8 +34,11 @@ class Method(Protocol):
     def probe(self, arguments: Arguments, probing: Probing) -> tuple[Any, tuple[str, ...]]:
         """Return the result of one call with jittered rounding, and what it was seen to do."""
 
-    def time(self, arguments: Arguments, *, first: bool = False) -> int:
-        """Return the nanoseconds of one call. The `first` also makes the checks that `run` does."""
+    def time(self, arguments: Arguments, *, first: bool = False) -> tuple[Callable[[], Any], int]:
+        """Make one call, and return what fetches its result, and its nanoseconds.
+
+        The `first` call also makes the checks that `run` does.
+        """
 
     def profile(self, calls: list[Arguments]) -> Profile: ...
 

@@ -9,7 +9,7 @@ import re
 import sys
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -133,17 +133,16 @@ class ProgramMethod:
 
     def run(self, arguments: Arguments) -> Any:
         with _explained():
-            self.time(arguments)
-            return tuple(self._loaded.get_outputs())
+            return self.time(arguments)[0]()
 
     def probe(self, arguments: Arguments, probing: Probing) -> tuple[Any, tuple[str, ...]]:
         return self.run(nudged(arguments, probing.seed, probing.nudge)), ()
 
-    def time(self, arguments: Arguments, *, first: bool = False) -> int:
+    def time(self, arguments: Arguments, *, first: bool = False) -> tuple[Callable[[], Any], int]:
         """A call may reuse its inputs' memory, so they are set anew for each."""
         with _explained() if first else contextlib.nullcontext():
             self._loaded.set_inputs(arguments)
-            return timed(self._loaded.execute)[1]
+            return lambda: tuple(self._loaded.get_outputs()), timed(self._loaded.execute)[1]
 
     def profile(self, calls: list[Arguments]) -> Profile:
         program = self._model.program(profiled=True)

@@ -144,17 +144,18 @@ class ScriptMethod:
         with Probe(probing.seed) as probe:
             return self.run(arguments), probe.seen
 
-    def time(self, arguments: Arguments, *, first: bool = False) -> int:
-        if not first:
-            return timed(self.model.bind(self.name, arguments))[1]
-        self.model.check_timeable()
-        result, elapsed = self.model.timed_call(self.name, arguments)
+    def time(self, arguments: Arguments, *, first: bool = False) -> tuple[Callable[[], Any], int]:
+        if first:
+            self.model.check_timeable()
+            result, elapsed = self.model.timed_call(self.name, arguments)
+        else:
+            result, elapsed = timed(self.model.bind(self.name, arguments))
         if result is _UNSEEN:
             raise InvalidTypeError(
                 f"{self.name} returns an object or an enum, which Python cannot receive, so it "
                 "cannot be timed here. Use --device native, or choose another with --method."
             )
-        return elapsed
+        return lambda: result, elapsed
 
     def profile(self, calls: list[Arguments]) -> Profile:
         """Return the time by the operators that the model itself calls."""

@@ -6,8 +6,9 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <optional>
 
-#include "json.h"
+#include "reports.h"
 
 inline int64_t now_ns() {
   auto since = std::chrono::steady_clock::now().time_since_epoch();
@@ -19,18 +20,38 @@ struct LoadFailure : std::runtime_error {
   std::string path;
 };
 
-// One sample's arguments. Only methods of the same engine can take them.
+// What a call returned. It is valid until the model's next call.
+struct Result {
+  virtual ~Result() = default;
+  // The reports for its outputs, whose elements are appended to `data`.
+  virtual std::vector<std::string> reports(std::string& data) const = 0;
+  virtual std::optional<reports::Dense> first_float_tensor() const = 0;
+  // A copy that stays valid.
+  virtual std::shared_ptr<const Result> lasting() const = 0;
+  int64_t elapsed = 0;  // in nanoseconds
+};
+
+// One call's arguments. Only methods of the same engine can take them. `keys` are the protocol's.
 struct Inputs {
   virtual ~Inputs() = default;
   virtual std::string reports() const = 0;
+  // One for each tensor that a call could write into without returning it.
+  virtual std::vector<uint32_t> checksums() const { return {}; }
+  // The reports, as outputs, for the tensors that have changed since `checksums` were taken.
+  virtual std::vector<std::string> written(const std::vector<uint32_t>&, std::string&) const { return {}; }
+  virtual reports::Elements tensor(const json::Value& keys) const = 0;
+  // A copy that shares the tensors, and in which the functions below can replace some.
+  virtual std::shared_ptr<Inputs> copy() const = 0;
+  virtual void put_tensor(const json::Value& keys, reports::Dense tensor) = 0;
+  virtual void put_integer(const json::Value& keys, int64_t value) = 0;
+  virtual void put_part(const json::Value& keys, const Result& result, const json::Value& source) = 0;
 };
 
 struct Method {
   virtual ~Method() = default;
   // Nanoseconds for one call. Handing over the arguments and freeing the result are left out.
   virtual int64_t time(const Inputs& inputs) = 0;
-  // The reports for its outputs, whose elements are appended to `data`.
-  virtual std::string run(const Inputs& inputs, std::string& data) = 0;
+  virtual std::unique_ptr<Result> run(const Inputs& inputs) = 0;
   // The protocol's Profile.
   virtual std::string profile(const std::vector<std::shared_ptr<Inputs>>& calls) = 0;
 };

@@ -6,6 +6,7 @@
 
 #include <cstring>
 #include <list>
+#include <numeric>
 
 #include "engine.h"
 #include "reports.h"
@@ -24,7 +25,7 @@ namespace {
 namespace et = executorch::runtime;
 using executorch::extension::Module;
 using Tensor = executorch::aten::Tensor;
-constexpr int kBFloat16 = 15;
+using reports::kBFloat16;
 
 // The runtime returns only a number, and logs the cause.
 std::vector<std::string> logged;
@@ -74,35 +75,6 @@ struct Loaded {
   std::list<std::vector<char>> unplanned;  // outputs that the caller has to give memory
 };
 
-// The outputs of a sample's own method, where that method left them.
-struct Sample : Inputs {
-  explicit Sample(Loaded maker) : loaded(std::move(maker)) {
-    check(loaded.method->execute());
-    for (size_t i = 0; i < loaded.method->outputs_size(); ++i) values.push_back(loaded.method->get_output(i));
-  }
-
-  std::string reports() const override {
-    std::vector<std::string> rows;
-    for (const auto& value : values) {
-      reports::Keys keys = {std::to_string(rows.size())};
-      if (value.isTensor()) {
-        reports::Checksum checksum;
-        reports::each_element(elements(value.toTensor()), true, checksum);
-        rows.push_back(reports::tensor_input(keys, elements(value.toTensor()), checksum.value()));
-        continue;
-      }
-      std::string text = value.isBool() ? (value.toBool() ? "True" : "False")
-                         : value.isInt() ? std::to_string(value.toInt())
-                         : value.isDouble() ? reports::float_text(value.toDouble()) : "";
-      rows.push_back(reports::other_input(keys, python_type(value), text));
-    }
-    return json::array(rows);
-  }
-
-  Loaded loaded;
-  std::vector<et::EValue> values;
-};
-
 std::string output_report(const et::EValue& value, size_t index, std::string& data) {
   reports::Keys keys = {std::to_string(index)};
   size_t offset = data.size();
@@ -127,6 +99,109 @@ std::string output_report(const et::EValue& value, size_t index, std::string& da
   const char* stored_as = value.isBool() ? "bool" : value.isInt() ? "int64" : value.isDouble() ? "float64" : "";
   return reports::output(keys, python_type(value), {}, stored_as, offset);
 }
+
+// A tensor with memory of its own, in the order of axes that a method reads it in.
+struct OwnTensor {
+  OwnTensor(reports::Dense tensor, std::vector<executorch::aten::DimOrderType> axes)
+      : bytes(std::move(tensor.bytes)), sizes(tensor.sizes.begin(), tensor.sizes.end()), order(std::move(axes)),
+        strides(sizes.size()),
+        impl(static_cast<executorch::aten::ScalarType>(tensor.dtype), sizes.size(), sizes.data(), bytes.data(), order.data(), strides.data()) {
+    int32_t step = 1;
+    for (size_t i = order.size(); i--; step *= std::max(sizes[order[i]], 1)) strides[order[i]] = step;
+  }
+
+  std::string bytes;
+  std::vector<executorch::aten::SizesType> sizes;
+  std::vector<executorch::aten::DimOrderType> order;
+  std::vector<executorch::aten::StridesType> strides;
+  executorch::aten::TensorImpl impl;
+};
+
+// A flat list of values, with whatever keeps their memory alive.
+struct Values {
+  void own(size_t index, reports::Dense tensor, std::vector<executorch::aten::DimOrderType> order) {
+    auto owned = std::make_shared<OwnTensor>(std::move(tensor), std::move(order));
+    values.at(index) = Tensor(&owned->impl);
+    owners.push_back(owned);
+  }
+
+  std::vector<et::EValue> values;
+  std::vector<std::shared_ptr<const void>> owners;
+};
+
+struct Returned : Result, Values {
+  std::vector<std::string> reports(std::string& data) const override {
+    std::vector<std::string> rows;
+    for (const auto& value : values) rows.push_back(output_report(value, rows.size(), data));
+    return rows;
+  }
+
+  std::optional<reports::Dense> first_float_tensor() const override {
+    for (const auto& value : values) {
+      if (value.isTensor() && reports::is_float(elements(value.toTensor()).dtype)) return reports::dense(elements(value.toTensor()));
+    }
+    return std::nullopt;
+  }
+
+  std::shared_ptr<const Result> lasting() const override {
+    auto copy = std::make_shared<Returned>(*this);
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (!values[i].isTensor()) continue;
+      const auto& x = values[i].toTensor();
+      reports::Dense raw = {elements(x).dtype, elements(x).sizes, {x.const_data_ptr<char>(), x.nbytes()}};
+      copy->own(i, std::move(raw), {x.dim_order().begin(), x.dim_order().end()});
+    }
+    return copy;
+  }
+};
+
+// The outputs of a sample's own method, where that method left them. A key is a position here.
+struct Sample : Inputs, Values {
+  explicit Sample(Loaded maker) {
+    auto loaded = std::make_shared<Loaded>(std::move(maker));
+    check(loaded->method->execute());
+    for (size_t i = 0; i < loaded->method->outputs_size(); ++i) values.push_back(loaded->method->get_output(i));
+    owners.push_back(loaded);
+  }
+
+  std::string reports() const override {
+    std::vector<std::string> rows;
+    for (const auto& value : values) {
+      reports::Keys keys = {std::to_string(rows.size())};
+      if (value.isTensor()) {
+        reports::Checksum checksum;
+        reports::each_element(elements(value.toTensor()), true, checksum);
+        rows.push_back(reports::tensor_input(keys, elements(value.toTensor()), checksum.value()));
+        continue;
+      }
+      std::string text = value.isBool() ? (value.toBool() ? "True" : "False")
+                         : value.isInt() ? std::to_string(value.toInt())
+                         : value.isDouble() ? reports::float_text(value.toDouble()) : "";
+      rows.push_back(reports::other_input(keys, python_type(value), text));
+    }
+    return json::array(rows);
+  }
+
+  reports::Elements tensor(const json::Value& keys) const override { return elements(values.at(position(keys)).toTensor()); }
+
+  std::shared_ptr<Inputs> copy() const override { return std::make_shared<Sample>(*this); }
+
+  void put_tensor(const json::Value& keys, reports::Dense tensor) override {
+    std::vector<executorch::aten::DimOrderType> order(tensor.sizes.size());
+    std::iota(order.begin(), order.end(), 0);
+    own(position(keys), std::move(tensor), order);
+  }
+
+  void put_integer(const json::Value& keys, int64_t value) override { values.at(position(keys)) = value; }
+
+  void put_part(const json::Value& keys, const Result& result, const json::Value& source) override {
+    const auto& earlier = static_cast<const Returned&>(result);
+    values.at(position(keys)) = earlier.values.at(position(source));
+    owners.insert(owners.end(), earlier.owners.begin(), earlier.owners.end());
+  }
+
+  static size_t position(const json::Value& keys) { return keys.items.at(0).integer(); }
+};
 
 // Each module has its own methods and memory, and all share the program and its data.
 class Program : public Model, public std::enable_shared_from_this<Program> {
@@ -181,13 +256,11 @@ class ProgramMethod : public Method {
 
   int64_t time(const Inputs& inputs) override { return time_on(*loaded_.method, inputs); }
 
-  std::string run(const Inputs& inputs, std::string& data) override {
-    time(inputs);
-    std::vector<std::string> rows;
-    for (size_t i = 0; i < loaded_.method->outputs_size(); ++i) {
-      rows.push_back(output_report(loaded_.method->get_output(i), i, data));
-    }
-    return json::array(rows);
+  std::unique_ptr<Result> run(const Inputs& inputs) override {
+    auto result = std::make_unique<Returned>();
+    result->elapsed = time(inputs);
+    for (size_t i = 0; i < loaded_.method->outputs_size(); ++i) result->values.push_back(loaded_.method->get_output(i));
+    return result;
   }
 
   std::string profile(const std::vector<std::shared_ptr<Inputs>>& calls) override {

@@ -17,7 +17,7 @@ struct Value {
   std::string text;
   std::vector<std::string> keys;  // of an object, whose values are `items`
   std::vector<Value> items;
-  bool null = false;
+  bool null = false, quoted = false;
 
   const Value& operator[](const std::string& key) const {
     for (size_t i = 0; i < keys.size(); ++i) {
@@ -38,6 +38,7 @@ class Parser {
   Value parse() {
     Value value;
     if (take('"')) {
+      value.quoted = true;
       while (!take('"')) value.text += take('\\') ? escaped() : source_.at(at_++);
     } else if (take('[')) {
       for (; !take(']'); take(',')) value.items.push_back(parse());

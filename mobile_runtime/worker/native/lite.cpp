@@ -1,6 +1,7 @@
 // Models on the lite interpreter. engines/torchscript.py is its twin.
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
+#include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
 #include <ATen/record_function.h>
 #include <c10/core/GradMode.h>
@@ -15,10 +16,72 @@ namespace {
 
 using Stack = std::vector<c10::IValue>;
 
+struct Returned : Result {
+  explicit Returned(c10::IValue result) : value(std::move(result)) {}
+
+  std::vector<std::string> reports(std::string& data) const override { return leaves::output_reports(value, {}, data); }
+
+  std::optional<reports::Dense> first_float_tensor() const override {
+    for (const auto& x : leaves::tensors(value)) {
+      if (reports::is_float(static_cast<int>(x.scalar_type()))) return reports::dense(leaves::elements(x));
+    }
+    return std::nullopt;
+  }
+
+  std::shared_ptr<const Result> lasting() const override { return std::make_shared<Returned>(value); }
+
+  c10::IValue value;
+};
+
 struct Arguments : Inputs {
   explicit Arguments(const c10::IValue& row) : values(row.toTupleRef().elements().vec()) {}
+
   std::string reports() const override { return leaves::input_reports(values); }
+
+  std::vector<uint32_t> checksums() const override {
+    watched = leaves::tensors(whole());
+    std::vector<uint32_t> sums;
+    for (const auto& x : watched) sums.push_back(leaves::checksum(x));
+    return sums;
+  }
+
+  std::vector<std::string> written(const std::vector<uint32_t>& before, std::string& data) const override {
+    std::vector<std::string> rows;
+    for (size_t i = 0; i < watched.size(); ++i) {
+      if (leaves::checksum(watched[i]) == before.at(i)) continue;
+      rows.push_back(leaves::output_reports(watched[i], {"\"<input>\"", std::to_string(rows.size())}, data).at(0));
+    }
+    return rows;
+  }
+
+  reports::Elements tensor(const json::Value& keys) const override {
+    return leaves::elements(leaves::part(whole(), keys).toTensor());
+  }
+
+  std::shared_ptr<Inputs> copy() const override { return std::make_shared<Arguments>(whole()); }
+
+  void put_tensor(const json::Value& keys, reports::Dense tensor) override {
+    // Without an operator, as an app's selective build may lack any of them.
+    auto made = at::detail::empty_cpu(tensor.sizes, static_cast<at::ScalarType>(tensor.dtype));
+    std::memcpy(made.data_ptr(), tensor.bytes.data(), tensor.bytes.size());
+    put(keys, at::Tensor(std::move(made)));
+  }
+
+  void put_integer(const json::Value& keys, int64_t value) override { put(keys, value); }
+
+  void put_part(const json::Value& keys, const Result& result, const json::Value& source) override {
+    put(keys, leaves::part(static_cast<const Returned&>(result).value, source));
+  }
+
+  c10::IValue whole() const { return c10::ivalue::Tuple::create(values); }
+
+  void put(const json::Value& keys, const c10::IValue& value) {
+    auto& argument = values.at(keys.items.at(0).integer());
+    argument = leaves::replaced(argument, keys, 1, value);
+  }
+
   Stack values;
+  mutable std::vector<at::Tensor> watched;  // whose checksums were taken
 };
 
 class LiteMethod : public Method {
@@ -31,9 +94,11 @@ class LiteMethod : public Method {
     return elapsed;
   }
 
-  std::string run(const Inputs& inputs, std::string& data) override {
-    call(inputs);
-    return leaves::output_reports(stack_.at(0), data);
+  std::unique_ptr<Result> run(const Inputs& inputs) override {
+    int64_t elapsed = call(inputs);
+    auto result = std::make_unique<Returned>(stack_.at(0));
+    result->elapsed = elapsed;
+    return result;
   }
 
   // Time by the operators that the model itself calls. Empty if this build records none.

@@ -122,9 +122,9 @@ inline std::string append_number(const c10::IValue& value, std::string& data) {
 }
 
 // The reports for `output`. Its elements are appended to `data`.
-inline std::string output_reports(const c10::IValue& output, std::string& data) {
+inline std::vector<std::string> output_reports(const c10::IValue& output, const Keys& at, std::string& data) {
   std::vector<std::string> rows;
-  walk(output, {}, true, [&](const Keys& keys, const c10::IValue& value) {
+  walk(output, at, true, [&](const Keys& keys, const c10::IValue& value) {
     std::string dtype = python_type(value), stored_as = "uint8";
     std::vector<int64_t> shape;
     size_t offset = data.size();
@@ -146,7 +146,56 @@ inline std::string output_reports(const c10::IValue& output, std::string& data) 
     }
     rows.push_back(reports::output(keys, dtype, shape, dtype == "object" ? "" : stored_as, offset));
   });
-  return json::array(rows);
+  return rows;
+}
+
+inline std::vector<at::Tensor> tensors(const c10::IValue& value) {
+  std::vector<at::Tensor> found;
+  walk(value, {}, true, [&](const Keys&, const c10::IValue& leaf) {
+    if (leaf.isTensor() && leaf.toTensor().layout() == at::kStrided) found.push_back(leaf.toTensor());
+  });
+  return found;
+}
+
+inline c10::IValue as_key(const json::Value& key) { return key.quoted ? c10::IValue(key.text) : c10::IValue(key.integer()); }
+
+// The part of `value` at the protocol's `keys`.
+inline c10::IValue part(c10::IValue value, const json::Value& keys) {
+  std::string path;
+  for (const auto& key : keys.items) path += key.quoted ? "['" + key.text + "']" : "[" + key.text + "]";
+  for (const auto& key : keys.items) {
+    size_t index = key.quoted ? SIZE_MAX : key.integer();
+    if (value.isGenericDict() && value.toGenericDict().contains(as_key(key))) {
+      value = value.toGenericDict().at(as_key(key));
+    } else if (value.isTuple() && index < value.toTupleRef().elements().size()) {
+      value = c10::IValue(value.toTupleRef().elements()[index]);
+    } else if (value.isList() && index < value.toListRef().size()) {
+      value = c10::IValue(value.toListRef()[index]);
+    } else {
+      throw std::runtime_error("the earlier result has no part " + path);
+    }
+  }
+  return value;
+}
+
+// A copy of `tree` that has `value` at `keys`, from their item `depth` on.
+inline c10::IValue replaced(const c10::IValue& tree, const json::Value& keys, size_t depth, const c10::IValue& value) {
+  if (depth == keys.items.size()) return value;
+  const auto& key = keys.items[depth];
+  auto inner = [&](const c10::IValue& item) { return replaced(item, keys, depth + 1, value); };
+  if (tree.isGenericDict()) {
+    auto copy = tree.toGenericDict().copy();
+    copy.insert_or_assign(as_key(key), inner(copy.at(as_key(key))));
+    return copy;
+  }
+  if (tree.isList()) {
+    auto copy = tree.toList().copy();
+    copy.set(key.integer(), inner(copy.get(key.integer())));
+    return copy;
+  }
+  auto items = tree.toTupleRef().elements().vec();
+  items.at(key.integer()) = inner(items.at(key.integer()));
+  return c10::ivalue::Tuple::create(std::move(items));
 }
 
 }  // namespace leaves

@@ -1,8 +1,11 @@
 // The protocol's InputReport and OutputReport, for the tensors of either runtime.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
+#include <cstring>
 #include <map>
 
 #include "json.h"
@@ -19,7 +22,9 @@ struct Elements {
   Sizes sizes, strides;
 };
 
-inline std::string dtype_name(int code) {
+constexpr int kInt32 = 3, kInt64 = 4, kFloat16 = 5, kFloat32 = 6, kFloat64 = 7, kBFloat16 = 15;
+
+inline const std::map<int, const char*>& dtype_names() {
   static const std::map<int, const char*> names = {
       {0, "uint8"},      {1, "int8"},         {2, "int16"},        {3, "int32"},
       {4, "int64"},      {5, "float16"},      {6, "float32"},      {7, "float64"},
@@ -27,8 +32,36 @@ inline std::string dtype_name(int code) {
       {12, "qint8"},     {13, "quint8"},      {14, "qint32"},      {15, "bfloat16"},
       {23, "float8_e5m2"}, {24, "float8_e4m3fn"}, {25, "float8_e5m2fnuz"}, {26, "float8_e4m3fnuz"},
       {27, "uint16"},    {28, "uint32"},      {29, "uint64"}};
-  auto found = names.find(code);
-  return found == names.end() ? "dtype " + std::to_string(code) : found->second;
+  return names;
+}
+
+inline std::string dtype_name(int code) {
+  auto found = dtype_names().find(code);
+  return found == dtype_names().end() ? "dtype " + std::to_string(code) : found->second;
+}
+
+inline int dtype_code(const std::string& name) {
+  for (const auto& [code, own] : dtype_names()) {
+    if (name == own) return code;
+  }
+  throw std::runtime_error("there is no dtype " + name);
+}
+
+inline bool is_float(int code) { return (code >= kFloat16 && code <= kFloat64) || code == kBFloat16; }
+
+// Reads one element of a dtype that `is_float`.
+inline double float_at(const char* bytes, int dtype) {
+  auto read = [&](auto number) {
+    std::memcpy(&number, bytes, sizeof number);
+    return number;
+  };
+  if (dtype == kFloat64) return read(0.0);
+  if (dtype == kFloat32) return read(0.0f);
+  int bits = read(uint16_t{}), digits = dtype == kFloat16 ? 10 : 7, bias = dtype == kFloat16 ? 15 : 127;
+  int exponent = (bits & 0x7FFF) >> digits, fraction = bits & ((1 << digits) - 1);
+  double magnitude = exponent == 2 * bias + 1 ? (fraction ? NAN : INFINITY)
+      : std::ldexp(fraction + (exponent ? 1 << digits : 0), std::max(exponent, 1) - bias - digits);
+  return bits & 0x8000 ? -magnitude : magnitude;
 }
 
 // Calls `take` on each element's bytes in row-major order. It uses no operator, as an app's
@@ -43,6 +76,26 @@ void each_element(const Elements& x, bool skip_expanded, Take&& take, size_t axi
   if (axis + 1 == x.sizes.size() && x.strides[axis] == 1) return take(start, x.sizes[axis] * x.width);
   int64_t count = skip_expanded && x.strides[axis] == 0 ? 1 : x.sizes[axis];
   for (int64_t i = 0; i < count; ++i) each_element(x, skip_expanded, take, axis + 1, at + i * x.strides[axis]);
+}
+
+// A tensor in row-major order, with memory of its own.
+struct Dense {
+  int dtype;
+  Sizes sizes;
+  std::string bytes;
+
+  // Of an element, in a tensor that has any.
+  size_t width() const {
+    size_t width = bytes.size();
+    for (int64_t size : sizes) width /= size;
+    return width;
+  }
+};
+
+inline Dense dense(const Elements& x) {
+  Dense copy = {x.dtype, x.sizes, ""};
+  each_element(x, false, [&](const char* bytes, size_t size) { copy.bytes.append(bytes, size); });
+  return copy;
 }
 
 class Checksum {

@@ -127,6 +127,17 @@ class Worker {
     say(json::object({{"type", "\"Began\""}, {"scenario", std::to_string(number)}}));
   }
 
+  // Says that a scenario begins, and returns what says so again if that was a while ago.
+  std::function<void()> heartbeat(size_t number) const {
+    auto beat = [this, number, due = std::make_shared<int64_t>(0)] {
+      if (now_ns() < *due) return;
+      began(number);
+      *due = now_ns() + 500'000'000;
+    };
+    beat();
+    return beat;
+  }
+
   // The fields of the protocol's Ran, as JSON, and the bytes that follow it.
   struct Trial {
     std::string inputs = "null", outputs = "[]", randomness, error = "null", data;
@@ -139,14 +150,24 @@ class Worker {
                       {"error", trial.error}, {"data_bytes", std::to_string(trial.data.size())}}), trial.data);
   }
 
-  Trial make_call(Model& model, Model& bundle, const json::Value& call) const {
+  Trial make_call(Callee& callee, Feeder& feeder, const json::Value& call) const {
     Trial trial;
     try {
       uint32_t before = engines_[0]->random_state();
-      auto arguments = bundle.inputs(call["method"].text, call["index"].integer());
+      const auto* stored = feeder.advance(call);
       uint32_t between = engines_[0]->random_state();
-      trial.inputs = arguments->reports();
-      trial.outputs = model.method(call["method"].text)->run(*arguments, trial.data);
+      trial.inputs = stored ? stored->reports() : "[]";
+      auto arguments = feeder.arguments(call);
+      auto checksums = arguments->checksums();
+      auto result = callee.method(call["method"].text).run(*arguments);
+      feeder.keep(call, *result);
+      if (call["row"].null) {
+        auto outputs = result->reports(trial.data);
+        for (auto& written : arguments->written(checksums, trial.data)) outputs.push_back(written);
+        trial.outputs = json::array(outputs);
+      } else {
+        trial.outputs = feeder.pick(call, *result, trial.data);
+      }
       trial.randomness = before != between ? "input" : between != engines_[0]->random_state() ? "method" : "";
     } catch (const LoadFailure&) {
       throw;
@@ -158,14 +179,16 @@ class Worker {
 
   void run_all() const {
     const auto& files = subject();
-    std::shared_ptr<Model> model, companion;
+    std::optional<Callee> callee;
+    std::shared_ptr<Model> companion;
     for (size_t number = 0; number < scenarios().size(); ++number) {
-      began(number);
-      if (scenarios()[number]["reset"].flag()) model.reset();
-      if (!model) model = load(files["model"]);
+      auto beat = heartbeat(number);
+      if (!callee || scenarios()[number]["reset"].flag()) callee.emplace(files["model"]);
       if (!companion && files["bundle"]["path"].text != files["model"]["path"].text) companion = load(files["bundle"]);
+      Feeder feeder(companion ? *companion : callee->model());
       for (const auto& call : scenarios()[number]["calls"].items) {
-        auto trial = make_call(*model, companion ? *companion : *model, call);
+        beat();
+        auto trial = make_call(*callee, feeder, call);
         ran(number, trial);
         if (trial.error != "null") break;
       }
@@ -173,10 +196,10 @@ class Worker {
   }
 
   void time(size_t number, int64_t process) const {
-    began(number);
+    auto beat = heartbeat(number);
     measure::keep_freed_memory();
     const auto& files = request_["subjects"].items;
-    std::vector<measure::Contender> contenders;
+    std::deque<measure::Contender> contenders;
     std::vector<std::vector<char>> padding;
     std::random_device random;
     std::vector<std::string> reports;
@@ -185,9 +208,9 @@ class Worker {
       for (size_t i = 0; i < files.size(); ++i) {
         size_t which = process % 2 ? files.size() - 1 - i : i;
         padding.emplace_back(random() % 65536);
-        contenders.emplace_back(files[which], files[which]["scenarios"].items[number]["calls"].items.at(0));
+        contenders.emplace_back(files[which], files[which]["scenarios"].items[number], beat);
       }
-      measure::run(contenders, request_["timing"], [&] { began(number); });
+      measure::run(contenders, request_["timing"], beat);
       for (auto& contender : contenders) reports.push_back(contender.report(request_["timing"]["profile"].flag() && !process));
     } catch (const LoadFailure&) {
       throw;

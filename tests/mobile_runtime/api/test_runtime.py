@@ -11,6 +11,7 @@ from torch import nn
 import bundler
 import inflaters
 import mobile_runtime
+from mobile_runtime.formats.table import open_model
 from mobile_runtime.manifest.writer import Payload, write_bundle
 from tests.support.models import Counter, Identity, Net, defined, script
 from tests.support.samples import PHOTO, SAMPLES
@@ -49,7 +50,8 @@ def test_every_container_is_told_by_its_content(saver, tmp_path):
 
 
 @pytest.mark.parametrize("saver", SAVERS)
-def test_upstreams_bundles_run_but_are_no_plain_pass(saver, ptl):
+def test_upstreams_bundles_run_but_are_no_plain_pass(saver, tmp_path):
+    ptl = tmp_path / "model.pt"
     model = upstream.bundle_inputs(
         script(Identity()), [(torch.ones(2),), (upstream.bundle_randn(3),)]
     )
@@ -58,6 +60,19 @@ def test_upstreams_bundles_run_but_are_no_plain_pass(saver, ptl):
     result = mobile_runtime.verify(ptl)
     assert (result.ok, result.complete) == (True, False)
     assert [r.status for r in result.results] == ["unchecked"] * 2
+
+
+def test_python_refuses_a_renamed_file_as_the_commands_do(ptl):
+    bundler.bundle(script(Identity()), [(torch.ones(2),)]).save(str(ptl))
+    for job in (mobile_runtime.verify, mobile_runtime.benchmark, bundler.strip):
+        with pytest.raises(bundler.Error, match=r"renamed to \.ptl"):
+            job(ptl)
+
+
+def test_a_callers_mistake_is_not_blamed_on_the_file(ptl):
+    bundler.save(script(Identity()), ptl)
+    with pytest.raises(TypeError, match=r"^mine$"), open_model(ptl):
+        raise TypeError("mine")
 
 
 def test_a_changed_model_gives_a_wrong_output(ptl):

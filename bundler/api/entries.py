@@ -1,0 +1,77 @@
+"""Reads the entries of a spec, or of `add`'s flags, into a draft."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bundler.sources.inputs import Reader
+from bundler.sources.options import Context
+from bundler.sources.outputs import read_outputs
+from bundler.sources.scenarios import read_scenario
+from bundler.sources.spec import Entry, Globs, SampleEntry, ScenarioEntry
+from bundler.support.expected import expected_leaves
+from bundler.support.samples import Sample
+from bundler.targets.binding import bind
+from bundler.targets.draft import Draft
+from inflaters.wrappers import Exact
+from mobile_runtime.manifest.model import CheckOptions, Label
+from mobile_runtime.support.progress import Progress
+from mobile_runtime.support.wording import sample_place
+from mobile_runtime.wire.leaves import Leaf
+
+
+@dataclass
+class NewSamples:
+    labels: list[Label] = field(default_factory=list)
+    to_run: list[Label] = field(default_factory=list)
+    expected: dict[Label, list[Leaf]] = field(default_factory=dict)
+
+
+def add_entries(
+    entries: Sequence[tuple[Entry, Path]], draft: Draft, context: Context, progress: Progress
+) -> NewSamples:
+    new = NewSamples()
+    samples: dict[str, list[tuple[Sample, CheckOptions]]] = {}
+
+    def added(label: Label, entry: Entry) -> None:
+        new.labels.append(label)
+        new.to_run += [] if entry.expect == "none" else [label]
+
+    for entry, folder in entries:
+        if isinstance(entry, ScenarioEntry):
+            continue
+        rows = samples.setdefault(entry.method, [])
+        for sample in _read(entry, folder, draft, len(rows), context):
+            label = entry.method, sample.name or draft.count(entry.method) + len(rows)
+            progress(f"Reading {sample_place(*label)}")
+            rows.append((sample, entry.options()))
+            added(label, entry)
+            if sample.expected is not None:
+                new.expected[label] = expected_leaves(sample.expected, sample_place(*label))
+    for method, rows in samples.items():
+        draft.add(method, [x for x, _ in rows], check_options=[options for _, options in rows])
+    for entry, folder in entries:
+        if isinstance(entry, ScenarioEntry):
+            scenario = read_scenario(entry, folder, draft.signature, context)
+            added(draft.add_scenario(scenario, entry.options()), entry)
+    return new
+
+
+def _read(
+    entry: SampleEntry, folder: Path, draft: Draft, pending: int, context: Context
+) -> Iterator[Sample]:
+    signature, globs = draft.signature(entry.method), Globs(folder)
+    reader = Reader(folder, context, globs.locate)
+    args, kwargs = entry.arguments()
+    for index, _ in enumerate(globs.turns(), draft.count(entry.method) + pending):
+        place = sample_place(entry.method, entry.name or index)
+        values = [
+            given
+            if isinstance(given, Exact)
+            else reader.argument(given, p.type, f"{place}.{p.name}")
+            for p, given in zip(
+                signature.parameters, bind(signature, args, kwargs, place), strict=True
+            )
+        ]
+        expected = read_outputs(reader, entry.expected, f"The expected output of {place}")
+        yield Sample(values, name=globs.name(entry.name), note=entry.note, expected=expected)

@@ -1,0 +1,134 @@
+"""What reports say of a model's answers: the numbers of each check, and how two models agree."""
+
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+
+from bundler.reports.layout import Table
+from mobile_runtime.support.wording import counted, sample_place
+from mobile_runtime.wire.results import Comparison, SampleCheck, SampleComparison, TokenDifference
+
+_IDENTICAL_DB = 150
+_SHARES = {
+    "top1": "top-1",
+    "topk": "top-k",
+    "mask": "mask",
+    "boxes": "boxes",
+    "equal": "equal",
+    "agreement": "tokens",
+}
+
+
+def metric_columns(rows: Sequence[Mapping[str, float]]) -> tuple[tuple[str, ...], list[list[str]]]:
+    """Return the titles of the metrics that any row has, and each row's cells."""
+    titles = {"distance": "distance", "sqnr_db": "SQNR", "cosine": "cosine", **_SHARES}
+    names = [name for name in titles if any(name in row for row in rows)]
+    cells = [[_metric(name, row[name]) if name in row else "-" for name in names] for row in rows]
+    return tuple(titles[name] for name in names), cells
+
+
+def _metric(name: str, value: float) -> str:
+    if name == "sqnr_db":
+        return "exact" if value >= _IDENTICAL_DB else f"{value:.1f} dB"
+    if name in _SHARES:  # rounded down, so that 100% means all
+        return f"{int(value * 1000 + 1e-6) / 10:g}%"
+    return f"{value:.4f}" if name == "cosine" else f"{value:.2g}"
+
+
+def checks_table(title: str, results: Sequence[SampleCheck]) -> Table:
+    titles, cells = metric_columns([row.metrics for row in results])
+    rows: list[tuple[object, ...]] = [
+        (r.method, r.sample, *own, f"{r.status}: {r.detail}" if r.detail else r.status)
+        for r, own in zip(results, cells, strict=True)
+    ]
+    return Table(title, ("method", "sample", *titles, "check"), rows)
+
+
+def check_remarks(results: Sequence[SampleCheck]) -> list[str]:
+    """Return what each generation said, and each remedy once."""
+    remarks = []
+    for row in results:
+        place = sample_place(row.method, row.sample)
+        remarks += [] if row.text is None else [f"{place} says: {row.text!r}"]
+        remarks += [f"{place}: {_token(row.token)}."] if row.token else []
+    remarks += [row.remedy for row in results if row.remedy and not row.ok]
+    return list(dict.fromkeys(remarks))
+
+
+def _token(token: TokenDifference) -> str:
+    then, now = (
+        str(number) if text is None else f"{text!r} ({number})"
+        for number, text in (
+            (token.expected, token.expected_text),
+            (token.actual, token.actual_text),
+        )
+    )
+    return f"token {token.position} is the first to differ: it was {then}, and is {now}"
+
+
+def answers_table(title: str, results: Sequence[SampleComparison]) -> Table:
+    titles, cells = metric_columns([row.metrics for row in results])
+    rows: list[tuple[object, ...]] = [
+        (row.method, row.sample, *own, _answers(row))
+        for row, own in zip(results, cells, strict=True)
+    ]
+    return Table(title, ("method", "sample", *titles, "answers"), rows)
+
+
+def _answers(row: SampleComparison) -> str:
+    answers = row.answers
+    details = [answers.detail, _token(answers.token) if answers.token else ""]
+    return "; ".join(
+        filter(None, [": ".join(filter(None, [answers.status, details[0]])), details[1]])
+    )
+
+
+def once_each(result: Comparison) -> list[SampleComparison]:
+    """Return one row for each sample on each device, as threads do not change its answers."""
+    return list({(row.device, row.method, row.index): row for row in result.results}.values())
+
+
+def headline(result: Comparison) -> str:
+    """Say in one line what became of speed, size and answers."""
+    if not result.results:
+        return ""
+    parts = [_speed(result.results), *_size(result.old_bytes, result.new_bytes)]
+    if result.interleaved:
+        parts += _agreement(once_each(result), gated=bool(result.checks))
+    return f"{result.new} against {result.old}: {', '.join(parts)}"
+
+
+def _speed(rows: Sequence[SampleComparison]) -> str:
+    ratio = statistics.geometric_mean(row.ratio for row in rows)
+    if all(row.verdict == "no clear change" for row in rows):
+        return "no clear change in speed"
+    return f"{1 / ratio:.2f} times as fast" if ratio < 1 else f"{ratio:.2f} times as slow"
+
+
+def _size(old: int | None, new: int | None) -> Iterator[str]:
+    if old and new:
+        change = f"{abs(new / old - 1):.1%}"
+        yield (
+            "the same size"
+            if change == "0.0%"
+            else f"{change} {'smaller' if new < old else 'larger'}"
+        )
+
+
+def _agreement(rows: Sequence[SampleComparison], *, gated: bool) -> Iterator[str]:
+    count = counted(len(rows), "sample")
+    differing = sum(row.answers.status == "differ" for row in rows)
+    unknown = sum(row.answers.status == "not compared" for row in rows)
+    if differing:
+        yield f"answers {'fail the check' if gated else 'differ'} on {differing:,} of {count}"
+    elif unknown < len(rows):
+        same = "answers pass the check" if gated else "the same answers"
+        yield f"{same} on {len(rows) - unknown:,} of {count}"
+    if unknown:
+        yield f"{unknown:,} not compared"
+    if shares := [row.metrics["agreement"] for row in rows if "agreement" in row.metrics]:
+        yield f"{_metric('agreement', statistics.fmean(shares))} of tokens kept"
+    elif best := [row.metrics["top1"] for row in rows if "top1" in row.metrics]:
+        yield f"top-1 kept on {sum(share == 1 for share in best):,} of {len(best):,}"
+    ratios = [row.metrics["sqnr_db"] for row in rows if "sqnr_db" in row.metrics]
+    if ratios and min(ratios) < _IDENTICAL_DB:
+        yield f"SQNR from {min(ratios):.1f} dB"

@@ -1,0 +1,52 @@
+"""Each sample's picture beside both models' answers, for the HTML page of a comparison."""
+
+import base64
+import contextlib
+import io
+from dataclasses import dataclass
+
+from bundler.reports.answers import once_each
+from bundler.support.previews import previews
+from inflaters.errors import Error
+from mobile_runtime.formats.table import bundle_of
+from mobile_runtime.manifest.model import StoredSample
+from mobile_runtime.support.wording import sample_place
+from mobile_runtime.wire.results import Comparison, SampleComparison
+
+_SIDE = 192
+_MOST_CARDS = 200
+
+
+@dataclass(frozen=True)
+class Card:
+    title: str
+    picture: str | None  # as a data URL
+    row: SampleComparison
+
+
+def cards(result: Comparison) -> list[Card]:
+    """Return a card for each sample with a picture or a best class, those that differ first."""
+    samples = {}
+    with contextlib.suppress(Error):  # the file may be gone, and the answers still stand
+        if result.samples:
+            manifest = bundle_of(result.samples).manifest
+            samples = {label: manifest.sample(key) for label, key in manifest.by_label().items()}
+    found = []
+    for row in sorted(once_each(result), key=lambda row: row.answers.status == "same")[
+        :_MOST_CARDS
+    ]:
+        sample = samples.get((row.method, row.sample))
+        picture = _picture(sample) if sample else None
+        device = f" on {row.device}" if result.machines[1:] else ""
+        if picture or row.answers.best:
+            found.append(Card(sample_place(row.method, row.sample) + device, picture, row))
+    return found
+
+
+def _picture(sample: StoredSample) -> str | None:
+    for tensor in sample.tensors():
+        for _, picture in previews(tensor.regenerate()):
+            picture.thumbnail((_SIDE, _SIDE))
+            picture.save(file := io.BytesIO(), "JPEG", quality=85)
+            return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return None

@@ -1,0 +1,153 @@
+"""Turns each call, stream or generation of a scenario into arguments to store, and a `Step`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
+
+from bundler.support import scenarios
+from bundler.support.scenarios import Call, Generation, Result, Stream
+from bundler.targets.arguments import Chunked, Placeholder
+from bundler.targets.binding import bind
+from bundler.targets.decoding import decoding_for
+from inflaters.errors import InvalidTypeError, InvalidValueError, NotFoundError
+from inflaters.wrappers import Exact
+from mobile_runtime.formats.signatures import Signature
+from mobile_runtime.manifest.model import Value
+from mobile_runtime.manifest.steps import Chunks, Keys, Link, Step
+from mobile_runtime.support.wording import choices, counted
+from mobile_runtime.wire.leaves import walk
+
+
+def prepared(
+    call: scenarios.Step,
+    position: int,
+    signature: Signature,
+    metadata: Mapping[str, Sequence[float]],
+    place: str,
+) -> tuple[list[Any], Step]:
+    """Return a value for each parameter, and the step. A stream's chunks come from `chunks_of`."""
+    links, decoding = [], None
+    args, kwargs = call.args, dict(call.kwargs or {})
+    if isinstance(call, Stream | Generation):
+        for name, source in call.state.items():
+            keys = Result(0, *(source if isinstance(source, list | tuple) else [source])).keys
+            links.append(
+                Link(keys=(_position(signature, name, place),), step=position, source=keys)
+            )
+    if isinstance(call, Generation):
+        named = {_position(signature, name, place) for name in (*kwargs, *call.state)}
+        decoding = decoding_for(call, signature, metadata, named, place)
+        for own in decoding.inputs:
+            name = signature.names[int(own.keys[0])]
+            kwargs[name] = _with_placeholder(
+                kwargs.get(name, signature.parameters[int(own.keys[0])].exported), own.keys[1:]
+            )
+        free = [name for name in signature.names if name not in kwargs]
+        if len(args) > len(free):
+            raise InvalidTypeError(
+                f"{place} has {counted(len(args), 'argument')} besides its tokens, but the method "
+                f"is {signature}. Leave out tokens, positions and mask."
+            )
+        args, kwargs = (), kwargs | dict(zip(free, args, strict=False))
+    values = bind(signature, args, kwargs, place)
+    values = [_unlinked(x, (at,), position, links, place) for at, x in enumerate(values)]
+    if isinstance(call, Stream):
+        cut = _position(signature, call.argument, place)
+        values[cut] = Chunked(values[cut])
+    return values, Step(position=position, links=tuple(links), decoding=decoding)
+
+
+def chunks_of(stream: Stream, signature: Signature, stored: Sequence[Value], place: str) -> Chunks:
+    position = _position(signature, stream.argument, place)
+    tensor, name = stored[position].tensor, signature.names[position]
+    shape = tensor.layout.shape if tensor and not tensor.quantization else ()
+    if type(stream.axis) is not int or not -len(shape) <= stream.axis < len(shape) or 0 in shape:
+        raise InvalidValueError(
+            f"{place} cannot cut {name} along the axis {stream.axis!r}, as it is no plain tensor "
+            "with elements on that axis. Choose another axis, or another argument."
+        )
+    axis = stream.axis % len(shape)
+    return Chunks(
+        keys=(position,), axis=axis, size=stream.chunk, length=shape[axis], rate=stream.rate
+    )
+
+
+def as_written(
+    method: str, step: Step, values: Mapping[str, Any], names: Sequence[str], *, cache: bool | None
+) -> scenarios.Step:
+    """Undo `prepared`, for a step that moves to another model.
+
+    `values` are the stored arguments in order, by their new names; `names` has those that stay.
+    """
+    given, order = dict(values), list(values)
+    for link in step.links:
+        if link.step < step.position:
+            name = order[int(link.keys[0])]
+            given[name] = _replaced(given[name], link.keys[1:], Result(link.step, *link.source))
+    state = {order[int(x.keys[0])]: x.source for x in step.links if x.step == step.position}
+    kwargs = {name: value for name, value in given.items() if name in names}
+    options: Any = {"method": method, "state": state}
+    if chunks := step.chunks:
+        cut = order[int(chunks.keys[0])]
+        return Stream(
+            (),
+            kwargs,
+            chunk=chunks.size,
+            axis=chunks.axis,
+            argument=cut,
+            rate=chunks.rate,
+            **options,
+        )
+    if decoding := step.decoding:
+        fed = {order[int(own.keys[0])] for own in decoding.inputs}
+        kwargs = {name: value for name, value in kwargs.items() if name not in fed}
+        return Generation(
+            decoding.prompt, decoding.count, kwargs=kwargs, end=decoding.end, cache=cache, **options
+        )
+    return Call(method, (), kwargs)
+
+
+def _replaced(tree: Any, keys: Keys, value: Any) -> Any:
+    if not keys:
+        return value
+    copy: Any = dict(tree) if isinstance(tree, dict) else list(tree)
+    copy[keys[0]] = _replaced(tree[keys[0]], keys[1:], value)
+    return type(tree)(copy)
+
+
+def _position(signature: Signature, argument: int | str, place: str) -> int:
+    names = signature.names
+    if argument in names:
+        return names.index(str(argument))
+    if str(argument).isdecimal() and int(argument) < len(names):
+        return int(argument)
+    raise NotFoundError(
+        f"{place}: {signature.name} has no argument {argument!r}. {choices(str(argument), names)}"
+    )
+
+
+def _with_placeholder(tree: Any, keys: Keys) -> Any:
+    """Return an exported argument's nesting with a placeholder at `keys`, and its fixed numbers."""
+    for own, item in list(walk(tree)) if keys else ():
+        tree = _replaced(tree, cast(Keys, own), getattr(item, "value", item))
+    return _replaced(tree, keys, Placeholder())
+
+
+def _unlinked(value: Any, keys: Keys, position: int, links: list[Link], place: str) -> Any:
+    """Return `value` with a placeholder for each `Result` in it, whose link is added to `links`."""
+    if isinstance(value, Result):
+        step = value.call if value.call >= 0 else position + value.call
+        if not 0 <= step < position:
+            raise InvalidValueError(
+                f"{place} takes {value}, but {counted(position, 'call')} "
+                f"{'comes' if position == 1 else 'come'} before it. Count the calls from 0."
+            )
+        links.append(Link(keys=keys, step=step, source=value.keys))
+        return Placeholder()
+    if isinstance(value, Exact):
+        return Exact(_unlinked(value.value, keys, position, links, place))
+    if isinstance(value, dict):
+        return {k: _unlinked(x, (*keys, k), position, links, place) for k, x in value.items()}
+    if isinstance(value, list | tuple):
+        items = [_unlinked(x, (*keys, i), position, links, place) for i, x in enumerate(value)]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    return value

@@ -1,0 +1,113 @@
+"""Runs two models on the same samples, and tells how far the new one's answers have moved."""
+
+import collections
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from inflaters.errors import InvalidValueError
+from mobile_runtime.api.record import evidence_of, probed_job
+from mobile_runtime.checks.agreement import Agreement, compare_leaves
+from mobile_runtime.checks.scenarios import chosen_tokens, token_agreement
+from mobile_runtime.host.executors import Executor
+from mobile_runtime.host.jobs import Job, Subject
+from mobile_runtime.manifest.model import CheckOptions, Key
+from mobile_runtime.wire.results import Answers, AnswerStatus
+from mobile_runtime.wire.trials import Trial
+
+_STATUSES: dict[str, AnswerStatus] = {"ok": "same", "wrong output": "differ"}
+Moved = tuple[Answers, dict[str, float]]  # with the metrics of the new outputs against the old
+
+
+@dataclass(frozen=True)
+class _Pair:
+    old: Trial
+    probed: Sequence[Trial]  # the old model's, which tell how far it moves by itself
+    new: Trial
+
+
+def with_same_tokens(job: Job) -> Job:
+    """Return the job with the new model's generations fed the old one's recorded tokens."""
+    old, new = job.subjects
+    changed = {}
+    for ours, theirs in zip(old.keys, new.keys, strict=True):
+        steps = zip(old.manifest.steps(ours), new.manifest.steps(theirs), strict=False)
+        for (_, step), (key, other) in steps:
+            if step.decoding and other.decoding and step.decoding.prompt == other.decoding.prompt:
+                fed = other.decoding.with_generated(step.decoding.generated, step.decoding.count)
+                changed[key] = new.manifest.sample(key).with_step(decoding=fed)
+    return replace(job, subjects=(old, replace(new, manifest=new.manifest.with_samples(changed))))
+
+
+def compare_answers(executor: Executor, job: Job, checks: tuple[str, ...]) -> dict[Key, Moved]:
+    """Return what became of each sample's answers, by its key in the new model."""
+    old, new = job.subjects
+    found: dict[Key, Moved] = {}
+    misfits = []
+    for pair in _pairs(executor, job):
+        method = old.manifest.method(pair.old.method)
+        own = CheckOptions() if method.opaque else method.samples[pair.old.index].check_options
+        obstacle = _obstacle(pair)
+        if obstacle:
+            found[pair.new.key] = obstacle, {}
+            continue
+        try:
+            agreement = _agreement(old, pair, replace(own, checks=checks or own.checks))
+        except InvalidValueError as misfit:  # a check may be meant for another method
+            misfits.append(misfit)
+            agreement = _agreement(old, pair, replace(own, checks=()))
+        found[pair.new.key] = _answers(old, pair, agreement)
+    if checks and misfits and len(misfits) == len(new.keys):
+        raise misfits[0]
+    return found
+
+
+def _pairs(executor: Executor, job: Job) -> Iterator[_Pair]:
+    old, new = (replace(job, subjects=(subject,)) for subject in job.subjects)
+    probing, runs = probed_job(old)
+    with executor.run(probing) as before, executor.run(new) as after:
+        batches = zip(*[iter(before.trials)] * runs, strict=True)
+        for (trial, *probed), other in zip(batches, after.trials, strict=True):
+            yield _Pair(trial, probed, other)
+
+
+def _obstacle(pair: _Pair) -> Answers | None:
+    """Tell why a pair's outputs cannot be compared, if they cannot."""
+    if pair.old.error is not None:
+        return Answers(status="not compared", detail=f"the old model raised: {pair.old.error}")
+    if pair.new.error is not None:
+        return Answers(status="differ", detail=f"the new model raised: {pair.new.error}")
+    if pair.old.randomness or pair.new.randomness:
+        return Answers(status="not compared", detail="the method or an input is random")
+    ours, theirs = _tensors(pair.old), _tensors(pair.new)
+    if not (ours <= theirs or theirs <= ours):  # an export may have dropped some
+        return Answers(
+            status="not compared",
+            detail="the two have other inputs under this name; --samples gives both the same",
+        )
+    return None
+
+
+def _tensors(trial: Trial) -> collections.Counter[tuple[str, int]]:
+    reports = (report for part in trial.steps or [trial] for report in part.inputs or ())
+    return collections.Counter((x.dtype, x.checksum) for x in reports if x.checksum)
+
+
+def _agreement(old: Subject, pair: _Pair, options: CheckOptions) -> Agreement:
+    evidence = evidence_of(pair.old, pair.probed, old.model.precision)
+    return compare_leaves(pair.old.leaves, pair.new.leaves, options, evidence)
+
+
+def _answers(old: Subject, pair: _Pair, agreement: Agreement) -> Moved:
+    judgement = agreement.judgement
+    metrics, token = dict(judgement.metrics), None
+    if agreement.answers:
+        metrics.setdefault("top1", min(x.kept / x.rows for x in agreement.answers))
+    steps = zip(old.manifest.steps(pair.old.key), pair.old.steps, pair.new.steps, strict=False)
+    for (_, step), ours, theirs in steps:
+        if step.decoding and len(ours.calls) == len(theirs.calls):
+            metrics["agreement"], token = token_agreement(
+                chosen_tokens(ours), chosen_tokens(theirs)
+            )
+    status = _STATUSES.get(judgement.status, "not compared")
+    answers = Answers(status=status, detail=judgement.detail, best=agreement.answers, token=token)
+    return answers, metrics

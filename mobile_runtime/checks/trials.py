@@ -1,0 +1,26 @@
+"""Judges a trial: first its inputs, then whether it raised, and then its outputs."""
+
+from mobile_runtime.checks.judge import Judgement, judge_leaves
+from mobile_runtime.checks.scenarios import judge_scenario
+from mobile_runtime.manifest.model import Manifest
+from mobile_runtime.wire.trials import Trial, input_mismatch
+
+
+def judge(manifest: Manifest, trial: Trial, quantized_engine: str) -> Judgement:
+    """Judge one run of a sample or a scenario, which ran with that quantized engine."""
+    for part in trial.steps or [trial]:
+        method = manifest.method(part.method)
+        if part.inputs is None:
+            return Judgement("wrong input", f"regenerating it failed: {trial.error}")
+        if not method.opaque and (wrong := input_mismatch(method, part.index, part.inputs)):
+            call = f"{manifest.call_name(part.key)}: " if trial.steps else ""
+            return Judgement("wrong input", call + wrong)
+    if trial.error is not None:
+        return Judgement("error", trial.error)
+    engines = manifest.quantized_engine, quantized_engine
+    if trial.steps:
+        return judge_scenario(manifest, trial, engines)
+    opaque = manifest.method(trial.method).opaque
+    return judge_leaves(
+        None if opaque else manifest.sample(trial.key).expectation, trial.leaves, engines
+    )
