@@ -77,13 +77,16 @@ def add(model: str, output: str | None, spec: Path | None, as_json: bool, **flag
     \b
     An INPUT is one of these, with options after commas:
       a template   randn:1x3x224x224,dtype=float16,memory_format=channels_last
-                   also zeros, ones, arange, rand, full (value=), randint (low=, high=)
+                   also zeros, ones, rand, full (value=), randint (low=, high=),
+                   arange (start=, step=)
       a scalar     16000, true, none, some text, or a JSON list
       a tensor     x.npy, x.npz, x.safetensors, x.pt, x.json, x.csv
-                   key=, dtype=, shape=
+                   key=, dtype=, shape=; bare values in x.bin need the last two
       a picture    cat.jpg,resize=256,crop=224,normalize=imagenet
-                   psnr=38 stores it with loss; also layout=, channels=, mean=, std=
-      a sound      speech.wav,rate=16000,length=1s   also start=, channels=
+                   or preprocessor=preprocessor_config.json; psnr=38 stores it with loss
+                   also letterbox=, interpolation=, layout=, channels=, mean=, std=
+      a sound      speech.wav,rate=16000,length=1s
+                   also start=, channels=, features=whisper
       a sentence   "tokenizer.json,text=Hello there,key=input_ids,length=128"
 
     \b

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from inflaters.errors import InvalidValueError, ModelError
 from mobile_runtime.host.devices.base import Device, describe
@@ -35,24 +36,28 @@ class Settings:
     profile: bool
 
     def __post_init__(self) -> None:
-        whole = [
-            ("processes", self.processes, 1),
-            ("warmup", self.warmup, 0),
-            ("runs", self.runs, 1),
-        ]
-        whole += [("threads", count, 1) for count in self.sweep] + [
-            ("cpus", cpu, 0) for cpu in self.cpus
-        ]
-        for name, value, least in whole:
-            if value is not None and not (isinstance(value, int) and least <= value < 2**31):
+        if not isinstance(self.cpus, list | tuple | range | set | frozenset):
+            raise InvalidValueError(f"cpus must be a list, such as [4, 5], not {self.cpus!r}.")
+        if not isinstance(self.profile, bool):
+            raise InvalidValueError(f"profile must be True or False, not {self.profile!r}.")
+        optional: list[tuple[str, Any, int]] = [("warmup", self.warmup, 0), ("runs", self.runs, 1)]
+        optional += [("threads", count, 1) for count in self._threads]
+        whole = [("processes", self.processes, 1), *(("cpus", cpu, 0) for cpu in self.cpus)]
+        for name, value, least in whole + [x for x in optional if x[1] is not None]:
+            if type(value) is not int or not least <= value < 2**31:
                 raise InvalidValueError(f"{name} must be whole, from {least} up, not {value!r}.")
-        for name in ("seconds", "precision", "pause"):
-            check_amount(name, getattr(self, name))
+        check_amount("precision", self.precision)
+        for name in ("seconds", "pause"):
+            check_amount(name, getattr(self, name), optional=False)
+
+    @property
+    def _threads(self) -> list[Any]:
+        many = isinstance(self.threads, list | tuple | range) and self.threads
+        return list(many or [self.threads])
 
     @property
     def sweep(self) -> list[int]:
-        many = isinstance(self.threads, list | tuple | range) and self.threads
-        return list(dict.fromkeys(many or [self.threads]))
+        return list(dict.fromkeys(self._threads))
 
     def jobs(self, job: Job) -> Iterator[Job]:
         # Each process has its share of the time, and their results together have the precision.
@@ -67,8 +72,10 @@ class Settings:
         return (replace(job, threads=threads) for threads in self.sweep)
 
 
-def check_amount(name: str, value: object) -> None:
-    if value is not None and not (isinstance(value, int | float) and 0 <= value < math.inf):
+def check_amount(name: str, value: object, *, optional: bool = True) -> None:
+    if value is None and optional:
+        return
+    if not (isinstance(value, int | float) and 0 <= value < math.inf):
         raise InvalidValueError(f"{name} must be a number from 0 up, not {value!r}.")
 
 

@@ -1,5 +1,6 @@
 """Runs samples to catch bad ones, and records the answers in the manifest."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -24,6 +25,10 @@ _DRAWS = 5  # of a random sample, to see its range and whether its shapes vary
 _QUANTIZED_NUDGE = 1e-3  # enough to carry some inputs over a step of int8
 _REASONS = {"input": "a custom input is random", "method": "the method is random"}
 _SHOWN_ARGUMENTS = 8
+# How the kernels of torch and of ExecuTorch refuse an index or a class.
+_OUT_OF_RANGE = re.compile(
+    r"ind(ex|ices).*(out of (range|bounds)|>=|< 0)|class values must", re.IGNORECASE
+)
 
 
 class SampleFailedError(InvalidValueError):
@@ -172,10 +177,15 @@ class _Recorder:
             position, rest = report.keys[0], path_of(report.keys[1:])
             what = f"{report.text:.40}" or format_tensor(report.dtype, report.shape)
             shown.append(f"{method.argument_names[int(position)]}{rest}: {what}")
+        remedy = "Check its shapes and dtypes."
+        if _OUT_OF_RANGE.search(trial.error) and any("int" in x.dtype for x in trial.inputs):
+            remedy = (
+                "An integer may be beyond what the model takes, such as its vocabulary. Set a "
+                "template's range with low and high, as in randint:1x8,low=0,high=1000."
+            )
         given = f" ({', '.join(shown)})" if shown else ""
         raise SampleFailedError(
-            f"Sample {place}{given} makes the model fail: {trial.error}. "
-            "Check its shapes and dtypes."
+            f"Sample {place}{given} makes the model fail: {trial.error}. {remedy}"
         )
 
     def _expectation(self, trial: Trial, evidence: Evidence, notes: Notes) -> Expectation:

@@ -28,9 +28,9 @@ class Bundle:
 
     def method(self, name: str) -> Method:
         methods = self.manifest.by_name
-        if name not in methods:
+        if not isinstance(name, str) or name not in methods:
             raise NotFoundError(
-                f"{self.path} has no samples for {name!r}. {choices(name, methods)}"
+                f"{self.path} has no samples for {name!r}. {choices(str(name), methods)}"
             )
         return methods[name]
 

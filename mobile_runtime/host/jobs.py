@@ -106,7 +106,7 @@ class Job:
     @classmethod
     def of(cls, *subjects: Subject, libraries: Sequence[PathLike], timeout: float) -> "Job":
         """Check the options that `verify`, `benchmark` and `compare` share."""
-        if isinstance(libraries, str | os.PathLike):
+        if isinstance(libraries, str) or not isinstance(libraries, Iterable):
             libraries = [libraries]
         for library in libraries:
             reading(library).close()

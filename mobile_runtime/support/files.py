@@ -1,6 +1,5 @@
 """Opening and replacing users' files, with errors that say what to do."""
 
-import codecs
 import contextlib
 import errno
 import os
@@ -20,12 +19,6 @@ from inflaters.errors import (
 
 PathLike = str | os.PathLike[str]
 MODEL_SUFFIXES = (".ptl", ".pt", ".pth", ".jit", ".torchscript", ".pte")
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _REMEDIES = {
     errno.ENOSPC: "Free some space, or write elsewhere.",
     errno.EDQUOT: "Free some space, or write elsewhere.",
@@ -61,11 +54,6 @@ def reading(path: PathLike) -> IO[bytes]:
 def read_bytes(path: PathLike) -> bytes:
     with reading(path) as file:
         return file.read()
-
-
-def encoding_of(text: bytes) -> str:
-    """Tell the encoding from a byte order mark. PowerShell's > and some editors write UTF-16."""
-    return next((name for mark, name in _MARKS if text.startswith(mark)), "utf-8-sig")
 
 
 def is_same_file(first: PathLike, second: PathLike) -> bool:

@@ -1,13 +1,15 @@
 """Results that were saved as JSON, read back."""
 
 import contextlib
+import json
 import os
+import re
 from typing import TypeVar
 
 import msgspec
 
 from inflaters.errors import FormatError
-from mobile_runtime.support.files import PathLike, encoding_of, read_bytes, reading
+from mobile_runtime.support.files import PathLike, read_bytes, reading
 from mobile_runtime.wire.results import VERSION, Benchmark, Record
 
 R = TypeVar("R", bound=Record)
@@ -15,14 +17,14 @@ BASELINE = "size baseline"  # the `kind` of that file
 
 
 def _text(data: bytes) -> str:
-    return data.decode(encoding_of(data), "replace")
+    return data.decode(json.detect_encoding(data), "replace")
 
 
 def is_saved_result(path: PathLike) -> bool:
     with reading(path) as file:
         head = file.read(64)
-    # A FlatBuffer opens with an offset, whose first byte may be "{", but whose last is zero.
-    return _text(head).lstrip().startswith("{") and "\0" not in _text(head)
+    # A FlatBuffer opens with an offset, whose first byte may be "{", but no text follows that.
+    return bool(re.match(r"\s*\{([\s -~]|$)", _text(head))) and "\0" not in _text(head)
 
 
 def kind_of(path: PathLike) -> object:

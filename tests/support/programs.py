@@ -15,7 +15,7 @@ class Function(nn.Module):
         return self.function(*args, **kwargs)
 
 
-def program(methods, *, xnnpack=False, **config):
+def program(methods, *, xnnpack=False, constant_methods=None, **config):
     """`methods` has, by name, the arguments of torch.export.export."""
     with quiet():
         from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
@@ -39,6 +39,7 @@ def program(methods, *, xnnpack=False, **config):
         edge = to_edge_transform_and_lower(
             exported,
             partitioner=[XnnpackPartitioner()] if xnnpack else None,
+            constant_methods=constant_methods,
             compile_config=EdgeCompileConfig(_check_ir_validity=False),
         )
         return edge.to_executorch(ExecutorchBackendConfig(**config))

@@ -52,6 +52,11 @@ class ZipContainer(Container):
         self._zip = zipfile.ZipFile(file)
         # Every record lies in one top folder, whose name means nothing.
         self.records = {info.filename.partition("/")[2]: info for info in self._zip.infolist()}
+        if "model.json" in self.records and "data.pkl" not in self.records:
+            raise FormatError(
+                f"{name} is TorchScript from torch 1.2 or earlier, which is too old to load. "
+                "Load and save it with torch 1.4, or script the model again."
+            )
         if "data.pkl" not in self.records:
             raise FormatError(
                 f"{name} is a zip archive, but not a TorchScript model. "

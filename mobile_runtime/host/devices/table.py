@@ -1,8 +1,7 @@
 """Devices by the names that users give them, and work on several at once."""
 
-import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,7 +10,7 @@ from mobile_runtime.host.devices.base import Device
 from mobile_runtime.host.devices.local import Local, Native
 from mobile_runtime.host.devices.remote import Remote
 from mobile_runtime.host.devices.shells import Adb, Ssh
-from mobile_runtime.support.files import PathLike
+from mobile_runtime.support.files import PathLike, as_path
 from mobile_runtime.wire.results import DeviceFailure
 
 T = TypeVar("T")
@@ -19,8 +18,9 @@ Devices = str | Sequence[str]
 
 
 def parse_devices(given: Devices, runner: PathLike | None) -> list[Device]:
-    names = dict.fromkeys([given] if isinstance(given, str) else given or ["local"])
-    program = None if runner is None else Path(os.fspath(runner))
+    several = isinstance(given, Iterable | None) and not isinstance(given, str)
+    names = dict.fromkeys(map(str, given or ["local"]) if several else [str(given)])
+    program = None if runner is None else as_path(runner)
     if program and list(names) == ["local"]:
         raise InvalidValueError("The device local uses no runner. Add --device native.")
     return [_parse(name, program) for name in names]
