@@ -50,7 +50,9 @@ def check_outputs(executor: Executor, job: Job) -> tuple[list[SampleCheck], list
     (subject,), results, engines = job.subjects, [], set()
     with executor.run(job) as reply:
         for trial in reply.trials:
-            results.append(checked("local", subject.manifest, trial, reply.started.quantized_engine))
+            results.append(
+                checked("local", subject.manifest, trial, reply.started.quantized_engine)
+            )
             engines.add(trial.engine)
     return results, list(subject.model.stand_in_notes(engines))
 

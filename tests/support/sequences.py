@@ -101,4 +101,5 @@ def language_program(model, *, dynamic=True, metadata=None):
     }[type(model)]
     args, shapes = zip(*inputs, strict=True)
     options = {"dynamic_shapes": shapes} if dynamic else {}
+    model.requires_grad_(False)
     return program({"forward": (model, args, options)}, constant_methods=metadata)

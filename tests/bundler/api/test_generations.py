@@ -92,4 +92,6 @@ def test_a_generation_moves_to_a_model_that_takes_its_tokens_another_way():
 
 def test_a_prompt_as_text_needs_a_tokenizer():
     bundler.save(script(Plain()), "m.ptl")
-    assert "needs a tokenizer" in run("add", "m.ptl", "--prompt", "a", "-o", "m.ptl", status=2).output
+    assert (
+        "needs a tokenizer" in run("add", "m.ptl", "--prompt", "a", "-o", "m.ptl", status=2).output
+    )

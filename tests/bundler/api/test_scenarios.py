@@ -48,7 +48,9 @@ def model_file(model, suffix):
 
 def write(name, model, *scenarios, **options):
     model = model_file(model, Path(name).suffix)
-    bundler.save(bundler.bundle(model, scenarios=scenarios, **options) if scenarios else model, name)
+    bundler.save(
+        bundler.bundle(model, scenarios=scenarios, **options) if scenarios else model, name
+    )
     return name
 
 
@@ -162,7 +164,10 @@ inputs = [{ result = [0, "features"] }]
 def test_a_spec_and_every_command():
     Path("spec.toml").write_text(SPEC)
     write("bare.ptl", Pipeline())
-    assert "result['features'] of call 0" in run("add", "bare.ptl", "--spec", "spec.toml", "-o", "m.ptl").output
+    assert (
+        "result['features'] of call 0"
+        in run("add", "bare.ptl", "--spec", "spec.toml", "-o", "m.ptl").output
+    )
     run("add", "m.ptl", "--method", "decode", "-i", "randn:2x300", "-o", "m.ptl")
     (scenario,) = json.loads(run("inspect", "m.ptl", "--json").stdout)["scenarios"]
     assert [step["method"] for step in scenario["steps"]] == ["encode", "decode"]
