@@ -1,7 +1,6 @@
 // One model with its scenario, as measure.h times it. contender.py is its twin.
 #pragma once
 
-#include <fstream>
 #include <numeric>
 #include <optional>
 
@@ -12,17 +11,6 @@ namespace measure {
 constexpr size_t kMostWarmup = 200, kMostRuns = 10000, kRegenerations = 5, kProfiled = 5;
 using Times = std::vector<int64_t>;
 
-inline int64_t status_bytes(const std::string& field) {
-  std::ifstream status("/proc/self/status");
-  for (std::string line; std::getline(status, line);) {
-    if (line.rfind(field + ":", 0) == 0) return 1024 * std::stoll(line.substr(field.size() + 1));
-  }
-  return 0;
-}
-
-// Resident bytes, less the pages of libraries.
-inline int64_t own_memory(const char* field) { return status_bytes(field) - status_bytes("RssFile"); }
-
 // Making one loads the model, and runs the scenario once.
 class Contender {
  public:
@@ -32,14 +20,14 @@ class Contender {
         heartbeat_(std::move(heartbeat)) {
     warmup.reserve(kMostWarmup);  // so that measuring leaves the heap as the model left it
     times.reserve(kMostRuns);
-    baseline_ = own_memory("VmRSS");
+    baseline_ = os::own_memory();
     int64_t start = now_ns();
     load_model();
     load_ = now_ns() - start;
     if (subject["bundle"]["path"].text != subject["model"]["path"].text) companion_ = load(subject["bundle"]);
     if (calls_.size() == 1 && calls_[0]["feeds"].items.empty()) reusable_ = regenerate();
     auto before = reusable_ ? reusable_->reports() : "";
-    std::ofstream("/proc/self/clear_refs") << "5";
+    os::reset_peak_memory();
     first_ = run_calls();
     if (reusable_ && reusable_->reports() != before) reusable_.reset();
   }
@@ -62,7 +50,7 @@ class Contender {
   }
 
   std::string report(bool profile) {
-    int64_t peak = own_memory("VmHWM");
+    int64_t peak = os::own_peak_memory();
     Times regenerations;
     while (regenerations.size() < kRegenerations) {
       int64_t start = now_ns();

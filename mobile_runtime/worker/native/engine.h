@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "reports.h"
+#include "system.h"
 
 inline int64_t now_ns() {
   auto since = std::chrono::steady_clock::now().time_since_epoch();
@@ -83,7 +84,7 @@ extern "C" const Engine* executorch_engine();
 inline const Engine& engine_called(const std::string& name) {
 #if defined(WITH_LITE) && defined(WITH_EXECUTORCH)
   // Linked together, one runtime would call the other's copy of cpuinfo, BLAS or the thread pool.
-  void* library = dlopen(("libengine_" + name + ".so").c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* library = dlopen((os::kLibraryPrefix + ("libengine_" + name) + ".so").c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = library ? dlsym(library, (name + "_engine").c_str()) : nullptr;
   if (!entry) throw std::runtime_error(std::string(dlerror()) + "; build the runner again");
   return *reinterpret_cast<const Engine* (*)()>(entry)();

@@ -39,7 +39,7 @@ void speed_benchmark(std::map<std::string, std::string> flags) {
   std::ifstream(flags["--model"], std::ios::binary).read(head, 8);
   const auto& engine = engine_called(std::string(head + 4) == "ET12" ? "executorch" : "lite");
   if (number("--threads", 0)) engine.set_threads(number("--threads", 0));
-  measure::keep_freed_memory();
+  os::keep_freed_memory();
   engine.select_quantized_engine("qnnpack");
   auto model = engine.load(flags["--model"], {});
   const auto& name = flags["--method"];

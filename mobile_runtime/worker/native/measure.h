@@ -1,8 +1,6 @@
 // Times one scenario, on one model or on two by turns. stopwatch.py is its twin: keep them alike.
 #pragma once
 
-#include <malloc.h>
-
 #include <algorithm>
 #include <cmath>
 #include <deque>
@@ -13,14 +11,6 @@
 namespace measure {
 
 constexpr size_t kBlock = 5, kLeastRuns = 5;
-
-// See keep_freed_memory in memory.py.
-inline void keep_freed_memory() {
-#ifdef __GLIBC__
-  mallopt(M_TRIM_THRESHOLD, INT32_MAX);
-  mallopt(M_MMAP_THRESHOLD, 1 << 25);
-#endif
-}
 
 inline int64_t median(Times times) {
   std::sort(times.begin(), times.end());

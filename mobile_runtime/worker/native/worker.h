@@ -3,8 +3,6 @@
 
 #include <dlfcn.h>
 #include <poll.h>
-#include <sched.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -73,7 +71,7 @@ class Worker {
     pid_t child = pipe(alive) ? -1 : fork();
     if (child < 0) throw std::runtime_error(std::string("cannot fork: ") + std::strerror(errno));
     if (child == 0) {
-      prctl(PR_SET_PDEATHSIG, SIGKILL);
+      os::die_with_parent();
       for (const auto* engine : engines_) {
         if (!request_["threads"].null) engine->set_threads(request_["threads"].integer());
       }
@@ -81,10 +79,13 @@ class Worker {
       _exit(0);
     }
     close(alive[1]);
-    // The host holds our stdin open for as long as it listens. The child dies with this process.
+    // The host holds our stdin open for as long as it listens.
     pollfd ends[] = {{STDIN_FILENO, POLLIN, 0}, {alive[0], POLLIN, 0}};
     while (poll(ends, 2, -1) < 0 && errno == EINTR) {}
-    if (ends[0].revents) _exit(1);
+    if (ends[0].revents) {
+      kill(child, SIGKILL);
+      _exit(1);
+    }
     close(alive[0]);
     int status = 0;
     waitpid(child, &status, 0);
@@ -93,12 +94,9 @@ class Worker {
   }
 
   void prepare() {
-    cpu_set_t cpus;
-    CPU_ZERO(&cpus);
-    for (const auto& cpu : request_["cpus"].items) CPU_SET(cpu.integer(), &cpus);
-    if (CPU_COUNT(&cpus) && sched_setaffinity(0, sizeof cpus, &cpus)) {
-      throw std::runtime_error("the device has no such CPU; check --cpus");
-    }
+    std::vector<int64_t> cpus;
+    for (const auto& cpu : request_["cpus"].items) cpus.push_back(cpu.integer());
+    os::pin_to(cpus);
     std::string runtimes, quantized;
     for (const auto& subject : request_["subjects"].items) {
       const auto* engine = &engine_called(subject["model"]["engine"].text);
@@ -197,7 +195,7 @@ class Worker {
 
   void time(size_t number, int64_t process) const {
     auto beat = heartbeat(number);
-    measure::keep_freed_memory();
+    os::keep_freed_memory();
     const auto& files = request_["subjects"].items;
     std::deque<measure::Contender> contenders;
     std::vector<std::vector<char>> padding;
