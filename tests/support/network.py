@@ -9,8 +9,10 @@ import time
 from pathlib import Path
 
 TOOLS = Path(sys.prefix, "devices")  # filled by .ci/device-tools
-NO_VSOCK = """
+# Loaded into adbd. vsock would leave the namespace. The root changes once adbd has its libraries.
+CONFINE = """
 #include <errno.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -18,6 +20,12 @@ int socket(int family, int type, int protocol) {
   if (family != AF_VSOCK) return syscall(SYS_socket, family, type, protocol);
   errno = EAFNOSUPPORT;
   return -1;
+}
+__attribute__((constructor)) static void enter_root(void) {
+  const char* root = getenv("ADBD_ROOT");
+  if (root && (chroot(root) || chdir("/") || setenv("PATH", "/system/bin", 1))) abort();
+  unsetenv("LD_PRELOAD");
+  unsetenv("LD_LIBRARY_PATH");
 }
 """
 
@@ -88,12 +96,13 @@ class Network:
         )
         wait_until(lambda: self.run("ssh", "Board", "true").returncode == 0)
 
-    def start_adbd(self, port):
-        (self.folder / "no_vsock.c").write_text(NO_VSOCK)  # vsock would leave the namespace
+    def start_adbd(self, port, wrapper=()):
+        """`wrapper` is the start of a command that runs adbd."""
+        (self.folder / "confine.c").write_text(CONFINE)
         root = shlex.quote(str(TOOLS / "adbd/usr/lib"))
         self.shell(
-            "gcc -shared -fPIC no_vsock.c -o no_vsock.so\n"
-            f"ADBD_PORT={port} LD_PRELOAD=$PWD/no_vsock.so "
+            "gcc -shared -fPIC confine.c -o confine.so\n"
+            f"{shlex.join(map(str, wrapper))} env ADBD_PORT={port} LD_PRELOAD=$PWD/confine.so "
             f"LD_LIBRARY_PATH=$(echo {root}/*/android) "
             f"{root}/android-sdk/platform-tools/adbd >/dev/null 2>&1 &"
         )

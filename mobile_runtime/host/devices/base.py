@@ -7,6 +7,7 @@ from typing import Protocol
 
 from mobile_runtime.wire.protocol import Started
 from mobile_runtime.wire.results import Machine
+from mobile_runtime.worker.heat import hottest
 
 # One portable script, so that every kind of device is described in the same way.
 FACTS_SCRIPT = """
@@ -17,7 +18,8 @@ echo "cpu=$(uname -m)"
 echo "product=$(getprop ro.product.model)"
 for f in /sys/devices/system/cpu/cpu*/cpufreq/scaling_governor; do echo "governor=$(cat $f)"; done
 for z in /sys/class/thermal/thermal_zone*; do
-  case $(cat $z/type) in *cpu*|*CPU*|*soc*|*pkg*|*BIG*) echo "temperature=$(cat $z/temp)";; esac
+  read -r kind < $z/type && case $kind in *cpu*|*CPU*|*soc*|*pkg*|*BIG*)
+    echo "zone=$kind $(cat $z/temp)";; esac
 done
 for f in /sys/class/power_supply/[Bb][Aa][Tt]*/capacity; do echo "battery=$(cat $f)"; done
 echo "battery=$(dumpsys battery | grep -E '^ +level:' | cut -d: -f2)"
@@ -54,13 +56,13 @@ def describe(device: Device, started: Started) -> Machine:
     def numbers(key: str) -> list[int]:
         return [int(value) for value in values(key) if value.isdecimal()]
 
-    degrees = [number / 1000 if number > 200 else number for number in numbers("temperature")]
+    zones = (value.rpartition(" ") for value in values("zone"))
     return Machine(
         device=device.name,
         product=next(iter(values("product")), None),
         cpu=next(iter(values("cpu")), "unknown"),
         runtime=started.runtime,
         governor=",".join(dict.fromkeys(values("governor"))) or None,
-        temperature_c=max(degrees, default=None),
+        temperature_c=hottest((kind, int(text)) for kind, _, text in zones if text.isdecimal()),
         battery_percent=next(iter(numbers("battery")), None),
     )

@@ -8,21 +8,34 @@ from pathlib import Path
 
 from inflaters.errors import DeviceError
 from mobile_runtime.host.devices.base import FACTS_SCRIPT, Launch
-from mobile_runtime.worker.native.build import NAME, cached_runner
+from mobile_runtime.worker.native.platforms import NAME, PORTABLE, cached_runner, this_platform
+
+_ARM64 = ("aarch64-android", "aarch64-linux")  # where the portable runner works
 
 
 def find_runner(given: Path | None, target: str, device: str) -> Path:
     """`given` may be the program or its folder. `target` is a platform, such as x86_64-linux."""
-    path = cached_runner(target) if given is None else given / NAME if given.is_dir() else given
-    if path.is_file():
-        return path.absolute()
     if given:
-        raise DeviceError(f"There is no runner at {path}. Run `model-bundler runner build`.")
-    cross = "" if target == f"{platform.machine()}-linux" else " --libtorch ... --toolchain ..."
+        places = [given / NAME if given.is_dir() else given]
+    else:  # one that was built for the platform is closer to what its apps run
+        places = [cached_runner(target), *([cached_runner(PORTABLE)] if target in _ARM64 else [])]
+    for path in places:
+        if path.is_file():
+            return path.absolute()
+    build = f"Run `model-bundler runner build{_build_flags(target)}`"
+    if given:
+        raise DeviceError(f"There is no runner at {places[0]}. {build}.")
+    if target.endswith("-windows"):
+        raise DeviceError("The native runner does not run on Windows. Use --device local.")
     raise DeviceError(
-        f"{device} needs the native runner for {target}. "
-        f"Run `model-bundler runner build{cross}`, or name one with --runner."
+        f"{device} needs the native runner for {target}. {build}, or name one with --runner."
     )
+
+
+def _build_flags(target: str) -> str:
+    if target == this_platform():
+        return ""
+    return " --arm64" if target in _ARM64 else " --toolchain FILE --executorch/--libtorch FOLDER"
 
 
 class Local:
@@ -50,5 +63,5 @@ class Native(Local):
         self._runner = runner
 
     def prepare(self, files: list[str]) -> Launch:
-        runner = find_runner(self._runner, f"{platform.machine()}-linux", self.name)
+        runner = find_runner(self._runner, this_platform(), self.name)
         return Launch([str(runner), "--worker"], {file: os.path.abspath(file) for file in files})

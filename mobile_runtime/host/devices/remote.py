@@ -13,6 +13,7 @@ from inflaters.units import format_bytes
 from mobile_runtime.host.devices.base import FACTS_SCRIPT, Launch
 from mobile_runtime.host.devices.local import find_runner
 from mobile_runtime.host.devices.shells import Shell
+from mobile_runtime.worker.native.platforms import platform_name
 
 _PATIENCE = 120  # seconds for a command, and for each further 50 MB that it reads or sends
 _DONE = "model-bundler-done"
@@ -29,11 +30,13 @@ class Remote:
     def prepare(self, files: list[str]) -> Launch:
         survey = (
             f"mkdir -p {self._shell.folder} && cd {self._shell.folder} && pwd && uname -m && "
-            "if [ -d /system/bin ]; then echo android; else echo linux; fi"
+            "if [ -d /system/bin ]; then echo android; else uname -s; fi"
         )
         *_, root, machine, system = self._run(survey).splitlines()
-        runner = find_runner(self._runner, f"{machine}-{system}", self.name)
-        home = PurePosixPath(root, "runner")
+        runner = find_runner(self._runner, platform_name(machine, system), self.name)
+        # Kept apart, as another runner would load the portable one's libc.
+        portable = any(runner.parent.glob("lib/ld-linux*"))
+        home = PurePosixPath(root, "portable-runner" if portable else "runner")
         places = {runner: home / runner.name}
         places |= {lib: home / "lib" / lib.name for lib in sorted(runner.parent.glob("lib/*"))}
         paths = {}

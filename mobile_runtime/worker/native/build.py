@@ -1,32 +1,27 @@
-"""Builds the native runner with CMake, and finds built ones again."""
+"""Builds the native runner with CMake, and puts it in place with its libraries."""
 
-import importlib.metadata
 import importlib.util
 import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from inflaters.errors import InvalidValueError, MissingFileError
 from mobile_runtime.support.extras import require_executorch
 from mobile_runtime.support.files import make_folder, reading, replacing
+from mobile_runtime.support.progress import Progress, silent
+from mobile_runtime.worker.native import platforms
+from mobile_runtime.worker.native.platforms import NAME
+from mobile_runtime.worker.native.portable import fetch_wheel, portable_settings
+from mobile_runtime.worker.native.runtimes import Runtime, executorch_runtime, lite_runtime
 
-NAME = "model-bundler-runner"
 _SOURCES = Path(__file__).parent
-_MACHINES = {3: "i686", 40: "armv7l", 62: "x86_64", 183: "aarch64"}  # ELF's numbers, uname's names
-_NEEDED = re.compile(
-    r"lib(torch_cpu|c10|gomp|omp|arm_compute|openblas|gfortran|nvpl).*\.so"
-    r"|libexecutorch(_kernels_optimized|_kernels_quantized|_backend_xnnpack|_threadpool|_etdump)?\.so"
-)
-
-
-def cached_runner(platform: str) -> Path:
-    """Return the usual place of the runner for a platform, such as aarch64-android."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return cache / "model-bundler" / "runners" / platform / NAME
+_PACKAGES = {"lite": "torch", "executorch": "executorch"}
+_LISTING = ".model-bundler-libraries"  # beside the runner: what in lib/ is ours to replace
 
 
 def build_runner(
@@ -36,103 +31,128 @@ def build_runner(
     defines: Sequence[str] = (),
     engines: Sequence[str] = (),
     executorch: Path | None = None,
+    *,
+    arm64: bool = False,
+    progress: Progress = silent,
 ) -> Path:
-    """Build the runner, and return its path. Its libraries are linked into lib/ beside it.
+    """Build the runner, and return its path. Its libraries are in lib/ beside it.
 
-    Without `engines`, it gets those whose folder is named, or else all that are installed.
+    Without `engines`, it gets those whose folder is named, or else all that are installed. With
+    `arm64` it is the portable runner, which gets both, from downloaded wheels where none is named.
     """
     named = {"lite": libtorch, "executorch": executorch}
-    engines = [*engines, *(engine for engine, root in named.items() if root)]
+    if arm64 and not engines:
+        engines = list(named)
+    engines = [engine for engine, root in named.items() if root or engine in engines]
     if not engines:
-        engines = ["lite", "executorch"] if importlib.util.find_spec("executorch") else ["lite"]
-    settings: dict[str, object] = {"CMAKE_BUILD_TYPE": "Release"}
-    libraries: list[Path] = []
-    if "lite" in engines:
-        root = (libtorch or _installed("torch")).resolve()
-        settings |= _lite_settings(root)
-        libraries += [*root.glob("lib/*"), *root.parent.glob("torch.libs/*")]
-    if "executorch" in engines:
-        if not executorch:
-            require_executorch("This engine")
-        root = (executorch or _installed("executorch")).resolve()
-        settings |= _executorch_settings(root)
-        libraries += root.glob("lib/*")
-    if not shutil.which("cmake"):
-        raise MissingFileError("Building the runner needs CMake and a C++ compiler. Install them.")
-    if toolchain:
-        reading(toolchain).close()
-        settings["CMAKE_TOOLCHAIN_FILE"] = toolchain.resolve()
-    flags = [f"-D{key}={value}" for key, value in settings.items()] + [f"-D{d}" for d in defines]
+        engines = list(named) if importlib.util.find_spec("executorch") else ["lite"]
+    own = {re.split("[:=]", define)[0]: define.partition("=")[2] for define in defines}
+    settings = _compiler_settings(toolchain, own, arm64)
     with tempfile.TemporaryDirectory(prefix="model-bundler-") as scratch:
-        _cmake("-S", str(_SOURCES), "-B", scratch, *flags)
-        _cmake("--build", scratch, "--parallel", "3")
-        program = Path(scratch, NAME).read_bytes()
-        built = {path.name: path.read_bytes() for path in Path(scratch).glob("libengine_*.so")}
-    target = folder / NAME if folder else cached_runner(_platform(program))
-    _install(target, program, built, [path for path in libraries if _NEEDED.match(path.name)])
+        runtimes = []
+        for engine in engines:
+            root, package = named[engine], _PACKAGES[engine]
+            if arm64 and not root:
+                progress(f"Downloading {package} for arm64")
+                root = fetch_wheel(package, Path(scratch, package))
+            root = (root or _installed(package)).resolve()
+            abi = own.get("ANDROID_ABI", "arm64-v8a")
+            runtimes.append(
+                lite_runtime(root, abi) if engine == "lite" else executorch_runtime(root)
+            )
+            settings |= runtimes[-1].settings
+        settings |= _processor_settings(runtimes, own, arm64)
+        progress("Compiling")
+        made = _compile(Path(scratch, "build"), settings, defines)
+        home = platforms.PORTABLE if arm64 else platforms.platform_of(made / NAME)
+        target = folder / NAME if folder else platforms.cached_runner(home)
+        libraries = [library for runtime in runtimes for library in runtime.libraries]
+        copies, links = list(made.glob("lib/*")), libraries
+        if arm64:  # its folder is whole, and can be copied to a phone by hand
+            copies, links = copies + libraries, []
+        _install(made / NAME, target, copies, links)
     return target
 
 
-def _install(target: Path, program: bytes, engines: dict[str, bytes], links: list[Path]) -> None:
-    """Put the runner in place. Nothing that the old one needs goes before that."""
-    folder = target.parent / "lib"
-    make_folder(folder)
-    for library in links:
-        link = folder / library.name
-        if link.is_symlink() or not link.exists():
-            draft = link.with_name(f".{link.name}.part")
-            draft.unlink(missing_ok=True)
-            draft.symlink_to(library)
-            draft.replace(link)
-    for path, content in {**{folder / n: x for n, x in engines.items()}, target: program}.items():
-        with replacing(path) as file:
-            file.write(content)
-            os.chmod(file.name, 0o755)
-    current = {*engines, *(library.name for library in links)}
-    for old in folder.iterdir():
-        ours = old.match("libengine_*.so") or (old.is_symlink() and _NEEDED.match(old.name))
-        if ours and old.name not in current:
-            old.unlink()
+def _compiler_settings(
+    toolchain: Path | None, defines: Mapping[str, str], arm64: bool
+) -> dict[str, object]:
+    if sys.platform == "win32" and not toolchain and not arm64:
+        raise InvalidValueError(
+            "The runner does not run on Windows. Build it for a phone or a board, with --arm64 or "
+            "--toolchain, or use --device local."
+        )
+    if not shutil.which("cmake"):
+        raise MissingFileError("Building the runner needs CMake and a C++ compiler. Install them.")
+    settings: dict[str, object] = {"CMAKE_BUILD_TYPE": "Release"}
+    if toolchain:
+        reading(toolchain).close()
+        settings["CMAKE_TOOLCHAIN_FILE"] = toolchain.resolve()
+    if arm64:
+        settings |= portable_settings(defines, own_toolchain=toolchain is not None)
+    return settings
+
+
+def _processor_settings(
+    runtimes: Sequence[Runtime], defines: Mapping[str, str], arm64: bool
+) -> dict[str, object]:
+    """Make the NDK compile for the runtimes' processor, and refuse one that differs."""
+    wanted = "arm64-v8a" if arm64 else defines.get("ANDROID_ABI", "").partition(" ")[0]
+    for runtime in runtimes:
+        abi = platforms.ANDROID_ABIS.get(platforms.machine_of(runtime.binary) or "", "")
+        wanted = wanted or abi
+        if abi and abi != wanted:
+            raise InvalidValueError(
+                f"{runtime.binary} is for {abi}, but this runner is for {wanted}. "
+                f"Name a runtime that was built for {wanted}."
+            )
+    return {"ANDROID_ABI": wanted} if wanted else {}
 
 
 def _installed(package: str) -> Path:
+    if package == "executorch":
+        require_executorch("This engine")
     spec = importlib.util.find_spec(package)
     if spec is None or not spec.submodule_search_locations:
         raise MissingFileError(f"{package} is not installed. Install it, or name its folder.")
     return Path(next(iter(spec.submodule_search_locations)))
 
 
-def _lite_settings(root: Path) -> dict[str, object]:
-    library = next((path for path in sorted(root.glob("lib/libc10.*")) if path.is_file()), None)
-    if library is None or not (root / "include/torch").is_dir():
-        raise InvalidValueError(
-            f"{root} is no libtorch. Name the folder that has include/torch and lib/libc10 in it."
-        )
-    modern = re.search(rb"_ZN3c105ErrorC\w*__cxx11", library.read_bytes())
-    # From 2.14 on, torch's own headers need C++20.
-    header = root / "include/c10/util/intrusive_ptr.h"
-    standard = 20 if header.is_file() and b"operator<=>" in header.read_bytes() else 17
-    return {
-        "TORCH_ROOT": root,
-        "TORCH_CXX11_ABI": int(bool(modern)),
-        "CMAKE_CXX_STANDARD": standard,
-    }
+def _compile(folder: Path, settings: Mapping[str, object], defines: Sequence[str]) -> Path:
+    flags = [f"-D{key}={value}" for key, value in settings.items()] + [f"-D{d}" for d in defines]
+    _cmake("-S", str(_SOURCES), "-B", str(folder), *flags)
+    _cmake(
+        "--build", str(folder), "--parallel", os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or "3"
+    )
+    return folder
 
 
-def _executorch_settings(root: Path) -> dict[str, object]:
-    if not (root / "lib/libexecutorch.so").is_file() or not (root / "include/executorch").is_dir():
-        raise InvalidValueError(
-            f"{root} is no ExecuTorch with shared libraries. Name the folder that has "
-            "include/executorch and lib/libexecutorch.so in it, as its wheel does."
-        )
-    wheels = importlib.metadata.distributions(name="executorch", path=[str(root.parent)])
-    version = next((wheel.version for wheel in wheels), "(own build)")
-    return {"EXECUTORCH_ROOT": root, "EXECUTORCH_VERSION": version}
-
-
-def _platform(program: bytes) -> str:
-    machine = _MACHINES.get(int.from_bytes(program[18:20], "little"), "unknown")
-    return f"{machine}-{'android' if b'/system/bin/linker' in program[:4096] else 'linux'}"
+def _install(program: Path, target: Path, copies: Sequence[Path], links: Sequence[Path]) -> None:
+    """Put the runner in place. Nothing that the old one needs goes before that."""
+    folder, listing = target.parent / "lib", target.with_name(_LISTING)
+    make_folder(folder)
+    earlier = set(listing.read_text("utf-8").splitlines()) if listing.exists() else set()
+    current = {library.name for library in copies}
+    for library in links:
+        link = folder / library.name
+        users_own = link.exists() and not link.is_symlink() and link.name not in earlier
+        if not users_own and link.name not in current:
+            draft = link.with_name(f".{link.name}.part")
+            draft.unlink(missing_ok=True)
+            draft.symlink_to(library)
+            draft.replace(link)
+            current.add(link.name)
+    for source, path in [*((file, folder / file.name) for file in copies), (program, target)]:
+        if path.is_symlink() and path != target:
+            path.unlink()  # or the copy would replace the library in an installed wheel
+        with source.open("rb") as content, replacing(path) as file:
+            shutil.copyfileobj(content, file)
+            os.chmod(file.name, 0o755)
+    for old in list(folder.iterdir()):
+        if old.name in earlier - current:
+            old.unlink()
+    with replacing(listing) as file:
+        file.write("\n".join(sorted(current)).encode())
 
 
 def _cmake(*arguments: str) -> None:

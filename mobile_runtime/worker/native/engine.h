@@ -11,6 +11,12 @@
 #include "reports.h"
 #include "system.h"
 
+#ifdef PORTABLE
+constexpr const char* kBuildNote = " (Linux build)";  // on Android too, whose apps have another
+#else
+constexpr const char* kBuildNote = "";
+#endif
+
 inline int64_t now_ns() {
   auto since = std::chrono::steady_clock::now().time_since_epoch();
   return std::chrono::duration_cast<std::chrono::nanoseconds>(since).count();
@@ -48,11 +54,29 @@ struct Inputs {
   virtual void put_part(const json::Value& keys, const Result& result, const json::Value& source) = 0;
 };
 
+// A tensor whose elements are all `value`.
+struct Filled {
+  std::vector<int64_t> sizes;
+  int dtype;  // torch's ScalarType number
+  bool channels_last;
+  int64_t value;
+};
+
+// What a model's self-test says of one sample. With neither a value nor an error, it is unchecked.
+struct Score {
+  std::string name;
+  std::optional<double> value;
+  std::string error;
+};
+
 struct Method {
   virtual ~Method() = default;
   // Nanoseconds for one call. Handing over the arguments and freeing the result are left out.
   virtual int64_t time(const Inputs& inputs) = 0;
   virtual std::unique_ptr<Result> run(const Inputs& inputs) = 0;
+  virtual std::string printed_output(const Inputs&) {
+    throw std::runtime_error("--print_output is only for a .ptl; leave it out");
+  }
   // The protocol's Profile.
   virtual std::string profile(const std::vector<std::shared_ptr<Inputs>>& calls) = 0;
 };
@@ -63,6 +87,7 @@ struct Model {
   virtual int64_t count(const std::string& method) = 0;
   virtual std::shared_ptr<Inputs> inputs(const std::string& method, int64_t index) = 0;
   virtual std::unique_ptr<Method> method(const std::string& name) = 0;
+  virtual std::vector<Score> self_test() = 0;
 };
 
 struct Engine {
@@ -73,6 +98,11 @@ struct Engine {
   // Selects it if this runtime has it, and returns the one in force. Weights are packed for an
   // engine as they load, so call this first.
   virtual std::string select_quantized_engine(const std::string&) const { return ""; }
+  // Keeps tensors' memory between calls from now on. Returns false if this runtime cannot.
+  virtual bool cache_allocations() const { return false; }
+  virtual std::shared_ptr<Inputs> filled(const std::vector<Filled>&) const {
+    throw std::runtime_error("a .pte runs only on its samples; choose one with --use_bundled_input");
+  }
   // Changes whenever a random number is drawn.
   virtual uint32_t random_state() const { return 0; }
 };
@@ -82,6 +112,7 @@ extern "C" const Engine* lite_engine();
 extern "C" const Engine* executorch_engine();
 
 inline const Engine& engine_called(const std::string& name) {
+  os::check_files_for(name);
 #if defined(WITH_LITE) && defined(WITH_EXECUTORCH)
   // Linked together, one runtime would call the other's copy of cpuinfo, BLAS or the thread pool.
   void* library = dlopen((os::kLibraryPrefix + ("libengine_" + name) + ".so").c_str(), RTLD_NOW | RTLD_LOCAL);

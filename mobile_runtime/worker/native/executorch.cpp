@@ -1,15 +1,16 @@
 // Programs on ExecuTorch, without libtorch. engines/executorch.py is its twin.
-#include <executorch/devtools/etdump/etdump_flatcc.h>
-#include <executorch/extension/module/module.h>
 #include <executorch/runtime/platform/platform.h>
 #include <executorch/runtime/platform/runtime.h>
+// A static build leaves tracing off by default, and does not install this header.
+#if defined(ET_EVENT_TRACER_ENABLED) && __has_include(<executorch/devtools/etdump/etdump_flatcc.h>)
+#include <executorch/devtools/etdump/etdump_flatcc.h>
+#define HAS_ETDUMP
+#endif
 
+#include <algorithm>
 #include <cstring>
-#include <list>
-#include <numeric>
 
-#include "engine.h"
-#include "reports.h"
+#include "executorch_values.h"
 
 // Their header needs pthreadpool's, which the wheel does not ship.
 namespace executorch::extension::threadpool {
@@ -22,187 +23,6 @@ ThreadPool* get_threadpool();
 
 namespace {
 
-namespace et = executorch::runtime;
-using executorch::extension::Module;
-using Tensor = executorch::aten::Tensor;
-using reports::kBFloat16;
-
-// The runtime returns only a number, and logs the cause.
-std::vector<std::string> logged;
-
-void log_message(et_timestamp_t, et_pal_log_level_t level, const char*, const char*, size_t, const char* message, size_t) {
-  if (level == kFatal) std::fprintf(stderr, "%s\n", message);
-  if (level == kError && logged.size() < 2) logged.emplace_back(message);
-}
-
-void check(et::Error error) {
-  std::string said;
-  for (const auto& line : logged) said += (said.empty() ? "" : "; ") + line;
-  logged.clear();
-  if (error == et::Error::Ok) return;
-  throw std::runtime_error(said.empty() ? "ExecuTorch's error " + std::to_string(static_cast<int>(error)) : said);
-}
-
-reports::Elements elements(const Tensor& x) {
-  return {x.const_data_ptr(), static_cast<int>(x.scalar_type()), static_cast<size_t>(x.element_size()),
-          {x.sizes().begin(), x.sizes().end()}, {x.strides().begin(), x.strides().end()}};
-}
-
-std::string python_type(const et::EValue& value) {
-  return value.isBool() ? "bool" : value.isInt() ? "int" : value.isDouble() ? "float" : value.isNone() ? "None" : "object";
-}
-
-// A loaded method, with the module that owns its memory.
-struct Loaded {
-  Loaded(std::shared_ptr<Module> owner, const std::string& name, et::EventTracer* tracer = nullptr)
-      : module(std::move(owner)) {
-    check(module->load_method(name, nullptr, tracer));
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wdeprecated-declarations"  // Module::execute would time its copying too
-    method = module->method(name).get();
-#pragma GCC diagnostic pop
-    for (size_t i = 0; i < method->outputs_size(); ++i) {
-      if (!method->get_output(i).isTensor() || method->get_output(i).toTensor().const_data_ptr()) continue;
-      auto info = method->method_meta().output_tensor_meta(i);
-      if (!info.ok() || info->is_memory_planned() || !info->nbytes()) continue;
-      unplanned.emplace_back(info->nbytes());
-      check(method->set_output_data_ptr(unplanned.back().data(), info->nbytes(), i));
-    }
-  }
-
-  std::shared_ptr<Module> module;
-  et::Method* method;
-  std::list<std::vector<char>> unplanned;  // outputs that the caller has to give memory
-};
-
-std::string output_report(const et::EValue& value, size_t index, std::string& data) {
-  reports::Keys keys = {std::to_string(index)};
-  size_t offset = data.size();
-  if (value.isTensor()) {
-    auto x = elements(value.toTensor());
-    reports::each_element(x, false, [&](const char* bytes, size_t size) {
-      if (x.dtype != kBFloat16) return void(data.append(bytes, size));
-      for (size_t i = 0; i < size; i += 2) data.append(2, '\0').append(bytes + i, 2);  // NumPy has only float32
-    });
-    std::string dtype = reports::dtype_name(x.dtype);
-    bool known = x.dtype <= 11 ? x.dtype != 8 : x.dtype >= 27;
-    return reports::output(keys, dtype, x.sizes, x.dtype == kBFloat16 ? "float32" : known ? dtype : "", offset);
-  }
-  if (value.isString()) {
-    data.append(value.toString().data(), value.toString().size());
-    return reports::output(keys, "str", {static_cast<int64_t>(data.size() - offset)}, "uint8", offset);
-  }
-  if (value.isNone()) return reports::output(keys, "None", {0}, "uint8", offset);
-  if (value.isBool()) reports::append(data, value.toBool());
-  if (value.isInt()) reports::append(data, value.toInt());
-  if (value.isDouble()) reports::append(data, value.toDouble());
-  const char* stored_as = value.isBool() ? "bool" : value.isInt() ? "int64" : value.isDouble() ? "float64" : "";
-  return reports::output(keys, python_type(value), {}, stored_as, offset);
-}
-
-// A tensor with memory of its own, in the order of axes that a method reads it in.
-struct OwnTensor {
-  OwnTensor(reports::Dense tensor, std::vector<executorch::aten::DimOrderType> axes)
-      : bytes(std::move(tensor.bytes)), sizes(tensor.sizes.begin(), tensor.sizes.end()), order(std::move(axes)),
-        strides(sizes.size()),
-        impl(static_cast<executorch::aten::ScalarType>(tensor.dtype), sizes.size(), sizes.data(), bytes.data(), order.data(), strides.data()) {
-    int32_t step = 1;
-    for (size_t i = order.size(); i--; step *= std::max(sizes[order[i]], 1)) strides[order[i]] = step;
-  }
-
-  std::string bytes;
-  std::vector<executorch::aten::SizesType> sizes;
-  std::vector<executorch::aten::DimOrderType> order;
-  std::vector<executorch::aten::StridesType> strides;
-  executorch::aten::TensorImpl impl;
-};
-
-// A flat list of values, with whatever keeps their memory alive.
-struct Values {
-  void own(size_t index, reports::Dense tensor, std::vector<executorch::aten::DimOrderType> order) {
-    auto owned = std::make_shared<OwnTensor>(std::move(tensor), std::move(order));
-    values.at(index) = Tensor(&owned->impl);
-    owners.push_back(owned);
-  }
-
-  std::vector<et::EValue> values;
-  std::vector<std::shared_ptr<const void>> owners;
-};
-
-struct Returned : Result, Values {
-  std::vector<std::string> reports(std::string& data) const override {
-    std::vector<std::string> rows;
-    for (const auto& value : values) rows.push_back(output_report(value, rows.size(), data));
-    return rows;
-  }
-
-  std::optional<reports::Dense> first_float_tensor() const override {
-    for (const auto& value : values) {
-      if (value.isTensor() && reports::is_float(elements(value.toTensor()).dtype)) return reports::dense(elements(value.toTensor()));
-    }
-    return std::nullopt;
-  }
-
-  std::shared_ptr<const Result> lasting() const override {
-    auto copy = std::make_shared<Returned>(*this);
-    for (size_t i = 0; i < values.size(); ++i) {
-      if (!values[i].isTensor()) continue;
-      const auto& x = values[i].toTensor();
-      reports::Dense raw = {elements(x).dtype, elements(x).sizes, {x.const_data_ptr<char>(), x.nbytes()}};
-      copy->own(i, std::move(raw), {x.dim_order().begin(), x.dim_order().end()});
-    }
-    return copy;
-  }
-};
-
-// The outputs of a sample's own method, where that method left them. A key is a position here.
-struct Sample : Inputs, Values {
-  explicit Sample(Loaded maker) {
-    auto loaded = std::make_shared<Loaded>(std::move(maker));
-    check(loaded->method->execute());
-    for (size_t i = 0; i < loaded->method->outputs_size(); ++i) values.push_back(loaded->method->get_output(i));
-    owners.push_back(loaded);
-  }
-
-  std::string reports() const override {
-    std::vector<std::string> rows;
-    for (const auto& value : values) {
-      reports::Keys keys = {std::to_string(rows.size())};
-      if (value.isTensor()) {
-        reports::Checksum checksum;
-        reports::each_element(elements(value.toTensor()), true, checksum);
-        rows.push_back(reports::tensor_input(keys, elements(value.toTensor()), checksum.value()));
-        continue;
-      }
-      std::string text = value.isBool() ? (value.toBool() ? "True" : "False")
-                         : value.isInt() ? std::to_string(value.toInt())
-                         : value.isDouble() ? reports::float_text(value.toDouble()) : "";
-      rows.push_back(reports::other_input(keys, python_type(value), text));
-    }
-    return json::array(rows);
-  }
-
-  reports::Elements tensor(const json::Value& keys) const override { return elements(values.at(position(keys)).toTensor()); }
-
-  std::shared_ptr<Inputs> copy() const override { return std::make_shared<Sample>(*this); }
-
-  void put_tensor(const json::Value& keys, reports::Dense tensor) override {
-    std::vector<executorch::aten::DimOrderType> order(tensor.sizes.size());
-    std::iota(order.begin(), order.end(), 0);
-    own(position(keys), std::move(tensor), order);
-  }
-
-  void put_integer(const json::Value& keys, int64_t value) override { values.at(position(keys)) = value; }
-
-  void put_part(const json::Value& keys, const Result& result, const json::Value& source) override {
-    const auto& earlier = static_cast<const Returned&>(result);
-    values.at(position(keys)) = earlier.values.at(position(source));
-    owners.insert(owners.end(), earlier.owners.begin(), earlier.owners.end());
-  }
-
-  static size_t position(const json::Value& keys) { return keys.items.at(0).integer(); }
-};
-
 // Each module has its own methods and memory, and all share the program and its data.
 class Program : public Model, public std::enable_shared_from_this<Program> {
  public:
@@ -211,9 +31,8 @@ class Program : public Model, public std::enable_shared_from_this<Program> {
 
   std::vector<std::string> methods_with_samples() override {
     std::vector<std::string> found;
-    auto names = module_->method_names();
-    for (const auto& name : *names) {
-      if (name.rfind(kCount, 0) == 0) found.push_back(name.substr(std::strlen(kCount)));
+    for (auto name : module_->method_names()) {
+      if (name.rfind(kCount, 0) == 0) found.emplace_back(name.substr(std::strlen(kCount)));
     }
     return found;
   }
@@ -226,8 +45,25 @@ class Program : public Model, public std::enable_shared_from_this<Program> {
 
   std::unique_ptr<Method> method(const std::string& name) override;
 
+  std::vector<Score> self_test() override {
+    std::vector<Score> scores;
+    auto methods = methods_with_samples();
+    std::sort(methods.begin(), methods.end());
+    for (const auto& method : methods) {
+      for (int64_t index = 0, samples = count(method); index < samples; ++index) {
+        scores.push_back({method + "[" + std::to_string(index) + "]", {}, ""});
+        try {
+          scores.back().value = score(method, method + "_" + std::to_string(index));
+        } catch (const std::runtime_error& error) {
+          scores.back().error = error.what();
+        }
+      }
+    }
+    return scores;
+  }
+
   std::shared_ptr<Module> opened() const {
-    auto module = std::make_shared<Module>(path_, data_);
+    auto module = std::make_shared<Module>(path_, std::vector<std::string_view>(data_.begin(), data_.end()));
     try {
       check(module->load());
     } catch (const std::runtime_error& error) {
@@ -240,8 +76,22 @@ class Program : public Model, public std::enable_shared_from_this<Program> {
   static constexpr const char* kCount = "get_num_bundled_inputs_for_";
 
   Loaded own(const std::string& name) const {
-    if (!module_->method_meta(name).ok()) throw std::runtime_error("there is no method " + name);
+    if (!module_->has_method(name)) throw std::runtime_error("there is no method " + name);
     return Loaded(std::make_shared<Module>(module_->program()), name);
+  }
+
+  // Passes a sample to the method, and the method's outputs to their check, if they have one.
+  std::optional<double> score(const std::string& method, const std::string& sample) const {
+    if (!module_->has_method("check_bundled_output_for_" + sample)) return {};
+    Sample inputs(own("get_bundled_input_for_" + sample));
+    Sample outputs(Loaded(opened(), method), inputs.values);  // afresh, as the method may keep state
+    Sample verdict(own("check_bundled_output_for_" + sample), outputs.values);
+    const auto& values = verdict.values;
+    if (values.size() != 1 || !values[0].isTensor() || values[0].toTensor().numel() != 1 ||
+        values[0].toTensor().scalar_type() != executorch::aten::ScalarType::Float) {
+      throw std::runtime_error("its check does not give a tensor of one float");
+    }
+    return *values[0].toTensor().const_data_ptr<float>();
   }
 
   std::string path_;
@@ -263,6 +113,7 @@ class ProgramMethod : public Method {
     return result;
   }
 
+#ifdef HAS_ETDUMP
   std::string profile(const std::vector<std::shared_ptr<Inputs>>& calls) override {
     executorch::etdump::ETDumpGen tracer;
     Loaded traced(program_->opened(), name_, &tracer);
@@ -270,6 +121,9 @@ class ProgramMethod : public Method {
     auto dump = tracer.get_etdump_data();  // the process ends before this would need freeing
     return dump.size ? json::base64(static_cast<const uint8_t*>(dump.buf), dump.size) : "[]";
   }
+#else
+  std::string profile(const std::vector<std::shared_ptr<Inputs>>&) override { return "[]"; }
+#endif
 
  private:
   // A call may reuse its inputs' memory, so they are set anew for each.

@@ -3,11 +3,17 @@
 #include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
+#include <ATen/ops/full.h>
 #include <ATen/record_function.h>
+#include <c10/core/CPUAllocator.h>
 #include <c10/core/GradMode.h>
 #include <torch/csrc/jit/mobile/import.h>
 #include <torch/csrc/jit/mobile/module.h>
 #include <torch/version.h>
+#if __has_include(<c10/mobile/CPUCachingAllocator.h>)  // older wheels leave it out
+#include <c10/mobile/CPUCachingAllocator.h>
+#define HAS_CACHING_ALLOCATOR
+#endif
 
 #include "engine.h"
 #include "lite_leaves.h"
@@ -101,6 +107,11 @@ class LiteMethod : public Method {
     return result;
   }
 
+  std::string printed_output(const Inputs& inputs) override {
+    call(inputs);
+    return c10::str(stack_.at(0));
+  }
+
   // Time by the operators that the model itself calls. Empty if this build records none.
   std::string profile(const std::vector<std::shared_ptr<Inputs>>& calls) override {
     static std::map<std::string, std::pair<size_t, size_t>> totals;  // calls and nanoseconds
@@ -175,6 +186,21 @@ class LiteModel : public Model {
     return std::make_shared<Arguments>(has_own_tensors(name) ? row.deepcopy() : row);
   }
 
+  std::vector<Score> self_test() override {
+    std::vector<Score> scores;
+    if (!has("run_bundled_self_test")) return scores;
+    size_t samples = 0;
+    for (const auto& name : methods_with_samples()) samples += count(name);
+    try {
+      auto result = module_.run_method("run_bundled_self_test").toGenericDict();
+      for (const auto& entry : result) scores.push_back({entry.key().toStringRef(), entry.value().toDouble(), ""});
+    } catch (const std::exception& error) {
+      return {{"run_bundled_self_test", {}, cause(error)}};
+    }
+    while (scores.size() < samples) scores.push_back({"a sample without a score", {}, ""});
+    return scores;
+  }
+
  private:
   bool has(const std::string& method) const { return module_.find_method(method).has_value(); }
 
@@ -214,6 +240,23 @@ struct Lite : Engine {
       if (name(engine) == wanted) at::globalContext().setQEngine(engine);
     }
     return name(at::globalContext().qEngine());
+  }
+
+#ifdef HAS_CACHING_ALLOCATOR
+  bool cache_allocations() const override {
+    c10::SetCPUAllocator(c10::GetDefaultMobileCPUAllocator(), UINT8_MAX);  // the only one that uses the cache
+    new c10::WithCPUCachingAllocatorGuard(new c10::CPUCachingAllocator);  // both must outlive every tensor
+    return true;
+  }
+#endif
+
+  std::shared_ptr<Inputs> filled(const std::vector<Filled>& tensors) const override {
+    Stack values;
+    for (const auto& x : tensors) {
+      auto layout = x.channels_last ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous;
+      values.emplace_back(at::full(x.sizes, x.value, static_cast<at::ScalarType>(x.dtype)).contiguous(layout));
+    }
+    return std::make_shared<Arguments>(c10::ivalue::Tuple::create(std::move(values)));
   }
 
   uint32_t random_state() const override { return leaves::checksum(at::detail::getDefaultCPUGenerator().get_state()); }

@@ -1,69 +1,59 @@
-// model-bundler's native runner. With --worker it serves the host; with the flags of
-// speed_benchmark_torch it prints that tool's lines, for harnesses that parse them.
-#include <map>
-
+// model-bundler's native runner. With --worker it serves the host. By itself it checks or times a
+// model: see flags.h.
+#include "speed_benchmark.h"
 #include "worker.h"
 
 namespace {
 
-constexpr const char* kUsage =
-    "Usage: model-bundler-runner --model FILE [--use_bundled_input N] [--warmup N] [--iter N]\n"
-    "                            [--report_pep] [--method NAME] [--threads N]\n";
+constexpr int kFailed = 1, kError = 2;  // exit statuses, as model-bundler's own
 
-std::map<std::string, std::string> parse_flags(int count, char** words) {
-  std::map<std::string, std::string> flags = {
-      {"--model", ""},  {"--use_bundled_input", "0"}, {"--warmup", "0"}, {"--iter", "10"},
-      {"--report_pep", "false"}, {"--method", "forward"}, {"--threads", "0"},
-      {"--input_type", ""}};  // harnesses pass it even with bundled inputs, where it means nothing
-  for (int i = 1; i < count; ++i) {
-    std::string word = words[i], name = word.substr(0, word.find('='));
-    if (!flags.count(name)) throw std::invalid_argument("there is no flag " + name);
-    bool value_follows = i + 1 < count && std::strncmp(words[i + 1], "--", 2) != 0;
-    flags[name] = name != word ? word.substr(name.size() + 1) : value_follows ? words[++i] : "true";
+// Prints each sample's score, and returns whether all were checked and passed.
+bool verify(const Engine& engine, Model& model) {
+  auto scores = model.self_test();
+  auto checked = [](const Score& score) { return score.value || !score.error.empty(); };
+  if (std::none_of(scores.begin(), scores.end(), checked)) {
+    throw std::runtime_error("the model has no self-test that checks a sample; add one with "
+                             "`model-bundler add --self-test`, or run `model-bundler verify` with --device");
   }
-  if (flags["--model"].empty()) throw std::invalid_argument("--model is missing");
-  return flags;
+  size_t passed = 0, failed = 0;
+  for (const auto& score : scores) {
+    std::cout << score.name << ": ";
+    bool passes = score.value && *score.value <= 1;  // false of NaN
+    passed += passes;
+    failed += checked(score) && !passes;
+    if (score.value) {
+      std::cout << (passes ? "ok" : "wrong output") << " (score " << *score.value << ")\n";
+    } else {
+      std::cout << (checked(score) ? "error (" + score.error + ")" : "unchecked") << "\n";
+    }
+  }
+  std::cout << (failed ? "FAILED" : passed < scores.size() ? "PARTLY CHECKED" : "OK") << ": " << passed << " of "
+            << scores.size() << " passed on " << engine.runtime() << kBuildNote << std::endl;
+  return passed == scores.size();
 }
 
-void speed_benchmark(std::map<std::string, std::string> flags) {
-  auto number = [&](const std::string& name, int64_t least) {
-    char* end = nullptr;
-    int64_t value = std::strtoll(flags[name].c_str(), &end, 10);
-    if (*end || flags[name].empty() || value < least) {
-      throw std::invalid_argument(name + " must be a whole number from " + std::to_string(least) + " up");
-    }
-    return value;
-  };
-  int64_t index = number("--use_bundled_input", 0), warmup = number("--warmup", 0), runs = number("--iter", 1);
+int run(const Flags& flags) {
+  if (flags.is_on("--help")) {
+    std::cout << kHelp;
+    return 0;
+  }
+  const auto& path = flags.text("--model");
+  if (path.empty()) throw UsageError("--model is missing");
+  if (flags.is_on("--vulkan")) throw UsageError("the runner cannot move inputs to Vulkan; leave out --vulkan");
+  std::ifstream file(path, std::ios::binary);
+  if (!file) throw std::runtime_error("cannot read " + path + " (" + std::strerror(errno) + "); check --model");
   char head[9] = {};
-  std::ifstream(flags["--model"], std::ios::binary).read(head, 8);
+  file.read(head, 8);
   const auto& engine = engine_called(std::string(head + 4) == "ET12" ? "executorch" : "lite");
-  if (number("--threads", 0)) engine.set_threads(number("--threads", 0));
+  for (const char* name : {"--pthreadpool_size", "--threads"}) {
+    if (flags.number(name, 0)) engine.set_threads(flags.number(name, 0));
+  }
   os::keep_freed_memory();
   engine.select_quantized_engine("qnnpack");
-  auto model = engine.load(flags["--model"], {});
-  const auto& name = flags["--method"];
-  auto bundled = model->methods_with_samples();
-  if (!std::count(bundled.begin(), bundled.end(), name)) {
-    throw std::runtime_error("the model has no samples for " + name + "; add some with `model-bundler add`");
-  }
-  auto arguments = model->inputs(name, index);
-  auto method = model->method(name);
-
-  std::cout << "Starting benchmark.\nRunning warmup runs." << std::endl;
-  for (int64_t i = 0; i < warmup; ++i) method->time(*arguments);
-  std::cout << "Main runs." << std::endl;
-  measure::Times times(runs);
-  for (auto& time : times) time = method->time(*arguments);
-  bool each = flags["--report_pep"] == "true" || flags["--report_pep"] == "True" || flags["--report_pep"] == "1";
-  double mean = 0;
-  for (int64_t time : times) {
-    mean += time / 1000.0 / runs;
-    if (!each) continue;
-    std::cout << R"(PyTorchObserver {"type": "NET", "unit": "us", "metric": "latency", "value": ")"
-              << time / 1000 << "\"}\n";
-  }
-  std::cout << "Main run finished. Microseconds per iter: " << mean << ". Iters per second: " << 1e6 / mean << std::endl;
+  auto model = engine.load(path, split(flags.text("--data"), ','));
+  if (flags.is_on("--verify")) return verify(engine, *model) ? 0 : kFailed;
+  speed_benchmark::run(flags, engine, *model);
+  return 0;
 }
 
 }  // namespace
@@ -74,12 +64,11 @@ int main(int count, char** words) {
     _exit(0);
   }
   try {
-    speed_benchmark(parse_flags(count, words));
-    return 0;
-  } catch (const std::invalid_argument& error) {
-    std::cerr << "Error: " << error.what() << ".\n" << kUsage;
+    return run(Flags(count, words));
+  } catch (const UsageError& error) {
+    std::cerr << "Error: " << error.what() << ". --help lists the flags.\n";
   } catch (const std::exception& error) {
     std::cerr << "Error: " << cause(error) << "\n";
   }
-  return 2;
+  return kError;
 }

@@ -108,7 +108,7 @@ class Worker {
     for (const auto& library : request_["libraries"].items) {
       if (!dlopen(library.text.c_str(), RTLD_NOW | RTLD_LOCAL)) throw std::runtime_error(dlerror());
     }
-    say(json::object({{"type", "\"Started\""}, {"runtime", json::quote(runtimes)}, {"quantized_engine", json::quote(quantized)}}));
+    say(json::object({{"type", "\"Started\""}, {"runtime", json::quote(runtimes + kBuildNote)}, {"quantized_engine", json::quote(quantized)}}));
   }
 
   void count() const {

@@ -14,7 +14,9 @@ import bundler
 import inflaters
 import mobile_runtime
 from mobile_runtime.host.devices.base import describe
+from mobile_runtime.host.devices.local import find_runner
 from mobile_runtime.wire.protocol import Started
+from mobile_runtime.worker.native.platforms import platform_name
 from tests.support.models import (
     ENDLESS,
     AwkwardForLite,
@@ -26,6 +28,7 @@ from tests.support.models import (
     script,
 )
 from tests.support.network import network, wait_until
+from tests.support.paths import FIXTURES
 from tests.support.programs import program
 from tests.support.samples import SAMPLES
 
@@ -35,7 +38,8 @@ RUNNER = "model-bundler-runner"
 
 def test_a_devices_facts_are_read():
     facts = "cpu=\ncpu=Tensor G2\ncpu=aarch64\nproduct=Pixel\ngovernor=a\ngovernor=a\ngovernor=b\n"
-    facts += "temperature=41500\ntemperature=38000\nbattery=\nbattery= 80\n"
+    facts += "zone=cpu-1-0 41500\nzone=soc_thermal 38000\nzone=cpu-0-0 -273000\nzone=cpu-2 \n"
+    facts += "zone=soc 80\nzone=socd 99\nzone=cpu-hw-trip-0 105000\nbattery=\nbattery= 80\n"
     machine = describe(SimpleNamespace(name="adb", facts=lambda: facts), Started("r", ""))
     assert (machine.cpu, machine.product, machine.governor) == ("Tensor G2", "Pixel", "a,b")
     assert (machine.temperature_c, machine.battery_percent) == (41.5, 80)
@@ -67,6 +71,32 @@ def test_a_phone_that_has_not_allowed_debugging(ptl, monkeypatch):
     bundler.save(bundler.bundle(script(Identity()), [(torch.ones(1),)]), ptl)
     with pytest.raises(bundler.Error, match=r"unauthorized.*allow USB debugging"):
         mobile_runtime.verify(ptl, device="adb")
+
+
+@pytest.mark.parametrize(
+    ("machine", "built", "found"),
+    [
+        ("aarch64", ["aarch64-portable"], "aarch64-portable"),
+        ("aarch64", ["aarch64-portable", "aarch64-android"], "aarch64-android"),
+        ("armv8l", ["aarch64-portable", "armv7l-android"], "armv7l-android"),
+    ],
+)
+def test_a_phone_gets_the_runner_that_fits_it_best(machine, built, found, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    for name in built:
+        (tmp_path / "model-bundler/runners" / name).mkdir(parents=True)
+        (tmp_path / "model-bundler/runners" / name / RUNNER).touch()
+    assert find_runner(None, platform_name(machine, "android"), "adb").parent.name == found
+
+
+def test_a_phone_without_a_runner_is_told_the_command(ptl, monkeypatch):
+    survey = "/data/local/tmp/model-bundler\\naarch64\\nandroid\\nmodel-bundler-done 0\\n"
+    (ptl.parent / "adb").write_text(f"#!/bin/sh\nprintf '{survey}'\n")
+    (ptl.parent / "adb").chmod(0o755)
+    monkeypatch.setenv("PATH", str(ptl.parent))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(ptl.parent))
+    with pytest.raises(bundler.Error, match="Run `model-bundler runner build --arm64`"):
+        mobile_runtime.verify(FIXTURES / "exported.pte", device="adb")
 
 
 def natively(model, path, runner):
