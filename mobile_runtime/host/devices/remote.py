@@ -66,25 +66,44 @@ class Remote:
         theirs = self._run("\n".join(sums), size=sum(map(os.path.getsize, places))).splitlines()
         for (file, place), line in zip(places.items(), theirs[-len(places) :], strict=True):
             with file.open("rb") as content:
-                if not line.startswith(hashlib.file_digest(content, "sha256").hexdigest()):
-                    os.lseek(content.fileno(), 0, os.SEEK_SET)
-                    self._send(content, place, os.path.getsize(file))
+                digest = hashlib.file_digest(content, "sha256").hexdigest()
+            if not line.startswith(digest):
+                self._send(file, place)
             self._sent.add(_version(file))
 
-    def _send(self, content: IO[bytes], place: PurePosixPath, size: int) -> None:
-        target, part = quote(str(place)), quote(f"{place}.part")
-        script = (
-            f"mkdir -p {quote(str(place.parent))} && rm -f {target} && cat > {part} && "
+    def _send(self, file: Path, place: PurePosixPath) -> None:
+        size, target, part = os.path.getsize(file), quote(str(place)), quote(f"{place}.part")
+        make_room = f"mkdir -p {quote(str(place.parent))} && rm -f {target}"
+        keep = (
             f"[ $(wc -c < {part}) -eq {size} ] && chmod 755 {part} && mv {part} {target} "
             f"|| {{ rm -f {part}; false; }}"
         )
-        self._run(script, content, size)
+        push = self._shell.push(file, f"{place}.part")
+        if push is None:
+            with file.open("rb") as content:
+                self._run(f"{make_room} && cat > {part} && {keep}", content, size)
+            return
+        self._run(make_room)
+        pushed = self._call(push, None, size)
+        if pushed.returncode:
+            self._run(f"rm -f {part}")  # which raises if the device is gone
+            raise self._error(pushed.stdout + pushed.stderr, size, connected=True)
+        self._run(keep, size=size)
 
     def _run(self, script: str, stdin: IO[bytes] | None = None, size: int = 0) -> str:
         # The last line tells a script that failed from a connection that did.
-        command = self._shell.command(f"(\n{script}\n)\necho {_DONE} $?")
+        done = self._call(self._shell.command(f"(\n{script}\n)\necho {_DONE} $?"), stdin, size)
+        output, finished, status = done.stdout.decode(errors="replace").rpartition(_DONE)
+        self._reached |= bool(finished)
+        if finished and status.strip() == "0":
+            return output
+        raise self._error(done.stderr, size, connected=bool(finished))
+
+    def _call(
+        self, command: list[str], stdin: IO[bytes] | None, size: int
+    ) -> subprocess.CompletedProcess[bytes]:
         try:
-            done = subprocess.run(
+            return subprocess.run(
                 command,
                 stdin=stdin or subprocess.DEVNULL,
                 capture_output=True,
@@ -94,28 +113,26 @@ class Remote:
             raise DeviceError(f"{self.name} needs `{command[0]}` on PATH. Install it.") from None
         except subprocess.TimeoutExpired:
             raise DeviceError(f"{self.name} does not answer. {self._shell.remedies['']}") from None
-        output, finished, status = done.stdout.decode(errors="replace").rpartition(_DONE)
-        self._reached |= bool(finished)
-        if finished and status.strip() == "0":
-            return output
-        said = done.stderr.decode(errors="replace")
+
+    def _error(self, complaint: bytes, size: int, connected: bool) -> DeviceError:
+        said = complaint.decode(errors="replace")
         lines = [line.strip() for line in said.splitlines() if line.strip() and line[0] != "*"]
         last = next(
             (line for line in lines if re.match("adb:|error:", line)),
             (lines or ["no reason given"])[-1],
         )
         if "No space left" in said or "quota exceeded" in said:
-            raise DeviceError(
+            return DeviceError(
                 f"{self.name} is full, and needs {format_bytes(size)} more. Free some space there; "
                 f"our own files are in {self._shell.folder}."
             )
-        if finished:
-            raise DeviceError(
+        if connected:
+            return DeviceError(
                 f"{self.name} cannot take our files ({last}). Check its folder's rights."
             )
         remedy = next(words for sign, words in self._shell.remedies.items() if sign in said)
         what = "was lost halfway" if self._reached else "cannot be reached"
-        raise DeviceError(f"{self.name} {what} ({last.rstrip('.')}). {remedy}")
+        return DeviceError(f"{self.name} {what} ({last.rstrip('.')}). {remedy}")
 
 
 def _version(file: Path) -> tuple[Path, int]:

@@ -2,6 +2,7 @@
 
 import shlex
 import urllib.parse
+from pathlib import Path
 from typing import Protocol
 
 from inflaters.errors import InvalidValueError
@@ -13,6 +14,9 @@ class Shell(Protocol):
 
     def command(self, script: str) -> list[str]:
         """Runs `script` there, passing on stdin, stdout and the exit status."""
+
+    def push(self, file: Path, place: str) -> list[str] | None:
+        """Return a command that copies a file there, or None if `command`'s stdin can carry it."""
 
 
 class Adb:
@@ -28,6 +32,10 @@ class Adb:
 
     def command(self, script: str) -> list[str]:
         return ["adb", *self._choice, "shell", "-T", script]  # exec-out would lose the status
+
+    def push(self, file: Path, place: str) -> list[str]:
+        # On Windows, `adb shell` reads its stdin as text: it drops CRs, and stops at Ctrl-Z.
+        return ["adb", *self._choice, "push", str(file.resolve()), place]
 
 
 class Ssh:
@@ -55,3 +63,6 @@ class Ssh:
         flags = [word for option in options for word in ("-o", option)]
         # The login shell there may be of any kind.
         return ["ssh", "-T", *flags, *self._target, f"sh -c {shlex.quote(script)}"]
+
+    def push(self, file: Path, place: str) -> None:
+        return None
