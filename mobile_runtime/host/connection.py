@@ -13,6 +13,7 @@ import msgspec
 
 from inflaters.errors import DeviceError, InvalidValueError
 from mobile_runtime.host.devices.base import Launch
+from mobile_runtime.host.devices.text_mode import bytes_after
 from mobile_runtime.wire import protocol
 from mobile_runtime.wire.protocol import Event, Request
 
@@ -62,10 +63,8 @@ class Connection(contextlib.AbstractContextManager["Connection"]):
                     continue  # a login banner, or the last words of a lost connection
                 event = _DECODER.decode(line.decode(errors="replace"))
                 if isinstance(event, protocol.Ran) and output:
-                    left = event.data_bytes
-                    while left and (chunk := output.read(min(left, 1 << 20))):
-                        left -= data.write(chunk)
-                    if left:
+                    chunks = bytes_after(line, output, event.data_bytes)
+                    if sum(map(data.write, chunks)) < event.data_bytes:
                         break
                 self._queue.put(event)
         except (msgspec.DecodeError, RecursionError) as error:

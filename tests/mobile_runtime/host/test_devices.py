@@ -1,22 +1,28 @@
 """The native runner: here, through a real sshd, and through a real adbd."""
 
+import io
 import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
 import torch.utils.bundled_inputs as upstream
+from hypothesis import given
+from hypothesis import strategies as st
 
 import bundler
 import inflaters
 import mobile_runtime
 from mobile_runtime.host.devices.base import describe
 from mobile_runtime.host.devices.local import find_runner
+from mobile_runtime.host.devices.text_mode import bytes_after
 from mobile_runtime.wire.protocol import Started
 from mobile_runtime.worker.native.platforms import platform_name
+from tests.support import windows_adb
 from tests.support.models import (
     ENDLESS,
     AwkwardForLite,
@@ -263,3 +269,26 @@ def test_a_device_that_is_lost_halfway(net):
         message = process.communicate(timeout=120)[1]
     assert (process.returncode, "was lost halfway" in message) == (2, True), message
     wait_until(lambda: not net.processes(RUNNER), 5)
+
+
+@pytest.mark.root
+@pytest.mark.tools
+def test_every_byte_survives_the_adb_of_windows(net):
+    awkward = torch.tensor(list(b"\r\n\n\r\r\n\x1a\r"), dtype=torch.uint8)
+    bundler.save(bundler.bundle(script(Identity()), [(awkward,)] * 2), net.folder / "bytes.ptl")
+    assert b"\x1a" in (net.folder / "bytes.ptl").read_bytes()
+    stand_in = net.folder / "windows/adb"
+    stand_in.parent.mkdir()
+    stand_in.write_text(f"#!{sys.executable}\n{Path(windows_adb.__file__).read_text()}")
+    stand_in.chmod(0o755)
+    path = f"PATH={stand_in.parent}:{net.environment['PATH']}"
+    done = net.run("env", path, *net.command("verify", "bytes.ptl", *on(net.devices["adb"])))
+    assert "OK: 2 ok" in done.stdout, done.stdout + done.stderr
+
+
+@given(st.lists(st.sampled_from([b"\r", b"\n", b"x"])).map(b"".join), st.booleans())
+def test_text_mode_is_undone_exactly(sent, windows):
+    said = b"{}\n" + sent + b"{}\n"
+    stream = io.BufferedReader(io.BytesIO(said.replace(b"\n", b"\r\n") if windows else said))
+    assert b"".join(bytes_after(stream.readline(), stream, len(sent))) == sent
+    assert stream.readline().strip() == b"{}"
