@@ -62,6 +62,8 @@ def _title(subject: str, machine: Machine) -> str:
     facts = [machine.product, machine.cpu, machine.runtime, machine.governor]
     if machine.temperature_c is not None:
         facts.append(f"{machine.temperature_c:.0f} °C")
+    if machine.cooling_s:
+        facts.append(f"paused {machine.cooling_s} s to cool")
     if machine.battery_percent is not None:
         facts.append(f"battery {machine.battery_percent}%")
     return f"{subject} on {machine.device} ({', '.join(filter(None, facts))})"

@@ -130,9 +130,10 @@ def measure(
     executor: OnDevice, job: Job, settings: Settings
 ) -> tuple[Machine, list[tuple[SampleTiming, ...]]]:
     """Return, for each sample and number of threads, one timing for each of the job's subjects."""
-    device, rows = executor.device, []
+    device, rows, cooling_s = executor.device, [], 0
     for one in settings.jobs(job):
         reply = _timed(executor, one)
+        cooling_s += reply.cooling_s
         by_scenario: dict[int, list[list[protocol.Measurement]]] = {}
         for timed in reply.timings:
             by_scenario.setdefault(timed.scenario, []).append(timed.subjects)
@@ -145,7 +146,7 @@ def measure(
                 steps = subject.manifest.steps((name, index))
                 row.append(with_steps(timing, steps, runs) if steps else timing)
             rows.append(tuple(row))
-    return describe(device, reply.started), rows
+    return describe(device, reply.started, cooling_s), rows
 
 
 def _timed(executor: OnDevice, job: Job) -> Reply:

@@ -19,6 +19,7 @@ class Reply:
     trials: Iterable[Trial]  # to be read once, while the job's context lasts
     timings: Sequence[Timed] = ()
     counts: Mapping[str, int] = field(default_factory=dict)  # of samples, if it was only to count
+    cooling_s: int = 0
 
 
 class Executor(Protocol):

@@ -15,6 +15,7 @@ from mobile_runtime.support.torch_errors import cause
 from mobile_runtime.wire.leaves import Leaf
 from mobile_runtime.wire.protocol import (
     Call,
+    Cooled,
     Counted,
     Event,
     OutputReport,
@@ -46,7 +47,8 @@ def checked_reply(
     if len(counts) != (0 if request.subjects[0].scenarios else 1):
         raise garbled("it counts other samples than were asked for")
     trials = _trials(request, runs, data, subject)
-    return Reply(events[0], trials, timings, counts[0] if counts else {})
+    cooling_s = sum(event.seconds for event in events if isinstance(event, Cooled))
+    return Reply(events[0], trials, timings, counts[0] if counts else {}, cooling_s)
 
 
 def _check_complete(request: Request, runs: Sequence[Ran], timings: Sequence[Timed]) -> None:

@@ -186,6 +186,12 @@ class Timed(msgspec.Struct, frozen=True, tag=True):
     subjects: list[Measurement]
 
 
+class Cooled(msgspec.Struct, frozen=True, tag=True):
+    """The worker waited before a process of a timing, as the processor had heated up."""
+
+    seconds: Count
+
+
 class Failed(msgspec.Struct, frozen=True, tag=True):
     """The worker cannot go on."""
 
@@ -194,4 +200,4 @@ class Failed(msgspec.Struct, frozen=True, tag=True):
     signal: int = 0  # that ended the process in which the model ran
 
 
-Event = Started | Counted | Began | Ran | Timed | Failed
+Event = Started | Counted | Began | Ran | Timed | Cooled | Failed

@@ -24,6 +24,7 @@ class Machine(Record, frozen=True, kw_only=True):
     governor: str | None
     temperature_c: float | None
     battery_percent: int | None
+    cooling_s: int = 0  # that a timing paused for
 
 
 class DeviceFailure(Record, frozen=True, kw_only=True):

@@ -17,7 +17,7 @@ from mobile_runtime.support.torch_errors import cause, torch_errors
 from mobile_runtime.wire import protocol
 from mobile_runtime.wire.protocol import OutputReport, Request, Timing
 from mobile_runtime.wire.trials import Trial
-from mobile_runtime.worker import memory, stopwatch
+from mobile_runtime.worker import heat, memory, stopwatch
 from mobile_runtime.worker.driver import Driver, started
 from mobile_runtime.worker.engines.base import LoadError
 from mobile_runtime.worker.engines.table import ENGINES
@@ -81,8 +81,12 @@ class Worker:
                         self._ran(number, trial)
             else:
                 torch.set_num_threads(1)  # a thread pool would not survive a fork
+                thermostat = heat.Thermostat()
                 for process in range(request.timing.processes):
                     for number in range(len(scenarios)):
+                        heartbeat = functools.partial(self._say, protocol.Began(number))
+                        if seconds := thermostat.cool(heartbeat):
+                            self._say(protocol.Cooled(seconds))
                         self._in_child(
                             functools.partial(self._time, number, request.timing, process)
                         )

@@ -46,7 +46,7 @@ class Device(Protocol):
         """Raise if the device is gone, which would explain a worker that ended without a word."""
 
 
-def describe(device: Device, started: Started) -> Machine:
+def describe(device: Device, started: Started, cooling_s: int = 0) -> Machine:
     """Describe the device. Call this after the work, so as to get a busy device's temperature."""
     lines = device.facts()
 
@@ -65,4 +65,5 @@ def describe(device: Device, started: Started) -> Machine:
         governor=",".join(dict.fromkeys(values("governor"))) or None,
         temperature_c=hottest((kind, int(text)) for kind, _, text in zones if text.isdecimal()),
         battery_percent=next(iter(numbers("battery")), None),
+        cooling_s=cooling_s,
     )

@@ -11,6 +11,7 @@
 #include <iostream>
 #include <random>
 
+#include "heat.h"
 #include "measure.h"
 
 class Worker {
@@ -30,8 +31,14 @@ class Worker {
       prepare();
       if (scenarios().empty()) return in_child([&] { count(); });
       if (request_["timing"].null) return in_child([&] { run_all(); });
+      heat::Thermostat thermostat;
       for (int64_t process = 0; process < request_["timing"]["processes"].integer(); ++process) {
-        for (size_t number = 0; number < scenarios().size(); ++number) in_child([&] { time(number, process); });
+        for (size_t number = 0; number < scenarios().size(); ++number) {
+          if (int seconds = thermostat.cool([&] { announce(number); })) {
+            say(json::object({{"type", "\"Cooled\""}, {"seconds", std::to_string(seconds)}}));
+          }
+          in_child([&] { time(number, process); });
+        }
       }
     });
   }
@@ -122,6 +129,10 @@ class Worker {
 
   void began(size_t number) const {
     alarm(std::min(request_["timeout"].number(), 1e8) + 10);  // in case the host is gone without a word
+    announce(number);
+  }
+
+  void announce(size_t number) const {
     say(json::object({{"type", "\"Began\""}, {"scenario", std::to_string(number)}}));
   }
 
