@@ -33,6 +33,11 @@ FORMATS = ("table", "json", "markdown", "html", "operators")
     "--ops-allowed", type=Path, metavar="FILE", help="Fail on an operator that this list lacks."
 )
 @click.option(
+    "--backends-allowed",
+    metavar="NAMES",
+    help="Fail on a backend that is not among these, such as XnnpackBackend,VulkanBackend.",
+)
+@click.option(
     "--config",
     type=Path,
     metavar="FILE",
@@ -80,7 +85,10 @@ def size(models: tuple[str, ...], **flags: Any) -> None:
         for key in ("max_size", "max_growth")
         for part, _, amount in (text.rpartition("=") for text in flags[key])
     ]
-    rules = [config.Rule(paths, budgets, ops_allowed=flags["ops_allowed"]), *rules]
+    names = flags["backends_allowed"]
+    backends = None if names is None else names.replace(",", " ").split()
+    typed = config.Rule(paths, budgets, ops_allowed=flags["ops_allowed"], backends_allowed=backends)
+    rules = [typed, *rules]
     baseline, download = flags["save_baseline"], not flags["no_download"]
     inputs = [file for rule in rules for file in (rule.against, rule.ops_allowed)]
     output = ReportDestination.of(

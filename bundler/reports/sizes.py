@@ -25,7 +25,8 @@ def view(report: SizeReport, top: int = TOP) -> View:
             own.append(_changes(model, model.difference, top))
         tables += [*own, _parts(model, top, folded=bool(own))]
         prefix = f"{model.model}: " if len(report.models) > 1 else ""
-        remarks += [prefix + remark for remark in _remarks(model)]
+        remarks += [prefix + remark for remark in _remarks(model, top)]
+    remarks += [f"Warning: {warning}" for warning in report.warnings]
     return View(tables, remarks, _verdict(report))
 
 
@@ -59,12 +60,17 @@ def _parts(model: ModelSize, top: int, folded: bool) -> Table:
 def _changes(model: ModelSize, change: Difference, top: int) -> Table:
     growth = model.total - change.old_total
     title = f"{model.model} against {change.against}: "
+    download = None
+    if model.download is not None and change.old_download is not None:
+        download = model.download - change.old_download
     if not change.changes:
         aside = f" but for {signed(growth)} of renumbering and padding" if growth else ""
+        if download:
+            aside += f", {signed(download)} to download"
         return Table(f"{title}no change{aside}", (), [])
     title += f"{signed(growth)} ({growth / max(change.old_total, 1):+.1%})"
-    if model.download is not None and change.old_download is not None:
-        title += f", {signed(model.download - change.old_download)} to download"
+    if download is not None:
+        title += f", {signed(download)} to download"
     shown, rest = change.changes[: 2 * top], change.changes[2 * top :]
     rows: list[tuple[object, ...]] = [
         (c.part, c.word, *("" if n is None else f"{n:,}" for n in (c.old, c.new)), f"{c.growth:+,}")
@@ -90,17 +96,28 @@ def _budgets(model: ModelSize) -> Table:
     return Table(f"Budgets of {model.model}", header, [cells(check) for check in model.budgets])
 
 
-def _remarks(model: ModelSize) -> Iterator[str]:
+def _remarks(model: ModelSize, top: int) -> Iterator[str]:
     yield from requirement_lines(model.format, model.bytecode_version, model.oldest_runtime)
     for method, size in model.planned_memory.items():
         if size:
             yield f"Planned memory of {method}: {format_bytes(size)}."
+    for place, size in _largest(model.sample_memory)[:top]:
+        yield f"Arena of sample {place}: {format_bytes(size)}."
+    if len(model.sample_memory) > top:
+        yield f"Not listed: {counted(len(model.sample_memory) - top, 'arena')}. Raise --top."
+    if model.backends:
+        yield f"Backends: {', '.join(model.backends)}."
     if model.external_tensors:
         yield f"Not counted: {counted(model.external_tensors, 'tensor')} in a .ptd file."
     for advice in model.advice:
         yield f"Save {format_bytes(advice.bytes)}: {advice.message}"
     if model.difference and model.difference.new_operators:
         yield f"New operators: {', '.join(model.difference.new_operators)}"
+    if model.difference and model.difference.new_backends:
+        yield f"New backends: {', '.join(model.difference.new_backends)}"
+    yield from (f"Warning: {warning}" for warning in model.warnings)
+    if model.missing_backends:
+        yield f"Backends that are not allowed: {', '.join(model.missing_backends)}."
     missing = model.missing_operators or []
     if own := [name for name in missing if name in model.operators]:
         yield f"The build lacks: {', '.join(own)}. Add them to it."
@@ -113,14 +130,17 @@ def _remarks(model: ModelSize) -> Iterator[str]:
 
 def _verdict(report: SizeReport) -> str:
     checks = [check.ok for model in report.models for check in model.budgets]
-    lists = [m.missing_operators for m in report.models if m.missing_operators is not None]
     parts = []
     if checks:
         kept = f"{counted(len(checks), 'budget')} kept"
         parts.append(kept if all(checks) else f"{checks.count(False)} of {len(checks)} over budget")
-    if lists:
-        missing = {name for names in lists for name in names}
-        parts.append(f"{counted(len(missing), 'operator')} missing")
+    for noun, lists in (
+        ("operator", [model.missing_operators for model in report.models]),
+        ("backend", [model.missing_backends for model in report.models]),
+    ):
+        if any(names is not None for names in lists):
+            missing = {name for names in lists for name in names or ()}
+            parts.append(f"{counted(len(missing), noun)} missing")
     return f"{'OK' if report.ok else 'FAILED'}: {', '.join(parts)}" if parts else ""
 
 

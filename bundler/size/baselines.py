@@ -34,18 +34,19 @@ def read_baseline(path: Path) -> dict[str, Snapshot]:
     return models
 
 
-def earlier(against: Path, model: Path, *, alone: bool, download: bool) -> Snapshot:
-    """Return the model's earlier size, from an older model file or from a baseline.
+def earlier(against: Path, model: Path, *, any_name: bool, download: bool) -> tuple[Snapshot, str]:
+    """Return the model's earlier size, from an older model or a baseline, and what to call it.
 
-    A model that is measured `alone` matches a baseline's only model, even under another name.
+    With `any_name`, a baseline's only model serves even if it has another name.
     """
     if not is_saved_result(against):
-        return measure(against, download=download)
+        return measure(against, download=download), str(against)
     models, key = read_baseline(against), key_of(model, against)
     if key in models:
-        return models[key]
-    if alone and len(models) == 1:
-        return next(iter(models.values()))
+        return models[key], str(against)
+    if any_name and len(models) == 1:
+        ((name, size),) = models.items()
+        return size, f"{name} in {against}"
     raise NotFoundError(
         f"{against} has no sizes for {key}. {choices(key, models)} Add it with --save-baseline."
     )

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bundler.size.amounts import Amount
 from bundler.size.records import BudgetCheck, Difference, Size, Snapshot
+from inflaters.dtype_codes import NAMES
 from inflaters.errors import InvalidValueError, NotFoundError
 from mobile_runtime.support.wording import choices
 
-TOTAL, DOWNLOAD = "total", "download"
+TOTAL, DOWNLOAD, MEMORY = "total", "download", "memory"
 GROUPS = (
     "weights",
     "constants",
@@ -40,18 +41,7 @@ class Budget:
     def check(
         self, size: Size, old: Snapshot | None, change: Difference | None
     ) -> Iterator[BudgetCheck]:
-        known = [*size.parts, *(old.parts if old else ())]
-        if self.part not in (DOWNLOAD, *GROUPS) and not any(map(self.covers, known)):
-            names = [TOTAL, DOWNLOAD, *GROUPS, *(name.rpartition(":")[0] or name for name in known)]
-            raise NotFoundError(
-                f"{size.model} has no part {self.part!r}. {choices(self.part, names)}"
-            )
-        elsewhere = [g for g in ("constants", "delegates") if any(n.startswith(g) for n in known)]
-        if self.part == "weights" and elsewhere and not any(map(self.covers, known)):
-            raise NotFoundError(
-                f"{size.model} keeps its weights under {' and '.join(elsewhere)}, so a budget for "
-                "weights would always pass. Name that part, or total."
-            )
+        self._check_part(size, [*size.parts, *(old.parts if old else ())])
         if self.max_size:
             yield self._verdict("size", self.max_size, size.total, self._bytes(size))
         if self.max_growth:
@@ -61,11 +51,69 @@ class Budget:
                     "Pass --against, or set `against` in its budget."
                 )
             growth = self._bytes(size) - self._bytes(old)
-            if self.part not in (TOTAL, DOWNLOAD) or not change.changes:  # renumbering is free
+            in_file = self.part != DOWNLOAD and not self._is_memory
+            if in_file and (self.part != TOTAL or not change.changes):  # renumbering is free
                 growth = sum(one.growth for one in change.changes if self.covers(one.part))
             yield self._verdict("growth", self.max_growth, self._bytes(old), growth)
 
+    def gaps(self, size: Size, old: Snapshot | None) -> Iterator[str]:
+        """Say what this budget cannot see, though it may pass."""
+        if self._dtype:
+            if size.backends:
+                yield f"The budget for {self.part} does not see the tensors inside delegates."
+        elif self._is_ban and not self._matches([*size.parts, *(old.parts if old else ())]):
+            yield f"No part is named {self.part}, so its ban holds, if it is spelled rightly."
+
+    @property
+    def _is_memory(self) -> bool:
+        return self.part.partition("/")[0] == MEMORY
+
+    @property
+    def _dtype(self) -> str | None:
+        _, colon, dtype = self.part.rpartition(":")
+        return dtype if colon and dtype in NAMES.values() else None
+
+    @property
+    def _is_ban(self) -> bool:
+        """Whether it allows no byte of something in a group, which may well be absent."""
+        in_group = self.part.partition("/")[0] in GROUPS and self.part not in GROUPS
+        nothing = self.max_size is not None and self.max_size.value == 0
+        return nothing and in_group and ":" not in self.part
+
+    def _matches(self, names: list[str]) -> bool:
+        return any(map(self.covers, names))
+
+    def _check_part(self, size: Size, known: list[str]) -> None:
+        """Refuse a part that is misspelled, or whose budget could never fail."""
+        if self._is_memory:
+            known = list(_memory(size))
+            if not known:
+                raise NotFoundError(f"{size.model} plans no memory ahead; only a .pte does.")
+        # A dtype may be absent, but not the place in which it is looked for.
+        place = replace(self, part=self.part.rpartition(":")[0]) if self._dtype else self
+        if place._matches(known):
+            return
+        elsewhere = [g for g in ("constants", "delegates") if any(n.startswith(g) for n in known)]
+        weights = any(name.startswith("weights") for name in known)
+        if place.part.startswith("weights") and elsewhere and not weights:
+            raise NotFoundError(
+                f"{size.model} keeps its weights under {' and '.join(elsewhere)}, so a budget for "
+                "weights would always pass. Name that part, or total."
+            )
+        if place.part not in (DOWNLOAD, *GROUPS) and not self._is_ban:
+            names = [TOTAL, DOWNLOAD, *GROUPS, *(name.rpartition(":")[0] or name for name in known)]
+            raise NotFoundError(
+                f"{size.model} has no part {self.part!r}. {choices(self.part, names)}"
+            )
+
     def _bytes(self, size: Snapshot) -> int:
+        if self._is_memory:
+            if not size.planned_memory:
+                raise InvalidValueError(
+                    "A limit on the growth of memory needs the earlier model's planned memory. "
+                    "Save the baseline again, from a .pte."
+                )
+            return sum(count for name, count in _memory(size).items() if self.covers(name))
         if self.part != DOWNLOAD:
             return sum(count for name, count in size.parts.items() if self.covers(name))
         if size.download is None:
@@ -85,3 +133,7 @@ class Budget:
             bytes=count,
             ok=count <= most,
         )
+
+
+def _memory(size: Snapshot) -> dict[str, int]:
+    return {f"{MEMORY}/{method}": count for method, count in size.planned_memory.items()}

@@ -1,5 +1,6 @@
 """What changed between two sizes."""
 
+from bundler.size.parts import backends_in
 from bundler.size.records import Change, Difference, Snapshot
 
 
@@ -22,4 +23,5 @@ def difference(old: Snapshot, new: Snapshot, against: str) -> Difference:
         renumbering=new.total - old.total - sum(change.growth for change in changes),
         new_operators=sorted(has - had),
         removed_operators=sorted(had - has),
+        new_backends=sorted({*backends_in(new.parts)} - {*backends_in(old.parts)}),
     )

@@ -1,10 +1,10 @@
 """Measures models, and checks them against their budgets and lists of allowed operators."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from bundler.size.baselines import earlier
 from bundler.size.budgets import Budget
@@ -14,6 +14,8 @@ from bundler.size.operators import Allows, read_allowed
 from bundler.size.records import ModelSize, Size, SizeReport, Snapshot
 from bundler.size.weighing import measure
 from inflaters.errors import InvalidValueError
+from mobile_runtime.formats.torchscript.info import TORCHSCRIPT
+from mobile_runtime.support.files import is_same_file
 
 
 def check(rules: Sequence[Rule], *, download: bool, against: Path | None = None) -> SizeReport:
@@ -30,10 +32,16 @@ def check(rules: Sequence[Rule], *, download: bool, against: Path | None = None)
             raise InvalidValueError(f"{model} has budgets against both {names}. Choose one.")
         allowed = [read_allowed(rule.ops_allowed) for rule in own if rule.ops_allowed]
         size, base = measure(model, download=download), next(iter(olds), None)
-        old = earlier(base, model, alone=len(by_model) == 1, download=download) if base else None
+        old, old_name = None, ""
+        if base:
+            any_name = against is not None and len(by_model) == 1
+            old, old_name = earlier(base, model, any_name=any_name, download=download)
+            if is_same_file(base, model):
+                size = replace(size, warnings=[*size.warnings, "It is compared with itself."])
         budgets = [budget for rule in own for budget in rule.budgets]
-        results.append(judge(size, budgets, old, str(base), allowed))
-    return report(results)
+        backends = [rule.backends_allowed for rule in own if rule.backends_allowed is not None]
+        results.append(judge(size, budgets, old, old_name, allowed, backends))
+    return replace(report(results), warnings=[text for rule in rules for text in rule.unmatched])
 
 
 def judge(
@@ -42,17 +50,33 @@ def judge(
     old: Snapshot | None = None,
     against: str = "",
     allowed: Sequence[Allows] = (),
+    backends: Sequence[list[str]] = (),
 ) -> ModelSize:
     change = None if old is None else difference(old, size, against)
     # The lite interpreter looks up the operators of every method as it loads, the samples' too.
     needed = [*size.operators, *size.sample_operators]
     missing = [name for name in needed if not all(allows(name, size.format) for allows in allowed)]
+    unlisted = [name for name in size.backends if not all(name in names for names in backends)]
+    gaps = [gap for budget in budgets for gap in budget.gaps(size, old)]
+    if allowed:
+        gaps += _unseen_by_list(size, backends_checked=bool(backends))
     return ModelSize(
-        **asdict(size),
+        **asdict(replace(size, warnings=[*size.warnings, *dict.fromkeys(gaps)])),
         difference=change,
         budgets=[verdict for budget in budgets for verdict in budget.check(size, old, change)],
         missing_operators=missing if allowed else None,
+        missing_backends=unlisted if backends else None,
     )
+
+
+def _unseen_by_list(size: Size, *, backends_checked: bool) -> Iterator[str]:
+    if size.format == TORCHSCRIPT.name:
+        yield "Full TorchScript hides overloads and some operators. Check the .ptl that you ship."
+    if size.backends and not backends_checked:
+        yield (
+            "A list of operators does not cover backends. "
+            f"Check them with --backends-allowed {','.join(size.backends)}."
+        )
 
 
 def report(models: list[ModelSize]) -> SizeReport:

@@ -23,6 +23,8 @@ class Rule:
     budgets: list[Budget]
     against: Path | None = None
     ops_allowed: Path | None = None
+    backends_allowed: list[str] | None = None
+    unmatched: tuple[str, ...] = ()  # a sentence for each of its paths that leads to no file
 
     def without_growth(self) -> "Rule":
         budgets = [replace(budget, max_growth=None) for budget in self.budgets]
@@ -40,6 +42,7 @@ class _BudgetTable(msgspec.Struct, rename="kebab", kw_only=True):
     max_growth: int | str | None = None
     against: str | None = None
     ops_allowed: str | None = None
+    backends_allowed: list[str] | None = None
 
 
 def matches(pattern: str, folder: Path = Path()) -> list[Path]:
@@ -64,27 +67,35 @@ def read_rules(path: Path, only: list[Path]) -> list[Rule]:
         tables = validated(table, _Tool, "[tool.model-bundler]").budget
         for number, given in enumerate(tables if isinstance(tables, list) else [tables], 1):
             where = f"{path}, budget {number}"
-            rules.append(_rule(validated(given, _BudgetTable, "a budget"), path.parent, only))
+            budget = validated(given, _BudgetTable, "a budget")
+            rules.append(_rule(budget, path.parent, only, where))
     except Error as error:
         raise type(error)(f"{where}: {error}") from error
     return rules
 
 
-def _rule(given: _BudgetTable, folder: Path, only: list[Path]) -> Rule:
+def _rule(given: _BudgetTable, folder: Path, only: list[Path], where: str) -> Rule:
     limits = [None if x is None else Amount.parse(x) for x in (given.max_size, given.max_growth)]
-    if not any(limits) and not given.ops_allowed:
-        raise InvalidValueError("It sets no limit. Give it max-size, max-growth or ops-allowed.")
+    if not any(limits) and not given.ops_allowed and given.backends_allowed is None:
+        raise InvalidValueError(
+            "It sets no limit. Give it max-size, max-growth, ops-allowed or backends-allowed."
+        )
     if not given.path:
         raise InvalidValueError("It names no model. Give it a path.")
-    models = []
+    models, unmatched = [], []
     for pattern in [given.path] if isinstance(given.path, str) else given.path:
         try:
-            models += matches(pattern, folder)
+            found = matches(pattern, folder)
         except MissingFileError:
             if not only:
                 raise
+            found = []
+        models += found
+        if only and not any(map(os.path.isfile, found)):
+            unmatched.append(f"{where} was not checked for {pattern}, which matches no file.")
     if only:
         covered = {os.path.realpath(model) for model in models}
         models = [model for model in only if os.path.realpath(model) in covered]
-    files = [folder / name if name else None for name in (given.against, given.ops_allowed)]
-    return Rule(models, [Budget(given.part, *limits)], *files)
+    against, listed = (folder / x if x else None for x in (given.against, given.ops_allowed))
+    budgets = [Budget(given.part, *limits)]
+    return Rule(models, budgets, against, listed, given.backends_allowed, tuple(unmatched))

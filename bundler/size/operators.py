@@ -8,6 +8,8 @@ from pathlib import Path
 from bundler.size.records import Size
 from bundler.sources.text import read_text
 from inflaters.errors import FormatError
+from mobile_runtime.formats.executorch.info import EXECUTORCH
+from mobile_runtime.formats.torchscript.info import TORCHSCRIPT
 
 _NAME = re.compile(r"\w+::\w+(\.\w+)?", re.ASCII)
 Allows = Callable[[str, str], bool]  # takes an operator's name and a model's format
@@ -20,7 +22,9 @@ def as_yaml(sizes: Sequence[Size]) -> str:
     own = {name for size in sizes for name in size.operators}
     extra = {name for size in sizes for name in size.sample_operators} - own
     apart = ["# Only the samples need these:", *items(extra)] if extra else []
-    return "\n".join([*items(own), *apart]) or "[]"
+    backends = sorted({name for size in sizes for name in size.backends})
+    heading = f"# Backends: {json.dumps(backends)}\n" if backends else ""
+    return heading + ("\n".join([*items(own), *apart]) or "[]")
 
 
 def read_allowed(path: Path) -> Allows:
@@ -47,12 +51,17 @@ def read_allowed(path: Path) -> Allows:
         settings = listed[name] if isinstance(listed, dict) else None
         return not isinstance(settings, dict) or settings.get("include_all_overloads", True) is True
 
-    families = {name.partition(".")[0] for name in listed if whole(name)}
+    families = {name.partition(".")[0] for name in listed}
 
     def allows(name: str, kind: str) -> bool:
-        """Return whether the build has the operator. ExecuTorch needs each overload listed."""
-        return name in listed or name.partition(".")[0] in (
-            listed if kind == "executorch" else families
-        )
+        """Return whether the build has the operator.
+
+        PyTorch's op_allowlist.h compares names with their overloads. ExecuTorch does too, but
+        takes a bare name for all of them. Full TorchScript does not tell which one it calls.
+        """
+        family = name.partition(".")[0]
+        if kind == TORCHSCRIPT.name:
+            return family in families
+        return name in listed or (kind == EXECUTORCH.name and family in listed and whole(family))
 
     return allows

@@ -1,6 +1,8 @@
 """Gives each byte of a model file to exactly one part. docs/size.md lists their names."""
 
 import collections
+import statistics
+from collections.abc import Iterable
 
 from inflaters.deflate import deflated_size
 from mobile_runtime.formats.bundles import bundle_attributes, read_blob
@@ -9,6 +11,13 @@ from mobile_runtime.manifest.blob import Span, argument_spans
 from mobile_runtime.manifest.model import ATTRIBUTE
 
 SHARED, MANIFEST = "samples/(shared)", "samples/(manifest)"
+_FRAMING_SLACK = 128  # bytes by which padding and its name may lengthen a record's headers
+
+
+def backends_in(parts: Iterable[str]) -> list[str]:
+    """Return the backends that these parts belong to. A baseline has no other record of them."""
+    names = (part.removeprefix("delegates/") for part in parts if part.startswith("delegates/"))
+    return sorted(name for name in names if name != "(weights)")
 
 
 class Ledger:
@@ -41,7 +50,13 @@ class Ledger:
         if min(self.parts.values()) < 0:
             raise damaged(container.path, "its parts overlap")
         if self.normalized_sizes:  # then it is headers and padding, which follow from the rest
-            self.normalized_sizes["container"] = len(container.storages())
+            self.normalized_sizes["container"] = len(container.storages()) + self._stray_bytes()
+
+    def _stray_bytes(self) -> int:
+        """Return how much more the container takes than its records' headers can explain."""
+        usual = statistics.median_high(section.framing for section in self.sections)
+        records = len(self.sections) + len(self._container.storages())
+        return max(self.parts["container"] - records * (usual + _FRAMING_SLACK), 0)
 
     def _claim(self, tensor: StoredTensor, part: str) -> int:
         """Give a tensor's bytes to `part`, and return them. Tied tensors go to the first name."""

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 import msgspec
+from msgspec import field
 
 from mobile_runtime.wire.results import VERSION, Record
 
@@ -26,6 +27,7 @@ class Snapshot(Record, frozen=True, kw_only=True):
     # The normalized size of each part whose bytes vary with torch's numbering: its size without
     # those numbers. Equal values mean that the part did not really change.
     substance: dict[str, int]
+    planned_memory: dict[str, int] = field(default_factory=dict)  # of a .pte, by method
 
 
 class Size(Snapshot, frozen=True, kw_only=True):
@@ -35,7 +37,9 @@ class Size(Snapshot, frozen=True, kw_only=True):
     oldest_runtime: str | None = None  # the first release that loads the file, samples and all
     advice: list[Advice]
     external_tensors: int  # how many tensors lie in a .ptd, and so are not counted
-    planned_memory: dict[str, int]  # bytes by method; only a .pte states them
+    sample_memory: dict[str, int] = field(default_factory=dict)  # of a .pte: each sample's arena
+    backends: list[str] = field(default_factory=list)  # that a .pte delegates to
+    warnings: list[str] = field(default_factory=list)  # on the file, or on gaps in a check
 
 
 class Change(Record, frozen=True, kw_only=True):
@@ -59,6 +63,7 @@ class Difference(Record, frozen=True, kw_only=True):
     renumbering: int  # the rest of the difference between the totals, which means nothing
     new_operators: list[str]
     removed_operators: list[str]
+    new_backends: list[str] = field(default_factory=list)
 
 
 class BudgetCheck(Record, frozen=True, kw_only=True):
@@ -74,10 +79,12 @@ class ModelSize(Size, frozen=True, kw_only=True):
     difference: Difference | None
     budgets: list[BudgetCheck]
     missing_operators: list[str] | None  # None if no list of allowed ones was given
+    missing_backends: list[str] | None = None  # likewise
 
     @property
     def ok(self) -> bool:
-        return not self.missing_operators and all(check.ok for check in self.budgets)
+        missing = self.missing_operators or self.missing_backends
+        return not missing and all(check.ok for check in self.budgets)
 
 
 class SizeReport(Record, frozen=True, kw_only=True, tag_field="kind", tag="size"):
@@ -86,3 +93,4 @@ class SizeReport(Record, frozen=True, kw_only=True, tag_field="kind", tag="size"
     total: int  # this and `parts` sum over all the models
     parts: dict[str, int]
     models: list[ModelSize]
+    warnings: list[str] = field(default_factory=list)  # about budgets that were not checked

@@ -7,13 +7,16 @@ from collections.abc import Iterator
 from typing import IO
 
 from bundler.size.advice import advise
-from bundler.size.parts import Ledger
+from bundler.size.parts import Ledger, backends_in
 from bundler.size.records import Size
+from inflaters.errors import FormatError
+from mobile_runtime.formats.info import ModelInfo
 from mobile_runtime.formats.table import open_model
 from mobile_runtime.manifest.model import ACCESSORS, GENERATOR
 from mobile_runtime.support.files import PathLike
 
 _PIECE, _WORKERS = 1 << 21, 4
+_HEAVY_KERNELS = {f"aten::{name}.out" for name in ("addmm", "bmm", "convolution", "linear", "mm")}
 
 
 def measure(path: PathLike, *, download: bool = True) -> Size:
@@ -26,7 +29,7 @@ def measure(path: PathLike, *, download: bool = True) -> Size:
         own, for_samples = set[str](), set[str]()
         for function, operators in container.operators.items():
             (for_samples if function.startswith((*ACCESSORS, GENERATOR)) else own).update(operators)
-        needs = container.requirements()
+        needs, planned = container.requirements(), container.planned_memory()
         return Size(
             model=os.fspath(path),
             format=model.format.name,
@@ -40,7 +43,31 @@ def measure(path: PathLike, *, download: bool = True) -> Size:
             sample_operators=sorted(for_samples - own),
             advice=advise(container, ledger),
             external_tensors=len(container.external_names()),
-            planned_memory=container.planned_memory(),
+            planned_memory=planned,
+            sample_memory=dict(_arenas(model)) if planned else {},
+            backends=backends_in(ledger.parts),
+            warnings=list(_warnings(model, own if planned else set())),
+        )
+
+
+def _arenas(model: ModelInfo) -> Iterator[tuple[str, int]]:
+    manifest = model.bundle.manifest
+    for key, sample in manifest.samples().items():
+        if size := model.container.sample_memory(*key):
+            call = f", call {sample.step.position}" if sample.step else ""
+            yield manifest.place(key) + call, size
+
+
+def _warnings(model: ModelInfo, kernels: set[str]) -> Iterator[str]:
+    if not model.is_companion:
+        try:
+            model.check_is_model()
+        except FormatError as error:
+            yield " ".join(str(error).splitlines())
+    if heavy := sorted(kernels & _HEAVY_KERNELS):
+        yield (
+            f"Heavy operators run outside any delegate, which can be far slower: "
+            f"{', '.join(heavy)}. Lower them with a partitioner, such as XNNPACK's."
         )
 
 

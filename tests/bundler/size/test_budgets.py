@@ -123,7 +123,8 @@ def test_flags_set_the_exit_status(flags, status):
 @pytest.mark.parametrize(
     ("allowed", "missing"),
     [
-        ("- aten::linear\n- aten::tanh.out", []),
+        ("- aten::linear\n- aten::tanh", []),
+        ("- aten::linear\n- aten::tanh.out", ["aten::tanh"]),
         ("- aten::linear", ["aten::tanh"]),
         ("include_all_operators: true", []),
         (
