@@ -38,6 +38,12 @@ FORMATS = ("table", "json", "markdown", "html", "operators")
     help="Fail on a backend that is not among these, such as XnnpackBackend,VulkanBackend.",
 )
 @click.option(
+    "--app",
+    type=Path,
+    metavar="FILE",
+    help="Fail unless this APK, AAB, AAR or native library has a .pte's kernels and backends.",
+)
+@click.option(
     "--config",
     type=Path,
     metavar="FILE",
@@ -92,13 +98,15 @@ def size(models: tuple[str, ...], **flags: Any) -> None:
     baseline, download = flags["save_baseline"], not flags["no_download"]
     inputs = [file for rule in rules for file in (rule.against, rule.ops_allowed)]
     output = ReportDestination.of(
-        flags, FORMATS, [*paths, *inputs, flags["against"], baseline, settings]
+        flags, FORMATS, [*paths, *inputs, flags["against"], flags["app"], baseline, settings]
     )
     with progress_bar(None) as progress:
         progress("Measuring")
         if baseline and not flags["against"]:  # this is the new normal, so nothing has grown
             rules[1:] = [rule.without_growth() for rule in rules[1:]]
-        report = checking.check(rules, download=download, against=flags["against"])
+        report = checking.check(
+            rules, download=download, against=flags["against"], app=flags["app"]
+        )
     if baseline:
         keys = (baselines.key_of(Path(model.model), baseline) for model in report.models)
         baselines.save_baseline(baseline, dict(zip(keys, report.models, strict=True)))

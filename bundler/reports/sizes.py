@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from bundler.reports.layout import Table, View
 from bundler.reports.requirements import requirement_lines
-from bundler.size.records import BudgetCheck, Difference, ModelSize, SizeReport
+from bundler.size.records import AppCheck, BudgetCheck, Difference, ModelSize, SizeReport
 from inflaters.units import format_bytes
 from mobile_runtime.formats.table import MODEL_FORMATS
 from mobile_runtime.support.wording import counted
@@ -126,6 +126,24 @@ def _remarks(model: ModelSize, top: int) -> Iterator[str]:
             f"The build lacks what only the samples need: {', '.join(extra)}. "
             "Add them to it, or ship the model through `model-bundler strip`."
         )
+    for check in model.app_checks:
+        yield from _app_remarks(model, check)
+
+
+def _app_remarks(model: ModelSize, check: AppCheck) -> Iterator[str]:
+    app = f"{check.app} ({check.abi})" if check.abi else check.app
+    if check.ok:
+        yield f"{app} names every kernel and backend that the model needs."
+    if check.unknown:
+        yield f"{app} does not tell whether the model will load: {check.unknown}."
+    own = [name for name in check.missing_operators if name in model.operators]
+    if needed := [*check.missing_backends, *own]:
+        yield f"{app} lacks: {', '.join(needed)}. Link them into it, or export without them."
+    if extra := [name for name in check.missing_operators if name not in own]:
+        yield (
+            f"{app} lacks what only the samples need: {', '.join(extra)}. "
+            "Link them into it, or ship the model through `model-bundler strip`."
+        )
 
 
 def _verdict(report: SizeReport) -> str:
@@ -141,6 +159,13 @@ def _verdict(report: SizeReport) -> str:
         if any(names is not None for names in lists):
             missing = {name for names in lists for name in names or ()}
             parts.append(f"{counted(len(missing), noun)} missing")
+    if apps := [check for model in report.models for check in model.app_checks]:
+        if any(check.missing_operators or check.missing_backends for check in apps):
+            parts.append("the app lacks kernels or backends")
+        elif any(check.unknown for check in apps):
+            parts.append("the app does not tell")
+        else:
+            parts.append("nothing missing from the app")
     return f"{'OK' if report.ok else 'FAILED'}: {', '.join(parts)}" if parts else ""
 
 

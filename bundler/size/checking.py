@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
+from bundler.size.apps import check_app
 from bundler.size.baselines import earlier
 from bundler.size.budgets import Budget
 from bundler.size.changes import difference
@@ -18,7 +19,9 @@ from mobile_runtime.formats.torchscript.info import TORCHSCRIPT
 from mobile_runtime.support.files import is_same_file
 
 
-def check(rules: Sequence[Rule], *, download: bool, against: Path | None = None) -> SizeReport:
+def check(
+    rules: Sequence[Rule], *, download: bool, against: Path | None = None, app: Path | None = None
+) -> SizeReport:
     """Check every model that the rules name. `against` overrides the rules' own baselines."""
     by_model: dict[Path, list[Rule]] = collections.defaultdict(list)
     for rule in rules:
@@ -40,7 +43,8 @@ def check(rules: Sequence[Rule], *, download: bool, against: Path | None = None)
                 size = replace(size, warnings=[*size.warnings, "It is compared with itself."])
         budgets = [budget for rule in own for budget in rule.budgets]
         backends = [rule.backends_allowed for rule in own if rule.backends_allowed is not None]
-        results.append(judge(size, budgets, old, old_name, allowed, backends))
+        result = judge(size, budgets, old, old_name, allowed, backends)
+        results.append(replace(result, app_checks=check_app(app, size)) if app else result)
     return replace(report(results), warnings=[text for rule in rules for text in rule.unmatched])
 
 

@@ -75,16 +75,30 @@ class BudgetCheck(Record, frozen=True, kw_only=True):
     ok: bool
 
 
+class AppCheck(Record, frozen=True, kw_only=True):
+    app: str
+    abi: str | None  # None for a single library, or for the app as a whole
+    missing_operators: list[str] = field(default_factory=list)
+    missing_backends: list[str] = field(default_factory=list)
+    unknown: str | None = None  # why the libraries do not tell
+
+    @property
+    def ok(self) -> bool:
+        return not (self.missing_operators or self.missing_backends or self.unknown)
+
+
 class ModelSize(Size, frozen=True, kw_only=True):
     difference: Difference | None
     budgets: list[BudgetCheck]
     missing_operators: list[str] | None  # None if no list of allowed ones was given
     missing_backends: list[str] | None = None  # likewise
+    app_checks: list[AppCheck] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
         missing = self.missing_operators or self.missing_backends
-        return not missing and all(check.ok for check in self.budgets)
+        kept = all(check.ok for check in self.budgets)
+        return not missing and kept and all(check.ok for check in self.app_checks)
 
 
 class SizeReport(Record, frozen=True, kw_only=True, tag_field="kind", tag="size"):
