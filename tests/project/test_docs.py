@@ -26,6 +26,7 @@ from tests.support.commands import module, run
 from tests.support.models import defined, script
 from tests.support.paths import ROOT
 from tests.support.programs import program
+from tests.support.sequences import Cached, Pipeline, Recurrent, language_program
 
 PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
 NEEDS_A_DEVICE = re.compile(r"--device (adb|ssh)|runner build")  # see test_devices, test_installs
@@ -60,6 +61,9 @@ def props(tmp_path_factory):
         "minilm.pt": "def forward(self, ids, mask):\n  return ids * mask\n",
     }.items():
         bundler.save(defined(source), folder / name)
+    bundler.save(script(Pipeline()), folder / "pipeline.pt")
+    bundler.save(script(Recurrent()), folder / "recurrent.pt")
+    bundler.save(language_program(Cached()), folder / "llm.pte")
     for name in ("cat.jpg", "photos/a.jpg"):
         Image.fromarray(data.chelsea()).save(folder / name)
     soundfile.write(folder / "speech.wav", np.sin(np.arange(8000) / 9), 8000)
@@ -84,9 +88,10 @@ def shell(text):
 
 
 def toml(text):
-    if "[[sample]]" in text:
+    if "[[sample]]" in text or "[[scenario]]" in text:
+        model = re.match(r"# add (.*)", text)
         Path("samples.toml").write_text(text)
-        run("add", "model.pt", "--spec", "samples.toml", "-o", "spec.ptl")
+        run("add", model[1] if model else "model.pt", "--spec", "samples.toml", "-o", "spec.ptl")
     else:
         run("size", "models/a.ptl", "--save-baseline", "sizes.json", "-o", "operators.yaml")
         Path("budgets.toml").write_text(text)
@@ -117,6 +122,7 @@ def test_the_examples_run(page, props, tmp_path, monkeypatch):
     names = {"torch": torch, "np": np, "bundler": bundler, "inflaters": inflaters}
     names |= {"mobile_runtime": mobile_runtime, "model": model, "photo": photo()}
     names |= {"samples": [(torch.zeros(1, 3, 9, 9),)], "adam": torch.optim.Adam(model.parameters())}
+    names["pipeline"] = script(Pipeline())
     names["loader"] = [(torch.rand(4, 3, 9, 9), torch.arange(4))]
     for language, text in blocks(page):
         if "def test_" in text:

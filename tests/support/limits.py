@@ -11,6 +11,7 @@ import torch
 
 import bundler
 from mobile_runtime.manifest.model import ATTRIBUTE
+from mobile_runtime.manifest.model import VERSION
 from tests.support.hostile import manifest, nested, sealed, tensor
 from tests.support.models import Identity, script
 
@@ -62,7 +63,7 @@ CASES: dict[str, tuple[Callable[[Path], None], str]] = {
     "a manifest that inflates 1,000-fold": (_with_bundle(lambda: sealed(bytes(2**28))), "inflated"),
     "a zip that inflates 1,000-fold": (_zip_bomb, "inflated"),
     "a newer format": (
-        _with_bundle(lambda: sealed(manifest(nested(0, 0), version=2))),
+        _with_bundle(lambda: sealed(manifest(nested(0, 0), version=VERSION + 1))),
         "Upgrade model-bundler",
     ),
 }
