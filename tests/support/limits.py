@@ -10,8 +10,7 @@ from pathlib import Path
 import torch
 
 import bundler
-from mobile_runtime.manifest.model import ATTRIBUTE
-from mobile_runtime.manifest.model import VERSION
+from mobile_runtime.manifest.model import ATTRIBUTE, VERSION
 from tests.support.hostile import manifest, nested, sealed, tensor
 from tests.support.models import Identity, script
 

@@ -51,11 +51,6 @@ class ScriptTarget(Target):
             editor = Editor(self._archive())
             grafting.check_can_carry_bundle(editor)
             own = {*editor.methods} - {*grafting.bundle_methods(editor.methods)}
-        if not self.companion and trains(self.model):
-            self.notes[
-                "The model is in training mode, so dropout and batch norm behave as in training. "
-                "Call model.eval() before scripting or tracing it."
-            ] = None
         return {name: x for name, x in self.model.signatures.items() if name in own}
 
     def costs(self, samples: int) -> dict[Op, float]:

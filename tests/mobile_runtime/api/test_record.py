@@ -98,7 +98,7 @@ def test_training_mode_is_read_from_the_graph_and_not_from_the_flag(layer, words
     in_training = torch.jit.trace(layer.train(), X, check_trace=False).eval()
     assert f"runs {words} in training mode" in bundled(in_training)[1]
     evaluating = torch.jit.trace(layer.eval(), X).train()
-    assert f"runs {words}" not in bundled(evaluating)[1]
+    assert "training" not in bundled(evaluating)[1]
     for traced, expected in ((in_training, True), (evaluating, False)):
         bundler.save(traced, ptl)
         with open_model(ptl) as model:

@@ -111,7 +111,6 @@ IN_PLACE = nn.ReLU(inplace=True)
     ],
 )
 @pytest.mark.parametrize("traced", [False, True])
-@pytest.mark.filterwarnings("ignore:The model is in training mode")
 def test_a_change_of_state_is_followed_through_submodules(layers, training, expected, traced):
     model, x = nn.Sequential(*layers).train(training), torch.randn(2, 3)
     x = x[0] if isinstance(layers[-1], Counter) else x
