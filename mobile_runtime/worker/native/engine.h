@@ -62,13 +62,6 @@ struct Filled {
   int64_t value;
 };
 
-// What a model's self-test says of one sample. With neither a value nor an error, it is unchecked.
-struct Score {
-  std::string name;
-  std::optional<double> value;
-  std::string error;
-};
-
 struct Method {
   virtual ~Method() = default;
   // Nanoseconds for one call. Handing over the arguments and freeing the result are left out.
@@ -87,7 +80,6 @@ struct Model {
   virtual int64_t count(const std::string& method) = 0;
   virtual std::shared_ptr<Inputs> inputs(const std::string& method, int64_t index) = 0;
   virtual std::unique_ptr<Method> method(const std::string& name) = 0;
-  virtual std::vector<Score> self_test() = 0;
 };
 
 struct Engine {

@@ -45,23 +45,6 @@ class Program : public Model, public std::enable_shared_from_this<Program> {
 
   std::unique_ptr<Method> method(const std::string& name) override;
 
-  std::vector<Score> self_test() override {
-    std::vector<Score> scores;
-    auto methods = methods_with_samples();
-    std::sort(methods.begin(), methods.end());
-    for (const auto& method : methods) {
-      for (int64_t index = 0, samples = count(method); index < samples; ++index) {
-        scores.push_back({method + "[" + std::to_string(index) + "]", {}, ""});
-        try {
-          scores.back().value = score(method, method + "_" + std::to_string(index));
-        } catch (const std::runtime_error& error) {
-          scores.back().error = error.what();
-        }
-      }
-    }
-    return scores;
-  }
-
   std::shared_ptr<Module> opened() const {
     auto module = std::make_shared<Module>(path_, std::vector<std::string_view>(data_.begin(), data_.end()));
     try {
@@ -78,20 +61,6 @@ class Program : public Model, public std::enable_shared_from_this<Program> {
   Loaded own(const std::string& name) const {
     if (!module_->has_method(name)) throw std::runtime_error("there is no method " + name);
     return Loaded(std::make_shared<Module>(module_->program()), name);
-  }
-
-  // Passes a sample to the method, and the method's outputs to their check, if they have one.
-  std::optional<double> score(const std::string& method, const std::string& sample) const {
-    if (!module_->has_method("check_bundled_output_for_" + sample)) return {};
-    Sample inputs(own("get_bundled_input_for_" + sample));
-    Sample outputs(Loaded(opened(), method), inputs.values);  // afresh, as the method may keep state
-    Sample verdict(own("check_bundled_output_for_" + sample), outputs.values);
-    const auto& values = verdict.values;
-    if (values.size() != 1 || !values[0].isTensor() || values[0].toTensor().numel() != 1 ||
-        values[0].toTensor().scalar_type() != executorch::aten::ScalarType::Float) {
-      throw std::runtime_error("its check does not give a tensor of one float");
-    }
-    return *values[0].toTensor().const_data_ptr<float>();
   }
 
   std::string path_;

@@ -186,21 +186,6 @@ class LiteModel : public Model {
     return std::make_shared<Arguments>(has_own_tensors(name) ? row.deepcopy() : row);
   }
 
-  std::vector<Score> self_test() override {
-    std::vector<Score> scores;
-    if (!has("run_bundled_self_test")) return scores;
-    size_t samples = 0;
-    for (const auto& name : methods_with_samples()) samples += count(name);
-    try {
-      auto result = module_.run_method("run_bundled_self_test").toGenericDict();
-      for (const auto& entry : result) scores.push_back({entry.key().toStringRef(), entry.value().toDouble(), ""});
-    } catch (const std::exception& error) {
-      return {{"run_bundled_self_test", {}, cause(error)}};
-    }
-    while (scores.size() < samples) scores.push_back({"a sample without a score", {}, ""});
-    return scores;
-  }
-
  private:
   bool has(const std::string& method) const { return module_.find_method(method).has_value(); }
 

@@ -1,36 +1,11 @@
-// model-bundler's native runner. With --worker it serves the host. By itself it checks or times a
-// model: see flags.h.
+// model-bundler's native runner. With --worker it serves the host. By itself it times a model:
+// see flags.h.
 #include "speed_benchmark.h"
 #include "worker.h"
 
 namespace {
 
-constexpr int kFailed = 1, kError = 2;  // exit statuses, as model-bundler's own
-
-// Prints each sample's score, and returns whether all were checked and passed.
-bool verify(const Engine& engine, Model& model) {
-  auto scores = model.self_test();
-  auto checked = [](const Score& score) { return score.value || !score.error.empty(); };
-  if (std::none_of(scores.begin(), scores.end(), checked)) {
-    throw std::runtime_error("the model has no self-test that checks a sample; add one with "
-                             "`model-bundler add --self-test`, or run `model-bundler verify` with --device");
-  }
-  size_t passed = 0, failed = 0;
-  for (const auto& score : scores) {
-    std::cout << score.name << ": ";
-    bool passes = score.value && *score.value <= 1;  // false of NaN
-    passed += passes;
-    failed += checked(score) && !passes;
-    if (score.value) {
-      std::cout << (passes ? "ok" : "wrong output") << " (score " << *score.value << ")\n";
-    } else {
-      std::cout << (checked(score) ? "error (" + score.error + ")" : "unchecked") << "\n";
-    }
-  }
-  std::cout << (failed ? "FAILED" : passed < scores.size() ? "PARTLY CHECKED" : "OK") << ": " << passed << " of "
-            << scores.size() << " passed on " << engine.runtime() << kBuildNote << std::endl;
-  return passed == scores.size();
-}
+constexpr int kError = 2;  // the exit status, as model-bundler's own
 
 int run(const Flags& flags) {
   if (flags.is_on("--help")) {
@@ -51,7 +26,6 @@ int run(const Flags& flags) {
   os::keep_freed_memory();
   engine.select_quantized_engine("qnnpack");
   auto model = engine.load(path, split(flags.text("--data"), ','));
-  if (flags.is_on("--verify")) return verify(engine, *model) ? 0 : kFailed;
   speed_benchmark::run(flags, engine, *model);
   return 0;
 }
