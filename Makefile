@@ -17,6 +17,7 @@ test: $(VENV)/.dev
 # Adds the tests that need the network, root or system packages, or are slow.
 test-all: test $(VENV)/.pretrained system-packages
 	bash .ci/device-tools $(VENV)/devices $(BIN)/python
+	bash .ci/phone-tools $(VENV)/devices
 	$(BIN)/python -m pytest -n auto --dist loadfile -m 'network or root or tools or slow'
 
 lint: $(VENV)/.dev

@@ -5,7 +5,7 @@ from torch import nn
 
 import bundler
 import inflaters
-from mobile_runtime.support.torch_errors import quiet_torch
+from mobile_runtime.support.torch_messages import quiet_torch
 from samples.common import inspect_verify_bench, output, photo
 
 

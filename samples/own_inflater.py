@@ -8,7 +8,7 @@ import torch
 
 import bundler
 from inflaters import recipes
-from mobile_runtime.support.torch_errors import quiet_torch
+from mobile_runtime.support.torch_messages import quiet_torch
 from samples.common import inspect_verify_bench, output
 
 

@@ -118,7 +118,7 @@ def _draft(addition: Addition, progress: Progress) -> Draft:
     if frozen and not addition.replace and not addition.companion:
         raise _no_recipes(model.path)
     if addition.libraries:
-        from mobile_runtime.worker.engines.torchscript import load_libraries
+        from mobile_runtime.support.torch_setup import load_libraries
 
         load_libraries(addition.libraries)
     target = kind_of(model).for_file(model, addition.companion)

@@ -7,11 +7,12 @@ from typing import Any, cast
 
 import numpy as np
 
+from bundler.api.draft_run import verdict_line
 from bundler.targets.executorch.graft import read_whole, without_bundle
 from bundler.targets.executorch.tables import Field, Ref, Tables, double
 from inflaters.dtypes import Array, as_dtype, to_bfloat16
 from inflaters.errors import CheckError, InvalidTypeError, InvalidValueError
-from mobile_runtime.checks.trials import judge
+from mobile_runtime.api.verify import checked
 from mobile_runtime.formats.bundles import regenerated
 from mobile_runtime.formats.executorch.flat_lists import placed
 from mobile_runtime.formats.executorch.info import ProgramInfo
@@ -75,12 +76,8 @@ def _answers(job: Job) -> dict[Key, list[Leaf]]:
     answers, manifest = {}, job.subjects[0].manifest
     with OnDevice().run(job) as reply:
         for trial in reply.trials:
-            judgement = judge(manifest, trial, "")
-            if not judgement.passes:
-                place = manifest.method(trial.method).place(trial.index)
-                raise CheckError(
-                    f"{place}: {judgement.status}: {judgement.detail}. So nothing was written."
-                )
+            if not (result := checked("local", manifest, trial, "")).ok:
+                raise CheckError(f"{verdict_line(result)}. So nothing was written.")
             answers[trial.method, trial.index] = [] if trial.randomness else trial.leaves
     return answers
 

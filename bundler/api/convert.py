@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import cast
 
 from bundler.api.add import Added, Addition, add
-from bundler.lowering.examples import arguments_of_calls
 from bundler.lowering.scripts import exported
 from bundler.lowering.xnnpack import lower, quiet
 from bundler.sources.spec import CheckSettings
 from bundler.targets.table import kind_of
 from bundler.targets.torchscript.private import Module, deserialise
 from inflaters.errors import InvalidValueError
+from mobile_runtime.api.examples import arguments_of_calls
 from mobile_runtime.api.record import record_outputs
 from mobile_runtime.formats.bundles import Bundle
 from mobile_runtime.formats.executorch.flat_lists import REFUSED, refusal
@@ -23,7 +23,7 @@ from mobile_runtime.host.jobs import Job, Subject
 from mobile_runtime.host.on_device import OnDevice
 from mobile_runtime.support.files import read_bytes
 from mobile_runtime.support.progress import Progress
-from mobile_runtime.worker.engines.torchscript import load_libraries
+from mobile_runtime.support.torch_setup import load_libraries
 
 
 def convert(

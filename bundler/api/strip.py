@@ -17,7 +17,7 @@ def strip_file(model: ModelInfo, output: str, libraries: tuple[str, ...]) -> lis
     model.check_is_model()
     check_output(output, kind_of(model))
     if libraries:
-        from mobile_runtime.worker.engines.torchscript import load_libraries
+        from mobile_runtime.support.torch_setup import load_libraries
 
         load_libraries(libraries)
     target = kind_of(model).for_file(model, False)

@@ -17,7 +17,7 @@ from bundler.support.notices import HyperparameterWarning
 from inflaters.errors import InvalidTypeError, InvalidValueError, ModelError
 from inflaters.user_code import user_code
 from mobile_runtime.support.files import PathLike
-from mobile_runtime.support.torch_errors import cause
+from mobile_runtime.support.torch_messages import cause
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device, torch.Size)
 

@@ -83,7 +83,7 @@ def export(factory: str, output: str, weights: str | None, as_json: bool, **flag
     given = _options(flags) | ({"mode": "executorch"} if executorch else {})
     from bundler.exporter.saved import verify_saved
     from mobile_runtime.host.on_device import OnDevice
-    from mobile_runtime.worker.engines.torchscript import load_libraries
+    from mobile_runtime.support.torch_setup import load_libraries
 
     load_libraries(libraries := flags["load_library"])
     module, options = _built(factory)

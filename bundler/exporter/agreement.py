@@ -22,9 +22,9 @@ from mobile_runtime.checks.judge import judge_leaves
 from mobile_runtime.checks.revising import with_tolerances
 from mobile_runtime.checks.tolerances import default_rtol
 from mobile_runtime.manifest.model import Expectation, Manifest, StoredSample
-from mobile_runtime.support.torch_errors import cause
+from mobile_runtime.support.torch_messages import cause
+from mobile_runtime.support.torch_setup import quantized_engine
 from mobile_runtime.wire.leaves import output_leaves
-from mobile_runtime.worker.engines.torchscript import quantized_engine
 
 
 def concrete(value: Any) -> Any:

@@ -30,7 +30,7 @@ from inflaters.user_code import user_code
 from mobile_runtime.api.record import SampleFailedError
 from mobile_runtime.manifest.model import CheckOptions
 from mobile_runtime.support.progress import Progress
-from mobile_runtime.support.torch_errors import cause
+from mobile_runtime.support.torch_messages import cause
 from mobile_runtime.wire.leaves import walk
 from mobile_runtime.wire.protocol import path_of
 

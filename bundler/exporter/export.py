@@ -28,7 +28,7 @@ from inflaters.errors import (
 )
 from mobile_runtime.manifest.model import CheckOptions
 from mobile_runtime.support.extras import require_executorch
-from mobile_runtime.support.torch_errors import quiet_torch
+from mobile_runtime.support.torch_messages import quiet_torch
 from mobile_runtime.support.wording import choices
 
 Mode = Literal["auto", "script", "trace", "executorch"]

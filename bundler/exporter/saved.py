@@ -5,14 +5,15 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from bundler.api.draft_run import check_outputs
 from bundler.api.save import save
 from inflaters.errors import CheckError, ModelError
-from mobile_runtime.checks.trials import judge
 from mobile_runtime.formats.table import open_model
 from mobile_runtime.host.executors import Executor, InProcess
 from mobile_runtime.host.jobs import Job, Subject
 from mobile_runtime.manifest.model import Key
 from mobile_runtime.support.limits import DEFAULT_TIMEOUT
+from mobile_runtime.support.wording import sample_place
 
 
 class _UnsavableError(ModelError):
@@ -37,15 +38,13 @@ def verify_saved(
             subject = Subject.of(saved)
             keys = list(subject.manifest.samples())
             job = Job.of(subject, libraries=libraries, timeout=timeout).running(keys)
-            with executor.run(job) as reply:
-                for trial in reply.trials:
-                    judgement = judge(subject.manifest, trial, reply.started.quantized_engine)
-                    if not judgement.passes:
-                        place = subject.manifest.method(trial.method).place(trial.index)
-                        raise CheckError(
-                            f"Once saved, {place} gives {judgement.status}: {judgement.detail}. "
-                            "So nothing was written. Try another format or --mode."
-                        )
+            results, _ = check_outputs(executor, job)
+    for result in results:
+        if not result.ok:
+            raise CheckError(
+                f"Once saved, {sample_place(result.method, result.sample)} gives {result.status}: "
+                f"{result.detail}. So nothing was written. Try another format or --mode."
+            )
     return keys
 
 

@@ -20,7 +20,7 @@ from inflaters.dtypes import BY_NAME, Array
 from inflaters.errors import FormatError
 from inflaters.layout import Layout
 from inflaters.tensors import HostTensor
-from mobile_runtime.support.torch_errors import cause, quiet_torch, torch_errors
+from mobile_runtime.support.torch_messages import cause, quiet_torch, torch_errors
 from mobile_runtime.support.wording import choices
 
 _NPY = np.lib.format.MAGIC_PREFIX

@@ -9,7 +9,7 @@ from mobile_runtime.formats.info import ModelInfo
 from mobile_runtime.formats.table import open_model
 from mobile_runtime.manifest.model import Method
 from mobile_runtime.support.files import PathLike
-from mobile_runtime.support.torch_errors import cause, quiet_torch, torch_errors
+from mobile_runtime.support.torch_messages import cause, quiet_torch, torch_errors
 from mobile_runtime.support.wording import choices
 from mobile_runtime.worker.engines.base import LoadError
 

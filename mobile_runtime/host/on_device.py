@@ -15,7 +15,7 @@ from mobile_runtime.host.executors import Reply
 from mobile_runtime.host.jobs import Job
 from mobile_runtime.host.replies import checked_reply, garbled
 from mobile_runtime.support.progress import Progress, silent
-from mobile_runtime.support.torch_errors import cause
+from mobile_runtime.support.torch_messages import cause
 from mobile_runtime.wire import protocol
 
 

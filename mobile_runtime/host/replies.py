@@ -11,7 +11,7 @@ import numpy as np
 from inflaters.errors import DeviceError
 from mobile_runtime.host.executors import Reply
 from mobile_runtime.host.jobs import Subject
-from mobile_runtime.support.torch_errors import cause
+from mobile_runtime.support.torch_messages import cause
 from mobile_runtime.wire.leaves import Leaf
 from mobile_runtime.wire.protocol import (
     Call,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from mobile_runtime.support.torch_errors import torch_errors
+from mobile_runtime.support.torch_messages import torch_errors
 from mobile_runtime.wire.leaves import input_reports
 from mobile_runtime.wire.protocol import Profile, Scenario
 from mobile_runtime.worker import memory

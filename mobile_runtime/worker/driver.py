@@ -9,7 +9,8 @@ import torch
 from msgspec.structs import replace
 
 from inflaters.errors import Error, NotFoundError
-from mobile_runtime.support.torch_errors import cause, quiet_torch, torch_errors
+from mobile_runtime.support.torch_messages import cause, quiet_torch, torch_errors
+from mobile_runtime.support.torch_setup import load_libraries
 from mobile_runtime.wire.leaves import input_reports, output_leaves, written_leaves
 from mobile_runtime.wire.protocol import (
     Call,
@@ -24,7 +25,6 @@ from mobile_runtime.wire.trials import Trial
 from mobile_runtime.worker.contender import Callee, Contender
 from mobile_runtime.worker.engines.base import Method, Model, OtherEngineError
 from mobile_runtime.worker.engines.table import ENGINES
-from mobile_runtime.worker.engines.torchscript import load_libraries
 from mobile_runtime.worker.feeds import Feeder, FeedError
 
 T = TypeVar("T")

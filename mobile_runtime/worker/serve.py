@@ -13,7 +13,7 @@ import msgspec
 import torch
 
 from inflaters.errors import Error, InvalidValueError
-from mobile_runtime.support.torch_errors import cause, torch_errors
+from mobile_runtime.support.torch_messages import cause, torch_errors
 from mobile_runtime.wire import protocol
 from mobile_runtime.wire.protocol import OutputReport, Request, Timing
 from mobile_runtime.wire.trials import Trial

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from inflaters.errors import Error, InvalidTypeError
-from mobile_runtime.formats.executorch.data_files import SUFFIX, data_files
+from mobile_runtime.formats.executorch.ptd import SUFFIX, data_files
 from mobile_runtime.formats.executorch.pte import PteContainer
 from mobile_runtime.support.files import PathLike, reading, replacing
 

@@ -18,8 +18,8 @@ from torch import _jit_internal
 from inflaters.errors import ModelError
 from mobile_runtime.formats.signatures import ValueType
 from mobile_runtime.formats.table import model_in
-from mobile_runtime.support.torch_errors import cause, quiet_torch, torch_errors
-from mobile_runtime.worker.engines.torchscript import with_torchvision
+from mobile_runtime.support.torch_messages import cause, quiet_torch, torch_errors
+from mobile_runtime.support.torch_setup import with_torchvision
 
 Module = torch.jit.ScriptModule
 JitType = Any

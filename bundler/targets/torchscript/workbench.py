@@ -11,7 +11,7 @@ from bundler.targets.torchscript.zips import Archive
 from inflaters.errors import InvalidValueError, ModelError
 from mobile_runtime.formats.torchscript.info import ScriptInfo
 from mobile_runtime.manifest.model import Helper
-from mobile_runtime.support.torch_errors import cause, torch_errors
+from mobile_runtime.support.torch_messages import cause, torch_errors
 
 _USAGE = "Pass one function of one argument, or an expression in which {} stands for the value."
 

@@ -9,16 +9,16 @@ from typing import IO, TYPE_CHECKING, Any
 
 from inflaters.errors import InvalidValueError, ModelError, NotFoundError
 from mobile_runtime.formats.container import parser
-from mobile_runtime.formats.executorch.data_files import data_files
 from mobile_runtime.formats.executorch.plans import FlatValue, Plan, filled
 from mobile_runtime.formats.executorch.precision import precision_of
+from mobile_runtime.formats.executorch.ptd import data_files
 from mobile_runtime.formats.executorch.pte import IDENTIFIER, PteContainer
 from mobile_runtime.formats.info import Format, ModelInfo, UnsupportedModelError
 from mobile_runtime.formats.precision import Precision
 from mobile_runtime.formats.signatures import Parameter, Signature, parse_type
 from mobile_runtime.manifest.model import Method
 from mobile_runtime.support.extras import require_executorch
-from mobile_runtime.support.torch_errors import cause
+from mobile_runtime.support.torch_messages import cause
 from mobile_runtime.wire.protocol import Keys, ModelFile
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from inflaters.errors import ModelError
 from mobile_runtime.formats.info import UnsupportedModelError
-from mobile_runtime.support.torch_errors import cause
+from mobile_runtime.support.torch_messages import cause
 
 UNTIMED = "plain operators stand in for XNNPACK's"  # the worker's reason for not timing a model
 _MISSING_OPERATORS = (

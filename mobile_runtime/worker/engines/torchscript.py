@@ -5,27 +5,25 @@ import collections
 import contextlib
 import copy
 import functools
-import importlib
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from msgspec.structs import replace
 
-from inflaters.errors import InvalidTypeError, ModelError
+from inflaters.errors import InvalidTypeError
 from mobile_runtime.formats.torchscript.load_errors import UNTIMED
 from mobile_runtime.formats.torchscript.plain_operators import PLAIN_ENGINE, plain_copy
 from mobile_runtime.manifest.model import GET_ALL, GET_INFO, GET_ONE
-from mobile_runtime.support.files import reading
-from mobile_runtime.support.torch_errors import quiet_torch, torch_errors
+from mobile_runtime.support.torch_messages import quiet_torch, torch_errors
+from mobile_runtime.support.torch_setup import quantized_engine, with_torchvision
 from mobile_runtime.wire.protocol import ModelFile, Probing, Profile
 from mobile_runtime.worker.engines.base import Arguments, LoadError, OtherEngineError, timed
 from mobile_runtime.worker.probe import Probe
 
-T = TypeVar("T")
 _torch: Any = torch  # for its functions that have no annotations
 _LITE_TYPE_ERRORS = ("cannot infer type", "Expected a value of type")
 # The call worked, but its result is of a class that only the model's author has in Python.
@@ -205,32 +203,6 @@ def undisturbed() -> Iterator[None]:
         yield
 
 
-def with_torchvision(load: Callable[[], T]) -> T:
-    """Load a model. If it lacks torchvision's operators, import that slow package and try again."""
-    try:
-        return load()
-    except RuntimeError as error:
-        if "torchvision::" not in str(error):
-            raise
-    # One that was built for another torch fails in these ways. The model's error then says more.
-    with contextlib.suppress(ImportError, OSError, RuntimeError):
-        importlib.import_module("torchvision")
-    return load()
-
-
-def load_libraries(paths: Iterable[str]) -> None:
-    """Load shared libraries that register custom operators."""
-    for path in paths:
-        reading(path).close()
-        try:
-            torch.ops.load_library(path)
-        except OSError as error:
-            raise ModelError(
-                f"Cannot load the library {path}: {error.__cause__ or error}. "
-                f"Build it for this machine and for torch {torch.__version__}."
-            ) from error
-
-
 def _fits_lite(value: Any) -> bool:
     """Return whether Python's binding of lite can pass `value` on. C++ apps have no such trouble.
 
@@ -243,18 +215,3 @@ def _fits_lite(value: Any) -> bool:
         items = list(value.values()) if isinstance(value, dict) else value
         return len({type(item) for item in items}) == 1 and all(map(_fits_lite, items))
     return True
-
-
-@contextlib.contextmanager
-def quantized_engine(name: str) -> Iterator[str]:
-    """Select `name` if this torch has it, and yield the quantized engine in force."""
-    backend: Any = torch.backends.quantized
-    previous = backend.engine
-    if name not in backend.supported_engines:
-        yield previous
-        return
-    backend.engine = name
-    try:
-        yield name
-    finally:
-        backend.engine = previous
