@@ -12,6 +12,7 @@ from skimage import data
 
 OUTPUT = Path("build")
 RECORDINGS = Path("/usr/share/sounds/alsa")  # from the package alsa-utils
+RECORDING = RECORDINGS / "Front_Center.wav"
 MEAN = torch.tensor([0.485, 0.456, 0.406])[:, None, None]
 STD = torch.tensor([0.229, 0.224, 0.225])[:, None, None]
 
@@ -28,7 +29,7 @@ def photo(name: str = "chelsea", size: int = 224) -> torch.Tensor:
     return normalised(ImageOps.fit(picture, (size, size)))
 
 
-def speech(path: Path = RECORDINGS / "Front_Center.wav", rate: int = 16_000) -> torch.Tensor:
+def speech(path: Path = RECORDING, rate: int = 16_000) -> torch.Tensor:
     """A recording as floats, just as they would be read from a 16-bit mono file of this rate."""
     from scipy import signal  # which takes a second to import
 
@@ -44,9 +45,12 @@ def output(name: str) -> Path:
     return OUTPUT / name
 
 
-def command(*words: str | Path) -> None:
+def command(*words: str | Path, status: int = 0) -> None:
+    """Run a command, and stop unless it exits with `status`."""
     print("\n$ model-bundler", *words, flush=True)
-    subprocess.run([sys.executable, "-m", "bundler", *words], check=True)
+    found = subprocess.run([sys.executable, "-m", "bundler", *words]).returncode
+    if found != status:
+        sys.exit(f"The command exited with {found}, where {status} was expected.")
 
 
 def inspect_verify_bench(path: Path) -> None:

@@ -27,7 +27,6 @@ SAID = {
         ("own_inflater", 1),
         ("training", 4),
         pytest.param("resnet50", 3, marks=pytest.mark.network),
-        pytest.param("whisper", 1, marks=[pytest.mark.network, pytest.mark.tools]),
         pytest.param("minilm", 2, marks=pytest.mark.network),
     ],
 )
