@@ -1,5 +1,7 @@
 """Real models of speech and pictures do what the examples say that they do."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.support.examples import example, sample_bytes
@@ -21,3 +23,10 @@ def test_whisper_hears_the_words_and_no_encoder_output_is_stored():
     assert "OK: 1 ok" in said
     assert "says: ' Front Center.<|endoftext|>'" in said
     assert sample_bytes("build/whisper.ptl") < 50_000  # the encoder gives 2.3 MB
+
+
+def test_compare_tells_a_good_calibration_from_a_bad_one():
+    _, good, bad = example("quantize").split("$ model-bundler compare")
+    assert "OK: 3 of 3 pass top1" in good
+    assert "FAILED" in bad
+    assert Path("build/resnet18_bad.html").read_text().count("data:image/") >= 3
