@@ -8,6 +8,7 @@ from mobile_runtime.wire.leaves import input_reports
 from mobile_runtime.wire.protocol import Profile, Scenario
 from mobile_runtime.worker import memory
 from mobile_runtime.worker.engines.base import Arguments, Method, timed
+from mobile_runtime.worker.engines.torchscript import stop_optimising
 from mobile_runtime.worker.feeds import Feeder
 
 _PROFILED = 5
@@ -87,6 +88,7 @@ class Contender:
         return self._callee.methods[last.method].profile(calls)
 
     def _restore(self) -> None:
+        stop_optimising()  # or every run would pay for that again
         del self._callee  # first, or two models would count as its memory
         self._callee, self._age = self._load(), 0
         self.restores += 1

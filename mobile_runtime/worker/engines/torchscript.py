@@ -203,6 +203,11 @@ def undisturbed() -> Iterator[None]:
         yield
 
 
+def stop_optimising() -> None:
+    """From now on, run graphs as they stand. The full engine tunes each in its first calls."""
+    _torch._C._set_graph_executor_optimize(False)
+
+
 def _fits_lite(value: Any) -> bool:
     """Return whether Python's binding of lite can pass `value` on. C++ apps have no such trouble.
 
