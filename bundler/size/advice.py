@@ -59,19 +59,23 @@ def _duplicates(container: Container, ledger: Ledger) -> Iterator[Advice]:
         return total.digest()
 
     # The cheapest test comes first, so that little but real duplicates is ever read whole.
-    groups: Iterable[list[str]] = [[s for s in ledger.owners if container.size_of(s) >= _WORTH_IT]]
+    owners = ledger.owners | dict.fromkeys(container.delegate_storages(), "delegates/(weights)")
+    groups: Iterable[list[str]] = [[s for s in owners if container.size_of(s) >= _WORTH_IT]]
     for key in (container.size_of, lambda storage: digest(storage, 1), digest):
         groups = _alike(groups, key)
     copies = [storage for _, *rest in groups for storage in rest]
     if copies:
-        largest = ledger.owners[max(copies, key=container.size_in_file)]
-        twice = container.repeats_constants and largest.startswith("constants/")
-        remedy = "Frozen, packed weights are saved once for each interpreter: save it unfrozen."
+        largest = owners[max(copies, key=container.size_in_file)]
+        remedy = "Tie them, if they are meant to stay equal."
+        if largest.startswith("delegates/"):
+            remedy = "A delegate keeps its own copy: delegate all that use the tensor, or none."
+        elif container.repeats_constants and largest.startswith("constants/"):
+            remedy = "Frozen, packed weights are saved once for each interpreter: save it unfrozen."
         yield Advice(
             kind="duplicates",
             bytes=sum(map(container.size_in_file, copies)),
             message=f"{counted(len(copies), 'tensor')} stored twice, the largest being {largest}. "
-            f"{remedy if twice else 'Tie them, if they are meant to stay equal.'}",
+            f"{remedy}",
         )
 
 

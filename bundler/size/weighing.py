@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import IO
 
 from bundler.size.advice import advise
-from bundler.size.parts import Ledger, backends_in
+from bundler.size.parts import Ledger
 from bundler.size.records import Size
 from inflaters.errors import FormatError
 from mobile_runtime.formats.info import ModelInfo
@@ -45,7 +45,7 @@ def measure(path: PathLike, *, download: bool = True) -> Size:
             external_tensors=len(container.external_names()),
             planned_memory=planned,
             sample_memory=dict(_arenas(model)) if planned else {},
-            backends=backends_in(ledger.parts),
+            backends=sorted(container.backends()),
             warnings=list(_warnings(model, own if planned else set())),
         )
 

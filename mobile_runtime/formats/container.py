@@ -183,6 +183,14 @@ class Container(abc.ABC):
         """Return the operators that regenerate a sample, if it has code of its own."""
         return None
 
+    def backends(self) -> set[str]:
+        """Return the names of the backends that the model's own methods delegate to."""
+        return set()
+
+    def delegate_storages(self) -> list[str]:
+        """Return names that `read` takes for the weights which backends keep outside their data."""
+        return []
+
     def external_names(self) -> set[str]:
         """Return the names of the tensors that lie in other files."""
         return set()

@@ -97,21 +97,16 @@ def argument_spans(blob: bytes, where: str) -> dict[tuple[str, str, str], set[Sp
         for item in value.children(slots.Value.ITEMS):
             yield from spans(item, depth + 1)
 
+    found: dict[tuple[str, str, str], set[Span]] = {}
     with opened(blob, where) as (payload, root):
-        return {
-            (
-                method.text(slots.Method.NAME),
-                sample.text(slots.Sample.NAME) or str(index),
-                name,
-            ): set(spans(value, 1))
-            for method in root.children(slots.Manifest.METHODS)
-            for index, sample in enumerate(method.children(slots.Method.SAMPLES))
-            for name, value in zip(
-                method.texts(slots.Method.ARGUMENT_NAMES),
-                sample.children(slots.Sample.ARGUMENTS),
-                strict=True,
-            )
-        }
+        for method in root.children(slots.Manifest.METHODS):
+            names = method.texts(slots.Method.ARGUMENT_NAMES)
+            for index, sample in enumerate(method.children(slots.Method.SAMPLES)):
+                # The steps of a scenario all have its name, so several may share a place.
+                place = method.text(slots.Method.NAME), sample.text(slots.Sample.NAME) or str(index)
+                for name, value in zip(names, sample.children(slots.Sample.ARGUMENTS), strict=True):
+                    found.setdefault((*place, name), set()).update(spans(value, 1))
+    return found
 
 
 def payload_spans(blob: bytes, where: str) -> list[Span]:

@@ -142,6 +142,8 @@ class PteContainer(Container):
         return {tensor.storage: extent for tensor, extent in self._constants.items()}
 
     def _extent(self, storage: str) -> Extent:
+        if storage in self._delegate_storages:
+            return self._delegate_storages[storage]
         return self._bundle[1] if storage == _BUNDLE and self._bundle else self._storages[storage]
 
     @functools.cached_property
@@ -190,6 +192,18 @@ class PteContainer(Container):
             entry.text(NamedData.KEY): self.segments[entry.number(NamedData.SEGMENT)]
             for entry in self.program.children(Program.NAMED_DATA)
         }
+
+    @functools.cached_property
+    def _delegate_storages(self) -> dict[str, Extent]:
+        return {f"delegates/{at}": (at, size) for at, size in self.named_data().values() if size}
+
+    def delegate_storages(self) -> list[str]:
+        return list(self._delegate_storages)
+
+    @parser
+    def backends(self) -> set[str]:
+        delegates = (x for t in self._own.values() for x in t.children(ExecutionPlan.DELEGATES))
+        return {delegate.text(Delegate.BACKEND) for delegate in delegates}
 
     @parser
     def sections(self) -> list[Section]:

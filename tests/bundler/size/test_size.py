@@ -25,6 +25,7 @@ from tests.support.browser import browse
 from tests.support.commands import python, run
 from tests.support.models import Identity, Net, script
 from tests.support.paths import ROOT
+from tests.support.programs import program
 from tests.support.saving import edit_record
 from tests.support.text import NAME
 
@@ -236,3 +237,26 @@ def test_the_page_in_a_browser(ptl):
     browse(page, f"--screenshot={page}.png")
     pixels = np.array(Image.open(f"{page}.png").convert("RGB"), int)
     assert (np.ptp(pixels, axis=2) > 50).sum() > 400_000  # the tiles are drawn
+
+
+def test_each_call_of_a_scenario_counts(ptl):
+    tensors = [torch.randint(256, (count,), dtype=torch.uint8) for count in (1000, 500)]
+    twice = bundler.Scenario([bundler.Call("forward", (x,)) for x in tensors], name="twice")
+    size = weigh(bundler.bundle(script(Identity()), scenarios=[twice], expect=None), ptl)
+    assert under(size, "samples/forward/twice/") == 1500
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.head = nn.Embedding(50, 8), nn.Linear(8, 50, bias=False)
+        self.head.weight = self.embedding.weight
+
+    def forward(self, ids):
+        return self.head(self.embedding(ids))
+
+
+def test_advice_on_a_constant_that_a_delegate_repeats(tmp_path):
+    methods = {"forward": (Tied(), (torch.zeros(1, 2, dtype=torch.int64),))}
+    size = weigh(program(methods, xnnpack=True), tmp_path / "m.pte")
+    assert advice(size) == {"duplicates": 4 * 50 * 8}
