@@ -18,6 +18,7 @@
 - aten::arange.start
 - aten::as_strided
 - aten::bitwise_xor_.Tensor
+- aten::clone
 - aten::copy_
 - aten::empty.memory_format
 - aten::eq.int
@@ -32,4 +33,5 @@
 - aten::slice.t
 - aten::split.Tensor
 - aten::to.dtype
-- aten::view_copy.dtype
+- aten::view.dtype
+- prim::tolist
