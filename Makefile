@@ -36,6 +36,9 @@ benchmarks: $(VENV)/.pretrained system-packages
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.runner
 	$(BIN)/python -m benchmarks.gating
+	$(BIN)/python -m benchmarks.decoding
+	$(BIN)/python -m benchmarks.streaming
+	$(BIN)/python -m benchmarks.verdicts
 
 # Ten minutes for each parser. Faults are left in build/fuzz.
 fuzz: $(VENV)/.dev
