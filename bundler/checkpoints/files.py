@@ -132,7 +132,7 @@ def _opened(source: object, name: str, *, keep: bool) -> tuple[str, Any]:
     try:
         reader = arrays.reader_for(path, head)
         if reader is None and (format := recognise(head)):
-            if format.runtime != "torch":
+            if not format.named_weights:
                 raise FormatError(
                     f"It is an {format.title} program, whose weights have no names. "
                     "Use its checkpoint."

@@ -12,7 +12,7 @@ from typing import IO
 from bundler.size.records import AppCheck, Size
 from inflaters.errors import FormatError
 from mobile_runtime.formats.container import parsing
-from mobile_runtime.formats.executorch.info import EXECUTORCH
+from mobile_runtime.formats.table import MODEL_FORMATS
 from mobile_runtime.support.files import reading
 
 _ELF, _ZIP = b"\x7fELF", b"PK\3\4"
@@ -46,7 +46,7 @@ def check_app(app: Path, size: Size) -> list[AppCheck]:
             f"{app} has no native library. Of split APKs, name the one for an ABI, such as "
             "split_config.arm64_v8a.apk."
         )
-    if size.format != EXECUTORCH.name:
+    if not MODEL_FORMATS[size.format].kernel_names:
         return [AppCheck(app=str(app), abi=None, unknown=_NOT_EXECUTORCH)]
     return [
         AppCheck(

@@ -15,7 +15,7 @@ from bundler.size.operators import Allows, read_allowed
 from bundler.size.records import ModelSize, Size, SizeReport, Snapshot
 from bundler.size.weighing import measure
 from inflaters.errors import InvalidValueError
-from mobile_runtime.formats.torchscript.info import TORCHSCRIPT
+from mobile_runtime.formats.table import MODEL_FORMATS
 from mobile_runtime.support.files import is_same_file
 
 
@@ -74,7 +74,7 @@ def judge(
 
 
 def _unseen_by_list(size: Size, *, backends_checked: bool) -> Iterator[str]:
-    if size.format == TORCHSCRIPT.name:
+    if not MODEL_FORMATS[size.format].for_phones:
         yield "Full TorchScript hides overloads and some operators. Check the .ptl that you ship."
     if size.backends and not backends_checked:
         yield (

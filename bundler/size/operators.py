@@ -8,8 +8,7 @@ from pathlib import Path
 from bundler.size.records import Size
 from bundler.sources.text import read_text
 from inflaters.errors import FormatError
-from mobile_runtime.formats.executorch.info import EXECUTORCH
-from mobile_runtime.formats.torchscript.info import TORCHSCRIPT
+from mobile_runtime.formats.table import MODEL_FORMATS
 
 _NAME = re.compile(r"\w+::\w+(\.\w+)?", re.ASCII)
 Allows = Callable[[str, str], bool]  # takes an operator's name and a model's format
@@ -60,8 +59,10 @@ def read_allowed(path: Path) -> Allows:
         takes a bare name for all of them. Full TorchScript does not tell which one it calls.
         """
         family = name.partition(".")[0]
-        if kind == TORCHSCRIPT.name:
+        if not MODEL_FORMATS[kind].for_phones:
             return family in families
-        return name in listed or (kind == EXECUTORCH.name and family in listed and whole(family))
+        return name in listed or (
+            MODEL_FORMATS[kind].kernel_names and family in listed and whole(family)
+        )
 
     return allows

@@ -28,6 +28,9 @@ class Format:
     engine: EngineName
     recognises: Callable[[bytes], bool]  # by a file's first bytes
     read: Callable[[IO[bytes], str], "ModelInfo"]
+    for_phones: bool = True  # whether an app can load it, and so it lists every operator in full
+    named_weights: bool = True
+    kernel_names: bool = False  # whether its runtime's library names kernels, alone or by family
 
 
 class UnsupportedModelError(ModelError):
@@ -128,7 +131,7 @@ class ModelInfo(abc.ABC):
                 f"{self.path} is a companion file, which holds only samples. "
                 f"Name the model instead; verify and bench then take --samples {self.path}."
             )
-        if self.format.engine == "jit" and self.path.lower().endswith(".ptl"):
+        if not self.format.for_phones and self.path.lower().endswith(".ptl"):
             raise FormatError(
                 f"{self.path} is full TorchScript renamed to .ptl: it has no bytecode, so "
                 "the lite interpreter cannot load it.\nRename it to .pt. From that, "

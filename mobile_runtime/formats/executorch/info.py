@@ -168,4 +168,6 @@ EXECUTORCH = Format(
     "executorch",
     lambda head: head[4:8] == IDENTIFIER,
     _read,
+    named_weights=False,
+    kernel_names=True,
 )

@@ -138,7 +138,9 @@ def _read_flatbuffer(file: IO[bytes], path: str) -> ScriptInfo:
     return ScriptInfo(file, FLATBUFFER, FlatbufferContainer(file, path))
 
 
-TORCHSCRIPT = Format("torchscript", "TorchScript", ".pt", "torch", "jit", _is_zip, _read_zip)
+TORCHSCRIPT = Format(
+    "torchscript", "TorchScript", ".pt", "torch", "jit", _is_zip, _read_zip, for_phones=False
+)
 LITE = Format("lite", "lite zip", ".ptl", "torch", "lite", _is_zip, _read_zip)
 FLATBUFFER = Format(
     "flatbuffer",

@@ -163,7 +163,9 @@ def test_compare_leads_with_agreement_and_only_a_check_fails_it():
 @pytest.mark.tools
 def test_the_page_of_a_comparison_shows_each_picture_and_both_answers():
     def constant(scores):
-        return defined(f"def forward(self, x):\n  return torch.tensor({[list(map(float, scores))]})\n")
+        return defined(
+            f"def forward(self, x):\n  return torch.tensor({[list(map(float, scores))]})\n"
+        )
 
     sample = bundler.Sample((inflaters.image(photo()),), name="<b>cat")
     bundler.save(bundler.bundle(constant(SCORES), [sample]), "old.ptl")

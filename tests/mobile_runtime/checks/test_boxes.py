@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from tests.mobile_runtime.checks.verdicts import changed, judge_of, recording, stored_bytes
+from tests.support.verdicts import changed, judge_of, recording, stored_bytes
 
 # Two corners, a score and a label.
 FOUND = torch.tensor(

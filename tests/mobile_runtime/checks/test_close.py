@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from tests.mobile_runtime.checks.verdicts import (
+from tests.support.verdicts import (
     changed,
     judge_of,
     rand,

@@ -11,7 +11,7 @@ from mobile_runtime.checks.judge import judge_leaves
 from mobile_runtime.checks.revising import with_tolerances
 from mobile_runtime.manifest.model import AppliedCheck, CheckId, Expectation, RecordedOutput
 from mobile_runtime.wire.leaves import output_leaves
-from tests.mobile_runtime.checks.verdicts import changed, randn, recording
+from tests.support.verdicts import changed, randn, recording
 
 X = randn(40, 250, seed=1)
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.mobile_runtime.checks.verdicts import changed, judge_of, rand, recording, stored_bytes
+from tests.support.verdicts import changed, judge_of, rand, recording, stored_bytes
 
 PICTURE = (rand(1, 3, 256, 256) * 200 + 20).to(torch.uint8)
 either_way = pytest.mark.parametrize("full", [False, True])

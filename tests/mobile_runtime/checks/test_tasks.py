@@ -7,11 +7,12 @@ import pytest
 import torch
 
 from inflaters.errors import InvalidTypeError, InvalidValueError
-from mobile_runtime.checks.agreement import Answer, compare_leaves
+from mobile_runtime.checks.agreement import compare_leaves
 from mobile_runtime.checks.texts import parse_checks
 from mobile_runtime.manifest.model import CheckOptions
 from mobile_runtime.wire.leaves import output_leaves
-from tests.mobile_runtime.checks.verdicts import (
+from mobile_runtime.wire.results import Answer
+from tests.support.verdicts import (
     changed,
     judge_of,
     rand,
@@ -213,6 +214,6 @@ def test_two_models_are_compared_exactly():
     assert agreement.judgement.status == "ok"
     truth = ((new - LOGITS).norm() / LOGITS.norm()).item()
     assert agreement.judgement.metrics["distance"] == pytest.approx(truth)
-    assert agreement.answers == [Answer("['y']", 4, 3, 0, 500)]
+    assert agreement.answers == [Answer(path="['y']", rows=4, kept=3, then=0, now=500)]
     assert not compare_leaves(old, now).judgement.passes
     assert compare_leaves(old, old).judgement.status == "ok"

@@ -105,7 +105,7 @@ def test_a_model_that_cannot_load_here_takes_samples_even_custom_ones():
     write("model.ptl", rezipped(lacking))
     reference = bundler.bundle(script(Identity()), [(inflaters.custom(torch.ones(2), "{} * 3"),)])
     bundler.save(reference, "reference.ptl")
-    run("add", "model.ptl", "--from", "reference.ptl", "--expect", "none", "-o", "model.ptl")
+    run("add", "model.ptl", "--from", "reference.ptl", "-o", "model.ptl")
     write(
         "mended.ptl",
         rezipped({n: x.replace(b"nope", b"relu") for n, x in records("model.ptl").items()}),
