@@ -18,8 +18,7 @@ from inflaters.errors import InvalidTypeError, InvalidValueError
 from inflaters.packing import Packer
 from inflaters.tensors import capture
 from inflaters.wrappers import Custom
-from mobile_runtime.manifest.model import ATTRIBUTE, GENERATOR, GET_INFO, UPSTREAM_HELPER
-from mobile_runtime.manifest.writer import Payload
+from mobile_runtime.manifest import ATTRIBUTE, GENERATOR, GET_INFO, UPSTREAM_HELPER, Payload
 
 if TYPE_CHECKING:
     from bundler.targets.torchscript.private import Module

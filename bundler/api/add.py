@@ -14,19 +14,12 @@ from bundler.targets.draft import Draft
 from bundler.targets.table import kind_of, suffix_of
 from inflaters.errors import InvalidValueError, ModelError
 from inflaters.packing import Packer
-from mobile_runtime.api.record import SampleFailedError, record_outputs, with_given_outputs
-from mobile_runtime.formats.bundles import Bundle, no_samples
-from mobile_runtime.formats.info import ModelInfo, UnsupportedModelError
-from mobile_runtime.formats.table import open_model
-from mobile_runtime.host.executors import Executor
-from mobile_runtime.host.jobs import Job, Subject
-from mobile_runtime.host.on_device import OnDevice
-from mobile_runtime.manifest.model import GET_INFO, Key, Manifest
-from mobile_runtime.support.limits import DEFAULT_TIMEOUT
-from mobile_runtime.support.progress import Progress
-from mobile_runtime.support.wording import counted
-from mobile_runtime.wire.leaves import Leaf
-from mobile_runtime.wire.results import SampleCheck
+from mobile_runtime.api import SampleFailedError, record_outputs, with_given_outputs
+from mobile_runtime.formats import Bundle, ModelInfo, UnsupportedModelError, no_samples, open_model
+from mobile_runtime.host import Executor, Job, OnDevice, Subject
+from mobile_runtime.manifest import GET_INFO, Key, Manifest
+from mobile_runtime.support import DEFAULT_TIMEOUT, Progress, counted
+from mobile_runtime.wire import Leaf, SampleCheck
 
 
 @dataclass(frozen=True)
@@ -118,7 +111,7 @@ def _draft(addition: Addition, progress: Progress) -> Draft:
     if frozen and not addition.replace and not addition.companion:
         raise _no_recipes(model.path)
     if addition.libraries:
-        from mobile_runtime.support.torch_setup import load_libraries
+        from mobile_runtime.support import load_libraries
 
         load_libraries(addition.libraries)
     target = kind_of(model).for_file(model, addition.companion)

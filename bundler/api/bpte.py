@@ -12,18 +12,13 @@ from bundler.targets.executorch.graft import read_whole, without_bundle
 from bundler.targets.executorch.tables import Field, Ref, Tables, double
 from inflaters.dtypes import Array, as_dtype, to_bfloat16
 from inflaters.errors import CheckError, InvalidTypeError, InvalidValueError
-from mobile_runtime.api.verify import checked
-from mobile_runtime.formats.bundles import regenerated
-from mobile_runtime.formats.executorch.flat_lists import placed
-from mobile_runtime.formats.executorch.info import ProgramInfo
-from mobile_runtime.formats.executorch.plans import FlatValue, Plan
-from mobile_runtime.formats.info import ModelInfo
-from mobile_runtime.host.jobs import Job, Subject
-from mobile_runtime.host.on_device import OnDevice
-from mobile_runtime.manifest.model import CheckId, Key, Method
-from mobile_runtime.support.files import make_folder, replacing
-from mobile_runtime.wire.leaves import Leaf, walk
-from mobile_runtime.wire.protocol import path_of
+from mobile_runtime.api import checked
+from mobile_runtime.formats import ModelInfo, regenerated
+from mobile_runtime.formats.executorch import FlatValue, Plan, ProgramInfo, placed
+from mobile_runtime.host import Job, OnDevice, Subject
+from mobile_runtime.manifest import CheckId, Key, Method
+from mobile_runtime.support import make_folder, replacing
+from mobile_runtime.wire import Leaf, path_of, walk
 
 _VERSION, _IDENTIFIER = 2, b"BP08"
 _TENSOR, _INT, _BOOL, _DOUBLE = range(1, 5)

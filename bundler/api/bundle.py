@@ -17,13 +17,11 @@ from bundler.targets.table import open_target
 from inflaters.errors import InvalidValueError
 from inflaters.packing import Packer
 from inflaters.plugins import Inflater
-from mobile_runtime.api.record import record_outputs, with_given_outputs
-from mobile_runtime.checks.texts import parse_checks
-from mobile_runtime.host.executors import InProcess
-from mobile_runtime.host.on_device import OnDevice
-from mobile_runtime.manifest.model import CheckOptions, Manifest
-from mobile_runtime.support.progress import Progress
-from mobile_runtime.support.wording import sample_place
+from mobile_runtime.api import record_outputs, with_given_outputs
+from mobile_runtime.checks import parse_checks
+from mobile_runtime.host import InProcess, OnDevice
+from mobile_runtime.manifest import CheckOptions, Manifest
+from mobile_runtime.support import Progress, sample_place
 
 DEFAULT_LIMIT = 4096
 

@@ -12,18 +12,12 @@ from bundler.sources.spec import CheckSettings
 from bundler.targets.table import kind_of
 from bundler.targets.torchscript.private import Module, deserialise
 from inflaters.errors import InvalidValueError
-from mobile_runtime.api.examples import arguments_of_calls
-from mobile_runtime.api.record import record_outputs
-from mobile_runtime.formats.bundles import Bundle
-from mobile_runtime.formats.executorch.flat_lists import REFUSED, refusal
-from mobile_runtime.formats.info import ModelInfo
-from mobile_runtime.formats.table import open_model
-from mobile_runtime.formats.torchscript.plain_operators import plain_copy
-from mobile_runtime.host.jobs import Job, Subject
-from mobile_runtime.host.on_device import OnDevice
-from mobile_runtime.support.files import read_bytes
-from mobile_runtime.support.progress import Progress
-from mobile_runtime.support.torch_setup import load_libraries
+from mobile_runtime.api import arguments_of_calls, record_outputs
+from mobile_runtime.formats import Bundle, ModelInfo, open_model
+from mobile_runtime.formats.executorch import REFUSED, refusal
+from mobile_runtime.formats.torchscript import plain_copy
+from mobile_runtime.host import Job, OnDevice, Subject
+from mobile_runtime.support import Progress, load_libraries, read_bytes
 
 
 def convert(

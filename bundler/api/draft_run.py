@@ -8,14 +8,12 @@ from pathlib import Path
 
 from bundler.targets.base import Target
 from inflaters.errors import CheckError
-from mobile_runtime.api.verify import checked
-from mobile_runtime.formats.table import open_model
-from mobile_runtime.host.executors import Executor
-from mobile_runtime.host.jobs import Job, Subject
-from mobile_runtime.manifest.model import Manifest
-from mobile_runtime.support.limits import DEFAULT_TIMEOUT
-from mobile_runtime.support.wording import sample_place
-from mobile_runtime.wire.results import SampleCheck
+from mobile_runtime.api import checked
+from mobile_runtime.formats import open_model
+from mobile_runtime.host import Executor, Job, Subject
+from mobile_runtime.manifest import Manifest
+from mobile_runtime.support import DEFAULT_TIMEOUT, sample_place
+from mobile_runtime.wire import SampleCheck
 
 
 class AnswersMovedError(CheckError):

@@ -14,10 +14,9 @@ from bundler.support.samples import Sample
 from bundler.targets.binding import bind
 from bundler.targets.draft import Draft
 from inflaters.wrappers import Exact
-from mobile_runtime.manifest.model import CheckOptions, Label
-from mobile_runtime.support.progress import Progress
-from mobile_runtime.support.wording import sample_place
-from mobile_runtime.wire.leaves import Leaf
+from mobile_runtime.manifest import CheckOptions, Label
+from mobile_runtime.support import Progress, sample_place
+from mobile_runtime.wire import Leaf
 
 
 @dataclass

@@ -18,10 +18,10 @@ from bundler.support.previews import previews
 from inflaters.dtypes import Array, numbers
 from inflaters.errors import InvalidValueError
 from inflaters.tensors import HostTensor
-from mobile_runtime.formats.bundles import Bundle, regenerated
-from mobile_runtime.manifest.model import Kind, Method, Role, Value
-from mobile_runtime.support.files import make_folder, replacing
-from mobile_runtime.wire.saved import kind_of
+from mobile_runtime.formats import Bundle, regenerated
+from mobile_runtime.manifest import Kind, Method, Role, Value
+from mobile_runtime.support import make_folder, replacing
+from mobile_runtime.wire import kind_of
 
 FileFormat = Literal["npy", "safetensors", "raw"]
 INDEX = "samples.json"

@@ -8,23 +8,21 @@ from bundler.targets.table import kind_of
 from inflaters import recipes
 from inflaters.deflate import deflated_size
 from inflaters.tensors import TensorRecipe
-from mobile_runtime.formats.bundles import Bundle
-from mobile_runtime.formats.info import ModelInfo
-from mobile_runtime.manifest.model import (
+from mobile_runtime.formats import Bundle, ModelInfo
+from mobile_runtime.manifest import (
     FREE,
     CheckId,
     Kind,
     Manifest,
     Method,
     Role,
+    Step,
     StoredInputSpec,
     StoredSample,
     Value,
 )
-from mobile_runtime.manifest.steps import Step
-from mobile_runtime.support.wording import counted
-from mobile_runtime.wire.protocol import path_of
-from mobile_runtime.wire.results import Record, SampleCheck
+from mobile_runtime.support import counted
+from mobile_runtime.wire import Record, SampleCheck, path_of
 
 
 class ArgumentSummary(Record, frozen=True, kw_only=True):

@@ -5,12 +5,11 @@ from dataclasses import replace
 
 from bundler.api.draft_run import check_outputs
 from bundler.sources.spec import CheckSettings
-from mobile_runtime.api.record import record_outputs
-from mobile_runtime.checks.revising import with_tolerances
-from mobile_runtime.formats.info import UnsupportedModelError
-from mobile_runtime.host.executors import Executor
-from mobile_runtime.host.jobs import Job
-from mobile_runtime.manifest.model import Manifest, StoredSample
+from mobile_runtime.api import record_outputs
+from mobile_runtime.checks import with_tolerances
+from mobile_runtime.formats import UnsupportedModelError
+from mobile_runtime.host import Executor, Job
+from mobile_runtime.manifest import Manifest, StoredSample
 
 
 def changes_form(checks: CheckSettings) -> bool:

@@ -8,8 +8,8 @@ from pathlib import Path
 from bundler.api.add import Addition, add
 from bundler.sources.spec import CheckSettings
 from bundler.targets.table import kind_of
-from mobile_runtime.formats.table import bundle_of, open_model
-from mobile_runtime.support.progress import silent
+from mobile_runtime.formats import bundle_of, open_model
+from mobile_runtime.support import silent
 
 
 @contextlib.contextmanager

@@ -8,8 +8,8 @@ from bundler.sources.inputs import Reader
 from bundler.sources.options import Context
 from bundler.support.notices import warn
 from inflaters.errors import InvalidTypeError
-from mobile_runtime.formats.signatures import ValueType
-from mobile_runtime.support.files import PathLike
+from mobile_runtime.formats import ValueType
+from mobile_runtime.support import PathLike
 
 
 def read_input(path: PathLike, **options: Any) -> Any:

@@ -7,14 +7,10 @@ from bundler.targets.draft import Draft
 from bundler.targets.table import check_output, kind_of
 from inflaters.errors import InvalidValueError
 from inflaters.packing import Packer
-from mobile_runtime.api.record import record_outputs
-from mobile_runtime.formats.bundles import no_samples
-from mobile_runtime.host.devices.table import Devices, parse_devices
-from mobile_runtime.host.executors import chosen_keys
-from mobile_runtime.host.jobs import Job, open_subject
-from mobile_runtime.host.on_device import OnDevice
-from mobile_runtime.support.files import is_same_file
-from mobile_runtime.support.progress import Progress
+from mobile_runtime.api import record_outputs
+from mobile_runtime.formats import no_samples
+from mobile_runtime.host import Devices, Job, OnDevice, chosen_keys, open_subject, parse_devices
+from mobile_runtime.support import Progress, is_same_file
 
 
 def record_from_device(

@@ -5,7 +5,7 @@ from typing import Any
 
 from bundler.targets.table import check_output, open_target, suffix_of
 from inflaters.errors import InvalidTypeError
-from mobile_runtime.support.files import PathLike
+from mobile_runtime.support import PathLike
 
 
 def save(

@@ -3,7 +3,7 @@
 from typing import Any
 
 from bundler.targets.table import check_output, kind_of, open_target
-from mobile_runtime.formats.info import ModelInfo
+from mobile_runtime.formats import ModelInfo
 
 
 def strip(model: Any) -> Any:
@@ -17,7 +17,7 @@ def strip_file(model: ModelInfo, output: str, libraries: tuple[str, ...]) -> lis
     model.check_is_model()
     check_output(output, kind_of(model))
     if libraries:
-        from mobile_runtime.support.torch_setup import load_libraries
+        from mobile_runtime.support import load_libraries
 
         load_libraries(libraries)
     target = kind_of(model).for_file(model, False)

@@ -5,7 +5,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from bundler.sources.tokens import Tokenizer
-from mobile_runtime.wire.results import Comparison, TokenDifference, Verification
+from mobile_runtime.wire import Comparison, TokenDifference, Verification
 
 R = TypeVar("R", Verification, Comparison)
 

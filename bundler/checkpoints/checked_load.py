@@ -21,7 +21,7 @@ from bundler.checkpoints.files import Weights
 from bundler.checkpoints.members import Member, members_by_key, modules_by_prefix, own_members
 from inflaters.errors import InvalidValueError, ModelError
 from inflaters.user_code import user_code
-from mobile_runtime.support.torch_messages import cause
+from mobile_runtime.support import cause
 
 
 class SkippedKeys(NamedTuple):

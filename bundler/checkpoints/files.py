@@ -13,9 +13,9 @@ from torch import nn
 from bundler.sources import arrays
 from bundler.targets.torchscript.copies import loaded
 from inflaters.errors import FormatError, InvalidTypeError, InvalidValueError
-from mobile_runtime.api.load import LoadedModel
-from mobile_runtime.formats.table import open_model, recognise
-from mobile_runtime.support.files import PathLike, as_path, reading
+from mobile_runtime.api import LoadedModel
+from mobile_runtime.formats import open_model, recognise
+from mobile_runtime.support import PathLike, as_path, reading
 
 Source = Mapping[str, Any] | nn.Module | LoadedModel | PathLike
 

@@ -9,7 +9,7 @@ import torch
 from torch.nn.parameter import is_lazy
 
 from bundler.checkpoints.members import Member
-from mobile_runtime.support.wording import counted
+from mobile_runtime.support import counted
 
 # Each heads a section of the message, and carries its remedy.
 NOT_TENSORS = "Not tensors (convert them with torch.as_tensor)"

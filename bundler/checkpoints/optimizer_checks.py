@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from bundler.checkpoints.misfits import is_lost, non_finite
 from bundler.checkpoints.wrappers import without_wrappers
-from mobile_runtime.support.wording import counted
+from mobile_runtime.support import counted
 
 Group = dict[str, Any]
 

@@ -16,8 +16,7 @@ from bundler.checkpoints.optimizer_checks import LABEL, VERSION, Group, problems
 from bundler.support.notices import HyperparameterWarning
 from inflaters.errors import InvalidTypeError, InvalidValueError, ModelError
 from inflaters.user_code import user_code
-from mobile_runtime.support.files import PathLike
-from mobile_runtime.support.torch_messages import cause
+from mobile_runtime.support import PathLike, cause
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device, torch.Size)
 

@@ -101,7 +101,7 @@ def add(model: str, output: str | None, spec: Path | None, as_json: bool, **flag
       model-bundler add retrained.pt --from old.ptl --record -o new.ptl
     """
     from bundler.cli.add_flags import run_add  # which needs NumPy
-    from mobile_runtime.formats.table import open_model
+    from mobile_runtime.formats import open_model
 
     with open_model(model) as info:
         run_add(info, output, spec, as_json, flags)

@@ -22,10 +22,8 @@ from bundler.sources.spec import (
 from bundler.sources.starter import starter_spec
 from bundler.support.progress import progress_bar
 from bundler.targets.table import check_output, kind_of
-from mobile_runtime.formats.info import ModelInfo
-from mobile_runtime.formats.signatures import Signature
-from mobile_runtime.formats.table import bundle_of, is_companion
-from mobile_runtime.support.files import is_same_file
+from mobile_runtime.formats import ModelInfo, Signature, bundle_of, is_companion
+from mobile_runtime.support import is_same_file
 
 
 def run_add(

@@ -15,9 +15,9 @@ from bundler.reports import contents
 from bundler.sources.options import validated
 from bundler.sources.spec import CheckSettings
 from bundler.support.text import printable
-from mobile_runtime.formats.table import open_model
-from mobile_runtime.support.wording import counted
-from mobile_runtime.wire.results import Verification
+from mobile_runtime.formats import open_model
+from mobile_runtime.support import counted
+from mobile_runtime.wire import Verification
 
 
 def check_settings(flags: dict[str, Any]) -> CheckSettings:

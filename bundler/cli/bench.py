@@ -34,7 +34,7 @@ def bench(model: str, **flags: Any) -> None:
       model-bundler bench model.ptl --device adb --threads 1,4 --profile -o report.html
       model-bundler bench result.json --format markdown
     """
-    from mobile_runtime.wire.saved import is_saved_result, read_benchmark
+    from mobile_runtime.wire import is_saved_result, read_benchmark
 
     if is_saved_result(model):
         refuse_for_saved_results("model")

@@ -10,9 +10,8 @@ from typing import Any, TypeVar
 import click
 
 from inflaters.errors import CheckError, Error
-from mobile_runtime.support import limits
-from mobile_runtime.support.files import access_error
-from mobile_runtime.wire.results import Record
+from mobile_runtime.support import DEFAULT_TIMEOUT, LIMIT_VARIABLE, access_error
+from mobile_runtime.wire import Record
 
 CHECK_FAILED, BAD_INPUT = 1, 2
 F = TypeVar("F", bound=Callable[..., Any])
@@ -71,7 +70,7 @@ def show_notes(notes: Iterable[str]) -> None:
 
 def _set_limit_factor(ctx: click.Context, param: click.Parameter, factor: int | None) -> None:
     if factor:
-        os.environ[limits.VARIABLE] = str(factor)
+        os.environ[LIMIT_VARIABLE] = str(factor)
 
 
 limit_option = click.option(
@@ -106,7 +105,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print only J
 _timeout_option = click.option(
     "--timeout",
     type=click.FloatRange(0, min_open=True),
-    default=limits.DEFAULT_TIMEOUT,
+    default=DEFAULT_TIMEOUT,
     show_default=True,
     metavar="SECONDS",
     help="Give up on a call that takes longer.",

@@ -46,7 +46,7 @@ def compare(old: str, new: str, **flags: Any) -> None:
       model-bundler compare float.ptl int8.pte --check top1 -o report.html
       model-bundler compare old.json new.json --format markdown
     """
-    from mobile_runtime.wire.saved import is_saved_result
+    from mobile_runtime.wire import is_saved_result
 
     if is_saved_result(old) and is_saved_result(new):
         refuse_for_saved_results("old", "new", "max_slowdown", "strict", "method", "sample")

@@ -33,8 +33,8 @@ def convert(model: str, output: str, as_json: bool, **flags: Any) -> None:
     from bundler.cli.additions import check_settings, report_addition, reporting_failure
     from bundler.support.progress import progress_bar
     from bundler.targets.table import TARGETS, check_output
-    from mobile_runtime.formats.table import open_model
-    from mobile_runtime.support.extras import require_executorch
+    from mobile_runtime.formats import open_model
+    from mobile_runtime.support import require_executorch
 
     with (
         open_model(model) as info,

@@ -9,14 +9,14 @@ from typing import Any
 import click
 
 from bundler.cli.common import F, json_option, together
-from mobile_runtime.support.files import (
+from mobile_runtime.support import (
     MODEL_SUFFIXES,
     PathLike,
     check_writable,
     is_same_file,
     replacing,
 )
-from mobile_runtime.wire.saved import BASELINE, kind_of
+from mobile_runtime.wire import BASELINE, kind_of
 
 _SUFFIXES = {
     ".txt": "table",

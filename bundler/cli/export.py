@@ -19,7 +19,7 @@ import bundler
 from bundler.cli.common import Command, json_option, limit_option, tolerance_options, worker_options
 from inflaters.errors import Error, InvalidTypeError, InvalidValueError, ModelError
 from inflaters.user_code import user_code
-from mobile_runtime.support.wording import choices
+from mobile_runtime.support import choices
 
 
 @click.command(cls=Command)
@@ -70,7 +70,7 @@ def export(factory: str, output: str, weights: str | None, as_json: bool, **flag
     from bundler.api.add import Added
     from bundler.cli.additions import report_addition
     from bundler.targets.table import TARGETS, check_output, suffix_of
-    from mobile_runtime.support.files import is_same_file, reading
+    from mobile_runtime.support import is_same_file, reading
 
     executorch = suffix_of(output) in TARGETS["executorch"].suffixes
     check_output(output, TARGETS["executorch" if executorch else "torch"])
@@ -82,8 +82,8 @@ def export(factory: str, output: str, weights: str | None, as_json: bool, **flag
         raise click.UsageError("--mode is for TorchScript. A .pte goes through torch.export.")
     given = _options(flags) | ({"mode": "executorch"} if executorch else {})
     from bundler.exporter.saved import verify_saved
-    from mobile_runtime.host.on_device import OnDevice
-    from mobile_runtime.support.torch_setup import load_libraries
+    from mobile_runtime.host import OnDevice
+    from mobile_runtime.support import load_libraries
 
     load_libraries(libraries := flags["load_library"])
     module, options = _built(factory)

@@ -48,7 +48,7 @@ def extract(
     from bundler.api.bpte import bpte_job, write_bpte
     from bundler.api.extract import extract
     from bundler.support.text import printable
-    from mobile_runtime.formats.table import open_model
+    from mobile_runtime.formats import open_model
 
     named = output.suffix.lower() == ".bpte"
     kind = kind or ("bpte" if named else "npy")

@@ -22,7 +22,7 @@ def inspect(model: str, as_json: bool) -> None:
     """
     from bundler.api.inspect import inspect
     from bundler.reports import contents
-    from mobile_runtime.formats.table import open_model
+    from mobile_runtime.formats import open_model
 
     with open_model(model) as info:
         show(inspect(info), contents.inspection_lines, as_json)

@@ -73,7 +73,7 @@ def build(
           --toolchain $ANDROID_NDK/build/cmake/android.toolchain.cmake
     """
     from bundler.support.progress import progress_bar
-    from mobile_runtime.worker.native.build import build_runner
+    from mobile_runtime.worker.native import build_runner
 
     with progress_bar(None) as progress:
         path = build_runner(

@@ -31,7 +31,7 @@ def strip(model: str, output: str, load_library: tuple[str, ...]) -> None:
     """
     from bundler.api.strip import strip_file
     from bundler.reports import contents
-    from mobile_runtime.formats.table import open_model
+    from mobile_runtime.formats import open_model
 
     with open_model(model) as info:
         show_notes(strip_file(info, output, load_library))

@@ -18,13 +18,10 @@ from inflaters.templates import Template
 from inflaters.tensors import HostTensor, TensorRecipe, capture
 from inflaters.user_code import user_code
 from inflaters.wrappers import Custom, Exact
-from mobile_runtime.checks.judge import judge_leaves
-from mobile_runtime.checks.revising import with_tolerances
-from mobile_runtime.checks.tolerances import default_rtol
-from mobile_runtime.manifest.model import Expectation, Manifest, StoredSample
-from mobile_runtime.support.torch_messages import cause
-from mobile_runtime.support.torch_setup import quantized_engine
-from mobile_runtime.wire.leaves import output_leaves
+from mobile_runtime.checks import default_rtol, judge_leaves, with_tolerances
+from mobile_runtime.manifest import Expectation, Manifest, StoredSample
+from mobile_runtime.support import cause, quantized_engine
+from mobile_runtime.wire import output_leaves
 
 
 def concrete(value: Any) -> Any:

@@ -27,12 +27,10 @@ from inflaters.errors import (
 )
 from inflaters.packing import Packer
 from inflaters.user_code import user_code
-from mobile_runtime.api.record import SampleFailedError
-from mobile_runtime.manifest.model import CheckOptions
-from mobile_runtime.support.progress import Progress
-from mobile_runtime.support.torch_messages import cause
-from mobile_runtime.wire.leaves import walk
-from mobile_runtime.wire.protocol import path_of
+from mobile_runtime.api import SampleFailedError
+from mobile_runtime.manifest import CheckOptions
+from mobile_runtime.support import Progress, cause
+from mobile_runtime.wire import path_of, walk
 
 _BAKED = (
     "A trace keeps the sizes, branches and Python state of its example. Compute with tensors "

@@ -15,7 +15,7 @@ from bundler.targets.torchscript import private
 from bundler.targets.torchscript.literals import key_path, source_of
 from bundler.targets.torchscript.private import JitType, Module, types
 from inflaters.errors import InvalidTypeError, InvalidValueError, ModelError
-from mobile_runtime.wire.leaves import walk
+from mobile_runtime.wire import walk
 
 RESULT = "_result"
 

@@ -26,10 +26,8 @@ from inflaters.errors import (
     InvalidValueError,
     NotFoundError,
 )
-from mobile_runtime.manifest.model import CheckOptions
-from mobile_runtime.support.extras import require_executorch
-from mobile_runtime.support.torch_messages import quiet_torch
-from mobile_runtime.support.wording import choices
+from mobile_runtime.manifest import CheckOptions
+from mobile_runtime.support import choices, quiet_torch, require_executorch
 
 Mode = Literal["auto", "script", "trace", "executorch"]
 

@@ -15,7 +15,7 @@ from torch.nn.utils.weight_norm import WeightNorm
 from bundler.checkpoints.wrappers import inner_name
 from inflaters.errors import ModelError
 from inflaters.user_code import user_code
-from mobile_runtime.support.torch_messages import cause
+from mobile_runtime.support import cause
 
 
 def unwrapped(module: nn.Module) -> nn.Module:

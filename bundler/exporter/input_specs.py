@@ -10,9 +10,8 @@ from inflaters.dtypes import as_dtype
 from inflaters.errors import InvalidTypeError, InvalidValueError
 from inflaters.templates import Template
 from inflaters.tensors import capture, is_tensor
-from mobile_runtime.manifest.model import FREE, StoredInputSpec
-from mobile_runtime.wire.leaves import walk
-from mobile_runtime.wire.protocol import path_of
+from mobile_runtime.manifest import FREE, StoredInputSpec
+from mobile_runtime.wire import path_of, walk
 
 _BATCHES, _LENGTHS = (1, 5), (32, 64)  # for a free first dimension, and for any other
 _SMALL_BYTES = 1024

@@ -12,8 +12,8 @@ import torch
 from bundler.exporter.input_specs import InputSpec, mapped, samples_from
 from bundler.support.samples import Sample
 from inflaters.errors import InvalidTypeError, InvalidValueError, NotFoundError
-from mobile_runtime.manifest.model import ACCESSORS
-from mobile_runtime.support.wording import choices, counted, sample_place
+from mobile_runtime.manifest import ACCESSORS
+from mobile_runtime.support import choices, counted, sample_place
 
 Choice = str | int | Sequence[str | int] | None
 

@@ -13,7 +13,7 @@ from bundler.lowering.xnnpack import lower, quiet
 from bundler.targets.executorch.program import Program
 from inflaters.errors import ModelError
 from inflaters.user_code import user_code
-from mobile_runtime.support.torch_messages import cause
+from mobile_runtime.support import cause
 
 
 class _Method(torch.nn.Module):

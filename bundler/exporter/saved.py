@@ -8,12 +8,10 @@ from typing import Any
 from bundler.api.draft_run import check_outputs
 from bundler.api.save import save
 from inflaters.errors import CheckError, ModelError
-from mobile_runtime.formats.table import open_model
-from mobile_runtime.host.executors import Executor, InProcess
-from mobile_runtime.host.jobs import Job, Subject
-from mobile_runtime.manifest.model import Key
-from mobile_runtime.support.limits import DEFAULT_TIMEOUT
-from mobile_runtime.support.wording import sample_place
+from mobile_runtime.formats import open_model
+from mobile_runtime.host import Executor, InProcess, Job, Subject
+from mobile_runtime.manifest import Key
+from mobile_runtime.support import DEFAULT_TIMEOUT, sample_place
 
 
 class _UnsavableError(ModelError):

@@ -15,9 +15,8 @@ from bundler.targets.torchscript import private
 from bundler.targets.torchscript.literals import source_of
 from bundler.targets.torchscript.private import Module, types
 from inflaters.errors import ModelError
-from mobile_runtime.manifest.model import Method
-from mobile_runtime.support.progress import Progress
-from mobile_runtime.support.torch_messages import cause, torch_errors
+from mobile_runtime.manifest import Method
+from mobile_runtime.support import Progress, cause, torch_errors
 
 BY_HAND = (
     "Export the original module with torch.export or `model-bundler export`, and carry the samples "

@@ -8,7 +8,7 @@ from typing import Any
 
 from bundler.targets.executorch.program import Program, from_manager
 from inflaters.errors import ModelError
-from mobile_runtime.support.torch_messages import cause
+from mobile_runtime.support import cause
 
 
 @contextlib.contextmanager

@@ -12,10 +12,9 @@ import mobile_runtime
 from bundler.size.config import matches
 from bundler.support.text import printable
 from inflaters.errors import Error
-from mobile_runtime.formats.bundles import Bundle, no_samples
-from mobile_runtime.formats.table import bundle_of
-from mobile_runtime.host.devices.table import parse_devices
-from mobile_runtime.wire.results import SampleCheck
+from mobile_runtime.formats import Bundle, bundle_of, no_samples
+from mobile_runtime.host import parse_devices
+from mobile_runtime.wire import SampleCheck
 
 Checks = dict[tuple[str, int | None], list[SampleCheck]]  # None: all of a method's samples
 

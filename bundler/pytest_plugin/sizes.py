@@ -18,8 +18,8 @@ from bundler.size.budgets import DOWNLOAD, TOTAL, Budget
 from bundler.size.records import ModelSize, Size
 from bundler.size.weighing import measure
 from bundler.targets.table import open_target
-from mobile_runtime.formats.table import open_model
-from mobile_runtime.support.files import PathLike
+from mobile_runtime.formats import open_model
+from mobile_runtime.support import PathLike
 
 _REFRESH = "If that is meant, run pytest with --update-size-baselines, and commit the result."
 

@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
 from bundler.reports.layout import Table
-from mobile_runtime.support.wording import counted, sample_place
-from mobile_runtime.wire.results import Comparison, SampleCheck, SampleComparison, TokenDifference
+from mobile_runtime.support import counted, sample_place
+from mobile_runtime.wire import Comparison, SampleCheck, SampleComparison, TokenDifference
 
 _IDENTICAL_DB = 150
 _SHARES = {

@@ -15,9 +15,9 @@ from bundler.reports.requirements import requirement_lines
 from bundler.support.text import printable, table
 from inflaters.layout import Layout
 from inflaters.units import format_bytes, format_tensor
-from mobile_runtime.formats.table import MODEL_FORMATS
-from mobile_runtime.manifest.model import Key
-from mobile_runtime.support.wording import counted
+from mobile_runtime.formats import MODEL_FORMATS
+from mobile_runtime.manifest import Key
+from mobile_runtime.support import counted
 
 
 def inspection_lines(result: Inspection) -> Iterator[str]:

@@ -10,8 +10,8 @@ import msgspec
 
 from bundler.reports.views import Result, view
 from inflaters.errors import InvalidValueError
-from mobile_runtime.support.wording import counted
-from mobile_runtime.wire.results import Benchmark, Comparison
+from mobile_runtime.support import counted
+from mobile_runtime.wire import Benchmark, Comparison
 
 
 def as_csv(result: Result) -> str:

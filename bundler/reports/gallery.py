@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from bundler.reports.answers import once_each
 from bundler.support.previews import previews
 from inflaters.errors import Error
-from mobile_runtime.formats.table import bundle_of
-from mobile_runtime.manifest.model import StoredSample
-from mobile_runtime.support.wording import sample_place
-from mobile_runtime.wire.results import Comparison, SampleComparison
+from mobile_runtime.formats import bundle_of
+from mobile_runtime.manifest import StoredSample
+from mobile_runtime.support import sample_place
+from mobile_runtime.wire import Comparison, SampleComparison
 
 _SIDE = 192
 _MOST_CARDS = 200

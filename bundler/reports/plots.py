@@ -9,7 +9,7 @@ from bundler.reports.gallery import cards
 from bundler.reports.html import fill
 from bundler.reports.views import Result, Sides, timed_samples, view
 from bundler.support.text import format_time
-from mobile_runtime.wire.results import Comparison, SampleTiming, Verification
+from mobile_runtime.wire import Comparison, SampleTiming, Verification
 
 _WIDTH, _HEIGHT, _BINS, _MOST_POINTS = 400, 140, 50, 600
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from mobile_runtime.formats.table import MODEL_FORMATS
+from mobile_runtime.formats import MODEL_FORMATS
 
 
 def requirement_lines(

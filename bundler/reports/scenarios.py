@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from bundler.reports.layout import Table
 from bundler.support.text import format_time
-from mobile_runtime.wire.results import SampleTiming
+from mobile_runtime.wire import SampleTiming
 
 
 def scenario_tables(timings: Sequence[tuple[str, SampleTiming]]) -> Iterator[Table]:

@@ -7,8 +7,8 @@ from bundler.reports.layout import Table, View
 from bundler.reports.requirements import requirement_lines
 from bundler.size.records import AppCheck, BudgetCheck, Difference, ModelSize, SizeReport
 from inflaters.units import format_bytes
-from mobile_runtime.formats.table import MODEL_FORMATS
-from mobile_runtime.support.wording import counted
+from mobile_runtime.formats import MODEL_FORMATS
+from mobile_runtime.support import counted
 
 TOP = 10
 

@@ -8,8 +8,8 @@ from bundler.reports.layout import Table, View
 from bundler.reports.scenarios import scenario_tables
 from bundler.support.text import format_time
 from inflaters.units import format_bytes
-from mobile_runtime.support.wording import counted, sample_place
-from mobile_runtime.wire.results import (
+from mobile_runtime.support import counted, sample_place
+from mobile_runtime.wire import (
     Benchmark,
     Comparison,
     Machine,

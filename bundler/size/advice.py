@@ -9,8 +9,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from bundler.size.parts import Ledger
 from bundler.size.records import Advice
 from inflaters.dtype_codes import element_size
-from mobile_runtime.formats.container import Container, StoredTensor
-from mobile_runtime.support.wording import counted
+from mobile_runtime.formats import Container, StoredTensor
+from mobile_runtime.support import counted
 
 _WORTH_IT = 256  # bytes; a smaller blob costs hardly more than its own record
 

@@ -11,9 +11,8 @@ from typing import IO
 
 from bundler.size.records import AppCheck, Size
 from inflaters.errors import FormatError
-from mobile_runtime.formats.container import parsing
-from mobile_runtime.formats.table import MODEL_FORMATS
-from mobile_runtime.support.files import reading
+from mobile_runtime.formats import MODEL_FORMATS, parsing
+from mobile_runtime.support import reading
 
 _ELF, _ZIP = b"\x7fELF", b"PK\3\4"
 _PIECE = 1 << 22

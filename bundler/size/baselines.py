@@ -9,10 +9,8 @@ import msgspec
 from bundler.size.records import Snapshot
 from bundler.size.weighing import measure
 from inflaters.errors import FormatError, NotFoundError
-from mobile_runtime.support.files import replacing
-from mobile_runtime.support.wording import choices
-from mobile_runtime.wire.results import VERSION, Record
-from mobile_runtime.wire.saved import BASELINE, is_saved_result, read_saved
+from mobile_runtime.support import choices, replacing
+from mobile_runtime.wire import BASELINE, VERSION, Record, is_saved_result, read_saved
 
 _REMEDY = "Save one with `model-bundler size MODEL --save-baseline FILE`."
 

@@ -8,7 +8,7 @@ from bundler.size.amounts import Amount
 from bundler.size.records import BudgetCheck, Difference, Size, Snapshot
 from inflaters.dtype_codes import NAMES
 from inflaters.errors import InvalidValueError, NotFoundError
-from mobile_runtime.support.wording import choices
+from mobile_runtime.support import choices
 
 TOTAL, DOWNLOAD, MEMORY = "total", "download", "memory"
 GROUPS = (

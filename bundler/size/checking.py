@@ -15,8 +15,8 @@ from bundler.size.operators import Allows, read_allowed
 from bundler.size.records import ModelSize, Size, SizeReport, Snapshot
 from bundler.size.weighing import measure
 from inflaters.errors import InvalidValueError
-from mobile_runtime.formats.table import MODEL_FORMATS
-from mobile_runtime.support.files import is_same_file
+from mobile_runtime.formats import MODEL_FORMATS
+from mobile_runtime.support import is_same_file
 
 
 def check(

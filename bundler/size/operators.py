@@ -8,7 +8,7 @@ from pathlib import Path
 from bundler.size.records import Size
 from bundler.sources.text import read_text
 from inflaters.errors import FormatError
-from mobile_runtime.formats.table import MODEL_FORMATS
+from mobile_runtime.formats import MODEL_FORMATS
 
 _NAME = re.compile(r"\w+::\w+(\.\w+)?", re.ASCII)
 Allows = Callable[[str, str], bool]  # takes an operator's name and a model's format

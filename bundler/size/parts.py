@@ -5,10 +5,15 @@ import statistics
 from collections.abc import Iterable
 
 from inflaters.deflate import deflated_size
-from mobile_runtime.formats.bundles import bundle_attributes, read_blob
-from mobile_runtime.formats.container import Container, StoredTensor, damaged, named_tensors
-from mobile_runtime.manifest.blob import Span, argument_spans
-from mobile_runtime.manifest.model import ATTRIBUTE
+from mobile_runtime.formats import (
+    Container,
+    StoredTensor,
+    bundle_attributes,
+    damaged,
+    named_tensors,
+    read_blob,
+)
+from mobile_runtime.manifest import ATTRIBUTE, Span, argument_spans
 
 SHARED, MANIFEST = "samples/(shared)", "samples/(manifest)"
 _FRAMING_SLACK = 128  # bytes by which padding and its name may lengthen a record's headers

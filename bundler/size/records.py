@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 from msgspec import field
 
-from mobile_runtime.wire.results import VERSION, Record
+from mobile_runtime.wire import VERSION, Record
 
 Bytes = Annotated[int, msgspec.Meta(ge=0)]
 

@@ -10,10 +10,9 @@ from bundler.size.advice import advise
 from bundler.size.parts import Ledger
 from bundler.size.records import Size
 from inflaters.errors import FormatError
-from mobile_runtime.formats.info import ModelInfo
-from mobile_runtime.formats.table import open_model
-from mobile_runtime.manifest.model import ACCESSORS, GENERATOR
-from mobile_runtime.support.files import PathLike
+from mobile_runtime.formats import ModelInfo, open_model
+from mobile_runtime.manifest import ACCESSORS, GENERATOR
+from mobile_runtime.support import PathLike
 
 _PIECE, _WORKERS = 1 << 21, 4
 _HEAVY_KERNELS = {f"aten::{name}.out" for name in ("addmm", "bmm", "convolution", "linear", "mm")}

@@ -20,8 +20,7 @@ from inflaters.dtypes import BY_NAME, Array
 from inflaters.errors import FormatError
 from inflaters.layout import Layout
 from inflaters.tensors import HostTensor
-from mobile_runtime.support.torch_messages import cause, quiet_torch, torch_errors
-from mobile_runtime.support.wording import choices
+from mobile_runtime.support import cause, choices, quiet_torch, torch_errors
 
 _NPY = np.lib.format.MAGIC_PREFIX
 _ZIP = (b"PK\3\4", b"PK\5\6")  # with records, and without

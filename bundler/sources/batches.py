@@ -8,7 +8,7 @@ from typing import Any
 from bundler.sources.depth import shallow
 from inflaters.errors import InvalidTypeError, InvalidValueError
 from inflaters.tensors import is_tensor
-from mobile_runtime.support.wording import choices
+from mobile_runtime.support import choices
 
 Example = tuple[tuple[Any, ...], dict[str, Any]]  # arguments by position, and by name
 _LABEL = re.compile(

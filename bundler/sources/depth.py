@@ -3,7 +3,7 @@
 from typing import Any
 
 from inflaters.errors import FormatError
-from mobile_runtime.support.limits import DEEPEST
+from mobile_runtime.support import DEEPEST
 
 TOO_DEEP = "It is nested too deeply. Flatten it, and set shape=."
 

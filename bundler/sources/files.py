@@ -14,8 +14,7 @@ from bundler.sources.numbers import read_json
 from bundler.sources.options import Context, TensorOptions, validated
 from bundler.sources.preprocessors import with_preprocessor
 from inflaters.errors import FormatError
-from mobile_runtime.support.files import read_bytes, reading
-from mobile_runtime.support.limits import Limits
+from mobile_runtime.support import Limits, read_bytes, reading
 
 # The start of JSON, or of a comment in it. A table's header such as [kg],[m] does not match.
 _JSON = re.compile(r"\s*(\{|/[/*]|\[(?!(?!true|false|null|NaN|Infinity)[^\W\d]))")

@@ -16,9 +16,8 @@ from bundler.sources.tensors import as_list, as_tensor
 from bundler.support.scenarios import Result
 from inflaters.errors import InvalidValueError, MissingFileError
 from inflaters.tensors import is_tensor
-from mobile_runtime.formats.signatures import ValueType
-from mobile_runtime.support.files import is_same_file
-from mobile_runtime.support.wording import choices
+from mobile_runtime.formats import ValueType
+from mobile_runtime.support import choices, is_same_file
 
 _SOURCES = ("file", "template", "values")
 _CONTAINERS = ("List", "Tuple", "Dict")

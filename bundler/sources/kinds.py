@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bundler.sources import arrays, pictures, recordings, text
 from inflaters.errors import FormatError
-from mobile_runtime.support.files import read_bytes
+from mobile_runtime.support import read_bytes
 
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")  # characters that no editor or spreadsheet writes
 _HEAD = 4096

@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from inflaters.errors import InvalidValueError
-from mobile_runtime.support.wording import choices
+from mobile_runtime.support import choices
 
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 Count = Annotated[int, msgspec.Meta(ge=0)]

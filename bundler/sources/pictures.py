@@ -13,7 +13,7 @@ from bundler.sources.options import Context
 from bundler.sources.resizing import SizeOptions, sized
 from inflaters.dtypes import Array, as_dtype
 from inflaters.errors import FormatError, InvalidValueError
-from mobile_runtime.support.files import read_bytes
+from mobile_runtime.support import read_bytes
 
 NORMALISATIONS = {  # mean and spread, of values from 0 to 1
     "unit": ([0.0], [1.0]),

@@ -12,8 +12,7 @@ from inflaters.dtypes import as_dtype
 from inflaters.errors import FormatError, InvalidValueError
 from inflaters.layout import Layout
 from inflaters.tensors import HostTensor
-from mobile_runtime.support.files import read_bytes
-from mobile_runtime.support.limits import Limits
+from mobile_runtime.support import Limits, read_bytes
 
 _SUFFIXES = (".bin", ".raw")
 

@@ -9,7 +9,7 @@ import soundfile
 
 from inflaters.dtypes import Array
 from inflaters.errors import FormatError
-from mobile_runtime.support.limits import Limits
+from mobile_runtime.support import Limits
 
 _UNRECOGNISED = 1  # libsndfile's error code
 _NOT_SOUND = ("MAT4", "MAT5", "HTK")  # libsndfile reads these, but they hold other data too

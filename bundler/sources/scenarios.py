@@ -10,7 +10,7 @@ from bundler.sources.spec import CallEntry, ScenarioEntry
 from bundler.sources.tokens import Tokenizer
 from bundler.support.scenarios import Call, Generation, Result, Scenario, Step, Stream
 from inflaters.errors import InvalidValueError
-from mobile_runtime.formats.signatures import ANY, Signature
+from mobile_runtime.formats import ANY, Signature
 
 
 def read_scenario(

@@ -14,8 +14,8 @@ from bundler.sources.options import Context
 from bundler.sources.spec import Entry, ScenarioEntry
 from bundler.sources.templates import read_template
 from inflaters.errors import InvalidTypeError, InvalidValueError
-from mobile_runtime.formats.signatures import Signature
-from mobile_runtime.support.limits import Limits
+from mobile_runtime.formats import Signature
+from mobile_runtime.support import Limits
 
 _TAKES_TEXT = re.compile(r"(?<!Dict\[)\b(str|Device|Any|__torch__)\b")
 

@@ -13,8 +13,7 @@ from bundler.sources.options import Context, Count, Positive, TensorOptions
 from bundler.sources.recordings import decode_sound
 from inflaters.dtypes import Array, as_dtype
 from inflaters.errors import FormatError, InvalidValueError
-from mobile_runtime.support.files import read_bytes
-from mobile_runtime.support.limits import Limits
+from mobile_runtime.support import Limits, read_bytes
 
 
 class SoundOptions(TensorOptions, kw_only=True):

@@ -12,9 +12,9 @@ from bundler.sources.options import validated
 from bundler.sources.text import parse_toml, read_text
 from bundler.support.patterns import expand, is_pattern
 from inflaters.errors import Error, FormatError, InvalidValueError
-from mobile_runtime.checks.texts import parse_checks
-from mobile_runtime.manifest.model import CheckOptions
-from mobile_runtime.support.limits import Limits
+from mobile_runtime.checks import parse_checks
+from mobile_runtime.manifest import CheckOptions
+from mobile_runtime.support import Limits
 
 VERSION = 1
 _HEADING = re.compile(r"^[ \t]*\[\[ *(?:sample|scenario|scenario\.call) *\]\]", re.MULTILINE)

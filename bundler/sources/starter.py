@@ -3,8 +3,8 @@
 import json
 
 from bundler.support.text import printable
-from mobile_runtime.formats.executorch.plans import Tree
-from mobile_runtime.formats.signatures import Signature, ValueType
+from mobile_runtime.formats import Signature, ValueType
+from mobile_runtime.formats.executorch import Tree
 
 _EXAMPLES = {
     "Tensor": '"randn:1x3x224x224"',

@@ -10,7 +10,7 @@ from bundler.sources.options import Context, sizes, validated
 from inflaters.errors import InvalidValueError
 from inflaters.ranges import ramp
 from inflaters.templates import Template
-from mobile_runtime.support.wording import choices
+from mobile_runtime.support import choices
 
 
 class PlainOptions(msgspec.Struct, kw_only=True):

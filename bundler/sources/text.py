@@ -10,7 +10,7 @@ from typing import Any
 from bundler.sources.depth import TOO_DEEP, is_shallow
 from bundler.sources.numbers import read_json
 from inflaters.errors import Error, FormatError
-from mobile_runtime.support.files import read_bytes
+from mobile_runtime.support import read_bytes
 
 
 def decode(data: bytes, errors: str = "strict") -> str:

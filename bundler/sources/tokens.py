@@ -12,8 +12,7 @@ from bundler.sources.options import Positive, TensorOptions
 from bundler.sources.text import naming, read_json_object, read_text
 from inflaters.dtypes import Array
 from inflaters.errors import FormatError, InvalidValueError
-from mobile_runtime.support.files import PathLike
-from mobile_runtime.support.limits import Limits
+from mobile_runtime.support import Limits, PathLike
 
 _USUAL_PADDING = ("[PAD]", "<pad>", "<|endoftext|>")
 

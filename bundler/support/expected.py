@@ -9,7 +9,7 @@ from inflaters.dtypes import numbers
 from inflaters.errors import InvalidTypeError
 from inflaters.tensors import HostTensor, capture
 from inflaters.wrappers import Exact
-from mobile_runtime.wire.leaves import Leaf, output_leaves
+from mobile_runtime.wire import Leaf, output_leaves
 
 
 def expected_leaves(value: Any, place: str) -> list[Leaf]:

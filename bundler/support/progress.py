@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from mobile_runtime.support.progress import Progress, silent
+from mobile_runtime.support import Progress, silent
 
 _PATIENCE = 1.5  # seconds
 

@@ -14,12 +14,10 @@ from inflaters.errors import Error, InvalidTypeError, InvalidValueError
 from inflaters.packing import Packer, is_packable
 from inflaters.recipes import Op, steps
 from inflaters.wrappers import Custom, Exact
-from mobile_runtime.formats.bundles import regenerated
-from mobile_runtime.formats.executorch.flat_lists import refusal
-from mobile_runtime.formats.signatures import ANY, NONE, TENSOR, ValueType
-from mobile_runtime.manifest.model import Kind, Role, Value
-from mobile_runtime.support.limits import Limits
-from mobile_runtime.support.wording import counted
+from mobile_runtime.formats import ANY, NONE, TENSOR, ValueType, regenerated
+from mobile_runtime.formats.executorch import refusal
+from mobile_runtime.manifest import Kind, Role, Value
+from mobile_runtime.support import Limits, counted
 
 _SCALAR_KINDS = {type(None): "NoneType", bool: "bool", int: "int", float: "float", str: "str"}
 

@@ -8,10 +8,9 @@ from typing import Any, Protocol
 from inflaters.recipes import Op
 from inflaters.tensors import TensorRecipe
 from inflaters.wrappers import Custom
-from mobile_runtime.formats.info import ModelInfo
-from mobile_runtime.formats.signatures import Signature, ValueType
-from mobile_runtime.manifest.model import Helper, Manifest, Value
-from mobile_runtime.support.files import PathLike
+from mobile_runtime.formats import ModelInfo, Signature, ValueType
+from mobile_runtime.manifest import Helper, Manifest, Value
+from mobile_runtime.support import PathLike
 
 
 class Helpers(Protocol):

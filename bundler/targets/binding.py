@@ -5,8 +5,8 @@ from typing import Any
 
 from inflaters.errors import InvalidTypeError
 from inflaters.wrappers import Exact
-from mobile_runtime.formats.signatures import Signature
-from mobile_runtime.support.wording import choices, counted
+from mobile_runtime.formats import Signature
+from mobile_runtime.support import choices, counted
 
 
 def bind(

@@ -10,9 +10,9 @@ from typing import Any
 
 from bundler.support.scenarios import Generation, token_ids
 from inflaters.errors import InvalidValueError
-from mobile_runtime.formats.signatures import Signature
-from mobile_runtime.manifest.steps import Decoding, IntegerInput, Keys
-from mobile_runtime.wire.leaves import walk
+from mobile_runtime.formats import Signature
+from mobile_runtime.manifest import Decoding, IntegerInput, Keys
+from mobile_runtime.wire import walk
 
 _TOKENS = ("input_ids", "decoder_input_ids", "tokens", "ids", "idx")
 _CACHE_POSITIONS = ("cache_position", "input_pos", "start_pos", "position", "positions", "pos")

@@ -17,20 +17,18 @@ from bundler.targets.input_specs import check_sample
 from bundler.targets.steps import as_written, chunks_of, prepared
 from inflaters.errors import InvalidValueError, NotFoundError
 from inflaters.packing import Packer
-from mobile_runtime.formats.signatures import Signature
-from mobile_runtime.manifest.model import (
+from mobile_runtime.formats import Signature
+from mobile_runtime.manifest import (
     CheckOptions,
     Kind,
     Label,
     Manifest,
     Method,
+    Step,
     StoredSample,
     Value,
 )
-from mobile_runtime.manifest.steps import Step
-from mobile_runtime.support.limits import Limits
-from mobile_runtime.support.progress import Progress, silent
-from mobile_runtime.support.wording import choices, counted, sample_place
+from mobile_runtime.support import Limits, Progress, choices, counted, sample_place, silent
 
 
 class Draft:

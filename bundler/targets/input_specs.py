@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from inflaters.errors import InvalidValueError
 from inflaters.units import format_tensor
-from mobile_runtime.manifest.model import FREE, StoredInputSpec
+from mobile_runtime.manifest import FREE, StoredInputSpec
 
 
 def _fits(spec: StoredInputSpec, dtype: str, shape: Sequence[int]) -> bool:

@@ -10,11 +10,10 @@ from bundler.targets.binding import bind
 from bundler.targets.decoding import decoding_for
 from inflaters.errors import InvalidTypeError, InvalidValueError, NotFoundError
 from inflaters.wrappers import Exact
-from mobile_runtime.formats.signatures import Signature
-from mobile_runtime.manifest.model import Value
-from mobile_runtime.manifest.steps import Chunks, Keys, Link, Step
-from mobile_runtime.support.wording import choices, counted
-from mobile_runtime.wire.leaves import walk
+from mobile_runtime.formats import Signature
+from mobile_runtime.manifest import Chunks, Keys, Link, Step, Value
+from mobile_runtime.support import choices, counted
+from mobile_runtime.wire import walk
 
 
 def prepared(

@@ -8,10 +8,9 @@ from bundler.targets.base import Target, TargetKind
 from bundler.targets.executorch.kind import EXECUTORCH
 from bundler.targets.torchscript.kind import TORCH
 from inflaters.errors import InvalidTypeError, InvalidValueError
-from mobile_runtime.api.load import LoadedModel
-from mobile_runtime.formats.info import ModelInfo
-from mobile_runtime.formats.table import open_model
-from mobile_runtime.support.files import PathLike, as_path, check_writable
+from mobile_runtime.api import LoadedModel
+from mobile_runtime.formats import ModelInfo, open_model
+from mobile_runtime.support import PathLike, as_path, check_writable
 
 TARGETS = {"executorch": EXECUTORCH, "torch": TORCH}  # the last needs torch to tell its objects
 

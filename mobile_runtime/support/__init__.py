@@ -1,1 +1,5 @@
 """What every layer needs: files, limits, wording and the FlatBuffers reader."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from inflaters.errors import FormatError, InvalidValueError
 
-VARIABLE = "MODEL_BUNDLER_LIMIT_FACTOR"
+LIMIT_VARIABLE = "MODEL_BUNDLER_LIMIT_FACTOR"
 DEFAULT_TIMEOUT = 600.0  # seconds, for each call
 SMALL_BYTES = 2**26
 DEEPEST = 128  # deeper values would overflow Python's stack, and so would TorchScript's printer
@@ -34,9 +34,11 @@ class Limits:
 
     @classmethod
     def current(cls) -> "Limits":
-        text = os.environ.get(VARIABLE, "1")
+        text = os.environ.get(LIMIT_VARIABLE, "1")
         if not text.isdecimal() or int(text) < 1:
-            raise InvalidValueError(f"{VARIABLE} is {text!r}. Set it to a whole number, such as 4.")
+            raise InvalidValueError(
+                f"{LIMIT_VARIABLE} is {text!r}. Set it to a whole number, such as 4."
+            )
         factor = int(text)
         return cls(
             factor * 4 * 2**30,
@@ -56,5 +58,5 @@ class Limits:
         if amount > limit:
             raise LimitError(
                 f"{where} needs {amount:,} {_WORDS[name]}; the limit is {limit:,}. If that is "
-                f"meant, multiply the limits with --limit-factor N, or {VARIABLE}=N in Python."
+                f"meant, multiply the limits with --limit-factor N, or {LIMIT_VARIABLE}=N in Python."
             )

@@ -1,1 +1,5 @@
 """The records that cross a process boundary: jobs, replies and saved results."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

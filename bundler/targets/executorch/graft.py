@@ -16,10 +16,21 @@ from bundler.targets.executorch.method import ALIGNMENT
 from bundler.targets.executorch.spliced import Part, Stretch, patched, spliced
 from bundler.targets.executorch.tables import Field, Ref, Tables
 from inflaters.errors import FormatError, InvalidValueError
-from mobile_runtime.formats.container import parsing
-from mobile_runtime.formats.executorch import pte
-from mobile_runtime.formats.executorch.pte import HEADER, RECEIPT, Extent, Graft, PteContainer
-from mobile_runtime.formats.executorch.schema import Buffer, Program, Segment, Subsegments
+from mobile_runtime.formats import parsing
+from mobile_runtime.formats.executorch import (
+    HEADER,
+    IDENTIFIER,
+    RECEIPT,
+    RECEIPT_AT,
+    RECEIPT_MAGIC,
+    Buffer,
+    Extent,
+    Graft,
+    Program,
+    PteContainer,
+    Segment,
+    Subsegments,
+)
 
 _USUAL_ALIGNMENT, _MOST_ALIGNMENT = 128, 1 << 16
 _MOST_TABLES = 900_000  # ExecuTorch's verifier gives up at a million, the model's own included
@@ -29,7 +40,7 @@ def empty_program() -> IO[bytes]:
     """Return a program without methods, which a companion file starts from."""
     tables = Tables()
     none = tables.refs([])
-    return io.BytesIO(tables.file(tables.table(None, none, none, none, none), pte.IDENTIFIER))
+    return io.BytesIO(tables.file(tables.table(None, none, none, none, none), IDENTIFIER))
 
 
 def _alignment(starts: Sequence[int], usual: int) -> int:
@@ -149,13 +160,13 @@ class Host:
             for buffer in old.program.children(slot)
             if buffer.extent(Buffer.BYTES)[1]
         ]
-        front = pte.RECEIPT_AT + RECEIPT.size
+        front = RECEIPT_AT + RECEIPT.size
         graft = Graft(_up(front + len(ours), _alignment(inline, ALIGNMENT)), head, cut, inserted)
         program_size = graft.start + old.program_size
         base = _up(program_size, self._alignment)
-        yield struct.pack("<I4s", graft.start - root, pte.IDENTIFIER)
+        yield struct.pack("<I4s", graft.start - root, IDENTIFIER)
         yield HEADER.pack(b"eh00", HEADER.size, program_size, base, self._body_size + inserted)
-        yield RECEIPT.pack(pte.RECEIPT_MAGIC, *astuple(graft))
+        yield RECEIPT.pack(RECEIPT_MAGIC, *astuple(graft))
         yield ours.rjust(graft.start - front, b"\0")
         yield from _moved(Stretch(file, 0, old.program_size), old, cut, inserted)
         yield bytes(base - program_size)

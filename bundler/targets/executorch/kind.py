@@ -4,8 +4,7 @@ from bundler.targets.base import Target, TargetKind
 from bundler.targets.executorch.evaluator import operators
 from bundler.targets.executorch.program import as_program
 from bundler.targets.executorch.target import ProgramTarget
-from mobile_runtime.formats.info import ModelInfo
-from mobile_runtime.formats.table import model_in
+from mobile_runtime.formats import ModelInfo, model_in
 
 
 def _for_file(model: ModelInfo, companion: bool) -> Target:

@@ -12,7 +12,7 @@ from bundler.targets.executorch.tables import Field, Ref, Tables, double
 from inflaters.dtypes import DType
 from inflaters.errors import InvalidValueError
 from inflaters.recipes import Recipe
-from mobile_runtime.formats.executorch.schema import ValueKind
+from mobile_runtime.formats.executorch import ValueKind
 
 ALIGNMENT = 16
 _KERNEL_CALL, _MOST_AXES = 1, 16

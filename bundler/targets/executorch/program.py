@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from inflaters.errors import Error, InvalidTypeError
-from mobile_runtime.formats.executorch.ptd import SUFFIX, data_files
-from mobile_runtime.formats.executorch.pte import PteContainer
-from mobile_runtime.support.files import PathLike, reading, replacing
+from mobile_runtime.formats.executorch import SUFFIX, PteContainer, data_files
+from mobile_runtime.support import PathLike, reading, replacing
 
 _COPY_BYTES = 1 << 20
 

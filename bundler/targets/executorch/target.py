@@ -16,21 +16,19 @@ from inflaters.dtypes import as_dtype
 from inflaters.errors import InvalidValueError
 from inflaters.layout import Layout
 from inflaters.recipes import Op, Recipe
-from mobile_runtime.formats.executorch.flat_lists import placed
-from mobile_runtime.formats.executorch.info import ProgramInfo, signature_of
-from mobile_runtime.formats.executorch.pte import Extent
-from mobile_runtime.formats.info import ModelInfo
-from mobile_runtime.formats.signatures import Signature
-from mobile_runtime.manifest.model import (
+from mobile_runtime.formats import ModelInfo, Signature
+from mobile_runtime.formats.executorch import Extent, ProgramInfo, placed, signature_of
+from mobile_runtime.manifest import (
     ATTRIBUTE,
     GET_COUNT,
     Manifest,
     Method,
+    Payload,
     Value,
     sample_method,
+    write_bundle,
 )
-from mobile_runtime.manifest.writer import Payload, write_bundle
-from mobile_runtime.support.files import PathLike
+from mobile_runtime.support import PathLike
 
 
 class ProgramTarget(Target):

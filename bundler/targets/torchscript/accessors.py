@@ -18,7 +18,7 @@ from bundler.targets.torchscript.nesting import SampleCode, indented
 from bundler.targets.torchscript.operators import TENSOR_OPERATORS
 from inflaters.dtypes import DType, as_dtype
 from inflaters.tensors import TensorRecipe
-from mobile_runtime.manifest.model import (
+from mobile_runtime.manifest import (
     ATTRIBUTE,
     CUSTOM_HELPER,
     GENERATOR,
@@ -27,8 +27,8 @@ from mobile_runtime.manifest.model import (
     GET_ONE,
     Manifest,
     Method,
+    Payload,
 )
-from mobile_runtime.manifest.writer import Payload
 
 DECODER = f"{CUSTOM_HELPER}decoder"  # with a prefix by which every release knows it as a bundle's
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from inflaters.errors import InvalidValueError
-from mobile_runtime.formats.torchscript.source import QUALIFIED_NAME
+from mobile_runtime.formats.torchscript import QUALIFIED_NAME
 
 Fields = Sequence[tuple[str, str]]  # names, each with its type
 _MOST_VALUES = 0xFFFF  # that one instruction can take

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 
 from bundler.targets.torchscript.assembler import Assembler, Scope
 from bundler.targets.torchscript.operators import find_operator
-from mobile_runtime.formats.torchscript.source import QUALIFIED_NAME
+from mobile_runtime.formats.torchscript import QUALIFIED_NAME
 
 _ARITHMETIC: dict[type[ast.AST], str] = {
     ast.Add: "add",

@@ -14,9 +14,8 @@ from bundler.targets.torchscript import private
 from bundler.targets.torchscript.grafting import bundle_methods
 from bundler.targets.torchscript.private import Module
 from bundler.targets.torchscript.zips import Archive
-from mobile_runtime.formats.info import ModelInfo
-from mobile_runtime.manifest.model import ATTRIBUTE, Manifest
-from mobile_runtime.manifest.reader import read_bundle
+from mobile_runtime.formats import ModelInfo
+from mobile_runtime.manifest import ATTRIBUTE, Manifest, read_bundle
 
 # torch.jit.load forgets a file's extra files, so they travel beside the modules that we load.
 EXTRA_FILES: weakref.WeakKeyDictionary[Module, dict[str, bytes]] = weakref.WeakKeyDictionary()

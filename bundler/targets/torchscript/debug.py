@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from bundler.targets.torchscript.pickle_trees import Node, dump, node_of, parse
 from bundler.targets.torchscript.zips import Archive
-from mobile_runtime.formats.torchscript.zipped import DEBUG_RECORD
+from mobile_runtime.formats.torchscript import DEBUG_RECORD
 
 Edit = tuple[int, int, str]  # the start and the end of a stretch of source, and what replaces it
 HANDLES = "mobile_debug_handles.pkl"  # the loader wants an entry there for every function

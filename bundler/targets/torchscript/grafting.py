@@ -17,10 +17,17 @@ from bundler.targets.torchscript.zip_records import Content
 from bundler.targets.torchscript.zips import Archive, compact
 from inflaters.deflate import deflate_in_parts
 from inflaters.errors import ModelError
-from mobile_runtime.manifest.blob import payload_spans
-from mobile_runtime.manifest.model import ACCESSORS, ATTRIBUTE, GENERATOR, GET_ALL, Manifest
-from mobile_runtime.manifest.writer import Payload, write_bundle
-from mobile_runtime.support.limits import Limits
+from mobile_runtime.manifest import (
+    ACCESSORS,
+    ATTRIBUTE,
+    GENERATOR,
+    GET_ALL,
+    Manifest,
+    Payload,
+    payload_spans,
+    write_bundle,
+)
+from mobile_runtime.support import Limits
 
 PLAIN_OPERATORS = 3  # the version of a file in which no operator has ever changed its meaning
 _START_OF_METHOD = re.compile(r"^(?=def )", re.MULTILINE)

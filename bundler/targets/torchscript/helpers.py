@@ -9,11 +9,9 @@ from bundler.targets.torchscript.editor import CompiledMethod, Editor
 from bundler.targets.torchscript.grafting import CompiledHelpers, operator_version
 from bundler.targets.torchscript.zips import Archive
 from inflaters.wrappers import Custom
-from mobile_runtime.formats.container import parsing
-from mobile_runtime.formats.signatures import ValueType, parse_type
-from mobile_runtime.formats.torchscript.info import ScriptInfo
-from mobile_runtime.formats.torchscript.source import type_resolver
-from mobile_runtime.manifest.model import CUSTOM_HELPER, Helper
+from mobile_runtime.formats import ValueType, parse_type, parsing
+from mobile_runtime.formats.torchscript import ScriptInfo, type_resolver
+from mobile_runtime.manifest import CUSTOM_HELPER, Helper
 
 if TYPE_CHECKING:
     from bundler.targets.torchscript.workbench import Workbench

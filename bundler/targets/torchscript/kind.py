@@ -5,8 +5,8 @@ from typing import cast
 from bundler.targets.base import Target, TargetKind
 from bundler.targets.torchscript.accessors import operators
 from bundler.targets.torchscript.target import ScriptTarget
-from mobile_runtime.formats.info import ModelInfo
-from mobile_runtime.formats.torchscript.info import ScriptInfo
+from mobile_runtime.formats import ModelInfo
+from mobile_runtime.formats.torchscript import ScriptInfo
 
 
 def _for_file(model: ModelInfo, companion: bool) -> Target:

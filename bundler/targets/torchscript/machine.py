@@ -16,7 +16,7 @@ from inflaters import noise, recipes
 from inflaters.layout import Layout
 from inflaters.recipes import ELEMENTWISE, Op, Recipe
 from inflaters.tensors import TensorRecipe
-from mobile_runtime.manifest.writer import Payload
+from mobile_runtime.manifest import Payload
 
 # Instructions that finish a tensor, beside each Op.
 PLACE, PER_TENSOR, PER_CHANNEL, PER_CHANNEL_STRIDED = range(32, 36)

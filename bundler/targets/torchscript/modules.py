@@ -13,9 +13,9 @@ from bundler.targets.torchscript.copies import EXTRA_FILES
 from bundler.targets.torchscript.private import Module
 from bundler.targets.torchscript.target import ScriptTarget
 from inflaters.errors import InvalidTypeError
-from mobile_runtime.formats.table import model_in
-from mobile_runtime.formats.torchscript.info import ScriptInfo
-from mobile_runtime.support.files import PathLike
+from mobile_runtime.formats import model_in
+from mobile_runtime.formats.torchscript import ScriptInfo
+from mobile_runtime.support import PathLike
 
 
 class ModuleTarget(ScriptTarget):

@@ -13,7 +13,7 @@ import re
 import struct
 from collections.abc import Iterator, Mapping
 
-from mobile_runtime.formats.torchscript.source import DEFINITION, QUALIFIED_NAME
+from mobile_runtime.formats.torchscript import DEFINITION, QUALIFIED_NAME
 
 _MANGLE = re.compile(r"\.___torch_mangle_\d+")
 _STRING_OR_NAME = re.compile(rf'"(?:[^"\\\n]|\\.)*"|{QUALIFIED_NAME.pattern}')

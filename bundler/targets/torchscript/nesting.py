@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 
 from bundler.targets.torchscript.literals import literal
 from bundler.targets.torchscript.machine import Routine
-from mobile_runtime.manifest.model import Kind, Method, Value
-from mobile_runtime.manifest.writer import Payload
+from mobile_runtime.manifest import Kind, Method, Payload, Value
 
 _LEAVES = {
     Kind.NONE: "None",

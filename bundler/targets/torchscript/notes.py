@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 
 from bundler.targets.torchscript.accessors import operators
-from mobile_runtime.formats.container import StoredObject
-from mobile_runtime.formats.torchscript.info import ScriptInfo
-from mobile_runtime.formats.torchscript.versions import (
+from mobile_runtime.formats import StoredObject
+from mobile_runtime.formats.torchscript import (
     NEWEST_ZIP,
     SAMPLES,
+    ScriptInfo,
+    ZipContainer,
     oldest_release,
     release_text,
 )
-from mobile_runtime.formats.torchscript.zipped import ZipContainer
-from mobile_runtime.manifest.model import Manifest
+from mobile_runtime.manifest import Manifest
 
 _COMPANION = "--companion keeps them in a file of their own."
 

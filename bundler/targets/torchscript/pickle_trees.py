@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mobile_runtime.formats.torchscript.pickles import (
+from mobile_runtime.formats.torchscript import (
     GETS,
     MARKED,
     PUTS,

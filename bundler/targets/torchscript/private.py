@@ -16,10 +16,8 @@ import torch
 from torch import _jit_internal
 
 from inflaters.errors import ModelError
-from mobile_runtime.formats.signatures import ValueType
-from mobile_runtime.formats.table import model_in
-from mobile_runtime.support.torch_messages import cause, quiet_torch, torch_errors
-from mobile_runtime.support.torch_setup import with_torchvision
+from mobile_runtime.formats import ValueType, model_in
+from mobile_runtime.support import cause, quiet_torch, torch_errors, with_torchvision
 
 Module = torch.jit.ScriptModule
 JitType = Any

@@ -13,9 +13,9 @@ from bundler.targets.torchscript.editor import BYTECODE, Editor, source_path
 from bundler.targets.torchscript.grafting import PLAIN_OPERATORS, compiled, version_record
 from bundler.targets.torchscript.pickle_trees import dump, empty_object, node_of
 from bundler.targets.torchscript.zips import Archive
-from mobile_runtime.formats.signatures import Signature
-from mobile_runtime.formats.torchscript.source import QUALIFIED_NAME
-from mobile_runtime.manifest.model import COMPANION_CLASS
+from mobile_runtime.formats import Signature
+from mobile_runtime.formats.torchscript import QUALIFIED_NAME
+from mobile_runtime.manifest import COMPANION_CLASS
 
 _BODY = '  ops.prim.RaiseException("this is a companion file, not a model")\n  return None\n'
 

@@ -23,12 +23,10 @@ from bundler.targets.torchscript.state_changes import changes_state
 from bundler.targets.torchscript.tidying import compact_code, foreign_records, tidied
 from bundler.targets.torchscript.zips import Archive
 from inflaters.recipes import Op
-from mobile_runtime.formats.container import parsing
-from mobile_runtime.formats.signatures import Signature
-from mobile_runtime.formats.torchscript.info import FLATBUFFER, TORCHSCRIPT, ScriptInfo
-from mobile_runtime.formats.torchscript.versions import NEWEST_ZIP
-from mobile_runtime.manifest.model import Manifest
-from mobile_runtime.support.files import PathLike, replacing
+from mobile_runtime.formats import Signature, parsing
+from mobile_runtime.formats.torchscript import FLATBUFFER, NEWEST_ZIP, TORCHSCRIPT, ScriptInfo
+from mobile_runtime.manifest import Manifest
+from mobile_runtime.support import PathLike, replacing
 
 
 class ScriptTarget(Target):

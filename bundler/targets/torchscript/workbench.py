@@ -9,9 +9,9 @@ from bundler.targets.torchscript.grafting import operator_version, strip_bundle
 from bundler.targets.torchscript.stand_ins import workbench_archive
 from bundler.targets.torchscript.zips import Archive
 from inflaters.errors import InvalidValueError, ModelError
-from mobile_runtime.formats.torchscript.info import ScriptInfo
-from mobile_runtime.manifest.model import Helper
-from mobile_runtime.support.torch_messages import cause, torch_errors
+from mobile_runtime.formats.torchscript import ScriptInfo
+from mobile_runtime.manifest import Helper
+from mobile_runtime.support import cause, torch_errors
 
 _USAGE = "Pass one function of one argument, or an expression in which {} stands for the value."
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import IO
 from zipfile import ZIP_DEFLATED, ZIP_STORED
 
-from mobile_runtime.formats.torchscript.zip_end import MAX_16, MAX_32, ZIP64_VERSION
+from mobile_runtime.formats.torchscript import MAX_16, MAX_32, ZIP64_VERSION
 
 ALIGNMENT = 64  # as torch aligns tensors, so that they can be mapped into memory
 _HEADER_MARK, _LISTING_MARK, _DESCRIPTOR_MARK = b"PK\3\4", b"PK\1\2", b"PK\7\x08"

@@ -10,7 +10,7 @@ from zipfile import ZIP_STORED
 from bundler.targets.torchscript.pickle_trees import Node, dump, parse
 from bundler.targets.torchscript.zip_records import Content, Record, read_records
 from inflaters.errors import FormatError
-from mobile_runtime.formats.torchscript.zip_end import ZipEnd
+from mobile_runtime.formats.torchscript import ZipEnd
 
 STORAGES = ("data/", "constants/", "bytecode/")  # the folders that tensors lie in
 _FOLDER = "model"

@@ -1,1 +1,5 @@
 """TorchScript's files: the zip archive and the lite flatbuffer."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,36 @@
+# The door: what `bundler` may import from here.
+from .info import FLATBUFFER, TORCHSCRIPT, ScriptInfo
+from .pickles import GETS, MARKED, PUTS, TAKEN, TUPLES, instructions, plain_value, take
+from .plain_operators import plain_copy
+from .source import DEFINITION, QUALIFIED_NAME, type_resolver
+from .versions import NEWEST_ZIP, SAMPLES, oldest_release, release_text
+from .zip_end import MAX_16, MAX_32, ZIP64_VERSION, ZipEnd
+from .zipped import DEBUG_RECORD, ZipContainer
+
+__all__ = [
+    "DEBUG_RECORD",
+    "DEFINITION",
+    "FLATBUFFER",
+    "GETS",
+    "MARKED",
+    "MAX_16",
+    "MAX_32",
+    "NEWEST_ZIP",
+    "PUTS",
+    "QUALIFIED_NAME",
+    "SAMPLES",
+    "TAKEN",
+    "TORCHSCRIPT",
+    "TUPLES",
+    "ZIP64_VERSION",
+    "ScriptInfo",
+    "ZipContainer",
+    "ZipEnd",
+    "instructions",
+    "oldest_release",
+    "plain_copy",
+    "plain_value",
+    "release_text",
+    "take",
+    "type_resolver",
+]

@@ -1,0 +1,48 @@
+# The door: what `bundler` may import from here.
+from .extras import require_executorch
+from .files import (
+    MODEL_SUFFIXES,
+    PathLike,
+    access_error,
+    as_path,
+    check_writable,
+    is_same_file,
+    make_folder,
+    read_bytes,
+    reading,
+    replacing,
+)
+from .limits import DEEPEST, DEFAULT_TIMEOUT, LIMIT_VARIABLE, Limits
+from .progress import Progress, silent
+from .torch_messages import cause, quiet_torch, torch_errors
+from .torch_setup import load_libraries, quantized_engine, with_torchvision
+from .wording import choices, counted, sample_place
+
+__all__ = [
+    "DEEPEST",
+    "DEFAULT_TIMEOUT",
+    "LIMIT_VARIABLE",
+    "MODEL_SUFFIXES",
+    "Limits",
+    "PathLike",
+    "Progress",
+    "access_error",
+    "as_path",
+    "cause",
+    "check_writable",
+    "choices",
+    "counted",
+    "is_same_file",
+    "load_libraries",
+    "make_folder",
+    "quantized_engine",
+    "quiet_torch",
+    "read_bytes",
+    "reading",
+    "replacing",
+    "require_executorch",
+    "sample_place",
+    "silent",
+    "torch_errors",
+    "with_torchvision",
+]
