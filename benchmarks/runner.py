@@ -35,7 +35,9 @@ def pairs(
 
     def waiting() -> subprocess.Popen[bytes]:
         command = ["taskset", "-c", "0", str(loop), str(model), str(runs // batch), str(batch)]
-        process = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, bufsize=0)
+        process = subprocess.Popen(
+            command, stdin=PIPE, stdout=PIPE, bufsize=0, start_new_session=True
+        )
         next(iter(process.stdout or ()))
         return process
 

@@ -100,6 +100,7 @@ class ModelFile(msgspec.Struct, frozen=True):
     # It does the same with loosely typed lists and dicts, but only if they come from Python.
     loosely_typed: tuple[str, ...] = ()
     prepacked: bool = False  # it needs XNNPACK, for which plain operators can stand in
+    shared_state: bool = False  # the methods of a .pte keep their buffers in one arena
 
 
 class Subject(msgspec.Struct, frozen=True):

@@ -55,7 +55,9 @@ class ProgramInfo(ModelInfo):
     def for_worker(self) -> ModelFile:
         self.check_intact()
         self.argument_nesting()  # reads the plans now, before several devices' threads need them
-        return ModelFile(self.path, self.format.engine, tuple(map(os.fspath, self.data_files)))
+        sharing = sum(plan.shares_buffers for plan in self.container.plans.values())
+        data = tuple(map(os.fspath, self.data_files))
+        return ModelFile(self.path, self.format.engine, data, shared_state=sharing > 1)
 
     def load_error(self, name: str, reason: str) -> ModelError:
         reason = cause(reason)

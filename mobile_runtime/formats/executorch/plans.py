@@ -25,6 +25,7 @@ from mobile_runtime.formats.executorch.schema import (
 from mobile_runtime.support.fields import Fields
 
 _SCALARS = {ValueKind.INT: (int, "q"), ValueKind.BOOL: (bool, "?"), ValueKind.DOUBLE: (float, "d")}
+_SHARED_ARENA = 2
 _PURE = re.compile(r"(aten|dim_order_ops|quantized_decomposed)::\w*[^_]\.\w*out|executorch_prim::")
 Tree = Any  # tuples, lists and dicts, with positions in the flat list as leaves
 
@@ -83,6 +84,7 @@ class Plan:
     stateful: bool  # erring towards yes, as buffers lie in planned memory like any other value
     echoes: bool  # it returns an input that has no planned memory
     backends: frozenset[str]
+    shares_buffers: bool  # it uses the arena in which `share_mutable_buffers` puts them
 
     @classmethod
     def of(cls, table: Fields) -> "Plan":
@@ -124,6 +126,7 @@ class Plan:
             stateful,
             echoes,
             frozenset(backends),
+            any(table.numbers(ExecutionPlan.MEMORY_SIZES, "q")[_SHARED_ARENA:][:1]),
         )
 
     def argument_names(self, known: Sequence[str] = ()) -> tuple[str, ...]:

@@ -85,7 +85,7 @@ class ProgramModel:
             )
         self._path, self._data = file.path, next(iter(file.data), None)
         first = self.program()
-        self._unused = [first]
+        self._unused, self._shared = [first], first if file.shared_state else None
         self._names = set(map(first.get_method_name, range(first.num_methods())))
         self._methods: dict[str, ProgramMethod] = {}
 
@@ -98,7 +98,7 @@ class ProgramModel:
             raise LoadError(self._path, str(error)) from error
 
     def program(self, *, profiled: bool = False) -> Any:
-        """A program's methods share their memory, and with it any state, so each takes its own."""
+        """A program's methods share their memory, so each takes its own unless that is meant."""
         binding = _binding()
         checked = binding.Verification.InternalConsistency
         with self._loading():
@@ -106,7 +106,7 @@ class ProgramModel:
 
     def method(self, name: str) -> "ProgramMethod | None":
         if name in self._names and name not in self._methods:
-            program = self._unused.pop() if self._unused else self.program()
+            program = self._shared or (self._unused.pop() if self._unused else self.program())
             with self._loading():
                 self._methods[name] = ProgramMethod(self, name, program.load_method(name))
         return self._methods.get(name)

@@ -85,7 +85,8 @@ struct Model {
 struct Engine {
   virtual ~Engine() = default;
   virtual std::string runtime() const = 0;
-  virtual std::shared_ptr<Model> load(const std::string& path, const std::vector<std::string>& data) const = 0;
+  virtual std::shared_ptr<Model> load(const std::string& path, const std::vector<std::string>& data,
+                                      bool shared_state) const = 0;
   virtual void set_threads(int count) const = 0;
   // Selects it if this runtime has it, and returns the one in force. Weights are packed for an
   // engine as they load, so call this first.
@@ -124,7 +125,7 @@ inline const Engine& engine_called(const std::string& name) {
 inline std::shared_ptr<Model> load(const json::Value& file) {
   std::vector<std::string> data;
   for (const auto& path : file["data"].items) data.push_back(path.text);
-  return engine_called(file["engine"].text).load(file["path"].text, data);
+  return engine_called(file["engine"].text).load(file["path"].text, data, file["shared_state"].flag());
 }
 
 // Only the lite engine's errors have more to them: a backtrace.

@@ -26,8 +26,8 @@ namespace {
 // Each module has its own methods and memory, and all share the program and its data.
 class Program : public Model, public std::enable_shared_from_this<Program> {
  public:
-  Program(const std::string& path, const std::vector<std::string>& data)
-      : path_(path), data_(data), module_(opened()) {}
+  Program(const std::string& path, const std::vector<std::string>& data, bool shared_state)
+      : path_(path), data_(data), shared_state_(shared_state), module_(opened()) {}
 
   std::vector<std::string> methods_with_samples() override {
     std::vector<std::string> found;
@@ -46,7 +46,7 @@ class Program : public Model, public std::enable_shared_from_this<Program> {
   std::unique_ptr<Method> method(const std::string& name) override;
 
   std::shared_ptr<Module> opened() const {
-    auto module = std::make_shared<Module>(path_, std::vector<std::string_view>(data_.begin(), data_.end()));
+    auto module = std::make_shared<Module>(path_, std::vector<std::string_view>(data_.begin(), data_.end()), shared_state_);
     try {
       check(module->load());
     } catch (const std::runtime_error& error) {
@@ -65,6 +65,7 @@ class Program : public Model, public std::enable_shared_from_this<Program> {
 
   std::string path_;
   std::vector<std::string> data_;
+  bool shared_state_;
   std::shared_ptr<Module> module_;
 };
 
@@ -125,8 +126,9 @@ struct ExecuTorch : Engine {
     et::register_pal(et::PalImpl::create(log_message, __FILE__));
   }
   std::string runtime() const override { return "executorch " EXECUTORCH_VERSION; }
-  std::shared_ptr<Model> load(const std::string& path, const std::vector<std::string>& data) const override {
-    return std::make_shared<Program>(path, data);
+  std::shared_ptr<Model> load(const std::string& path, const std::vector<std::string>& data,
+                              bool shared_state) const override {
+    return std::make_shared<Program>(path, data, shared_state);
   }
   void set_threads(int count) const override {
     executorch::extension::threadpool::get_threadpool()->_unsafe_reset_threadpool(count);

@@ -4,6 +4,7 @@
 #include <executorch/extension/module/module.h>
 
 #include <algorithm>
+#include <stdexcept>
 
 namespace et = executorch::runtime;
 
@@ -11,8 +12,23 @@ struct Module::Wrapped : executorch::extension::Module {
   using executorch::extension::Module::Module;
 };
 
-Module::Module(std::string_view path, const std::vector<std::string_view>& data)
-    : module_(std::make_shared<Wrapped>(std::string(path), std::vector<std::string>(data.begin(), data.end()))) {}
+namespace {
+
+// A template, as older releases lack the constructor that shares arenas.
+template <class M>
+std::shared_ptr<M> opened(const std::string& path, const std::vector<std::string>& data, bool share) {
+  if (!share) return std::make_shared<M>(path, data);
+  using Null = std::nullptr_t;
+  if constexpr (std::is_constructible_v<M, std::string, std::vector<std::string>, typename M::LoadMode, Null, Null, Null, bool>) {
+    return std::make_shared<M>(path, data, M::LoadMode::File, nullptr, nullptr, nullptr, true);
+  }
+  throw std::runtime_error("its methods share buffers, which the runner's release of ExecuTorch cannot do");
+}
+
+}  // namespace
+
+Module::Module(std::string_view path, const std::vector<std::string_view>& data, bool share_memory_arenas)
+    : module_(opened<Wrapped>(std::string(path), {data.begin(), data.end()}, share_memory_arenas)) {}
 
 Module::Module(std::shared_ptr<et::Program> program) : module_(std::make_shared<Wrapped>(std::move(program))) {}
 

@@ -10,7 +10,7 @@
 
 class Module {
  public:
-  Module(std::string_view path, const std::vector<std::string_view>& data);
+  Module(std::string_view path, const std::vector<std::string_view>& data, bool share_memory_arenas);
   // With methods and memory of its own.
   explicit Module(std::shared_ptr<executorch::runtime::Program> program);
 

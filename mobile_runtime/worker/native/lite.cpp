@@ -209,7 +209,7 @@ struct Lite : Engine {
            std::to_string(TORCH_VERSION_PATCH);
   }
 
-  std::shared_ptr<Model> load(const std::string& path, const std::vector<std::string>&) const override {
+  std::shared_ptr<Model> load(const std::string& path, const std::vector<std::string>&, bool) const override {
     return std::make_shared<LiteModel>(path);
   }
 

@@ -25,7 +25,7 @@ int run(const Flags& flags) {
   }
   os::keep_freed_memory();
   engine.select_quantized_engine("qnnpack");
-  auto model = engine.load(path, split(flags.text("--data"), ','));
+  auto model = engine.load(path, split(flags.text("--data"), ','), false);
   speed_benchmark::run(flags, engine, *model);
   return 0;
 }

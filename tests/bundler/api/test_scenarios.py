@@ -86,6 +86,39 @@ def test_the_native_runner_runs_them_too(suffix, runner):
         assert len(timing.steps) == len(scenario.calls if scenario is CHAIN else [scenario])
 
 
+class Total(nn.Module):
+    """`forward` adds to a buffer, and `read` returns it."""
+
+    def __init__(self, gain):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(2))
+        self.gain, self.reading = gain, False
+
+    def forward(self, x):
+        self.total.add_(x * (0 if self.reading else self.gain))
+        return self.total + 0 if self.reading else x + 0
+
+
+@pytest.mark.parametrize("device", ["local", pytest.param("native", marks=pytest.mark.compiler)])
+def test_methods_of_a_program_share_the_buffers_that_it_was_exported_to(device, request):
+    from executorch.exir.passes import MemoryPlanningPass
+
+    def exported(gain):
+        reader, x = Total(gain), (torch.ones(2),)
+        reader.reading, plan = True, MemoryPlanningPass(share_mutable_buffers=True)
+        methods = {"forward": (Total(gain), x), "read": (reader, x)}
+        return program(methods, memory_planning_pass=plan, emit_mutable_buffer_names=True)
+
+    calls = [Call(name, (torch.ones(2),)) for name in ("forward", "forward", "read")]
+    bundler.save(bundler.bundle(exported(1), scenarios=[Scenario(calls)] * 2), "good.pte")
+    bundler.save(exported(3), "bad.pte")
+    there = {"runner": request.getfixturevalue("runner")} if device == "native" else {}
+    assert mobile_runtime.verify("good.pte", device=device, **there).complete
+    for row in mobile_runtime.verify("bad.pte", samples="good.pte", device=device, **there).results:
+        assert row.detail.startswith("call 2 (read): ")
+        assert row.metrics["distance"] == pytest.approx(2)
+
+
 def test_state_is_reset_between_scenarios_and_samples():
     sample, twice = [(torch.ones(1, 10),)], [CLIP, Stream(CLIP.args, chunk=10)]
     bundler.save(bundler.bundle(script(Smoother()), sample, scenarios=twice), "m.ptl")

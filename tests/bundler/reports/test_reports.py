@@ -12,7 +12,7 @@ from PIL import Image
 
 from bundler.cli import run_options
 from bundler.reports.formats import FORMATS
-from mobile_runtime.api.compare import judge
+from mobile_runtime.stats.ratios import judge_times
 from mobile_runtime.wire.results import Benchmark, Comparison, Machine, OperatorTime
 from tests.support.browser import browse
 from tests.support.text import NAME
@@ -40,7 +40,7 @@ COMPARISON = Comparison(
     interleaved=True,
     max_slowdown=0.02,
     ok=False,
-    results=[judge(OLD, NEW, 1, 0.02, interleaved=True)],
+    results=[judge_times(OLD, NEW, 1, 0.02, interleaved=True)],
     **COMMON,
 )
 

@@ -10,8 +10,8 @@ from scipy import stats
 import bundler
 import inflaters
 import mobile_runtime
-from mobile_runtime.api.compare import judge
 from mobile_runtime.stats.intervals import t_quantile
+from mobile_runtime.stats.ratios import judge_times
 from tests.support.commands import command
 from tests.support.models import Identity, Net, defined, script
 from tests.support.samples import SAMPLES
@@ -47,7 +47,7 @@ def test_verdicts_allow_for_the_number_of_comparisons(interleaved):
 
     def compared(factor, count, limit):
         old, new = timing(noisy(generator)), timing(noisy(generator) * factor)
-        return judge(old, new, count, limit, interleaved=interleaved)
+        return judge_times(old, new, count, limit, interleaved=interleaved)
 
     alarms = [
         any(compared(1, 10, 0).verdict != "no clear change" for _ in range(10)) for _ in range(40)
@@ -67,18 +67,18 @@ def test_interleaving_cancels_what_both_models_suffer():
     generator = np.random.default_rng(2)
     weather = np.exp(generator.normal(0, 0.3, (12, 1)))
     old, new = timing(noisy(generator) * weather), timing(noisy(generator) * weather * 1.05)
-    assert judge(old, new, 1, 0.02, interleaved=True).too_slow
-    assert not judge(old, new, 1, 0.02, interleaved=False).too_slow
+    assert judge_times(old, new, 1, 0.02, interleaved=True).too_slow
+    assert not judge_times(old, new, 1, 0.02, interleaved=False).too_slow
 
 
 @pytest.mark.parametrize("interleaved", [True, False])
 def test_a_few_calls_give_no_interval_no_verdict_and_no_gate(interleaved):
     old, new = timing([[100, 101, 99]]), timing([[80, 81, 79]])
-    row = judge(old, new, 1, None, interleaved=interleaved)
+    row = judge_times(old, new, 1, None, interleaved=interleaved)
     assert (row.verdict, row.ratio_low, row.ratio_high) == ("no clear change", None, None)
     assert (old.median_low_us, old.median_high_us) == (None, None)
     with pytest.raises(bundler.Error, match="could never fail"):
-        judge(old, new, 1, 0.03, interleaved=interleaved)
+        judge_times(old, new, 1, 0.03, interleaved=interleaved)
 
 
 def test_warnings_name_their_remedy():

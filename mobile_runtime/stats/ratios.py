@@ -1,0 +1,61 @@
+"""Tells from two timings whether the new model is faster or slower."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from inflaters.errors import InvalidValueError
+from mobile_runtime.stats.intervals import ALPHA, Estimate
+from mobile_runtime.stats.summaries import estimate
+from mobile_runtime.support.wording import sample_place
+from mobile_runtime.wire.results import (
+    SampleComparison,
+    SampleTiming,
+    Verdict,
+)
+
+
+def judge_times(
+    old: SampleTiming,
+    new: SampleTiming,
+    count: int,
+    max_slowdown: float | None,
+    *,
+    interleaved: bool,
+) -> SampleComparison:
+    """Make one of `count` comparisons, which together are to be wrong in at most 1 run of 20."""
+    if interleaved:  # the two calls of a round met the same conditions
+        rounds = zip(old.processes, new.processes, strict=True)
+        ratio = Estimate.of([_log_ratios(a.times_us, b.times_us) for a, b in rounds])
+    else:
+        ratio = estimate(new.processes).minus(estimate(old.processes))
+    interval = ratio.interval(ALPHA / count)
+    if max_slowdown is not None and interval is None:
+        raise InvalidValueError(
+            f"{sample_place(new.method, new.sample)} had too few calls for an interval, so "
+            "--max-slowdown could never fail. Raise --processes or --runs."
+        )
+    low, high = interval or (0, math.inf)
+    verdict: Verdict = "slower" if low > 1 else "faster" if high < 1 else "no clear change"
+    return SampleComparison(
+        device=new.device,
+        method=new.method,
+        sample=new.sample,
+        index=new.index,
+        threads=new.threads,
+        ratio=math.exp(ratio.value),
+        ratio_low=interval and low,
+        ratio_high=interval and high,
+        verdict=verdict,
+        too_slow=max_slowdown is not None and low > 1 + max_slowdown,
+        old=old,
+        new=new,
+    )
+
+
+def _log_ratios(old: Sequence[float], new: Sequence[float]) -> Sequence[float]:
+    """Return log ratios averaged over the orders AB and BA, as going second has its own effect."""
+    logs = np.log(np.divide(new, old))
+    even = logs.size // 2 * 2
+    return list(logs[:even].reshape(-1, 2).mean(axis=1) if even else logs)
