@@ -1,13 +1,14 @@
 """What a file's bundle holds. It is read as data: no torch, and nothing from the file is run."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
+
+from msgspec.structs import replace
 
 from bundler.targets.table import kind_of
 from inflaters import recipes
 from inflaters.deflate import deflated_size
-from inflaters.tensors import TensorRecipe
 from mobile_runtime.formats import Bundle, ModelInfo
 from mobile_runtime.manifest import (
     FREE,
@@ -99,7 +100,7 @@ class Inspection(Record, frozen=True, kw_only=True, tag_field="kind", tag="inspe
 
 def inspect(model: ModelInfo) -> Inspection:
     bundle, needs = model.bundle, model.container.requirements()
-    summariser = _Summariser(deflated_size if bundle.deflated else len, kind_of(model).operators)
+    summariser = _Summariser(model)
     return Inspection(
         model=bundle.path,
         format=model.format.name,
@@ -115,11 +116,9 @@ def inspect(model: ModelInfo) -> Inspection:
 
 
 class _Summariser:
-    def __init__(
-        self, size_of: Callable[[bytes], int], operators: Callable[[TensorRecipe], list[str]]
-    ) -> None:
-        self._operators = operators
-        self._size_of = functools.cache(size_of)
+    def __init__(self, model: ModelInfo) -> None:
+        self._container, self._operators = model.container, kind_of(model).operators
+        self._size_of = functools.cache(deflated_size if model.bundle.deflated else len)
         self._seen: set[bytes] = set()
 
     def method(self, method: Method, bundle: Bundle) -> MethodSummary:
@@ -154,7 +153,12 @@ class _Summariser:
         sample = method.samples[index]
         fed = _fed(method, sample.step) if sample.step else {}
         arguments = zip(method.argument_names, sample.arguments, strict=True)
-        return [x for name, value in arguments for x in self._arguments(name, value, fed)]
+        found = [x for name, value in arguments for x in self._arguments(name, value, fed)]
+        own = self._container.sample_operators(method.name, index)
+        if own is None:
+            return found
+        # The sample has code of its own, which another version may have written.
+        return [replace(x, operators=sorted(own)) if x.shape is not None else x for x in found]
 
     def _arguments(
         self, name: str, argument: Value, fed: Mapping[str, str]

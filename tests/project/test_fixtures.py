@@ -13,7 +13,7 @@ from tests.support.commands import run
 from tests.support.models import Identity, script
 from tests.support.paths import FIXTURES
 from tests.support.primitives import CASES
-from tests.support.programs import stock
+from tests.support.programs import decoded, stock
 
 FROM_THE_SPEC = ({"a": [(1, 0.5)]}, None, False, "text")
 
@@ -101,3 +101,12 @@ def test_an_optimizers_state_of_version_1():
     assert [state["exp_avg"].item() for state in optimizer.state.values()] == pytest.approx(
         [0.1] * 2
     )
+
+
+def test_inspect_names_the_kernels_that_a_program_of_format_1_really_calls():
+    path = FIXTURES / "primitives.pte"
+    (method,) = json.loads(run("inspect", path, "--json").stdout)["methods"]
+    named = {name for x in method["samples"][0]["arguments"] for name in x["operators"]}
+    plans = decoded(path.read_bytes()).program.execution_plan
+    (plan,) = (x for x in plans if x.name == "get_bundled_input_for_forward_0")
+    assert named == {f"{x.name}.{x.overload}" for x in plan.operators}

@@ -3,6 +3,7 @@
 import copy
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 from typing import IO
 from zipfile import ZIP_STORED
@@ -108,29 +109,32 @@ class Archive:
         """Raise if a record fails its checksum, as torch would load it without a word."""
         positions, position = {}, 0
         last = self._end.start  # new records follow the source's
-        for name, record in sorted(
+        in_order = sorted(
             self.records.items(), key=lambda x: last if x[1].position is None else x[1].position
-        ):
-            positions[name] = position
-            position += file.write(record.header_at(position))
-            self._copy(name, file)
-            position += record.content.packed_size + file.write(record.trailer)
+        )
+        with ThreadPoolExecutor(1) as writer:  # writes each chunk while it is being checked
+            for name, record in in_order:
+                positions[name] = position
+                position += file.write(record.header_at(position))
+                self._copy(name, file, writer)
+                position += record.content.packed_size + file.write(record.trailer)
         directory = b"".join(r.listing_at(positions[name]) for name, r in self.records.items())
         end = replace(self._end, count=len(self.records), size=len(directory), start=position)
         file.write(directory + bytes(end))
 
-    def _copy(self, name: str, file: IO[bytes]) -> None:
+    def _copy(self, name: str, file: IO[bytes], writer: Executor) -> None:
         content, crc, size = self.records[name].content, 0, 0
         if isinstance(content.packed, bytes):
             file.write(content.packed)
             return
         inflater = zlib.decompressobj(-15)
         for chunk in self._chunks(content):
-            file.write(chunk)
+            written = writer.submit(file.write, chunk)
             for data in [chunk] if content.method == ZIP_STORED else _inflated(inflater, chunk):
                 crc, size = zlib.crc32(data, crc), size + len(data)
                 if size > content.size:
                     self._check(name, crc, size)
+            written.result()
         self._check(name, crc, size)
 
     def _chunks(self, content: Content) -> Iterator[bytes]:
