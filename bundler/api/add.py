@@ -16,7 +16,7 @@ from inflaters.errors import InvalidValueError, ModelError
 from inflaters.packing import Packer
 from mobile_runtime.api import SampleFailedError, record_outputs, with_given_outputs
 from mobile_runtime.formats import Bundle, ModelInfo, UnsupportedModelError, no_samples, open_model
-from mobile_runtime.host import Executor, Job, OnDevice, Subject
+from mobile_runtime.host import Executor, Job, OnDevice
 from mobile_runtime.manifest import GET_INFO, Key, Manifest
 from mobile_runtime.support import DEFAULT_TIMEOUT, Progress, counted
 from mobile_runtime.wire import Leaf, SampleCheck
@@ -84,7 +84,7 @@ def add(addition: Addition, progress: Progress, name: str | None = None) -> Adde
             with run.job(draft.target, manifest) as job:
                 if check:
                     added.results, added.notes = check_outputs(executor, job.running(check))
-                    added.notes += _judged(addition, added.results)
+                    added.notes += _judged(addition, added.results, anew=anew)
                 if record:
                     manifest, notes = _recorded(addition, executor, job.running(record), expected)
                     added.notes += notes
@@ -143,17 +143,23 @@ def _keep(addition: Addition, draft: Draft, executor: Executor) -> bool:
     if any(method.opaque for method in earlier.manifest.methods):
         raise _no_recipes(earlier.path)
     manifest, anew = revised(earlier.manifest, addition.checks), changes_form(addition.checks)
-    if anew and not addition.record and earlier is not own and not manifest.companion:
+    if anew and not addition.record and earlier is not own:
         # The new model is to be held to the old one's answers, in the new form.
         with open_model(earlier.path) as old:
-            job = Job.of(Subject.of(old), libraries=addition.libraries, timeout=addition.timeout)
-            again = recorded_again(executor, job, manifest)
+            again = recorded_again(executor, old, manifest, addition.libraries, addition.timeout)
+        recorded = any(sample.expectation for sample in manifest.samples().values())
+        if again is None and recorded and addition.checks.check:
+            raise InvalidValueError(
+                f"--check needs the old answers in full, and {earlier.path} cannot give them again "
+                "here. Name the model that gave them with --from, or pass --record to take this "
+                "model's own."
+            )
         manifest, anew = again or manifest, again is None
     draft.keep(manifest, other_runtime=earlier.runtime != own.runtime)
     return anew or addition.record
 
 
-def _judged(addition: Addition, results: Sequence[SampleCheck]) -> list[str]:
+def _judged(addition: Addition, results: Sequence[SampleCheck], *, anew: bool) -> list[str]:
     """Raise if the file would fail its own `verify`. Return a note on each lesser doubt."""
     failed = [result for result in results if not result.ok]
     if addition.record:
@@ -169,7 +175,10 @@ def _judged(addition: Addition, results: Sequence[SampleCheck]) -> list[str]:
             "`add --record` takes the outputs afresh.",
         ]
         raise AnswersMovedError("\n".join(lines), results)
-    return [f"{verdict_line(result)}." for result in results if result.status != "ok"]
+    notes = [f"{verdict_line(result)}." for result in results if result.status != "ok"]
+    if anew and any(result.metrics.get("distance") for result in results):
+        notes.append("The earlier outputs passed their checks, and give way to this model's own.")
+    return notes
 
 
 def _recorded(

@@ -7,8 +7,8 @@ from bundler.api.draft_run import check_outputs
 from bundler.sources.spec import CheckSettings
 from mobile_runtime.api import record_outputs
 from mobile_runtime.checks import with_tolerances
-from mobile_runtime.formats import UnsupportedModelError
-from mobile_runtime.host import Executor, Job
+from mobile_runtime.formats import ModelInfo, UnsupportedModelError
+from mobile_runtime.host import Executor, Job, Subject
 from mobile_runtime.manifest import Manifest, StoredSample
 
 
@@ -33,12 +33,21 @@ def _revised(sample: StoredSample, checks: CheckSettings) -> StoredSample:
     )
 
 
-def recorded_again(executor: Executor, job: Job, manifest: Manifest) -> Manifest | None:
-    """Record the job's model under the settings in `manifest`.
+def recorded_again(
+    executor: Executor,
+    old: ModelInfo,
+    manifest: Manifest,
+    libraries: tuple[str, ...],
+    timeout: float,
+) -> Manifest | None:
+    """Record the old model under the settings in `manifest`.
 
     Return None if it cannot run here, or no longer gives its own answers.
     """
+    if old.is_companion:
+        return None
     with contextlib.suppress(UnsupportedModelError):
+        job = Job.of(Subject.of(old), libraries=libraries, timeout=timeout)
         job = job.running(manifest.runnable())
         if all(result.ok for result in check_outputs(executor, job)[0]):
             subject = replace(job.subjects[0], manifest=manifest)

@@ -98,6 +98,8 @@ class Generation:
         if not token_ids(self.prompt_ids, "prompt_ids"):
             raise InvalidValueError("A Generation needs a prompt of at least one token.")
         token_ids(self.end, "end")
+        if not isinstance(self.cache, bool | None):
+            raise InvalidTypeError(f"cache must be True, False or None, not {self.cache!r}.")
 
 
 Step = Call | Stream | Generation
@@ -166,8 +168,8 @@ def _check_arguments(step: Step) -> None:
             f"{kind} needs a tuple of arguments, but got {type(step.args).__name__}. "
             "For one argument, write (x,)."
         )
-    for name in ("kwargs", "state"):
-        if not isinstance(getattr(step, name, None), Mapping | None):
+    for name, value in (("kwargs", step.kwargs or {}), ("state", getattr(step, "state", {}))):
+        if not isinstance(value, Mapping):
             raise InvalidTypeError(f"The {name} of a {kind} must be a dict.")
 
 

@@ -46,7 +46,7 @@ def compare_answers(executor: Executor, job: Job, checks: tuple[str, ...]) -> di
     for pair in _pairs(executor, job):
         method = old.manifest.method(pair.old.method)
         own = CheckOptions() if method.opaque else method.samples[pair.old.index].check_options
-        obstacle = _obstacle(pair)
+        obstacle = _obstacle(pair, _prompts(old, pair.old) == _prompts(new, pair.new))
         if obstacle:
             found[pair.new.key] = obstacle, {}
             continue
@@ -70,7 +70,11 @@ def _pairs(executor: Executor, job: Job) -> Iterator[_Pair]:
             yield _Pair(trial, probed, other)
 
 
-def _obstacle(pair: _Pair) -> Answers | None:
+def _prompts(subject: Subject, trial: Trial) -> list[tuple[int, ...]]:
+    return [step.decoding.prompt for _, step in subject.manifest.steps(trial.key) if step.decoding]
+
+
+def _obstacle(pair: _Pair, same_prompts: bool) -> Answers | None:
     """Tell why a pair's outputs cannot be compared, if they cannot."""
     if pair.old.error is not None:
         return Answers(status="not compared", detail=f"the old model raised: {pair.old.error}")
@@ -79,7 +83,8 @@ def _obstacle(pair: _Pair) -> Answers | None:
     if pair.old.randomness or pair.new.randomness:
         return Answers(status="not compared", detail="the method or an input is random")
     ours, theirs = _tensors(pair.old), _tensors(pair.new)
-    if not (ours <= theirs or theirs <= ours):  # an export may have dropped some
+    # An export may have dropped some tensors.
+    if not same_prompts or not (ours <= theirs or theirs <= ours):
         return Answers(
             status="not compared",
             detail="the two have other inputs under this name; --samples gives both the same",

@@ -1,5 +1,6 @@
 """Runs samples to catch bad ones, and records the answers in the manifest."""
 
+import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -138,22 +139,26 @@ class _Recorder:
     def _with_tokens(self, job: Job) -> Job:
         """Let each generation choose its tokens, so that every later run can be fed the same."""
         (subject,), manifest = job.subjects, self.manifest
-        free = {
-            key: manifest.sample(key).with_step(decoding=step.decoding.with_generated(()))
+        generations = {
+            first: [(key, step.decoding) for key, step in manifest.steps(first) if step.decoding]
             for first in subject.keys
-            for key, step in manifest.steps(first)
-            if step.decoding
         }
-        if not free:
-            return job
-        manifest = manifest.with_samples(free)
-        keys = list(dict.fromkeys(manifest.steps(key)[0][0] for key in free))
-        with self.executor.run(
-            replace(job, subjects=(replace(subject, manifest=manifest, keys=keys),))
-        ) as reply:
-            for trial in map(self._checked, reply.trials):
-                free |= with_tokens(manifest, trial)
-        return replace(job, subjects=(replace(subject, manifest=manifest.with_samples(free)),))
+        manifest = manifest.with_samples(
+            {
+                key: manifest.sample(key).with_step(decoding=decoding.with_generated(()))
+                for key, decoding in itertools.chain(*generations.values())
+            }
+        )
+        # One of each scenario at a time, since where one ends decides the state of the next.
+        for turn in range(max(map(len, generations.values()), default=0)):
+            keys = [first for first, own in generations.items() if own[turn:]]
+            free, chosen = replace(subject, manifest=manifest, keys=keys), {}
+            with self.executor.run(replace(job, subjects=(free,))) as reply:
+                for trial in map(self._checked, reply.trials):
+                    key, _ = generations[trial.key][turn]
+                    chosen[key] = with_tokens(manifest, trial)[key]
+            manifest = manifest.with_samples(chosen)
+        return replace(job, subjects=(replace(subject, manifest=manifest),))
 
     def _place(self, key: Key) -> str:
         return self.manifest.method(key[0]).place(key[1])

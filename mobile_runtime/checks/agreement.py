@@ -8,7 +8,7 @@ import numpy as np
 from mobile_runtime.checks.base import is_numeric
 from mobile_runtime.checks.judge import Judgement, judge_leaves
 from mobile_runtime.checks.recording import Evidence, record_leaves
-from mobile_runtime.checks.rows import Rows
+from mobile_runtime.checks.rows import Rows, keeps_its_rows
 from mobile_runtime.manifest.model import CheckOptions
 from mobile_runtime.wire.leaves import Leaf
 from mobile_runtime.wire.results import Answer
@@ -48,7 +48,7 @@ def _answer(old: Leaf, new: Leaf) -> Answer | None:
     rows = Rows.of(old.shape)
     if rows is None or old.values is None or new.values is None or old.shape != new.shape:
         return None
-    if not (is_numeric(old, "f") and is_numeric(new, "f")):
+    if not (is_numeric(old, "f") and is_numeric(new, "f") and keeps_its_rows(old)):
         return None
     then, now = (rows.table(values).argmax(1) for values in (old.values, new.values))
     changed = np.flatnonzero(then != now)

@@ -92,6 +92,7 @@ class Check:
     usage: ClassVar[str] = ""  # how to write it
     needs: ClassVar[str] = ""  # the kind of output that it fits
     any_shape: ClassVar[bool] = False  # whether a later output may have another shape
+    reads_axes: ClassVar[bool] = True  # whether it matters to it what each axis means
 
     def is_valid(self) -> bool:
         """Return whether its numbers are in range."""

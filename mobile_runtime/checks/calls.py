@@ -12,6 +12,10 @@ import numpy as np
 
 from inflaters import noise
 from inflaters.dtypes import Array
+from mobile_runtime.checks.close import Close
+from mobile_runtime.checks.equal import Equal
+from mobile_runtime.checks.texts import stored_check
+from mobile_runtime.checks.tolerances import default_atol
 from mobile_runtime.manifest.model import CheckOptions, RecordedOutput
 from mobile_runtime.wire.leaves import Leaf
 
@@ -37,7 +41,7 @@ def record_calls(
             _PROBE_MARGIN * float(np.linalg.norm(x - y))
             for other in probed
             for x, y in zip(own, _series(other, output.path), strict=False)
-            if x.shape == y.shape and _is_float(output)
+            if x.shape == y.shape and _is_float(output) and has_default_check(output)
         )
         unit = max([_unit(output, options, norm, len(calls)), *moved])
         header += _SCALE.pack(min(unit, _LARGEST), min(norm, _LARGEST))
@@ -63,16 +67,24 @@ def call_scores(
     return np.asarray(np.abs(steps) / (_STEPS_IN_A_UNIT * _MOST_UNITS * allowed))
 
 
+def has_default_check(output: RecordedOutput) -> bool:
+    checks = [stored_check(check.text) for check in output.checks]
+    return not checks or any(isinstance(check, Close | Equal) for check in checks)
+
+
 def _is_float(output: RecordedOutput) -> bool:
     return output.dtype.startswith(("float", "bfloat", "complex", "q"))
 
 
 def _unit(output: RecordedOutput, options: CheckOptions, norm: float, calls: int) -> float:
     """Return how far the tolerances let one call's output move, or 0 to leave that output out."""
+    if not has_default_check(output):
+        return 0
     if not _is_float(output):
         return 0 if (options.atol or 0) >= 1 or options.outliers else _EXACT_UNIT
-    elements = math.prod(output.shape) / calls
-    return max(output.rtol * norm + (options.atol or 0) * math.sqrt(elements), _LEAST_UNIT)
+    root = math.sqrt(math.prod(output.shape) / calls) or 1  # of the elements in one call
+    atol = default_atol(norm / root) if options.atol is None else options.atol
+    return max(output.rtol * norm + atol * root, _LEAST_UNIT)
 
 
 def _digests(outputs: Sequence[RecordedOutput], header: bytes, calls: Calls) -> Array:

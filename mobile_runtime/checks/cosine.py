@@ -12,6 +12,7 @@ from mobile_runtime.wire.leaves import Leaf
 @dataclass(frozen=True)
 class Cosine(Check):
     name = "cosine"
+    reads_axes = False
     usage = "cosine:0.99, with a number above 0 and below 1"
     needs = "two floats or more, or integers that are named by their path"
 

@@ -13,6 +13,7 @@ from mobile_runtime.checks.base import Check, Observed, is_numeric
 from mobile_runtime.checks.close import Close, is_useless
 from mobile_runtime.checks.equal import Equal
 from mobile_runtime.checks.like_range import LikeRange
+from mobile_runtime.checks.rows import keeps_its_rows
 from mobile_runtime.checks.sketch import Sketch
 from mobile_runtime.checks.texts import parse_check, text_of
 from mobile_runtime.checks.tolerances import default_rtol
@@ -84,7 +85,10 @@ def choose_checks(leaves: Sequence[Leaf], options: CheckOptions) -> dict[str, li
             found = [(leaf.path, _default(leaf, options)) for leaf in named]
         else:
             fitted = (
-                x for x in named if check.fits(x, leaves, named=bool(path) and x.path == path)
+                x
+                for x in named
+                if check.fits(x, leaves, named=bool(path) and x.path == path)
+                and (keeps_its_rows(x) or not check.reads_axes)
             )
             found = [(p, check) for x in fitted for p in (x.path, *check.partners(x, leaves))]
         if not found:
@@ -104,7 +108,11 @@ def _default(leaf: Leaf, options: CheckOptions) -> Check:
 
 
 def _misfit(text: str, check: Check, named: Sequence[Leaf], leaves: Sequence[Leaf]) -> str:
-    shown = [f"{name_of(x.path)} is {format_tensor(x.dtype, x.shape)}" for x in named or leaves]
+    def described(leaf: Leaf) -> str:
+        shapes = leaf.joined[:_SHOWN_OUTPUTS] or [leaf.shape]  # as each call gave it
+        return " or ".join(format_tensor(leaf.dtype, shape) for shape in shapes)
+
+    shown = [f"{name_of(x.path)} is {described(x)}" for x in named or leaves]
     listed = ", ".join(shown[:_SHOWN_OUTPUTS]) + (", ..." if shown[_SHOWN_OUTPUTS:] else "")
     if named:
         needs = f"it needs {check.needs}, but {listed}"

@@ -7,6 +7,7 @@ import numpy as np
 
 from inflaters.dtypes import Array
 from mobile_runtime.checks.tiles import index_text
+from mobile_runtime.wire.leaves import Leaf
 
 _PICTURE_RANK = 4
 
@@ -20,6 +21,16 @@ def class_axis(shape: tuple[int, ...]) -> int | None:
         )
         return 3 if channels_last else 1
     return next((axis for axis in reversed(range(len(shape))) if shape[axis] > 1), None)
+
+
+def keeps_its_rows(leaf: Leaf) -> bool:
+    """Return False if joining the outputs of many calls has made another axis look like classes."""
+
+    def classes(shape: tuple[int, ...]) -> tuple[int, int] | None:
+        axis = class_axis(shape)
+        return None if axis is None else (axis - len(shape), shape[axis])
+
+    return all(classes(shape) == classes(leaf.shape) for shape in leaf.joined)
 
 
 @dataclass(frozen=True)

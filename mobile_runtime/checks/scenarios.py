@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mobile_runtime.checks.calls import call_scores, record_calls
+from mobile_runtime.checks.calls import call_scores, has_default_check, record_calls
 from mobile_runtime.checks.judge import Judgement, judge_leaves
 from mobile_runtime.checks.recording import name_of
 from mobile_runtime.manifest.model import Expectation, Key, Manifest, StoredSample
@@ -35,7 +35,7 @@ def with_digests(
     options, digests = manifest.sample(trial.key).check_options, {}
     for position, (key, step) in enumerate(manifest.steps(trial.key)):
         own = _own(expectation, trial, step)
-        if step.calls == 1 or options.checks or expectation.reason or not own.outputs:
+        if step.calls == 1 or expectation.reason or not any(map(has_default_check, own.outputs)):
             digests[key] = b""
             continue
         others = [other.steps[position].calls for other in probed if other.error is None]
@@ -88,7 +88,7 @@ def _failures(
     for part, (key, step) in zip(trial.steps, manifest.steps(trial.key), strict=True):
         own = _own(expectation, trial, step)
         judgement, scores = judge_leaves(own, part.leaves, engines), np.zeros(1)
-        if step.digests and same_engine and not options.checks:
+        if step.digests and same_engine:
             scores = call_scores(own.outputs, options, step.digests, part.calls)
         if judgement.passes and not (scores > 1).any():
             continue

@@ -22,6 +22,7 @@ def width_for(decibels: float) -> int:
 @dataclass(frozen=True)
 class Sqnr(Check):
     name = "sqnr"
+    reads_axes = False
     usage = f"sqnr:25, with decibels above 0 and up to {_MOST_DB}"
     needs = "floats, or integers that are named by their path"
 

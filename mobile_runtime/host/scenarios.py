@@ -115,14 +115,23 @@ def _step_trial(step: Step, trials: Sequence[Trial], prefix: Keys) -> Trial:
     by_keys: dict[Keys, list[Leaf]] = {}
     for leaf in itertools.chain(*calls):
         by_keys.setdefault(leaf.keys, []).append(leaf)
-    return replace(trials[0], leaves=list(map(_stacked, by_keys.values())), calls=calls)
+    return replace(trials[0], leaves=list(map(_joined, by_keys.values())), calls=calls)
 
 
-def _stacked(leaves: Sequence[Leaf]) -> Leaf:
-    """Stack one output of many calls on a new first axis, or end to end if its shape varies."""
-    arrays = [leaf.values for leaf in leaves if leaf.values is not None]
-    if len(arrays) < len(leaves):
-        return replace(leaves[0], values=None)
-    if len({array.shape for array in arrays}) == 1:
-        return replace(leaves[0], values=np.stack(arrays))
-    return replace(leaves[0], values=np.concatenate([array.reshape(-1) for array in arrays]))
+def _joined(leaves: Sequence[Leaf]) -> Leaf:
+    """Make one leaf of one output of many calls, so that each axis keeps its meaning if it can."""
+    if any(leaf.values is None for leaf in leaves):
+        return replace(leaves[0], dtype="object", values=None)
+    filled = [leaf for leaf in leaves if leaf.dtype not in ("None", "empty")] or leaves
+    arrays = [np.asarray(leaf.values) for leaf in filled]
+    shapes = tuple(dict.fromkeys(array.shape for array in arrays))
+    first, alike = shapes[0], len(set(map(len, shapes))) == 1
+    varying = [axis for axis, sizes in enumerate(zip(*shapes, strict=False)) if len(set(sizes)) > 1]
+    if not alike or varying[1:]:
+        values = np.concatenate([array.reshape(-1) for array in arrays])
+    elif varying or (len(first) > 1 and first[0] == 1):  # or a batch of one
+        values = np.concatenate(arrays, varying[0] if varying else 0)
+    else:
+        values = np.stack(arrays)
+    widest = max(filled, key=lambda leaf: np.asarray(leaf.values).dtype == values.dtype)
+    return replace(widest, values=values, joined=shapes)

@@ -19,6 +19,7 @@ class Leaf:
     keys: Keys
     dtype: str  # a tensor's dtype, or the Python type of anything else
     values: Array | None  # None for an object, whose insides cannot be seen
+    joined: tuple[tuple[int, ...], ...] = ()  # if it joins many calls' outputs: each shape they had
 
     @property
     def path(self) -> str:

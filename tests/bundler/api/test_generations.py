@@ -90,6 +90,38 @@ def test_a_generation_moves_to_a_model_that_takes_its_tokens_another_way():
         assert mobile_runtime.verify("out.pte").results[0].tokens == ANSWER
 
 
+class Counting(torch.nn.Module):
+    """Its next token is the number of tokens that it has seen."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("seen", torch.zeros(1).long())
+
+    def forward(self, ids):
+        self.seen.add_(ids.size(1))
+        return (torch.arange(9) == self.seen).float()[None]
+
+
+def test_a_second_turn_starts_where_the_first_one_ended():
+    counting = script(Counting())
+    turns = [Generation([0], 5, end=[2], cache=True), Generation([0], 3, cache=True)]
+    bundler.save(bundler.bundle(counting, scenarios=[bundler.Scenario(turns)]), "m.ptl")
+    (row,) = mobile_runtime.verify("m.ptl").results
+    assert (row.tokens, row.metrics["agreement"]) == ([3, 4, 5], 1)
+
+
+def test_other_prompts_under_one_name_are_not_compared():
+    bundler.save(bundler.bundle(script(Plain()), scenarios=[Generation([1], 12)]), "other.ptl")
+    (row,) = mobile_runtime.compare(write("plain.ptl"), "other.ptl", processes=1, runs=2).results
+    assert row.answers.status == "not compared"
+
+
+@pytest.mark.parametrize("option", [{"state": None}, {"cache": 1}, {"end": "x"}, {"tokens": 0}])
+def test_an_option_of_the_wrong_kind_is_named(option):
+    with pytest.raises(bundler.Error, match=next(iter(option))):
+        Generation(PROMPT, **option)
+
+
 def test_a_prompt_as_text_needs_a_tokenizer():
     bundler.save(script(Plain()), "m.ptl")
     assert (

@@ -14,7 +14,7 @@ import inflaters
 import mobile_runtime
 from bundler import Call, Result, Scenario, Stream
 from tests.support.commands import module, run
-from tests.support.models import script
+from tests.support.models import defined, script
 from tests.support.programs import Function, program
 from tests.support.saving import lite, saved
 from tests.support.sequences import Pipeline, Recurrent, Smoother
@@ -131,6 +131,43 @@ def test_state_is_reset_between_scenarios_and_samples():
 def test_state_that_no_sample_checks_is_named():
     bundler.save(bundler.bundle(script(Smoother()), [(torch.ones(1, 10),)]), "m.ptl")
     assert "forward changes the model's state" in mobile_runtime.verify("m.ptl").notes[0]
+
+
+def streamed(good, bad, **options):
+    """Return the verdicts on two bodies of forward(x), for a stream that the first recorded."""
+    for name, body in (("good.ptl", good), ("bad.ptl", bad)):
+        bundler.save(defined(f"def forward(self, x):\n  {body}\n"), name)
+    stream = Stream((torch.linspace(0.01, 0.96, 96)[None],), chunk=48, **options)
+    bundler.save(bundler.bundle("good.ptl", scenarios=[stream]), "good.ptl")
+    return [mobile_runtime.verify(x, samples="good.ptl").complete for x in ("good.ptl", "bad.ptl")]
+
+
+LATER = "bool(x[0, 0] > 0.1)"
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "check"),
+    [
+        (
+            f"return x.view(6, 8) if {LATER} else x[:, :8]",
+            f"return torch.cat([-x[0, :40], x[0, 40:]]).view(6, 8) if {LATER} else x[:, :8]",
+            "top1",
+        ),
+        ("return x.view(1, 3, 4, 4)", "return x.view(1, 3, 4, 4).flip(1)", "top1"),
+        (f"return x if {LATER} else None", f"return -x if {LATER} else None", "close"),
+    ],
+)
+def test_joining_a_streams_outputs_hides_no_fault(good, bad, check):
+    assert streamed(good, bad, check=check) == [True, False]
+
+
+def test_time_is_never_taken_for_classes():
+    with pytest.raises(bundler.Error, match=r"top1 fits no output.*float32\[1,1\]"):
+        streamed("return x[:, :1]", "return x[:, :1] * 0.01", check="top1")
+
+
+def test_tiny_outputs_have_the_same_slack_in_a_stream_as_in_a_sample():
+    assert streamed("return x * 1e-4", "return x * 1.0006e-4") == [True, True]
 
 
 def test_apps_are_shown_only_the_samples():

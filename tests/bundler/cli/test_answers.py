@@ -66,6 +66,26 @@ def test_from_with_a_check_holds_the_new_model_to_the_old_ones_answers():
     assert (metrics["top1"], metrics["distance"]) == (1, pytest.approx(moved(NUDGED)))
 
 
+def test_a_new_check_is_never_passed_on_the_models_own_outputs_unasked():
+    run("add", "same.ptl", "--from", "old.ptl", "--check", "top1", "--companion", "-o", "c.ptl")
+    carry = ("add", "nudged.ptl", "--from", "c.ptl", "--check", "sqnr:40", "-o", "new.ptl")
+    assert "pass --record" in run(*carry, status=2).output
+    run(*carry, "--record")
+    run("add", "nudged.ptl", "--from", "c.ptl", "-o", "new.ptl")
+    assert (
+        "give way to this model's own"
+        in run("add", "new.ptl", "--check", "sqnr:40", "-o", "new.ptl").output
+    )
+
+
+def test_samples_that_go_with_a_replaced_file_are_named():
+    assert (
+        "its samples: forward[0]."
+        in run("add", "same.ptl", "-i", "ones:1x4", "-o", "old.ptl").output
+    )
+    assert "replaced" not in run("add", "old.ptl", "-i", "ones:1x4", "-o", "old.ptl").output
+
+
 def test_expect_works_with_from():
     run("add", "swapped.ptl", "--from", "old.ptl", "--expect", "none", "-o", "new.ptl")
     assert first("verify", "new.ptl")["status"] == "unchecked"
