@@ -38,7 +38,7 @@ def release(request):
 
 def add_from(reference, samples, path):
     bundler.save(bundler.bundle(reference, samples), path.with_name("reference.ptl"))
-    run("add", path, "--from", path.with_name("reference.ptl"), "--expect", "none", "-o", path)
+    run("add", path, "--from", path.with_name("reference.ptl"), "-o", path)
 
 
 def statuses(path, factory, release):
