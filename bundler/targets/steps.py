@@ -13,7 +13,7 @@ from inflaters.wrappers import Exact
 from mobile_runtime.formats import Signature
 from mobile_runtime.manifest import Chunks, Keys, Link, Step, Value
 from mobile_runtime.support import choices, counted
-from mobile_runtime.wire import walk
+from mobile_runtime.wire import replaced, walk
 
 
 def prepared(
@@ -81,7 +81,7 @@ def as_written(
     for link in step.links:
         if link.step < step.position:
             name = order[int(link.keys[0])]
-            given[name] = _replaced(given[name], link.keys[1:], Result(link.step, *link.source))
+            given[name] = replaced(given[name], link.keys[1:], Result(link.step, *link.source))
     state = {order[int(x.keys[0])]: x.source for x in step.links if x.step == step.position}
     kwargs = {name: value for name, value in given.items() if name in names}
     options: Any = {"method": method, "state": state}
@@ -105,14 +105,6 @@ def as_written(
     return Call(method, (), kwargs)
 
 
-def _replaced(tree: Any, keys: Keys, value: Any) -> Any:
-    if not keys:
-        return value
-    copy: Any = dict(tree) if isinstance(tree, dict) else list(tree)
-    copy[keys[0]] = _replaced(tree[keys[0]], keys[1:], value)
-    return type(tree)(copy)
-
-
 def _position(signature: Signature, argument: int | str, place: str) -> int:
     names = signature.names
     if argument in names:
@@ -127,8 +119,8 @@ def _position(signature: Signature, argument: int | str, place: str) -> int:
 def _with_placeholder(tree: Any, keys: Keys) -> Any:
     """Return an exported argument's nesting with a placeholder at `keys`, and its fixed numbers."""
     for own, item in list(walk(tree)) if keys else ():
-        tree = _replaced(tree, cast(Keys, own), getattr(item, "value", item))
-    return _replaced(tree, keys, Placeholder())
+        tree = replaced(tree, cast(Keys, own), getattr(item, "value", item))
+    return replaced(tree, keys, Placeholder())
 
 
 def _unlinked(value: Any, keys: Keys, position: int, links: list[Link], place: str) -> Any:

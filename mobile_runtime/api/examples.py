@@ -1,7 +1,5 @@
 """The arguments that each method of a TorchScript bundle is called with, to export it by."""
 
-from typing import Any
-
 import torch
 from torch.utils import _pytree as pytree
 
@@ -9,10 +7,9 @@ from mobile_runtime.api.load import LoadedModel
 from mobile_runtime.formats.info import ModelInfo
 from mobile_runtime.host.scenarios import calls_of
 from mobile_runtime.manifest.model import Manifest, Method
+from mobile_runtime.worker.engines.base import Arguments
 from mobile_runtime.worker.engines.table import ENGINES
 from mobile_runtime.worker.feeds import Feeder
-
-Arguments = tuple[Any, ...]
 
 
 def arguments_of_calls(

@@ -110,7 +110,7 @@ class _Recorder:
                 key, again = trial.key, probed.pop() if stateful else None
                 engines.add(trial.engine)
                 evidence = evidence_of(self._checked(trial), probed, self.precision)
-                notes.add_call(self._place(key), trial, evidence.arithmetic)
+                notes.add_call(self.manifest.place(key), trial, evidence.arithmetic)
                 found[key] = self._expectation(trial, evidence, notes)
                 if trial.steps:
                     digests |= with_digests(manifest, found[key], trial, probed)
@@ -126,7 +126,7 @@ class _Recorder:
                     key = draws[0].method, draws[0].index
                     found[key] = record_draws([draw.leaves for draw in draws], random[key])
         for key, expectation in found.items():
-            notes.add_reason(self._place(key), key[0], expectation)
+            notes.add_reason(self.manifest.place(key), key[0], expectation)
         recorded = {key: manifest.sample(key).with_step(digests=digests[key]) for key in digests}
         for key, expectation in found.items():
             recorded[key] = replace(
@@ -159,9 +159,6 @@ class _Recorder:
                     chosen[key] = with_tokens(manifest, trial)[key]
             manifest = manifest.with_samples(chosen)
         return replace(job, subjects=(replace(subject, manifest=manifest),))
-
-    def _place(self, key: Key) -> str:
-        return self.manifest.method(key[0]).place(key[1])
 
     def _checked(self, trial: Trial) -> Trial:
         for step in trial.steps:  # the last one has the error, if there is any
@@ -208,16 +205,16 @@ class _Recorder:
                 return record_draws([leaves], _REASONS[trial.randomness])
             expectation, found = record_leaves(leaves, options, evidence)
         except InvalidValueError as error:
-            raise InvalidValueError(f"Sample {self._place(key)}: {error}") from error
+            raise InvalidValueError(f"Sample {self.manifest.place(key)}: {error}") from error
         for note in found:
-            notes.add(self._place(key), trial.method, note)
+            notes.add(self.manifest.place(key), trial.method, note)
         if (
             key in self.expected
             and not (judgement := judge_leaves(expectation, trial.leaves)).passes
         ):
             raise CheckError(
-                f"Sample {self._place(key)} does not give the expected outputs, so nothing was "
-                f"written: {judgement.detail}. {judgement.remedy}"
+                f"Sample {self.manifest.place(key)} does not give the expected outputs, so "
+                f"nothing was written: {judgement.detail}. {judgement.remedy}"
             )
         return expectation
 

@@ -1,5 +1,5 @@
 # The door: what `bundler` may import from here.
-from .leaves import Leaf, output_leaves, walk
+from .leaves import Leaf, output_leaves, replaced, walk
 from .protocol import path_of
 from .results import (
     VERSION,
@@ -34,5 +34,6 @@ __all__ = [
     "path_of",
     "read_benchmark",
     "read_saved",
+    "replaced",
     "walk",
 ]

@@ -49,6 +49,15 @@ def _is_numbers(value: Any) -> bool:
     return isinstance(value, list) and {type(item) for item in value} in ({t} for t in _SCALARS)
 
 
+def replaced(tree: Any, keys: Keys, value: Any) -> Any:
+    """Return a copy of `tree` that has `value` at `keys`."""
+    if not keys:
+        return value
+    copy: Any = dict(tree) if isinstance(tree, dict) else list(tree)
+    copy[keys[0]] = replaced(copy[keys[0]], keys[1:], value)
+    return type(tree)(*copy) if hasattr(tree, "_fields") else type(tree)(copy)
+
+
 def output_leaves(output: Any) -> list[Leaf]:
     return [_leaf(keys, value) for keys, value in walk(output, whole_lists=True)]
 

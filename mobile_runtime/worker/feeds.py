@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from inflaters.errors import InvalidValueError
-from mobile_runtime.wire.leaves import walk
+from mobile_runtime.wire.leaves import replaced, walk
 from mobile_runtime.wire.protocol import Call, Chunk, Feed, Integers, Keys, Link, path_of
 from mobile_runtime.worker.engines.base import Arguments
 
@@ -39,7 +39,7 @@ class Feeder:
     def arguments(self, call: Call) -> Arguments:
         arguments = self._stored
         for feed in call.feeds:
-            arguments = _replaced(arguments, feed.keys, self._value(feed))
+            arguments = replaced(arguments, feed.keys, self._value(feed))
         return arguments
 
     def finish(self, call: Call, result: Any) -> Any:
@@ -90,12 +90,3 @@ def _part(value: Any, keys: Keys) -> Any:
             raise FeedError(f"the earlier result has no part {path_of(keys)}")
         value = value[key]
     return value
-
-
-def _replaced(tree: Any, keys: Keys, value: Any) -> Any:
-    """Return a copy of `tree` that has `value` at `keys`."""
-    if not keys:
-        return value
-    copy: Any = dict(tree) if isinstance(tree, dict) else list(tree)
-    copy[keys[0]] = _replaced(copy[keys[0]], keys[1:], value)
-    return type(tree)(*copy) if hasattr(tree, "_fields") else type(tree)(copy)
