@@ -1,0 +1,1 @@
+"""One answer for all of a project's models: right, small enough and fast enough."""
