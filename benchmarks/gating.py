@@ -65,7 +65,7 @@ def main(trials: int = 40) -> None:
     measure.report(
         (f"alarms in {trials} trials", "compare", "mean of ten", "compare's ratios"), rows
     )
-    call = statistics.median(row.old.median_us for row in ours) / 1000
+    call = statistics.median(row.old.median_us for row in ours if row.old) / 1000
     print(f"A call takes {call:.1f} ms, and a default compare {max(seconds):.1f} s at most.")
 
 

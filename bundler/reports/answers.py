@@ -91,15 +91,18 @@ def headline(result: Comparison) -> str:
     """Say in one line what became of speed, size and answers."""
     if not result.results:
         return ""
-    parts = [_speed(result.results), *_size(result.old_bytes, result.new_bytes)]
+    parts = [_speed(result), *_size(result.old_bytes, result.new_bytes)]
     if result.interleaved:
         parts += _agreement(once_each(result), gated=bool(result.checks))
     return f"{result.new} against {result.old}: {', '.join(parts)}"
 
 
-def _speed(rows: Sequence[SampleComparison]) -> str:
-    ratio = statistics.geometric_mean(row.ratio for row in rows)
-    if all(row.verdict == "no clear change" for row in rows):
+def _speed(result: Comparison) -> str:
+    ratio = statistics.geometric_mean(row.ratio for row in result.results)
+    unclear = all(row.verdict == "no clear change" for row in result.results)
+    if result.measure == "instructions":
+        return "no clear change in work" if unclear else f"{ratio:.3f} times the work"
+    if unclear:
         return "no clear change in speed"
     return f"{1 / ratio:.2f} times as fast" if ratio < 1 else f"{ratio:.2f} times as slow"
 

@@ -11,7 +11,7 @@ import msgspec
 from bundler.reports.views import Result, view
 from inflaters.errors import InvalidValueError
 from mobile_runtime.support import counted
-from mobile_runtime.wire import Benchmark, Comparison
+from mobile_runtime.wire import Benchmark, Comparison, SampleCount, SampleTiming
 
 
 def as_csv(result: Result) -> str:
@@ -22,7 +22,11 @@ def as_csv(result: Result) -> str:
     rows = []
     for row in msgspec.to_builtins(result.results):
         for side in ("old", "new") if isinstance(result, Comparison) else ():
-            row[f"{side}_median_us"] = row[side]["median_us"]
+            count = row.pop(f"{side}_count")
+            if timing := row.pop(side):
+                row[f"{side}_median_us"] = timing["median_us"]
+            else:
+                row[f"{side}_instructions"] = count["instructions"]
         if isinstance(result, Comparison):
             row |= {"answers": row["answers"]["status"], "detail": row["answers"]["detail"]}
         row |= row.get("metrics", {})
@@ -48,22 +52,26 @@ def as_github_action(result: Result) -> str:
     """Return github-action-benchmark's customSmallerIsBetter. A comparison gives its new side."""
     if not isinstance(result, Benchmark | Comparison):
         raise InvalidValueError("Only timings fit github-action-benchmark. Use bench or compare.")
-    rows = result.results if isinstance(result, Benchmark) else [r.new for r in result.results]
-    entries = [
-        {
-            "name": f"{row.method}[{row.sample}] on {row.device}, {counted(row.threads, 'thread')}",
-            "unit": "us",
-            "value": row.median_us,
-            **(
-                {"range": f"± {(row.median_high_us - row.median_low_us) / 2:.3f}"}
-                if row.median_low_us and row.median_high_us
-                else {}
-            ),
-            "extra": f"p90 {row.p90_us:.3f} us, {len(row.times_us)} runs",
-        }
-        for row in rows
-    ]
-    return json.dumps(entries, indent=2)
+    rows = (r if isinstance(r, SampleTiming) else r.new or r.new_count for r in result.results)
+    return json.dumps([_action_entry(row) for row in rows if row], indent=2)
+
+
+def _action_entry(row: SampleTiming | SampleCount) -> dict[str, object]:
+    name = f"{row.method}[{row.sample}] on {row.device}, {counted(row.threads, 'thread')}"
+    if isinstance(row, SampleCount):  # under its own name, so as not to join a history of times
+        name += f", instructions ({row.counter})"
+        return {"name": name, "unit": "instructions", "value": row.instructions}
+    return {
+        "name": name,
+        "unit": "us",
+        "value": row.median_us,
+        **(
+            {"range": f"± {(row.median_high_us - row.median_low_us) / 2:.3f}"}
+            if row.median_low_us and row.median_high_us
+            else {}
+        ),
+        "extra": f"p90 {row.p90_us:.3f} us, {len(row.times_us)} runs",
+    }
 
 
 def as_html(result: Result) -> str:

@@ -52,10 +52,10 @@ def timed_samples(result: Benchmark | Comparison) -> Iterator[tuple[str, Sides]]
             place += f", {counted(row.threads, 'thread')}"
         if len(result.machines) > 1:
             place += f" on {row.device}"
-        yield (
-            place,
-            {"": row} if isinstance(row, SampleTiming) else {"old": row.old, "new": row.new},
-        )
+        if isinstance(row, SampleTiming):
+            yield place, {"": row}
+        elif row.old and row.new:
+            yield place, {"old": row.old, "new": row.new}
 
 
 def _title(subject: str, machine: Machine) -> str:
@@ -153,12 +153,14 @@ def _profile(place: str, timing: SampleTiming) -> Table:
 
 def _ratios(result: Comparison) -> list[Table]:
     def cells(r: SampleComparison) -> tuple[object, ...]:
-        times = map(format_time, (r.old.median_us, r.new.median_us))
+        amounts = [format_time(side.median_us) for side in (r.old, r.new) if side]
+        amounts += [f"{side.instructions:,}" for side in (r.old_count, r.new_count) if side]
         interval = f"{r.ratio_low:.3f} to {r.ratio_high:.3f}" if r.ratio_high else "-"
         verdict = f"{r.verdict}, over the limit" if r.too_slow else r.verdict
-        return r.method, r.sample, *times, f"{r.ratio:.3f}", interval, verdict
+        return r.method, r.sample, *amounts, f"{r.ratio:.3f}", interval, verdict
 
-    header = ("method", "sample", "old", "new", "ratio", "interval", "verdict")
+    unit = " instructions" if result.measure == "instructions" else ""
+    header = ("method", "sample", f"old{unit}", f"new{unit}", "ratio", "interval", "verdict")
     return [
         Table(
             title, header, [cells(r) for r in result.results if (r.device, r.threads) == tuple(key)]
@@ -171,7 +173,8 @@ def _comparison_verdict(result: Comparison) -> str:
     parts = []
     if result.max_slowdown is not None:
         over = sum(row.too_slow for row in result.results)
-        limit = f"clearly more than {100 * result.max_slowdown:g}% slower"
+        worse = "slower" if result.measure == "time" else "up in instructions"
+        limit = f"clearly more than {100 * result.max_slowdown:g}% {worse}"
         parts.append(f"{over:,} of {len(result.results):,} {limit}")
     if result.checks or (result.strict and result.interleaved):
         rows = answers.once_each(result)

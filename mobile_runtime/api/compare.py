@@ -115,10 +115,11 @@ def compare(
 def _doubts(results: Sequence[SampleComparison]) -> Iterator[str]:
     for row in results:
         place = sample_place(row.method, row.sample)
-        if row.old.inputs != row.new.inputs:
+        old, new = row.old or row.old_count, row.new or row.new_count
+        if old and new and old.inputs != new.inputs:
             yield f"The inputs of {place} differ between the two, which may itself change the time."
-        if {row.old.engine, row.new.engine} == {"lite", "jit"}:  # which nobody chose
-            yield f"{place} ran on different engines: {row.old.engine}, then {row.new.engine}."
+        if old and new and {old.engine, new.engine} == {"lite", "jit"}:  # which nobody chose
+            yield f"{place} ran on different engines: {old.engine}, then {new.engine}."
 
 
 def _unsure(results: Sequence[SampleComparison], max_slowdown: float | None) -> Iterator[str]:

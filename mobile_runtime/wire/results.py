@@ -7,6 +7,7 @@ import msgspec
 Status = Literal["ok", "shapes only", "unchecked", "wrong input", "wrong output", "error"]
 Verdict = Literal["faster", "slower", "no clear change"]
 AnswerStatus = Literal["same", "differ", "not compared"]
+Measure = Literal["time", "instructions"]
 PASSING = ("ok", "shapes only", "unchecked")
 VERSION = 1
 
@@ -134,6 +135,18 @@ class SampleTiming(Row, frozen=True, kw_only=True):
         return [time for process in self.processes for time in process.times_us]
 
 
+class SampleCount(Row, frozen=True, kw_only=True):
+    """The work of a sample's call, or of all the calls of a scenario."""
+
+    threads: int
+    engine: str
+    inputs: str | None  # as in a timing
+    counter: Literal["hardware", "callgrind"]
+    instructions: int  # the median
+    processes: list[list[int]]  # every count of each process
+    restores: int = 0
+
+
 class Benchmark(Report, frozen=True, kw_only=True):
     model: str
     results: list[SampleTiming]
@@ -165,8 +178,10 @@ class SampleComparison(Row, frozen=True, kw_only=True):
     ratio_high: float | None
     verdict: Verdict
     too_slow: bool  # clearly beyond `max_slowdown`
-    old: SampleTiming
-    new: SampleTiming
+    old: SampleTiming | None  # None if instructions were counted; the ratio is then theirs
+    new: SampleTiming | None
+    old_count: SampleCount | None = None
+    new_count: SampleCount | None = None
     answers: Answers = Answers()
     metrics: dict[str, float] = {}  # of the new outputs against the old
 
@@ -175,6 +190,7 @@ class Comparison(Report, frozen=True, kw_only=True):
     old: str
     new: str
     interleaved: bool
+    measure: Measure = "time"
     max_slowdown: float | None
     checks: list[str] = []  # with any, answers that fail them fail the run
     strict: bool = False
