@@ -1,5 +1,6 @@
 """`verify --record`: takes expected outputs from a device, for a model that the host cannot run."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from inflaters.packing import Packer
 from mobile_runtime.api import record_outputs
 from mobile_runtime.formats import no_samples
 from mobile_runtime.host import Devices, Job, OnDevice, chosen_keys, open_subject, parse_devices
-from mobile_runtime.support import Progress, is_same_file
+from mobile_runtime.support import Progress, is_same_file, locked
 
 
 def record_from_device(
@@ -27,7 +28,8 @@ def record_from_device(
 ) -> Sequence[str]:
     """Rewrite the file that holds the samples, and return what to warn the user of."""
     executor = OnDevice(progress, *parse_devices(device, runner))
-    with open_subject(path, samples) as subject:
+    waiting = functools.partial(progress, f"Waiting for another command to write {samples or path}")
+    with locked(samples or path, waiting), open_subject(path, samples) as subject:
         source, manifest = subject.source, subject.manifest
         job = Job.of(subject, libraries=load_library, timeout=timeout)
         selection = subject.select(method, sample)

@@ -5,7 +5,7 @@ from typing import Any
 
 from bundler.targets.table import check_output, open_target, suffix_of
 from inflaters.errors import InvalidTypeError
-from mobile_runtime.support import PathLike
+from mobile_runtime.support import PathLike, locked
 
 
 def save(
@@ -22,7 +22,7 @@ def save(
     """
     added = _as_files(extra_files or {})
     suffix_of(path)
-    with open_target(model) as (kind, target):
+    with locked(path), open_target(model) as (kind, target):
         check_output(path, kind)
         target.save(path, debug=debug, extra_files=added)
 

@@ -14,7 +14,6 @@ def strip(model: Any) -> Any:
 
 def strip_file(model: ModelInfo, output: str, libraries: tuple[str, ...]) -> list[str]:
     """Write `output`, and return what the user should know."""
-    model.check_is_model()
     check_output(output, kind_of(model))
     if libraries:
         from mobile_runtime.support import load_libraries

@@ -1,5 +1,6 @@
 """The command `add`."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +56,7 @@ from bundler.cli.common import (
 @tolerance_options
 @outliers_option
 @click.option("--record", is_flag=True, help="Record new outputs for the samples that are kept.")
-@click.option("--replace", is_flag=True, help="Drop the samples that the model has.")
+@click.option("--replace", is_flag=True, help="Drop the samples that the model or the output has.")
 @click.option("--companion", is_flag=True, help="Write only the samples, as a file of their own.")
 @click.option(
     "--keep-debug",
@@ -101,7 +102,8 @@ def add(model: str, output: str | None, spec: Path | None, as_json: bool, **flag
       model-bundler add retrained.pt --from old.ptl --record -o new.ptl
     """
     from bundler.cli.add_flags import run_add  # which needs NumPy
+    from bundler.cli.model_output import taking_turns
     from mobile_runtime.formats import open_model
 
-    with open_model(model) as info:
+    with taking_turns(output) if output else nullcontext(), open_model(model) as info:
         run_add(info, output, spec, as_json, flags)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 
 from bundler.api.add import Addition, add
 from bundler.cli.additions import check_settings, report_addition, reporting_failure, typed_flags
+from bundler.cli.model_output import naming_lost_samples, spare_companion
 from bundler.sources.options import validated
 from bundler.sources.spec import (
     CheckSettings,
@@ -22,11 +24,8 @@ from bundler.sources.spec import (
 from bundler.sources.starter import starter_spec
 from bundler.support.progress import progress_bar
 from bundler.targets.table import check_output, kind_of
-from inflaters.errors import Error
 from mobile_runtime.formats import ModelInfo, Signature, bundle_of, is_companion
-from mobile_runtime.support import is_same_file, sample_place
-
-_NAMED = 5
+from mobile_runtime.support import is_same_file
 
 
 def run_add(
@@ -54,6 +53,10 @@ def run_add(
     check_output(output, kind_of(model))
     if flags["companion"] and os.path.exists(output):
         _check_replaces_companion(output, meant=bool(source or flags["replace"]))
+    elif not flags["replace"]:
+        spare_companion(
+            output, f"Pass --companion --from {output} to add to it, or --replace if that is meant."
+        )
     from_itself = bool(source) and is_same_file(source, model.path)
     addition = Addition(
         model,
@@ -68,26 +71,13 @@ def run_add(
         libraries=flags["load_library"],
         timeout=flags["timeout"],
     )
-    lost = [] if flags["replace"] else _lost_samples(output, model.path, source)
-    with progress_bar(None) as progress, reporting_failure(model.path, as_json):
+    with (
+        nullcontext() if flags["replace"] else naming_lost_samples(output, model.path, source),
+        progress_bar(None) as progress,
+        reporting_failure(model.path, as_json),
+    ):
         added = add(addition, progress)
-    added.notes += lost
     report_addition(output, added, 0 if flags["companion"] else model.size, as_json)
-
-
-def _lost_samples(output: str, *sources: str | None) -> list[str]:
-    """Return a note if the file at `output` has samples that the new one does not start from."""
-    if not os.path.isfile(output) or any(path and is_same_file(path, output) for path in sources):
-        return []
-    try:
-        labels = list(bundle_of(output).manifest.by_label())
-    except Error:  # it is no model
-        return []
-    if not labels:
-        return []
-    names = ", ".join(sample_place(*label) for label in labels[:_NAMED])
-    more = f" and {len(labels) - _NAMED:,} more" if labels[_NAMED:] else ""
-    return [f"{output} was replaced, and with it its samples: {names}{more}."]
 
 
 def _check_replaces_companion(path: str, *, meant: bool) -> None:

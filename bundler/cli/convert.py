@@ -31,18 +31,22 @@ def convert(model: str, output: str, as_json: bool, **flags: Any) -> None:
       model-bundler convert model.ptl -o model.pte
     """
     from bundler.cli.additions import check_settings, report_addition, reporting_failure
+    from bundler.cli.model_output import naming_lost_samples, spare_companion, taking_turns
     from bundler.support.progress import progress_bar
     from bundler.targets.table import TARGETS, check_output
     from mobile_runtime.formats import open_model
     from mobile_runtime.support import require_executorch
 
     with (
+        taking_turns(output),
         open_model(model) as info,
+        naming_lost_samples(output),
         progress_bar(None) as progress,
         reporting_failure(model, as_json),
     ):
         info.check_is_model()
         check_output(output, TARGETS["executorch"])
+        spare_companion(output)
         checks = check_settings(flags)
         require_executorch("Converting")
         progress("Loading")

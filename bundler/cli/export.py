@@ -69,11 +69,13 @@ def export(factory: str, output: str, weights: str | None, as_json: bool, **flag
     """
     from bundler.api.add import Added
     from bundler.cli.additions import report_addition
+    from bundler.cli.model_output import naming_lost_samples, spare_companion
     from bundler.targets.table import TARGETS, check_output, suffix_of
     from mobile_runtime.support import is_same_file, reading
 
     executorch = suffix_of(output) in TARGETS["executorch"].suffixes
     check_output(output, TARGETS["executorch" if executorch else "torch"])
+    spare_companion(output)
     if weights:
         reading(weights).close()
         if is_same_file(weights, output):
@@ -97,7 +99,8 @@ def export(factory: str, output: str, weights: str | None, as_json: bool, **flag
             bundler.load_weights(module, weights, assign=empty)
         exported = bundler.export(module, **options)
         added = verify_saved(exported, suffix_of(output), OnDevice(), libraries, flags["timeout"])
-        bundler.save(exported, output)
+        with naming_lost_samples(output):
+            bundler.save(exported, output)
     notes = [str(w.message) for w in caught if issubclass(w.category, bundler.BundleWarning)]
     if not weights:
         notes.append("No --weights were given, so the model has those that the factory gave it.")

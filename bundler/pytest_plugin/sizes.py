@@ -1,13 +1,10 @@
 """Implements the size fixtures. A model is a path, or a module that is saved to be measured."""
 
-import hashlib
 import os
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import pytest
-from filelock import FileLock
 from msgspec.structs import replace
 
 import bundler
@@ -52,10 +49,8 @@ class SizeAsserts:
         path = self._request.path.parent / baseline
         size, key = self._measure(model, part), self._key(model, path)
         if self._request.config.getoption("update_size_baselines"):
-            name = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]
-            with FileLock(Path(tempfile.gettempdir(), f"model-bundler-{name}.lock")):  # for xdist
-                path.parent.mkdir(parents=True, exist_ok=True)
-                baselines.save_baseline(path, {key: size})
+            path.parent.mkdir(parents=True, exist_ok=True)
+            baselines.save_baseline(path, {key: size})
             self._request.node.user_properties.append(("size baseline", f"{path} for {key}"))
             return
         old = baselines.read_baseline(path).get(key) if path.exists() else None

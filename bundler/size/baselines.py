@@ -9,7 +9,7 @@ import msgspec
 from bundler.size.records import Snapshot
 from bundler.size.weighing import measure
 from inflaters.errors import FormatError, NotFoundError
-from mobile_runtime.support import choices, replacing
+from mobile_runtime.support import choices, locked, replacing
 from mobile_runtime.wire import BASELINE, VERSION, Record, is_saved_result, read_saved
 
 _REMEDY = "Save one with `model-bundler size MODEL --save-baseline FILE`."
@@ -52,7 +52,9 @@ def earlier(against: Path, model: Path, *, any_name: bool, download: bool) -> tu
 
 def save_baseline(path: Path, sizes: Mapping[str, Snapshot]) -> None:
     """Add `sizes` to the baseline, keeping its other models. No other file is overwritten."""
-    kept = read_baseline(path) if path.is_file() and path.stat().st_size else {}
     plain = msgspec.convert(msgspec.to_builtins(sizes), dict[str, Snapshot])
-    with replacing(path) as file:
-        file.write(f"{Baseline(models=dict(sorted((kept | plain).items()))).to_json()}\n".encode())
+    with locked(path):
+        kept = read_baseline(path) if path.is_file() and path.stat().st_size else {}
+        baseline = Baseline(models=dict(sorted((kept | plain).items())))
+        with replacing(path) as file:
+            file.write(f"{baseline.to_json()}\n".encode())

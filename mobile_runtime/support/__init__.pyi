@@ -13,6 +13,7 @@ from .files import (
     replacing,
 )
 from .limits import DEEPEST, DEFAULT_TIMEOUT, LIMIT_VARIABLE, Limits
+from .locks import locked
 from .progress import Progress, silent
 from .torch_messages import cause, quiet_torch, torch_errors
 from .torch_setup import load_libraries, quantized_engine, with_torchvision
@@ -34,6 +35,7 @@ __all__ = [
     "counted",
     "is_same_file",
     "load_libraries",
+    "locked",
     "make_folder",
     "quantized_engine",
     "quiet_torch",

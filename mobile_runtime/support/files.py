@@ -19,6 +19,7 @@ from inflaters.errors import (
 
 PathLike = str | os.PathLike[str]
 MODEL_SUFFIXES = (".ptl", ".pt", ".pth", ".jit", ".torchscript", ".pte")
+_NAME_CHARACTERS = 40
 _REMEDIES = {
     errno.ENOSPC: "Free some space, or write elsewhere.",
     errno.EDQUOT: "Free some space, or write elsewhere.",
@@ -87,11 +88,16 @@ def _check_target(target: Path) -> None:
         raise OSError(errno.EINVAL, "it is not an ordinary file")
 
 
+def hidden_beside(target: Path, suffix: str) -> Path:
+    """Name a hidden file for `target`, which is short enough however long that one's name is."""
+    return target.parent / f".{target.name[:_NAME_CHARACTERS]}.{suffix}"
+
+
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     """Write beside `path`, then rename: whatever happens, it is the old file or the new one."""
     target = Path(os.path.realpath(as_path(path)))  # write through a link rather than replace it
-    draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.part")
+    draft = hidden_beside(target, f"{secrets.token_hex(4)}.part")
     try:
         _check_target(target)
         with draft.open("xb+") as file:
