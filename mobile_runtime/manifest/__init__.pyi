@@ -1,5 +1,6 @@
 # The door: what `bundler` may import from here.
 from .blob import Span, argument_spans, payload_spans
+from .digest import input_digest
 from .model import (
     ACCESSORS,
     ATTRIBUTE,
@@ -65,6 +66,7 @@ __all__ = [
     "StoredSample",
     "Value",
     "argument_spans",
+    "input_digest",
     "payload_spans",
     "read_bundle",
     "sample_method",

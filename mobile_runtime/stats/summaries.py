@@ -1,14 +1,13 @@
 """Turns a sample's raw times into its figures, and into warnings about them."""
 
-import json
 import math
-import zlib
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from inflaters.dtypes import Array, numbers
 from mobile_runtime.formats.executorch.etdump import operator_times
+from mobile_runtime.manifest.digest import input_digest
 from mobile_runtime.manifest.model import Method, StoredSample
 from mobile_runtime.stats.intervals import Estimate
 from mobile_runtime.wire.protocol import Measurement
@@ -47,7 +46,7 @@ def summarise(
         index=index,
         threads=threads,
         engine=runs[0].engine,
-        inputs=digest(sample) if sample else None,
+        inputs=input_digest(sample) if sample else None,
         median_us=median,
         median_low_us=interval and min(interval[0], median),
         median_high_us=interval and max(interval[1], median),
@@ -72,20 +71,6 @@ def summarise(
 
 def estimate(processes: Sequence[Process]) -> Estimate:
     return Estimate.of([np.log(process.times_us).tolist() for process in processes])
-
-
-def digest(sample: StoredSample) -> str:
-    facts = [
-        (
-            value.kind,
-            value.scalar,
-            value.checksum,
-            value.tensor
-            and (value.tensor.dtype.name, value.tensor.layout.shape, value.tensor.layout.strides),
-        )
-        for value in sample.values()
-    ]
-    return f"{zlib.crc32(json.dumps(facts).encode()):08x}"
 
 
 def _timing_warnings(processes: Sequence[Process], width: float) -> Iterator[str]:

@@ -150,6 +150,15 @@ class SampleCount(Row, frozen=True, kw_only=True):
 class Benchmark(Report, frozen=True, kw_only=True):
     model: str
     results: list[SampleTiming]
+    self_test: list[SampleCheck] = []  # from an app, which times no sample that fails its check
+
+    @property
+    def failed_checks(self) -> list[SampleCheck]:
+        return [check for check in self.self_test if not check.ok]
+
+    @property
+    def ok(self) -> bool:
+        return not self.failed_checks
 
 
 class Answer(Record, frozen=True, kw_only=True):

@@ -1,0 +1,113 @@
+"""The JSON that tells an app which samples and scenarios a model has. See docs/apps.md."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from mobile_runtime.formats import ModelInfo
+from mobile_runtime.manifest import Decoding, Key, Manifest, Step, input_digest
+
+INDEX_VERSION = 1
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class SampleMethods:
+    """The methods of a model that serve one sample, or one step of a scenario."""
+
+    inputs: str
+    check: str | None
+    unchecked: str = ""  # why there is no check, or why it leaves something out
+
+
+def bundled_index(
+    model: ModelInfo,
+    manifest: Manifest,
+    methods: Mapping[Key, SampleMethods],
+    not_in_java: Mapping[Key, str] | None = None,
+) -> str:
+    """Return the index, in ASCII. `methods` needs an entry for every sample and step."""
+    samples = [
+        _without_blanks(
+            name=manifest.sample(key).name,
+            digest=input_digest(manifest.sample(key)),
+            reload=_needs_saved_state(manifest, key),
+            not_in_java=(not_in_java or {}).get(key),
+        )
+        | {"steps": list(_steps(model, manifest, key, methods))}
+        for key in manifest.runnable()
+    ]
+    return json.dumps({"version": INDEX_VERSION, "samples": samples}, separators=(",", ":"))
+
+
+def _without_blanks(**fields: Any) -> Json:
+    return {name: value for name, value in fields.items() if value}
+
+
+def _needs_saved_state(manifest: Manifest, key: Key) -> bool:
+    """A model that is told its positions writes over its old cache, and so needs no reset."""
+    return any(
+        manifest.method(method).stateful and not (step.decoding and step.decoding.positions)
+        for (method, _), step in manifest.steps(key)
+    )
+
+
+def _steps(
+    model: ModelInfo, manifest: Manifest, first: Key, methods: Mapping[Key, SampleMethods]
+) -> Iterator[Json]:
+    steps = manifest.steps(first) or [(first, Step(position=0))]
+    for key, step in steps:
+        (method, index), own, chunks = key, methods[key], step.chunks
+        links = [
+            {"to": to, "step": link.step, "from": source}
+            for link in step.links
+            for to, source in model.engine_links(
+                method, link.keys, steps[link.step][0][0], link.source
+            )
+        ]
+        cut = chunks and {
+            "to": model.engine_keys(method, chunks.keys),
+            "axis": chunks.axis,
+            "size": chunks.size,
+            **_without_blanks(rate=chunks.rate),
+        }
+        yield {
+            "method": method,
+            "index": index,
+            "inputs": own.inputs,
+            "check": own.check,
+            **_without_blanks(
+                unchecked=own.unchecked,
+                links=links,
+                chunks=cut,
+                generation=step.decoding and _generation(model, method, step.decoding),
+            ),
+        }
+
+
+def _generation(model: ModelInfo, method: str, decoding: Decoding) -> Json:
+    prompt = len(decoding.prompt)
+    generated = decoding.generated or (0,) * decoding.count
+    feeds = {
+        "tokens": decoding.tokens,
+        "start" if decoding.only_start else "positions": decoding.positions,
+        "mask": decoding.mask,
+    }
+    return {
+        "tokens": [*decoding.prompt, *generated],
+        "prompt": prompt,
+        "prefill": (decoding.most or prompt) if decoding.cached else prompt,
+        "cached": decoding.cached,
+        "feeds": [
+            {
+                "to": model.engine_keys(method, feed.keys),
+                "with": content,
+                "dtype": feed.dtype,
+                "rank": feed.rank,
+                **_without_blanks(size=feed.size),
+            }
+            for content, feed in feeds.items()
+            if feed
+        ],
+    }
