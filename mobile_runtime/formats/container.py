@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar, cast
 
 from inflaters.errors import Error, FormatError
+from mobile_runtime.support.fields import Pages
 
 # Damaged bytes decode to values of any type, size and depth, so all of these come from using them.
 _DAMAGE = (
@@ -202,3 +203,25 @@ class Container(abc.ABC):
     def source_paths(self) -> list[str]:
         """Return the author's files that debug records name, once for each record."""
         return []
+
+
+class PagedContainer(Container):
+    """A file in which each storage is one stretch of plain bytes."""
+
+    pages: Pages
+
+    @abc.abstractmethod
+    def _extent(self, storage: str) -> tuple[int, int]:
+        """Return where the storage starts in the file, and its size."""
+
+    @parser
+    def size_of(self, storage: str) -> int:
+        return self._extent(storage)[1]
+
+    @parser
+    def read(self, storage: str) -> bytes:
+        return self.pages.read(*self._extent(storage))
+
+    def chunks(self, storage: str) -> Iterator[bytes]:
+        with parsing(self.path):
+            yield from self.pages.chunks(*self._extent(storage))

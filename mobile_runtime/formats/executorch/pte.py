@@ -10,13 +10,12 @@ from typing import IO
 
 from inflaters.dtype_codes import element_size
 from mobile_runtime.formats.container import (
-    Container,
+    PagedContainer,
     Requirements,
     Section,
     StoredObject,
     StoredTensor,
     parser,
-    parsing,
 )
 from mobile_runtime.formats.executorch.plans import FlatValue, Plan, operators_of, tensor_in
 from mobile_runtime.formats.executorch.schema import (
@@ -58,7 +57,7 @@ class Graft:
     inserted: int
 
 
-class PteContainer(Container):
+class PteContainer(PagedContainer):
     def __init__(self, file: IO[bytes], path: str) -> None:
         self.path, self.pages = path, Pages(file)
         pages = self.pages
@@ -153,17 +152,6 @@ class PteContainer(Container):
         name, (_, size) = self._bundle
         state = {name: StoredTensor(_BUNDLE, "uint8", 0, (size,), (1,))}
         return StoredObject("Program" if self._own else COMPANION_CLASS, state)
-
-    def size_of(self, storage: str) -> int:
-        return self._extent(storage)[1]
-
-    @parser
-    def read(self, storage: str) -> bytes:
-        return self.pages.read(*self._extent(storage))
-
-    def chunks(self, storage: str) -> Iterator[bytes]:
-        with parsing(self.path):
-            yield from self.pages.chunks(*self._extent(storage))
 
     def storages(self) -> list[str]:
         return list(self._storages)

@@ -1,18 +1,17 @@
 """The lite interpreter's flatbuffer format."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import IO, Any
 
 from inflaters.dtype_codes import NAMES
 from mobile_runtime.formats.container import (
-    Container,
+    PagedContainer,
     Requirements,
     Section,
     StoredObject,
     StoredTensor,
     parser,
-    parsing,
 )
 from mobile_runtime.formats.torchscript import schema, versions
 from mobile_runtime.formats.torchscript.schema import (
@@ -31,10 +30,10 @@ from mobile_runtime.support.fields import Fields, Pages
 _OPERATOR_NAME = Operator.NAME, Operator.OVERLOAD
 
 
-class FlatbufferContainer(Container):
+class FlatbufferContainer(PagedContainer):
     def __init__(self, file: IO[bytes], path: str) -> None:
-        self.path, self._pages = path, Pages(file)
-        self._module = self._pages.table()
+        self.path, self.pages = path, Pages(file)
+        self._module = self.pages.table()
         self._ivalues = self._module.children(Module.IVALUES)
         self._storages = self._module.children(Module.STORAGES)
         self._types = self._module.children(Module.OBJECT_TYPES)
@@ -48,20 +47,8 @@ class FlatbufferContainer(Container):
             raise ValueError("it holds no module")
         return root
 
-    @parser
     def _extent(self, storage: str) -> tuple[int, int]:
         return self._storages[int(storage)].extent(Storage.BYTES)
-
-    def size_of(self, storage: str) -> int:
-        return self._extent(storage)[1]
-
-    @parser
-    def read(self, storage: str) -> bytes:
-        return self._pages.read(*self._extent(storage))
-
-    def chunks(self, storage: str) -> Iterator[bytes]:
-        with parsing(self.path):
-            yield from self._pages.chunks(*self._extent(storage))
 
     def storages(self) -> list[str]:
         return [str(index) for index in range(len(self._storages))]
