@@ -1,6 +1,6 @@
 """What a recipe adds to a file. A target describes itself to the search in these terms."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from inflaters import recipes
@@ -14,6 +14,7 @@ _STEP_BYTES = 14  # what one step adds to the manifest and to the device's code
 class Costs:
     compressed: bool = True  # whether the container deflates the payload
     code: Mapping[Op, float] = field(default_factory=dict)  # bytes of each primitive's first use
+    runs: Callable[[Recipe], bool] = lambda recipe: True  # whether the runtime has its operators
 
     def payload(self, recipe: Recipe) -> int:
         """Return the exact number of bytes that the recipe's data takes in the file."""

@@ -78,7 +78,8 @@ def search(array: Array, kind: DType, costs: Costs) -> Found:
             if not np.isnan(wide).any():
                 found = cascade(wide)
                 options.append(found.within(recipes.cast(found.recipe, kind)))
-        return min(options, key=cascade.cost)
+        usable = [option for option in options if costs.runs(option.recipe)]
+        return min(usable or [Found(recipes.read(array, kind))], key=cascade.cost)
 
 
 class _Pricer:
@@ -128,7 +129,8 @@ class Cascade:
     def _try(self, position: int, array: Array) -> Found | None:
         if position == len(_CASCADE):
             return Found(recipes.read(array))
-        return _CASCADE[position](array, replace(self, position=position + 1))
+        found = _CASCADE[position](array, replace(self, position=position + 1))
+        return found if found and self.pricer.costs.runs(found.recipe) else None
 
     def _best(self, array: Array) -> Found:
         large, options = array.size > 4 * self.window, []

@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from bundler.api.allowed import check_finished, cost_notes, restrict, restricted
 from bundler.api.draft_run import AnswersMovedError, DraftRun, check_outputs, verdict_line
 from bundler.api.entries import add_entries
 from bundler.api.kept import changes_form, recorded_again, revised
+from bundler.size.allowed import Allowed
 from bundler.sources.options import Context
 from bundler.sources.screening import screen
 from bundler.sources.spec import CheckSettings, Entry
@@ -33,6 +35,7 @@ class Addition:
     replace: bool = False
     companion: bool = False
     keep_debug: bool = False
+    allowed: Allowed | None = None  # the operators that the output must keep to
     run: bool = True  # whether the model may be run at all
     libraries: tuple[str, ...] = ()
     timeout: float = DEFAULT_TIMEOUT
@@ -50,15 +53,21 @@ def add(addition: Addition, progress: Progress, name: str | None = None) -> Adde
     context, executor = Context(_floats(addition.model), addition.output), OnDevice(progress)
     screen(addition.entries, addition.model.signatures, context.floats)
     draft, source = _draft(addition, progress), addition.source
+    if addition.allowed:
+        restrict(draft.target, addition.allowed, addition.output)
     anew = _keep(addition, draft, executor)
     kept = list(draft.manifest().by_label())
     new = add_entries(addition.entries, draft, context, progress)
     manifest = draft.manifest()
+    if addition.allowed:
+        free, manifest = manifest, restricted(draft.target, manifest, progress)
+        for note in cost_notes(draft.target, free, manifest, addition.allowed):
+            context.note(note)
     keys = manifest.by_label()
 
     carried = source and not (addition.companion and source.manifest.companion)
     added = Added([keys[label] for label in (*(kept if carried else ()), *new.labels)])
-    revising = addition.record or addition.checks != CheckSettings()
+    revising = addition.record or addition.allowed or addition.checks != CheckSettings()
     runs = addition.checks.expect != "none" and (carried or revising or new.to_run)
     held = [keys[label] for label in kept] if runs else []
     check = [key for key in held if manifest.sample(key).expectation]
@@ -92,6 +101,8 @@ def add(addition: Addition, progress: Progress, name: str | None = None) -> Adde
             lacking = any(not manifest.sample(key).expectation for key in record)
             added.notes.append(_not_run(error, lacking, needed=addition.record))
     progress("Saving")
+    if addition.allowed:
+        check_finished(draft.target, manifest, addition.allowed, addition.output)
     draft.target.write(manifest, addition.output)
     added.notes = list(dict.fromkeys([*context.notes, *draft.target.notes, *added.notes]))
     return added

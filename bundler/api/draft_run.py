@@ -34,13 +34,19 @@ class DraftRun:
     @contextlib.contextmanager
     def job(self, target: Target, manifest: Manifest) -> Iterator[Job]:
         """Write the draft, and give a job for it that names no samples yet."""
-        with tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
-            path = Path(folder, f"draft{self.suffix}")
-            target.write(manifest, path)
-            with open_model(path) as draft:
-                subject = Subject(target.model if target.companion else draft, draft, manifest)
-                engine = manifest.quantized_engine
-                yield Job((subject,), engine, self.libraries, self.timeout, name=self.name)
+        with written(target, manifest, self.suffix) as path, open_model(path) as draft:
+            subject = Subject(target.model if target.companion else draft, draft, manifest)
+            engine = manifest.quantized_engine
+            yield Job((subject,), engine, self.libraries, self.timeout, name=self.name)
+
+
+@contextlib.contextmanager
+def written(target: Target, manifest: Manifest, suffix: str) -> Iterator[Path]:
+    """Write the draft into a temporary folder."""
+    with tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
+        path = Path(folder, f"draft{suffix}")
+        target.write(manifest, path)
+        yield path
 
 
 def check_outputs(executor: Executor, job: Job) -> tuple[list[SampleCheck], list[str]]:

@@ -47,6 +47,8 @@ def record_from_device(
                 "hold outputs. Bundle them again with `model-bundler add --replace`."
             )
         target = kind_of(source).for_file(subject.model, manifest.companion)
+        # The recipes stay, and so a file that was held to a runtime must gain no kernel.
+        target.allows = source.container.all_operators().__contains__
         keys = chosen_keys(executor, job, subject, selection)
         if len(keys) == len(manifest.runnable()):  # nothing is left that needs the old one
             subject = replace(subject, manifest=replace(manifest, quantized_engine=""))

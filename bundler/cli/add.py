@@ -69,6 +69,15 @@ from bundler.cli.common import (
     metavar="FILE",
     help="Start from the samples of another model, or of a companion file.",
 )
+@click.option(
+    "--app",
+    type=Path,
+    metavar="FILE",
+    help="Use only the kernels that this APK, AAB, AAR or native library has, in a .pte.",
+)
+@click.option(
+    "--ops-allowed", type=Path, metavar="FILE", help="Use only the operators in this list."
+)
 @worker_options
 @json_option
 @model_argument
@@ -98,6 +107,7 @@ def add(model: str, output: str | None, spec: Path | None, as_json: bool, **flag
       model-bundler add shipped.ptl --input randn:1x80 --companion -o samples.ptl
       model-bundler add vad.ptl --input speech.wav --input 16000 --chunk 512 -o vad.ptl
       model-bundler add llm.pte --prompt "Hello" --tokenizer tokenizer.json -o llm.pte
+      model-bundler add model.pte --input cat.jpg,resize=224x224 --app app.apk -o model.pte
       model-bundler add new.pte --from old.ptl -o bundled.pte
       model-bundler add retrained.pt --from old.ptl --record -o new.ptl
     """

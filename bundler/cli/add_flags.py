@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from bundler.api.add import Addition, add
 from bundler.cli.additions import check_settings, report_addition, reporting_failure, typed_flags
 from bundler.cli.model_output import naming_lost_samples, spare_companion
+from bundler.size.allowed import Allowed
 from bundler.sources.options import validated
 from bundler.sources.spec import (
     CheckSettings,
@@ -38,7 +39,8 @@ def run_add(
         raise click.UsageError("--name and --note describe a new sample. Pass --input or --method.")
     if flags["expect"] == "none" and flags["record"]:
         raise click.UsageError("--record runs the model, and --expect none does not. Drop one.")
-    revising = flags["record"] or (not entries and checks != CheckSettings())
+    runtime = flags["app"], flags["ops_allowed"]
+    revising = flags["record"] or (not entries and (any(runtime) or checks != CheckSettings()))
     if revising and not source and (flags["replace"] or flags["companion"] or not own.size):
         raise click.UsageError("Those flags need samples. Pass --input, --spec or --from.")
     if not entries and not source and not revising:
@@ -68,6 +70,7 @@ def run_add(
         replace=flags["replace"] or from_itself,
         companion=flags["companion"],
         keep_debug=flags["keep_debug"],
+        allowed=Allowed(*runtime) if any(runtime) else None,
         libraries=flags["load_library"],
         timeout=flags["timeout"],
     )

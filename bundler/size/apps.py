@@ -4,8 +4,9 @@ ExecuTorch registers each under a plain C string, so a name that is absent canno
 """
 
 import collections
+import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -20,6 +21,8 @@ _LIBRARY_FOLDERS = ("lib", "jni")  # of an APK or AAB, and of an AAR; each has a
 _USES_EXECUTORCH = b"executorch"
 _RUNTIME = b"executorch_prim::"  # the runtime's own operators start with this
 _LIBTORCH = b"(Tensor self"  # from its schemas; it has many of the same names, for its own kernels
+_ATEN_KERNEL = re.compile(rb"aten::[\w.]{1,100}\0")
+_LONGEST_KERNEL = 107  # bytes of such a match
 
 _NO_RUNTIME = (
     "no library in it is ExecuTorch's runtime alone, without libtorch. "
@@ -34,17 +37,7 @@ _NOT_EXECUTORCH = (
 def check_app(app: Path, size: Size) -> list[AppCheck]:
     """Return what the app lacks for this model, for each of its ABIs."""
     kernels = [*size.operators, *size.sample_operators]
-    wanted = {_USES_EXECUTORCH, _RUNTIME, _LIBTORCH, *map(_c_string, (*kernels, *size.backends))}
-    by_abi: dict[str | None, set[bytes]] = collections.defaultdict(set)
-    with reading(app) as file, parsing(str(app)):
-        for abi, library in _libraries(file, app):
-            found = _search(library, wanted)
-            by_abi[abi] |= found if _USES_EXECUTORCH in found and _LIBTORCH not in found else set()
-    if not by_abi:
-        raise FormatError(
-            f"{app} has no native library. Of split APKs, name the one for an ABI, such as "
-            "split_config.arm64_v8a.apk."
-        )
+    by_abi = _names_by_abi(app, [*kernels, *size.backends])
     if not MODEL_FORMATS[size.format].kernel_names:
         return [AppCheck(app=str(app), abi=None, unknown=_NOT_EXECUTORCH)]
     return [
@@ -58,6 +51,28 @@ def check_app(app: Path, size: Size) -> list[AppCheck]:
         else AppCheck(app=str(app), abi=abi, unknown=_NO_RUNTIME)
         for abi, found in by_abi.items()
     ]
+
+
+def kernels_in(app: Path) -> set[str]:
+    """Return the ATen kernels that the app names for every one of its ABIs."""
+    common = set.intersection(*_names_by_abi(app, ()).values())
+    return {name[:-1].decode() for name in common if _ATEN_KERNEL.fullmatch(name)}
+
+
+def _names_by_abi(app: Path, names: Iterable[str]) -> dict[str | None, set[bytes]]:
+    """Return those of `names`, and all ATen kernels, that each ABI's ExecuTorch libraries hold."""
+    wanted = {_USES_EXECUTORCH, _RUNTIME, _LIBTORCH, *map(_c_string, names)}
+    by_abi: dict[str | None, set[bytes]] = collections.defaultdict(set)
+    with reading(app) as file, parsing(str(app)):
+        for abi, library in _libraries(file, app):
+            found = _search(library, wanted)
+            by_abi[abi] |= found if _USES_EXECUTORCH in found and _LIBTORCH not in found else set()
+    if not by_abi:
+        raise FormatError(
+            f"{app} has no native library. Of split APKs, name the one for an ABI, such as "
+            "split_config.arm64_v8a.apk."
+        )
+    return by_abi
 
 
 def _c_string(name: str) -> bytes:
@@ -87,9 +102,10 @@ def _libraries(file: IO[bytes], app: Path) -> Iterator[tuple[str | None, IO[byte
 
 
 def _search(library: IO[bytes], wanted: set[bytes]) -> set[bytes]:
-    found, tail, overlap = set[bytes](), b"", max(map(len, wanted))
+    found, tail, overlap = set[bytes](), b"", max(_LONGEST_KERNEL, *map(len, wanted))
     while piece := library.read(_PIECE):
         data = tail + piece
         found |= {text for text in wanted - found if text in data}
+        found.update(_ATEN_KERNEL.findall(data))
         tail = data[-overlap:]
     return found

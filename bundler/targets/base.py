@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from inflaters.recipes import Op
+from inflaters.recipes import Op, Recipe
 from inflaters.tensors import TensorRecipe
 from inflaters.wrappers import Custom
 from mobile_runtime.formats import ModelInfo, Signature, ValueType
@@ -43,6 +43,7 @@ class Target(abc.ABC):
 
     def __init__(self) -> None:
         self.notes: dict[str, None] = {}  # what the user should know, once each
+        self.allows: Callable[[str], bool] = lambda operator: True  # `write` avoids any others
 
     def signatures(self, known_names: Mapping[str, Sequence[str]]) -> Mapping[str, Signature]:
         """Return the model's methods. Arguments that the file does not name take known names."""
@@ -51,6 +52,10 @@ class Target(abc.ABC):
     @abc.abstractmethod
     def costs(self, samples: int) -> dict[Op, float]:
         """Return the bytes that each primitive's first use costs one of so many samples."""
+
+    @abc.abstractmethod
+    def least_operators(self, recipe: Recipe) -> set[str]:
+        """Return the operators without which a phone cannot run this recipe."""
 
     @abc.abstractmethod
     def changes_state(self, method: str) -> bool:

@@ -4,6 +4,7 @@ Each function takes over the tensors that it is given, and may compute in their 
 """
 
 import collections
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -30,6 +31,7 @@ _KERNELS = {  # for a tensor, and for a number, as the second input
 _BYTE, _BOOL, _INT32 = map(as_dtype, ("uint8", "bool", "int32"))
 _ARENA_RATIO = 2.5  # of a sample's arena to its tensors
 _SMALL_ARENA = 1 << 14  # bytes; below this, the code for pieces would cost what they save
+_WHOLE = sys.maxsize  # a budget that needs no pieces
 _CLOSE = 1.1  # times the smallest arena; more pieces are more code
 _PIECES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # the counts to try
 
@@ -44,11 +46,30 @@ def operators(tensor: TensorRecipe) -> list[str]:
     return sorted(evaluated([tensor.values])[0].operators)
 
 
-def evaluated(tensors: Sequence[Recipe]) -> tuple[Calls, list[Held]]:
-    """Return the calls that make one sample's tensors, and where they leave each."""
-    method, total = Calls(), sum(x.size * x.kind.size for x in tensors)
-    evaluator = _Evaluator(method, max(int(_ARENA_RATIO * total), _SMALL_ARENA))
-    return method, [evaluator.output(x) for x in tensors]
+def least_operators(recipe: Recipe) -> set[str]:
+    """Return the kernels that the recipe calls when it is neither cut into pieces nor copied."""
+    return set(_calls([recipe], _WHOLE, copies=False)[0].operators)
+
+
+def evaluated(
+    tensors: Sequence[Recipe], allows: Callable[[str], bool] = lambda kernel: True
+) -> tuple[Calls, list[Held]]:
+    """Return the calls that make one sample's tensors, and where they leave each.
+
+    Pieces, and copies of raw bytes, are given up if they need a kernel that is not allowed.
+    """
+    total, copies = sum(x.size * x.kind.size for x in tensors), allows("aten::clone.out")
+    usual = _calls(tensors, max(int(_ARENA_RATIO * total), _SMALL_ARENA), copies=copies)
+    if all(map(allows, usual[0].operators)):
+        return usual
+    whole = _calls(tensors, _WHOLE, copies=copies)
+    return whole if all(map(allows, whole[0].operators)) else usual
+
+
+def _calls(tensors: Sequence[Recipe], budget: int, *, copies: bool) -> tuple[Calls, list[Held]]:
+    method = Calls()
+    evaluator = _Evaluator(method, budget)
+    return method, list(map(evaluator.output if copies else evaluator.dense, tensors))
 
 
 def _as_bytes(x: Held, size: int) -> Held:
@@ -71,7 +92,7 @@ class _Evaluator:
         self._method, self._apply, self._budget = method, method.apply, budget
 
     def output(self, x: Recipe) -> Held:
-        """Make `x` in planned memory: callers may write into it, and bindings expect it there."""
+        """Make `x` in planned memory, as callers may write into it."""
         held = self.dense(x)
         if held.writable:
             return held

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO, cast
 
 from bundler.targets.base import Target
-from bundler.targets.executorch.evaluator import code_bytes, evaluated
+from bundler.targets.executorch.evaluator import code_bytes, evaluated, least_operators
 from bundler.targets.executorch.graft import Host, empty_program, read_whole, without_bundle
 from bundler.targets.executorch.method import ALIGNMENT, Argument, Calls, Held, MethodWriter
 from bundler.targets.executorch.program import Program, save_program
@@ -55,6 +55,9 @@ class ProgramTarget(Target):
 
     def costs(self, samples: int) -> dict[Op, float]:
         return {op: code_bytes(op) for op in Op}
+
+    def least_operators(self, recipe: Recipe) -> set[str]:
+        return least_operators(recipe)
 
     def changes_state(self, method: str) -> bool:
         return self._plans[method].stateful
@@ -144,7 +147,7 @@ class ProgramTarget(Target):
         for index, sample in enumerate(method.samples):
             leaves = placed(plan, method.argument_names, sample.arguments, "")
             tensors = {position: value.tensor for position, _, value in leaves if value.tensor}
-            calls, made = evaluated([tensor.values for tensor in tensors.values()])
+            calls, made = evaluated([tensor.values for tensor in tensors.values()], self.allows)
             outputs: list[Argument] = [flat.value for flat in plan.inputs]
             for (position, tensor), held in zip(tensors.items(), made, strict=True):
                 order = plan.inputs[position].order

@@ -17,6 +17,8 @@ from bundler.targets.torchscript.machine import Routine, machine_source
 from bundler.targets.torchscript.nesting import SampleCode, indented
 from bundler.targets.torchscript.operators import TENSOR_OPERATORS
 from inflaters.dtypes import DType, as_dtype
+from inflaters.layout import Layout
+from inflaters.recipes import Recipe
 from inflaters.tensors import TensorRecipe
 from mobile_runtime.manifest import (
     ATTRIBUTE,
@@ -60,17 +62,25 @@ def accessor_source(manifest: Manifest, payload: Payload) -> str:
 
 def operators(tensor: TensorRecipe) -> list[str]:
     """Return the tensor operators that regenerating calls. All builds have those on numbers."""
+    return sorted(_called(tensor) & TENSOR_OPERATORS)
+
+
+def least_operators(recipe: Recipe) -> set[str]:
+    """Return every operator that the decoder calls for this recipe, those on numbers too."""
+    return set(_called(TensorRecipe(recipe, recipe.kind, Layout.of(recipe.shape), None, "")))
+
+
+def _called(tensor: TensorRecipe) -> frozenset[str]:
     routine = Routine(Payload())
     routine.push(tensor)
     return _operators(frozenset(instruction for instruction, _ in routine.instructions))
 
 
 @functools.cache
-def _operators(instructions: frozenset[int]) -> list[str]:
+def _operators(instructions: frozenset[int]) -> frozenset[str]:
     source = "\n".join(_decoder("payload", _Table.of([], Payload()), instructions))
     (decoder,) = compile_methods(source, Scope("Model", ["payload"]))
-    called = {".".join(operator).rstrip(".") for operator in decoder.operators}
-    return sorted(called & TENSOR_OPERATORS)
+    return frozenset(".".join(operator).rstrip(".") for operator in decoder.operators)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from typing import Any
 
 from bundler.targets.base import Target
 from bundler.targets.torchscript import grafting
+from bundler.targets.torchscript.accessors import least_operators
 from bundler.targets.torchscript.debug import debug_records, drop_debug
 from bundler.targets.torchscript.editor import BYTECODE, Editor
 from bundler.targets.torchscript.helpers import ScriptHelpers
@@ -22,7 +23,7 @@ from bundler.targets.torchscript.stand_ins import companion_archive
 from bundler.targets.torchscript.state_changes import changes_state
 from bundler.targets.torchscript.tidying import compact_code, foreign_records, tidied
 from bundler.targets.torchscript.zips import Archive
-from inflaters.recipes import Op
+from inflaters.recipes import Op, Recipe
 from mobile_runtime.formats import Signature, parsing
 from mobile_runtime.formats.torchscript import FLATBUFFER, NEWEST_ZIP, TORCHSCRIPT, ScriptInfo
 from mobile_runtime.manifest import Manifest
@@ -53,6 +54,9 @@ class ScriptTarget(Target):
 
     def costs(self, samples: int) -> dict[Op, float]:
         return {op: code_bytes(op) / max(samples, 1) for op in Op}  # the samples share their code
+
+    def least_operators(self, recipe: Recipe) -> set[str]:
+        return least_operators(recipe)
 
     def changes_state(self, method: str) -> bool:
         model, root = self.model, self.model.container.root.type_name
