@@ -17,6 +17,7 @@ from mobile_runtime.formats.precision import Precision
 from mobile_runtime.host.executors import Executor
 from mobile_runtime.host.jobs import Job, Way
 from mobile_runtime.manifest.model import WRITTEN, Expectation, Key, Manifest
+from mobile_runtime.support.torch_messages import OTHER_RECIPES, missing_kernel
 from mobile_runtime.wire.leaves import Leaf
 from mobile_runtime.wire.protocol import Probing, path_of
 from mobile_runtime.wire.trials import Trial, input_mismatch
@@ -165,6 +166,11 @@ class _Recorder:
             self._checked(replace(step, error=trial.error if step is trial.steps[-1] else None))
         method = self.manifest.method(trial.method)
         place = method.place(trial.index)
+        if trial.inputs is None and (kernel := missing_kernel(trial.error or "")):
+            raise ModelError(
+                f"Regenerating {place} needs the kernel {kernel}, which this runtime lacks. "
+                f"{OTHER_RECIPES}"
+            )
         if trial.inputs is None:
             raise InvalidValueError(
                 f"Sample {place} cannot be regenerated: {trial.error}. Check its custom source."

@@ -3,6 +3,7 @@
 from mobile_runtime.checks.judge import Judgement, judge_leaves
 from mobile_runtime.checks.scenarios import judge_scenario
 from mobile_runtime.manifest.model import Manifest
+from mobile_runtime.support.torch_messages import OTHER_RECIPES, missing_kernel
 from mobile_runtime.wire.trials import Trial, input_mismatch
 
 
@@ -11,6 +12,9 @@ def judge(manifest: Manifest, trial: Trial, quantized_engine: str) -> Judgement:
     for part in trial.steps or [trial]:
         method = manifest.method(part.method)
         if part.inputs is None:
+            if kernel := missing_kernel(trial.error or ""):
+                detail = f"regenerating it needs the kernel {kernel}, which this runtime lacks"
+                return Judgement("error", detail, OTHER_RECIPES)
             return Judgement("wrong input", f"regenerating it failed: {trial.error}")
         if not method.opaque and (wrong := input_mismatch(method, part.index, part.inputs)):
             call = f"{manifest.call_name(part.key)}: " if trial.steps else ""

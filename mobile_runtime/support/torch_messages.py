@@ -5,6 +5,12 @@ import re
 import warnings
 from collections.abc import Iterator
 
+_KERNEL = re.compile(r"[Kk]ernel '([^']+)' not found|Missing operator: (?:\[\d+\] )?([\w:.]+)")
+OTHER_RECIPES = (
+    "Store the samples with recipes that it can run: `model-bundler add MODEL --app APP -o MODEL`, "
+    "or --ops-allowed with the list of its build."
+)
+
 
 def torch_errors() -> tuple[type[Exception], ...]:
     """Return what a call into torch's C++ can raise. It is a function, so as to import torch late.
@@ -37,3 +43,9 @@ def cause(error: BaseException | str) -> str:
         line = " ".join(lines[:2]) if lines[0].endswith(":") else lines[0]
         line = line.partition(' File "')[0]
     return line.removeprefix("RuntimeError: ").removeprefix("builtins.").rstrip(".: ")
+
+
+def missing_kernel(message: str) -> str | None:
+    """Return the kernel that an error of ExecuTorch says is not registered, if it says so."""
+    found = _KERNEL.search(message)
+    return found and (found[1] or found[2])

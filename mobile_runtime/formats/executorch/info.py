@@ -18,7 +18,7 @@ from mobile_runtime.formats.precision import Precision
 from mobile_runtime.formats.signatures import Parameter, Signature, parse_type
 from mobile_runtime.manifest.model import Method
 from mobile_runtime.support.extras import require_executorch
-from mobile_runtime.support.torch_messages import cause
+from mobile_runtime.support.torch_messages import cause, missing_kernel
 from mobile_runtime.wire.protocol import Keys, ModelFile
 
 if TYPE_CHECKING:
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 _BACKEND = re.compile(
     r"Backend (\S+) is not (?:registered|available)|Init failed for backend (?!Xnn)(\w+)"
 )
-_KERNEL = re.compile(r"[Kk]ernel '([^']+)' not found|Missing operator: (?:\[\d+\] )?([\w:.]+)")
 
 
 class ProgramInfo(ModelInfo):
@@ -63,8 +62,8 @@ class ProgramInfo(ModelInfo):
         reason = cause(reason)
         if found := _BACKEND.search(reason):
             return _lacks(name, f"the backend {found[1] or found[2]}")
-        if found := _KERNEL.search(reason):
-            return _lacks(name, f"the kernel {found[1] or found[2]}")
+        if kernel := missing_kernel(reason):
+            return _lacks(name, f"the kernel {kernel}")
         if "constant_buffer path" in reason:
             return UnsupportedModelError(
                 f"{name} holds its weights as early releases of ExecuTorch did, which this one no "

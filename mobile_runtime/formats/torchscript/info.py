@@ -54,7 +54,7 @@ class ScriptInfo(ModelInfo):
         return ModelFile(self.path, self.format.engine, (), uncallable, loose, self.prepacked)
 
     def load_error(self, name: str, reason: str) -> ModelError:
-        return load_error(name, reason, self.container.sources, self.container.all_operators())
+        return load_error(name, reason, self.container.sources, self.container.operators)
 
     def check_callable(self, methods: Sequence[str], device: str, *, native: bool) -> None:
         if self.format is LITE:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from inflaters.errors import ModelError
 from mobile_runtime.formats.info import UnsupportedModelError
+from mobile_runtime.manifest.model import ACCESSORS
 from mobile_runtime.support.torch_messages import cause
 
 UNTIMED = "plain operators stand in for XNNPACK's"  # the worker's reason for not timing a model
@@ -27,8 +28,9 @@ _REAL_XNNPACK = (
 
 
 def load_error(
-    name: str, reason: str, sources: Mapping[str, str], operators: set[str]
+    name: str, reason: str, sources: Mapping[str, str], calls: Mapping[str, set[str]]
 ) -> ModelError:
+    """`calls` has the operators of each function."""
     if reason == UNTIMED:
         return UnsupportedModelError(
             f"{name} needs XNNPACK, which this torch lacks. It runs here through plain operators, "
@@ -43,7 +45,7 @@ def load_error(
             )
     text = reason
     if "Expected GenericDict but got" in reason:  # torch trips over a class without naming it
-        text += _native_classes(code, operators)
+        text += _native_classes(code, set().union(*calls.values()))
     missing = next(filter(None, (pattern.search(text) for pattern in _MISSING_OPERATORS)), None)
     if not missing:
         return ModelError(f"torch cannot load {name}: {cause(reason)}.")
@@ -52,6 +54,13 @@ def load_error(
         return UnsupportedModelError(
             f"{name} needs XNNPACK, which this torch lacks, and plain operators can stand in only "
             f"in a zip that has its source.\n{_REAL_XNNPACK}"
+        )
+    own = (names for function, names in calls.items() if not function.startswith(ACCESSORS))
+    if set(lacking.split(", ")) <= set().union(*calls.values()).difference(*own):
+        return UnsupportedModelError(
+            f"The samples of {name} need {lacking}, which this torch lacks.\n"
+            "Store them with recipes that it can run: `model-bundler add MODEL --ops-allowed LIST "
+            "-o MODEL`, with the list of its build. For a custom value, pass --load-library."
         )
     remedy = "Name the library that defines it with --load-library"
     if "torchvision::" in lacking:
