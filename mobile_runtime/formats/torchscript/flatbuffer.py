@@ -126,6 +126,7 @@ class FlatbufferContainer(PagedContainer):
             )
         return found
 
+    @parser
     def check(self) -> None:
         """This format has no checksums, but a file that is cut short shows."""
         for storage in self.storages():
