@@ -1,8 +1,7 @@
 """The JSON that tells an app which samples and scenarios a model has. See docs/apps.md."""
 
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from mobile_runtime.formats import ModelInfo
@@ -12,22 +11,13 @@ INDEX_VERSION = 1
 Json = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class SampleMethods:
-    """The methods of a model that serve one sample, or one step of a scenario."""
-
-    inputs: str
-    check: str | None
-    unchecked: str = ""  # why there is no check, or why it leaves something out
-
-
 def bundled_index(
     model: ModelInfo,
     manifest: Manifest,
-    methods: Mapping[Key, SampleMethods],
+    unchecked: Callable[[Key], str],
     not_in_java: Mapping[Key, str] | None = None,
 ) -> str:
-    """Return the index, in ASCII. `methods` needs an entry for every sample and step."""
+    """Return the index, in ASCII. `unchecked` says why a sample or step has no score, if so."""
     samples = [
         _without_blanks(
             name=manifest.sample(key).name,
@@ -35,7 +25,7 @@ def bundled_index(
             reload=_needs_saved_state(manifest, key),
             not_in_java=(not_in_java or {}).get(key),
         )
-        | {"steps": list(_steps(model, manifest, key, methods))}
+        | {"steps": list(_steps(model, manifest, key, unchecked))}
         for key in manifest.runnable()
     ]
     return json.dumps({"version": INDEX_VERSION, "samples": samples}, separators=(",", ":"))
@@ -54,11 +44,11 @@ def _needs_saved_state(manifest: Manifest, key: Key) -> bool:
 
 
 def _steps(
-    model: ModelInfo, manifest: Manifest, first: Key, methods: Mapping[Key, SampleMethods]
+    model: ModelInfo, manifest: Manifest, first: Key, unchecked: Callable[[Key], str]
 ) -> Iterator[Json]:
     steps = manifest.steps(first) or [(first, Step(position=0))]
     for key, step in steps:
-        (method, index), own, chunks = key, methods[key], step.chunks
+        (method, index), chunks = key, step.chunks
         links = [
             {"to": to, "step": link.step, "from": source}
             for link in step.links
@@ -75,10 +65,8 @@ def _steps(
         yield {
             "method": method,
             "index": index,
-            "inputs": own.inputs,
-            "check": own.check,
             **_without_blanks(
-                unchecked=own.unchecked,
+                unchecked=unchecked(key),
                 links=links,
                 chunks=cut,
                 generation=step.decoding and _generation(model, method, step.decoding),

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import bundler
-from bundler.targets.index import SampleMethods, bundled_index
+from bundler.targets.index import bundled_index
 from mobile_runtime.formats import open_model
 from tests.support.models import script
 from tests.support.sequences import Cached, Pipeline, Recurrent, Smoother
@@ -17,33 +17,17 @@ def index_of(ptl):
     def index(model, samples=(), scenarios=(), unchecked=""):
         bundler.save(bundler.bundle(script(model), samples, scenarios=scenarios), ptl)
         with open_model(ptl) as info:
-            manifest = info.bundle.manifest
-            methods = {
-                (name, at): SampleMethods(
-                    f"get_bundled_input_for_{name}_{at}",
-                    None if unchecked else f"check_bundled_output_for_{name}_{at}",
-                    unchecked,
-                )
-                for name, at in manifest.samples()
-            }
-            return bundled_index(info, manifest, methods)
+            return bundled_index(info, info.bundle.manifest, lambda key: unchecked)
 
     return index
 
 
-def test_one_sample_takes_under_250_bytes(index_of):
+def test_one_sample_takes_under_150_bytes(index_of):
     text = index_of(Smoother(), [bundler.Sample((torch.ones(1, 2),), name="cat")])
-    assert len(text) < 250
+    assert len(text) < 150
     (sample,) = json.loads(text)["samples"]
     assert sample["name"] == "cat"
-    assert sample["steps"] == [
-        {
-            "method": "forward",
-            "index": 0,
-            "inputs": "get_bundled_input_for_forward_0",
-            "check": "check_bundled_output_for_forward_0",
-        }
-    ]
+    assert sample["steps"] == [{"method": "forward", "index": 0}]
 
 
 def test_any_name_stays_text_and_a_missing_check_has_its_reason(index_of):
@@ -52,7 +36,6 @@ def test_any_name_stays_text_and_a_missing_check_has_its_reason(index_of):
     assert text.isascii()
     (sample,) = json.loads(text)["samples"]
     assert sample["name"] == name
-    assert sample["steps"][0]["check"] is None
     assert sample["steps"][0]["unchecked"] == "boxes"
 
 
