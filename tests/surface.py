@@ -30,6 +30,7 @@ REPORTS = {
     "inspect": Inspection,
     "verify": results.Verification,
     "bench": results.Benchmark,
+    "several models": results.Batch,
     "compare": results.Comparison,
     "size": records.SizeReport,
     "baseline": baselines.Baseline,
@@ -139,7 +140,9 @@ def reference():
         paths = [path[1:] for path in fields(msgspec.inspect.type_info(kind), "")]
         for parent in dict.fromkeys(path.rpartition(".")[0] for path in paths):
             own = [path.rpartition(".")[2] for path in paths if path.rpartition(".")[0] == parent]
-            if not parent.startswith(("results.old", "results.new")):  # each as a result of bench
+            # The sides of a comparison are results of bench, and a batch holds whole results.
+            whole = kind is results.Batch and parent.startswith("models")
+            if not whole and not parent.startswith(("results.old", "results.new")):
                 page.append(f"| {name}{f': `{parent}`' * bool(parent)} | {', '.join(own)} |")
     return "\n".join([*page, ""])
 

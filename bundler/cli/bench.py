@@ -1,43 +1,48 @@
 """The command `bench`."""
 
-import functools
+import os
 from typing import Any
 
 import click
 
 import mobile_runtime
-from bundler.cli.common import (
-    Command,
-    model_argument,
-)
-from bundler.cli.destination import report_options
+from bundler.cli.batches import for_each, model_paths, models_argument
+from bundler.cli.common import Command
+from bundler.cli.destination import FORMATS, report_options
 from bundler.cli.run_options import (
-    FORMATS,
     deliver,
     refuse_for_saved_results,
     running_options,
     timing_options,
 )
+from mobile_runtime.wire import Batch, Benchmark, is_saved_result, read_benchmarks
 
 
 @click.command(cls=Command)
 @timing_options
 @running_options
 @report_options(FORMATS)
-@model_argument
-def bench(model: str, **flags: Any) -> None:
+@models_argument
+def bench(model: tuple[str, ...], **flags: Any) -> None:
     """Time each method on its samples. Given a saved result, report on that instead.
 
     \b
     Examples:
       model-bundler bench model.ptl
       model-bundler bench model.ptl --device adb --threads 1,4 --profile -o report.html
+      model-bundler bench models/*.ptl -o result.json -o github-action-benchmark=history.json
       model-bundler bench result.json --format markdown
     """
-    from mobile_runtime.wire import is_saved_result, read_benchmark
-
-    if is_saved_result(model):
+    paths = model_paths(model)
+    saved = [
+        path
+        for path in paths
+        if os.access(path, os.R_OK) and os.path.isfile(path) and is_saved_result(path)
+    ]
+    if saved == paths:
         refuse_for_saved_results("model")
-        deliver(lambda **options: read_benchmark(model), flags, model)
-    else:
-        deliver(functools.partial(mobile_runtime.benchmark, model), flags, model)
+
+    def work(path: str, **options: Any) -> Benchmark | Batch:
+        return read_benchmarks(path) if path in saved else mobile_runtime.benchmark(path, **options)
+
+    deliver(for_each(model, work), flags, *paths)

@@ -62,9 +62,10 @@ def show(result: R, lines: Callable[[R], Iterable[str]], as_json: bool) -> None:
 
 
 def show_notes(notes: Iterable[str]) -> None:
+    from bundler.support.repeats import without_repeats
     from bundler.support.text import printable
 
-    for note in notes:
+    for note in without_repeats(notes):
         click.echo(f"Note: {printable(note)}", err=True)
 
 

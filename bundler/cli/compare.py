@@ -11,9 +11,8 @@ from bundler.cli.common import (
     limit_option,
     tokenizer_option,
 )
-from bundler.cli.destination import report_options
+from bundler.cli.destination import FORMATS, report_options
 from bundler.cli.run_options import (
-    FORMATS,
     Percent,
     deliver,
     refuse_for_saved_results,

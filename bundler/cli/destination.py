@@ -1,29 +1,41 @@
-"""Where a command's report goes: --json, --format and -o."""
+"""Where a command's report goes: --json, --format, -o and --github."""
 
+import contextlib
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from bundler.cli.common import F, json_option, together
+from bundler.cli.common import F, json_option, show_notes, together
+from inflaters.errors import Error
 from mobile_runtime.support import (
     MODEL_SUFFIXES,
     PathLike,
+    access_error,
     check_writable,
     is_same_file,
     replacing,
 )
-from mobile_runtime.wire import BASELINE, kind_of
+from mobile_runtime.wire import BASELINE, ModelFailure, kind_of
 
+if TYPE_CHECKING:
+    from bundler.reports.views import Result
+
+CHECK_FORMATS = ("table", "json", "csv", "markdown", "html", "junit", "github-annotations")
+FORMATS = (*CHECK_FORMATS, "github-action-benchmark")
+OPTION_NAMES = ("as_json", "kind", "output", "github")
+_VERDICT_FORMATS = ("table", "markdown", "html", "junit", "github-annotations")  # the rest is data
+_SUMMARY = "GITHUB_STEP_SUMMARY"
 _SUFFIXES = {
     ".txt": "table",
     ".json": "json",
     ".csv": "csv",
     ".md": "markdown",
     ".html": "html",
+    ".xml": "junit",
     ".yaml": "operators",
     ".yml": "operators",
 }
@@ -36,45 +48,134 @@ def report_options(formats: Sequence[str]) -> Callable[[F], F]:
         click.option(
             "-o",
             "--output",
-            metavar="FILE",
-            help="Write the report here. Without --json, the table still shows.",
+            multiple=True,
+            metavar="[FORMAT=]FILE",
+            help="Write the report here, in the format of its suffix. Repeat it for several. "
+            "Without --json, the table still shows.",
+        ),
+        click.option(
+            "--github",
+            is_flag=True,
+            help="In GitHub Actions, also add to the step summary, and annotate what failed.",
         ),
     )
 
 
 @dataclass(frozen=True)
+class ReportFile:
+    path: str
+    kind: str
+
+    def write(self, text: str) -> None:
+        if not _is_summary(self.path):
+            with replacing(self.path) as file:
+                file.write(f"{text}\n".encode())
+            return
+        try:  # other commands of the step write here too, and may leave a paragraph open
+            with open(self.path, "ab") as file:
+                file.write(f"\n\n{text}\n\n".encode())
+        except OSError as error:
+            raise access_error("write", self.path, error) from error
+
+
+@dataclass(frozen=True)
 class ReportDestination:
     shown: str  # the format for stdout
-    path: str | None
-    kind: str
+    files: list[ReportFile]
+    annotate: bool
 
     @classmethod
     def of(
         cls, flags: dict[str, Any], formats: Sequence[str], inputs: Iterable[PathLike | None]
     ) -> "ReportDestination":
         """Take the report's options out of `flags`, and find their mistakes early."""
-        as_json, kind, path = (flags.pop(key) for key in ("as_json", "kind", "output"))
-        if path in ("-", "/dev/stdout"):
-            raise click.UsageError("Leave out -o, and --format writes to stdout.")
-        if as_json and kind not in (None, "json") and not path:
+        as_json, kind, outputs, github = (flags.pop(key) for key in OPTION_NAMES)
+        bare = [
+            text for text in outputs if text.partition("=")[0] not in formats or "=" not in text
+        ]
+        if kind and len(bare) > 1:
+            raise click.UsageError(f"--format fits one -o only. Write -o {kind}={bare[0]} instead.")
+        if as_json and kind not in (None, "json") and not bare:
             raise click.UsageError(f"--json and --format {kind} both want stdout. Add -o FILE.")
-        if path:
-            known = {suffix: name for suffix, name in _SUFFIXES.items() if name in formats}
-            kind = kind or known.get(Path(path).suffix.lower())
-            if kind is None or Path(path).suffix.lower() in MODEL_SUFFIXES:
-                raise click.UsageError(f"End the report's name in one of {', '.join(known)}.")
-            if any(file and is_same_file(file, path) for file in inputs):
-                raise click.UsageError(f"The report would overwrite {path}. Name another file.")
-            if os.path.isfile(path) and kind_of(path) == BASELINE:
-                raise click.UsageError(
-                    f"The report would overwrite the baseline {path}. Name another file, or "
-                    "refresh it with `size --save-baseline`."
-                )
-            check_writable(path)
-        return cls("json" if as_json else "table" if path else kind or "table", path, kind)
+        files = []
+        for text in outputs:
+            own, path = (kind, text) if text in bare else text.split("=", 1)
+            files.append(ReportFile(path, _format_of(path, own, formats)))
+        if github and not os.environ.get(_SUMMARY):
+            show_notes([f"{_SUMMARY} is not set, so --github writes no summary."])
+        elif github and not any(_is_summary(file.path) for file in files):
+            files.append(ReportFile(os.environ[_SUMMARY], "markdown"))
+        _check_paths([file.path for file in files], [path for path in inputs if path])
+        shown = "json" if as_json else "table" if bare else kind or "table"
+        return cls(shown, files, github and shown != "github-annotations")
 
-    def write(self, render: Callable[[str], str]) -> None:
-        click.echo(render(self.shown))
-        if self.path:
-            with replacing(self.path) as file:
-                file.write(f"{render(self.kind)}\n".encode())
+    def without(self, kind: str) -> "ReportDestination":
+        files = [file for file in self.files if file.kind != kind]
+        return ReportDestination(
+            "table" if self.shown == kind else self.shown, files, self.annotate
+        )
+
+    def write(self, result: "Result", **options: int) -> None:
+        """Files come first, so that they are whole even if nothing reads stdout to its end."""
+        from bundler.reports.formats import render
+
+        try:
+            self._write_files(result, self.files, **options)
+        finally:
+            click.echo(render(result, self.shown, **options))
+
+    @contextlib.contextmanager
+    def reporting_errors(self, model: str) -> Iterator[None]:
+        """Put an error in each report that has a verdict, where an earlier OK would else stay."""
+        try:
+            yield
+        except Error as error:
+            files = [file for file in self.files if file.kind in _VERDICT_FORMATS]
+            with contextlib.suppress(Error):  # the first error is the one to tell
+                self._write_files(ModelFailure(model=model, message=str(error)), files)
+            raise
+
+    def _write_files(self, result: "Result", files: Sequence[ReportFile], **options: int) -> None:
+        """A file that cannot be written does not stop the others."""
+        from bundler.reports.formats import render
+
+        if self.annotate and (commands := render(result, "github-annotations")):
+            click.echo(commands, err=True)  # the runner reads both, and stdout may be JSON
+        errors = []
+        for file in files:
+            try:
+                file.write(render(result, file.kind, **options))
+            except Error as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+
+
+def _is_summary(path: str) -> bool:
+    summary = os.environ.get(_SUMMARY)
+    return is_same_file(path, summary) if summary else False
+
+
+def _format_of(path: str, given: str | None, formats: Sequence[str]) -> str:
+    if path in ("-", "/dev/stdout"):
+        raise click.UsageError("Leave out -o, and --format writes to stdout.")
+    known = {suffix: name for suffix, name in _SUFFIXES.items() if name in formats}
+    suffix = Path(path).suffix.lower()
+    kind = given or ("markdown" if _is_summary(path) else known.get(suffix))
+    if kind is None or suffix in MODEL_SUFFIXES:
+        raise click.UsageError(f"End the report's name in one of {', '.join(known)}.")
+    return kind
+
+
+def _check_paths(paths: Sequence[str], inputs: Sequence[PathLike]) -> None:
+    for position, path in enumerate(paths):
+        if any(is_same_file(file, path) for file in inputs):
+            raise click.UsageError(f"The report would overwrite {path}. Name another file.")
+        if any(is_same_file(other, path) for other in paths[:position]):
+            raise click.UsageError(f"Two reports would go to {path}. Name another file for one.")
+        if os.path.isfile(path) and kind_of(path) == BASELINE:
+            raise click.UsageError(
+                f"The report would overwrite the baseline {path}. Name another file, or "
+                "refresh it with `size --save-baseline`."
+            )
+        check_writable(path)

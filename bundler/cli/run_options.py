@@ -2,11 +2,12 @@
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
 from click.core import ParameterSource
+from msgspec.structs import replace
 
 from bundler.cli.common import (
     BAD_INPUT,
@@ -16,10 +17,8 @@ from bundler.cli.common import (
     together,
     worker_options,
 )
-from bundler.cli.destination import ReportDestination
-
-CHECK_FORMATS = ("table", "json", "csv", "markdown", "html")
-FORMATS = (*CHECK_FORMATS, "github-action-benchmark")
+from bundler.cli.destination import FORMATS, OPTION_NAMES, ReportDestination
+from mobile_runtime.wire import Batch
 
 
 class Percent(click.ParamType):  # type: ignore[type-arg]
@@ -101,30 +100,51 @@ timing_options = together(
 
 
 def deliver(work: Callable[..., Any], flags: dict[str, Any], *files: str) -> None:
-    """Call `work` with the flags that were given, report its result, and set the exit status."""
-    from bundler.reports import formats
+    """Call `work` with the flags that were given, report its result, and set the exit status.
+
+    `files` are those that it reads, with the model that an error is about last.
+    """
     from bundler.support.progress import progress_bar
 
     if flags.get("runs") and (flags["seconds"], flags["precision"]) != (None, None):
         raise click.UsageError("--runs takes the place of --seconds and --precision. Drop one.")
-    output = ReportDestination.of(flags, FORMATS, [*files, flags["samples"]])
-    tokenizer = None
-    if path := flags.pop("tokenizer", None):
-        from bundler.sources.tokens import Tokenizer
+    output = ReportDestination.of(
+        flags, FORMATS, [*files, flags["samples"], flags.get("tokenizer")]
+    )
+    with output.reporting_errors(files[-1]):
+        tokenizer = None
+        if path := flags.pop("tokenizer", None):
+            from bundler.sources.tokens import Tokenizer
 
-        tokenizer = Tokenizer(path)
-    with progress_bar(None) as progress:
-        given = {key: value for key, value in flags.items() if value not in (None, ())}
-        result = work(progress=progress, **given)
-    if tokenizer:
-        from bundler.api.tokens import with_text
+            tokenizer = Tokenizer(path)
+        with progress_bar(None) as progress:
+            given = {key: value for key, value in flags.items() if value not in (None, ())}
+            result = work(progress=progress, **given)
+        if tokenizer:
+            from bundler.api.tokens import with_text
 
-        result = with_text(result, tokenizer)
-    output.write(lambda kind: formats.FORMATS[kind](result))
-    for failure in result.failures:
-        click.echo(f"Error: {failure.message}", err=True)
-    if result.failures or not getattr(result, "ok", True):
-        sys.exit(BAD_INPUT if result.failures else CHECK_FAILED)
+            result = (
+                replace(result, models=[with_text(own, tokenizer) for own in _parts(result)])
+                if isinstance(result, Batch)
+                else with_text(result, tokenizer)
+            )
+    output.write(result)
+    failures = [failure for own in (result, *_parts(result)) for failure in own.failures]
+    finish([failure.message for failure in failures], ok=result.ok)
+
+
+def _parts(result: Any) -> list[Any]:
+    return result.models if isinstance(result, Batch) else []
+
+
+def finish(errors: Sequence[str], *, ok: bool) -> None:
+    """Tell each error once, and set the exit status, in which an error outweighs a failed check."""
+    from bundler.reports.terminal import inert
+
+    for message in dict.fromkeys(errors):
+        click.echo(inert(f"Error: {message}"), err=True)
+    if errors or not ok:
+        sys.exit(BAD_INPUT if errors else CHECK_FAILED)
 
 
 def refuse_for_saved_results(*useful: str) -> None:
@@ -132,5 +152,5 @@ def refuse_for_saved_results(*useful: str) -> None:
     context = click.get_current_context()
     for option in context.command.params:
         typed = context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
-        if typed and option.name not in (*useful, "as_json", "kind", "output"):
+        if typed and option.name not in (*useful, *OPTION_NAMES):
             raise click.UsageError(f"{option.opts[-1]} means nothing for a saved result.")

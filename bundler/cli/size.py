@@ -1,15 +1,19 @@
 """The command `size`."""
 
-import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from bundler.cli.common import CHECK_FAILED, Command, limit_option
-from bundler.cli.destination import ReportDestination, report_options
+from bundler.cli.batches import model_paths
+from bundler.cli.common import Command, limit_option, show_notes
+from bundler.cli.destination import FORMATS, ReportDestination, report_options
+from bundler.cli.run_options import finish
 
-FORMATS = ("table", "json", "markdown", "html", "operators")
+if TYPE_CHECKING:
+    from bundler.size.records import SizeReport
+
+SIZE_FORMATS = (*FORMATS, "operators")
 
 
 @click.command(cls=Command)
@@ -17,6 +21,9 @@ FORMATS = ("table", "json", "markdown", "html", "operators")
     "--against", type=Path, metavar="OLD", help="Compare with this older model or baseline."
 )
 @click.option("--save-baseline", type=Path, metavar="FILE", help="Write the sizes, to commit them.")
+@click.option(
+    "--prune", is_flag=True, help="With --save-baseline, drop the models whose files are gone."
+)
 @click.option(
     "--max-size",
     multiple=True,
@@ -59,7 +66,7 @@ FORMATS = ("table", "json", "markdown", "html", "operators")
     show_default=True,
     help="Number of parts to list by name.",
 )
-@report_options(FORMATS)
+@report_options(SIZE_FORMATS)
 @limit_option
 @click.argument("models", nargs=-1, metavar="[MODEL]...")
 def size(models: tuple[str, ...], **flags: Any) -> None:
@@ -74,13 +81,14 @@ def size(models: tuple[str, ...], **flags: Any) -> None:
       model-bundler size model.ptl --against sizes.json --max-growth 2% -o comment.md
       model-bundler size model.ptl --format operators > operators.yaml
     """
-    from bundler.reports import sizes
-    from bundler.size import baselines, checking, config
+    from bundler.size import checking, config
     from bundler.size.amounts import Amount
     from bundler.size.budgets import TOTAL, Budget
     from bundler.support.progress import progress_bar
 
-    named = [path for pattern in models for path in config.matches(pattern)]
+    if flags["prune"] and not flags["save_baseline"]:
+        raise click.UsageError("--prune changes a baseline. Name it with --save-baseline FILE.")
+    named = config.matches(models[0]) if len(models) == 1 else list(map(Path, model_paths(models)))
     settings = flags["config"] or config.find_config()
     rules = config.read_rules(settings, named) if settings else []
     paths = named or [path for rule in rules for path in rule.models]
@@ -98,19 +106,31 @@ def size(models: tuple[str, ...], **flags: Any) -> None:
     baseline, download = flags["save_baseline"], not flags["no_download"]
     inputs = [file for rule in rules for file in (rule.against, rule.ops_allowed)]
     output = ReportDestination.of(
-        flags, FORMATS, [*paths, *inputs, flags["against"], flags["app"], baseline, settings]
+        flags, SIZE_FORMATS, [*paths, *inputs, flags["against"], flags["app"], baseline, settings]
     )
-    with progress_bar(None) as progress:
-        progress("Measuring")
-        if baseline and not flags["against"]:  # this is the new normal, so nothing has grown
-            rules[1:] = [rule.without_growth() for rule in rules[1:]]
-        report = checking.check(
-            rules, download=download, against=flags["against"], app=flags["app"]
-        )
-    if baseline:
-        keys = (baselines.key_of(Path(model.model), baseline) for model in report.models)
-        baselines.save_baseline(baseline, dict(zip(keys, report.models, strict=True)))
-        click.echo(f"Wrote {baseline}.", err=True)
-    output.write(lambda kind: sizes.FORMATS[kind](report, flags["top"]))
-    if not report.ok:
-        sys.exit(CHECK_FAILED)
+    with output.reporting_errors(", ".join(map(str, paths))):
+        with progress_bar(None) as progress:
+            progress("Measuring")
+            if baseline and not flags["against"]:  # this is the new normal, so nothing has grown
+                rules[1:] = [rule.without_growth() for rule in rules[1:]]
+            report = checking.check(
+                rules, download=download, against=flags["against"], app=flags["app"]
+            )
+        if baseline:
+            _save_baseline(baseline, report, prune=flags["prune"])
+    if report.failures:  # a build from an incomplete list would lack operators
+        output = output.without("operators")
+    output.write(report, top=flags["top"])
+    finish([failure.message for failure in report.failures], ok=report.ok)
+
+
+def _save_baseline(path: Path, report: "SizeReport", *, prune: bool) -> None:
+    from bundler.size import baselines
+
+    if report.failures:
+        show_notes([f"{path} was left as it is, since not every model could be checked."])
+        return
+    sizes = {baselines.key_of(Path(model.model), path): model for model in report.models}
+    dropped = baselines.save_baseline(path, sizes, prune=prune)
+    show_notes(f"Dropped {key}, whose file is gone." for key in dropped)
+    click.echo(f"Wrote {path}.", err=True)

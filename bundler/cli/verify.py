@@ -5,18 +5,11 @@ from typing import Any
 import click
 
 import mobile_runtime
-from bundler.cli.common import (
-    Command,
-    model_argument,
-    show_notes,
-    tokenizer_option,
-)
-from bundler.cli.destination import report_options
-from bundler.cli.run_options import (
-    CHECK_FORMATS,
-    deliver,
-    running_options,
-)
+from bundler.cli.batches import for_each, model_paths, models_argument
+from bundler.cli.common import Command, show_notes, tokenizer_option
+from bundler.cli.destination import CHECK_FORMATS, report_options
+from bundler.cli.run_options import deliver, running_options
+from mobile_runtime.wire import Verification
 
 
 @click.command(cls=Command)
@@ -29,24 +22,28 @@ from bundler.cli.run_options import (
 @tokenizer_option
 @running_options
 @report_options(CHECK_FORMATS)
-@model_argument
-def verify(model: str, record: bool, strict: bool, **flags: Any) -> None:
-    """Regenerate the samples, and check the model's answers.
+@models_argument
+def verify(model: tuple[str, ...], record: bool, strict: bool, **flags: Any) -> None:
+    """Regenerate the samples, and check each model's answers.
 
     \b
     Examples:
       model-bundler verify model.ptl
+      model-bundler verify models/*.ptl -o junit.xml -o report.html
       model-bundler verify model.ptl --device adb --device ssh://pi --json
       model-bundler verify shipped.ptl --samples samples.ptl --device adb --record
     """
     if record and len(flags["device"]) > 1:
         raise click.UsageError("--record takes its outputs from one device. Name only that.")
+    paths = model_paths(model)
+    if record and flags["samples"] and len(paths) > 1:
+        raise click.UsageError("--record with --samples holds one model's outputs. Name only that.")
 
-    def work(**options: Any) -> object:
+    def work(path: str, **options: Any) -> Verification:
         if record:
             from bundler.api.record import record_from_device
 
-            show_notes(record_from_device(model, **options))
-        return mobile_runtime.verify(model, strict=strict, **options)
+            show_notes(record_from_device(path, **options))
+        return mobile_runtime.verify(path, strict=strict, **options)
 
-    deliver(work, flags, model)
+    deliver(for_each(model, work), flags, *paths)

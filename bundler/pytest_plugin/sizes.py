@@ -8,7 +8,8 @@ import pytest
 from msgspec.structs import replace
 
 import bundler
-from bundler.reports.sizes import view
+from bundler.reports.sizes import model_view
+from bundler.reports.terminal import as_text
 from bundler.size import baselines, checking
 from bundler.size.amounts import Amount
 from bundler.size.budgets import DOWNLOAD, TOTAL, Budget
@@ -106,7 +107,7 @@ def _is_path(model: object) -> bool:
 def _require(result: ModelSize, remedy: str = "") -> None:
     __tracebackhide__ = True
     if not result.ok:
-        shown = view(checking.report([result]))
+        shown = as_text(model_view(result))
         first = next(check for check in result.budgets if not check.ok)
         headline = f"The {first.kind} of {first.part} is {first.bytes:,} B, over {first.limit}."
-        raise AssertionError(f"{headline} {remedy}".rstrip() + f"\n{shown.as_text()}")
+        raise AssertionError(f"{headline} {remedy}".rstrip() + f"\n{shown}")

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
-from bundler.reports.layout import Table
+from bundler.reports.layout import Mark, Outcome, Table
 from mobile_runtime.support import counted, sample_place
 from mobile_runtime.wire import Comparison, SampleCheck, SampleComparison, TokenDifference
 
@@ -20,7 +20,13 @@ _SHARES = {
 
 def metric_columns(rows: Sequence[Mapping[str, float]]) -> tuple[tuple[str, ...], list[list[str]]]:
     """Return the titles of the metrics that any row has, and each row's cells."""
-    titles = {"distance": "distance", "sqnr_db": "SQNR", "cosine": "cosine", **_SHARES}
+    titles = {
+        "distance": "distance",
+        "sqnr_db": "SQNR",
+        "cosine": "cosine",
+        "score": "score",
+        **_SHARES,
+    }
     names = [name for name in titles if any(name in row for row in rows)]
     cells = [[_metric(name, row[name]) if name in row else "-" for name in names] for row in rows]
     return tuple(titles[name] for name in names), cells
@@ -34,13 +40,21 @@ def _metric(name: str, value: float) -> str:
     return f"{value:.4f}" if name == "cosine" else f"{value:.2g}"
 
 
-def checks_table(title: str, results: Sequence[SampleCheck]) -> Table:
+def check_outcome(row: SampleCheck, *, strict: bool) -> Outcome:
+    return "passed" if row.status == "ok" else "partial" if row.ok and not strict else "failed"
+
+
+def check_text(row: SampleCheck) -> str:
+    return f"{row.status}: {row.detail}" if row.detail else row.status
+
+
+def checks_table(title: str, results: Sequence[SampleCheck], *, strict: bool = False) -> Table:
     titles, cells = metric_columns([row.metrics for row in results])
     rows: list[tuple[object, ...]] = [
-        (r.method, r.sample, *own, f"{r.status}: {r.detail}" if r.detail else r.status)
-        for r, own in zip(results, cells, strict=True)
+        (row.method, row.sample, *own, Mark(check_text(row), check_outcome(row, strict=strict)))
+        for row, own in zip(results, cells, strict=True)
     ]
-    return Table(title, ("method", "sample", *titles, "check"), rows)
+    return Table(title, ("method", "sample", *titles, "check"), rows, area="answers")
 
 
 def check_remarks(results: Sequence[SampleCheck]) -> list[str]:
@@ -68,13 +82,13 @@ def _token(token: TokenDifference) -> str:
 def answers_table(title: str, results: Sequence[SampleComparison]) -> Table:
     titles, cells = metric_columns([row.metrics for row in results])
     rows: list[tuple[object, ...]] = [
-        (row.method, row.sample, *own, _answers(row))
+        (row.method, row.sample, *own, answer_text(row))
         for row, own in zip(results, cells, strict=True)
     ]
-    return Table(title, ("method", "sample", *titles, "answers"), rows)
+    return Table(title, ("method", "sample", *titles, "answers"), rows, area="answers")
 
 
-def _answers(row: SampleComparison) -> str:
+def answer_text(row: SampleComparison) -> str:
     answers = row.answers
     details = [answers.detail, _token(answers.token) if answers.token else ""]
     return "; ".join(
@@ -91,13 +105,13 @@ def headline(result: Comparison) -> str:
     """Say in one line what became of speed, size and answers."""
     if not result.results:
         return ""
-    parts = [_speed(result), *_size(result.old_bytes, result.new_bytes)]
-    if result.interleaved:
-        parts += _agreement(once_each(result), gated=bool(result.checks))
+    parts = filter(None, [speed_change(result), size_change(result), agreement(result)])
     return f"{result.new} against {result.old}: {', '.join(parts)}"
 
 
-def _speed(result: Comparison) -> str:
+def speed_change(result: Comparison) -> str:
+    if not result.results:
+        return ""
     ratio = statistics.geometric_mean(row.ratio for row in result.results)
     unclear = all(row.verdict == "no clear change" for row in result.results)
     if result.measure == "instructions":
@@ -107,14 +121,19 @@ def _speed(result: Comparison) -> str:
     return f"{1 / ratio:.2f} times as fast" if ratio < 1 else f"{ratio:.2f} times as slow"
 
 
-def _size(old: int | None, new: int | None) -> Iterator[str]:
-    if old and new:
-        change = f"{abs(new / old - 1):.1%}"
-        yield (
-            "the same size"
-            if change == "0.0%"
-            else f"{change} {'smaller' if new < old else 'larger'}"
-        )
+def size_change(result: Comparison) -> str:
+    old, new = result.old_bytes, result.new_bytes
+    if not (old and new):
+        return ""
+    change = f"{abs(new / old - 1):.1%}"
+    return (
+        "the same size" if change == "0.0%" else f"{change} {'smaller' if new < old else 'larger'}"
+    )
+
+
+def agreement(result: Comparison) -> str:
+    rows = once_each(result) if result.interleaved else []
+    return ", ".join(_agreement(rows, gated=bool(result.checks)))
 
 
 def _agreement(rows: Sequence[SampleComparison], *, gated: bool) -> Iterator[str]:

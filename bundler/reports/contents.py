@@ -12,6 +12,7 @@ from bundler.api.inspect import (
 from bundler.reports.answers import checks_table
 from bundler.reports.layout import View
 from bundler.reports.requirements import requirement_lines
+from bundler.reports.terminal import as_text
 from bundler.support.text import printable, table
 from inflaters.layout import Layout
 from inflaters.units import format_bytes, format_tensor
@@ -62,7 +63,9 @@ def addition_lines(result: Inspection, added: Collection[Key], before: int) -> I
         if (scenario.method, scenario.index) in new:
             yield from _scenario_lines(scenario)
     if any(row.metrics.get("distance") or row.status != "ok" for row in result.results):
-        yield View([checks_table("Against the outputs recorded before", result.results)]).as_text()
+        yield as_text(
+            View(tables=[checks_table("Against the outputs recorded before", result.results)])
+        )
     elif result.results:
         yield f"The outputs of {counted(len(result.results), 'earlier sample')} have not moved."
     yield written(result.model, result.file_bytes, before)

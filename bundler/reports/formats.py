@@ -1,90 +1,44 @@
-"""Writes a result in each output format. In all of them, users' text stays text."""
+"""Writes any result in any format. In all of them, users' text stays text."""
 
-import csv
-import io
-import json
-import re
 from collections.abc import Callable
 
-import msgspec
-
+from bundler.reports.annotations import as_annotations
+from bundler.reports.history import as_history
+from bundler.reports.junit import as_junit
+from bundler.reports.layout import View
+from bundler.reports.markdown import as_markdown
+from bundler.reports.sizes import TOP
+from bundler.reports.spreadsheet import as_csv
+from bundler.reports.terminal import as_text
 from bundler.reports.views import Result, view
-from inflaters.errors import InvalidValueError
-from mobile_runtime.support import counted
-from mobile_runtime.wire import Benchmark, Comparison, SampleCount, SampleTiming
+from bundler.size.records import ModelSize
 
 
-def as_csv(result: Result) -> str:
-    """Return one row for each result, with the JSON's fields that are not lists or objects.
+def _as_html(report: View) -> str:
+    from bundler.reports.html import as_html
 
-    Its metrics follow, as columns of their own.
-    """
-    rows = []
-    for row in msgspec.to_builtins(result.results):
-        for side in ("old", "new") if isinstance(result, Comparison) else ():
-            count = row.pop(f"{side}_count")
-            if timing := row.pop(side):
-                row[f"{side}_median_us"] = timing["median_us"]
-            else:
-                row[f"{side}_instructions"] = count["instructions"]
-        if isinstance(result, Comparison):
-            row |= {"answers": row["answers"]["status"], "detail": row["answers"]["detail"]}
-        row |= row.get("metrics", {})
-        rows.append(
-            {
-                # A spreadsheet would run these as formulas.
-                key: f"'{value}"
-                if re.match(r"[-=+@\t\r]", value if isinstance(value, str) else "")
-                else value
-                for key, value in row.items()
-                if not isinstance(value, list | dict)
-            }
-        )
-    file = io.StringIO()
-    columns = list(dict.fromkeys(key for row in rows for key in row))
-    writer = csv.DictWriter(file, columns, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writeheader()
-    writer.writerows(rows)
-    return file.getvalue().removesuffix("\n")
+    return as_html(report)
 
 
-def as_github_action(result: Result) -> str:
-    """Return github-action-benchmark's customSmallerIsBetter. A comparison gives its new side."""
-    if not isinstance(result, Benchmark | Comparison):
-        raise InvalidValueError("Only timings fit github-action-benchmark. Use bench or compare.")
-    rows = (r if isinstance(r, SampleTiming) else r.new or r.new_count for r in result.results)
-    return json.dumps([_action_entry(row) for row in rows if row], indent=2)
+def _as_operators(report: View) -> str:
+    from bundler.size.operators import as_yaml
+
+    records = (record for model in report.sections or [report] for record in model.records)
+    return as_yaml([record for record in records if isinstance(record, ModelSize)])
 
 
-def _action_entry(row: SampleTiming | SampleCount) -> dict[str, object]:
-    name = f"{row.method}[{row.sample}] on {row.device}, {counted(row.threads, 'thread')}"
-    if isinstance(row, SampleCount):  # under its own name, so as not to join a history of times
-        name += f", instructions ({row.counter})"
-        return {"name": name, "unit": "instructions", "value": row.instructions}
-    return {
-        "name": name,
-        "unit": "us",
-        "value": row.median_us,
-        **(
-            {"range": f"± {(row.median_high_us - row.median_low_us) / 2:.3f}"}
-            if row.median_low_us and row.median_high_us
-            else {}
-        ),
-        "extra": f"p90 {row.p90_us:.3f} us, {len(row.times_us)} runs",
-    }
-
-
-def as_html(result: Result) -> str:
-    from bundler.reports.plots import render
-
-    return render(result)
-
-
-FORMATS: dict[str, Callable[[Result], str]] = {
-    "table": lambda result: view(result).as_text(),
-    "json": lambda result: result.to_json(),
+WRITERS: dict[str, Callable[[View], str]] = {
+    "table": as_text,
     "csv": as_csv,
-    "markdown": lambda result: view(result).as_markdown(),
-    "html": as_html,
-    "github-action-benchmark": as_github_action,
+    "markdown": as_markdown,
+    "html": _as_html,
+    "junit": as_junit,
+    "github-annotations": as_annotations,
+    "github-action-benchmark": as_history,
+    "operators": _as_operators,
 }
+
+
+def render(result: Result, kind: str, top: int = TOP) -> str:
+    """`top` is the number of a model's parts to list by name."""
+    return result.to_json() if kind == "json" else WRITERS[kind](view(result, top))

@@ -24,7 +24,7 @@ class Card:
     row: SampleComparison
 
 
-def cards(result: Comparison) -> list[Card]:
+def cards(result: Comparison, most: int = _MOST_CARDS) -> list[Card]:
     """Return a card for each sample with a picture or a best class, those that differ first."""
     samples = {}
     with contextlib.suppress(Error):  # the file may be gone, and the answers still stand
@@ -32,9 +32,7 @@ def cards(result: Comparison) -> list[Card]:
             manifest = bundle_of(result.samples).manifest
             samples = {label: manifest.sample(key) for label, key in manifest.by_label().items()}
     found = []
-    for row in sorted(once_each(result), key=lambda row: row.answers.status == "same")[
-        :_MOST_CARDS
-    ]:
+    for row in sorted(once_each(result), key=lambda row: row.answers.status == "same")[:most]:
         sample = samples.get((row.method, row.sample))
         picture = _picture(sample) if sample else None
         device = f" on {row.device}" if result.machines[1:] else ""

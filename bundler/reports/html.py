@@ -1,12 +1,63 @@
-"""Fills in HTML pages that stand alone, with no script, font or request."""
+"""Writes a report as one HTML page that stands alone, with no script, font or request."""
+
+from dataclasses import dataclass
 
 import jinja2
 
+from bundler.reports import gallery, plots, treemap
+from bundler.reports.layout import AREAS, FAILING, WORDS, Mark, View, overview
+from bundler.reports.problems import BRIEF, problem_lines
+from bundler.reports.timings import Sides, timed_samples
+from bundler.size.records import ModelSize
+from bundler.support.text import format_time, printable
+from mobile_runtime.wire import Benchmark, Comparison
 
-def fill(template: str, **values: object) -> str:
+# For each of several models, which keeps the page of fifty small enough to open.
+_MOST_FIGURES, _MOST_CARDS, _MAP_HEIGHT = 4, 8, 220
+
+
+@dataclass(frozen=True)
+class Charts:
+    cards: list[gallery.Card]
+    maps: list[tuple[ModelSize, list[treemap.Tile]]]
+    map_height: int
+    figures: list[plots.Figure]
+    undrawn: int  # timings that have no figure
+
+
+def as_html(view: View) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("bundler.reports", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) in (str, Mark) else value,
+        trim_blocks=True,
     )
-    return environment.get_template(template).render(values)
+    environment.tests["mark"] = lambda cell: isinstance(cell, Mark)
+    environment.globals.update(
+        AREAS=AREAS,
+        FAILING=FAILING,
+        WORDS=WORDS,
+        plot={"width": plots.WIDTH, "height": plots.HEIGHT},
+        map_width=treemap.WIDTH,
+        time=format_time,
+        charts_of=lambda model: _charts(model, brief=bool(view.sections)),
+        problem_lines=lambda cases: problem_lines(cases, BRIEF),
+    )
+    page = environment.get_template("page.html.jinja")
+    return page.render(view=view, overview=overview(view.sections))
+
+
+def _charts(view: View, *, brief: bool) -> Charts:
+    height = _MAP_HEIGHT if brief else treemap.HEIGHT
+    cards, maps, timed = [], [], list[tuple[str, Sides]]()
+    for record in view.records:
+        if isinstance(record, ModelSize):
+            maps.append((record, list(treemap.tiles(record, height))))
+        if isinstance(record, Comparison):
+            cards += gallery.cards(record, _MOST_CARDS) if brief else gallery.cards(record)
+        if isinstance(record, Benchmark | Comparison):
+            timed += plots.slowest_first(record) if brief else timed_samples(record)
+    drawn = timed[:_MOST_FIGURES] if brief else timed
+    figures = [plots.figure(name, sides) for name, sides in drawn]
+    return Charts(cards, maps, height, figures, len(timed) - len(drawn))

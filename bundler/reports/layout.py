@@ -1,22 +1,62 @@
-"""Holds a report as tables and remarks, and writes it as plain text or escaped Markdown."""
+"""A report as verdict, cases, tables and remarks, which each format then writes in its own way."""
 
-import re
-from collections.abc import Iterator
+import collections
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Literal, get_args
 
-from bundler.support.text import printable, table
+from bundler.size.records import ModelSize
+from mobile_runtime.wire import Benchmark, Comparison, Verification
 
-_TEXT_COLUMNS = (
-    "method",
-    "sample",
-    "check",
-    "verdict",
-    "operator",
-    "part",
-    "change",
-    "budget",
-    "answers",
-)
+# The worst comes first. What is only "measured" was held to no limit.
+Outcome = Literal["error", "failed", "partial", "passed", "measured"]
+Area = Literal["answers", "size", "speed"]
+ModelRecord = Verification | Benchmark | Comparison | ModelSize
+
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+AREAS: tuple[Area, ...] = get_args(Area)
+FAILING: tuple[Outcome, ...] = ("error", "failed")
+WORDS: dict[Outcome, str] = {
+    "error": "FAILED",
+    "failed": "FAILED",
+    "partial": "PARTLY CHECKED",
+    "passed": "OK",
+    "measured": "MEASURED",
+}
+_TEXT_COLUMNS = {
+    *AREAS,
+    *("model", "state", "result", "method", "sample", "check", "verdict"),
+    *("operator", "part", "change", "budget", "gate", "reason"),
+}
+
+
+def worst(outcomes: Iterable[Outcome]) -> Outcome:
+    return min(outcomes, key=OUTCOMES.index, default="measured")
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A table's cell with an outcome, which formats that have colours or icons show."""
+
+    text: str
+    outcome: Outcome
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class Case:
+    """One thing that was checked. Its name stays the same from run to run."""
+
+    name: str
+    outcome: Outcome
+    message: str = ""
+    kind: str = ""  # what went wrong, where that tells more than the name
+
+    @property
+    def label(self) -> str:
+        return self.kind or self.name
 
 
 @dataclass(frozen=True)
@@ -25,48 +65,77 @@ class Table:
     header: tuple[str, ...]
     rows: list[tuple[object, ...]]
     folded: bool = False  # where the format can, it shows only the title at first
+    area: Area = "speed"
 
     @property
     def numeric(self) -> list[bool]:
         return [name not in _TEXT_COLUMNS for name in self.header]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class View:
-    tables: list[Table]
-    remarks: list[str] = field(default_factory=list)
-    verdict: str = ""
+    """The report on one model, or with `sections` on several."""
+
+    title: str = ""  # for one model, its path
+    outcome: Outcome = "measured"
+    verdict: str = ""  # empty if nothing was judged
     headline: str = ""
+    cases: list[Case] = field(default_factory=list)
+    summary: dict[Area, Mark] = field(default_factory=dict)
+    tables: list[Table] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    records: list[ModelRecord] = field(default_factory=list)  # for charts and exact figures
+    sections: list["View"] = field(default_factory=list)
+    state: str = ""  # how a gated model stands to its earlier self
+    folded: bool = False  # the terminal shows only its row of the overview
 
-    def as_text(self) -> str:
-        blocks = [printable(self.headline)] if self.headline else []
-        for part in self.tables:
-            right = ",".join(name for name in part.header if name not in _TEXT_COLUMNS)
-            lines = table(part.header, part.rows, right) if part.rows else []
-            blocks.append("\n".join([printable(part.title), *lines]))
-        closing = [printable(line) for line in (*self.remarks, self.verdict) if line]
-        return "\n".join(["\n\n".join(blocks), *closing])
+    @property
+    def lead(self) -> str:
+        """Return the line that a page opens with."""
+        facts = "; ".join(map(str, self.summary.values()))
+        return self.verdict or self.headline or f"{self.title}: {facts}"
 
-    def as_markdown(self) -> str:
-        blocks = [f"### {_escaped(self.verdict)}" if self.verdict else "", _escaped(self.headline)]
-        blocks += ["\n".join(_markdown_table(part)).rstrip() for part in self.tables]
-        blocks += ["\n".join(f"- {_escaped(remark)}" for remark in self.remarks)]
-        return "\n\n".join(filter(None, blocks))
+    @property
+    def models(self) -> list["View"]:
+        """Return the views that have cases, the worst first."""
+        own = [self] if self.cases or not self.sections else []
+        return _ranked([*own, *self.sections])
+
+    @property
+    def ranked_sections(self) -> list["View"]:
+        return _ranked(self.sections)
+
+    @property
+    def other_remarks(self) -> list[str]:
+        """Return the remarks that a list of failures and warnings would not repeat."""
+        listed = {case.message for case in self.cases_that(*FAILING, "partial")}
+        return [text for text in self.remarks if listed.isdisjoint({text, text.partition(": ")[2]})]
+
+    def cases_that(self, *outcomes: Outcome) -> list[Case]:
+        return [case for case in self.cases if case.outcome in outcomes]
 
 
-def _escaped(text: object) -> str:
-    # As entities, which nothing reads as markup, a mention or a link.
-    return re.sub(
-        r"[\\`*_{}\[\]<>&|#@~$!]|:(?=\S)|(?<=www)\.", lambda m: f"&#{ord(m[0])};", printable(text)
-    )
+def _ranked(views: Iterable[View]) -> list[View]:
+    return sorted(views, key=lambda view: OUTCOMES.index(view.outcome))
 
 
-def _markdown_table(part: Table) -> Iterator[str]:
-    title = _escaped(part.title)
-    yield f"<details><summary>{title}</summary>\n" if part.folded else f"**{title}**\n"
-    rule = ["--:" if numeric else "---" for numeric in part.numeric]
-    cells = [[_escaped(cell) for cell in row] for row in part.rows]
-    for row in (part.header, rule, *cells) if cells else ():
-        yield f"| {' | '.join(row)} |"
-    if part.folded:
-        yield "\n</details>"
+def overview(sections: Sequence[View]) -> Table:
+    """Return a row for each model, the worst first."""
+    areas = [area for area in AREAS if any(area in view.summary for view in sections)]
+    state = ["state"] if any(view.state for view in sections) else []
+    rows: list[tuple[object, ...]] = [
+        (
+            view.title,
+            Mark(WORDS[view.outcome].lower(), view.outcome),
+            *([view.state] if state else []),
+            *(view.summary.get(area, "-") for area in areas),
+        )
+        for view in _ranked(sections)
+    ]
+    return Table("Models", ("model", "result", *state, *areas), rows)
+
+
+def tally(sections: Sequence[View]) -> str:
+    """Count the models by outcome, as in "1 failed, 4 ok"."""
+    counts = collections.Counter(WORDS[view.outcome].lower() for view in _ranked(sections))
+    return ", ".join(f"{count:,} {word}" for word, count in counts.items())

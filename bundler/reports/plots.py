@@ -1,24 +1,22 @@
-"""Timings as an HTML page, with their distributions and their order."""
+"""The figures of timings: their distributions and their order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from bundler.reports.gallery import cards
-from bundler.reports.html import fill
-from bundler.reports.views import Result, Sides, timed_samples, view
+from bundler.reports.timings import Sides, timed_samples
 from bundler.support.text import format_time
-from mobile_runtime.wire import Comparison, SampleTiming, Verification
+from mobile_runtime.wire import Benchmark, Comparison, SampleTiming
 
-_WIDTH, _HEIGHT, _BINS, _MOST_POINTS = 400, 140, 50, 600
+WIDTH, HEIGHT, _BINS, _MOST_POINTS = 400, 140, 50, 600
 
 
 @dataclass(frozen=True)
 class Series:
     label: str
     timing: SampleTiming
-    bars: str  # SVG paths, within _WIDTH by _HEIGHT
+    bars: str  # SVG paths, within WIDTH by HEIGHT
     dots: str
     median: float  # its position on the time axis, from 0 to 1
 
@@ -32,23 +30,19 @@ class Figure:
     beyond: int  # calls that lie past the axis, and are drawn at its end
 
 
-def render(result: Result) -> str:
-    rows = () if isinstance(result, Verification) else timed_samples(result)
-    return fill(
-        "timings.html.jinja",
-        title=f"{result.new} against {result.old}"
-        if isinstance(result, Comparison)
-        else result.model,
-        view=view(result),
-        figures=[_figure(*row) for row in rows],
-        cards=cards(result) if isinstance(result, Comparison) else [],
-        width=_WIDTH,
-        height=_HEIGHT,
-        time=format_time,
-    )
+def slowest_first(result: Benchmark | Comparison) -> list[tuple[str, Sides]]:
+    """Order the timings by their median, or in a comparison by how far that rose."""
+
+    def slowness(row: tuple[str, Sides]) -> float:
+        sides = row[1]
+        return (
+            sides[""].median_us if "" in sides else sides["new"].median_us / sides["old"].median_us
+        )
+
+    return sorted(timed_samples(result), key=slowness, reverse=True)
 
 
-def _figure(title: str, sides: Sides) -> Figure:
+def figure(title: str, sides: Sides) -> Figure:
     every = np.concatenate([timing.times_us for timing in sides.values()])
     low, high = float(every.min()), float(np.percentile(every, 99))
     margin = max(high - low, 0.02 * high) * 0.04
@@ -63,15 +57,15 @@ def _figure(title: str, sides: Sides) -> Figure:
     tallest = max(histogram.max() for histogram in histograms)
     series = []
     for (label, timing), histogram in zip(sides.items(), histograms, strict=True):
-        step, heights = _WIDTH / _BINS, histogram / tallest * _HEIGHT
+        step, heights = WIDTH / _BINS, histogram / tallest * HEIGHT
         bars = "".join(
-            f"M{i * step:g} {_HEIGHT}v{-max(height, 1):.1f}h{step - 1:g}V{_HEIGHT}z"
+            f"M{i * step:g} {HEIGHT}v{-max(height, 1):.1f}h{step - 1:g}V{HEIGHT}z"
             for i, height in enumerate(heights)
             if height
         )
         ys = shares(timing.times_us)
         dots = "".join(
-            f"M{(i + 0.5) / len(ys) * _WIDTH:.1f} {(1 - ys[i]) * _HEIGHT:.1f}h0"
+            f"M{(i + 0.5) / len(ys) * WIDTH:.1f} {(1 - ys[i]) * HEIGHT:.1f}h0"
             for i in range(0, len(ys), 1 + len(ys) // _MOST_POINTS)
         )
         series.append(Series(label, timing, bars, dots, float(shares([timing.median_us])[0])))

@@ -1,11 +1,11 @@
-"""Writes the report of `size` in each of its formats."""
+"""The view of one model's size."""
 
 import collections
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
-from bundler.reports.layout import Table, View
+from bundler.reports.layout import WORDS, Case, Mark, Table, View, worst
 from bundler.reports.requirements import requirement_lines
-from bundler.size.records import AppCheck, BudgetCheck, Difference, ModelSize, SizeReport
+from bundler.size.records import AppCheck, BudgetCheck, Difference, ModelSize
 from inflaters.units import format_bytes
 from mobile_runtime.formats import MODEL_FORMATS
 from mobile_runtime.support import counted
@@ -17,17 +17,49 @@ def signed(count: int) -> str:
     return f"+{format_bytes(count)}" if count > 0 else format_bytes(count)
 
 
-def view(report: SizeReport, top: int = TOP) -> View:
-    tables, remarks = [], []
-    for model in report.models:
-        own = [_budgets(model)] if model.budgets else []
-        if model.difference:
-            own.append(_changes(model, model.difference, top))
-        tables += [*own, _parts(model, top, folded=bool(own))]
-        prefix = f"{model.model}: " if len(report.models) > 1 else ""
-        remarks += [prefix + remark for remark in _remarks(model, top)]
-    remarks += [f"Warning: {warning}" for warning in report.warnings]
-    return View(tables, remarks, _verdict(report))
+def model_view(model: ModelSize, top: int = TOP) -> View:
+    tables = [_budgets(model)] if model.budgets else []
+    if model.difference:
+        tables.append(_changes(model, model.difference, top))
+    cases = list(_cases(model))
+    outcome, parts = worst(case.outcome for case in cases), verdict_parts([model])
+    return View(
+        title=model.model,
+        outcome=outcome,
+        verdict=f"{WORDS[outcome]}: {', '.join(parts)}" if parts else "",
+        cases=cases,
+        summary={"size": Mark(_summary(model), outcome)},
+        tables=[*tables, _parts(model, top, folded=bool(tables))],
+        remarks=list(_remarks(model, top)),
+        records=[model],
+    )
+
+
+def _summary(model: ModelSize) -> str:
+    text, change = format_bytes(model.total), model.difference
+    if change is None:
+        return text
+    growth = model.total - change.old_total
+    share = f"{growth / max(change.old_total, 1):+.1%}"
+    return f"{text}, {signed(growth)} ({share})" if change.changes else f"{text}, no change"
+
+
+def _cases(model: ModelSize) -> Iterator[Case]:
+    yield Case("size", "measured", _summary(model))
+    for check in model.budgets:
+        actual, limit, verdict = _budget_cells(check)
+        name = f"{check.kind} of {check.part} within {check.limit}"
+        yield Case(name, verdict.outcome, f"{actual} against {limit}, {verdict}")
+    for name, missing, remarks in (
+        ("operators", model.missing_operators, _operator_remarks(model)),
+        ("backends", model.missing_backends, _backend_remarks(model)),
+    ):
+        if missing is not None:
+            yield Case(name, "failed" if missing else "passed", " ".join(remarks))
+    for app in model.app_checks:
+        name = f"app ({app.abi})" if app.abi else "app"
+        yield Case(name, "passed" if app.ok else "failed", " ".join(_app_remarks(model, app)))
+    yield from (Case("not checked", "partial", gap) for gap in model.gaps)
 
 
 def _largest(sizes: Mapping[str, int]) -> list[tuple[str, int]]:
@@ -54,7 +86,7 @@ def _parts(model: ModelSize, top: int, folded: bool) -> Table:
     if model.download is not None:
         title += f", about {format_bytes(model.download)} to download"
     cells: list[tuple[object, ...]] = [(n, f"{b:,}", f"{b / model.total:.1%}") for n, b in rows]
-    return Table(title, ("part", "bytes", "share"), cells, folded)
+    return Table(title, ("part", "bytes", "share"), cells, folded, "size")
 
 
 def _changes(model: ModelSize, change: Difference, top: int) -> Table:
@@ -67,7 +99,7 @@ def _changes(model: ModelSize, change: Difference, top: int) -> Table:
         aside = f" but for {signed(growth)} of renumbering and padding" if growth else ""
         if download:
             aside += f", {signed(download)} to download"
-        return Table(f"{title}no change{aside}", (), [])
+        return Table(f"{title}no change{aside}", (), [], area="size")
     title += f"{signed(growth)} ({growth / max(change.old_total, 1):+.1%})"
     if download is not None:
         title += f", {signed(download)} to download"
@@ -80,20 +112,21 @@ def _changes(model: ModelSize, change: Difference, top: int) -> Table:
         rows.append((f"{len(rest):,} more", "", "", "", f"{sum(c.growth for c in rest):+,}"))
     if change.renumbering:
         rows.append(("renumbering and padding", "", "", "", f"{change.renumbering:+,}"))
-    return Table(title, ("part", "change", "old", "new", "growth"), rows)
+    return Table(title, ("part", "change", "old", "new", "growth"), rows, area="size")
+
+
+def _budget_cells(check: BudgetCheck) -> tuple[str, str, Mark]:
+    actual = signed(check.bytes) if check.kind == "growth" else format_bytes(check.bytes)
+    limit = check.limit + (f" = {format_bytes(check.limit_bytes)}" if "%" in check.limit else "")
+    if check.ok:
+        return actual, limit, Mark("ok", "passed")
+    return actual, limit, Mark(f"over by {format_bytes(check.bytes - check.limit_bytes)}", "failed")
 
 
 def _budgets(model: ModelSize) -> Table:
-    def cells(check: BudgetCheck) -> tuple[object, ...]:
-        actual = signed(check.bytes) if check.kind == "growth" else format_bytes(check.bytes)
-        limit = check.limit + (
-            f" = {format_bytes(check.limit_bytes)}" if "%" in check.limit else ""
-        )
-        verdict = "ok" if check.ok else f"over by {format_bytes(check.bytes - check.limit_bytes)}"
-        return check.part, check.kind, actual, limit, verdict
-
     header = ("part", "budget", "actual", "limit", "verdict")
-    return Table(f"Budgets of {model.model}", header, [cells(check) for check in model.budgets])
+    rows: list[tuple[object, ...]] = [(c.part, c.kind, *_budget_cells(c)) for c in model.budgets]
+    return Table(f"Budgets of {model.model}", header, rows, area="size")
 
 
 def _remarks(model: ModelSize, top: int) -> Iterator[str]:
@@ -116,8 +149,18 @@ def _remarks(model: ModelSize, top: int) -> Iterator[str]:
     if model.difference and model.difference.new_backends:
         yield f"New backends: {', '.join(model.difference.new_backends)}"
     yield from (f"Warning: {warning}" for warning in model.warnings)
+    yield from _backend_remarks(model)
+    yield from _operator_remarks(model)
+    for check in model.app_checks:
+        yield from _app_remarks(model, check)
+
+
+def _backend_remarks(model: ModelSize) -> Iterator[str]:
     if model.missing_backends:
         yield f"Backends that are not allowed: {', '.join(model.missing_backends)}."
+
+
+def _operator_remarks(model: ModelSize) -> Iterator[str]:
     missing = model.missing_operators or []
     if own := [name for name in missing if name in model.operators]:
         yield f"The build lacks: {', '.join(own)}. Add them to it."
@@ -126,8 +169,6 @@ def _remarks(model: ModelSize, top: int) -> Iterator[str]:
             f"The build lacks what only the samples need: {', '.join(extra)}. "
             "Add them to it, or ship the model through `model-bundler strip`."
         )
-    for check in model.app_checks:
-        yield from _app_remarks(model, check)
 
 
 def _app_remarks(model: ModelSize, check: AppCheck) -> Iterator[str]:
@@ -146,45 +187,26 @@ def _app_remarks(model: ModelSize, check: AppCheck) -> Iterator[str]:
         )
 
 
-def _verdict(report: SizeReport) -> str:
-    checks = [check.ok for model in report.models for check in model.budgets]
+def verdict_parts(models: Sequence[ModelSize]) -> list[str]:
+    checks = [check.ok for model in models for check in model.budgets]
     parts = []
     if checks:
         kept = f"{counted(len(checks), 'budget')} kept"
         parts.append(kept if all(checks) else f"{checks.count(False)} of {len(checks)} over budget")
     for noun, lists in (
-        ("operator", [model.missing_operators for model in report.models]),
-        ("backend", [model.missing_backends for model in report.models]),
+        ("operator", [model.missing_operators for model in models]),
+        ("backend", [model.missing_backends for model in models]),
     ):
         if any(names is not None for names in lists):
             missing = {name for names in lists for name in names or ()}
             parts.append(f"{counted(len(missing), noun)} missing")
-    if apps := [check for model in report.models for check in model.app_checks]:
+    if apps := [check for model in models for check in model.app_checks]:
         if any(check.missing_operators or check.missing_backends for check in apps):
             parts.append("the app lacks kernels or backends")
         elif any(check.unknown for check in apps):
             parts.append("the app does not tell")
         else:
             parts.append("nothing missing from the app")
-    return f"{'OK' if report.ok else 'FAILED'}: {', '.join(parts)}" if parts else ""
-
-
-def _as_html(report: SizeReport, top: int) -> str:
-    from bundler.reports.treemap import render
-
-    return render(report, view(report, top))
-
-
-def _as_operators(report: SizeReport, top: int) -> str:
-    from bundler.size.operators import as_yaml
-
-    return as_yaml(report.models)
-
-
-FORMATS: dict[str, Callable[[SizeReport, int], str]] = {
-    "table": lambda report, top: view(report, top).as_text(),
-    "json": lambda report, top: report.to_json(),
-    "markdown": lambda report, top: view(report, top).as_markdown(),
-    "html": _as_html,
-    "operators": _as_operators,
-}
+    if gaps := sum(len(model.gaps) for model in models):
+        parts.append(f"{counted(gaps, 'gap')} in the checks")
+    return parts

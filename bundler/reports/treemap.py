@@ -7,13 +7,11 @@ from dataclasses import dataclass
 
 import squarify
 
-from bundler.reports.html import fill
-from bundler.reports.layout import View
 from bundler.size.budgets import GROUPS
-from bundler.size.records import ModelSize, SizeReport
+from bundler.size.records import ModelSize
 from inflaters.units import format_bytes
 
-_WIDTH, _HEIGHT = 960, 540
+WIDTH, HEIGHT = 960, 540
 _SMALLEST = 150  # square pixels; a smaller box is not divided
 Box = dict[str, float]  # x, y, dx and dy
 
@@ -29,18 +27,7 @@ class Tile:
     grew: bool
 
 
-def render(report: SizeReport, view: View) -> str:
-    return fill(
-        "sizes.html.jinja",
-        title=f"Size of {', '.join(model.model for model in report.models)}",
-        view=view,
-        maps=[(model, list(tiles(model))) for model in report.models],
-        width=_WIDTH,
-        height=_HEIGHT,
-    )
-
-
-def tiles(model: ModelSize) -> Iterator[Tile]:
+def tiles(model: ModelSize, height: int = HEIGHT) -> Iterator[Tile]:
     changes = model.difference.changes if model.difference else []
     grown = {change.part for change in changes if change.growth > 0}
     steps = {name: re.findall(r"[/.]?[^/.]*", name, re.DOTALL) for name in model.parts}
@@ -63,5 +50,5 @@ def tiles(model: ModelSize) -> Iterator[Tile]:
             label, size = own[0] if len(own) == 1 else key, format_bytes(sizes[key])
             yield Tile(inner, label, size, hue, depth, leaf, not grown.isdisjoint(own))
 
-    whole: Box = {"x": 0, "y": 0, "dx": _WIDTH, "dy": _HEIGHT}
+    whole: Box = {"x": 0, "y": 0, "dx": WIDTH, "dy": height}
     return divide([name for name, size in model.parts.items() if size], whole, 0)

@@ -50,11 +50,23 @@ def earlier(against: Path, model: Path, *, any_name: bool, download: bool) -> tu
     )
 
 
-def save_baseline(path: Path, sizes: Mapping[str, Snapshot]) -> None:
-    """Add `sizes` to the baseline, keeping its other models. No other file is overwritten."""
+def save_baseline(path: Path, sizes: Mapping[str, Snapshot], *, prune: bool = False) -> list[str]:
+    """Add `sizes` to the baseline, keeping its other models. No other file is overwritten.
+
+    With `prune`, drop the models whose files are gone, and return their keys.
+    """
     plain = msgspec.convert(msgspec.to_builtins(sizes), dict[str, Snapshot])
     with locked(path):
         kept = read_baseline(path) if path.is_file() and path.stat().st_size else {}
+        gone = [key for key in kept if prune and key not in plain and _is_gone(key, path)]
+        kept = {key: size for key, size in kept.items() if key not in gone}
         baseline = Baseline(models=dict(sorted((kept | plain).items())))
         with replacing(path) as file:
             file.write(f"{baseline.to_json()}\n".encode())
+    return gone
+
+
+def _is_gone(key: str, baseline: Path) -> bool:
+    """The pytest plugin keeps a model from memory under FILE::TEST, which lasts while FILE does."""
+    names = (key, key.partition("::")[0])
+    return not any(os.path.exists(os.path.abspath(baseline.parent / name)) for name in names)

@@ -14,38 +14,61 @@ from bundler.size.config import Rule
 from bundler.size.operators import Allows, read_allowed
 from bundler.size.records import ModelSize, Size, SizeReport, Snapshot
 from bundler.size.weighing import measure
-from inflaters.errors import InvalidValueError
+from inflaters.errors import Error, InvalidValueError
 from mobile_runtime.formats import MODEL_FORMATS
 from mobile_runtime.support import is_same_file
+from mobile_runtime.wire import ModelFailure
 
 
 def check(
     rules: Sequence[Rule], *, download: bool, against: Path | None = None, app: Path | None = None
 ) -> SizeReport:
-    """Check every model that the rules name. `against` overrides the rules' own baselines."""
+    """Check every model that the rules name. `against` overrides the rules' own baselines.
+
+    Among several models, one that cannot be checked is a failure in the report, and no error.
+    """
     by_model: dict[Path, list[Rule]] = collections.defaultdict(list)
     for rule in rules:
         for model in dict.fromkeys(rule.models):
             by_model[model].append(rule)
-    results = []
+    results, failures, alone = [], [], len(by_model) == 1
     for model, own in by_model.items():
-        olds = {against} if against else {rule.against for rule in own if rule.against}
-        if len(olds) > 1:
-            names = " and ".join(sorted(map(str, olds)))
-            raise InvalidValueError(f"{model} has budgets against both {names}. Choose one.")
-        allowed = [read_allowed(rule.ops_allowed) for rule in own if rule.ops_allowed]
-        size, base = measure(model, download=download), next(iter(olds), None)
-        old, old_name = None, ""
-        if base:
-            any_name = against is not None and len(by_model) == 1
-            old, old_name = earlier(base, model, any_name=any_name, download=download)
-            if is_same_file(base, model):
-                size = replace(size, warnings=[*size.warnings, "It is compared with itself."])
-        budgets = [budget for rule in own for budget in rule.budgets]
-        backends = [rule.backends_allowed for rule in own if rule.backends_allowed is not None]
-        result = judge(size, budgets, old, old_name, allowed, backends)
-        results.append(replace(result, app_checks=check_app(app, size)) if app else result)
-    return replace(report(results), warnings=[text for rule in rules for text in rule.unmatched])
+        try:
+            results.append(_check_model(model, own, download, against, app, alone=alone))
+        except Error as error:
+            if alone:
+                raise
+            failures.append(ModelFailure(model=str(model), message=str(error)))
+    whole, unmatched = report(results), [text for rule in rules for text in rule.unmatched]
+    return replace(whole, ok=whole.ok and not failures, warnings=unmatched, failures=failures)
+
+
+def _check_model(
+    model: Path,
+    rules: Sequence[Rule],
+    download: bool,
+    against: Path | None,
+    app: Path | None,
+    *,
+    alone: bool,
+) -> ModelSize:
+    olds = {against} if against else {rule.against for rule in rules if rule.against}
+    if len(olds) > 1:
+        names = " and ".join(sorted(map(str, olds)))
+        raise InvalidValueError(f"{model} has budgets against both {names}. Choose one.")
+    allowed = [read_allowed(rule.ops_allowed) for rule in rules if rule.ops_allowed]
+    size, base = measure(model, download=download), next(iter(olds), None)
+    old, old_name = None, ""
+    if base:
+        any_name = against is not None and alone
+        old, old_name = earlier(base, model, any_name=any_name, download=download)
+    budgets = [budget for rule in rules for budget in rule.budgets]
+    backends = [rule.backends_allowed for rule in rules if rule.backends_allowed is not None]
+    result = judge(size, budgets, old, old_name, allowed, backends)
+    if base and is_same_file(base, model):
+        gap = "It is compared with itself."
+        result = replace(result, warnings=[*result.warnings, gap], gaps=[*result.gaps, gap])
+    return replace(result, app_checks=check_app(app, size)) if app else result
 
 
 def judge(
@@ -66,6 +89,7 @@ def judge(
         gaps += _unseen_by_list(size, backends_checked=bool(backends))
     return ModelSize(
         **asdict(replace(size, warnings=[*size.warnings, *dict.fromkeys(gaps)])),
+        gaps=list(dict.fromkeys(gaps)),
         difference=change,
         budgets=[verdict for budget in budgets for verdict in budget.check(size, old, change)],
         missing_operators=missing if allowed else None,

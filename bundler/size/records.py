@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 from msgspec import field
 
-from mobile_runtime.wire import VERSION, Record
+from mobile_runtime.wire import VERSION, ModelFailure, Record
 
 Bytes = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -93,6 +93,7 @@ class ModelSize(Size, frozen=True, kw_only=True):
     missing_operators: list[str] | None  # None if no list of allowed ones was given
     missing_backends: list[str] | None = None  # likewise
     app_checks: list[AppCheck] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)  # the warnings on what a check could not see
 
     @property
     def ok(self) -> bool:
@@ -108,3 +109,4 @@ class SizeReport(Record, frozen=True, kw_only=True, tag_field="kind", tag="size"
     parts: dict[str, int]
     models: list[ModelSize]
     warnings: list[str] = field(default_factory=list)  # about budgets that were not checked
+    failures: list[ModelFailure] = field(default_factory=list)  # models that have no sizes

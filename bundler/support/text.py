@@ -10,6 +10,10 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], right: str = "") -> list[str]:
     """Lay out rows, never wrapped or cut. `right` names the columns to align right."""
     cells = [list(header), *([printable(cell) for cell in row] for row in rows)]

@@ -3,9 +3,11 @@ from .leaves import Leaf, output_leaves, replaced, walk
 from .protocol import path_of
 from .results import (
     VERSION,
+    Batch,
     Benchmark,
     Comparison,
     Machine,
+    ModelFailure,
     Record,
     SampleCheck,
     SampleComparison,
@@ -14,15 +16,17 @@ from .results import (
     TokenDifference,
     Verification,
 )
-from .saved import BASELINE, is_saved_result, kind_of, read_benchmark, read_saved
+from .saved import BASELINE, is_saved_result, kind_of, read_benchmark, read_benchmarks, read_saved
 
 __all__ = [
     "BASELINE",
     "VERSION",
+    "Batch",
     "Benchmark",
     "Comparison",
     "Leaf",
     "Machine",
+    "ModelFailure",
     "Record",
     "SampleCheck",
     "SampleComparison",
@@ -35,6 +39,7 @@ __all__ = [
     "output_leaves",
     "path_of",
     "read_benchmark",
+    "read_benchmarks",
     "read_saved",
     "replaced",
     "walk",

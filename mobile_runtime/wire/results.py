@@ -33,6 +33,13 @@ class DeviceFailure(Record, frozen=True, kw_only=True):
     message: str
 
 
+class ModelFailure(Record, frozen=True, kw_only=True):
+    """Why a model has no results."""
+
+    model: str
+    message: str
+
+
 class Report(Record, frozen=True, kw_only=True, tag_field="kind", tag=str.lower):
     version: int = VERSION
     machines: list[Machine]
@@ -159,6 +166,15 @@ class Benchmark(Report, frozen=True, kw_only=True):
     @property
     def ok(self) -> bool:
         return not self.failed_checks
+
+
+class Batch(Record, frozen=True, kw_only=True, tag_field="kind", tag="batch"):
+    """What `verify` or `bench` gives for several models."""
+
+    version: int = VERSION
+    ok: bool  # every model has all its results, and none failed
+    models: list[Verification | Benchmark]
+    failures: list[ModelFailure]
 
 
 class Answer(Record, frozen=True, kw_only=True):

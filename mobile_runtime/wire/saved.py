@@ -10,10 +10,11 @@ import msgspec
 
 from inflaters.errors import FormatError
 from mobile_runtime.support.files import PathLike, read_bytes, reading
-from mobile_runtime.wire.results import VERSION, Benchmark, Record
+from mobile_runtime.wire.results import VERSION, Batch, Benchmark, Record
 
 R = TypeVar("R", bound=Record)
 BASELINE = "size baseline"  # the `kind` of that file
+_REMEDY = "Save one with `model-bundler bench MODEL -o FILE.json`."
 
 
 def _text(data: bytes) -> str:
@@ -51,9 +52,26 @@ def read_saved(path: PathLike, kind: type[R], what: str, remedy: str) -> R:
 
 
 def read_benchmark(path: PathLike) -> Benchmark:
-    name, remedy = os.fspath(path), "Save one with `model-bundler bench MODEL -o FILE.json`."
-    result = read_saved(path, Benchmark, "a benchmark's result", remedy)
+    result = read_saved(path, Benchmark, "a benchmark's result", _REMEDY)
+    _check_times(path, result)
+    return result
+
+
+def read_benchmarks(path: PathLike) -> Benchmark | Batch:
+    """Read what `bench` saved, for one model or for several."""
+    if kind_of(path) != Batch.__struct_config__.tag:
+        return read_benchmark(path)
+    batch = read_saved(path, Batch, "a benchmark's result", _REMEDY)
+    if not (batch.models or batch.failures):
+        raise FormatError(f"{os.fspath(path)} has no models. {_REMEDY}")
+    for result in batch.models:
+        if not isinstance(result, Benchmark):
+            raise FormatError(f"{os.fspath(path)} is a result of verify, with no times. {_REMEDY}")
+        _check_times(path, result)
+    return batch
+
+
+def _check_times(path: PathLike, result: Benchmark) -> None:
     for row in result.results:
         if not row.processes or not all(p.times_us and min(p.times_us) > 0 for p in row.processes):
-            raise FormatError(f"{name} lacks the raw times of {row.method}. {remedy}")
-    return result
+            raise FormatError(f"{os.fspath(path)} lacks the raw times of {row.method}. {_REMEDY}")

@@ -39,8 +39,10 @@ def test_a_flag_is_used_alike_in_every_command():
     for _, command in surface.commands():
         for option in command.params:
             for flag in option.opts:
+                # A run has several reports, where other commands write one model.
+                repeats = option.multiple and option.metavar != "[FORMAT=]FILE"
                 uses[flag].add(
-                    (max(option.opts, key=len), getattr(option, "is_flag", False), option.multiple)
+                    (max(option.opts, key=len), getattr(option, "is_flag", False), repeats)
                 )
     assert {flag: kinds for flag, kinds in uses.items() if len(kinds) > 1} == {}
 

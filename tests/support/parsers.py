@@ -6,6 +6,7 @@
 import contextlib
 import functools
 import io
+import json
 import struct
 import zipfile
 import zlib
@@ -17,7 +18,9 @@ from PIL import Image
 import bundler
 import mobile_runtime
 from bundler.api import inspect
-from bundler.reports import contents, formats, sizes, treemap
+from bundler.cli.destination import FORMATS
+from bundler.cli.size import SIZE_FORMATS
+from bundler.reports import contents, formats, treemap
 from bundler.size import checking, config
 from bundler.sources.inputs import Reader
 from bundler.sources.numbers import as_array, read_json
@@ -33,7 +36,8 @@ from mobile_runtime.formats.signatures import Parameter, Signature, parse_type
 from mobile_runtime.formats.table import open_model
 from mobile_runtime.manifest import blob, reader
 from mobile_runtime.manifest.model import FOOTER
-from mobile_runtime.wire.saved import read_benchmark
+from mobile_runtime.wire.results import Benchmark
+from mobile_runtime.wire.saved import read_benchmarks
 from tests.support.hostile import manifest, sealed, tensor
 from tests.support.paths import FIXTURES
 from tests.support.replies import REQUESTS, parse_reply, real_reply
@@ -85,7 +89,7 @@ def container(data):
     def size():
         report = checking.check([config.Rule([path], [])], download=False)
         assert sum(map(abs, report.parts.values())) == report.total == len(data)
-        return [sizes.FORMATS[kind](report, 5) for kind in ("table", "operators")], list(
+        return [formats.render(report, kind, 5) for kind in ("table", "operators")], list(
             treemap.tiles(*report.models)
         )
 
@@ -275,11 +279,21 @@ def _result(data):
     path = written(data)
     with contextlib.suppress(bundler.Error):
         report = checking.check([config.Rule([SMALL], [])], download=False, against=path)
-        for render in sizes.FORMATS.values():
-            render(report, 5)
-    for result in (read_benchmark(path), mobile_runtime.compare(path, path, max_slowdown=0.1)):
-        for render in formats.FORMATS.values():
-            render(result)
+        for kind in SIZE_FORMATS:
+            formats.render(report, kind, 5)
+    results = [read_benchmarks(path)]
+    if isinstance(results[0], Benchmark):
+        results.append(mobile_runtime.compare(path, path, max_slowdown=0.1))
+    for result in results:
+        for kind in FORMATS:
+            formats.render(result, kind)
+
+
+def _results():
+    benchmark, baseline = _files("benchmark.json", "sizes.json")()
+    batch = {"kind": "batch", "ok": False, "models": [json.loads(benchmark)]}
+    batch["failures"] = [{"model": "a.ptl", "message": "It is damaged."}]
+    return [benchmark, baseline, json.dumps(batch).encode()]
 
 
 def _files(*names):
@@ -304,6 +318,6 @@ PARSERS = {
     "input": (_input, _inputs),
     "preprocessor": (_preprocessor, lambda: _PREPROCESSORS),
     "tokenizer": (_tokenizer, _tokenizers),
-    "result": (_result, _files("benchmark.json", "sizes.json")),
+    "result": (_result, _results),
     "reply": (parse_reply, lambda: list(map(real_reply, REQUESTS))),
 }

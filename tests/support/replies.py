@@ -57,4 +57,4 @@ def parse_reply(data):
         raise bundler.Error("The reply answers no request.")
     for result in results:
         for kind in ("table", "json", "html"):
-            formats.FORMATS[kind](result)
+            formats.render(result, kind)

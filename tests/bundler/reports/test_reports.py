@@ -10,8 +10,8 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 from PIL import Image
 
-from bundler.cli import run_options
-from bundler.reports.formats import FORMATS
+from bundler.cli.size import SIZE_FORMATS
+from bundler.reports.formats import WRITERS, render
 from mobile_runtime.stats.ratios import judge_times
 from mobile_runtime.wire.results import Benchmark, Comparison, Machine, OperatorTime
 from tests.support.browser import browse
@@ -46,38 +46,38 @@ COMPARISON = Comparison(
 
 
 def test_the_flag_offers_every_format():
-    assert tuple(FORMATS) == run_options.FORMATS
+    assert {*WRITERS, "json"} == set(SIZE_FORMATS)
 
 
 def test_the_table_shows_the_machine():
-    assert "(c, r, g, 41 °C, battery 80%), 1 thread" in FORMATS["table"](BENCHMARK)
-    assert FORMATS["table"](COMPARISON).endswith("FAILED: 1 of 1 clearly more than 2% slower")
+    assert "(c, r, g, 41 °C, battery 80%), 1 thread" in render(BENCHMARK, "table")
+    assert render(COMPARISON, "table").endswith("FAILED: 1 of 1 clearly more than 2% slower")
 
 
 def test_csv():
-    (row,) = csv.DictReader(io.StringIO(FORMATS["csv"](BENCHMARK)))
+    (row,) = csv.DictReader(io.StringIO(render(BENCHMARK, "csv")))
     assert (row["sample"], float(row["median_us"])) == (f"'{NAME}", OLD.median_us)
-    (row,) = csv.DictReader(io.StringIO(FORMATS["csv"](COMPARISON)))
+    (row,) = csv.DictReader(io.StringIO(render(COMPARISON, "csv")))
     assert (float(row["ratio"]), float(row["new_median_us"])) == (pytest.approx(1.2), NEW.median_us)
 
 
 @pytest.mark.parametrize("result", [BENCHMARK, COMPARISON])
 def test_markdown(result):
-    tokens = MarkdownIt().enable("table").parse(FORMATS["markdown"](result))
+    tokens = MarkdownIt().enable("table").parse(render(result, "markdown"))
     inline = [child for token in tokens for child in token.children or ()]
     assert {child.type for child in inline} == {"text", "strong_open", "strong_close"}
     assert NAME.replace("\n", "\\n") in [child.content for child in inline]
 
 
 def test_github_action_benchmark():
-    (entry,) = json.loads(FORMATS["github-action-benchmark"](BENCHMARK))
+    (entry,) = json.loads(render(BENCHMARK, "github-action-benchmark"))
     assert (NAME in entry["name"], entry["unit"], entry["value"]) == (True, "us", OLD.median_us)
 
 
 @pytest.mark.tools
 def test_the_page_in_a_browser(tmp_path):
     page = tmp_path / "report.html"
-    page.write_text(FORMATS["html"](COMPARISON))
+    page.write_text(render(COMPARISON, "html"))
     document = browse(page, "--dump-dom")
     assert "&lt;/script&gt;" in document
     assert "<script" not in document

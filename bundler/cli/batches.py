@@ -1,0 +1,69 @@
+"""Runs `verify` or `bench` on each of several models, so that one does not hide the others."""
+
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bundler.cli.common import F, limit_option
+from bundler.support.patterns import expand, is_pattern
+from inflaters.errors import Error, MissingFileError
+from mobile_runtime.support import Progress
+from mobile_runtime.wire import Batch, Benchmark, ModelFailure, Verification
+
+Work = Callable[..., Verification | Benchmark | Batch]
+
+
+def models_argument(command: F) -> F:
+    argument = click.argument("model", nargs=-1, required=True, metavar="MODEL...")
+    return argument(limit_option(command))
+
+
+def model_paths(names: Sequence[str]) -> list[str]:
+    """Expand patterns, and keep each file once. A name that leads nowhere stays, to fail later."""
+    paths: dict[str, str] = {}
+    for name in names:
+        found = [name]
+        with contextlib.suppress(MissingFileError):
+            found = list(map(str, expand(name, Path()))) if _is_glob(name) else found
+        for path in found:
+            paths.setdefault(os.path.abspath(path), path)
+    return list(paths.values())
+
+
+def for_each(names: Sequence[str], work: Work) -> Work:
+    """Return what does `work(path, **options)` for every model.
+
+    One plain name gives that model's own result or error. Several, or a pattern, give a batch,
+    so that the shape of the JSON does not depend on how many files a pattern finds.
+    """
+
+    def run(progress: Progress, **options: Any) -> Verification | Benchmark | Batch:
+        if len(names) == 1 and not _is_glob(names[0]):
+            return work(names[0], progress=progress, **options)
+        models, failures = [], []
+        for path in model_paths(names):
+            try:
+                if _is_glob(path):
+                    expand(path, Path())  # to say that it matches nothing
+                result = work(path, progress=_naming(path, progress), **options)
+            except Error as error:
+                failures.append(ModelFailure(model=path, message=str(error)))
+                continue
+            models += result.models if isinstance(result, Batch) else [result]
+            failures += result.failures if isinstance(result, Batch) else []
+        ok = not failures and all(result.ok and not result.failures for result in models)
+        return Batch(ok=ok, models=models, failures=failures)
+
+    return run
+
+
+def _is_glob(name: str) -> bool:
+    return is_pattern(name) and not os.path.exists(name)
+
+
+def _naming(path: str, progress: Progress) -> Progress:
+    return lambda step: progress(f"{path}: {step}")

@@ -1,0 +1,117 @@
+"""The tables of times, and the names of their rows."""
+
+from collections.abc import Iterator
+
+from bundler.reports.layout import Table
+from bundler.reports.scenarios import scenario_tables
+from bundler.support.text import format_time
+from inflaters.units import format_bytes
+from mobile_runtime.support import counted, sample_place
+from mobile_runtime.wire import (
+    Benchmark,
+    Comparison,
+    Machine,
+    SampleCheck,
+    SampleTiming,
+    Verification,
+)
+
+Sides = dict[str, SampleTiming]  # keyed "old" and "new" in a comparison, and "" otherwise
+_SHOWN_OPERATORS = 10
+
+
+def row_names(result: Verification | Benchmark | Comparison) -> Iterator[str]:
+    """Yield a name for each row, just long enough to tell it from the others."""
+    sweep = len({row.threads for row in result.results if not isinstance(row, SampleCheck)}) > 1
+    devices = {own.device for own in result.machines} | {own.device for own in result.failures}
+    for row in result.results:
+        place = sample_place(row.method, row.sample)
+        if sweep and not isinstance(row, SampleCheck):
+            place += f", {counted(row.threads, 'thread')}"
+        yield f"{place} on {row.device}" if len(devices) > 1 else place
+
+
+def timed_samples(result: Benchmark | Comparison) -> Iterator[tuple[str, Sides]]:
+    """Yield each row's name and timings. Rows that count instructions have none."""
+    if isinstance(result, Benchmark):
+        yield from zip(row_names(result), ({"": row} for row in result.results), strict=True)
+        return
+    for name, row in zip(row_names(result), result.results, strict=True):
+        if row.old and row.new:
+            yield name, {"old": row.old, "new": row.new}
+
+
+def detail_tables(result: Benchmark | Comparison) -> list[Table]:
+    """Return the tables of scenarios and of operators."""
+    timings = [
+        (f"{place} ({side})" if side else place, timing)
+        for place, sides in timed_samples(result)
+        for side, timing in sides.items()
+    ]
+    profiles = [_profile(place, timing) for place, timing in timings if timing.operators]
+    return [*scenario_tables(timings), *profiles]
+
+
+def machine_title(subject: str, machine: Machine) -> str:
+    facts = [machine.product, machine.cpu, machine.runtime, machine.governor]
+    if machine.temperature_c is not None:
+        facts.append(f"{machine.temperature_c:.0f} °C")
+    if machine.cooling_s:
+        facts.append(f"paused {machine.cooling_s} s to cool")
+    if machine.battery_percent is not None:
+        facts.append(f"battery {machine.battery_percent}%")
+    return f"{subject} on {machine.device} ({', '.join(filter(None, facts))})"
+
+
+def groups(result: Benchmark | Comparison, subject: str) -> list[tuple[str, tuple[str, int]]]:
+    """Return the title of each table of timings, with its device and number of threads."""
+    keys = dict.fromkeys((row.device, row.threads) for row in result.results)
+    titles = {machine.device: machine_title(subject, machine) for machine in result.machines}
+    return [
+        (f"{titles.get(device, subject)}, {counted(threads, 'thread')}", (device, threads))
+        for device, threads in keys
+    ]
+
+
+def timing_tables(result: Benchmark) -> list[Table]:
+    def cells(r: SampleTiming) -> tuple[object, ...]:
+        ends = [end for end in (r.median_low_us, r.median_high_us) if end]
+        reach = max((abs(end / r.median_us - 1) for end in ends), default=None)
+        return (
+            r.method,
+            r.sample,
+            format_time(r.median_us),
+            "-" if reach is None else f"{reach:.1%}",
+            *map(format_time, (r.p90_us, r.p99_us, r.first_us, r.load_us, r.regenerate_us)),
+            "-" if r.peak_memory_bytes is None else format_bytes(r.peak_memory_bytes),
+            f"{len(r.times_us):,}",
+        )
+
+    header = (
+        "method",
+        "sample",
+        "median",
+        "±",
+        "p90",
+        "p99",
+        "first",
+        "load",
+        "regenerate",
+        "memory",
+        "runs",
+    )
+    return [
+        Table(title, header, [cells(r) for r in result.results if (r.device, r.threads) == key])
+        for title, key in groups(result, result.model)
+    ]
+
+
+def _profile(place: str, timing: SampleTiming) -> Table:
+    return Table(
+        f"{place} by operator",
+        ("operator", "calls", "time", "share"),
+        [
+            (op.name, op.calls, format_time(op.time_us), f"{op.share:.1%}")
+            for op in timing.operators[:_SHOWN_OPERATORS]
+        ],
+    )
