@@ -6,6 +6,7 @@ Like upstream, it does not run the model, so it records no expected outputs.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import inflaters
@@ -174,11 +175,20 @@ def _bundled(
 def _translate(method: str, rows: Inputs, skip_size_check: bool) -> list[Sample]:
     samples = []
     for index, sample in enumerate(as_samples(method, rows)):
-        args = [
+        if sample.expected is not None or sample.check is not None:
+            raise InvalidValueError(
+                f"Sample {method}[{index}] has expected= or check=, but the drop-in records no "
+                "outputs. Pass it to bundler.bundle instead."
+            )
+        keywords, count = sample.kwargs or {}, len(sample.args)
+        values = [
             _inflatable(arg, method, index, position) if _is_inflatable(arg) else arg
-            for position, arg in enumerate(sample.args)
+            for position, arg in enumerate((*sample.args, *keywords.values()))
         ]
-        samples.append(Sample(list(map(inflaters.exact, args)) if skip_size_check else args))
+        if skip_size_check:
+            values = list(map(inflaters.exact, values))
+        kwargs = dict(zip(keywords, values[count:], strict=True))
+        samples.append(replace(sample, args=values[:count], kwargs=kwargs))
     return samples
 
 

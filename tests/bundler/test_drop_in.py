@@ -116,3 +116,21 @@ def test_bundle_randn_is_seeded():
     first, second = model.get_all_bundled_inputs(), model.get_all_bundled_inputs()
     assert facts(first) == facts(second)
     assert facts(first[0][0])[:3] == (torch.half, (9, 9), (9, 1))
+
+
+@pytest.mark.parametrize("skip_size_check", [False, True])
+def test_a_sample_keeps_its_keywords_name_and_note(skip_size_check, ptl):
+    model = defined("def forward(self, x, scale: float = 1.0, shift: int = 0):\n  return x\n")
+    keywords = {"shift": ours.InflatableArg(2, "{} * 2"), "scale": 3.0}
+    sample = bundler.Sample((X,), keywords, name="cat", note="A tabby.")
+    ours.augment_model_with_bundled_inputs(model, [sample], skip_size_check=skip_size_check)
+    assert model.get_all_bundled_inputs()[0][1:] == (3.0, 4)
+    bundler.save(model, ptl)
+    (stored,) = mobile_runtime.load(ptl).samples
+    assert (stored.name, stored.note) == ("cat", "A tabby.")
+
+
+@pytest.mark.parametrize("option", [{"expected": X}, {"check": "top1"}])
+def test_what_a_sample_says_of_outputs_is_not_ignored(option):
+    with pytest.raises(bundler.Error, match=r"forward\[0\] has expected= or check="):
+        ours.bundle_inputs(script(Identity()), [bundler.Sample((X,), **option)])
