@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from inflaters.errors import Error, InvalidTypeError
+from inflaters.errors import Error, InvalidTypeError, InvalidValueError
+from mobile_runtime.formats import parsing
 from mobile_runtime.formats.executorch import SUFFIX, PteContainer, data_files
-from mobile_runtime.support import PathLike, reading, replacing
+from mobile_runtime.support import PathLike, is_same_file, reading, replacing
 
 _COPY_BYTES = 1 << 20
 
@@ -37,17 +38,47 @@ def save_program(program: IO[bytes], data: Mapping[str, bytes | Path], path: Pat
         for name, source in data.items():
             beside[target.with_name(f"{target.stem}{SUFFIX}" if len(data) == 1 else name)] = source
     # All are written before any is renamed, so that a full disk spares the old pair.
-    with contextlib.ExitStack() as drafts:
-        _copy(program, drafts.enter_context(replacing(path)))
+    with contextlib.ExitStack() as stack:
+        drafts = {target: _copy(program, stack.enter_context(replacing(path)))}
         for place, source in beside.items():
             with io.BytesIO(source) if isinstance(source, bytes) else reading(source) as content:
-                _copy(content, drafts.enter_context(replacing(place)))
+                drafts[place] = _copy(content, stack.enter_context(replacing(place)))
+        if beside or target.with_suffix(SUFFIX).exists():
+            for neighbour in sorted(target.parent.glob("*.pte")):
+                if not is_same_file(neighbour, target):
+                    _check_keeps_weights(neighbour, drafts, target)
 
 
-def _copy(source: IO[bytes], file: IO[bytes]) -> None:
+def _copy(source: IO[bytes], file: IO[bytes]) -> Path:
     source.seek(0)
     shutil.copyfileobj(source, file, _COPY_BYTES)
     file.flush()
+    return Path(file.name)
+
+
+def _check_keeps_weights(neighbour: Path, drafts: Mapping[Path, Path], target: Path) -> None:
+    """Refuse drafts that would replace, hide or rival the weights of another program."""
+    now = _weights_of(neighbour, {})
+    then = _weights_of(neighbour, drafts) if now else []
+    lost = [old for old in now if not any(_same_bytes(old, new) for new in then)]
+    if lost:
+        own = neighbour.with_suffix(SUFFIX)
+        remedy = f", or first copy {lost[0]} to {own}" if len(now) == 1 and not own.exists() else ""
+        raise InvalidValueError(
+            f"{neighbour} runs on the weights in {lost[0]}, and would lose them if {target} were "
+            f"written. Write it to another folder{remedy}."
+        )
+
+
+def _weights_of(path: Path, drafts: Mapping[Path, Path]) -> list[Path]:
+    """Return no files for a program that is damaged, or cannot tell which are its own."""
+    with contextlib.suppress(Error, OSError), reading(path) as file, parsing(str(path)):
+        return data_files(PteContainer(file, str(path)), path, drafts)
+    return []
+
+
+def _same_bytes(first: Path, second: Path) -> bool:
+    return first == second or filecmp.cmp(first, second, shallow=False)
 
 
 def _finds_its_data(program: IO[bytes], data: Mapping[str, bytes | Path], target: Path) -> bool:
@@ -56,7 +87,7 @@ def _finds_its_data(program: IO[bytes], data: Mapping[str, bytes | Path], target
     except (Error, OSError):
         return False
     return len(found) == len(data) and all(
-        any(isinstance(own, Path) and filecmp.cmp(own, file, False) for file in found)
+        any(isinstance(own, Path) and _same_bytes(own, file) for file in found)
         for own in data.values()
     )
 

@@ -4,6 +4,7 @@ import contextlib
 import filecmp
 import os
 import struct
+from collections.abc import Mapping
 from pathlib import Path
 
 from inflaters.errors import InvalidValueError, MissingFileError
@@ -15,23 +16,31 @@ from mobile_runtime.support.files import PathLike, reading
 SUFFIX = ".ptd"
 
 
-def data_files(program: PteContainer, path: PathLike) -> list[Path]:
-    """Return the files beside `path` that hold its weights, preferring one of its own name."""
+def data_files(
+    program: PteContainer, path: PathLike, drafts: Mapping[Path, Path] | None = None
+) -> list[Path]:
+    """Return the files beside `path` that hold its weights, preferring one of its own name.
+
+    `drafts` are files that are about to take the places of their keys, and count as if they had.
+    """
     model, external = Path(path), program.external_names()
     inside = program.named_data().keys()
-    beside = sorted(file for file in model.parent.iterdir() if file.suffix == SUFFIX)
+    content = {**{file: file for file in model.parent.iterdir()}, **(drafts or {})}
+    beside = sorted(file for file in content if file.suffix == SUFFIX)
     # A delegate that keeps its weights outside has their keys in its own small blob.
     blobs = [program.pages.read(*blob) for blob in program.delegates if beside and blob[1] < 2**24]
     found: dict[str, Path] = {}
 
     def distance(file: Path) -> int:
-        return 0 if file.stem == model.stem else 2 if file.with_suffix(".pte").exists() else 1
+        return 0 if file.stem == model.stem else 2 if file.with_suffix(".pte") in content else 1
 
     for file in sorted(beside, key=distance):
-        for key in _keys(file) - inside:
+        for key in _keys(content[file]) - inside:
             if key in external or any(key.encode() in blob for blob in blobs):
                 first = found.setdefault(key, file)
-                if distance(first) == distance(file) and not filecmp.cmp(first, file, False):
+                if distance(first) == distance(file) and not filecmp.cmp(
+                    content[first], content[file], False
+                ):
                     raise InvalidValueError(
                         f"Both {first} and {file} hold weights that fit {os.fspath(path)}. "
                         f"Call the right one {model.stem}{SUFFIX}."
@@ -42,7 +51,7 @@ def data_files(program: PteContainer, path: PathLike) -> list[Path]:
             f"{os.fspath(path)} keeps weights, such as {missing[0]}, in a {SUFFIX} file. "
             "Put that file beside it."
         )
-    return list(dict.fromkeys(found.values()))
+    return [content[file] for file in dict.fromkeys(found.values())]
 
 
 def _keys(path: Path) -> set[str]:
