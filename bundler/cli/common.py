@@ -35,7 +35,7 @@ class Commands(click.Group):
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clean-up runs
+        _clean_up_on_signals()
         os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # or it warns of its deprecations
         if isinstance(sys.stdout, io.TextIOWrapper):  # a locale may lack the script of a name
             encoding = None if sys.stdout.isatty() else "utf-8"
@@ -55,6 +55,20 @@ class Commands(click.Group):
             message = "Out of memory. Use smaller samples, or a larger machine."
         click.echo(f"Error: {message}", err=True)
         sys.exit(status)
+
+
+def _clean_up_on_signals() -> None:
+    """End as on Ctrl-C when asked to, or when the terminal closes, unless under nohup."""
+    for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, _interrupt)
+
+
+def _interrupt(number: int, frame: object) -> None:
+    # A closed terminal sends two, and the second would cut the clean-up short.
+    signal.signal(number, lambda *_: None)
+    raise KeyboardInterrupt
 
 
 def show(result: R, lines: Callable[[R], Iterable[str]], as_json: bool) -> None:

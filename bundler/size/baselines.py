@@ -1,6 +1,5 @@
 """Baselines: small JSON files, meant to be committed, with the sizes of one or more models."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import msgspec
 from bundler.size.records import Snapshot
 from bundler.size.weighing import measure
 from inflaters.errors import FormatError, NotFoundError
-from mobile_runtime.support import choices, locked, replacing
+from mobile_runtime.support import choices, locked, relative_path, replacing
 from mobile_runtime.wire import BASELINE, VERSION, Record, is_saved_result, read_saved
 
 _REMEDY = "Save one with `model-bundler size MODEL --save-baseline FILE`."
@@ -21,7 +20,7 @@ class Baseline(Record, frozen=True, kw_only=True, tag_field="kind", tag=BASELINE
 
 
 def key_of(model: Path, baseline: Path) -> str:
-    return Path(os.path.relpath(model.absolute(), baseline.absolute().parent)).as_posix()
+    return relative_path(model, baseline.absolute().parent).as_posix()
 
 
 def read_baseline(path: Path) -> dict[str, Snapshot]:

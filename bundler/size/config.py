@@ -13,6 +13,7 @@ from bundler.sources.options import validated
 from bundler.sources.text import parse_toml, read_text
 from bundler.support.patterns import expand, is_pattern
 from inflaters.errors import Error, InvalidValueError, MissingFileError
+from mobile_runtime.support import relative_path
 
 TABLE = "[[tool.model-bundler.budget]]"
 
@@ -53,7 +54,7 @@ def matches(pattern: str, folder: Path = Path()) -> list[Path]:
 def find_config() -> Path | None:
     here = Path.cwd()
     files = (folder / "pyproject.toml" for folder in (here, *here.parents))
-    return next((Path(os.path.relpath(file)) for file in files if file.is_file()), None)
+    return next((relative_path(file) for file in files if file.is_file()), None)
 
 
 def read_rules(path: Path, only: list[Path]) -> list[Rule]:

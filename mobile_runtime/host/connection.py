@@ -1,6 +1,7 @@
 """A running worker, as the host holds it: its process, its pipes, and its end."""
 
 import contextlib
+import io
 import os
 import queue
 import signal
@@ -18,6 +19,7 @@ from mobile_runtime.wire import protocol
 from mobile_runtime.wire.protocol import Event, Request
 
 _START_PATIENCE = 120.0  # seconds: importing torch can be slow
+_END_PATIENCE = 2.0
 _DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 
 
@@ -29,7 +31,8 @@ class Connection(contextlib.AbstractContextManager["Connection"]):
             line = msgspec.json.encode(request) + b"\n"
         except UnicodeEncodeError:
             raise InvalidValueError("A file's name is not valid Unicode. Rename it.") from None
-        reading_end, self._lifeline = os.pipe()
+        reading_end, writing_end = os.pipe()
+        self._lifeline = io.FileIO(writing_end, "wb")  # a worker ends itself once this closes
         try:
             self._process = subprocess.Popen(
                 launch.command,
@@ -40,23 +43,25 @@ class Connection(contextlib.AbstractContextManager["Connection"]):
                 start_new_session=True,
             )
         except OSError as error:
-            os.close(self._lifeline)
+            self._lifeline.close()
             raise DeviceError(
                 f"Cannot start {launch.command[0]}: {error.strerror}. Build it for this machine."
             ) from error
         finally:
             os.close(reading_end)
         self._queue: queue.SimpleQueue[Event | OSError | None] = queue.SimpleQueue()
-        self._silent = False
+        self._sent = self._silent = False
         self._listener = threading.Thread(target=self._converse, args=(line, data), daemon=True)
         self._listener.start()
 
     def _converse(self, request: bytes, data: IO[bytes]) -> None:
+        # A worker that has ended breaks the pipe, which Windows calls an invalid argument.
         with (
-            contextlib.suppress(BrokenPipeError),
-            open(self._lifeline, "wb", closefd=False) as pipe,
+            contextlib.suppress(OSError),
+            open(self._lifeline.fileno(), "wb", closefd=False) as pipe,
         ):
             pipe.write(request)
+        self._sent = True
         try:
             for line in (output := self._process.stdout) or ():
                 if not line.startswith(b'{"type"') or not line.endswith(b"\n"):
@@ -91,12 +96,21 @@ class Connection(contextlib.AbstractContextManager["Connection"]):
         return None if self._silent else self._process.wait()
 
     def __exit__(self, *details: object) -> None:
-        # On another machine, the worker sees its stdin close and ends itself.
-        if self._process.poll() is None and hasattr(os, "killpg"):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.kill()
-        self._process.wait()
+        if self._process.returncode is None:
+            self._end_its_children()
+            self._process.kill()
+            self._process.wait()
         self._listener.join(5)
-        os.close(self._lifeline)
+        self._lifeline.close()
         if self._process.stdout and not self._listener.is_alive():
             self._process.stdout.close()
+
+    def _end_its_children(self) -> None:
+        if hasattr(os, "killpg"):
+            # macOS refuses to signal a group whose processes have all ended.
+            with contextlib.suppress(PermissionError, ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        elif self._sent:  # Windows has no such groups, so the worker must do it
+            self._lifeline.close()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(_END_PATIENCE)

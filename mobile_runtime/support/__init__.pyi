@@ -10,13 +10,14 @@ from .files import (
     make_folder,
     read_bytes,
     reading,
+    relative_path,
     replacing,
 )
 from .limits import DEEPEST, DEFAULT_TIMEOUT, LIMIT_VARIABLE, Limits
 from .locks import locked
 from .progress import Progress, silent
 from .torch_messages import cause, quiet_torch, torch_errors
-from .torch_setup import load_libraries, quantized_engine, with_torchvision
+from .torch_setup import load_libraries, quantized_engine, with_operators
 from .wording import choices, counted, sample_place
 
 __all__ = [
@@ -41,10 +42,11 @@ __all__ = [
     "quiet_torch",
     "read_bytes",
     "reading",
+    "relative_path",
     "replacing",
     "require_executorch",
     "sample_place",
     "silent",
     "torch_errors",
-    "with_torchvision",
+    "with_operators",
 ]

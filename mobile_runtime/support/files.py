@@ -5,6 +5,7 @@ import errno
 import os
 import secrets
 import shutil
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -20,6 +21,7 @@ from inflaters.errors import (
 PathLike = str | os.PathLike[str]
 MODEL_SUFFIXES = (".ptl", ".pt", ".pth", ".jit", ".torchscript", ".pte")
 _NAME_CHARACTERS = 40
+_READERS: weakref.WeakSet[IO[bytes]] = weakref.WeakSet()
 _REMEDIES = {
     errno.ENOSPC: "Free some space, or write elsewhere.",
     errno.EDQUOT: "Free some space, or write elsewhere.",
@@ -42,19 +44,31 @@ def access_error(verb: str, path: PathLike, error: OSError) -> Error:
             return MissingFileError(f"{message}: there is no such file. Check the path.")
         return MissingFileError(f"{message}: its folder does not exist. Create that first.")
     remedy = _REMEDIES.get(error.errno or 0, "Check the path and its permissions.")
+    if getattr(error, "winerror", None) and isinstance(error, PermissionError):
+        remedy += " Close any program that has it open."
     return FileAccessError(f"{message}: {error.strerror or error}. {remedy}")
 
 
 def reading(path: PathLike) -> IO[bytes]:
     try:
-        return as_path(path).open("rb")
+        file = as_path(path).open("rb")
     except OSError as error:
         raise access_error("read", path, error) from error
+    _READERS.add(file)
+    return file
 
 
 def read_bytes(path: PathLike) -> bytes:
     with reading(path) as file:
         return file.read()
+
+
+def relative_path(path: PathLike, start: PathLike = os.curdir) -> Path:
+    """Return the way from `start` to `path`, or the whole path if it is on another drive."""
+    try:
+        return Path(os.path.relpath(path, start))
+    except ValueError:
+        return Path(path).absolute()
 
 
 def is_same_file(first: PathLike, second: PathLike) -> bool:
@@ -106,7 +120,7 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
             os.fsync(file.fileno())
         if target.exists():
             shutil.copymode(target, draft)
-        draft.replace(target)
+        _rename(draft, target)
     except Error:
         raise
     except OSError as error:
@@ -114,3 +128,14 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def _rename(draft: Path, target: Path) -> None:
+    """Windows will not replace an open file, and a command that writes in place has it open."""
+    try:
+        draft.replace(target)
+    except PermissionError:
+        for file in list(_READERS):
+            if not file.closed and os.path.samestat(os.fstat(file.fileno()), target.stat()):
+                file.close()
+        draft.replace(target)

@@ -13,8 +13,9 @@ from mobile_runtime.support.files import reading
 T = TypeVar("T")
 
 
-def with_torchvision(load: Callable[[], T]) -> T:
-    """Load a model. If it lacks torchvision's operators, import that slow package and try again."""
+def with_operators(load: Callable[[], T]) -> T:
+    """Load a model, with a quantized engine, and with torchvision if it needs that slow package."""
+    _ensure_quantized_engine()
     try:
         return load()
     except RuntimeError as error:
@@ -39,9 +40,20 @@ def load_libraries(paths: Iterable[str]) -> None:
             ) from error
 
 
+def _ensure_quantized_engine() -> None:
+    """Choose an engine where torch starts with none, as on Apple silicon.
+
+    No quantized weights load without one. It stays, as torch refuses to go back to none.
+    """
+    backend: Any = torch.backends.quantized
+    if backend.engine == "none" and "qnnpack" in backend.supported_engines:
+        backend.engine = "qnnpack"
+
+
 @contextlib.contextmanager
 def quantized_engine(name: str) -> Iterator[str]:
     """Select `name` if this torch has it, and yield the quantized engine in force."""
+    _ensure_quantized_engine()
     backend: Any = torch.backends.quantized
     previous = backend.engine
     if name not in backend.supported_engines:

@@ -1,4 +1,8 @@
-"""The worker's process, which serves one request from stdin. See `wire.protocol`."""
+"""The worker's process, which serves one request from stdin. See `wire.protocol`.
+
+A model that hangs holds the GIL, so models run only in forks, and this process stays free to end
+them when the host goes away. Off Linux, `relay` does that, and names one task as our arguments.
+"""
 
 import functools
 import os
@@ -31,14 +35,13 @@ class Worker:
         os.dup2(2, 1)  # models may print
         self._request = msgspec.json.decode(sys.stdin.buffer.readline(), type=Request)
         self._drivers = list(map(Driver, self._request.subjects))
-        threading.Thread(target=_end_with_the_host, daemon=True).start()
 
     def _say(self, event: protocol.Event, *data: bytes) -> None:
         self._channel.writelines([msgspec.json.encode(event), b"\n", *data])
         self._channel.flush()
 
     def _began(self, scenario: int) -> None:
-        if hasattr(signal, "alarm"):  # a model that hangs holds the GIL, so no thread could end it
+        if hasattr(signal, "alarm"):  # in case the process that would end this one is killed
             signal.alarm(int(self._request.timeout) + 10)
         self._say(protocol.Began(scenario))
 
@@ -67,29 +70,44 @@ class Worker:
         finally:
             os._exit(1)
 
-    def serve(self) -> None:
+    def serve(self, task: list[str]) -> None:
         request = self._request
         _pin(request.cpus)
-        with started(request) as start:
+        match task:
+            case ["calls"]:
+                self._make_calls()
+            case ["time", number, process] if request.timing:
+                with started(request) as start:
+                    self._say(start)
+                    self._time(int(number), request.timing, int(process))
+            case _:
+                threading.Thread(target=_end_with_the_host, daemon=True).start()
+                if request.timing and request.subjects[0].scenarios:
+                    self._time_in_forks(request.timing)
+                else:
+                    self._in_child(self._make_calls)
+
+    def _make_calls(self) -> None:
+        driver, scenarios = self._drivers[0], self._request.subjects[0].scenarios
+        with started(self._request) as start:
             self._say(start)
-            scenarios = request.subjects[0].scenarios
             if not scenarios:
-                self._say(protocol.Counted(self._drivers[0].counts()))
-            elif request.timing is None:
-                for number, scenario in enumerate(scenarios):
-                    for trial in self._drivers[0].run(scenario, self._heartbeat(number)):
-                        self._ran(number, trial)
-            else:
-                torch.set_num_threads(1)  # a thread pool would not survive a fork
-                thermostat = heat.Thermostat()
-                for process in range(request.timing.processes):
-                    for number in range(len(scenarios)):
-                        heartbeat = functools.partial(self._say, protocol.Began(number))
-                        if seconds := thermostat.cool(heartbeat):
-                            self._say(protocol.Cooled(seconds))
-                        self._in_child(
-                            functools.partial(self._time, number, request.timing, process)
-                        )
+                self._say(protocol.Counted(driver.counts()))
+            for number, scenario in enumerate(scenarios):
+                for trial in driver.run(scenario, self._heartbeat(number)):
+                    self._ran(number, trial)
+
+    def _time_in_forks(self, timing: Timing) -> None:
+        with started(self._request) as start:
+            self._say(start)
+            torch.set_num_threads(1)  # a thread pool would not survive a fork
+            thermostat = heat.Thermostat()
+            for process in range(timing.processes):
+                for number in range(len(self._request.subjects[0].scenarios)):
+                    heartbeat = functools.partial(self._say, protocol.Began(number))
+                    if seconds := thermostat.cool(heartbeat):
+                        self._say(protocol.Cooled(seconds))
+                    self._in_child(functools.partial(self._time, number, timing, process))
 
     def _time(self, number: int, timing: Timing, process: int) -> None:
         heartbeat = self._heartbeat(number)
@@ -125,9 +143,6 @@ class Worker:
 
     def _in_child(self, work: Callable[[], None]) -> None:
         """Give `work` a process in which no model has run, without importing torch again."""
-        if sys.platform != "linux":
-            work()
-            return
         child = os.fork()
         if child == 0:
             self.attempt(work)
@@ -135,13 +150,13 @@ class Worker:
         if status < 0:
             self._say(protocol.Failed("", signal=-status))
         if status:
-            os._exit(1)
+            os._exit(max(status, 1))
 
 
 def _end_with_the_host() -> None:
     while os.read(0, 1):
         pass
-    if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
+    if os.getpgrp() == os.getpid():
         os.killpg(0, signal.SIGKILL)  # with any child
     os._exit(1)
 
@@ -158,4 +173,4 @@ def _pin(cpus: tuple[int, ...]) -> None:
 
 if __name__ == "__main__":
     worker = Worker()
-    worker.attempt(worker.serve)
+    worker.attempt(functools.partial(worker.serve, sys.argv[1:]))

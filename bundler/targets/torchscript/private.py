@@ -17,7 +17,7 @@ from torch import _jit_internal
 
 from inflaters.errors import ModelError
 from mobile_runtime.formats import ValueType, model_in
-from mobile_runtime.support import cause, quiet_torch, torch_errors, with_torchvision
+from mobile_runtime.support import cause, quiet_torch, torch_errors, with_operators
 
 Module = torch.jit.ScriptModule
 JitType = Any
@@ -69,7 +69,7 @@ def deserialise(archive: bytes, name: str = "the model") -> Module:
     try:
         with quiet_torch():
             return typing.cast(
-                Module, with_torchvision(lambda: _jit.load(io.BytesIO(archive), "cpu"))
+                Module, with_operators(lambda: _jit.load(io.BytesIO(archive), "cpu"))
             )
     except torch_errors() as error:
         raise model_in(archive, name).load_error(name, str(error)) from error

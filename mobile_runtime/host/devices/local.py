@@ -10,6 +10,7 @@ from inflaters.errors import DeviceError
 from mobile_runtime.host.devices.base import FACTS_SCRIPT, Launch
 from mobile_runtime.worker.native.platforms import NAME, PORTABLE, cached_runner, this_platform
 
+WORKER = "serve" if sys.platform == "linux" else "relay"
 _ARM64 = ("aarch64-android", "aarch64-linux")  # where the portable runner works
 
 
@@ -42,15 +43,16 @@ class Local:
     name, native = "local", False
 
     def prepare(self, files: list[str]) -> Launch:
-        command = [sys.executable, "-P", "-m", "mobile_runtime.worker.serve"]
+        command = [sys.executable, "-P", "-m", f"mobile_runtime.worker.{WORKER}"]
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
         return Launch(command, {file: file for file in files}, environment)
 
     def facts(self) -> str:
         try:
-            return subprocess.run(["sh", "-c", FACTS_SCRIPT], capture_output=True, text=True).stdout
-        except OSError:
+            said = subprocess.run(["sh", "-c", FACTS_SCRIPT], capture_output=True).stdout
+        except OSError:  # Windows has no sh
             return f"cpu={platform.processor()}"
+        return said.decode(errors="replace")
 
     def check_connection(self) -> None:
         """There is none to lose."""

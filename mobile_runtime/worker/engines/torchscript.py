@@ -19,7 +19,7 @@ from mobile_runtime.formats.torchscript.load_errors import UNTIMED
 from mobile_runtime.formats.torchscript.plain_operators import PLAIN_ENGINE, plain_copy
 from mobile_runtime.manifest.model import GET_ALL, GET_INFO, GET_ONE
 from mobile_runtime.support.torch_messages import quiet_torch, torch_errors
-from mobile_runtime.support.torch_setup import quantized_engine, with_torchvision
+from mobile_runtime.support.torch_setup import quantized_engine, with_operators
 from mobile_runtime.wire.protocol import ModelFile, Probing, Profile
 from mobile_runtime.worker.engines.base import Arguments, LoadError, OtherEngineError, timed
 from mobile_runtime.worker.probe import Probe
@@ -185,7 +185,7 @@ class Torch:
         interpreter = PlainModel if lacks_xnnpack else self.interpreter
         try:
             with quiet_torch():
-                return with_torchvision(lambda: interpreter(file))
+                return with_operators(lambda: interpreter(file))
         except torch_errors() as error:
             raise LoadError(file.path, str(error)) from error
 

@@ -87,8 +87,13 @@ if(TORCH_ROOT)
     # A mobile build. Operators register themselves, so the linker must not drop them as unused.
     file(GLOB archives "${lib}/*.a")
     list(FILTER archives EXCLUDE REGEX "/libtorch(_cpu)?\\.a$")
-    target_link_libraries(${engine} PRIVATE -Wl,--whole-archive "${lib}/libtorch_cpu.a"
-      -Wl,--no-whole-archive -Wl,--start-group ${archives} -Wl,--end-group)
+    if(APPLE)
+      target_link_libraries(${engine} PRIVATE -Wl,-force_load "${lib}/libtorch_cpu.a" ${archives}
+        "-framework Accelerate")
+    else()
+      target_link_libraries(${engine} PRIVATE -Wl,--whole-archive "${lib}/libtorch_cpu.a"
+        -Wl,--no-whole-archive -Wl,--start-group ${archives} -Wl,--end-group)
+    endif()
   else()
     target_link_directories(${engine} PRIVATE "${lib}")
     target_link_libraries(${engine} PRIVATE torch_cpu c10 ${allow_undefined})

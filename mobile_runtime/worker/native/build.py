@@ -68,7 +68,8 @@ def build_runner(
         target = folder / NAME if folder else platforms.cached_runner(home)
         libraries = [library for runtime in runtimes for library in runtime.libraries]
         copies, links = list(made.glob("lib/*")), libraries
-        if arm64:  # its folder is whole, and can be copied to a phone by hand
+        # The portable runner's folder is whole, for copying by hand. Links need rights on Windows.
+        if arm64 or sys.platform == "win32":
             copies, links = copies + libraries, []
         _install(made / NAME, target, copies, links)
     return target
@@ -120,6 +121,8 @@ def _installed(package: str) -> Path:
 
 def _compile(folder: Path, settings: Mapping[str, object], defines: Sequence[str]) -> Path:
     flags = [f"-D{key}={value}" for key, value in settings.items()] + [f"-D{d}" for d in defines]
+    if sys.platform == "win32" and "CMAKE_GENERATOR" not in os.environ:
+        flags += ["-G", "Ninja"]  # Visual Studio, the default, ignores the choice of a compiler
     _cmake("-S", str(_SOURCES), "-B", str(folder), *flags)
     _cmake(
         "--build", str(folder), "--parallel", os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or "3"

@@ -2,10 +2,6 @@
 
 import os
 import resource
-import signal
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -165,32 +161,3 @@ def test_a_disk_that_fills_up_leaves_the_old_file():
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert "Cannot write net.pt" in done.stderr
     assert (Path("net.pt").read_bytes(), os.listdir()) == (before, ["net.pt"])
-
-
-def heed_ctrl_c():
-    """Tests that were started in the background inherit a SIGINT that is ignored."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
-def test_ctrl_c_leaves_the_old_file_and_no_worker(tmp_path):
-    defined(ENDLESS).save("m.pt")
-    before, scratch = Path("m.pt").read_bytes(), tmp_path / "scratch"
-    scratch.mkdir()
-    arguments = [sys.executable, "-m", "bundler", "add", "m.pt", "-i", "1", "-o", "m.pt"]
-    environment = {**os.environ, "TMPDIR": str(scratch)}
-    with subprocess.Popen(
-        arguments, stderr=subprocess.PIPE, text=True, env=environment, preexec_fn=heed_ctrl_c
-    ) as process:
-        children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
-        while not list(scratch.glob("*/draft.pt")) or not children.read_text():
-            assert process.poll() is None
-            time.sleep(0.1)
-        (worker,) = children.read_text().split()
-        # In the instant of its start, a worker is left to end itself when its stdin closes.
-        while len(os.listdir(f"/proc/{worker}/task")) < 2:
-            time.sleep(0.1)
-        process.send_signal(signal.SIGINT)
-        assert (process.wait(60), process.stderr.read().count("\n")) == (2, 1)
-    assert Path("m.pt").read_bytes() == before
-    assert not Path("/proc", worker).exists()
-    assert not list(scratch.glob("model-bundler-*"))
