@@ -69,7 +69,7 @@ class ReportFile:
     def write(self, text: str) -> None:
         if not _is_summary(self.path):
             with replacing(self.path) as file:
-                file.write(f"{text}\n".encode())
+                file.write(f"{text}\n".encode(errors="backslashreplace"))
             return
         try:  # other commands of the step write here too, and may leave a paragraph open
             with open(self.path, "ab") as file:

@@ -28,7 +28,7 @@ def _commands(view: View, level: str, outcomes: Sequence[Outcome]) -> Iterator[s
             if len(message) <= _MOST_CHARACTERS:
                 break
         title = f"{WORDS[model.outcome]}: {model.title}"
-        yield _command(level, message, file=_in_repository(model.title), title=title)
+        yield _command(level, message, file=_in_repository(model.path or model.title), title=title)
     if rest := [printable(model.title) for model in models[alone:]]:
         yield _command(level, "\n".join(rest), title=f"And {len(rest):,} more models")
 

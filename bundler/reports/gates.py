@@ -1,7 +1,7 @@
 """The view of `gate`. Its verdicts come from the gate's reasons, not from the inner results."""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from bundler.gate.records import Gate, GatedModel, Reason
@@ -24,27 +24,48 @@ from bundler.support.repeats import without_repeats
 from mobile_runtime.support import counted
 
 # Changes that were seen in full. Any other reason that is allowed leaves something unchecked.
-_SEEN = ("new", "deleted", "new-operator", "new-backend", "sample-removed")
-_ERRORS = ("unreadable", "device-failed")
+_SEEN = {
+    *("new", "deleted", "method-removed", "new-operator", "new-backend", "new-runtime"),
+    *("changed-answers", "sample-removed", "sample-changed", "check-changed", "larger", "slower"),
+}
+_ERRORS = ("no-match", "unreadable", "not-run", "device-failed")
 
 
 def gate_view(gate: Gate, top: int) -> View:
-    sections = [_model_view(model, top) for model in gate.models]
+    sections = [
+        _model_view(model, title, top)
+        for model, title in zip(gate.models, _titles(gate.models), strict=True)
+    ]
     outcome = worst(["passed" if gate.ok else "failed", *(own.outcome for own in sections)])
     count = counted(len(sections), "model")
     states = collections.Counter(model.state for model in gate.models)
-    notes = [*gate.notes, *(f"{own.model}: {note}" for own in gate.models for note in own.notes)]
+    parts = [f"{tally(sections)} of {count}" if sections else count]
+    if allowed := sum(reason.allowed for model in gate.models for reason in model.reasons):
+        parts.append(f"{counted(allowed, 'exception')} allowed")
+    by_note = collections.defaultdict(list)
+    for model in gate.models:
+        for note in model.notes:
+            by_note[note].append(model.model)
+    notes = [*gate.notes, *(f"{', '.join(models)}: {note}" for note, models in by_note.items())]
     return View(
         title=gate.config,
         outcome=outcome,
-        verdict=f"{WORDS[outcome]}: {tally(sections)} of {count}" if sections else WORDS[outcome],
+        verdict=f"{WORDS[outcome]}: {', '.join(parts)}",
         headline=f"{count}: {', '.join(f'{n:,} {state}' for state, n in states.items())}",
-        remarks=[f"Note: {note}" for note in without_repeats(notes)],
+        remarks=[f"Note: {note}" for note in notes],
         sections=sections,
     )
 
 
-def _model_view(model: GatedModel, top: int) -> View:
+def _titles(models: Sequence[GatedModel]) -> Iterator[str]:
+    """Tell apart the rows of a model that several gates name."""
+    seen: collections.Counter[str] = collections.Counter()
+    for model in models:
+        seen[model.model] += 1
+        yield model.model if seen[model.model] == 1 else f"{model.model} ({seen[model.model]})"
+
+
+def _model_view(model: GatedModel, title: str, top: int) -> View:
     parts = list(_parts(model, top))
     gap = any(reason.allowed and reason.kind not in _SEEN for reason in model.reasons)
     outcome: Outcome = "failed" if not model.ok else "partial" if gap else "passed"
@@ -53,11 +74,15 @@ def _model_view(model: GatedModel, top: int) -> View:
     passed += [Case(area, "passed", mark.text) for area, mark in summary.items()]
     faulted = {reason.area for reason in model.reasons}
     return View(
-        title=model.model,
+        title=title,
+        path=model.model,
         outcome=outcome,
         verdict=WORDS[outcome],
         headline=f"{model.model} against {model.against}" if model.against else "",
-        cases=[*map(_case, model.reasons), *(own for own in passed if own.name not in faulted)],
+        cases=[
+            *map(_case, _merged(model.reasons)),
+            *(own for own in passed if own.name not in faulted),
+        ],
         summary=summary,
         tables=[_as_allowed(table, model) for part in parts for table in part.tables],
         remarks=list(dict.fromkeys(remark for part in parts for remark in part.remarks)),
@@ -74,6 +99,19 @@ def _parts(model: GatedModel, top: int) -> Iterator[View]:
         yield sizes.model_view(model.size, top)
     if model.comparison is not None:
         yield comparison_view(model.comparison)
+
+
+def _merged(reasons: Sequence[Reason]) -> Iterator[Reason]:
+    """Give each failure, and once what is allowed of many samples."""
+    allowed = collections.defaultdict(list)
+    for reason in reasons:
+        if reason.allowed:
+            allowed[reason.kind, reason.area].append(reason.message)
+        else:
+            yield reason
+    for (kind, area), messages in allowed.items():
+        for message in without_repeats(messages):
+            yield Reason(kind=kind, area=area, message=message, allowed=True)
 
 
 def _case(reason: Reason) -> Case:

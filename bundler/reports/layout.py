@@ -77,6 +77,7 @@ class View:
     """The report on one model, or with `sections` on several."""
 
     title: str = ""  # for one model, its path
+    path: str = ""  # where the title is more than that
     outcome: Outcome = "measured"
     verdict: str = ""  # empty if nothing was judged
     headline: str = ""

@@ -31,7 +31,13 @@ def problem_lines(cases: Sequence[Case], room: Room = ROOMS[0]) -> list[str]:
     by_message = collections.defaultdict(list)
     for case in cases:
         by_message[case.message].append(case.label)
-    groups = list(by_message.items())
+    seen: collections.Counter[str] = collections.Counter()
+
+    def turn(group: tuple[str, list[str]]) -> int:
+        seen[group[1][0]] += 1
+        return seen[group[1][0]]
+
+    groups = sorted(by_message.items(), key=turn)  # one of each kind, before a second of any
     lines = [
         ": ".join(filter(None, [_names(labels, room), shortened(message, room.characters)]))
         for message, labels in groups[: room.messages]
