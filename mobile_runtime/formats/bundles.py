@@ -1,6 +1,7 @@
 """Finds the bundle in a model file, and the samples that a user chooses from it."""
 
 import sys
+import unicodedata
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -115,6 +116,10 @@ def sample_index(method: Method, count: int, sample: int | str) -> int:
     names = [stored.name for stored in method.samples]
     if isinstance(sample, str) and sample in names:
         return names.index(sample)
+    # A Mac's file names hold accents apart from their letters, and keyboards type them as one.
+    composed = [name and unicodedata.normalize("NFC", name) for name in names]
+    if isinstance(sample, str) and (typed := unicodedata.normalize("NFC", sample)) in composed:
+        return composed.index(typed)
     if isinstance(sample, str) and sample.isdecimal() and int(sample) < count:
         return int(sample)
     known = choices(str(sample), [name for name in names if name]) if any(names) else ""

@@ -6,6 +6,9 @@ import torch
 
 import bundler
 from bundler.sources.spec import read_spec
+from mobile_runtime.formats import bundle_of
+from tests.support.commands import run
+from tests.support.models import defined
 from tests.support.sources import write
 
 pytestmark = pytest.mark.usefixtures("inside")
@@ -79,3 +82,12 @@ def test_a_spec_cannot_nest_without_end_through_dotted_keys(tmp_path):
     write("spec.toml", f"[[sample]]\ninputs.{'a.' * 2000}b = 1")
     with pytest.raises(bundler.Error, match=r"spec\.toml: It is nested too deeply"):
         read_spec(tmp_path / "spec.toml")
+
+
+def test_a_sample_named_after_a_macs_file_is_found_as_typed(inside):
+    np.save("cafe\u0301.npy", np.ones(2, np.float32))
+    np.save("bar.npy", np.zeros(2, np.float32))
+    write("samples.toml", '[[sample]]\ninputs = ["*.npy"]')
+    bundler.save(defined("def forward(self, x):\n  return x\n"), "m.ptl")
+    run("add", "m.ptl", "--spec", "samples.toml", "--expect", "none", "-o", "m.ptl")
+    assert bundle_of("m.ptl").select(None, "caf\u00e9") == {"forward": [1]}
