@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
+import msgspec
 import numpy as np
 
-from bundler.sources.options import Positive, TensorOptions
+from bundler.sources.options import Positive, TensorOptions, validated
 from bundler.sources.text import naming, read_json_object, read_text
 from inflaters.dtypes import Array
 from inflaters.errors import FormatError, InvalidValueError
@@ -21,6 +22,10 @@ class TokenOptions(TensorOptions, kw_only=True):
     text: str
     key: Literal["input_ids", "attention_mask", "token_type_ids"] = "input_ids"
     length: Positive | None = None
+
+
+class _Ends(msgspec.Struct):
+    eos_token_id: int | list[int] | None
 
 
 class Tokenizer:
@@ -55,9 +60,10 @@ class Tokenizer:
         """The ids at which generation stops. It is empty if no file beside this one names any."""
         for name in ("generation_config.json", "config.json"):
             given = self._beside(name).get("eos_token_id")
-            ids = [i for i in (given if isinstance(given, list) else [given]) if type(i) is int]
-            if ids:
-                return tuple(ids)
+            with naming(self._path.with_name(name)):
+                ids = validated({"eos_token_id": given}, _Ends, "a model").eos_token_id
+            if ids is not None and ids != []:
+                return tuple(ids) if isinstance(ids, list) else (ids,)
         token = self._special_tokens.get("eos_token")
         found = None if token is None else self._ready.token_to_id(token)
         return () if found is None else (found,)

@@ -60,6 +60,12 @@ def test_end_tokens_come_from_the_files_beside_it():
     assert Tokenizer(path).end_tokens == (5,)
     write("generation_config.json", '{"eos_token_id": [3, 5]}')
     assert Tokenizer(".").end_tokens == (3, 5)
+    for written, ids in (("0", (0,)), ("3.0", (3,)), ('["3", 4]', (3, 4)), ("null", (5,))):
+        write("generation_config.json", f'{{"eos_token_id": {written}}}')
+        assert Tokenizer(path).end_tokens == ids
+    write("generation_config.json", '{"eos_token_id": "</s>"}')
+    with pytest.raises(bundler.Error, match=r"generation_config\.json: eos_token_id cannot be"):
+        _ = Tokenizer(path).end_tokens
 
 
 @pytest.mark.parametrize(
