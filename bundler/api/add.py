@@ -201,8 +201,8 @@ def _recorded(
     try:
         return record_outputs(executor, replace(job, subjects=(subject,)), expected)
     except SampleFailedError as error:
-        remedy = "dtype= and shape= change them, and --expect none skips this run."
-        raise SampleFailedError(f"{error}\nAn input's {remedy}") from error
+        remedy = "An input takes dtype= and shape=, and --expect none skips this run."
+        raise SampleFailedError(f"{error}\n{remedy}") from error
 
 
 def _not_run(error: UnsupportedModelError, lacking: bool, *, needed: bool) -> str:

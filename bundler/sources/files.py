@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bundler.sources import arrays, pictures, raw, sound, tables, text, tokens
+from bundler.sources import arrays, pictures, raw, sound, tables, tokens
 from bundler.sources.depth import shallow
 from bundler.sources.kinds import Kind, kind_of
 from bundler.sources.numbers import read_json
 from bundler.sources.options import Context, TensorOptions, validated
 from bundler.sources.preprocessors import with_preprocessor
-from inflaters.errors import FormatError
-from mobile_runtime.support import Limits, read_bytes, reading
+from inflaters.errors import FormatError, InvalidValueError
+from mobile_runtime.support import Limits, decode, read_bytes, reading
 
 # The start of JSON, or of a comment in it. A table's header such as [kg],[m] does not match.
 _JSON = re.compile(r"\s*(\{|/[/*]|\[(?!(?!true|false|null|NaN|Infinity)[^\W\d]))")
@@ -52,6 +52,11 @@ def read_file(path: Path, given: Mapping[str, Any], context: Context) -> Content
         return _read_raw(path, given, context, may_be_text=kind is Kind.TEXT)
     if kind is Kind.TEXT:
         return _read_text(path, given, context)
+    if raw.has_raw_suffix(path):
+        raise FormatError(
+            "Its format is unknown. If it holds bare values, set dtype= and shape= together, "
+            "as in dtype=float32,shape=1x3x224x224."
+        )
     raise FormatError(
         "Its format is unknown. Use .npy, .npz, .safetensors, .pt, JSON, CSV, a picture or a "
         "sound. For bare values, name it .bin or .raw, and set dtype= and shape=."
@@ -72,13 +77,15 @@ def _read_text(path: Path, given: Mapping[str, Any], context: Context) -> Conten
     data = read_bytes(path)
     if "text" in given:
         token_options = validated(given, tokens.TokenOptions, "a tokenizer")
-        return Content(tokens.tokenize(text.decode(data), token_options), token_options)
+        return Content(tokens.tokenize(decode(data), token_options), token_options)
+    if path.name == "tokenizer.json" and not given:
+        raise InvalidValueError("A tokenizer needs a sentence. Add one, as in ,text=Hello there.")
     # Numbers are the same in every legacy encoding, and titles are skipped.
-    content = text.decode(data, "backslashreplace")
+    content = decode(data, "backslashreplace")
     if content.lstrip().startswith("```"):
         raise FormatError("It is inside a Markdown code fence. Remove the lines with ```.")
     if _JSON.match(content):
-        return _picked(read_json(text.decode(data)), given, "JSON", typed=False)
+        return _picked(read_json(decode(data)), given, "JSON", typed=False)
     options = validated(given, tables.TableOptions, "a table")
     return Content(tables.read_table(content, options, context, path.name), options)
 

@@ -4,9 +4,9 @@ import enum
 import re
 from pathlib import Path
 
-from bundler.sources import arrays, pictures, recordings, text
+from bundler.sources import arrays, pictures, recordings
 from inflaters.errors import FormatError
-from mobile_runtime.support import read_bytes
+from mobile_runtime.support import decode, read_bytes
 
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")  # characters that no editor or spreadsheet writes
 _HEAD = 4096
@@ -39,14 +39,14 @@ def kind_of(path: Path, head: bytes, *, may_be_raw: bool = False) -> Kind:
     if arrays.has_signature(head, long=may_be_raw):
         return Kind.TENSORS
     data = read_bytes(path)
-    is_plain = not _CONTROL.search(text.decode(data, "backslashreplace")[:_HEAD])
+    is_plain = not _CONTROL.search(decode(data[: 4 * _HEAD], "backslashreplace")[:_HEAD])
     is_unicode = is_plain and _is_unicode(data)
     # Text can be a picture too: a column titled P2 is a valid PGM. Then the suffix decides.
     if is_unicode and not pictures.has_picture_suffix(path):
         return Kind.TEXT
     picture = pictures.picture_format(data)
     kind, name = (Kind.PICTURE, picture) if picture else (Kind.SOUND, recordings.sound_format(data))
-    if name == pictures.DAMAGED and _is_legacy_text(data):  # a title such as BMI starts like a BMP
+    if name == pictures.DAMAGED and is_plain:  # a title such as BMI starts like a BMP
         return Kind.TEXT
     if name and (name in _UNMISTAKABLE or not may_be_raw):
         return kind
@@ -55,11 +55,7 @@ def kind_of(path: Path, head: bytes, *, may_be_raw: bool = False) -> Kind:
 
 def _is_unicode(data: bytes) -> bool:
     try:
-        text.decode(data)
+        decode(data)
     except FormatError:
         return False
     return True
-
-
-def _is_legacy_text(data: bytes) -> bool:
-    return not _CONTROL.search(data[:_HEAD].decode("latin-1"))

@@ -17,11 +17,15 @@ from mobile_runtime.support import Limits, read_bytes
 _SUFFIXES = (".bin", ".raw")
 
 
+def has_raw_suffix(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
+
+
 def is_asked_for(path: Path, given: Mapping[str, Any]) -> bool:
     """Nothing in such a file tells what it is, so its name and its options must."""
     named = {key for key, value in given.items() if value is not None}
     complete = {"dtype", "shape"} <= named <= set(TensorOptions.__struct_fields__)
-    return complete and path.suffix.lower() in _SUFFIXES
+    return complete and has_raw_suffix(path)
 
 
 def fills_shape(path: Path, options: TensorOptions) -> bool:

@@ -14,6 +14,7 @@ _DELIMITERS = {"semicolon": ";", "tab": "\t", "bar": "|", "comma": ",", "space":
 _INTEGER = re.compile(r"[-+]?[0-9]{1,99}")
 _FLOAT = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|nan|inf(inity)?)", re.I)
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_MARKED = re.compile(r"[-+]?[0-9]+([.,'\s][0-9]+)+")  # digits with separators of any kind
 _CELL_ERROR = r"#(?:[A-Z]+[!?]|DIV/0!|N/A)"
 _COMMENT = re.compile(rf"\s*(?!{_CELL_ERROR})#")
 _NUMBER_LIKE = re.compile(rf"\W*\d[\W\d]*(?:[eE][-+]?\d+)?|{_CELL_ERROR}|(?i:n/?a|null|none)|-")
@@ -152,6 +153,11 @@ def _number(cell: str, line: int, comma: bool) -> int | float:
     plain = cell.translate(str.maketrans(",.", ".,")) if comma else cell
     if _FLOAT.fullmatch(plain):
         return float(plain)
+    if _MARKED.fullmatch(cell):
+        raise FormatError(
+            f"Line {line} has {cell!r}. Write all numbers with the same decimal mark, and without "
+            "thousands separators. If these are several numbers, set delimiter=."
+        )
     raise FormatError(
         f"Line {line} has {repr(cell) if cell else 'an empty cell'}, where a number should be. "
         "Write plain numbers, or leave out labels with skip_rows= or skip_columns=."

@@ -1,7 +1,6 @@
 """Reads text files, however an editor or a spreadsheet saved them."""
 
 import contextlib
-import json
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,16 +9,7 @@ from typing import Any
 from bundler.sources.depth import TOO_DEEP, is_shallow
 from bundler.sources.numbers import read_json
 from inflaters.errors import Error, FormatError
-from mobile_runtime.support import read_bytes
-
-
-def decode(data: bytes, errors: str = "strict") -> str:
-    """Return UTF-8, UTF-16 or UTF-32 as text with plain line ends. `errors` is as for `str`."""
-    try:
-        text = data.decode(json.detect_encoding(data), errors)
-    except UnicodeDecodeError:
-        raise FormatError("It is not UTF-8. Save it with that encoding.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+from mobile_runtime.support import decode, read_bytes
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import json
 import os
 import secrets
 import shutil
@@ -13,6 +14,7 @@ from typing import IO
 from inflaters.errors import (
     Error,
     FileAccessError,
+    FormatError,
     InvalidTypeError,
     InvalidValueError,
     MissingFileError,
@@ -69,6 +71,15 @@ def relative_path(path: PathLike, start: PathLike = os.curdir) -> Path:
         return Path(os.path.relpath(path, start))
     except ValueError:
         return Path(path).absolute()
+
+
+def decode(data: bytes, errors: str = "strict") -> str:
+    """Return UTF-8, UTF-16 or UTF-32 as text with plain line ends. `errors` is as for `str`."""
+    try:
+        text = data.decode(json.detect_encoding(data), errors)
+    except UnicodeDecodeError:
+        raise FormatError("It is not UTF-8. Save it with that encoding.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def is_same_file(first: PathLike, second: PathLike) -> bool:

@@ -1,7 +1,6 @@
 """Results that were saved as JSON, read back."""
 
 import contextlib
-import json
 import os
 import re
 from typing import TypeVar
@@ -9,7 +8,7 @@ from typing import TypeVar
 import msgspec
 
 from inflaters.errors import FormatError
-from mobile_runtime.support.files import PathLike, read_bytes, reading
+from mobile_runtime.support.files import PathLike, decode, read_bytes, reading
 from mobile_runtime.wire.results import VERSION, Batch, Benchmark, Record
 
 R = TypeVar("R", bound=Record)
@@ -17,27 +16,29 @@ BASELINE = "size baseline"  # the `kind` of that file
 _REMEDY = "Save one with `model-bundler bench MODEL -o FILE.json`."
 
 
-def _text(data: bytes) -> str:
-    return data.decode(json.detect_encoding(data), "replace")
-
-
 def is_saved_result(path: PathLike) -> bool:
     with reading(path) as file:
-        head = file.read(64)
+        head = decode(file.read(64), "replace")
     # A FlatBuffer opens with an offset, whose first byte may be "{", but no text follows that.
-    return bool(re.match(r"\s*\{([\s -~]|$)", _text(head))) and "\0" not in _text(head)
+    is_json = re.match(r"\s*\{([\s -~]|$)", head) or os.fspath(path).lower().endswith(".json")
+    return bool(is_json) and "\0" not in head
 
 
 def kind_of(path: PathLike) -> object:
     """Return the `kind` that a JSON file of ours states, or None for any other file."""
     with contextlib.suppress(msgspec.DecodeError, RecursionError):
         if is_saved_result(path):
-            return msgspec.json.decode(_text(read_bytes(path))).get("kind")
+            fields = msgspec.json.decode(decode(read_bytes(path), "replace"), type=dict)
+            return fields.get("kind")
     return None
 
 
 def read_saved(path: PathLike, kind: type[R], what: str, remedy: str) -> R:
-    name, text = os.fspath(path), _text(read_bytes(path))
+    name, data = os.fspath(path), read_bytes(path)
+    try:
+        text = decode(data)
+    except FormatError as error:
+        raise FormatError(f"{name}: {error}") from None
     try:
         fields = msgspec.json.decode(text)
         version = fields.get("version") if isinstance(fields, dict) else None

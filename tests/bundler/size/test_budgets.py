@@ -176,6 +176,21 @@ def test_a_baseline_keeps_other_models_and_overwrites_nothing_else():
     assert Path("old.ptl").read_bytes() == before
 
 
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        (lambda text: text.replace("old.ptl", "caf\u00e9.ptl").encode("cp1252"), "not UTF-8"),
+        (lambda text: f"// sizes\n{text}".encode(), "not a size baseline (JSON is malformed"),
+    ],
+)
+def test_a_baseline_that_an_editor_spoilt_is_refused_and_stays(edit, words):
+    run("size", "old.ptl", "--save-baseline", "sizes.json")
+    Path("sizes.json").write_bytes(spoilt := edit(Path("sizes.json").read_text()))
+    for flag in ("--against", "--save-baseline"):
+        assert words in run("size", "old.ptl", flag, "sizes.json", status=2).stderr
+    assert Path("sizes.json").read_bytes() == spoilt
+
+
 def test_markdown_keeps_text_as_text():
     bundler.save(
         bundler.bundle("old.ptl", [bundler.Sample((torch.randn(100),), name=NAME)]), "b.ptl"

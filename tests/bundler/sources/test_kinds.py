@@ -164,3 +164,17 @@ def test_a_raw_file_that_does_not_fit_is_refused(read, options, words):
     np.array([0, 1.5, 7], np.float32).tofile("x.bin")
     with pytest.raises(bundler.Error, match=words):
         read(f"x.bin{options}")
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "words"),
+    [
+        ("x.raw", np.arange(4, dtype="f4").tobytes(), "dtype= and shape= together"),
+        ("tokenizer.json", '{"version": "1.0", "model": {}}', ",text="),
+        ("x.csv", "0,5;4.000\n1,5;2", "same decimal mark, and without thousands"),
+        ("x.csv", '"1,250.75",2.5\n3,4', "without thousands separators"),
+    ],
+)
+def test_a_refusal_names_the_next_step(read, name, data, words):
+    with pytest.raises(bundler.Error, match=words):
+        read(write(name, data))
