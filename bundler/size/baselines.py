@@ -1,5 +1,6 @@
 """Baselines: small JSON files, meant to be committed, with the sizes of one or more models."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
