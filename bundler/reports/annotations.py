@@ -27,8 +27,8 @@ def _commands(view: View, level: str, outcomes: Sequence[Outcome]) -> Iterator[s
             message = "\n".join(map(printable, problem_lines(model.cases_that(*outcomes), room)))
             if len(message) <= _MOST_CHARACTERS:
                 break
-        title = f"{WORDS[model.outcome]}: {model.title}"
-        yield _command(level, message, file=_in_repository(model.path or model.title), title=title)
+        file = {} if model.sections else {"file": _in_repository(model.path or model.title)}
+        yield _command(level, message, **file, title=f"{WORDS[model.outcome]}: {model.title}")
     if rest := [printable(model.title) for model in models[alone:]]:
         yield _command(level, "\n".join(rest), title=f"And {len(rest):,} more models")
 

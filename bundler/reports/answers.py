@@ -20,13 +20,9 @@ _SHARES = {
 
 def metric_columns(rows: Sequence[Mapping[str, float]]) -> tuple[tuple[str, ...], list[list[str]]]:
     """Return the titles of the metrics that any row has, and each row's cells."""
-    titles = {
-        "distance": "distance",
-        "sqnr_db": "SQNR",
-        "cosine": "cosine",
-        "score": "score",
-        **_SHARES,
-    }
+    titles = {"distance": "distance", "sqnr_db": "SQNR", "cosine": "cosine", **_SHARES}
+    if any(row.keys() == {"score"} for row in rows):  # which is all that a self-test gives
+        titles["score"] = "score"
     names = [name for name in titles if any(name in row for row in rows)]
     cells = [[_metric(name, row[name]) if name in row else "-" for name in names] for row in rows]
     return tuple(titles[name] for name in names), cells
@@ -79,13 +75,25 @@ def _token(token: TokenDifference) -> str:
     return f"token {token.position} is the first to differ: it was {then}, and is {now}"
 
 
-def answers_table(title: str, results: Sequence[SampleComparison]) -> Table:
-    titles, cells = metric_columns([row.metrics for row in results])
-    rows: list[tuple[object, ...]] = [
-        (row.method, row.sample, *own, answer_text(row))
-        for row, own in zip(results, cells, strict=True)
-    ]
-    return Table(title, ("method", "sample", *titles, "answers"), rows, area="answers")
+def answer_outcome(row: SampleComparison, result: Comparison) -> Outcome:
+    """Answers that differ are a warning even where no gate holds them."""
+    if row.answers.status == "same":
+        return "passed"
+    return "failed" if result.checks or result.strict else "partial"
+
+
+def answers_tables(result: Comparison) -> Iterator[Table]:
+    """Yield a table for each device. Saved results have no answers."""
+    every = once_each(result) if result.interleaved else []
+    for device in dict.fromkeys(row.device for row in every):
+        results = [row for row in every if row.device == device]
+        titles, cells = metric_columns([row.metrics for row in results])
+        rows: list[tuple[object, ...]] = [
+            (row.method, row.sample, *own, Mark(answer_text(row), answer_outcome(row, result)))
+            for row, own in zip(results, cells, strict=True)
+        ]
+        header = ("method", "sample", *titles, "answers")
+        yield Table(f"Answers on {device}", header, rows, area="answers")
 
 
 def answer_text(row: SampleComparison) -> str:

@@ -7,6 +7,7 @@ from bundler.reports.layout import WORDS, Area, Case, Mark, Outcome, Table, View
 from bundler.reports.runs import device_cases, device_parts, run_remarks
 from bundler.reports.timings import detail_tables, groups, row_names
 from bundler.support.text import format_time
+from inflaters.units import format_bytes
 from mobile_runtime.wire import Comparison, SampleComparison
 
 
@@ -16,20 +17,26 @@ def comparison_view(result: Comparison) -> View:
     outcome: Outcome = "failed" if not result.ok else "passed" if parts else "measured"
     summary: dict[Area, Mark] = {
         "answers": Mark(answers.agreement(result), worst(case.outcome for case in agreement)),
-        "size": Mark(answers.size_change(result), "measured"),
+        "size": Mark(_sizes(result), "measured"),
         "speed": Mark(answers.speed_change(result), worst(case.outcome for case in speed)),
     }
     return View(
         title=result.new,
+        against=result.old,
         outcome=outcome,
         verdict=f"{WORDS[outcome]}: {', '.join(parts)}" if parts else "",
         headline=answers.headline(result),
         cases=[*device_cases(result), *agreement, *speed],
         summary={area: mark for area, mark in summary.items() if mark.text},
-        tables=[*_ratio_tables(result), *_answer_tables(result), *detail_tables(result)],
+        tables=[*_ratio_tables(result), *answers.answers_tables(result), *detail_tables(result)],
         remarks=run_remarks(result),
         records=[result],
     )
+
+
+def _sizes(result: Comparison) -> str:
+    change = answers.size_change(result)
+    return f"{format_bytes(result.new_bytes)}, {change}" if change and result.new_bytes else ""
 
 
 def _speed_cases(result: Comparison) -> Iterator[Case]:
@@ -45,14 +52,6 @@ def _answer_cases(result: Comparison) -> Iterator[Case]:
             same = row.answers.status == "same"
             outcome: Outcome = "passed" if same else "failed" if gated else "partial"
             yield Case(f"answers of {name}", outcome, answers.answer_text(row))
-
-
-def _answer_tables(result: Comparison) -> list[Table]:
-    rows = answers.once_each(result) if result.interleaved else []
-    return [
-        answers.answers_table(f"Answers on {device}", [r for r in rows if r.device == device])
-        for device in dict.fromkeys(row.device for row in rows)
-    ]
 
 
 def _ratio_tables(result: Comparison) -> list[Table]:

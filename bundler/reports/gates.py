@@ -76,9 +76,9 @@ def _model_view(model: GatedModel, title: str, top: int) -> View:
     return View(
         title=title,
         path=model.model,
+        against=model.against,
         outcome=outcome,
         verdict=WORDS[outcome],
-        headline=f"{model.model} against {model.against}" if model.against else "",
         cases=[
             *map(_case, _merged(model.reasons)),
             *(own for own in passed if own.name not in faulted),

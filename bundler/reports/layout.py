@@ -78,6 +78,7 @@ class View:
 
     title: str = ""  # for one model, its path
     path: str = ""  # where the title is more than that
+    against: str | None = None  # the model that it is compared with
     outcome: Outcome = "measured"
     verdict: str = ""  # empty if nothing was judged
     headline: str = ""
@@ -89,6 +90,10 @@ class View:
     sections: list["View"] = field(default_factory=list)
     state: str = ""  # how a gated model stands to its earlier self
     folded: bool = False  # the terminal shows only its row of the overview
+
+    @property
+    def subject(self) -> str:
+        return f"{self.title} against {self.against}" if self.against else self.title
 
     @property
     def lead(self) -> str:

@@ -14,9 +14,8 @@ MOST_BYTES = 60_000
 _FOR_FAILURES, _FOR_WARNINGS = 36_000, 8_000
 _FEWER_ROWS = (200, 50, 10)
 _ICONS: dict[Outcome, str] = {"error": "❌", "failed": "❌", "partial": "⚠️", "passed": "✅"}
-_MARKUP = re.compile(
-    r"[\\`*_{}\[\]<>&|#@~$!]|:(?=\S)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= |$)", re.IGNORECASE
-)
+_MARKUP = re.compile(r"[\\`*_{}\[\]<>&|#@~$!]|:(?=\S)|(?<=www)\.", re.IGNORECASE)
+_BLOCK_START = re.compile(r"^(?:[-+](?=[- ])|\d+[.)](?= ))")  # of a list or a rule
 # GitHub finds mentions, issues and emoji even in entities, but not across a zero-width space.
 _SHORTHAND = re.compile(r"@(?=\w)|#(?=\d)|\bGH-(?=\d)|(?<![\w:]):(?=[\w+-]+:)", re.IGNORECASE)
 _ZERO_WIDTH = "\u200b"
@@ -43,8 +42,12 @@ def as_markdown(view: View) -> str:
 def escaped(text: object) -> str:
     """Return text that Markdown and GitHub show as it is, with no markup or mention."""
     hidden = _SHORTHAND.sub(lambda m: m[0] + _ZERO_WIDTH, printable(text))
-    marked = _MARKUP.sub(lambda m: f"&#{ord(m[0])};", hidden)
+    marked = _BLOCK_START.sub(_last_as_entity, _MARKUP.sub(_last_as_entity, hidden))
     return re.sub(r"^ +", lambda m: "&nbsp;" * len(m[0]), marked).replace(_ZERO_WIDTH, "&#8203;")
+
+
+def _last_as_entity(found: re.Match[str]) -> str:
+    return f"{found[0][:-1]}&#{ord(found[0][-1])};"
 
 
 def _bytes(blocks: Sequence[str]) -> int:
@@ -88,10 +91,9 @@ def _optional_blocks(view: View) -> Iterator[Iterator[str]]:
 
 
 def _section(view: View, rows: int) -> str:
-    blocks = [escaped(view.headline)]
-    blocks += [_table(replace(part, folded=False), rows) for part in view.tables]
+    blocks = [_table(replace(part, folded=False), rows) for part in view.tables]
     body = "\n\n".join(filter(None, [*blocks, _remarks(view, rows)]))
-    return _folded(_with_icon(view.title, view.outcome), body)
+    return _folded(_with_icon(view.subject, view.outcome), body)
 
 
 def _folded(title: str, body: str) -> str:

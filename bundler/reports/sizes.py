@@ -47,9 +47,9 @@ def _summary(model: ModelSize) -> str:
 def _cases(model: ModelSize) -> Iterator[Case]:
     yield Case("size", "measured", _summary(model))
     for check in model.budgets:
-        actual, limit, verdict = _budget_cells(check)
+        actual, _, verdict = _budget_cells(check)
         name = f"{check.kind} of {check.part} within {check.limit}"
-        yield Case(name, verdict.outcome, f"{actual} against {limit}, {verdict}")
+        yield Case(name, verdict.outcome, f"{actual}, {verdict}")
     for name, missing, remarks in (
         ("operators", model.missing_operators, _operator_remarks(model)),
         ("backends", model.missing_backends, _backend_remarks(model)),
@@ -86,6 +86,7 @@ def _parts(model: ModelSize, top: int, folded: bool) -> Table:
     if model.download is not None:
         title += f", about {format_bytes(model.download)} to download"
     cells: list[tuple[object, ...]] = [(n, f"{b:,}", f"{b / model.total:.1%}") for n, b in rows]
+    title = f"Parts of {title}" if folded else title
     return Table(title, ("part", "bytes", "share"), cells, folded, "size")
 
 

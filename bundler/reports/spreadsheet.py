@@ -18,7 +18,7 @@ _FORMULA = re.compile(r"\s*[-=+@]|[\t\r\n]")  # what a spreadsheet would run
 
 
 def as_csv(view: View) -> str:
-    models = view.sections or [view]
+    models = [*view.sections, view]
     rows = [(model, row) for model in models for row in _model_rows(model)]
     columns = [*dict.fromkeys(key for _, row in rows for key in row), "model", "result"]
     file = io.StringIO()
@@ -38,13 +38,14 @@ def _model_rows(view: View) -> list[Row]:
     if view.state:
         return [_gate_row(view)]
     rows = [row for record in view.records for row in _rows(record)]
-    if any(isinstance(record, ModelSize) for record in view.records):
+    if view.sections or any(isinstance(record, ModelSize) for record in view.records):
         return rows + [
             {"kind": "check", "name": case.name, "outcome": case.outcome, "detail": case.message}
             for case in view.cases
             if case.outcome != "measured"
         ]
-    return rows + [{"error": case.message} for case in view.cases_that("error")]
+    errors = view.cases_that("error") if rows else view.cases_that(*FAILING)
+    return rows + [{"error": case.message} for case in errors]
 
 
 def _rows(record: ModelRecord) -> Iterator[Row]:
