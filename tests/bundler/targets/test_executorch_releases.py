@@ -92,6 +92,15 @@ def test_an_early_program_takes_samples_that_1_0_runs(on_1_0, early, layer, tmp_
     assert np.frombuffer(on_1_0("m.pte"), np.float32).tolist() == pytest.approx(expected)
 
 
+@pytest.mark.tools
+def test_a_sample_without_any_kernel_runs_on_1_0(on_1_0, tmp_path):
+    bundler.save(bundler.bundle(taking(X), [(X,)], expect=None), "m.pte")
+    (tmp_path / "own.yaml").write_text(str(bundler.size.measure("m.pte").operators))
+    run("add", "m.pte", "--expect", "none", "--ops-allowed", "own.yaml", "-o", "m.pte")
+    assert bundler.size.measure("m.pte").sample_operators == []
+    assert np.frombuffer(on_1_0("m.pte"), np.float32).tolist() == [1, 2, 3, 1]
+
+
 def test_an_early_program_takes_samples_though_it_cannot_run_here(early, tmp_path):
     (tmp_path / "early.pte").write_bytes(early)
     for flags in (("m.pte",), ("c.pte", "--companion")):
