@@ -1,6 +1,7 @@
 from . import bundled_inputs, size
 from .api.bundle import bundle
 from .api.capture import capture
+from .api.lending import compare
 from .api.read_input import read_input
 from .api.save import save
 from .api.strip import strip
@@ -27,6 +28,7 @@ __all__ = [
     "bundle",
     "bundled_inputs",
     "capture",
+    "compare",
     "export",
     "load_optimizer",
     "load_weights",

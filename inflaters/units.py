@@ -1,4 +1,4 @@
-"""Sizes and shapes, and how they are written for people."""
+"""Sizes, times and shapes, and how they are written for people."""
 
 from collections.abc import Sequence
 
@@ -13,6 +13,13 @@ def format_bytes(count: int) -> str:
         if abs(count) < size * 999.95:
             return f"{count / size:.1f} {unit}"
     return f"{count / 1e12:,.1f} TB"
+
+
+def format_time(microseconds: float) -> str:
+    for unit, size in (("s", 1e6), ("ms", 1e3)):
+        if microseconds >= size * 0.9995:
+            return f"{microseconds / size:#.3g} {unit}".replace(". ", " ")
+    return f"{microseconds:#.3g} µs".replace(". ", " ")
 
 
 def format_tensor(dtype: str, shape: Sequence[int]) -> str:

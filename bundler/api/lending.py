@@ -1,40 +1,51 @@
-"""Lends one model's samples to a model of another runtime, so that `compare` can run both."""
+"""Compares two models, lending one's samples to the other even if it is for another runtime."""
 
 import contextlib
+import os
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+from msgspec.structs import replace
+
+import mobile_runtime
 from bundler.api.add import Addition, add
 from bundler.sources.spec import CheckSettings
 from bundler.targets.table import kind_of
-from mobile_runtime.formats import bundle_of, open_model
-from mobile_runtime.support import silent
+from mobile_runtime.formats import ModelInfo, bundle_of, open_model
+from mobile_runtime.support import PathLike, as_path, silent
+from mobile_runtime.wire import Comparison, is_saved_result
 
 
-@contextlib.contextmanager
-def samples_for(old: str, new: str, samples: str | None) -> Iterator[tuple[str | None, str | None]]:
-    """Give the file that each model takes its samples from, or None for `compare`'s own choice."""
-    with tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
-        yield (
-            _source(old, new, samples, Path(folder, "old")),
-            _source(new, old, samples, Path(folder, "new")),
+def compare(
+    old: PathLike, new: PathLike, *, samples: PathLike | None = None, **options: Any
+) -> Comparison:
+    """Do what `mobile_runtime.compare` does, and also lend samples between a .ptl and a .pte."""
+    if isinstance(samples, tuple) or is_saved_result(old) or is_saved_result(new):
+        return mobile_runtime.compare(old, new, samples=samples, **options)
+    with contextlib.ExitStack() as stack:
+        first, second = (stack.enter_context(open_model(path)) for path in (old, new))
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="model-bundler-")))
+        sources = (
+            _source(first, second, samples, folder / "old"),
+            _source(second, first, samples, folder / "new"),
         )
+        result = mobile_runtime.compare(first, second, samples=sources, **options)
+    return replace(result, samples=os.fspath(samples or new)) if sources[0] else result
 
 
-def _source(path: str, other: str, samples: str | None, stem: Path) -> str | None:
-    with open_model(path) as model:
-        if samples is None and model.bundle.manifest.methods:
-            return None
-        if samples and not Path(samples).exists():
-            return samples  # for `compare` to explain
-        lender = bundle_of(samples or other)
-        if lender.runtime == model.format.runtime or not lender.manifest.methods:
-            return samples
-        model.check_is_model()
-        companion = f"{stem}{kind_of(model).phone_suffix}"
-        add(
-            Addition(model, companion, (), lender, CheckSettings(), companion=True, run=False),
-            silent,
-        )
-        return companion
+def _source(
+    model: ModelInfo, other: ModelInfo, samples: PathLike | None, stem: Path
+) -> PathLike | None:
+    """Return the file that `model` takes its samples from, or None for `compare`'s own choice."""
+    if samples is None and model.bundle.manifest.methods:
+        return None
+    if samples is not None and not os.path.exists(as_path(samples)):
+        return samples  # for `compare` to explain
+    lender = other.bundle if samples is None else bundle_of(samples)
+    if lender.runtime == model.format.runtime or not lender.manifest.methods:
+        return samples
+    model.check_is_model()
+    companion = f"{stem}{kind_of(model).phone_suffix}"
+    add(Addition(model, companion, (), lender, CheckSettings(), companion=True, run=False), silent)
+    return companion

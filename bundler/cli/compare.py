@@ -1,14 +1,17 @@
 """The command `compare`."""
 
+import functools
 from typing import Any
 
 import click
 
+import bundler
 import mobile_runtime
 from bundler.cli.common import (
     Command,
     check_option,
     limit_option,
+    together,
     tokenizer_option,
 )
 from bundler.cli.destination import FORMATS, report_options
@@ -20,11 +23,26 @@ from bundler.cli.run_options import (
     timing_options,
 )
 
+_LIMITS = {
+    "max_p90": "Exit with 1 if p90 is over this, such as 20ms, or grows by more, such as 10%.",
+    "max_memory": "Likewise for peak memory, such as 200MB or 10%.",
+    "max_load_time": "Likewise for the time to load, such as 0.5s or 25%.",
+    "min_tokens_per_s": "Exit with 1 if a generation decodes fewer tokens a second, such as 20, "
+    "or falls by more, such as -5%.",
+}
+_runtime_limit_options = together(
+    *(
+        click.option(f"--{name.replace('_', '-')}", multiple=True, metavar="LIMIT", help=text)
+        for name, text in _LIMITS.items()
+    )
+)
+
 
 @click.command(cls=Command)
 @click.option(
     "--max-slowdown", type=Percent(), help="Exit with 1 if NEW is clearly this much slower."
 )
+@_runtime_limit_options
 @check_option
 @click.option(
     "--strict", is_flag=True, help="Also fail on other answers, and on anything left in doubt."
@@ -42,23 +60,16 @@ def compare(old: str, new: str, **flags: Any) -> None:
     \b
     Examples:
       model-bundler compare old.ptl new.ptl --max-slowdown 3%
+      model-bundler compare old.pte new.pte --max-p90 10% --max-memory 200MB
       model-bundler compare float.ptl int8.pte --check top1 -o report.html
       model-bundler compare old.json new.json --format markdown
     """
     from mobile_runtime.wire import is_saved_result
 
+    limits = mobile_runtime.RuntimeLimits(**{name: flags.pop(name) for name in _LIMITS})
     if is_saved_result(old) and is_saved_result(new):
-        refuse_for_saved_results("old", "new", "max_slowdown", "strict", "method", "sample")
-
-    def work(samples: str | None = None, **options: Any) -> object:
-        if is_saved_result(old) or is_saved_result(new):
-            return mobile_runtime.compare(old, new, **options)
-        from msgspec.structs import replace
-
-        from bundler.api.lending import samples_for
-
-        with samples_for(old, new, samples) as sources:
-            result = mobile_runtime.compare(old, new, samples=sources, **options)
-        return replace(result, samples=samples or new) if sources[0] else result
-
-    deliver(work, flags, old, new)
+        useful = "old", "new", "max_slowdown", "strict", "method", "sample"
+        refuse_for_saved_results(*useful, *_LIMITS)
+        deliver(functools.partial(mobile_runtime.compare, old, new, limits=limits), flags, old, new)
+    else:
+        deliver(functools.partial(bundler.compare, old, new, limits=limits), flags, old, new)

@@ -82,9 +82,9 @@ def size(models: tuple[str, ...], **flags: Any) -> None:
       model-bundler size model.ptl --format operators > operators.yaml
     """
     from bundler.size import checking, config
-    from bundler.size.amounts import Amount
     from bundler.size.budgets import TOTAL, Budget
     from bundler.support.progress import progress_bar
+    from mobile_runtime.support import Amount
 
     if flags["prune"] and not flags["save_baseline"]:
         raise click.UsageError("--prune changes a baseline. Name it with --save-baseline FILE.")

@@ -11,13 +11,12 @@ import bundler
 from bundler.reports.sizes import model_view
 from bundler.reports.terminal import as_text
 from bundler.size import baselines, checking
-from bundler.size.amounts import Amount
 from bundler.size.budgets import DOWNLOAD, TOTAL, Budget
 from bundler.size.records import ModelSize, Size
 from bundler.size.weighing import measure
 from bundler.targets.table import open_target
 from mobile_runtime.formats import open_model
-from mobile_runtime.support import PathLike
+from mobile_runtime.support import Amount, PathLike
 
 _REFRESH = "If that is meant, run pytest with --update-size-baselines, and commit the result."
 

@@ -4,11 +4,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from bundler.size.amounts import Amount
 from bundler.size.records import BudgetCheck, Difference, Size, Snapshot
 from inflaters.dtype_codes import NAMES
 from inflaters.errors import InvalidValueError, NotFoundError
-from mobile_runtime.support import choices
+from mobile_runtime.support import Amount, choices
 
 TOTAL, DOWNLOAD, MEMORY = "total", "download", "memory"
 GROUPS = (

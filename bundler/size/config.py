@@ -7,13 +7,12 @@ from typing import Any
 
 import msgspec
 
-from bundler.size.amounts import Amount
 from bundler.size.budgets import TOTAL, Budget
 from bundler.sources.options import validated
 from bundler.sources.text import parse_toml, read_text
 from bundler.support.patterns import expand, is_pattern
 from inflaters.errors import Error, InvalidValueError, MissingFileError
-from mobile_runtime.support import relative_path
+from mobile_runtime.support import Amount, relative_path
 
 TABLE = "[[tool.model-bundler.budget]]"
 

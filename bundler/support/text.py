@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
 
+from inflaters.units import format_time as format_time
+
 
 def printable(text: object) -> str:
     """Return users' text, with an escape for whatever could move the cursor or break a line."""
@@ -25,10 +27,3 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], right: str = 
         return padding + cell if name in numeric else cell + padding
 
     return ["  ".join(map(padded, header, widths, row)).rstrip() for row in cells]
-
-
-def format_time(microseconds: float) -> str:
-    for unit, size in (("s", 1e6), ("ms", 1e3)):
-        if microseconds >= size * 0.9995:
-            return f"{microseconds / size:#.3g} {unit}".replace(". ", " ")
-    return f"{microseconds:#.3g} µs".replace(". ", " ")

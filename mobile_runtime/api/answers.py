@@ -15,6 +15,10 @@ from mobile_runtime.wire.results import Answers, AnswerStatus
 from mobile_runtime.wire.trials import Trial
 
 _STATUSES: dict[str, AnswerStatus] = {"ok": "same", "wrong output": "differ"}
+OTHER_INPUTS = Answers(
+    status="not compared",
+    detail="the two have other inputs under this name; --samples gives both the same",
+)
 Moved = tuple[Answers, dict[str, float]]  # with the metrics of the new outputs against the old
 
 
@@ -85,10 +89,7 @@ def _obstacle(pair: _Pair, same_prompts: bool) -> Answers | None:
     ours, theirs = _tensors(pair.old), _tensors(pair.new)
     # An export may have dropped some tensors.
     if not same_prompts or not (ours <= theirs or theirs <= ours):
-        return Answers(
-            status="not compared",
-            detail="the two have other inputs under this name; --samples gives both the same",
-        )
+        return OTHER_INPUTS
     return None
 
 

@@ -1,15 +1,23 @@
 """Tells whether a new model is faster or slower than an old one, and gives the same answers."""
 
-import math
 import os
 from collections.abc import Iterator, Sequence
+from typing import get_args
 
 from msgspec import structs
 
 from inflaters.errors import InvalidValueError
 from mobile_runtime.api.benchmark import Settings, check_amount, restore_notes
-from mobile_runtime.api.pairs import model_runs, open_job, saved_runs
+from mobile_runtime.api.findings import (
+    MEMORY_GATE,
+    answers_finding,
+    limit_findings,
+    slowdown_finding,
+)
+from mobile_runtime.api.pairs import Runs, model_runs, open_job, saved_runs
+from mobile_runtime.api.runtime_limits import RuntimeLimits
 from mobile_runtime.checks.texts import parse_checks
+from mobile_runtime.formats.info import ModelInfo
 from mobile_runtime.host.devices.table import Devices, parse_devices
 from mobile_runtime.stats.ratios import judge_times
 from mobile_runtime.support.files import PathLike
@@ -19,16 +27,21 @@ from mobile_runtime.support.wording import sample_place
 from mobile_runtime.wire.results import (
     Answers,
     Comparison,
+    Finding,
+    Outcome,
     SampleComparison,
 )
 from mobile_runtime.wire.saved import is_saved_result, read_benchmark
 
+_UNEVEN = 1.05  # a mean that rose by this much more than the typical call gets a note
+
 
 def compare(
-    old: PathLike,
-    new: PathLike,
+    old: PathLike | ModelInfo,
+    new: PathLike | ModelInfo,
     *,
     max_slowdown: float | None = None,
+    limits: RuntimeLimits | None = None,
     check: str | Sequence[str] | None = None,
     strict: bool = False,
     samples: PathLike | tuple[PathLike | None, PathLike | None] | None = None,
@@ -52,82 +65,109 @@ def compare(
     """Compare two models' answers, and their times by turns; or else two saved results.
 
     max_slowdown: a fraction, such as 0.03.
+    limits: on p90, peak memory, load time and tokens per second.
     check: what the new answers must pass, such as "top1". Without it, they are only reported.
     strict: also fail on answers that differ or were not compared, on a sample that only one side
-        has, and on a slowdown that cannot be ruled out.
+        has, and on whatever is inconclusive.
     samples: a companion file for both, or a pair with one for each.
     The other options are those of `benchmark`.
     """
     check_amount("max_slowdown", max_slowdown)
-    saved = is_saved_result(old)
-    if saved != is_saved_result(new):
+    if not isinstance(limits, RuntimeLimits | None):
+        raise InvalidValueError(
+            f'limits must be such as mobile_runtime.RuntimeLimits(max_p90="10%"), not {limits!r}.'
+        )
+    old_path, new_path = (x.path if isinstance(x, ModelInfo) else x for x in (old, new))
+    saved = is_saved_result(old_path)
+    if saved != is_saved_result(new_path):
         raise InvalidValueError(
             "One of these is a model and the other a saved result. Name two models, or run "
             "`model-bundler bench MODEL -o FILE.json` and name two results."
         )
-    checks = parse_checks(check)
+    checks, each = parse_checks(check), limits.each if limits else []
     if saved:
         if checks:
             raise InvalidValueError("Saved results hold no answers to check. Name two models.")
-        before, after = read_benchmark(old), read_benchmark(new)
-        found = saved_runs(before, after, method, sample)
+        found = saved_runs(read_benchmark(old_path), read_benchmark(new_path), (method, sample))
     else:
         settings = Settings(
             threads, processes, warmup, runs, seconds, precision, pause, cpus, profile
         )
         devices = parse_devices(device, runner)
+        memory = any(limit.gate == MEMORY_GATE for limit in each)
         with open_job(old, new, samples, load_library, timeout) as job:
-            found = model_runs(job, (method, sample), checks, devices, settings, progress)
-    results = []
-    for a, b in found.pairs:
-        answers, metrics = found.answers.get((b.device, b.method, b.index), (Answers(), {}))
-        row = judge_times(a, b, len(found.pairs), max_slowdown, interleaved=not saved)
-        results.append(structs.replace(row, answers=answers, metrics=metrics))
-    unsure = list(_unsure(results, max_slowdown))
-    gated = checks or (strict and not saved)
-    failed = [
-        found.failures,
-        any(row.too_slow for row in results),
-        gated and any(row.answers.status != "same" for row in results),
-        strict and (unsure or found.lone),
+            choice = method, sample
+            found = model_runs(job, choice, checks, devices, settings, progress, memory=memory)
+    pairs = [(a, b) for a, b in found.pairs]
+    rows = [judge_times(a, b, len(pairs), max_slowdown, interleaved=not saved) for a, b in pairs]
+    held = limit_findings(each, pairs, interleaved=not saved)
+    gated = checks if checks or (strict and not saved) else None
+    results = [
+        _judged(row, found, gated, max_slowdown, own) for row, own in zip(rows, held, strict=True)
     ]
+    passing = ("pass",) if strict else ("pass", "inconclusive")
+    complete = not found.failures and not (strict and found.unpaired)
     restored = restore_notes(side for pair in found.pairs for side in pair)
     return Comparison(
-        old=os.fspath(old),
-        new=os.fspath(new),
+        old=os.fspath(old_path),
+        new=os.fspath(new_path),
         interleaved=not saved,
         max_slowdown=max_slowdown,
         checks=list(checks),
+        limits=[f"{limit.gate} {limit.text}" for limit in each],
         strict=strict,
         old_bytes=found.sizes[0],
         new_bytes=found.sizes[1],
         samples=found.source,
-        ok=not any(failed),
+        ok=complete and all(row.outcome in passing for row in results),
         machines=found.machines,
         failures=found.failures,
         results=results,
-        notes=list(
-            dict.fromkeys([*found.notes, *found.lone, *restored, *_doubts(results), *unsure])
-        ),
+        unpaired=found.unpaired,
+        removed_methods=found.removed_methods,
+        notes=list(dict.fromkeys([*found.notes, *restored, *_doubts(found, results)])),
     )
 
 
-def _doubts(results: Sequence[SampleComparison]) -> Iterator[str]:
+def _judged(
+    row: SampleComparison,
+    found: Runs,
+    checks: Sequence[str] | None,
+    max_slowdown: float | None,
+    of_limits: Sequence[Finding],
+) -> SampleComparison:
+    """Add a row's answers and findings. `checks` is None if the answers are only reported."""
+    key = row.device, row.method, row.index
+    answers, metrics = found.answers.get(key, (Answers(), {}))
+    findings = [] if checks is None else [answers_finding(answers, checks)]
+    if max_slowdown is not None:
+        findings.append(slowdown_finding(row, max_slowdown, other_inputs=key in found.other_inputs))
+    findings += of_limits
+    row = structs.replace(row, answers=answers, metrics=metrics, findings=findings)
+    worst = min(findings, key=lambda x: get_args(Outcome).index(x.outcome), default=None)
+    return structs.replace(row, outcome=worst.outcome, reason=worst.reason) if worst else row
+
+
+def _doubts(found: Runs, results: Sequence[SampleComparison]) -> Iterator[str]:
+    if found.removed_methods:
+        yield f"The new model no longer has {', '.join(found.removed_methods)}."
+    for lone in found.unpaired:
+        yield f"{sample_place(lone.method, lone.sample)}: {lone.reason}."
     for row in results:
         place = sample_place(row.method, row.sample)
         old, new = row.old or row.old_count, row.new or row.new_count
-        if old and new and old.inputs != new.inputs:
+        if old and old.sample != row.sample:
+            yield f"{place} has the inputs of the old sample {old.sample!r}, and is held to that."
+        if (row.device, row.method, row.index) in found.other_inputs:
             yield f"The inputs of {place} differ between the two, which may itself change the time."
         if old and new and {old.engine, new.engine} == {"lite", "jit"}:  # which nobody chose
             yield f"{place} ran on different engines: {old.engine}, then {new.engine}."
-
-
-def _unsure(results: Sequence[SampleComparison], max_slowdown: float | None) -> Iterator[str]:
-    for row in results:
-        place, high = sample_place(row.method, row.sample), row.ratio_high or math.inf
-        if max_slowdown is not None and not row.too_slow and high > 1 + max_slowdown:
-            worst = f"a slowdown of {high - 1:.1%}" if row.ratio_high else "any slowdown"
+        if (row.mean_ratio_low or 0) > _UNEVEN * max(row.ratio, 1):
             yield (
-                f"{place} passes, but {worst} cannot be ruled out. "
-                "Raise --seconds and --processes to settle it."
+                f"{place} has slow calls that the ratio leaves out: its mean is "
+                f"{row.mean_ratio:.2f} times the old one, and its p90 {row.p90_ratio:.2f} times. "
+                "--max-p90 sets a limit on such calls."
             )
+        for finding in row.findings:
+            if finding.outcome == "inconclusive":
+                yield f"{place} is inconclusive for --{finding.gate}: {finding.reason}."

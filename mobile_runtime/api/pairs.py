@@ -3,12 +3,15 @@
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from msgspec import structs
 
 from inflaters.errors import InvalidValueError
-from mobile_runtime.api.answers import Moved, compare_answers, with_same_tokens
+from mobile_runtime.api.answers import OTHER_INPUTS, Moved, compare_answers, with_same_tokens
 from mobile_runtime.api.benchmark import Settings, measure
+from mobile_runtime.api.matching import Identity, match
 from mobile_runtime.formats.info import ModelInfo
 from mobile_runtime.formats.table import open_model
 from mobile_runtime.host.devices.base import Device
@@ -19,15 +22,19 @@ from mobile_runtime.host.on_device import OnDevice
 from mobile_runtime.manifest.model import Key
 from mobile_runtime.support.files import PathLike
 from mobile_runtime.support.progress import Progress
-from mobile_runtime.support.wording import counted, sample_place
+from mobile_runtime.support.wording import counted
 from mobile_runtime.wire.results import (
     Benchmark,
     DeviceFailure,
     Machine,
     SampleTiming,
+    Unpaired,
 )
 
 Pair = tuple[SampleTiming, ...]  # old and new
+Choice = tuple[str | None, int | str | None]  # a method and a sample; None for all
+Side = Literal["old", "new"]
+_SIDES: tuple[Side, Side] = "old", "new"
 
 
 @dataclass
@@ -38,7 +45,9 @@ class Runs:
     failures: list[DeviceFailure] = field(default_factory=list)
     pairs: list[Pair] = field(default_factory=list)
     answers: dict[tuple[str, str, int], Moved] = field(default_factory=dict)  # by device and key
-    lone: list[str] = field(default_factory=list)  # a note on each sample that one side lacks
+    other_inputs: set[tuple[str, str, int]] = field(default_factory=set)  # pairs in name only
+    unpaired: list[Unpaired] = field(default_factory=list)
+    removed_methods: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     sizes: Sequence[int | None] = (None, None)
     source: str | None = None
@@ -46,14 +55,17 @@ class Runs:
 
 @contextlib.contextmanager
 def open_job(
-    old: PathLike,
-    new: PathLike,
+    old: PathLike | ModelInfo,
+    new: PathLike | ModelInfo,
     samples: PathLike | tuple[PathLike | None, PathLike | None] | None,
     libraries: Sequence[PathLike],
     timeout: float,
 ) -> Iterator[Job]:
     with contextlib.ExitStack() as files:
-        first, second = (files.enter_context(open_model(path)) for path in (old, new))
+        first, second = (
+            x if isinstance(x, ModelInfo) else files.enter_context(open_model(x))
+            for x in (old, new)
+        )
         if isinstance(samples, tuple):
             ours, theirs = (files.enter_context(open_samples(path)) for path in samples)
         else:
@@ -68,29 +80,58 @@ def open_job(
 
 def model_runs(
     job: Job,
-    choice: tuple[str | None, int | str | None],
+    choice: Choice,
     checks: tuple[str, ...],
     devices: Sequence[Device],
     settings: Settings,
     progress: Progress,
+    *,
+    memory: bool = False,
 ) -> Runs:
+    """With `memory`, each model's peak is measured apart from the other's."""
+    old, new = (subject.model for subject in job.subjects)
     runs = Runs(source=job.subjects[0].source.path)
-    files = [subject.model.for_worker for subject in job.subjects]
+    files = old.for_worker, new.for_worker
     runs.sizes = [sum(map(os.path.getsize, (file.path, *file.data))) for file in files]
+    same_runtime = old.format.runtime == new.format.runtime
+    if old.format is new.format:  # the formats keep different sets of a module's methods
+        runs.removed_methods = [name for name in old.signatures if name not in new.signatures]
 
     def run(device: Device) -> tuple[Machine, list[Pair]]:
         executor = OnDevice(progress, device)
-        joint, lone = _joint_job(executor, job, *choice)
-        runs.lone += lone
+        joint, unpaired = _joint_job(executor, job, choice)
+        runs.unpaired += unpaired
         joint = with_same_tokens(joint)
-        for key, moved in compare_answers(executor, joint, checks).items():
-            runs.answers[device.name, *key] = moved
-        return measure(executor, joint, settings)
+        answers = compare_answers(executor, joint, checks)
+        ours, theirs = (_identities(subject, subject.keys) for subject in joint.subjects)
+        for a, b, key in zip(ours, theirs, joint.subjects[1].keys, strict=True):
+            runs.answers[device.name, *key] = answers[key]
+            # The runtimes store the same inputs differently, but the workers have seen them.
+            if answers[key][0] == OTHER_INPUTS or (same_runtime and a.has_other_inputs(b)):
+                runs.other_inputs.add((device.name, *key))
+        machine, pairs = measure(executor, joint, settings)
+        return machine, _with_own_memory(executor, joint, settings, pairs) if memory else pairs
 
     outcomes, runs.failures = on_each(devices, run)
     runs.machines = [machine for machine, _ in outcomes]
     runs.pairs = [pair for _, rows in outcomes for pair in rows]
     return runs
+
+
+def _with_own_memory(
+    executor: OnDevice, job: Job, settings: Settings, pairs: Sequence[Pair]
+) -> list[Pair]:
+    brief = replace(
+        settings, processes=1, seconds=settings.seconds / settings.processes, profile=False
+    )
+    old, new = (measure(executor, replace(job, subjects=(x,)), brief)[1] for x in job.subjects)
+    return [
+        tuple(
+            structs.replace(timing, peak_memory_bytes=alone.peak_memory_bytes)
+            for timing, alone in zip(pair, (*ours, *theirs), strict=True)
+        )
+        for pair, ours, theirs in zip(pairs, old, new, strict=True)
+    ]
 
 
 def _lender(model: ModelInfo, other: ModelInfo) -> ModelInfo | None:
@@ -99,71 +140,84 @@ def _lender(model: ModelInfo, other: ModelInfo) -> ModelInfo | None:
     return other if borrows else None
 
 
-def _joint_job(
-    executor: OnDevice, job: Job, method: str | None, sample: int | str | None
-) -> tuple[Job, list[str]]:
-    """Return the job for the samples that both subjects have, and a note on each of the others."""
+def _identities(subject: Subject, keys: Sequence[Key]) -> list[Identity]:
+    return [Identity.of_stored(subject.manifest, key) for key in keys]
 
-    def by_label(subject: Subject, *choice: Any) -> dict[tuple[str, str | int], Key]:
-        keys = chosen_keys(executor, job, subject, subject.select(*choice))
-        return {(name, subject.manifest.method(name).label(i)): (name, i) for name, i in keys}
 
-    old, new = job.subjects
-    ours, theirs = by_label(old, method, sample), by_label(new, None, None)
-    common = [label for label in ours if label in theirs]
-    if not common:
+def _joint_job(executor: OnDevice, job: Job, choice: Choice) -> tuple[Job, list[Unpaired]]:
+    """Return the job for the samples that both subjects have, and the other samples."""
+    (old, new), (method, sample) = job.subjects, choice
+    ours = chosen_keys(executor, job, old, old.select(method, sample))
+    theirs = chosen_keys(executor, job, new, new.select(None, None))
+    found = match(_identities(old, ours), _identities(new, theirs))
+    if not found:
         raise _nothing_in_common()
-    considered = ours | theirs if method is None and sample is None else ours
-    lone = [_lone_note(*label) for label in considered if not (label in ours and label in theirs)]
-    return job.running([ours[x] for x in common], [theirs[x] for x in common]), lone
+    joint = job.running([ours[i] for i in found], [theirs[i] for i in found.values()])
+    wanted = [key for key in theirs if sample is None and method in (None, key[0])]
+    unpaired = [
+        _unpaired(executor.device.name, key, subject.manifest.method(key[0]).label(key[1]), side)
+        for side, subject, keys in zip(_SIDES, joint.subjects, (ours, wanted), strict=True)
+        for key in keys
+        if key not in subject.keys
+    ]
+    return joint, unpaired
 
 
-def _lone_note(method: str, sample: str | int, where: str = "") -> str:
-    return f"{sample_place(method, sample)}{where} is on one side only, and was not compared."
+def _unpaired(device: str, key: Key, label: str | int, side: Side, where: str = "") -> Unpaired:
+    reason = f"it is on one side only, the {side}{where}, and was not compared"
+    return Unpaired(
+        device=device, method=key[0], sample=label, index=key[1], side=side, reason=reason
+    )
 
 
 def _nothing_in_common() -> InvalidValueError:
     return InvalidValueError(
-        "The two have no sample in common. Samples are matched by method, and by name or else "
+        "The two have no sample in common. Samples are matched by method, and by inputs, name or "
         "index. For two models, --samples FILE gives both the same ones."
     )
 
 
-def saved_runs(
-    old: Benchmark, new: Benchmark, method: str | None, sample: int | str | None
-) -> Runs:
-    lone_devices = (
-        len(old.machines) == len(new.machines) == 1
-    )  # then they match, whatever their names
+def saved_runs(old: Benchmark, new: Benchmark, choice: Choice) -> Runs:
+    method, sample = choice
+    any_name = len(old.machines) == len(new.machines) == 1  # one device each: they match
     before, after = (
-        {
-            ("" if lone_devices else row.device, row.threads, row.method, row.sample): row
+        [
+            row
             for row in side.results
             if method in (None, row.method)
             and (sample is None or str(sample) in (str(row.sample), str(row.index)))
-        }
+        ]
         for side in (old, new)
     )
-    pairs: list[Pair] = [(row, after[key]) for key, row in before.items() if key in after]
-    if not pairs:
+    ours, theirs = (
+        [Identity.of_timing(row, "" if any_name else row.device) for row in rows]
+        for rows in (before, after)
+    )
+    found = match(ours, theirs)
+    if not found:
         raise _nothing_in_common()
-    notes = [
+    runs = Runs(new.machines, old.failures + new.failures)
+    runs.notes = list(_saved_notes(old, new, any_name=any_name))
+    for i, j in found.items():
+        runs.pairs.append((before[i], after[j]))
+        if ours[i].has_other_inputs(theirs[j]):
+            runs.other_inputs.add((after[j].device, after[j].method, after[j].index))
+    for side, rows, paired in zip(_SIDES, (before, after), (found, found.values()), strict=True):
+        for row in (row for position, row in enumerate(rows) if position not in paired):
+            where = f", on {row.device} with {counted(row.threads, 'thread')}"
+            key = row.method, row.index
+            runs.unpaired.append(_unpaired(row.device, key, row.sample, side, where))
+    return runs
+
+
+def _saved_notes(old: Benchmark, new: Benchmark, *, any_name: bool) -> Iterator[str]:
+    yield (
         "These are separate runs, so this is weaker than comparing two models: whatever changed on "
         "the machine between them counts as a change of the model."
-    ]
+    )
     for a in old.machines:
-        for b in (
-            machine for machine in new.machines if lone_devices or machine.device == a.device
-        ):
+        for b in (machine for machine in new.machines if any_name or machine.device == a.device):
             for fact in ("device", "product", "cpu", "runtime", "governor"):
-                if getattr(a, fact) != getattr(b, fact):
-                    notes.append(
-                        f"The machines differ in {fact}: "
-                        f"{getattr(a, fact)}, then {getattr(b, fact)}."
-                    )
-    lone = [
-        _lone_note(row.method, row.sample, f" on {row.device}, {counted(row.threads, 'thread')},")
-        for key, row in (before | after).items()
-        if key not in before or key not in after
-    ]
-    return Runs(new.machines, old.failures + new.failures, pairs, lone=lone, notes=notes)
+                then, now = getattr(a, fact), getattr(b, fact)
+                if then != now:
+                    yield f"The machines differ in {fact}: {then}, then {now}."

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from inflaters.errors import InvalidValueError
+from mobile_runtime.stats.figures import MEAN, P90
 from mobile_runtime.stats.intervals import ALPHA, Estimate
 from mobile_runtime.stats.summaries import estimate
 from mobile_runtime.support.wording import sample_place
@@ -38,6 +39,10 @@ def judge_times(
         )
     low, high = interval or (0, math.inf)
     verdict: Verdict = "slower" if low > 1 else "faster" if high < 1 else "no clear change"
+    mean, p90 = (
+        figure.ratio(old.processes, new.processes, ALPHA / count, interleaved=interleaved)
+        for figure in (MEAN, P90)
+    )
     return SampleComparison(
         device=new.device,
         method=new.method,
@@ -51,6 +56,9 @@ def judge_times(
         too_slow=max_slowdown is not None and low > 1 + max_slowdown,
         old=old,
         new=new,
+        p90_ratio=p90.value if p90 else None,
+        mean_ratio=mean.value if mean else None,
+        mean_ratio_low=mean.interval[0] if mean and mean.interval else None,
     )
 
 

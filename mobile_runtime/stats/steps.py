@@ -50,10 +50,21 @@ def _with_tokens(
 ) -> SampleTiming:
     """Earlier steps, such as an encoder, count towards the first token but not towards prefill."""
     prefilled = start + decoding.prefill_calls
-    decoded = times.shape[1] - prefilled
+    decoding_times = times[:, prefilled:]
+    ends = list(itertools.accumulate(len(process.times_us) for process in timing.processes))
+    processes = [
+        replace(process, decode_tokens_per_s=_rate(own))
+        for process, own in zip(timing.processes, np.split(decoding_times, ends[:-1]), strict=True)
+    ]
     return replace(
         timing,
+        processes=processes,
         first_token_us=_total(times[:, :prefilled]),
         prefill_tokens_per_s=1e6 * len(decoding.prompt) / _total(times[:, start:prefilled]),
-        decode_tokens_per_s=1e6 * decoded / _total(times[:, prefilled:]) if decoded else None,
+        decode_tokens_per_s=_rate(decoding_times),
     )
+
+
+def _rate(times: Array) -> float | None:
+    """Return the calls in a second."""
+    return 1e6 * times.shape[1] / _total(times) if times.size else None

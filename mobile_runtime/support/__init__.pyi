@@ -1,4 +1,5 @@
 # The door: what `bundler` may import from here.
+from .amounts import Amount
 from .extras import require_executorch
 from .files import (
     MODEL_SUFFIXES,
@@ -26,6 +27,7 @@ __all__ = [
     "DEFAULT_TIMEOUT",
     "LIMIT_VARIABLE",
     "MODEL_SUFFIXES",
+    "Amount",
     "Limits",
     "PathLike",
     "Progress",

@@ -8,6 +8,7 @@ Status = Literal["ok", "shapes only", "unchecked", "wrong input", "wrong output"
 Verdict = Literal["faster", "slower", "no clear change"]
 AnswerStatus = Literal["same", "differ", "not compared"]
 Measure = Literal["time", "instructions"]
+Outcome = Literal["fail", "not compared", "inconclusive", "pass"]  # the worst first
 PASSING = ("ok", "shapes only", "unchecked")
 VERSION = 1
 
@@ -103,6 +104,7 @@ class Process(Record, frozen=True, kw_only=True):
     first_us: float
     warmup_us: list[float]
     times_us: list[float]
+    decode_tokens_per_s: float | None = None
 
 
 class StepTiming(Record, frozen=True, kw_only=True):
@@ -196,6 +198,22 @@ class Answers(Record, frozen=True, kw_only=True):
     token: TokenDifference | None = None
 
 
+class Finding(Record, frozen=True, kw_only=True):
+    """What one gate made of one sample."""
+
+    gate: str  # "answers", or a limit's flag, such as "max-p90"
+    limit: str
+    outcome: Outcome
+    reason: str
+
+
+class Unpaired(Row, frozen=True, kw_only=True):
+    """A sample that only one side has."""
+
+    side: Literal["old", "new"]
+    reason: str
+
+
 class SampleComparison(Row, frozen=True, kw_only=True):
     threads: int
     ratio: float  # new time over old, from pairs of calls where they were interleaved
@@ -209,6 +227,12 @@ class SampleComparison(Row, frozen=True, kw_only=True):
     new_count: SampleCount | None = None
     answers: Answers = Answers()
     metrics: dict[str, float] = {}  # of the new outputs against the old
+    p90_ratio: float | None = None  # these show slow calls, which `ratio` ignores
+    mean_ratio: float | None = None
+    mean_ratio_low: float | None = None
+    findings: list[Finding] = []  # one for each gate that was asked for
+    outcome: Outcome = "pass"  # this and the next are of the worst finding
+    reason: str = ""
 
 
 class Comparison(Report, frozen=True, kw_only=True):
@@ -218,12 +242,15 @@ class Comparison(Report, frozen=True, kw_only=True):
     measure: Measure = "time"
     max_slowdown: float | None
     checks: list[str] = []  # with any, answers that fail them fail the run
+    limits: list[str] = []  # such as "max-p90 10%"
     strict: bool = False
     old_bytes: int | None = None  # with any files of weights; None for saved results
     new_bytes: int | None = None
     samples: str | None = None  # the file that they came from
     ok: bool
     results: list[SampleComparison]
+    unpaired: list[Unpaired] = []
+    removed_methods: list[str] = []  # with samples or without
 
     def __bool__(self) -> bool:
         return self.ok

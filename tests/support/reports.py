@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
 from bundler.gate.records import Gate, GatedModel, Reason
-from bundler.size.amounts import Amount
+from mobile_runtime.support import Amount
 from bundler.size.budgets import Budget
 from bundler.size.checking import judge
 from bundler.size.weighing import measure

@@ -13,7 +13,7 @@ from torch import nn
 
 import bundler
 import inflaters
-from bundler.size.amounts import Amount
+from mobile_runtime.support import Amount
 from tests.support.commands import command, module, python, run
 from tests.support.models import script
 from tests.support.paths import ROOT
