@@ -35,7 +35,9 @@ def row(times=1, *, load=1000, memory=100e6, tokens=None, processes=12, seed=0, 
         for process, x in zip(made.processes, offsets, strict=True)
     ]
     figures = {"load_us": load, "decode_tokens_per_s": tokens, "first_token_us": tokens}
-    return replace(made, processes=own, peak_memory_bytes=memory and int(memory), **figures | fields)
+    return replace(
+        made, processes=own, peak_memory_bytes=memory and int(memory), **figures | fields
+    )
 
 
 def benchmark(*rows):
@@ -125,7 +127,9 @@ def test_only_the_first_load_of_a_process_counts():
 
     limits = RuntimeLimits(max_load_time=["5%", "11 ms"]).each
     for cold, outcome in ((10_000, "pass"), (12_000, "fail")):
-        (found,) = limit_findings(limits, [(loads(10_000, 900), loads(900, cold))], interleaved=True)
+        (found,) = limit_findings(
+            limits, [(loads(10_000, 900), loads(900, cold))], interleaved=True
+        )
         assert [finding.outcome for finding in found] == [outcome] * 2
 
 
