@@ -8,11 +8,11 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
 from bundler.gate.records import Gate, GatedModel, Reason
-from mobile_runtime.support import Amount
 from bundler.size.budgets import Budget
 from bundler.size.checking import judge
 from bundler.size.weighing import measure
 from mobile_runtime.stats.ratios import judge_times
+from mobile_runtime.support import Amount
 from mobile_runtime.wire.results import (
     Answers,
     Benchmark,
