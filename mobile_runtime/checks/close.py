@@ -44,7 +44,7 @@ _ON_PURPOSE = (
 )
 
 
-class _Stored(Packed, frozen=True):
+class Stored(Packed, frozen=True):
     allowed: float = 0.0  # the root mean square of the error
     parts: Parts | None = None  # None where no error is allowed
     leaders: Leaders | None = None
@@ -71,13 +71,13 @@ class Close(Check):
     def record(self, observed: Observed) -> bytes:
         tolerances = Tolerances.of(observed) if observed.array.size else None
         if tolerances is None or not tolerances.allowed:
-            return _Stored().to_bytes()
+            return Stored().to_bytes()
         parts = Parts.of(tolerances, 2 if observed.rtol >= FLOAT_RTOL else 3)
         rows = Rows.of(observed.array.shape) if observed.array.dtype.kind == "f" else None
         leaders = Leaders.of(tolerances, rows) if rows else None
         coarse = observed.rtol >= _COARSE_RTOL and not _is_chosen(observed)
         peaks = Peaks.of(observed, parts.scales) if coarse else None
-        return _Stored(tolerances.allowed, parts, leaders, peaks).to_bytes()
+        return Stored(tolerances.allowed, parts, leaders, peaks).to_bytes()
 
     def notes(self, observed: Observed, data: bytes) -> list[str]:
         share = _share(observed, data)
@@ -86,7 +86,7 @@ class Close(Check):
         return [f"moves when rounding differs, so its tolerance is {share:.2g} of its norm"]
 
     def compare(self, data: bytes, pair: Pair) -> Finding:
-        stored, distance, rtol = unpacked(data, _Stored), pair.measured(), pair.recorded.rtol
+        stored, distance, rtol = unpacked(data, Stored), pair.measured(), pair.recorded.rtol
         if not distance.same_specials:
             return MOVED_SPECIALS
         now = pair.values
@@ -132,12 +132,12 @@ def _overall(distance: Distance, allowed: float) -> Finding:
 
 def with_allowed(data: bytes, allowed: float, atol: float, *, only_wider: bool) -> bytes:
     """Return what is stored, with another allowed error, of which `atol` holds for every group."""
-    stored = unpacked(data, _Stored)
+    stored = unpacked(data, Stored)
     if allowed <= stored.allowed:
         return data if only_wider else structs.replace(stored, allowed=allowed).to_bytes()
     parts = stored.parts.widened(allowed, atol) if stored.parts else None
     leaders = stored.leaders.widened(LEAD_SIGMAS * allowed) if stored.leaders else None
-    return _Stored(allowed, parts, leaders).to_bytes()
+    return Stored(allowed, parts, leaders).to_bytes()
 
 
 def _is_chosen(observed: Observed) -> bool:
@@ -146,7 +146,7 @@ def _is_chosen(observed: Observed) -> bool:
 
 def _share(observed: Observed, data: bytes) -> float:
     """Return a tolerance that comes from movement as a share of the output's size, or else 0."""
-    allowed = unpacked(data, _Stored).allowed - (observed.options.atol or 0)
+    allowed = unpacked(data, Stored).allowed - (observed.options.atol or 0)
     if observed.options.rtol is not None or allowed < _ZERO or not observed.values.norm:
         return 0.0
     return allowed * math.sqrt(observed.values.ordinary.size) / observed.values.norm

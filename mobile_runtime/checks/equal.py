@@ -27,14 +27,14 @@ _PRIME = 251  # a tile's checksum is its remainder by this, which fits a byte
 _SPOT_BYTES = 160  # of elements that are stored as they are
 _SIGMAS = 4  # of room for an estimate
 _SKETCH_SUMS = 32
-_ROUNDING = 1e-12
+ROUNDING = 1e-12
 _REMEDY = (
     "If such differences are harmless, record it with atol (--atol), or with the share of "
     f"elements that may differ by more (--outliers). {RECORD_ANEW}"
 )
 
 
-class _Stored(Packed, frozen=True):
+class Stored(Packed, frozen=True):
     checksum: int = 0  # this and the next where nothing may differ
     tiles: bytes = b""
     labels: Labels | None = None  # where there is no atol
@@ -67,10 +67,10 @@ class Equal(Check):
             ordinary, grid = observed.values.ordinary, grid_of(values.shape)
             means = Rounded.of(grid.sums(ordinary) / grid.counts, 2)
             spots = pack_integers(_spots(values))
-            return _Stored(spots=spots, means=means, reach=float(np.ptp(ordinary))).to_bytes()
+            return Stored(spots=spots, means=means, reach=float(np.ptp(ordinary))).to_bytes()
         if self.outliers:
-            return _Stored(labels=Labels.of(values)).to_bytes()
-        return _Stored(*_checksums(values)).to_bytes()
+            return Stored(labels=Labels.of(values)).to_bytes()
+        return Stored(*_checksums(values)).to_bytes()
 
     def notes(self, observed: Observed, data: bytes) -> list[str]:
         moved = max((int((np.abs(x) > self.atol).sum()) for x in observed.errors), default=0)
@@ -85,7 +85,7 @@ class Equal(Check):
     def compare(self, data: bytes, pair: Pair) -> Finding:
         if pair.then is not None:
             return self.compare_whole(pair.then, pair.now)
-        stored = unpacked(data, _Stored)
+        stored = unpacked(data, Stored)
         if stored.means is not None:
             return self._compare_spots(stored, stored.means, pair)
         if stored.labels is not None:
@@ -107,14 +107,32 @@ class Equal(Check):
     def _compare_distance(self, pair: Pair) -> Finding:
         """Go by the sketch alone, for a tolerance that was given after the output was recorded."""
         error = pair.measured().error / math.sqrt(pair.now.size)
-        allowed = math.sqrt(self.atol**2 + self.outliers * (self.atol + 1) ** 2)
-        detail = f"is off by {error:.2g} on average; the tolerance is {allowed:.2g}"
-        return Finding(ratio(error, allowed), detail, _REMEDY)
+        detail = f"is off by {error:.2g} on average; the tolerance is {self.allowed_rms:.2g}"
+        return Finding(ratio(error, self.allowed_rms), detail, _REMEDY)
+
+    @property
+    def allowed_rms(self) -> float:
+        return math.sqrt(self.atol**2 + self.outliers * (self.atol + 1) ** 2)
+
+    def allowed_spots(self, count: int) -> float:
+        """Return how many of so many spots may be off by more than `atol`."""
+        likely = self.outliers * count
+        return likely + _SIGMAS * math.sqrt(likely) + (2 if likely else 0)
+
+    def allowed_estimate(self, reach: float) -> float:
+        """Return the root mean square error that the sketch may show."""
+        most = math.sqrt(self.atol**2 + self.outliers * reach**2)
+        return most * (1 + _SIGMAS / math.sqrt(2 * _SKETCH_SUMS))
+
+    def allowed_shifts(self, reach: float, counts: Array) -> Array:
+        """Return how far the mean of each tile may move, for tiles of so many elements."""
+        shifts: Array = self.atol + np.minimum(self.outliers * counts.sum() / counts, 1) * reach
+        return shifts
 
     def _finding(self, share: float, detail: str) -> Finding:
         if self.outliers:
             detail += f"; {100 * self.outliers:g}% may"
-        score = ratio(share, self.outliers * (1 + _ROUNDING))
+        score = ratio(share, self.outliers * (1 + ROUNDING))
         return Finding(score, detail, _REMEDY, {"equal": 1 - share})
 
     def compare_whole(self, then: Array, now: Array) -> Finding:
@@ -129,22 +147,19 @@ class Equal(Check):
         )
         return self._finding(wrong / now.size, detail)
 
-    def _compare_spots(self, stored: _Stored, means: Rounded, pair: Pair) -> Finding:
+    def _compare_spots(self, stored: Stored, means: Rounded, pair: Pair) -> Finding:
         """Test what must hold if few enough elements are off by more than `atol`."""
         now, grid = pair.now, grid_of(pair.now.shape)
         spots = _spots(now)
         wrong = int(
             (_gaps(unpack_integers(stored.spots).astype(now.dtype), spots) > self.atol).sum()
         )
-        likely = self.outliers * spots.size
-        allowed = likely + _SIGMAS * math.sqrt(likely) + (2 if likely else 0)
         error = pair.measured().error / math.sqrt(now.size)
-        most = math.sqrt(self.atol**2 + self.outliers * stored.reach**2)
         shifts = np.abs(means.difference(grid.sums(reals(now)) / grid.counts)) - means.step
-        shifts /= self.atol + np.minimum(self.outliers * now.size / grid.counts, 1) * stored.reach
+        shifts /= self.allowed_shifts(stored.reach, grid.counts)
         score = max(
-            ratio(wrong, allowed),
-            ratio(error, most * (1 + _SIGMAS / math.sqrt(2 * _SKETCH_SUMS))),
+            ratio(wrong, self.allowed_spots(spots.size)),
+            ratio(error, self.allowed_estimate(stored.reach)),
             float(shifts.max()),
         )
         detail = (
@@ -160,9 +175,12 @@ def _gaps(then: Array, now: Array) -> Array:
     return high.reshape(-1) - low.reshape(-1)
 
 
+def spot_positions(size: int, itemsize: int) -> Array:
+    return hashes(_SPOT_BYTES // min(itemsize, 2)).astype(np.int64) * size >> 31
+
+
 def _spots(values: Array) -> Array:
-    count = _SPOT_BYTES // min(values.itemsize, 2)
-    spots: Array = values.reshape(-1)[hashes(count).astype(np.int64) * values.size >> 31]
+    spots: Array = values.reshape(-1)[spot_positions(values.size, values.itemsize)]
     return spots
 
 

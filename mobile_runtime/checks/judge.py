@@ -60,7 +60,7 @@ def judge_leaves(
     if not expectation.outputs:
         return Judgement("unchecked", expectation.reason)
     reason, other_engine = expectation.reason, engines[0] not in ("", engines[1])
-    if other_engine and any(map(_needs_same_engine, expectation.outputs)):
+    if other_engine and any(map(needs_same_engine, expectation.outputs)):
         reason = f"recorded with the quantized engine {engines[0]}, but run with {engines[1]}"
     found = list(_findings(expectation.outputs, leaves, other_engine=other_engine))
     metrics = _worst(finding for _, finding in found)
@@ -75,7 +75,7 @@ def _is_default(text: str) -> bool:
     return text.partition(":")[0] in (Close.name, Equal.name)
 
 
-def _needs_same_engine(output: RecordedOutput) -> bool:
+def needs_same_engine(output: RecordedOutput) -> bool:
     """Engines differ too much for the default check, but a task's check holds on any."""
     return not output.checks or any(_is_default(check.text) for check in output.checks)
 
@@ -131,7 +131,7 @@ def _compare(
 
 def _has_form(output: RecordedOutput, leaf: Leaf, checks: Sequence[Check]) -> bool:
     """A task's check takes one float dtype for another, so that it can judge a half model."""
-    lenient = not _needs_same_engine(output) and output.check is not CheckId.SHAPE
+    lenient = not needs_same_engine(output) and output.check is not CheckId.SHAPE
     any_shape = bool(checks) and all(check.any_shape for check in checks)
     floats = "float" in leaf.dtype and "float" in output.dtype
     same_shape = len(leaf.shape) == len(output.shape) if any_shape else leaf.shape == output.shape

@@ -23,8 +23,8 @@ LEAD_SIGMAS = 6  # times an error's root mean square, by which it moves no lead
 _LISTED = 32  # leaders that are stored by their class; more rows than this share checksums
 _DEPTH = 5
 _WATCHED = 8  # leaders whose movement is measured
-_CHECKSUMS = 8
-_PRIME = 32749  # a checksum is a remainder by this, which fits two bytes
+CHECKSUMS = 8
+PRIME = 32749  # a checksum is a remainder by this, which fits two bytes
 _MOST_TIE_BYTES = 72
 _LOWEST = -1e307  # the score of a special value
 _REMEDY = (
@@ -63,16 +63,24 @@ class Leaders(Packed, frozen=True):
         listed = pack_integers(unpack_integers(self.listed) & ~1) if self.listed else b""
         return None if self.stride else Leaders(margin, listed)
 
+    def listed_in(self, then: Values | None, rows: Rows) -> Array:
+        """Return `listed` by row. An output that is stored whole, as `then`, gives it afresh."""
+        if then is None:
+            return unpack_integers(self.listed).reshape(rows.count, -1)
+        table = _table(then, rows)
+        return _listed(table, _order(table, _WATCHED), self.margin)
+
+    def tied(self, rows: Rows) -> Array:
+        """Return whether each of the rows that `stride` picks was nearly tied."""
+        count = len(range(0, rows.count, self.stride))
+        return np.unpackbits(np.frombuffer(inflated(self.ties, count), np.uint8))[:count] == 1
+
     def compare(self, then: Values | None, now: Values, rows: Rows) -> Finding:
         table = _table(now, rows)
-        if then is not None:
-            before = _table(then, rows)
-            return self._ranks(_listed(before, _order(before, _WATCHED), self.margin), table, rows)
-        if self.listed:
-            return self._ranks(unpack_integers(self.listed).reshape(rows.count, -1), table, rows)
+        if then is not None or self.listed:
+            return self._ranks(self.listed_in(then, rows), table, rows)
         best = table[:: self.stride].argmax(1)
-        tied = np.unpackbits(np.frombuffer(inflated(self.ties, best.size), np.uint8))[: best.size]
-        wrong = np.flatnonzero(_checksums(best, tied == 1) != unpack_integers(self.checksums))
+        wrong = np.flatnonzero(_checksums(best, self.tied(rows)) != unpack_integers(self.checksums))
         if not wrong.size:
             return Finding(0)
         start, stop = _stretches(best.size)[wrong[0] : wrong[0] + 2]
@@ -140,10 +148,10 @@ def _margin(tolerances: Tolerances, rows: Rows, order: Array) -> float:
 
 
 def _stretches(count: int) -> Array:
-    return np.unique(np.arange(_CHECKSUMS + 1) * count // _CHECKSUMS)
+    return np.unique(np.arange(CHECKSUMS + 1) * count // CHECKSUMS)
 
 
 def _checksums(best: Array, tied: Array) -> Array:
-    terms = np.where(tied, 0, best) * (hashes(best.size) % (_PRIME - 1) + 1)
-    checksums: Array = np.add.reduceat(terms, _stretches(best.size)[:-1]) % _PRIME
+    terms = np.where(tied, 0, best) * (hashes(best.size) % (PRIME - 1) + 1)
+    checksums: Array = np.add.reduceat(terms, _stretches(best.size)[:-1]) % PRIME
     return checksums

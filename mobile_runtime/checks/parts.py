@@ -16,8 +16,8 @@ from mobile_runtime.checks.scales import Scales, Tolerances, centred
 from mobile_runtime.checks.tiles import element, grid_of, weights
 from mobile_runtime.checks.values import peak, rms
 
-_SIGMAS = 4.5  # that no sum of errors within the tolerance reaches
-_ELEMENT_SIGMAS = 6
+SIGMAS = 4.5  # that no sum of errors within the tolerance reaches
+ELEMENT_SIGMAS = 6
 _STEPS = 8  # of a stored sum, up to its limit
 
 
@@ -57,10 +57,10 @@ class _Partition:
         Each is scaled so that it stays below 1 for errors within the tolerance.
         """
         scaled, root = centred(values, self._scales.rows) / self.allowed, np.sqrt(self.counts)
-        means = self.means(scaled) / (1 + _SIGMAS / root)
+        means = self.means(scaled) / (1 + SIGMAS / root)
         if whole:
-            return means, scaled.reshape(-1) / _ELEMENT_SIGMAS
-        return means, self.means(scaled * weights(values.shape)) * root / _SIGMAS
+            return means, scaled.reshape(-1) / ELEMENT_SIGMAS
+        return means, self.means(scaled * weights(values.shape)) * root / SIGMAS
 
     def place(self, part: int) -> str:
         tiles = len(self._grid.counts)
@@ -120,7 +120,7 @@ class Parts(Packed, frozen=True):
         place = element(at, now.shape) if which and then is not None else partition.place(at)
         score = float(scores[which][at])
         if self.scales.rows is not None:  # the distance, which the shifts swamp, says too little
-            sigmas = _SIGMAS if then is None else _ELEMENT_SIGMAS
+            sigmas = SIGMAS if then is None else ELEMENT_SIGMAS
             room = self.overall * (1 + 1 / math.sqrt(errors[1].size))
             score = max(score, ratio(rms(errors[1]) * sigmas, room))
         return Worst(ratio(score, 1), place)

@@ -16,7 +16,7 @@ _MOST = 12
 _OUTSTANDING = 6  # times the root mean square
 _LEAST_SHARE = 0.5  # of the highest
 _STEADY = 0.05  # the share of its size by which a value may move under a probe, and yet be held
-_ALLOWED = 0.5  # the share by which it may move later
+ALLOWED = 0.5  # the share by which it may move later
 
 
 class Peaks(Packed, frozen=True):
@@ -45,7 +45,7 @@ class Peaks(Packed, frozen=True):
     def compare(self, now: Array) -> Finding:
         positions, then = unpack_integers(self.positions), self.values.values()
         values = now.reshape(-1)[positions]
-        scores = np.abs(values / then - 1) / _ALLOWED
+        scores = np.abs(values / then - 1) / ALLOWED
         at = int(scores.argmax())
         place = element(int(positions[at]), now.shape)
         return Finding(

@@ -15,17 +15,17 @@ from mobile_runtime.checks.packing import Packed, Rounded
 from mobile_runtime.checks.values import Values, hashes, norm
 
 IDENTICAL_DB = 150.0  # the SQNR that is reported where no difference shows
-_HALVES = 2
-_BITS = 15  # of an element's hash, for each half
+HALVES = 2
+BITS = 15  # of an element's hash, for each half
 _NORM_ROUNDING = 1e-13
 _FAR = 1e9  # keeps the figures finite
 
 
 def signed_sums(bits: Array, weights: Array | None, count: int) -> Array:
     """Add each weight, or else 1, to one of `count` / 2 sums in each half, as its bits say."""
-    halves, size = [], count // _HALVES
-    for half in range(_HALVES):
-        slots = ((bits >> (_BITS * half)) & (2**_BITS - 1)) * (2 * size) >> _BITS
+    halves, size = [], count // HALVES
+    for half in range(HALVES):
+        slots = ((bits >> (BITS * half)) & (2**BITS - 1)) * (2 * size) >> BITS
         sums = np.bincount(slots, weights, 2 * size)
         halves.append(sums[:size] - sums[size:])
     return np.concatenate(halves)
@@ -33,7 +33,7 @@ def signed_sums(bits: Array, weights: Array | None, count: int) -> Array:
 
 def length(sums: Array) -> float:
     """Estimate the norm of the tensor that has these `signed_sums`."""
-    return norm(sums) / math.sqrt(_HALVES)
+    return norm(sums) / math.sqrt(HALVES)
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,11 @@ class Sqnr(Check):
 
     decibels: float
 
+    @property
+    def allowed(self) -> float:
+        """The most distance, as a share of the norm."""
+        return math.pow(10, -self.decibels / 20)
+
     def is_valid(self) -> bool:
         return 0 < self.decibels <= _MOST_DB
 
@@ -42,4 +47,4 @@ class Sqnr(Check):
         if not distance.same_specials:
             return MOVED_SPECIALS
         detail = f"has an SQNR of {distance.sqnr_db:.1f} dB, below {self.decibels:g} dB"
-        return Finding(ratio(distance.relative, 10 ** (-self.decibels / 20)), detail, LESS_NOISE)
+        return Finding(ratio(distance.relative, self.allowed), detail, LESS_NOISE)

@@ -9,7 +9,7 @@ import numpy as np
 from inflaters import noise
 from inflaters.dtypes import Array
 
-_SEED = 0x5EED_0003
+SEED = 0x5EED_0003
 _CACHED_HASHES = 2**16  # elements
 _LEAST_FILL = 64  # of a negative value that repeats exactly
 _LARGE_FILL = 9e3  # -1e4 is added to logits, and so is not exact
@@ -27,12 +27,12 @@ def hashes(count: int) -> Array:
 
 @functools.cache
 def _first_hashes() -> Array:
-    return noise.bits(_CACHED_HASHES, _SEED)
+    return noise.bits(_CACHED_HASHES, SEED)
 
 
 @functools.lru_cache(maxsize=1)
 def _many_hashes(count: int) -> Array:
-    return noise.bits(count, _SEED)
+    return noise.bits(count, SEED)
 
 
 def peak(values: Array) -> float:

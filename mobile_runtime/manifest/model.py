@@ -33,12 +33,18 @@ GET_ONE = "get_bundled_input_for_"
 GET_ALL = "get_all_bundled_inputs_for_"
 GET_COUNT = "get_num_bundled_inputs_for_"  # only in a .pte
 GET_INFO = "get_bundled_inputs_functions_and_info"
+GET_INDEX = "get_bundled_index"  # this and the next two come with a self-test
+RUN_SELF_TEST = "run_bundled_self_test"
+CHECK_OUTPUT = "check_bundled_output_for_"  # in a .pte, in place of the last
 COMPANION_CLASS = "__torch__.model_bundler.Companion"
 CUSTOM_HELPER = "_bundled_custom_"
 UPSTREAM_HELPER = "_inflate_helper_for_"
 ACCESSORS = (  # how the name of each method that a bundle adds begins, ours or upstream's
     GET_ONE,
     GET_INFO,
+    GET_INDEX,
+    RUN_SELF_TEST,
+    CHECK_OUTPUT,
     "get_all_bundled_inputs",
     "get_num_bundled_inputs",
     "run_on_bundled_input",
@@ -50,6 +56,11 @@ ACCESSORS = (  # how the name of each method that a bundle adds begins, ours or 
 def sample_method(method: str, index: int) -> str:
     """Name the method of a .pte that makes one sample. Shapes are fixed, so each has its own."""
     return f"{GET_ONE}{method}_{index}"
+
+
+def check_method(method: str, index: int) -> str:
+    """Name the method of a .pte that judges the outputs of one sample."""
+    return f"{CHECK_OUTPUT}{method}_{index}"
 
 
 class Kind(enum.IntEnum):
@@ -236,11 +247,12 @@ class Manifest:
     helpers: tuple[Helper, ...] = ()
     quantized_engine: str = ""
     companion: bool = False
+    self_test: bool = False  # whether the file has methods that judge its outputs
 
     @property
     def version(self) -> int:
         """Return the lowest format that can hold all of it."""
-        return max((sample.version for sample in self.samples().values()), default=1)
+        return max([2 if self.self_test else 1, *(x.version for x in self.samples().values())])
 
     def samples(self) -> dict[Key, StoredSample]:
         return {(m.name, i): sample for m in self.methods for i, sample in enumerate(m.samples)}

@@ -48,6 +48,7 @@ def read_bundle(blob: bytes, where: str) -> Manifest:
             helpers,
             root.text(slots.Manifest.QUANTIZED_ENGINE),
             root.flag(slots.Manifest.COMPANION),
+            root.flag(slots.Manifest.SELF_TEST),
         )
         check_scenarios(manifest, where)
         return manifest

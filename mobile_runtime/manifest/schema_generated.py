@@ -2484,8 +2484,15 @@ class Manifest(object):
             return bool(self._tab.Get(flatbuffers.number_types.BoolFlags, o + self._tab.Pos))
         return False
 
+    # Manifest
+    def SelfTest(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(14))
+        if o != 0:
+            return bool(self._tab.Get(flatbuffers.number_types.BoolFlags, o + self._tab.Pos))
+        return False
+
 def ManifestStart(builder):
-    builder.StartObject(5)
+    builder.StartObject(6)
 
 def ManifestAddVersion(builder, version):
     builder.PrependUint32Slot(0, version, 0)
@@ -2508,6 +2515,9 @@ def ManifestAddQuantizedEngine(builder, quantizedEngine):
 def ManifestAddCompanion(builder, companion):
     builder.PrependBoolSlot(4, companion, 0)
 
+def ManifestAddSelfTest(builder, selfTest):
+    builder.PrependBoolSlot(5, selfTest, 0)
+
 def ManifestEnd(builder):
     return builder.EndObject()
 
@@ -2527,12 +2537,14 @@ class ManifestT(object):
         helpers = None,
         quantizedEngine = None,
         companion = False,
+        selfTest = False,
     ):
         self.version = version  # type: int
         self.methods = methods  # type: Optional[List[MethodT]]
         self.helpers = helpers  # type: Optional[List[HelperT]]
         self.quantizedEngine = quantizedEngine  # type: Optional[str]
         self.companion = companion  # type: bool
+        self.selfTest = selfTest  # type: bool
 
     @classmethod
     def InitFromBuf(cls, buf, pos):
@@ -2574,6 +2586,7 @@ class ManifestT(object):
                     self.helpers.append(helper_)
         self.quantizedEngine = manifest.QuantizedEngine()
         self.companion = manifest.Companion()
+        self.selfTest = manifest.SelfTest()
 
     # ManifestT
     def Pack(self, builder):
@@ -2604,6 +2617,7 @@ class ManifestT(object):
         if self.quantizedEngine is not None:
             ManifestAddQuantizedEngine(builder, quantizedEngine)
         ManifestAddCompanion(builder, self.companion)
+        ManifestAddSelfTest(builder, self.selfTest)
         manifest = ManifestEnd(builder)
         return manifest
 

@@ -54,6 +54,7 @@ def write_bundle(manifest: Manifest, payload: Payload) -> bytes:
         helpers=[schema.HelperT(helper.name, helper.source) for helper in manifest.helpers] or None,
         quantizedEngine=manifest.quantized_engine or None,
         companion=manifest.companion,
+        selfTest=manifest.self_test,
     )
     builder = flatbuffers.Builder()
     builder.Finish(root.Pack(builder))

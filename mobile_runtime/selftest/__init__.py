@@ -1,0 +1,5 @@
+"""Turns recorded outputs into programs of stock operators, with which a model judges itself."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,78 @@
+"""The distance and the angle to the recorded output, as `checks.sketch` measures them."""
+
+import math
+
+from inflaters.dtypes import Array
+from mobile_runtime.checks.sketch import BITS, HALVES, Sketch
+from mobile_runtime.selftest.outputs import LEAST_ALLOWED, Output
+from mobile_runtime.selftest.passes import Digit, Pass
+from mobile_runtime.selftest.program import Code, Op, View, constant, empty, number
+
+_NORM_ROUNDING = 1e-13
+
+
+def hold_distance(output: Output, walk: Pass, x: View, allowed: float) -> None:
+    """Score the norm of the difference. `x` is a turn's ordinary elements."""
+    then, after = output.then, walk.after
+    if not isinstance(then, Sketch) or not then.norm:
+        error = x if isinstance(then, Sketch) else difference(walk, x, then.ordinary)
+        scale = max(allowed, LEAST_ALLOWED) ** -2
+        after.emit(Op.SQRT, output.score(), walk.sum(error, error, scale=scale))
+        return
+    stored = then.sums.values()
+    # The sums are not rounded here, so they may be off by half a step each.
+    rounding = then.sums.step / 2 * math.sqrt(stored.size / HALVES) + _NORM_ROUNDING
+    allowed, norm = max(allowed, rounding * then.norm), then.norm
+    # The norm moves by no more than the distance, so its square stays between these two.
+    low, high = (norm - allowed) * abs(norm - allowed), (norm + allowed) ** 2
+    energy = walk.sum(x, x, expected=(low + high) / 2, scale=2 / (high - low))
+    output.limit(after, energy)
+    errors = _sketch(walk, x, stored * norm, 1 / allowed / math.sqrt(HALVES))
+    after.update(_sum_of_squares(after, errors, output.score()), Op.SQRT)
+
+
+def hold_cosine(output: Output, walk: Pass, x: View, least: float) -> None:
+    then, after = output.then, walk.after
+    if not then.norm:
+        hold_distance(output, walk, x, 0)
+        return
+    length = after.update(walk.sum(x, x, scale=then.norm**-2), Op.SQRT)
+    if isinstance(then, Sketch):
+        stored = then.sums.values()
+        turn = after.update(_sketch(walk, x, stored * 0, 1 / then.norm), Op.DIVIDE, length)
+        after.update(turn, Op.ADD, constant(stored), p=-1)
+        loss, allowed = _sum_of_squares(after, turn, empty("float64", 1)), 2 * HALVES * (1 - least)
+    else:
+        cosine = walk.sum(x, walk.load_constant(then.ordinary), scale=then.norm**-2)
+        after.update(cosine, Op.DIVIDE, length)
+        loss, allowed = after.update(cosine, Op.ADD, number(1), p=-1), 1 - least
+    output.limit(after, loss, allowed)
+
+
+def difference(walk: Pass, x: View, then: Array) -> View:
+    return walk.each.new(Op.ADD, "float64", _widened(walk, x), walk.load_constant(then), p=-1)
+
+
+def _widened(walk: Pass, x: View) -> View:
+    return x if "float" in x.dtype else walk.each.new(Op.COPY, "float64", x)
+
+
+def _sketch(walk: Pass, x: View, expected: Array, scale: float) -> View:
+    """Return the sums of `signed_sums`, less the expected ones."""
+    count, low = expected.size // HALVES, 2 ** (BITS - 1)
+    halves = [
+        walk.sum(
+            x,
+            place=[(Digit(2 ** (BITS * half), low, count, 0, low, hashed=True), 1)],
+            count=count,
+            weight=Digit(2 ** (BITS * half) * low, 2, -2, 1, hashed=True),
+            expected=expected[half * count : (half + 1) * count],
+            scale=scale,
+        )
+        for half in range(HALVES)
+    ]
+    return halves[0].reshape(expected.size)
+
+
+def _sum_of_squares(code: Code, x: View, out: View) -> View:
+    return code.reduce(Op.SUM, out, code.update(x, Op.MULTIPLY, x))

@@ -1,0 +1,174 @@
+"""Holds each tile and each group to the tolerance, as `checks.parts` does."""
+
+import math
+
+import numpy as np
+
+from inflaters.dtypes import Array
+from mobile_runtime.checks.packing import Rounded
+from mobile_runtime.checks.parts import ELEMENT_SIGMAS, SIGMAS, Parts
+from mobile_runtime.checks.rows import Rows
+from mobile_runtime.checks.scales import centred
+from mobile_runtime.checks.sketch import Sketch
+from mobile_runtime.checks.tiles import grid_of
+from mobile_runtime.selftest.distances import difference
+from mobile_runtime.selftest.outputs import Output
+from mobile_runtime.selftest.passes import HASH_BITS, Digit, Pass, Place, stretch
+from mobile_runtime.selftest.program import Op, View, constant, empty, number
+from mobile_runtime.selftest.ranks import row_digits
+
+_CENTRE = 2 ** (HASH_BITS - 1)
+_WEIGHT = Digit(modulus=2 * _CENTRE, offset=-_CENTRE, hashed=True)
+_WEIGHT_UNIT = math.sqrt(3) / _CENTRE  # which makes those of `tiles.weights` of it
+_NEARLY_EQUAL = 1.04  # tiles that differ in size by less share the strictest of their limits
+
+
+def tile_place(shape: tuple[int, ...]) -> Place:
+    terms, factor = [], 1
+    for axis, edges in reversed(list(enumerate(grid_of(shape).edges))):
+        if (cuts := len(edges) - 1) > 1:
+            terms.append((stretch(math.prod(shape[axis + 1 :]), shape[axis], cuts), factor))
+            factor *= cuts
+    return terms
+
+
+def hold_parts(output: Output, walk: Pass, x: View, parts: Parts) -> None:
+    """`x` is a turn's ordinary elements."""
+    if isinstance(output.then, Sketch) and not parts.sums:
+        raise ValueError("a check lacks the sums that it needs")
+    if parts.sums and len(parts.scales.allowed) == 1 and parts.scales.rows is None:
+        _hold_plain_tiles(output, walk, x, parts, parts.sums)
+    else:
+        _Judge(output, walk, x, parts).hold()
+
+
+def _hold_plain_tiles(
+    output: Output, walk: Pass, x: View, parts: Parts, sums: tuple[Rounded, Rounded]
+) -> None:
+    """The usual case, in the fewest operations: each limit is folded into its sum."""
+    shape, (allowed,), after = output.now.shape, parts.scales.allowed, walk.after
+    counts, place = grid_of(shape).counts, tile_place(shape)
+    alike = counts.max() < _NEARLY_EQUAL * counts.min()
+
+    def divisors(counts: Array) -> tuple[Array, Array]:
+        """Return what each of the two statistics divides its sum by."""
+        root = np.sqrt(counts)
+        return allowed * (counts + SIGMAS * root), allowed * SIGMAS * root / _WEIGHT_UNIT
+
+    # The host rounds a statistic to a step, and then allows one step more than the limit.
+    bounds = [
+        (math.floor(limit / stored.step) + 1.5) * stored.step
+        for limit, stored in zip(parts.limits, sums, strict=True)
+    ]
+    weights, strict = (Digit(offset=1), _WEIGHT), divisors(counts.min() if alike else counts)
+    errors = [
+        walk.sum(
+            x,
+            place=place,
+            count=counts.size,
+            weight=weight,
+            expected=stored.values() * exact,
+            scale=1 / (bound * own),
+        )
+        for weight, stored, exact, own, bound in zip(
+            weights, sums, divisors(counts), strict, bounds, strict=True
+        )
+    ]
+    share = min(np.divide(parts.limits, bounds))  # of a bound that grows with a tile's own size
+    scale = (share * output.recorded.rtol / allowed) ** 2 / (counts.max() if alike else counts)
+    sizes = walk.sum(x, x, place=place, count=counts.size, scale=scale)
+    after.update(after.update(sizes, Op.SQRT), Op.MAXIMUM, number(1))
+    output.limit(after, after.update(errors[0].reshape(2, counts.size), Op.DIVIDE, sizes))
+
+
+class _Judge:
+    """Any other case: groups, centred rows, or an output that is stored whole."""
+
+    def __init__(self, output: Output, walk: Pass, x: View, parts: Parts) -> None:
+        self._output, self._walk, self._parts = output, walk, parts
+        self._shape, self._scales = output.now.shape, parts.scales
+        self._then = None if isinstance(output.then, Sketch) else output.then.ordinary
+        code, allowed = walk.each, constant(parts.scales.allowed, "float64")
+        self._group = self._groups(x) if allowed.size > 1 else None
+        allowed = code.gather(allowed, self._group) if self._group else allowed
+        x = self._centred(x)
+        self._y = self._error = code.new(Op.DIVIDE, "float64", x, allowed)
+        if self._then is not None:
+            error = difference(walk, x, centred(self._then, parts.scales.rows))
+            self._error = code.update(error, Op.DIVIDE, allowed)
+
+    def hold(self) -> None:
+        walk, tiles = self._walk, grid_of(self._shape).counts
+        self._hold(tile_place(self._shape), 0, constant(tiles, "float64"))
+        if self._group:
+            place, ones = [(self._group, 1)], walk.each.emit(Op.FILL, empty("int64", walk.width), p=1)
+            counts = walk.sum(walk.without_padding(ones), place=place, count=len(self._scales.allowed))
+            self._hold(place, tiles.size, walk.after.update(counts, Op.MAXIMUM, number(1)))
+        if self._then is not None:
+            self._hold_elements()
+
+    def _groups(self, x: View) -> View:
+        scales, walk, code = self._scales, self._walk, self._walk.each
+        if scales.axis is not None:
+            along = Digit(math.prod(self._shape[scales.axis + 1 :]), self._shape[scales.axis])
+            table = constant(scales.members(np.broadcast_to(0.0, self._shape)))
+            groups = code.gather(table, walk.index(along))
+        elif self._then is not None:
+            groups = walk.load_constant(scales.members(self._then))
+        else:
+            groups = code.new(Op.LESS, "bool", code.new(Op.ABS, x.dtype, x), number(scales.gap))
+        return code.new(Op.COPY, "int64", groups)
+
+    def _centred(self, x: View) -> View:
+        if self._scales.rows is None:
+            return x
+        rows, walk, first = Rows(self._shape, self._scales.rows), self._walk, Pass(self._walk.size)
+        place = [(digit, 1) for digit in row_digits(rows)]
+        ordinary = self._output.ordinary(first)
+        means = first.sum(ordinary, place=place, count=rows.count, scale=1 / rows.classes)
+        walk.before += first.finished()
+        own = walk.each.gather(means, walk.index(*row_digits(rows)))
+        return walk.without_padding(walk.each.new(Op.ADD, "float64", x, own, p=-1))
+
+    def _hold(self, place: Place, first: int, counts: View) -> None:
+        """Hold the tiles or the groups, which are the stored parts from `first` on."""
+        walk, after, parts, count = self._walk, self._walk.after, self._parts, counts.size
+        sizes = walk.sum(
+            self._y, self._y, place=place, count=count, scale=self._output.recorded.rtol**2
+        )
+        after.update(after.update(sizes, Op.DIVIDE, counts), Op.SQRT)
+        after.update(sizes, Op.MAXIMUM, number(1))
+        root = after.new(Op.SQRT, "float64", counts)
+        means = walk.sum(self._error, place=place, count=count)
+        statistics = [after.update(means, Op.DIVIDE, after.new(Op.ADD, "float64", counts, root, p=SIGMAS))]
+        if parts.sums:
+            sums = walk.sum(
+                self._y, place=place, count=count, weight=_WEIGHT, scale=_WEIGHT_UNIT / SIGMAS
+            )
+            statistics.append(after.update(sums, Op.DIVIDE, root))
+            for errors, stored in zip(statistics, parts.sums, strict=True):
+                expected = constant(stored.values()[first : first + count])
+                after.update(after.update(errors, Op.ADD, expected, p=-1), Op.ABS)
+                after.update(errors, Op.ADD, number(stored.step), p=-1)
+                after.update(errors, Op.MAXIMUM, number(0))
+        for errors, limit in zip(statistics, parts.limits, strict=False):
+            self._output.limit(after, after.update(errors, Op.DIVIDE, sizes), limit)
+        if parts.sums and self._scales.rows is not None:
+            squares = after.update(errors, Op.MULTIPLY, errors)
+            self._hold_overall(after.reduce(Op.SUM, empty("float64", 1), squares), count, SIGMAS)
+
+    def _hold_elements(self) -> None:
+        walk, code = self._walk, self._walk.each
+        own = code.new(Op.MULTIPLY, "float64", self._y, number(self._output.recorded.rtol))
+        code.update(code.update(own, Op.ABS), Op.MAXIMUM, number(1))
+        errors = code.update(code.emit(Op.DIVIDE, own, self._error, own), Op.ABS)
+        worst = walk.before.emit(Op.FILL, empty("float64", walk.width), p=0)
+        code.update(worst, Op.MAXIMUM, errors)
+        self._output.limit(walk.after, worst, ELEMENT_SIGMAS * self._parts.limits[1])
+        if self._scales.rows is not None:
+            self._hold_overall(walk.sum(errors, errors), walk.size, 1)
+
+    def _hold_overall(self, squares: View, count: int, sigmas: float) -> None:
+        """Hold the root mean square of `count` errors, from the sum of their `squares`."""
+        after, room = self._walk.after, self._parts.overall * (1 + 1 / math.sqrt(count))
+        self._output.limit(after, after.update(squares, Op.SQRT), room * math.sqrt(count) / sigmas)

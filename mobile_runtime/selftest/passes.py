@@ -1,0 +1,213 @@
+"""One pass over a tensor's elements, in chunks, that adds them up in many ways at once.
+
+All that a sum needs to know of an element follows from its position, as a `Digit`. So a pass takes
+the same few operations however many sums it has, and little memory however long the tensor is.
+"""
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+
+from inflaters import noise
+from inflaters.dtypes import Array
+from mobile_runtime.checks.values import SEED
+from mobile_runtime.selftest.program import (
+    Buffer,
+    Code,
+    Instruction,
+    Op,
+    View,
+    constant,
+    empty,
+    extend,
+)
+
+T = TypeVar("T")
+_CHUNK = 1024
+_UNCUT = 2048  # elements, up to which a loop would cost more bytes than it saves memory
+_MOST_IN_FLOAT32 = 1e5  # an expected sum whose rounding is below 1% of what is allowed
+HASH_BITS = 31
+
+
+@dataclass(frozen=True)
+class Digit:
+    """`((z // divisor) % modulus * factor + offset) // shrink`, of a position or of its hash."""
+
+    divisor: int = 1
+    modulus: int = 1
+    factor: int = 1
+    offset: int = 0
+    shrink: int = 1
+    hashed: bool = False
+
+
+ONE = Digit(offset=1)
+Place = Sequence[tuple[Digit | View, int]]  # an index, as terms that each have a factor
+
+
+def stretch(stride: int, size: int, cuts: int) -> Digit:
+    """Return which of so many nearly equal stretches of an axis an element lies in."""
+    return Digit(stride, size, cuts, cuts - 1, size)
+
+
+@dataclass(frozen=True)
+class _Sum:
+    result: View
+    factors: tuple[View, ...]
+    index: Digit
+    further: tuple[tuple[Digit | View, int], ...]  # terms of the index
+    weight: Digit
+    scale: float
+    start: Array
+
+
+def padded(size: int) -> int:
+    """Return the length that a buffer needs, to be passed over."""
+    return size if size <= _UNCUT else size + -size % _CHUNK
+
+
+class Pass:
+    """Code goes `before` the loop, into `each` turn, or `after` it, when the sums are complete."""
+
+    def __init__(self, size: int, dtype: str = "float64") -> None:
+        self.before, self.each, self.after = Code(), Code(), Code()
+        self.size, self.width = size, size if size <= _UNCUT else _CHUNK
+        self._turns = padded(size) // self.width
+        self._totals = Buffer(dtype, 0)
+        self._sums: list[_Sum] = []
+        self.position = self.before.emit(Op.COUNT, empty("int64", self.width))
+
+    def load(self, x: View) -> View:
+        """Return this turn's elements of a tensor whose buffer is padded with zeros."""
+        if self._turns == 1:
+            return x.flat
+        out = empty(x.dtype, 1, self.width)
+        return self.each.emit(Op.GATHER, out, x.reshape(self._turns, self.width), self._turn).flat
+
+    def load_constant(self, values: Array) -> View:
+        return self.load(constant(np.pad(values.reshape(-1), (0, padded(self.size) - self.size))))
+
+    def without_padding(self, x: View) -> View:
+        """Set to zero, in place, what lies beyond the tensor's end."""
+        if padded(self.size) > self.size:
+            inside = self.each.new(Op.LESS, "bool", self.position, constant(self.size))
+            self.each.emit(Op.WHERE, x, inside, x, constant(0, x.dtype))
+        return x
+
+    @functools.cached_property
+    def _turn(self) -> View:
+        first = self.position.rows(0, 1)
+        return self.each.new(Op.FLOOR_DIVIDE, "int64", first, self._width)
+
+    @functools.cached_property
+    def _width(self) -> View:
+        return constant(self.width)
+
+    @functools.cached_property
+    def _hash_and_position(self) -> View:
+        """Return `hash * size + position`, of which one division gives a digit of either."""
+        code, multiplier = self.each, constant(noise.MULTIPLIER)
+        h, high = code.new(Op.COPY, "int32", self.position), empty("int32", self.width)
+        for key in noise.keys(SEED):
+            code.update(h, Op.ADD, constant(key), p=1)
+            code.update(h, Op.MULTIPLY, multiplier)
+            code.update(h, Op.XOR, code.emit(Op.SHIFT_RIGHT, high, h, p=noise.SHIFT))
+        return code.new(Op.ADD, "int64", self.position, h, p=self.size)
+
+    def _digits(self, digits: Sequence[Digit]) -> View:
+        """Return a row for each digit."""
+
+        def column(values: Sequence[int]) -> View:
+            return constant(np.array(values)[:, None])
+
+        code, hashed = self.each, any(x.hashed for x in digits)
+        divisors = column([x.divisor * (self.size if x.hashed else 1) for x in digits])
+        z = self._hash_and_position if hashed else self.position
+        rows = code.new(Op.FLOOR_DIVIDE, "int64", z, divisors)
+        code.update(rows, Op.REMAINDER, column([x.modulus for x in digits]))
+        code.update(rows, Op.MULTIPLY, column([x.factor for x in digits]))
+        code.update(rows, Op.ADD, column([x.offset for x in digits]), p=1)
+        if any(x.shrink > 1 for x in digits):
+            code.update(rows, Op.FLOOR_DIVIDE, column([x.shrink for x in digits]))
+        return rows
+
+    def index(self, *digits: Digit) -> View:
+        """Return the sum of some digits, for each of this turn's elements."""
+        rows = self._digits(digits)
+        if len(digits) == 1:
+            return rows.flat
+        return self.each.reduce(Op.SUM, empty("int64", self.width), rows)
+
+    def sum(
+        self,
+        *factors: View,
+        place: Place = (),
+        count: int = 1,
+        weight: Digit = ONE,
+        expected: Array | float = 0,
+        scale: Array | float = 1,
+    ) -> View:
+        """Return `(sum - expected) * scale`, for each of `count` places. Results lie side by side.
+
+        Each element adds its weight times the `factors` to its place.
+        """
+        result, terms, index = extend(self._totals, count), list(place), Digit()
+        if terms and isinstance(first := terms[0][0], Digit) and terms[0][1] == 1:
+            index, terms = first, terms[1:]
+        index = replace(index, offset=index.offset + result.offset * index.shrink)
+        common = np.max(scale).item()
+        if np.min(scale) < common:
+            self.after.update(result, Op.MULTIPLY, constant(np.divide(scale, common), "float32"))
+        start = np.broadcast_to(np.negative(expected) * common, count)
+        self._sums.append(_Sum(result, factors, index, tuple(terms), weight, common, start))
+        return result
+
+    def finished(self) -> list[Instruction]:
+        if self._sums:
+            self._add_up()
+        if self._turns > 1:
+            self.each.update(self.position, Op.ADD, self._width, p=1)
+            end = self.each.new(Op.LESS, "bool", constant(self.size - 1), self.position.rows(0, 1))
+            self.each.emit(Op.REPEAT, end, p=len(self.each))
+        return [*self.before, *(replace(x, turns=self._turns) for x in self.each), *self.after]
+
+    def _add_up(self) -> None:
+        code, sums, count = self.each, self._sums, len(self._sums)
+        terms = (term for x in sums for term, _ in x.further)
+        further = list(dict.fromkeys(term for term in terms if isinstance(term, Digit)))
+        digits = self._digits([*(x.index for x in sums), *(x.weight for x in sums), *further])
+        index, values = digits.rows(0, count), digits.rows(count, 2 * count)
+        for start, stop, own in _runs([x.further for x in sums]):
+            for term, factor in own:
+                if isinstance(term, Digit):
+                    row = 2 * count + further.index(term)
+                    term = digits.rows(row, row + 1)  # noqa: PLW2901
+                code.update(index.rows(start, stop), Op.ADD, term, p=factor)
+        starts = np.concatenate([x.start for x in sums])
+        if self._totals.dtype == "float64":
+            scales = constant([[x.scale] for x in sums], "float64")
+            values = code.new(Op.MULTIPLY, "float64", values, scales)
+            starts = starts.astype("f4" if np.abs(starts).max() < _MOST_IN_FLOAT32 else "f8")
+        for depth in range(max(len(x.factors) for x in sums)):
+            for start, stop, factors in _runs([x.factors[depth : depth + 1] for x in sums]):
+                if factors:
+                    code.update(values.rows(start, stop), Op.MULTIPLY, *factors)
+        totals = View(self._totals, (self._totals.size,))
+        if starts.any():
+            self.before.emit(Op.COPY, totals, constant(starts))
+        else:
+            self.before.emit(Op.FILL, totals, p=0)
+        code.emit(Op.ADD_AT, totals, index.flat, values.flat)
+
+
+def _runs(items: Sequence[tuple[T, ...]]) -> Iterator[tuple[int, int, tuple[T, ...]]]:
+    """Yield where each run of equal items starts and stops, and that item."""
+    start = 0
+    for item, run in itertools.groupby(items):
+        stop = start + len(list(run))
+        yield start, stop, item
+        start = stop
