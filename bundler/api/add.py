@@ -35,6 +35,7 @@ class Addition:
     replace: bool = False
     companion: bool = False
     keep_debug: bool = False
+    self_test: bool | None = None  # None: if the samples that are kept had one
     allowed: Allowed | None = None  # the operators that the output must keep to
     run: bool = True  # whether the model may be run at all
     libraries: tuple[str, ...] = ()
@@ -101,11 +102,24 @@ def add(addition: Addition, progress: Progress, name: str | None = None) -> Adde
             lacking = any(not manifest.sample(key).expectation for key in record)
             added.notes.append(_not_run(error, lacking, needed=addition.record))
     progress("Saving")
+    manifest = replace(manifest, self_test=_has_self_test(addition))
     if addition.allowed:
         check_finished(draft.target, manifest, addition.allowed, addition.output)
     draft.target.write(manifest, addition.output)
     added.notes = list(dict.fromkeys([*context.notes, *draft.target.notes, *added.notes]))
     return added
+
+
+def _has_self_test(addition: Addition) -> bool:
+    if addition.self_test is not None:
+        return addition.self_test
+    earlier = addition.source or (None if addition.replace else addition.model.bundle)
+    # What one kind of file can hold, the other may not: a companion cannot call the model.
+    return bool(
+        earlier
+        and earlier.manifest.self_test
+        and (earlier.manifest.companion or not addition.companion)
+    )
 
 
 def _floats(model: ModelInfo) -> str:

@@ -39,6 +39,7 @@ def bundle(
     limit: int | None = DEFAULT_LIMIT,
     inflaters: Sequence[Inflater] = (),
     compressed: bool = True,
+    self_test: bool = False,
 ) -> Any:
     """Return a copy of `model` that carries `samples`, in place of any that it had.
 
@@ -55,6 +56,7 @@ def bundle(
     inflaters: your own, to try beside the built-in and the registered ones.
     compressed: whether the payload will be deflated, as `save` does. Pass False if you will
         save with torch's own functions, so that recipes are chosen by their raw size.
+    self_test: whether to add methods with which the model judges its outputs inside an app.
     """
     validate_options(expect, rtol=rtol, atol=atol, outliers=outliers, limit=limit)
     if outliers and outliers >= 1:
@@ -69,8 +71,8 @@ def bundle(
         for scenario in sequences:
             draft.add_scenario(scenario, _with_check(options, scenario.check))
         manifest, notes = filled(kind, draft, methods, options, progress, run=bool(expect))
-        result = target.in_memory(manifest)
-    for note in notes:
+        result = target.in_memory(replace(manifest, self_test=self_test))
+    for note in dict.fromkeys([*notes, *target.notes]):
         warn(note)
     return result
 

@@ -56,5 +56,5 @@ def record_from_device(
         manifest, notes = record_outputs(executor, job)
         draft = Draft(target, Packer(None))
         draft.keep(manifest)
-        target.write(draft.manifest(), source.path)
+        target.write(replace(draft.manifest(), self_test=manifest.self_test), source.path)
     return notes

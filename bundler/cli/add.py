@@ -59,6 +59,11 @@ from bundler.cli.common import (
 @click.option("--replace", is_flag=True, help="Drop the samples that the model or the output has.")
 @click.option("--companion", is_flag=True, help="Write only the samples, as a file of their own.")
 @click.option(
+    "--self-test/--no-self-test",
+    default=None,
+    help="Add methods with which the model judges its outputs inside an app, or remove them.",
+)
+@click.option(
     "--keep-debug",
     is_flag=True,
     help="Keep the debug records, which hold source paths. Then strip gives back the same bytes.",
@@ -108,6 +113,7 @@ def add(model: str, output: str | None, spec: Path | None, as_json: bool, **flag
       model-bundler add vad.ptl --input speech.wav --input 16000 --chunk 512 -o vad.ptl
       model-bundler add llm.pte --prompt "Hello" --tokenizer tokenizer.json -o llm.pte
       model-bundler add model.pte --input cat.jpg,resize=224x224 --app app.apk -o model.pte
+      model-bundler add model.pte --self-test -o model.pte
       model-bundler add new.pte --from old.ptl -o bundled.pte
       model-bundler add retrained.pt --from old.ptl --record -o new.ptl
     """

@@ -40,7 +40,8 @@ def run_add(
     if flags["expect"] == "none" and flags["record"]:
         raise click.UsageError("--record runs the model, and --expect none does not. Drop one.")
     runtime = flags["app"], flags["ops_allowed"]
-    revising = flags["record"] or (not entries and (any(runtime) or checks != CheckSettings()))
+    rewriting = any(runtime) or flags["self_test"] is not None
+    revising = flags["record"] or (not entries and (rewriting or checks != CheckSettings()))
     if revising and not source and (flags["replace"] or flags["companion"] or not own.size):
         raise click.UsageError("Those flags need samples. Pass --input, --spec or --from.")
     if not entries and not source and not revising:
@@ -70,6 +71,7 @@ def run_add(
         replace=flags["replace"] or from_itself,
         companion=flags["companion"],
         keep_debug=flags["keep_debug"],
+        self_test=flags["self_test"],
         allowed=Allowed(*runtime) if any(runtime) else None,
         libraries=flags["load_library"],
         timeout=flags["timeout"],

@@ -73,7 +73,7 @@ class Leaders(Packed, frozen=True):
     def tied(self, rows: Rows) -> Array:
         """Return whether each of the rows that `stride` picks was nearly tied."""
         count = len(range(0, rows.count, self.stride))
-        return np.unpackbits(np.frombuffer(inflated(self.ties, count), np.uint8))[:count] == 1
+        return np.unpackbits(np.frombuffer(inflated(self.ties, count), np.uint8))[:count].view(bool)
 
     def compare(self, then: Values | None, now: Values, rows: Rows) -> Finding:
         table = _table(now, rows)

@@ -1,6 +1,7 @@
 # The door: what `bundler` may import from here.
-from .judges import HostOnlyError, outputs_to_judge, program_for, takes_any_float
-from .program import Buffer, Instruction, Op, Program, View
+from .judges import outputs_to_judge, program_for, takes_any_float
+from .outputs import HostOnlyError
+from .program import Buffer, Instruction, Op, Program, View, constant
 
 __all__ = [
     "Buffer",
@@ -9,6 +10,7 @@ __all__ = [
     "Op",
     "Program",
     "View",
+    "constant",
     "outputs_to_judge",
     "program_for",
     "takes_any_float",

@@ -18,8 +18,8 @@ from mobile_runtime.selftest.program import Buffer, Code, Op, View, constant, ex
 LEAST_ALLOWED = 1e-150  # stands for zero, so that a score can be a product
 _WHOLE_FLOATS = 2**53
 _SUM_ROUNDING = 1e-11
-# The kinds of special values, as in `Values.signature`.
-_NAN, _NEGATIVE_INFINITY, _FINITE_ABOVE_INFINITE = 1, 2, 2
+# The kinds of special values, as in `Values.signature`. A positive one counts 1 more.
+_NAN, _NEGATIVE_INFINITY, _NEGATIVE_FILL = 1, 2, 4
 
 
 class HostOnlyError(Exception):
@@ -73,7 +73,7 @@ class Output:
         finite = code.new(Op.LESS, "bool", size, number(math.inf))
         zero = number(0)
         kind = code.new(
-            Op.ADD, "float64", number(_NEGATIVE_INFINITY), finite, p=_FINITE_ABOVE_INFINITE
+            Op.WHERE, "float64", finite, number(_NEGATIVE_FILL), number(_NEGATIVE_INFINITY)
         )
         code.update(kind, Op.ADD, code.new(Op.LESS, "bool", zero, x), p=1)
         code.emit(Op.WHERE, kind, code.new(Op.LESS_EQUAL, "bool", x, x), kind, number(_NAN))
@@ -89,7 +89,9 @@ class Output:
     def _hold_fill(self, walk: Pass, x: View, is_fill: View, rtol: float) -> None:
         code, fill = walk.each, number(self.then.fill)
         # Subtracting first keeps a fill that has not moved at exactly zero.
-        moved = code.new(Op.ADD, "float64", code.new(Op.WHERE, "float64", is_fill, x, fill), fill, p=-1)
+        moved = code.new(
+            Op.ADD, "float64", code.new(Op.WHERE, "float64", is_fill, x, fill), fill, p=-1
+        )
         total = walk.sum(moved, scale=1 / abs(self.then.fill))
         self.limit(walk.after, walk.after.update(total, Op.DIVIDE, walk.sum(is_fill)), rtol)
 

@@ -101,8 +101,13 @@ class _Judge:
         walk, tiles = self._walk, grid_of(self._shape).counts
         self._hold(tile_place(self._shape), 0, constant(tiles, "float64"))
         if self._group:
-            place, ones = [(self._group, 1)], walk.each.emit(Op.FILL, empty("int64", walk.width), p=1)
-            counts = walk.sum(walk.without_padding(ones), place=place, count=len(self._scales.allowed))
+            place, ones = (
+                [(self._group, 1)],
+                walk.each.emit(Op.FILL, empty("int64", walk.width), p=1),
+            )
+            counts = walk.sum(
+                walk.without_padding(ones), place=place, count=len(self._scales.allowed)
+            )
             self._hold(place, tiles.size, walk.after.update(counts, Op.MAXIMUM, number(1)))
         if self._then is not None:
             self._hold_elements()
@@ -140,7 +145,9 @@ class _Judge:
         after.update(sizes, Op.MAXIMUM, number(1))
         root = after.new(Op.SQRT, "float64", counts)
         means = walk.sum(self._error, place=place, count=count)
-        statistics = [after.update(means, Op.DIVIDE, after.new(Op.ADD, "float64", counts, root, p=SIGMAS))]
+        statistics = [
+            after.update(means, Op.DIVIDE, after.new(Op.ADD, "float64", counts, root, p=SIGMAS))
+        ]
         if parts.sums:
             sums = walk.sum(
                 self._y, place=place, count=count, weight=_WEIGHT, scale=_WEIGHT_UNIT / SIGMAS

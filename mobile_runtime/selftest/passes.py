@@ -105,15 +105,15 @@ class Pass:
 
     @functools.cached_property
     def _width(self) -> View:
-        return constant(self.width)
+        return constant(self.width, "int64")
 
     @functools.cached_property
     def _hash_and_position(self) -> View:
         """Return `hash * size + position`, of which one division gives a digit of either."""
         code, multiplier = self.each, constant(noise.MULTIPLIER)
-        h, high = code.new(Op.COPY, "int32", self.position), empty("int32", self.width)
+        h, high, last = empty("int32", self.width), empty("int32", self.width), self.position
         for key in noise.keys(SEED):
-            code.update(h, Op.ADD, constant(key), p=1)
+            last = code.emit(Op.ADD, h, last, constant(key), p=1)
             code.update(h, Op.MULTIPLY, multiplier)
             code.update(h, Op.XOR, code.emit(Op.SHIFT_RIGHT, high, h, p=noise.SHIFT))
         return code.new(Op.ADD, "int64", self.position, h, p=self.size)
@@ -170,8 +170,8 @@ class Pass:
         if self._sums:
             self._add_up()
         if self._turns > 1:
+            end = self.each.new(Op.LESS, "bool", constant(self._turns - 2), self._turn)
             self.each.update(self.position, Op.ADD, self._width, p=1)
-            end = self.each.new(Op.LESS, "bool", constant(self.size - 1), self.position.rows(0, 1))
             self.each.emit(Op.REPEAT, end, p=len(self.each))
         return [*self.before, *(replace(x, turns=self._turns) for x in self.each), *self.after]
 
@@ -185,7 +185,7 @@ class Pass:
             for term, factor in own:
                 if isinstance(term, Digit):
                     row = 2 * count + further.index(term)
-                    term = digits.rows(row, row + 1)  # noqa: PLW2901
+                    term = digits.rows(row, row + 1)
                 code.update(index.rows(start, stop), Op.ADD, term, p=factor)
         starts = np.concatenate([x.start for x in sums])
         if self._totals.dtype == "float64":

@@ -41,9 +41,7 @@ def hold_ranks(output: Output, code: Code, rows: Rows, best: Array, worst_rank: 
     earlier = each.new(Op.LESS, "bool", walk.position, each.gather(positions, row))
     below, level = each.new(Op.LESS, "bool", x, own), each.new(Op.LESS_EQUAL, "bool", x, own)
     behind = walk.without_padding(each.emit(Op.WHERE, level, earlier, below, level))
-    ranks = walk.sum(
-        behind, place=[(row, 1)], count=rows.count, expected=rows.classes + 1
-    )
+    ranks = walk.sum(behind, place=[(row, 1)], count=rows.count, expected=rows.classes + 1)
     output.limit(walk.after, walk.after.update(ranks, Op.DIVIDE, number(worst_rank)))
     code += walk.finished()
 

@@ -7,6 +7,7 @@ sample's code. Here samples share every table that they have in common.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 from bundler.targets.executorch.tables import Field, Ref, Tables, double
 from inflaters.dtypes import DType
@@ -15,7 +16,9 @@ from inflaters.recipes import Recipe
 from mobile_runtime.formats.executorch import ValueKind
 
 ALIGNMENT = 16
-_KERNEL_CALL, _MOST_AXES = 1, 16
+_KERNEL_CALL, _JUMP_UNLESS = 1, 4  # members of the union InstructionArguments
+_JUMP = "jump"  # stands among the calls in place of an operator
+_MOST_AXES = 16
 # With share_memory_arenas, methods share arenas 1 and 2, where the model would overwrite a sample.
 _ARENA = 3
 
@@ -40,7 +43,7 @@ class Held:
         return self.constant is None and not self.borrowed
 
 
-Argument = Held | bool | int | float | None | Sequence[int] | Sequence[Held]
+Argument = Held | bool | int | float | str | None | Sequence[int] | Sequence[Held]
 
 
 @dataclass
@@ -53,7 +56,7 @@ class Calls:
 
     @property
     def operators(self) -> list[str]:
-        return list(dict.fromkeys(operator for operator, _ in self.calls))
+        return list(dict.fromkeys(operator for operator, _ in self.calls if operator != _JUMP))
 
     def trial(self) -> "Calls":
         """Return the same arena without the calls, to try a continuation on."""
@@ -81,6 +84,10 @@ class Calls:
         self.calls.append((f"aten::{operator}", (*arguments, out, out)))
         return out
 
+    def repeat_unless(self, done: Held, count: int) -> None:
+        """Make the last `count` calls again, until `done` is true."""
+        self.calls.append((_JUMP, (done, len(self.calls) - count)))
+
     def apply(self, operator: str, kind: DType, shape: Sequence[int], *inputs: Argument) -> Held:
         """Call a kernel into a new tensor, and free its inputs."""
         out = self.call(operator, *inputs, out=self.new(kind, shape))
@@ -94,20 +101,25 @@ class MethodWriter:
         self._tables, self._constant = tables, constant
         self._values: dict[Ref, int] = {}
 
-    def write(self, name: str, method: Calls, outputs: Sequence[Argument]) -> Ref:
+    def write(
+        self, name: str, method: Calls, outputs: Sequence[Argument], inputs: Sequence[Argument] = ()
+    ) -> Ref:
         tables, operators, self._values = self._tables, method.operators, {}
         instructions = [
-            self._instruction(operators.index(operator), arguments)
+            self._jump(*arguments)
+            if operator == _JUMP
+            else self._instruction(operators.index(operator), arguments)
             for operator, arguments in method.calls
         ]
         results = tables.numbers("i", [self._value(output) for output in outputs])
+        taken = tables.numbers("i", [self._value(x) for x in inputs])
         none, blank = tables.refs([]), tables.text("")
         names = (map(tables.text, operator.split(".")) for operator in operators)
         return tables.table(
             tables.text(name),
             tables.table(blank, blank),
             tables.refs(list(self._values)),
-            none,
+            taken,
             results,
             tables.refs([tables.table(none, none, tables.refs(instructions))]),
             tables.refs([tables.table(*parts) for parts in names]),
@@ -119,6 +131,10 @@ class MethodWriter:
         tables = self._tables
         indices = tables.numbers("i", [self._value(x) for x in arguments])
         return tables.table(("B", _KERNEL_CALL), tables.table(("i", operator), indices))
+
+    def _jump(self, condition: Argument, destination: Argument) -> Ref:
+        jump = self._tables.table(("i", self._value(condition)), ("i", cast(int, destination)))
+        return self._tables.table(("B", _JUMP_UNLESS), jump)
 
     def _value(self, value: Argument) -> int:
         tables = self._tables
@@ -133,6 +149,8 @@ class MethodWriter:
             kind, fields = ValueKind.INT, [("q", value)]
         elif isinstance(value, float):
             kind, fields = ValueKind.DOUBLE, [double(value)]
+        elif isinstance(value, str):
+            kind, fields = ValueKind.STRING, [tables.text(value)]
         else:  # a list holds the indices of its items
             tensors = any(isinstance(item, Held) for item in value)
             kind = ValueKind.TENSOR_LIST if tensors else ValueKind.INT_LIST

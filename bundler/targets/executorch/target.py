@@ -11,6 +11,7 @@ from bundler.targets.executorch.evaluator import code_bytes, evaluated, least_op
 from bundler.targets.executorch.graft import Host, empty_program, read_whole, without_bundle
 from bundler.targets.executorch.method import ALIGNMENT, Argument, Calls, Held, MethodWriter
 from bundler.targets.executorch.program import Program, save_program
+from bundler.targets.executorch.self_test import SelfTest
 from bundler.targets.executorch.tables import Ref, Tables
 from inflaters.dtypes import as_dtype
 from inflaters.errors import InvalidValueError
@@ -125,12 +126,17 @@ class ProgramTarget(Target):
         host, payload, tables = Host(self._bare, self.model.path), Payload(ALIGNMENT), Tables()
         constants: dict[Extent, int] = {}
 
-        def constant(read: Recipe) -> int:
-            extent = payload.offset_of(read), len(read.data)
+        def constant(offset: int, read: Recipe) -> int:
+            extent = offset, len(read.data)
             return constants.setdefault(extent, host.first_constant + 1 + len(constants))
 
-        writer = MethodWriter(tables, constant)
+        writer = MethodWriter(tables, lambda x: constant(payload.offset_of(x), x))
         plans = [plan for method in manifest.methods for plan in self._accessors(method, writer)]
+        if manifest.self_test:  # whose many small constants lie close together
+            writer = MethodWriter(tables, lambda x: constant(payload.add(x.data, x.kind.size), x))
+            self_test = SelfTest(cast(ProgramInfo, self.model), manifest)
+            plans += self_test.methods(writer)
+            self.notes |= dict.fromkeys(self_test.notes())
         blob = write_bundle(manifest, payload)
         whole = Recipe(Op.READ, as_dtype("uint8"), (len(blob),), data=blob)
         plans.append(
@@ -148,7 +154,8 @@ class ProgramTarget(Target):
             leaves = placed(plan, method.argument_names, sample.arguments, "")
             tensors = {position: value.tensor for position, _, value in leaves if value.tensor}
             calls, made = evaluated([tensor.values for tensor in tensors.values()], self.allows)
-            outputs: list[Argument] = [flat.value for flat in plan.inputs]
+            # A placeholder is 0, as Java drops a method's results if one of them is None.
+            outputs: list[Argument] = [0 if x.type == "Tensor" else x.value for x in plan.inputs]
             for (position, tensor), held in zip(tensors.items(), made, strict=True):
                 order = plan.inputs[position].order
                 outputs[position] = replace(held, shape=tensor.layout.shape, order=order)

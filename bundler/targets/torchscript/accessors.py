@@ -143,11 +143,18 @@ def _info(manifest: Manifest) -> list[str]:
     return [f"def {GET_INFO}(self):", f"  return {{{', '.join(entries)}}}"]
 
 
+def is_plain_row(method: Method) -> bool:
+    """Return whether an accessor can declare the types of the method's arguments.
+
+    torch's own lite savers write signatures that their loader refuses, if they have an empty
+    tuple, a NamedTuple or a Union in them.
+    """
+    return not re.search(r"^$|\(\)|__torch__|Union", ", ".join(method.argument_types))
+
+
 def _stored(method: Method, attribute: str, body: Sequence[str]) -> list[str]:
     name, types, count = method.name, ", ".join(method.argument_types), method.count
-    # torch's own lite savers write signatures that their loader refuses, if they have an empty
-    # tuple, a NamedTuple or a Union in them.
-    row = "Any" if re.search(r"^$|\(\)|__torch__|Union", types) else f"Tuple[{types}]"
+    row = f"Tuple[{types}]" if is_plain_row(method) else "Any"
     return [
         f"def {GET_ONE}{name}(self, index: int) -> {row}:",
         "  s: List[Tensor] = []",

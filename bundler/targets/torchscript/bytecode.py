@@ -7,6 +7,7 @@ version from 4 on.
 """
 
 import ast
+import math
 import re
 from collections.abc import Mapping, Sequence
 
@@ -22,8 +23,11 @@ _ARITHMETIC: dict[type[ast.AST], str] = {
     ast.Eq: "eq",
     ast.Gt: "gt",
     ast.Lt: "lt",
+    ast.Is: "__is__",
+    ast.IsNot: "__isnot__",
 }
 _BUILTINS = {"int": "Int", "float": "Float", "len": "len"}
+_NAMED_NUMBERS = {"inf": math.inf, "nan": math.nan}
 _IS_FUNCTION = re.compile(r"(torch|ops\.prim)\.\w+")
 
 
@@ -66,6 +70,11 @@ class Function(Assembler):
         match node:
             case ast.Assign([ast.Name(name)], value):
                 self._store(name, self._value(value))
+            case ast.Assign([ast.Tuple(names)], value):
+                self._value(value)
+                self._operator("TupleUnpack", ["Any"])
+                for item in reversed(names):
+                    self._store(ast.unparse(item), "Any")
             case ast.AnnAssign(ast.Name(name), annotation, ast.expr() as value):
                 self._value(value, ast.unparse(annotation))
                 self._store(name, ast.unparse(annotation))
@@ -125,6 +134,8 @@ class Function(Assembler):
         match node:
             case ast.Constant() | ast.UnaryOp(ast.USub(), ast.Constant()):
                 return self._constant(ast.literal_eval(node))
+            case ast.Name(name) if name in _NAMED_NUMBERS:
+                return self._constant(_NAMED_NUMBERS[name])
             case ast.Name(name):
                 return self._load(name)
             case ast.Attribute(ast.Name("self"), name):

@@ -13,6 +13,7 @@ from bundler.targets.torchscript.debug import debug_records, drop_debug
 from bundler.targets.torchscript.editor import CompiledMethod, Editor, source_path
 from bundler.targets.torchscript.pickle_trees import byte_tensor, node_of
 from bundler.targets.torchscript.receipt import RECEIPT, add_receipt, take_receipt
+from bundler.targets.torchscript.self_test import SelfTest
 from bundler.targets.torchscript.zip_records import Content
 from bundler.targets.torchscript.zips import Archive, compact
 from inflaters.deflate import deflate_in_parts
@@ -72,6 +73,7 @@ def set_bundle(
     manifest: Manifest,
     helpers: CompiledHelpers,
     *,
+    self_test: SelfTest | None = None,
     keep_debug: bool = False,
     for_loading: bool = False,
 ) -> None:
@@ -82,7 +84,7 @@ def set_bundle(
         drop_debug(archive)
     _undo(archive, generators)
     original = archive.copy()
-    _attach(archive, manifest, helpers, deflate=not for_loading)
+    _attach(archive, manifest, helpers, self_test, deflate=not for_loading)
     _check_whole(archive)
     if exact:
         undone = archive.copy()
@@ -115,11 +117,18 @@ def _detach(archive: Archive, spared: Collection[str]) -> None:
 
 
 def _attach(
-    archive: Archive, manifest: Manifest, helpers: CompiledHelpers, *, deflate: bool
+    archive: Archive,
+    manifest: Manifest,
+    helpers: CompiledHelpers,
+    self_test: SelfTest | None,
+    *,
+    deflate: bool,
 ) -> None:
     editor, payload = Editor(archive), Payload()
     check_can_carry_bundle(editor)
     source = accessor_source(manifest, payload)
+    if self_test:
+        source += self_test.source(payload)
     blob = write_bundle(manifest, payload)
     Limits.current().check("bundle_bytes", len(blob), "The bundle")
     key = next(str(number) for number in itertools.count() if f"data/{number}" not in archive)

@@ -12,12 +12,19 @@ from dataclasses import dataclass
 
 _FACTORY = "dtype=None, layout=None, device=None, pin_memory=None"
 # An operator and its overload; the types of the arguments that pick it; further arguments with
-# their defaults; the result. T is the type of a list's items.
+# their defaults; the result. T is the type of a list's items, and Dict[str any dict with such keys.
 _TABLE = f"""
 len.t(List) int
+len.Dict_str(Dict[str) int
+len.Dict_int(Dict[int) int
 append.t(List, Any) List
 pop.t(List, idx=-1) T
 __getitem__.t(List, int) T
+__getitem__.Dict_str(Dict, str) Any
+__getitem__.Dict_int(Dict, int) Any
+prim::TupleUnpack(Any) None
+__is__(Any, Any) bool
+__isnot__(Any, Any) bool
 slice.t(List, start=None, end=None, step=1) List
 slice.str(str, start=None, end=None, step=1) str
 _set_item.str(Dict, str, Any) None
@@ -26,7 +33,10 @@ _set_item.bool(Dict, bool, Any) None
 _set_item.float(Dict, float, Any) None
 device(str) Device
 add.int(int, int) int
+sub.int(int, int) int
 eq.int(int, int) bool
+eq.int_list(List, List) bool
+eq.str(str, str) bool
 gt.int(int, int) bool
 Int.Tensor(Tensor) int
 Float.Tensor(Tensor) float
@@ -35,6 +45,10 @@ prim::tolist(Tensor, int, int) List[int]
 prim::RaiseException(str, cls=None) None
 size(Tensor) List[int]
 numel(Tensor) int
+tensor.bool(bool, dtype=None, device=None, requires_grad=False) Tensor
+tensor.int(int, dtype=None, device=None, requires_grad=False) Tensor
+tensor.float(float, dtype=None, device=None, requires_grad=False) Tensor
+tensor(List, dtype=None, device=None, requires_grad=False) Tensor
 arange.start(int, int, {_FACTORY}) Tensor
 arange(int, {_FACTORY}) Tensor
 empty.memory_format(List, {_FACTORY}, memory_format=None) Tensor
@@ -72,6 +86,25 @@ index_copy_(Tensor, int, Tensor, Tensor) Tensor
 repeat_interleave.self_Tensor(Tensor, Tensor, dim=None, output_size=None) Tensor
 mm(Tensor, Tensor) Tensor
 cat(List, int) Tensor
+detach(Tensor) Tensor
+dequantize.self(Tensor) Tensor
+reshape(Tensor, List) Tensor
+add.Tensor(Tensor, Tensor, alpha=1) Tensor
+true_divide.Tensor(Tensor, Tensor) Tensor
+floor_divide(Tensor, Tensor) Tensor
+remainder.Tensor(Tensor, Tensor) Tensor
+bitwise_xor.Tensor(Tensor, Tensor) Tensor
+lt.Tensor(Tensor, Tensor) Tensor
+le.Tensor(Tensor, Tensor) Tensor
+where.self(Tensor, Tensor, Tensor) Tensor
+maximum(Tensor, Tensor) Tensor
+abs(Tensor) Tensor
+sqrt(Tensor) Tensor
+sum.dim_IntList(Tensor, List, bool, dtype=None) Tensor
+amax(Tensor, List, bool) Tensor
+argmax(Tensor, int, bool) Tensor
+index_add_(Tensor, int, Tensor, Tensor, alpha=1) Tensor
+index_fill_.int_Scalar(Tensor, int, Tensor, Scalar) Tensor
 _make_per_tensor_quantized_tensor(Tensor, float, int) Tensor
 _make_per_channel_quantized_tensor(Tensor, Tensor, Tensor, int) Tensor
 """
@@ -100,7 +133,10 @@ class Operator:
 def _fits(given: str, wanted: str) -> bool:
     if wanted == "Scalar":
         return given in ("int", "float")
-    return wanted in ("Any", given.partition("[")[0]) or (given, wanted) == ("Any", "List")
+    return wanted in ("Any", given.partition("[")[0], given.partition(",")[0]) or (
+        given,
+        wanted,
+    ) == ("Any", "List")
 
 
 def _overloads() -> dict[str, list[Operator]]:

@@ -19,13 +19,20 @@ from bundler.targets.torchscript.helpers import ScriptHelpers
 from bundler.targets.torchscript.machine import code_bytes
 from bundler.targets.torchscript.notes import runtime_notes, trains
 from bundler.targets.torchscript.receipt import RECEIPT
+from bundler.targets.torchscript.self_test import SelfTest
 from bundler.targets.torchscript.stand_ins import companion_archive
 from bundler.targets.torchscript.state_changes import changes_state
 from bundler.targets.torchscript.tidying import compact_code, foreign_records, tidied
 from bundler.targets.torchscript.zips import Archive
 from inflaters.recipes import Op, Recipe
 from mobile_runtime.formats import Signature, parsing
-from mobile_runtime.formats.torchscript import FLATBUFFER, NEWEST_ZIP, TORCHSCRIPT, ScriptInfo
+from mobile_runtime.formats.torchscript import (
+    FLATBUFFER,
+    NEWEST_ZIP,
+    TORCHSCRIPT,
+    ScriptInfo,
+    result_types,
+)
 from mobile_runtime.manifest import Manifest
 from mobile_runtime.support import PathLike, replacing
 
@@ -133,8 +140,20 @@ class ScriptTarget(Target):
                 return
             helpers = self.helpers.compiled(archive)
             grafting.set_bundle(
-                archive, manifest, helpers, keep_debug=keep_debug, for_loading=for_loading
+                archive,
+                manifest,
+                helpers,
+                self_test=self._self_test(archive, manifest) if manifest.self_test else None,
+                keep_debug=keep_debug,
+                for_loading=for_loading,
             )
+
+    def _self_test(self, archive: Archive, manifest: Manifest) -> SelfTest:
+        # A flatbuffer has no source to tell the types, but the zip that is made of it has.
+        results = result_types(Editor(archive).class_source(), self.model.definitions)
+        self_test = SelfTest(self.model, results, manifest)
+        self.notes |= dict.fromkeys(self_test.notes())
+        return self_test
 
     def _write(self, archive: Archive, path: PathLike, *, from_torch: bool) -> None:
         with replacing(path) as file:

@@ -2,7 +2,7 @@
 from .info import FLATBUFFER, TORCHSCRIPT, ScriptInfo
 from .pickles import GETS, MARKED, PUTS, TAKEN, TUPLES, instructions, plain_value, take
 from .plain_operators import plain_copy
-from .source import DEFINITION, QUALIFIED_NAME, type_resolver
+from .source import DEFINITION, QUALIFIED_NAME, result_types, type_resolver
 from .versions import NEWEST_ZIP, SAMPLES, oldest_release, release_text
 from .zip_end import MAX_16, MAX_32, ZIP64_VERSION, ZipEnd
 from .zipped import DEBUG_RECORD, ZipContainer
@@ -31,6 +31,7 @@ __all__ = [
     "plain_copy",
     "plain_value",
     "release_text",
+    "result_types",
     "take",
     "type_resolver",
 ]

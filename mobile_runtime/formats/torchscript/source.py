@@ -88,6 +88,17 @@ def signatures_of(
     return found
 
 
+def result_types(class_source: str, definitions: Mapping[str, str]) -> dict[str, ValueType]:
+    """Return the type that each of a class's methods declares for its result."""
+    named = type_resolver(definitions)
+    functions = (ast.parse(f"{header} pass").body[0] for header in _HEADER.findall(class_source))
+    return {
+        function.name: parse_type(ast.unparse(function.returns), named)
+        for function in functions
+        if isinstance(function, ast.FunctionDef) and function.returns
+    }
+
+
 def _value(node: ast.expr, constant: Callable[[int], Any]) -> Any:
     """Evaluate a default value, in any of the forms that torch prints."""
 

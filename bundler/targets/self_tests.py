@@ -1,0 +1,62 @@
+"""What the self-tests of all runtimes share: a judge for each call, or the reason for none."""
+
+import ast
+import collections
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+from mobile_runtime.manifest import WRITTEN, Key, Manifest, RecordedOutput
+from mobile_runtime.selftest import HostOnlyError, outputs_to_judge
+
+T = TypeVar("T")
+Keys = tuple[Any, ...]
+_NAMED = 3  # samples in one note
+
+
+class Judges(Generic[T]):
+    def __init__(
+        self, manifest: Manifest, judge: Callable[[Key, Mapping[Keys, RecordedOutput]], T]
+    ) -> None:
+        """`judge` takes a call and its expected outputs, and may raise `HostOnlyError`."""
+        self._manifest, self._reasons = manifest, dict[Key, str]()
+        self.found: dict[Key, T] = {}
+        for key in manifest.samples():
+            try:
+                outputs = {_keys(x.path): x for x in outputs_to_judge(manifest, key)}
+                self.found[key] = judge(key, outputs)
+            except HostOnlyError as error:
+                self._reasons[key] = str(error)
+
+    def reason(self, key: Key) -> str:
+        return self._reasons.get(key, "")
+
+    def notes(self) -> Iterator[str]:
+        for places, reason in by_reason(self._manifest, self._reasons):
+            yield f"The self-test cannot judge {places}, and so gives NaN, which fails: {reason}."
+
+
+def by_reason(manifest: Manifest, reasons: Mapping[Key, str]) -> Iterator[tuple[str, str]]:
+    """Yield the names of the samples that share each reason, and that reason."""
+    places: dict[str, dict[str, None]] = collections.defaultdict(dict)
+    for key, reason in reasons.items():
+        places[reason][manifest.place(key)] = None
+    for reason, names in places.items():
+        more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+        yield ", ".join(list(names)[:_NAMED]) + more, reason
+
+
+def written_inputs(outputs: Mapping[Keys, RecordedOutput]) -> Sequence[RecordedOutput]:
+    return [output for keys, output in outputs.items() if keys[:1] == (WRITTEN,)]
+
+
+def _keys(path: str) -> Keys:
+    """Return the keys of a path such as ['boxes'][0]."""
+    keys: list[Any] = []
+    try:
+        node = ast.parse(f"_{path}", mode="eval").body
+        while isinstance(node, ast.Subscript):
+            keys.insert(0, ast.literal_eval(node.slice))
+            node = node.value
+    except (SyntaxError, ValueError, RecursionError) as error:
+        raise HostOnlyError(f"no code can name output{path}") from error
+    return tuple(keys)
