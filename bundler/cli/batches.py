@@ -55,8 +55,7 @@ def for_each(names: Sequence[str], work: Work) -> Work:
                 continue
             models += result.models if isinstance(result, Batch) else [result]
             failures += result.failures if isinstance(result, Batch) else []
-        ok = not failures and all(result.ok and not result.failures for result in models)
-        return Batch(ok=ok, models=models, failures=failures)
+        return Batch.of(models, failures)
 
     return run
 

@@ -105,9 +105,20 @@ class ReportDestination:
             show_notes([f"{_SUMMARY} is not set, so --github writes no summary."])
         elif github and not any(_is_summary(file.path) for file in files):
             files.append(ReportFile(os.environ[_SUMMARY], "markdown"))
-        _check_paths([file.path for file in files], [path for path in inputs if path])
         shown = "json" if as_json else "table" if bare else kind or "table"
-        return cls(shown, files, github and shown != "github-annotations")
+        destination = cls(shown, files, github and shown != "github-annotations")
+        destination.spare(inputs)
+        _check_paths([file.path for file in files])
+        return destination
+
+    def spare(self, inputs: Iterable[PathLike | None]) -> None:
+        """Refuse to write a report over any of these."""
+        for path in filter(None, inputs):
+            for file in self.files:
+                if is_same_file(path, file.path):
+                    raise click.UsageError(
+                        f"The report would overwrite {file.path}. Name another file."
+                    )
 
     def without(self, kind: str) -> "ReportDestination":
         files = [file for file in self.files if file.kind != kind]
@@ -167,10 +178,8 @@ def _format_of(path: str, given: str | None, formats: Sequence[str]) -> str:
     return kind
 
 
-def _check_paths(paths: Sequence[str], inputs: Sequence[PathLike]) -> None:
+def _check_paths(paths: Sequence[str]) -> None:
     for position, path in enumerate(paths):
-        if any(is_same_file(file, path) for file in inputs):
-            raise click.UsageError(f"The report would overwrite {path}. Name another file.")
         if any(is_same_file(other, path) for other in paths[:position]):
             raise click.UsageError(f"Two reports would go to {path}. Name another file for one.")
         if os.path.isfile(path) and kind_of(path) == BASELINE:

@@ -1,5 +1,6 @@
 """The command `size`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from bundler.cli.destination import FORMATS, ReportDestination, report_options
 from bundler.cli.run_options import finish
 
 if TYPE_CHECKING:
+    from bundler.size.config import Rule
     from bundler.size.records import SizeReport
 
 SIZE_FORMATS = (*FORMATS, "operators")
@@ -82,39 +84,32 @@ def size(models: tuple[str, ...], **flags: Any) -> None:
       model-bundler size model.ptl --format operators > operators.yaml
     """
     from bundler.size import checking, config
-    from bundler.size.budgets import TOTAL, Budget
     from bundler.support.progress import progress_bar
-    from mobile_runtime.support import Amount
 
-    if flags["prune"] and not flags["save_baseline"]:
+    baseline, against = flags["save_baseline"], flags["against"]
+    if flags["prune"] and not baseline:
         raise click.UsageError("--prune changes a baseline. Name it with --save-baseline FILE.")
-    named = config.matches(models[0]) if len(models) == 1 else list(map(Path, model_paths(models)))
-    settings = flags["config"] or config.find_config()
-    rules = config.read_rules(settings, named) if settings else []
-    paths = named or [path for rule in rules for path in rule.models]
-    if not paths:
-        raise click.UsageError(f"Name a model, or add a {config.TABLE} to pyproject.toml.")
-    budgets = [
-        Budget(part.strip() or TOTAL, **{key: Amount.parse(amount)})
-        for key in ("max_size", "max_growth")
-        for part, _, amount in (text.rpartition("=") for text in flags[key])
-    ]
-    names = flags["backends_allowed"]
-    backends = None if names is None else names.replace(",", " ").split()
-    typed = config.Rule(paths, budgets, ops_allowed=flags["ops_allowed"], backends_allowed=backends)
-    rules = [typed, *rules]
-    baseline, download = flags["save_baseline"], not flags["no_download"]
-    inputs = [file for rule in rules for file in (rule.against, rule.ops_allowed)]
-    output = ReportDestination.of(
-        flags, SIZE_FORMATS, [*paths, *inputs, flags["against"], flags["app"], baseline, settings]
-    )
-    with output.reporting_errors(", ".join(map(str, paths))):
+    settings, named = flags["config"] or config.find_config(), model_paths(models)
+    typed = _typed_rule(named, flags)
+    inputs = [*named, against, flags["ops_allowed"], flags["app"], baseline, settings]
+    output = ReportDestination.of(flags, SIZE_FORMATS, inputs)
+    with output.reporting_errors(", ".join(models) or str(settings)):
+        if len(named) == 1:
+            config.matches(named[0])  # to say if it is a pattern that matches nothing
+        rules = config.read_rules(settings, typed.models) if settings else []
+        paths = typed.models or [path for rule in rules for path in rule.models]
+        if not paths:
+            raise click.UsageError(f"Name a model, or add a {config.TABLE} to pyproject.toml.")
+        output.spare([*paths, *(file for own in rules for file in (own.against, own.ops_allowed))])
+        if baseline and not against:  # this is the new normal, so nothing has grown
+            rules = [rule.without_growth() for rule in rules]
         with progress_bar(None) as progress:
             progress("Measuring")
-            if baseline and not flags["against"]:  # this is the new normal, so nothing has grown
-                rules[1:] = [rule.without_growth() for rule in rules[1:]]
             report = checking.check(
-                rules, download=download, against=flags["against"], app=flags["app"]
+                [replace(typed, models=paths), *rules],
+                download=not flags["no_download"],
+                against=against,
+                app=flags["app"],
             )
         if baseline:
             _save_baseline(baseline, report, prune=flags["prune"])
@@ -122,6 +117,23 @@ def size(models: tuple[str, ...], **flags: Any) -> None:
         output = output.without("operators")
     output.write(report, top=flags["top"])
     finish([failure.message for failure in report.failures], ok=report.ok)
+
+
+def _typed_rule(models: list[str], flags: dict[str, Any]) -> "Rule":
+    """Return what the flags ask of every model."""
+    from mobile_runtime.support import Amount
+    from bundler.size.budgets import TOTAL, Budget
+    from bundler.size.config import Rule
+
+    budgets = [
+        Budget(part.strip() or TOTAL, **{key: Amount.parse(amount)})
+        for key in ("max_size", "max_growth")
+        for part, _, amount in (text.rpartition("=") for text in flags[key])
+    ]
+    names = flags["backends_allowed"]
+    backends = None if names is None else names.replace(",", " ").split()
+    paths = list(map(Path, models))
+    return Rule(paths, budgets, ops_allowed=flags["ops_allowed"], backends_allowed=backends)
 
 
 def _save_baseline(path: Path, report: "SizeReport", *, prune: bool) -> None:

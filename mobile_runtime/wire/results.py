@@ -178,6 +178,11 @@ class Batch(Record, frozen=True, kw_only=True, tag_field="kind", tag="batch"):
     models: list[Verification | Benchmark]
     failures: list[ModelFailure]
 
+    @classmethod
+    def of(cls, models: list[Verification | Benchmark], failures: list[ModelFailure]) -> "Batch":
+        ok = not failures and all(result.ok and not result.failures for result in models)
+        return cls(ok=ok, models=models, failures=failures)
+
 
 class Answer(Record, frozen=True, kw_only=True):
     """The best classes of an output that has rows of scores."""

@@ -69,7 +69,7 @@ def read_benchmarks(path: PathLike) -> Benchmark | Batch:
         if not isinstance(result, Benchmark):
             raise FormatError(f"{os.fspath(path)} is a result of verify, with no times. {_REMEDY}")
         _check_times(path, result)
-    return batch
+    return Batch.of(batch.models, batch.failures)
 
 
 def _check_times(path: PathLike, result: Benchmark) -> None:

@@ -137,6 +137,12 @@ def test_an_error_replaces_an_earlier_verdict_and_no_saved_result(command):
     assert Path("r.json").read_text() == saved
 
 
+def test_a_budget_that_cannot_be_read_fails_the_report_too():
+    Path("pyproject.toml").write_text('[[tool.model-bundler.budget]]\npath = "*.pte"\nmax-size = 1')
+    run("size", "-o", "r.md", status=2)
+    assert "No file matches" in Path("r.md").read_text()
+
+
 @pytest.mark.parametrize(
     ("words", "remedy"),
     [
