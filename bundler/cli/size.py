@@ -121,9 +121,9 @@ def size(models: tuple[str, ...], **flags: Any) -> None:
 
 def _typed_rule(models: list[str], flags: dict[str, Any]) -> "Rule":
     """Return what the flags ask of every model."""
-    from mobile_runtime.support import Amount
     from bundler.size.budgets import TOTAL, Budget
     from bundler.size.config import Rule
+    from mobile_runtime.support import Amount
 
     budgets = [
         Budget(part.strip() or TOTAL, **{key: Amount.parse(amount)})

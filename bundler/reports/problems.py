@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from bundler.reports.layout import Case
+from bundler.support.repeats import without_repeats
 from bundler.support.text import shortened
 
 
@@ -42,6 +43,8 @@ def problem_lines(cases: Sequence[Case], room: Room = ROOMS[0]) -> list[str]:
         ": ".join(filter(None, [_names(labels, room), shortened(message, room.characters)]))
         for message, labels in groups[: room.messages]
     ]
+    if all(case.outcome == "partial" for case in cases):  # no failure is merged into another
+        lines = without_repeats(lines)
     if rest := [label for _, labels in groups[room.messages :] for label in labels]:
         lines.append(f"also {_names(rest, room)}" if lines else _names(rest, room))
     return lines

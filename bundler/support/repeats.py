@@ -28,4 +28,6 @@ def _merged(messages: list[str]) -> str:
     kept = max(messages, key=percentages)
     others = [_PLACE.findall(message)[0] for message in messages if message != kept]
     more = f" and {len(others) - _NAMED:,} more" if others[_NAMED:] else ""
-    return f"{kept} Likewise for {', '.join(others[:_NAMED])}{more}." if others else kept
+    if not others:
+        return kept
+    return f"{kept.removesuffix('.')}. Likewise for {', '.join(others[:_NAMED])}{more}."

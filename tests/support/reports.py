@@ -59,7 +59,7 @@ def comparison(*findings, new="m.ptl", answers="same", **fields):
     """The new model takes a fifth longer."""
     limit = fields.pop("max_slowdown", None)
     row = judge_times(OLD, NEW, 1, limit, interleaved=True)
-    row = replace(row, answers=Answers(status=answers))
+    row = replace(row, answers=Answers(status=answers), findings=list(findings))
     sides = {"old": "old.ptl", "new": new, "interleaved": True, "max_slowdown": limit}
     return replace(Comparison(**sides, ok=True, results=[row], **COMMON), **fields)
 

@@ -13,20 +13,12 @@ from PIL import Image
 from bundler.cli.size import SIZE_FORMATS
 from bundler.reports.formats import WRITERS, render
 from mobile_runtime.stats.ratios import judge_times
-from mobile_runtime.wire.results import Benchmark, Comparison, Machine, OperatorTime
+from mobile_runtime.wire.results import Benchmark, Comparison, OperatorTime
 from tests.support.browser import browse
+from tests.support.reports import MACHINE
 from tests.support.text import NAME
 from tests.support.timings import noisy, timing
 
-MACHINE = Machine(
-    device="local",
-    product=None,
-    cpu="c",
-    runtime="r",
-    governor="g",
-    temperature_c=41.0,
-    battery_percent=80,
-)
 OPERATORS = [OperatorTime(name=NAME, calls=1, time_us=9.0, share=1.0)]
 OLD, NEW = (
     replace(timing(noisy(np.random.default_rng(0)) * factor), sample=NAME, operators=OPERATORS)
