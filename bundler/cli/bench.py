@@ -1,6 +1,5 @@
 """The command `bench`."""
 
-import os
 from typing import Any
 
 import click
@@ -11,11 +10,12 @@ from bundler.cli.common import Command
 from bundler.cli.destination import FORMATS, report_options
 from bundler.cli.run_options import (
     deliver,
+    is_saved,
     refuse_for_saved_results,
     running_options,
     timing_options,
 )
-from mobile_runtime.wire import Batch, Benchmark, is_saved_result, read_benchmarks
+from mobile_runtime.wire import Batch, Benchmark, read_benchmarks
 
 
 @click.command(cls=Command)
@@ -34,11 +34,7 @@ def bench(model: tuple[str, ...], **flags: Any) -> None:
       model-bundler bench result.json --format markdown
     """
     paths = model_paths(model)
-    saved = [
-        path
-        for path in paths
-        if os.access(path, os.R_OK) and os.path.isfile(path) and is_saved_result(path)
-    ]
+    saved = list(filter(is_saved, paths))
     if saved == paths:
         refuse_for_saved_results("model")
 

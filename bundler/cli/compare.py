@@ -18,6 +18,7 @@ from bundler.cli.destination import FORMATS, report_options
 from bundler.cli.run_options import (
     Percent,
     deliver,
+    is_saved,
     refuse_for_saved_results,
     running_options,
     timing_options,
@@ -64,10 +65,8 @@ def compare(old: str, new: str, **flags: Any) -> None:
       model-bundler compare float.ptl int8.pte --check top1 -o report.html
       model-bundler compare old.json new.json --format markdown
     """
-    from mobile_runtime.wire import is_saved_result
-
     limits = mobile_runtime.RuntimeLimits(**{name: flags.pop(name) for name in _LIMITS})
-    if is_saved_result(old) and is_saved_result(new):
+    if is_saved(old) and is_saved(new):
         useful = "old", "new", "max_slowdown", "strict", "method", "sample"
         refuse_for_saved_results(*useful, *_LIMITS)
         deliver(functools.partial(mobile_runtime.compare, old, new, limits=limits), flags, old, new)

@@ -18,7 +18,8 @@ from bundler.cli.common import (
     worker_options,
 )
 from bundler.cli.destination import FORMATS, OPTION_NAMES, ReportDestination
-from mobile_runtime.wire import Batch
+from inflaters.errors import Error
+from mobile_runtime.wire import Batch, is_saved_result
 
 
 class Percent(click.ParamType):  # type: ignore[type-arg]
@@ -145,6 +146,14 @@ def finish(errors: Sequence[str], *, ok: bool) -> None:
         click.echo(inert(f"Error: {message}"), err=True)
     if errors or not ok:
         sys.exit(BAD_INPUT if errors else CHECK_FAILED)
+
+
+def is_saved(path: str) -> bool:
+    """Return whether this is a saved result. A file that cannot be read fails later, as a model."""
+    try:
+        return is_saved_result(path)
+    except Error:
+        return False
 
 
 def refuse_for_saved_results(*useful: str) -> None:

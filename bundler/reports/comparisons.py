@@ -6,8 +6,7 @@ from bundler.reports import answers
 from bundler.reports.layout import WORDS, Area, Case, Mark, Outcome, Table, View, worst
 from bundler.reports.runs import device_cases, device_parts, run_remarks
 from bundler.reports.timings import detail_tables, groups, row_names
-from bundler.support.text import format_time
-from inflaters.units import format_bytes
+from inflaters.units import format_bytes, format_time
 from mobile_runtime.support import counted, sample_place
 from mobile_runtime.wire import Comparison, Finding, SampleComparison
 

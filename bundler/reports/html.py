@@ -9,7 +9,8 @@ from bundler.reports.layout import AREAS, FAILING, WORDS, Mark, View, overview
 from bundler.reports.problems import BRIEF, problem_lines
 from bundler.reports.timings import Sides, timed_samples
 from bundler.size.records import ModelSize
-from bundler.support.text import format_time, printable
+from bundler.support.text import printable
+from inflaters.units import format_time
 from mobile_runtime.wire import Benchmark, Comparison
 
 # For each of several models, which keeps the page of fifty small enough to open.

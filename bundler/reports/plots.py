@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bundler.reports.timings import Sides, timed_samples
-from bundler.support.text import format_time
+from inflaters.units import format_time
 from mobile_runtime.wire import Benchmark, Comparison, SampleTiming
 
 WIDTH, HEIGHT, _BINS, _MOST_POINTS = 400, 140, 50, 600

@@ -7,7 +7,7 @@ from bundler.reports import answers
 from bundler.reports.layout import WORDS, Area, Case, Mark, Outcome, View, worst
 from bundler.reports.timings import detail_tables, machine_title, row_names, timing_tables
 from bundler.support.repeats import without_repeats
-from bundler.support.text import format_time
+from inflaters.units import format_time
 from mobile_runtime.support import counted, sample_place
 from mobile_runtime.wire import Benchmark, Comparison, SampleCheck, Verification
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from bundler.reports.layout import Table
-from bundler.support.text import format_time
+from inflaters.units import format_time
 from mobile_runtime.wire import SampleTiming
 
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from bundler.reports.layout import Table
 from bundler.reports.scenarios import scenario_tables
-from bundler.support.text import format_time
-from inflaters.units import format_bytes
+from inflaters.units import format_bytes, format_time
 from mobile_runtime.support import counted, sample_place
 from mobile_runtime.wire import (
     Benchmark,

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
 
-from inflaters.units import format_time as format_time
-
 
 def printable(text: object) -> str:
     """Return users' text, with an escape for whatever could move the cursor or break a line."""

@@ -127,7 +127,7 @@ def test_github_appends_to_the_summary_and_leaves_stdout_to_json(monkeypatch):
     ]
 
 
-@pytest.mark.parametrize("command", ["verify", "bench", "size", "compare a.ptl"])
+@pytest.mark.parametrize("command", ["verify", "bench", "size", "compare no.ptl"])
 def test_an_error_replaces_an_earlier_verdict_and_no_saved_result(command):
     run("size", "a.ptl", "--max-size", "1MB", "-o", "r.md", "-o", "r.xml", "-o", "r.json")
     saved = Path("r.json").read_text()
