@@ -67,7 +67,7 @@ def restricted(target: Target, manifest: Manifest, progress: Progress) -> Manife
 def check_finished(target: Target, manifest: Manifest, allowed: Allowed, output: str) -> None:
     """Read the file as it will be written, so that no method of it escapes the check."""
     with written(target, manifest, suffix_of(output)) as path:
-        allowed.check(measure(path, download=False))
+        allowed.check(measure(path, download=False), self_test=manifest.self_test)
 
 
 def cost_notes(target: Target, free: Manifest, held: Manifest, allowed: Allowed) -> Iterator[str]:

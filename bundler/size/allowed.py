@@ -26,7 +26,7 @@ class Allowed:
         """Return whether a model of the format `kind` may use this operator."""
         return (self._kernels is None or name in self._kernels) and self._list_allows(name, kind)
 
-    def check(self, size: Size) -> None:
+    def check(self, size: Size, *, self_test: bool = False) -> None:
         """Raise where `size --app` or `size --ops-allowed` would fail."""
         lines = []
         for runtime, missing in self._missing(size):
@@ -38,7 +38,9 @@ class Allowed:
                     f"{', '.join(added)}."
                 )
         if lines:
-            remedy = "Add those to the build, or leave out the flag and test on a full runtime."
+            remedy = "Add those to the build, or test on a full runtime, without naming this one."
+            if self_test:
+                remedy += " The self-test needs operators of its own; --no-self-test leaves it out."
             raise CheckError("\n".join([*lines, f"Nothing was written. {remedy}"]))
 
     def _missing(self, size: Size) -> Iterator[tuple[str, Sequence[str]]]:

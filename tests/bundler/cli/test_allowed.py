@@ -139,6 +139,16 @@ def test_what_no_recipe_avoids_is_named_and_the_file_stays():
     assert Path("model.ptl").read_bytes() == before
 
 
+def test_a_self_test_is_held_to_the_app_too():
+    run("add", PTE, "--replace", "-i", "ones:2x4", "--self-test", "-o", "model.pte")
+    flag = app(arm64=[*OWN, *kernels("model.pte") - {"aten::sqrt.out"}])
+    said = run("add", "model.pte", *flag, "-o", "model.pte", status=1).stderr
+    assert "whatever the recipes: aten::sqrt.out." in said
+    assert "--no-self-test" in said
+    run("add", "model.pte", *flag, "--no-self-test", "-o", "model.pte")
+    assert "aten::sqrt.out" not in kernels("model.pte")
+
+
 def test_what_the_model_itself_lacks_is_named():
     flag = app(arm64=OWN, x86=[x for x in OWN if x != "XnnpackBackend"])
     said = run("add", PTE, *flag, "-o", "out.pte", status=1).stderr
