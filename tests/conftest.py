@@ -12,6 +12,7 @@ from filelock import FileLock
 from mobile_runtime.worker import native
 from tests.support.commands import command
 from tests.support.forks import fork_server, forked_workers
+from tests.support.hosts import not_on_windows
 from tests.support.paths import ROOT
 
 hypothesis.settings.register_profile(
@@ -23,6 +24,8 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 torch.set_num_threads(1)  # tests run side by side
+if torch.backends.quantized.engine == "none":  # as on Apple silicon, where nothing would quantize
+    torch.backends.quantized.engine = "qnnpack"
 gc.set_threshold(50_000)  # exports and imports make many objects, and little garbage
 
 
@@ -31,6 +34,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "runner" in item.fixturenames:
             item.add_marker(pytest.mark.compiler)
+        if item.get_closest_marker("compiler"):
+            item.add_marker(not_on_windows("the runner is not built for it"))
 
 
 def pytest_collection_finish():

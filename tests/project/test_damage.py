@@ -8,11 +8,13 @@ import pytest
 import bundler
 import mobile_runtime
 from tests.support import parsers
+from tests.support.hosts import not_on_windows
 from tests.support.parsers import PARSERS
 from tests.support.paths import FIXTURES
 from tests.support.replies import REQUESTS, real_reply, replayed
 
 BUNDLED = ["exported.ptl", "torchscript.pt", "exported.ff", "exported.pte", "companion.pte"]
+replays = not_on_windows("a reply is overheard with sh and tee")
 
 
 def flipped(data, position, bit):
@@ -36,7 +38,9 @@ def accepts(parse, data):
     return True
 
 
-@pytest.mark.parametrize("name", PARSERS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=replays if x == "reply" else ()) for x in PARSERS]
+)
 def test_a_parser_raises_only_our_errors(name):
     parse, seeds = PARSERS[name]
     generator, sound = random.Random(0), seeds()
@@ -92,6 +96,7 @@ def test_verify_notices_a_flipped_bit_in_any_record(ptl):
         lambda reply: reply.partition(b"\n")[2],
     ],
 )
+@replays
 def test_a_reply_that_leaves_a_sample_out_is_no_pass(spoil):
     reply = real_reply("verify")
     assert replayed("verify", reply).complete
@@ -99,6 +104,7 @@ def test_a_reply_that_leaves_a_sample_out_is_no_pass(spoil):
         replayed("verify", spoil(reply))
 
 
+@replays
 def test_a_reply_with_a_damaged_output_is_no_pass():
     reply = real_reply("verify")
     spoilt = flipped(reply, len(reply) - 1, 0)  # the exponent of the last sample's last float
@@ -107,6 +113,7 @@ def test_a_reply_with_a_damaged_output_is_no_pass():
 
 
 @pytest.mark.parametrize("asked", REQUESTS)
+@replays
 def test_a_reply_answers_only_its_own_request(asked):
     assert len(replayed(asked, real_reply(asked)).results) == 3
     for other in REQUESTS.keys() - {asked}:
@@ -115,6 +122,7 @@ def test_a_reply_answers_only_its_own_request(asked):
 
 
 @pytest.mark.parametrize("asked", REQUESTS)
+@replays
 def test_a_reply_that_is_cut_short_anywhere_is_refused(asked):
     reply = real_reply(asked)
     for length in range(0, len(reply), len(reply) // 20):

@@ -8,10 +8,12 @@ import pytest
 import bundler
 from tests.support import limits
 from tests.support.commands import python, run
+from tests.support.hosts import linux_only, not_on_windows
 from tests.support.models import Identity, defined, script
 
 
 @pytest.mark.parametrize("case", limits.CASES)
+@linux_only("others do not enforce a cap on memory")
 def test_input_past_a_limit_is_refused_within_a_gigabyte(case, ptl):
     write, words = limits.CASES[case]
     write(ptl)
@@ -34,6 +36,7 @@ def test_typed_input_past_a_limit_is_refused_before_torch_loads(case, ptl):
     assert ptl.read_bytes() == before
 
 
+@linux_only("others do not enforce a cap on memory")
 def test_the_tensors_of_a_sample_count_together(ptl):
     bundler.save(defined("def forward(self, x: Dict[str, Tensor], y: Tensor):\n  return y\n"), ptl)
     inputs = ["-i", '{"a": "zeros:700000000"}', "-i", "zeros:700000000"]
@@ -48,6 +51,7 @@ def test_text_that_looks_like_a_terabyte_is_text(ptl):
     assert run("add", ptl, *inputs, "--expect", "none", "-o", ptl).stdout.count(repr(text)) == 2
 
 
+@not_on_windows("a hole of 8 GB would fill its disk")
 def test_a_tensor_file_past_the_limit_is_not_read(ptl):
     bundler.save(script(Identity()), ptl)
     plain, zipped = ptl.with_suffix(".npy"), ptl.with_suffix(".npz")

@@ -7,6 +7,7 @@ import tomllib
 from pathlib import Path
 
 from tests.support.forks import forking
+from tests.support.hosts import linux_only
 from tests.support.network import wait_until
 from tests.support.paths import ROOT
 
@@ -24,6 +25,7 @@ def test_make_test_all_runs_what_make_test_leaves_out():
     assert f"-m '{left_out}'" in (ROOT / "Makefile").read_text()
 
 
+@linux_only("elsewhere the tests do not fork")
 def test_a_fork_ends_as_a_new_process_would():
     for source, status in [
         ("pass", 0),
@@ -40,6 +42,7 @@ def test_no_two_forks_draw_the_same_numbers():
     assert len({*drawn[0], *drawn[1]}) == 4
 
 
+@linux_only("elsewhere the tests do not fork")
 def test_a_fork_ends_when_it_is_killed():
     source = "import os, time; print(os.getpid(), flush=True); time.sleep(600)"
     with subprocess.Popen(forking("-c", source), stdout=subprocess.PIPE, text=True) as process:

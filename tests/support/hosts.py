@@ -19,6 +19,7 @@ def not_on_windows(reason):
     return pytest.mark.skipif(sys.platform == "win32", reason=f"Not on Windows: {reason}.")
 
 
+needs_qnnpack = not_on_windows("its torch has no QNNPACK")
 divides_by_trap = pytest.mark.skipif(
     platform.machine() != "x86_64",
     reason="The crash is a division that only x86 turns into SIGFPE.",

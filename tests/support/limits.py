@@ -1,6 +1,5 @@
 """Inputs past each limit, and the words that they are refused with."""
 
-import resource
 import subprocess
 import sys
 import zipfile
@@ -106,6 +105,8 @@ def commands(path: Path) -> list[Command]:
 
 
 def capped(command: Command) -> subprocess.CompletedProcess[str]:
+    import resource  # which Windows lacks
+
     return subprocess.run(
         [sys.executable, "-m", "bundler", *command],
         capture_output=True,

@@ -1,7 +1,6 @@
 """A command that is refused, or fails, says why and loses nothing."""
 
 import os
-import resource
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ import bundler
 import inflaters
 from tests.support.adding import NOISE, refused
 from tests.support.commands import python, run
+from tests.support.hosts import not_on_windows
 from tests.support.models import ENDLESS, Net, defined
 from tests.support.saving import saved
 
@@ -150,7 +150,10 @@ def test_damaged_weights_are_not_passed_on():
     assert "fails its checksum" in refused("strip", "m.pt", "-o", "o.pt")
 
 
+@not_on_windows("it has no limit on the size of a file")
 def test_a_disk_that_fills_up_leaves_the_old_file():
+    import resource
+
     before = Path("net.pt").read_bytes()
 
     def limit():

@@ -12,6 +12,7 @@ from torch import nn
 import bundler
 import mobile_runtime
 from tests.support.commands import python, run
+from tests.support.hosts import linux_only
 from tests.support.mixed import IMAGE, NOISE, refused
 from tests.support.models import Net
 from tests.support.programs import binding
@@ -105,6 +106,7 @@ def test_bench_profiles_through_etdump(files, device, runner):
     assert any("Convolution" in name for name in calls)
 
 
+@linux_only("it reads what ldd prints")
 def test_two_engines_do_not_share_their_symbols(runner):
     """With ExecuTorch's copies of them, libtorch takes over three times as long."""
     linked = subprocess.check_output(["ldd", runner], text=True)
@@ -113,6 +115,7 @@ def test_two_engines_do_not_share_their_symbols(runner):
 
 
 @pytest.mark.compiler
+@linux_only("it reads what ldd prints")
 def test_the_runner_needs_no_libtorch(files):
     path = run("runner", "build", "--engine", "executorch", "-o", "own").stdout.strip()
     linked = subprocess.check_output(["ldd", path], text=True)

@@ -22,6 +22,7 @@ from inflaters.evaluator import evaluate
 from mobile_runtime.formats.table import model_in
 from samples.common import photo
 from tests.support.commands import python, run
+from tests.support.hosts import linux_only
 from tests.support.paths import FIXTURES, ROOT
 from tests.support.primitives import CASES, as_template
 from tests.support.programs import Function, decoded, program, stock, taking
@@ -84,6 +85,7 @@ def test_pieces_make_the_same_bits_as_numpy(count, monkeypatch):
 
 
 @pytest.mark.compiler
+@linux_only("it passes flags of GNU's linker")
 def test_samples_outlast_a_call_that_shares_its_arenas_and_add_mends_old_ones(
     tmp_path, monkeypatch
 ):
@@ -122,6 +124,7 @@ def test_add_moves_the_samples_of_a_released_bundle_out_of_the_shared_arenas(tmp
     assert arenas(new.read_bytes())[:-1] == [0, 0, 0]
 
 
+@linux_only("others report no peak memory")
 def test_bench_counts_the_planned_memory_once(tmp_path):
     sizes = {"dynamic_shapes": ({2: torch.export.Dim("length", min=8, max=200_000)},)}
     bare = program({"forward": (nn.Conv1d(1, 64, 3), (torch.ones(1, 1, 16),), sizes)})

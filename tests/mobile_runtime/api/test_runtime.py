@@ -13,6 +13,7 @@ import inflaters
 import mobile_runtime
 from mobile_runtime.formats.table import open_model
 from mobile_runtime.manifest.writer import Payload, write_bundle
+from tests.support.hosts import divides_by_trap, needs_qnnpack
 from tests.support.models import Counter, Identity, Net, defined, script
 from tests.support.samples import PHOTO, SAMPLES
 from tests.support.saving import edit_record, manifest_of
@@ -120,6 +121,7 @@ def test_chance_is_announced_and_only_shapes_are_checked(ptl):
     assert statuses(ptl) == ["shapes only", "ok", "shapes only", "unchecked"]
 
 
+@needs_qnnpack
 def test_quantized_models_are_recorded_and_verified_with_qnnpack(ptl):
     engine = torch.backends.quantized.engine
     model = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(64, 99)))
@@ -151,7 +153,11 @@ def test_a_method_that_raises_fails_only_its_sample(ptl):
     ("body", "words"),
     [
         ("while n > 0:\n    n = n | 1\n  return n", r"did not return from forward\[0\] within 1 s"),
-        ("return (-9223372036854775807 - n) % -n", r"crashed in forward\[0\] \(SIGFPE\)"),
+        pytest.param(
+            "return (-9223372036854775807 - n) % -n",
+            r"crashed in forward\[0\] \(SIGFPE\)",
+            marks=divides_by_trap,
+        ),
     ],
     ids=["hang", "crash"],
 )

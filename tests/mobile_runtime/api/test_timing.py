@@ -1,6 +1,7 @@
 """Measuring and comparing. The statistics are tested on made-up times, whose truth is known."""
 
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -108,10 +109,9 @@ def test_benchmark_reports_each_method_sample_and_thread_count(ptl):
     ]
     for row in rows:
         assert [(len(p["warmup_us"]), len(p["times_us"])) for p in row["processes"]] == [(1, 3)] * 2
-        assert (
-            min(row[key] for key in ("load_us", "regenerate_us", "first_us", "peak_memory_bytes"))
-            > 0
-        )
+        assert min(row[key] for key in ("load_us", "regenerate_us", "first_us")) > 0
+        memory = row["peak_memory_bytes"]
+        assert memory > 0 if sys.platform == "linux" else memory is None
     calls = {operator["name"]: operator["calls"] for operator in rows[2]["operators"]}
     calls.pop("aten::ne")  # batch norm's check of its input's rank
     assert calls == dict.fromkeys(
@@ -143,7 +143,9 @@ def test_timing_stops_at_the_time_or_the_precision(ptl, device):
     assert any(warning.startswith("x has denormal values") for warning in row.warnings)
     (row,) = mobile_runtime.benchmark(ptl, processes=1, seconds=99, precision=1e6, **device).results
     assert (len(row.processes[0].warmup_us) >= 10, len(row.times_us)) == (True, 20)
-    with pytest.raises(bundler.Error, match="no such CPU"):
+    with pytest.raises(
+        bundler.Error, match="no such CPU" if sys.platform == "linux" else "cannot pin"
+    ):
         mobile_runtime.benchmark(ptl, cpus=[999], **device)
 
 

@@ -23,6 +23,7 @@ from mobile_runtime.host.devices.text_mode import bytes_after
 from mobile_runtime.wire.protocol import Started
 from mobile_runtime.worker.native.platforms import platform_name
 from tests.support import windows_adb
+from tests.support.hosts import divides_by_trap, not_on_windows
 from tests.support.models import (
     ENDLESS,
     AwkwardForLite,
@@ -56,7 +57,7 @@ def test_a_devices_facts_are_read():
     [
         ({"device": "phone"}, "is no device"),
         ({"device": "ssh://"}, "Write an ssh device as"),
-        ({"device": "native"}, "runner build"),
+        ({"device": "native"}, "Use --device local" if sys.platform == "win32" else "runner build"),
         ({"device": "native", "runner": "nothing"}, "no runner at"),
         ({"device": "adb"}, "needs `adb` on PATH"),
     ],
@@ -69,6 +70,7 @@ def test_what_is_missing_is_named(options, words, ptl, monkeypatch):
         mobile_runtime.verify(ptl, **options)
 
 
+@not_on_windows("a shell script stands in for adb")
 def test_a_phone_that_has_not_allowed_debugging(ptl, monkeypatch):
     """Debian's adbd asks for no key, so a script gives adb's answer."""
     (ptl.parent / "adb").write_text("#!/bin/sh\necho 'adb: device unauthorized.' >&2\nexit 1\n")
@@ -95,6 +97,7 @@ def test_a_phone_gets_the_runner_that_fits_it_best(machine, built, found, tmp_pa
     assert find_runner(None, platform_name(machine, "android"), "adb").parent.name == found
 
 
+@not_on_windows("a shell script stands in for adb")
 def test_a_phone_without_a_runner_is_told_the_command(ptl, monkeypatch):
     survey = "/data/local/tmp/model-bundler\\naarch64\\nandroid\\nmodel-bundler-done 0\\n"
     (ptl.parent / "adb").write_text(f"#!/bin/sh\nprintf '{survey}'\n")
@@ -138,6 +141,10 @@ def test_the_runner_reports_values_as_python_does(ptl, runner):
     changed = bundler.bundle(script(Net()), SAMPLES)
     changed.head.bias.data.add_(1)
     assert natively(changed, ptl, runner) == ["wrong output", "wrong output", "ok"]
+
+
+@divides_by_trap
+def test_the_runner_names_a_crash(ptl, runner):
     crash = defined("def forward(self, n: int):\n  return (-9223372036854775807 - n) % -n\n")
     with pytest.raises(bundler.Error, match=r"on native crashed in forward\[0\] \(SIGFPE\)"):
         natively(bundler.bundle(crash, [(1,)], expect=None), ptl, runner)

@@ -20,6 +20,7 @@ from tests.support.hosts import (
     apple_silicon,
     divides_by_trap,
     linux_only,
+    needs_qnnpack,
     not_on_windows,
     windows_renames,
 )
@@ -27,7 +28,6 @@ from tests.support.models import Identity, defined, script
 from tests.support.paths import FIXTURES
 
 pytestmark = pytest.mark.usefixtures("inside")
-needs_qnnpack = not_on_windows("its torch has no QNNPACK")
 ONCE = {"runs": 1, "warmup": 0}
 
 

@@ -6,6 +6,7 @@ from torch import nn
 from torch.ao import quantization
 
 from mobile_runtime.worker.probe import Probe, nudged
+from tests.support.hosts import needs_qnnpack
 
 X = torch.randn(2, 3, 8, 8, generator=torch.Generator().manual_seed(0))
 
@@ -46,6 +47,7 @@ def probed(model, x, seed=1):
         (statically_quantized, ("float32", "quantized"), 1e-4, 3e-2),
     ],
 )
+@needs_qnnpack
 def test_outputs_move_by_the_rounding_of_their_arithmetic(make, seen, least, most, monkeypatch):
     monkeypatch.setattr(torch.backends.quantized, "engine", "qnnpack")
     distance, found = probed(make(), X)
@@ -67,6 +69,7 @@ def test_training_mode_is_seen_where_it_changes_the_answer(layer, training, seen
     assert probed(network(layer).train(training), X)[1] == seen
 
 
+@needs_qnnpack
 def test_a_quantized_lstm_counts_as_quantized(monkeypatch):
     monkeypatch.setattr(torch.backends.quantized, "engine", "qnnpack")
     model = torch.jit.script(quantization.quantize_dynamic(nn.Sequential(nn.LSTM(8, 8)))[0])

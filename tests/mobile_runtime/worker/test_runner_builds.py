@@ -11,6 +11,7 @@ import bundler
 import mobile_runtime
 from mobile_runtime.worker.native.build import build_runner
 from tests.support.commands import run
+from tests.support.hosts import linux_only
 from tests.support.paths import FIXTURES
 
 WHEEL = Path(importlib.util.find_spec("executorch").submodule_search_locations[0])
@@ -77,6 +78,7 @@ def test_a_system_that_cannot_pin_says_so(elsewhere):
 
 
 @pytest.mark.compiler
+@linux_only("it builds an ELF library")
 def test_an_unpacked_aar_gives_its_headers_and_libraries(tmp_path):
     aar, folder = tmp_path / "aar", tmp_path / "runner"
     written(aar / "headers/torch/csrc/api/include/torch/version.h", b"int minor_version();")
