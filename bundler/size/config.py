@@ -1,9 +1,11 @@
 """Budgets as pyproject.toml states them. See docs/size.md."""
 
+import difflib
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -15,6 +17,9 @@ from inflaters.errors import Error, InvalidValueError, MissingFileError
 from mobile_runtime.support import Amount, relative_path
 
 TABLE = "[[tool.model-bundler.budget]]"
+_NAME = "model-bundler"
+_NEARLY = 0.88  # the likeness from which another tool's name counts as ours, mistyped
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,7 @@ class Rule:
 
 class _Tool(msgspec.Struct):
     budget: list[dict[str, Any]] | dict[str, Any] = []
+    gate: list[dict[str, Any]] | dict[str, Any] = []
 
 
 class _BudgetTable(msgspec.Struct, rename="kebab", kw_only=True):
@@ -56,25 +62,56 @@ def find_config() -> Path | None:
     return next((relative_path(file) for file in files if file.is_file()), None)
 
 
-def read_rules(path: Path, only: list[Path]) -> list[Rule]:
-    """Read the budgets. With `only`, keep those models, and let the others' files be missing."""
-    document, where, rules = parse_toml(read_text(path), path), str(path), []
+def read_tables(path: Path, kind: str, read: Callable[[dict[str, Any], str], T]) -> list[T]:
+    """Call `read` on each budget or each gate, with words that say which it is."""
+    document, where, found = parse_toml(read_text(path), path), str(path), []
     try:
-        tools = document.get("tool")
-        table = tools.get("model-bundler", {}) if isinstance(tools, dict) else {}
-        if not isinstance(table, dict) or (isinstance(tools, dict) and "model_bundler" in tools):
-            raise InvalidValueError(f"Start each budget with {TABLE}.")
-        tables = validated(table, _Tool, "[tool.model-bundler]").budget
+        tables = getattr(validated(_our_table(document), _Tool, f"[tool.{_NAME}]"), kind)
         for number, given in enumerate(tables if isinstance(tables, list) else [tables], 1):
-            where = f"{path}, budget {number}"
-            budget = validated(given, _BudgetTable, "a budget")
-            rules.append(_rule(budget, path.parent, only, where))
+            where = f"{path}, {kind} {number}"
+            found.append(read(given, where))
     except Error as error:
         raise type(error)(f"{where}: {error}") from error
-    return rules
+    return found
 
 
-def _rule(given: _BudgetTable, folder: Path, only: list[Path], where: str) -> Rule:
+def _our_table(document: dict[str, Any]) -> dict[str, Any]:
+    """Refuse a heading that is nearly ours, as whatever stands under it would go unchecked."""
+    sections = {key: value for key, value in document.items() if isinstance(value, dict)}
+    table = sections.get("tool", {}).get(_NAME, {})
+    strays = [key for key in document if key in _Tool.__struct_fields__ or _is_nearly_ours(key)]
+    strays += [
+        f"{section}.{key}"
+        for section in ("tool", "tools")
+        for key in sections.get(section, ())
+        if _is_nearly_ours(key) and ((section, key) != ("tool", _NAME) or type(table) is not dict)
+    ]
+    if strays:
+        raise InvalidValueError(
+            f"Nothing under {strays[0]} is read. Start each budget with {TABLE}, "
+            f"and each gate with [[tool.{_NAME}.gate]]."
+        )
+    return dict(table)
+
+
+def _is_nearly_ours(name: str) -> bool:
+    return bool(difflib.get_close_matches(name.lower(), [_NAME], cutoff=_NEARLY))
+
+
+def read_rules(path: Path, only: list[Path], *, lenient: bool = False) -> list[Rule]:
+    """Read the budgets, and with `only`, keep just those models.
+
+    With `only` or `lenient`, a path that leads to no file is put in `unmatched`, and not refused.
+    """
+
+    def read(given: dict[str, Any], where: str) -> Rule:
+        table = validated(given, _BudgetTable, "a budget")
+        return _rule(table, path.parent, only, where, lenient or bool(only))
+
+    return read_tables(path, "budget", read)
+
+
+def _rule(given: _BudgetTable, folder: Path, only: list[Path], where: str, lenient: bool) -> Rule:
     limits = [None if x is None else Amount.parse(x) for x in (given.max_size, given.max_growth)]
     if not any(limits) and not given.ops_allowed and given.backends_allowed is None:
         raise InvalidValueError(
@@ -87,12 +124,13 @@ def _rule(given: _BudgetTable, folder: Path, only: list[Path], where: str) -> Ru
         try:
             found = matches(pattern, folder)
         except MissingFileError:
-            if not only:
+            if not lenient:
                 raise
             found = []
-        models += found
-        if only and not any(map(os.path.isfile, found)):
+        if lenient and not any(map(os.path.isfile, found)):
             unmatched.append(f"{where} was not checked for {pattern}, which matches no file.")
+        else:
+            models += found
     if only:
         covered = {os.path.realpath(model) for model in models}
         models = [model for model in only if os.path.realpath(model) in covered]
