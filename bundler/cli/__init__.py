@@ -9,6 +9,7 @@ from bundler.cli import (
     convert,
     export,
     extract,
+    gate,
     inspect,
     runner,
     size,
@@ -31,6 +32,7 @@ def main() -> None:
       model-bundler bench model.ptl --device adb
       model-bundler compare old.ptl new.ptl --max-slowdown 3%
       model-bundler size new.ptl --against old.ptl --max-growth 2%
+      model-bundler gate
       model-bundler extract model.ptl -o samples
       model-bundler strip model.ptl -o release.ptl
       model-bundler export app.nets:build --weights last.pt -i Nx3x224x224 -o model.ptl
@@ -47,6 +49,7 @@ for _command in (
     bench.bench,
     compare.compare,
     size.size,
+    gate.gate,
     extract.extract,
     strip.strip,
     export.export,

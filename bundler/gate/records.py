@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import field
 
 from bundler.size.records import ModelSize
-from mobile_runtime.wire import VERSION, Comparison, Record, Verification
+from mobile_runtime.wire import VERSION, Benchmark, Comparison, Record, Verification
 
 # How a model stands to its earlier self. It is "unknown" if there is none to read.
 State = Literal["changed", "unchanged", "new", "deleted", "renamed", "unknown"]
@@ -32,6 +32,7 @@ class GatedModel(Record, frozen=True, kw_only=True):
     verification: Verification | None = None
     size: ModelSize | None = None
     comparison: Comparison | None = None
+    benchmark: Benchmark | None = None  # for limits such as 20 ms, on what was not compared
 
     @property
     def failures(self) -> list[Reason]:

@@ -1,7 +1,7 @@
 # The door: what `bundler` may import from here.
 from .bundles import Bundle, bundle_attributes, no_samples, read_blob, regenerated
 from .container import Container, StoredObject, StoredTensor, damaged, named_tensors, parsing
-from .info import ModelInfo, UnsupportedModelError
+from .info import Format, ModelInfo, UnsupportedModelError
 from .signatures import ANY, NONE, TENSOR, Signature, ValueType, parse_type
 from .table import MODEL_FORMATS, bundle_of, is_companion, model_in, open_model, recognise
 
@@ -12,6 +12,7 @@ __all__ = [
     "TENSOR",
     "Bundle",
     "Container",
+    "Format",
     "ModelInfo",
     "Signature",
     "StoredObject",

@@ -23,6 +23,7 @@ from samples.common import photo
 from samples.demo import TinyMobileNet
 from tests import surface
 from tests.support.commands import module, run
+from tests.support.gates import git, isolate_git
 from tests.support.models import defined, script
 from tests.support.paths import ROOT
 from tests.support.programs import program
@@ -92,6 +93,12 @@ def toml(text):
         model = re.match(r"# add (.*)", text)
         Path("samples.toml").write_text(text)
         run("add", model[1] if model else "model.pt", "--spec", "samples.toml", "-o", "spec.ptl")
+    elif "[[tool.model-bundler.gate]]" in text:
+        Path("pyproject.toml").write_text(text)
+        git("init", "-q")
+        git("add", "models")
+        git("commit", "-qm", "Add the models")
+        git("update-ref", "refs/remotes/origin/main", "HEAD")
     else:
         run("size", "models/a.ptl", "--save-baseline", "sizes.json", "-o", "operators.yaml")
         Path("budgets.toml").write_text(text)
@@ -118,6 +125,7 @@ def test_the_examples_run(page, props, tmp_path, monkeypatch):
     shutil.copytree(props[0], tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
+    isolate_git(monkeypatch, tmp_path)
     model = script(props[1])
     names = {"torch": torch, "np": np, "bundler": bundler, "inflaters": inflaters}
     names |= {"mobile_runtime": mobile_runtime, "model": model, "photo": photo()}

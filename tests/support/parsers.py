@@ -20,6 +20,7 @@ import mobile_runtime
 from bundler.api import inspect
 from bundler.cli.destination import FORMATS
 from bundler.cli.size import SIZE_FORMATS
+from bundler.gate.config import Overrides, read_gates
 from bundler.reports import contents, formats, treemap
 from bundler.size import checking, config
 from bundler.sources.inputs import Reader
@@ -180,6 +181,27 @@ def _spec(data):
                     reading.argument(given, parse_type(kind), "it")
 
 
+def _gate(data):
+    return [
+        gate.companion_of(SMALL) for gate in read_gates(written(data, "gates.toml"), Overrides())
+    ]
+
+
+_GATES = b"""[[tool.model-bundler.gate]]
+path = ["models/*.ptl"]
+against = "git:origin/main"
+samples = "{folder}/{stem}.samples.ptl"
+allow = ["new"]
+check = "[1]=topk:5"
+max-growth = ["2%", "weights=1.5 MiB"]
+max-slowdown = "3%"
+max-p90 = ["10%", "20 ms"]
+min-tokens-per-s = 20
+device = ["local", "adb:1"]
+threads = [1, 2]
+"""
+
+
 def _table(data):
     """The first byte chooses the options."""
     choice, text = data[0] if data else 0, data[1:].decode(errors="replace")
@@ -314,6 +336,7 @@ PARSERS = {
     "flatbuffer": (container, _files("exported.ff")),
     "pte": (container, _files("exported.pte", "companion.pte")),
     "spec": (_spec, _files("samples.toml", "inputs.toml", "budgets.toml")),
+    "gate": (_gate, lambda: [_GATES]),
     "table": (_table, lambda: _TABLES),
     "input": (_input, _inputs),
     "preprocessor": (_preprocessor, lambda: _PREPROCESSORS),

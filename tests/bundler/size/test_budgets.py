@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from pathlib import Path
 from unittest import mock
 
@@ -14,12 +13,9 @@ from torch import nn
 import bundler
 import inflaters
 from mobile_runtime.support import Amount
-from tests.support.commands import command, module, python, run
+from tests.support.commands import module, python, run
 from tests.support.models import script
-from tests.support.paths import ROOT
 from tests.support.text import NAME
-
-APP = ROOT / "samples/app"
 
 
 def network(width=64, last=nn.ReLU):
@@ -208,24 +204,40 @@ def run_pytest(*arguments):
         return module("pytest", "-p", "xdist", "-p", "model_bundler", *arguments)
 
 
-def test_the_sample_app_passes_then_fails_then_is_refreshed():
-    shutil.copytree(APP, ".", dirs_exist_ok=True)
-    assert module("build_models").returncode == 0
-    assert command("size").returncode == 0
-    done = run_pytest("-v", "-n2")
-    assert "5 passed" in done.stdout, done.stdout
-    assert "models/keywords.ptl::forward[noise]" in done.stdout
+PLUGIN_TESTS = """
+def test_the_download_is_small(assert_size):
+    assert_size("model.ptl", "80 KB", part="download")
 
-    assert module("build_models", 34).returncode == 0
+def test_samples_cost_little(assert_sample_growth):
+    assert_sample_growth("model.ptl", "5 KB")
+
+def test_the_weights_have_not_grown(assert_size_baseline):
+    assert_size_baseline("model.ptl", "sizes.json", part="weights")
+"""
+
+
+def test_a_project_passes_under_pytest_then_fails_then_is_refreshed():
+    def size(status):
+        run("size", "model.ptl", "--against", "sizes.json", "--max-growth", "2%", status=status)
+
+    samples = [bundler.Sample((inflaters.randn(100),), name="noise")]
+    bundler.save(bundler.bundle("old.ptl", samples), "model.ptl")
+    Path("test_model.py").write_text(PLUGIN_TESTS)
+    run("size", "model.ptl", "--save-baseline", "sizes.json")
+    done = run_pytest("-v", "-n2", "--bundled-samples=model.ptl")
+    assert "4 passed" in done.stdout, done.stdout
+    assert "model.ptl::forward[noise]" in done.stdout
+
+    bundler.save(bundler.bundle("new.ptl", samples), "model.ptl")
     before = Path("sizes.json").read_text()
-    assert command("size").returncode == 1
+    size(status=1)
     done = run_pytest("-k", "grown")
-    assert "1 failed, 4 deselected" in done.stdout
-    assert "weights/4.weight:float32  grew" in done.stdout
+    assert "1 failed, 2 deselected" in done.stdout
+    assert "weights/1.weight:float32  grew" in done.stdout
     assert Path("sizes.json").read_text() == before
     done = run_pytest("-k", "grown", "--update-size-baselines")
     assert "Wrote the size baseline" in done.stdout
-    assert command("size").returncode == 0
+    size(status=0)
 
 
 def test_a_wrong_sample_fails_only_its_own_test():

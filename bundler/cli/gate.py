@@ -1,0 +1,74 @@
+"""The command `gate`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bundler.cli.common import CHECK_FAILED, Command, limit_option
+from bundler.cli.destination import FORMATS, ReportDestination, report_options
+
+
+@click.command(cls=Command)
+@click.option(
+    "--config", type=Path, metavar="FILE", help="Read this, not the nearest pyproject.toml."
+)
+@click.option(
+    "--against",
+    metavar="OLD",
+    help="Compare with git:REF, a folder or a file, in place of each gate's own.",
+)
+@click.option(
+    "--allow",
+    multiple=True,
+    metavar="KINDS",
+    help="Also let these pass, such as changed-answers,larger after retraining.",
+)
+@click.option(
+    "--device",
+    multiple=True,
+    metavar="DEVICE",
+    help="Run here, in place of each gate's devices. Repeat it for several.",
+)
+@report_options(FORMATS)
+@limit_option
+def gate(
+    config: Path | None,
+    against: str | None,
+    allow: tuple[str, ...],
+    device: tuple[str, ...],
+    **flags: Any,
+) -> None:
+    """Verify and weigh every model that pyproject.toml names, and compare it with its earlier self.
+
+    \b
+    A gate in pyproject.toml:
+      [[tool.model-bundler.gate]]
+      path = "models/*.ptl"
+      against = "git:origin/main"
+      max-growth = "2%"
+      max-slowdown = "5%"
+
+    \b
+    Examples:
+      model-bundler gate
+      model-bundler gate --against git:HEAD --device adb
+      model-bundler gate --github -o gate.html -o junit.xml
+    """
+    from bundler.gate.config import Overrides, read_gates
+    from bundler.gate.project import run_gates
+    from bundler.size.config import find_config, read_rules
+    from bundler.support.progress import progress_bar
+
+    path = config or find_config()
+    if path is None:
+        raise click.UsageError("There is no pyproject.toml here or above. Name one with --config.")
+    kinds = [kind for text in allow for kind in text.split(",") if kind.strip()]
+    destination = ReportDestination.of(flags, FORMATS, [path])
+    with destination.reporting_errors(str(path)), progress_bar(None) as progress:
+        gates = read_gates(path, Overrides(against, device, kinds))
+        result = run_gates(path, gates, read_rules(path, [], lenient=True), progress)
+    destination.write(result)
+    if not result.ok:
+        sys.exit(CHECK_FAILED)

@@ -1,0 +1,190 @@
+"""Gates as pyproject.toml states them. See docs/gate.md."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+
+from bundler.gate.reasons import parse_allowed
+from bundler.size.budgets import DOWNLOAD, TOTAL, Budget
+from bundler.size.config import Rule, read_tables
+from bundler.sources.options import Count, Positive, validated
+from inflaters.errors import InvalidValueError
+from mobile_runtime import RuntimeLimits
+from mobile_runtime.checks import parse_checks
+from mobile_runtime.host import parse_devices
+from mobile_runtime.support import Amount
+
+TABLE = "[[tool.model-bundler.gate]]"
+GIT = "git:"
+T = TypeVar("T")
+_Text = Annotated[str, msgspec.Meta(min_length=1)]
+_Texts = _Text | list[_Text]
+_Amounts = int | float | str | list[int | float | str]
+_Seconds = Annotated[float, msgspec.Meta(gt=0, lt=1e9)]
+_TIMING_KEYS = ("measure", "threads", "processes", "seconds", "runs", "warmup", "cpus")
+
+
+class _GateTable(msgspec.Struct, rename="kebab", kw_only=True):
+    path: _Texts | None = None
+    exclude: _Texts | None = None
+    against: _Text | None = None
+    samples: _Text | None = None
+    allow: str | list[str] = []
+    check: _Texts | None = None
+    max_size: _Amounts | None = None
+    max_growth: _Amounts | None = None
+    ops_allowed: _Text | None = None
+    backends_allowed: list[str] | None = None
+    app: _Text | None = None
+    max_slowdown: float | str | None = None
+    max_p90: _Amounts | None = None
+    max_memory: _Amounts | None = None
+    max_load_time: _Amounts | None = None
+    min_tokens_per_s: _Amounts | None = None
+    measure: Literal["time", "instructions"] | None = None
+    threads: Positive | list[Positive] | None = None
+    processes: Positive | None = None
+    seconds: _Seconds | None = None
+    runs: Positive | None = None
+    warmup: Count | None = None
+    cpus: list[Count] | None = None
+    device: _Texts = "local"
+    runner: _Text | None = None
+    load_library: _Texts | None = None
+    timeout: _Seconds | None = None
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What the command line changes in every gate. Its paths start from the working folder."""
+
+    against: str | None = None
+    devices: Sequence[str] = ()
+    allow: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class GateConfig:
+    where: str  # which table it is, for messages
+    folder: Path  # that its paths start from
+    patterns: list[str]
+    excluded: list[str]
+    against: str | Path | None  # a git ref, or a folder or a file
+    samples: str | None
+    allowed: frozenset[str]
+    checks: tuple[str, ...]
+    rule: Rule  # its own budgets and lists
+    app: Path | None
+    max_slowdown: float | None
+    limits: RuntimeLimits
+    running: Mapping[str, Any]  # options for `verify`, `benchmark` and `compare` alike
+    timing: Mapping[str, Any]  # further ones for `compare`
+
+    def companion_of(self, model: Path) -> Path | None:
+        if self.samples is None:
+            return None
+        folder = os.path.relpath(model.parent, self.folder)
+        name = self.samples.replace("{folder}", folder).replace("{stem}", model.stem)
+        return Path(os.path.normpath(self.folder / name))
+
+
+def read_gates(path: Path, overrides: Overrides) -> list[GateConfig]:
+    # A mistake on the command line is not to be blamed on the file.
+    parse_allowed(overrides.allow)
+    parse_devices(overrides.devices, None)
+
+    def read(given: dict[str, Any], where: str) -> GateConfig:
+        for key, value in given.items():
+            if value == [] and key not in ("allow", "backends-allowed", "exclude", "load-library"):
+                raise InvalidValueError(f"{key} cannot be []. Give it a value, or leave it out.")
+        return _gate(validated(given, _GateTable, "a gate"), path.parent, where, overrides)
+
+    gates = read_tables(path, "gate", read)
+    if not gates:
+        raise InvalidValueError(
+            f'{path} has no gate. Add one, such as:\n{TABLE}\npath = "models/*.ptl"\n'
+            f'against = "{GIT}origin/main"'
+        )
+    return gates
+
+
+def _gate(given: _GateTable, folder: Path, where: str, overrides: Overrides) -> GateConfig:
+    if given.path is None:
+        raise InvalidValueError("It names no model. Give it a path.")
+    if given.runs and given.seconds:
+        raise InvalidValueError("runs takes the place of seconds. Drop one.")
+    limits = RuntimeLimits(
+        max_p90=given.max_p90,
+        max_memory=given.max_memory,
+        max_load_time=given.max_load_time,
+        min_tokens_per_s=given.min_tokens_per_s,
+    )
+    if limits and given.measure == "instructions":
+        raise InvalidValueError(
+            "Counting instructions serves only max-slowdown. Put the other limits in a second gate."
+        )
+    listed, app = (folder / name if name else None for name in (given.ops_allowed, given.app))
+    budgets = [*_budgets("max_size", given.max_size), *_budgets("max_growth", given.max_growth)]
+    return GateConfig(
+        where=where,
+        folder=folder,
+        patterns=_listed(given.path),
+        excluded=_listed(given.exclude),
+        against=_against(overrides.against, Path()) or _against(given.against, folder),
+        samples=given.samples,
+        allowed=parse_allowed([*_listed(given.allow), *overrides.allow]),
+        checks=parse_checks(given.check),
+        rule=Rule([], budgets, None, listed, given.backends_allowed),
+        app=app,
+        max_slowdown=_slowdown(given.max_slowdown),
+        limits=limits,
+        running=_running(given, folder, overrides),
+        timing={key: value for key in _TIMING_KEYS if (value := getattr(given, key)) is not None},
+    )
+
+
+def _listed(given: T | list[T] | None) -> list[T]:
+    return [] if given is None else given if isinstance(given, list) else [given]
+
+
+def _against(given: str | None, folder: Path) -> str | Path | None:
+    if given is None:
+        return None
+    if not given.removeprefix(GIT).strip():  # as from a variable that was not set
+        raise InvalidValueError(
+            f"against is {given!r}. Give it a folder, a file, or a ref as in {GIT}origin/main."
+        )
+    return given.removeprefix(GIT).strip() if given.startswith(GIT) else folder / given
+
+
+def _budgets(key: str, given: _Amounts | None) -> list[Budget]:
+    """Read [PART=]SIZE. A limit on growth that names no part holds for the download too."""
+    budgets = []
+    for text in map(str, _listed(given)):
+        part, _, amount = text.rpartition("=")
+        whole = [TOTAL, DOWNLOAD] if key == "max_growth" else [TOTAL]
+        parts = [part.strip()] if part.strip() else whole
+        budgets += [Budget(name, **{key: Amount.parse(amount)}) for name in parts]
+    return budgets
+
+
+def _slowdown(given: float | str | None) -> float | None:
+    if given is None:
+        return None
+    if not str(given).strip().endswith("%"):  # a bare 0.03 or 3 could mean either
+        raise InvalidValueError(f'Write max-slowdown with a percent sign, as in "3%", not {given}.')
+    return float(Amount.parse(given).value)
+
+
+def _running(given: _GateTable, folder: Path, overrides: Overrides) -> dict[str, Any]:
+    devices = list(overrides.devices) or _listed(given.device)
+    runs_natively = devices != ["local"] or not overrides.devices
+    runner = folder / given.runner if given.runner and runs_natively else None
+    parse_devices(devices, runner)
+    libraries = [folder / name for name in _listed(given.load_library)]
+    options = {"device": devices, "runner": runner, "load_library": libraries}
+    return options | ({"timeout": given.timeout} if given.timeout else {})

@@ -1,0 +1,123 @@
+"""Runs every gate and budget of a pyproject.toml."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from bundler.gate.config import GateConfig
+from bundler.gate.pairing import models_of, pairs_of
+from bundler.gate.reasons import reason
+from bundler.gate.records import Gate, GatedModel, Reason
+from bundler.gate.references import InCommit, Reference, existing, open_reference
+from bundler.gate.sizes import held_to
+from bundler.gate.verdicts import decided, judge_pair
+from bundler.size.config import Rule
+from bundler.size.weighing import measure
+from inflaters.errors import Error
+from mobile_runtime.support import MODEL_SUFFIXES, Progress, counted
+
+
+def run_gates(
+    path: Path, configs: Sequence[GateConfig], rules: Sequence[Rule], progress: Progress
+) -> Gate:
+    rows, notes = list[GatedModel](), list[str]()
+    with tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
+        scratches = [Path(folder, f"gate{number}") for number in range(len(configs))]
+        references = list(map(open_reference, configs, scratches))  # before any slow work
+        for config, reference, scratch in zip(configs, references, scratches, strict=True):
+            own = list(_gated(config, reference, rules, progress))
+            if isinstance(reference, InCommit):
+                own = [_relabelled(row, f"{scratch}{os.sep}", f"{reference.name}:") for row in own]
+            rows += own
+            notes += _notes(config, reference, own)
+    gated = {os.path.abspath(row.model) for row in rows if row.state != "deleted"}
+    budgeted = dict.fromkeys(Path(os.path.normpath(x)) for rule in rules for x in rule.models)
+    allowed = frozenset.intersection(*(config.allowed for config in configs))
+    rows += [_weighed(x, rules, allowed) for x in budgeted if os.path.abspath(x) not in gated]
+    if unmatched := [text for rule in rules for text in rule.unmatched]:
+        rows.append(_config_row(path, [reason("no-match", text) for text in unmatched]))
+    notes += _ungated(configs)
+    ok = all(row.ok for row in rows)
+    return Gate(ok=ok, config=path.as_posix(), models=rows, notes=list(dict.fromkeys(notes)))
+
+
+def _gated(
+    config: GateConfig, reference: Reference | None, rules: Sequence[Rule], progress: Progress
+) -> Iterator[GatedModel]:
+    pairs = pairs_of(config, reference)
+    for pair in pairs:
+        progress(f"Checking {pair.path}")
+        yield judge_pair(pair, config, _rules_for(pair.path, rules), progress)
+    present = {pair.path for pair in pairs if pair.state != "deleted"}
+    for pattern in config.patterns:
+        if present.isdisjoint(existing(pattern, config.folder)):
+            message = f"{config.where}: {pattern} matches no model. Mend the path, or remove it."
+            yield _config_row(config.folder / pattern, [reason("no-match", message)])
+
+
+def _config_row(name: Path, reasons: list[Reason]) -> GatedModel:
+    return GatedModel(model=name.as_posix(), state="unknown", ok=False, reasons=reasons)
+
+
+def _rules_for(model: Path, rules: Sequence[Rule]) -> list[Rule]:
+    real = os.path.realpath(model)
+    return [rule for rule in rules if real in map(os.path.realpath, rule.models)]
+
+
+def _weighed(model: Path, rules: Sequence[Rule], allowed: frozenset[str]) -> GatedModel:
+    """Check a file that has budgets and no gate, as `size` does."""
+    own, result = _rules_for(model, rules), None
+    try:
+        size = measure(model)
+    except Error as error:
+        reasons = [reason("unreadable", str(error))]
+    else:
+        try:
+            result, reasons = held_to(own, size, size, None, "")
+        except Error as error:
+            reasons = [reason("budget-unchecked", str(error))]
+    if any(budget.max_growth for rule in own if not rule.against for budget in rule.budgets):
+        message = "Its budget limits growth, and needs an `against`, as no gate names this file."
+        reasons.append(reason("budget-unchecked", message))
+    notes = ["No gate names it, so it was only weighed."]
+    row = GatedModel(model=model.as_posix(), state="unknown", ok=False, size=result, notes=notes)
+    return decided(row, reasons, allowed)
+
+
+def _relabelled(row: GatedModel, scratch: str, ref: str) -> GatedModel:
+    """Name files that were copied out of a commit by that commit, and not by their copies."""
+
+    def relabel(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: relabel(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [relabel(item) for item in value]
+        return value.replace(scratch, ref) if isinstance(value, str) else value
+
+    return msgspec.convert(relabel(msgspec.to_builtins(row)), GatedModel)
+
+
+def _notes(
+    config: GateConfig, reference: Reference | None, rows: Sequence[GatedModel]
+) -> Iterator[str]:
+    if isinstance(reference, InCommit) and reference.commit.is_checked_out:
+        yield f"{reference.name} is checked out, so only changes that are not committed count."
+    if config.max_slowdown is None and not config.limits:
+        yield f"{config.where} does not limit speed. Give it max-slowdown."
+    if any(row.size and not row.size.budgets and row.state != "new" for row in rows):
+        yield f"{config.where} has models with no limit on size. Give it max-growth."
+
+
+def _ungated(configs: Sequence[GateConfig]) -> Iterator[str]:
+    """Name models that lie beside gated ones, as a pattern may miss a new suffix."""
+    models = [(config, path) for config in configs for path in models_of(config, existing)]
+    known = {path for _, path in models} | {config.companion_of(path) for config, path in models}
+    known |= {x for one in configs for name in one.excluded for x in existing(name, one.folder)}
+    known |= {Path(os.path.normpath(x.against)) for x in configs if isinstance(x.against, Path)}
+    beside = {x for folder in {path.parent for _, path in models} for x in existing("*", folder)}
+    if missed := sorted(x.as_posix() for x in beside - known if x.suffix in MODEL_SUFFIXES):
+        yield f"No gate names {counted(len(missed), 'model')} beside these: {', '.join(missed)}."

@@ -1,0 +1,56 @@
+"""The kinds of reason for which a model is stopped, and which of them `allow` takes."""
+
+from collections.abc import Iterable
+
+from bundler.gate.records import Area, Reason
+from inflaters.errors import InvalidValueError
+from mobile_runtime.support import choices
+
+_ALLOWABLE: dict[str, Area] = {
+    "new": "file",
+    "deleted": "file",
+    "no-reference": "file",
+    "method-removed": "file",
+    "new-operator": "file",
+    "new-backend": "file",
+    "new-runtime": "file",
+    "changed-answers": "answers",
+    "sample-removed": "answers",
+    "sample-changed": "answers",
+    "check-changed": "answers",
+    "no-samples": "answers",
+    "partly-checked": "answers",
+    "not-compared": "answers",
+    "incomparable": "answers",
+    "unsupported": "answers",
+    "device-failed": "answers",
+    "larger": "size",
+    "slower": "speed",
+    "inconclusive": "speed",
+}
+_FINAL: dict[str, Area] = {
+    "no-match": "file",
+    "unreadable": "file",
+    "not-listed": "file",
+    "wrong-answers": "answers",
+    "not-run": "answers",
+    "over-budget": "size",
+    "budget-unchecked": "size",
+    "over-limit": "speed",
+}
+AREAS = _ALLOWABLE | _FINAL
+
+
+def reason(kind: str, message: str, area: Area | None = None) -> Reason:
+    return Reason(kind=kind, area=area or AREAS[kind], message=message)
+
+
+def parse_allowed(words: Iterable[str]) -> frozenset[str]:
+    """Accept each kind as reports print it, or with spaces for its hyphens."""
+    kinds = ["-".join(word.split()) for word in words]
+    for kind in kinds:
+        if kind in _FINAL:
+            raise InvalidValueError(f"{kind} cannot be allowed. Mend the model, or the config.")
+        if kind not in _ALLOWABLE:
+            raise InvalidValueError(f"There is no {kind!r} to allow. {choices(kind, _ALLOWABLE)}")
+    return frozenset(kinds)

@@ -1,0 +1,131 @@
+"""Holds a model's samples and checks to those that it had, so that a change cannot pick its own."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from msgspec import structs
+
+from bundler.gate.reasons import reason
+from bundler.gate.records import Reason
+from bundler.gate.versions import Version
+from mobile_runtime.formats import Bundle
+from mobile_runtime.manifest import CheckId, CheckOptions, Key, Manifest, StoredSample
+
+_TOLERANCES = ("rtol", "atol", "outliers")
+_RESTORE = "`model-bundler add --from` carries the earlier samples over."
+
+
+def inputs_of(bundle: Bundle) -> dict[Key, str]:
+    """Describe each sample and scenario, by texts that are equal if the calls are."""
+    manifest = bundle.manifest
+    return {key: repr(list(_calls(manifest, key))) for key in manifest.runnable()}
+
+
+def _calls(manifest: Manifest, key: Key) -> Iterator[object]:
+    for own in [step for step, _ in manifest.steps(key)] or [key]:
+        sample = manifest.sample(own)
+        yield own[0]
+        for value in sample.values():
+            tensor = value.tensor and (value.tensor.dtype.name, value.tensor.layout.shape)
+            yield value.kind, value.scalar, len(value.items), tensor, value.checksum
+        if step := sample.step:
+            decoding = step.decoding and structs.replace(step.decoding, generated=())
+            yield step.links, step.chunks, decoding
+
+
+def _named(bundle: Bundle) -> dict[Key, str]:
+    return {key: bundle.manifest.place(key) for key in bundle.manifest.runnable()}
+
+
+def matched(old: Version, new: Version) -> dict[Key, Key]:
+    """Return, for each earlier sample, the one that makes the same calls now, under any name."""
+    alike = old.format.runtime == new.format.runtime  # an export changes how arguments are stored
+    before, after = ((inputs_of if alike else _named)(x.bundle) for x in (old, new))
+    names, now_named = _named(old.bundle), _named(new.bundle)
+    free = {(inputs, now_named[key]): key for key, inputs in after.items()}
+    pairs = {key: free.pop(own) for key in before if (own := (before[key], names[key])) in free}
+    renamed: dict[str, list[Key]] = {}
+    for (inputs, _), key in free.items():
+        renamed.setdefault(inputs, []).append(key)
+    for key, inputs in before.items():
+        if key not in pairs and renamed.get(inputs):
+            pairs[key] = renamed[inputs].pop(0)
+    return pairs
+
+
+def sample_reasons(old: Version, new: Version) -> Iterator[Reason]:
+    before, after, pairs = old.bundle.manifest, new.bundle.manifest, matched(old, new)
+    others = {after.place(key) for key in {*after.runnable()} - {*pairs.values()}}
+    for key in before.runnable():
+        place = before.place(key)
+        if key in pairs:
+            then, now = before.sample(key), after.sample(pairs[key])
+            if change := _check_change(then, now):
+                yield reason("check-changed", f"The check of {place} was changed: {change}.")
+            for change in _dtype_changes(then, now):
+                yield reason("changed-answers", f"For {place}, {change}.")
+        elif place in others:
+            yield reason("sample-changed", f"The inputs of {place} were changed. {_RESTORE}")
+        else:
+            yield reason("sample-removed", f"The sample {place} was removed. {_RESTORE}")
+    for method in before.methods:
+        if method.opaque and _count(new.bundle, method.name) < _count(old.bundle, method.name):
+            yield reason("sample-removed", f"{method.name} has fewer samples. {_RESTORE}")
+
+
+def own_check_reasons(old: Version, new: Version, *, gate_has_check: bool) -> Iterator[Reason]:
+    """Keep a model from judging itself, where its earlier self has no samples to say how."""
+    manifest = new.bundle.manifest
+    for key in manifest.runnable():
+        options = manifest.sample(key).check_options
+        own = replace(options, checks=()) if gate_has_check else options
+        if _settings(own) != _settings(CheckOptions()):
+            yield reason(
+                "check-changed",
+                f"{old.label} has no samples, so {manifest.place(key)} sets its own check: "
+                f"{_settings(own)}. Give the gate a `check`, and the sample no tolerance.",
+            )
+
+
+def _dtype_changes(old: StoredSample, new: StoredSample) -> Iterator[str]:
+    """`compare` converts between floats, but an app reads an output as the type that it had."""
+    if old.expectation and new.expectation:
+        dtypes = {output.path: output.dtype for output in old.expectation.outputs}
+        for output in new.expectation.outputs:
+            if dtypes.get(output.path, output.dtype) != output.dtype:
+                yield f"output{output.path} was {dtypes[output.path]}, and is {output.dtype}"
+
+
+def _count(bundle: Bundle, name: str) -> int:
+    """Count samples that upstream's code bundled. Where the file hides their number, it is 1."""
+    method = bundle.manifest.by_name.get(name)
+    return len(bundle.indices(method) or [None]) if method else 0
+
+
+def _check_change(old: StoredSample, new: StoredSample) -> str | None:
+    """Say how a check differs, unless it is plainly no looser than it was."""
+    before, after = old.check_options, new.check_options
+    for name in _TOLERANCES:
+        then, now = getattr(before, name), getattr(after, name)
+        if then is not None and now is not None and now <= then:
+            after = replace(after, **{name: then})
+    if _settings(before) != _settings(after):
+        return f"it was {_settings(before)}, and is {_settings(new.check_options)}"
+    if lost := sorted(_outputs(old, with_values=True) & _outputs(new, with_values=False)):
+        return f"the values of output{lost[0]} are no longer recorded"
+    if _outputs(old, with_values=True) and not (new.expectation and new.expectation.outputs):
+        return "its outputs are no longer recorded"
+    return None
+
+
+def _settings(options: CheckOptions) -> str:
+    tolerances = ((name, getattr(options, name)) for name in _TOLERANCES)
+    given = [f"{name} {value}" for name, value in tolerances if value is not None]
+    return " with ".join([*sorted(options.checks), *given]) or "the default"
+
+
+def _outputs(sample: StoredSample, *, with_values: bool) -> set[str]:
+    outputs = sample.expectation.outputs if sample.expectation else ()
+    return {
+        x.path for x in outputs if (x.check is not CheckId.SHAPE or any(x.checks)) == with_values
+    }
