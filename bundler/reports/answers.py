@@ -113,7 +113,7 @@ def headline(result: Comparison) -> str:
     """Say in one line what became of speed, size and answers."""
     if not result.results:
         return ""
-    parts = filter(None, [speed_change(result), size_change(result), agreement(result)])
+    parts = filter(None, [speed_change(result), size_change(result), *agreement(result)])
     return f"{result.new} against {result.old}: {', '.join(parts)}"
 
 
@@ -139,9 +139,10 @@ def size_change(result: Comparison) -> str:
     )
 
 
-def agreement(result: Comparison) -> str:
+def agreement(result: Comparison) -> list[str]:
+    """Return clauses on the answers, the most telling first."""
     rows = once_each(result) if result.interleaved else []
-    return ", ".join(_agreement(rows, gated=bool(result.checks)))
+    return list(_agreement(rows, gated=bool(result.checks)))
 
 
 def _agreement(rows: Sequence[SampleComparison], *, gated: bool) -> Iterator[str]:

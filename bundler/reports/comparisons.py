@@ -20,7 +20,9 @@ def comparison_view(result: Comparison) -> View:
     outcome: Outcome = "partial" if doubts else "passed" if parts else "measured"
     outcome = outcome if result.ok else "failed"
     summary: dict[Area, Mark] = {
-        "answers": Mark(answers.agreement(result), worst(case.outcome for case in agreement)),
+        "answers": Mark(
+            ", ".join(answers.agreement(result)), worst(case.outcome for case in agreement)
+        ),
         "size": Mark(_sizes(result), "measured"),
         "speed": Mark(answers.speed_change(result), worst(case.outcome for case in speed)),
     }

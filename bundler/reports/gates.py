@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from bundler.gate.records import Gate, GatedModel, Reason
-from bundler.reports import sizes
+from bundler.reports import answers, sizes
 from bundler.reports.comparisons import comparison_view
 from bundler.reports.layout import (
     AREAS,
@@ -73,6 +73,8 @@ def _model_view(model: GatedModel, title: str, top: int) -> View:
     passed = [Case("file", "passed", model.state)]
     passed += [Case(area, "passed", mark.text) for area, mark in summary.items()]
     faulted = {reason.area for reason in model.reasons}
+    tables = [_as_allowed(table, model) for part in parts for table in part.tables]
+    failed = {reason.area for reason in model.failures}
     return View(
         title=title,
         path=model.model,
@@ -84,11 +86,11 @@ def _model_view(model: GatedModel, title: str, top: int) -> View:
             *(own for own in passed if own.name not in faulted),
         ],
         summary=summary,
-        tables=[_as_allowed(table, model) for part in parts for table in part.tables],
+        tables=tables,
         remarks=list(dict.fromkeys(remark for part in parts for remark in part.remarks)),
         records=[record for part in parts for record in part.records],
         state=model.state,
-        folded=model.ok or not parts,
+        essential=[table for table in tables if table.area in failed and not table.folded],
     )
 
 
@@ -96,9 +98,13 @@ def _parts(model: GatedModel, top: int) -> Iterator[View]:
     if model.verification is not None:
         yield verification_view(model.verification)
     if model.size is not None:
-        yield sizes.model_view(model.size, top)
+        yield sizes.model_view(model.size, top, brief=True)
     if model.comparison is not None:
-        yield comparison_view(model.comparison)
+        view = comparison_view(model.comparison)
+        if "answers" in view.summary:
+            short = Mark(answers.agreement(model.comparison)[0], "measured")
+            view = replace(view, summary=view.summary | {"answers": short})
+        yield view
 
 
 def _merged(reasons: Sequence[Reason]) -> Iterator[Reason]:
@@ -130,9 +136,8 @@ def _summary(model: GatedModel, parts: list[View]) -> Iterator[tuple[Area, Mark]
         texts = [part.summary[area].text for part in parts if area in part.summary]
         if area == "size":
             texts = texts[:1]  # a comparison only repeats it
-        kinds = dict.fromkeys(reason.kind for reason in model.reasons if reason.area == area)
-        if texts or kinds:
-            yield area, Mark("; ".join(texts) or ", ".join(kinds), _outcome(model, area))
+        if texts:
+            yield area, Mark("; ".join(texts), _outcome(model, area))
 
 
 def _as_allowed(table: Table, model: GatedModel) -> Table:

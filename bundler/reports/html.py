@@ -43,7 +43,8 @@ def as_html(view: View) -> str:
         map_width=treemap.WIDTH,
         time=format_time,
         charts_of=lambda model: _charts(model, brief=bool(view.sections)),
-        problem_lines=lambda cases: problem_lines(cases, BRIEF),
+        problem_lines=problem_lines,
+        BRIEF=BRIEF,
     )
     page = environment.get_template("page.html.jinja")
     return page.render(view=view, overview=overview(view.sections))

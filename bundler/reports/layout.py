@@ -26,7 +26,7 @@ WORDS: dict[Outcome, str] = {
 _TEXT_COLUMNS = {
     *AREAS,
     *("model", "state", "result", "method", "sample", "check", "verdict"),
-    *("operator", "part", "change", "budget", "gate", "reason"),
+    *("operator", "part", "change", "budget", "gate", "reason", "why"),
 }
 
 
@@ -89,7 +89,7 @@ class View:
     records: list[ModelRecord] = field(default_factory=list)  # for charts and exact figures
     sections: list["View"] = field(default_factory=list)
     state: str = ""  # how a gated model stands to its earlier self
-    folded: bool = False  # the terminal shows only its row of the overview
+    essential: list[Table] | None = None  # if given, the only tables that the terminal shows
 
     @property
     def subject(self) -> str:
@@ -128,17 +128,20 @@ def _ranked(views: Iterable[View]) -> list[View]:
 def overview(sections: Sequence[View]) -> Table:
     """Return a row for each model, the worst first."""
     areas = [area for area in AREAS if any(area in view.summary for view in sections)]
-    state = ["state"] if any(view.state for view in sections) else []
-    rows: list[tuple[object, ...]] = [
-        (
-            view.title,
-            Mark(WORDS[view.outcome].lower(), view.outcome),
-            *([view.state] if state else []),
-            *(view.summary.get(area, "-") for area in areas),
+    gated = any(view.state for view in sections)
+
+    def cells(view: View) -> tuple[object, ...]:
+        result = Mark(WORDS[view.outcome].lower(), view.outcome)
+        marks = [view.summary.get(area, "-") for area in areas]
+        kinds = ", ".join(dict.fromkeys(case.kind for case in view.cases if case.kind))
+        return (
+            (view.title, result, view.state, *marks, kinds)
+            if gated
+            else (view.title, result, *marks)
         )
-        for view in _ranked(sections)
-    ]
-    return Table("Models", ("model", "result", *state, *areas), rows)
+
+    header = ("model", "result", "state", *areas, "why") if gated else ("model", "result", *areas)
+    return Table("Models", header, list(map(cells, _ranked(sections))))
 
 
 def tally(sections: Sequence[View]) -> str:

@@ -25,8 +25,8 @@ def as_markdown(view: View) -> str:
     blocks = [f"### {_with_icon(view.lead, view.outcome)}"]
     if view.verdict and view.headline:
         blocks.append(escaped(view.headline))
-    blocks += _problems(view, "Failures", FAILING, _FOR_FAILURES)
-    blocks += _problems(view, "Warnings", ("partial",), _FOR_WARNINGS)
+    blocks += _problems(view, "Failures", FAILING, ROOMS, _FOR_FAILURES)
+    blocks += _problems(view, "Warnings", ("partial",), ROOMS[1:], _FOR_WARNINGS)
     room = MOST_BYTES - _bytes(blocks) - _bytes([_left_out(len(view.sections) + len(view.tables))])
     left_out = 0
     for choices in _optional_blocks(view):
@@ -58,7 +58,9 @@ def _left_out(count: int) -> str:
     return f"Left out to fit a comment: {counted(count, 'part')}. The HTML report has them all."
 
 
-def _problems(view: View, title: str, outcomes: Sequence[Outcome], most: int) -> list[str]:
+def _problems(
+    view: View, title: str, outcomes: Sequence[Outcome], rooms: Sequence[Room], most: int
+) -> list[str]:
     """List the cases in as much detail as fits. Each model is named, whatever room that takes."""
 
     def lines(room: Room) -> Iterator[str]:
@@ -72,7 +74,7 @@ def _problems(view: View, title: str, outcomes: Sequence[Outcome], most: int) ->
                 yield f"- **{escaped(model.title.strip())}**"
                 yield from (f"  - {line}" for line in own)
 
-    for room in ROOMS:
+    for room in rooms:
         listed = "\n".join(lines(room))
         if _bytes([listed]) <= most:
             break

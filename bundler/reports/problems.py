@@ -17,8 +17,8 @@ class Room:
 
 
 ROOMS = (
-    Room(messages=1000, characters=2000, names=20),
-    Room(messages=10, characters=400, names=20),
+    Room(messages=10_000, characters=10_000, names=10_000),
+    Room(messages=10, characters=1000, names=20),
     Room(messages=3, characters=200, names=12),
     Room(messages=1, characters=120, names=8),
     Room(messages=0, characters=0, names=8),
@@ -39,9 +39,11 @@ def problem_lines(cases: Sequence[Case], room: Room = ROOMS[0]) -> list[str]:
         return seen[group[1][0]]
 
     groups = sorted(by_message.items(), key=turn)  # one of each kind, before a second of any
+    given = dict(groups[: room.messages])
     lines = [
         ": ".join(filter(None, [_names(labels, room), shortened(message, room.characters)]))
-        for message, labels in groups[: room.messages]
+        for message, labels in by_message.items()
+        if message in given
     ]
     if all(case.outcome == "partial" for case in cases):  # no failure is merged into another
         lines = without_repeats(lines)

@@ -17,7 +17,8 @@ def signed(count: int) -> str:
     return f"+{format_bytes(count)}" if count > 0 else format_bytes(count)
 
 
-def model_view(model: ModelSize, top: int = TOP) -> View:
+def model_view(model: ModelSize, top: int = TOP, *, brief: bool = False) -> View:
+    """With `brief`, the table of parts is folded even if it is the only one."""
     tables = [_budgets(model)] if model.budgets else []
     if model.difference:
         tables.append(_changes(model, model.difference, top))
@@ -29,7 +30,7 @@ def model_view(model: ModelSize, top: int = TOP) -> View:
         verdict=f"{WORDS[outcome]}: {', '.join(parts)}" if parts else "",
         cases=cases,
         summary={"size": Mark(_summary(model), outcome)},
-        tables=[*tables, _parts(model, top, folded=bool(tables))],
+        tables=[*tables, _parts(model, top, folded=brief or bool(tables))],
         remarks=list(_remarks(model, top)),
         records=[model],
     )

@@ -13,7 +13,7 @@ _COMMAND = re.compile(r"^( *:):|(##)\[", re.MULTILINE)
 
 def as_text(view: View) -> str:
     if view.sections:
-        blocks = [_body(section) for section in view.sections if not section.folded]
+        blocks = [_body(section) for section in view.sections if section.essential != []]
         closing = [*_table_lines(overview(view.sections))[1:], *view.remarks, *_problems(view)]
         text = "\n\n".join(filter(None, [*blocks, "\n".join(map(printable, closing))]))
     else:
@@ -27,7 +27,8 @@ def inert(text: str) -> str:
 
 
 def _body(view: View) -> str:
-    blocks = [printable(view.headline), *("\n".join(_table_lines(part)) for part in view.tables)]
+    tables = view.essential or view.tables
+    blocks = [printable(view.headline), *("\n".join(_table_lines(part)) for part in tables)]
     lines = ["\n\n".join(filter(None, blocks)), *map(printable, view.remarks)]
     return "\n".join(filter(None, lines))
 

@@ -51,7 +51,7 @@ def _failure_view(failure: ModelFailure) -> View:
         verdict=f"FAILED: no results for {failure.model}",
         cases=[Case("run", "error", failure.message, kind="no results")],
         remarks=[f"Failed: {failure.message}"],
-        folded=True,
+        essential=[],
     )
 
 

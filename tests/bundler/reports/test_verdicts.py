@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 
 import pytest
@@ -146,6 +147,18 @@ def test_answers_that_differ_are_a_warning_where_no_check_holds_them():
     assert [(level, text) for level, _, text in workflow_commands(log)] == [
         ("warning", "answers of forward[0]: differ")
     ]
+
+
+def test_a_gates_page_has_everything_and_its_terminal_what_failed():
+    parts = {"verification": GOOD, "size": sized("1 MB"), "comparison": comparison()}
+    result = gate(gated(reason("slower", "speed"), **parts))
+    page, text = render(result, "html"), render(result, "table")
+    assert re.findall("<h2>(Answers|Size|Speed)</h2>", page) == ["Answers", "Size", "Speed"]
+    assert (page.count('class="map"'), page.count("<svg")) == (1, 2)
+    assert "interval" in text
+    assert "Budgets" not in text
+    names = [entry["name"] for entry in json.loads(render(result, "github-action-benchmark"))]
+    assert {"m.ptl: total", "m.ptl: forward[0] on local, 1 thread"} <= set(names)
 
 
 def test_a_change_that_the_gate_allows_is_named_beside_the_ok():
