@@ -19,7 +19,7 @@ from bundler.reports.layout import (
     tally,
     worst,
 )
-from bundler.reports.runs import verification_view
+from bundler.reports.runs import benchmark_view, verification_view
 from bundler.support.repeats import without_repeats
 from mobile_runtime.support import counted
 
@@ -105,6 +105,8 @@ def _parts(model: GatedModel, top: int) -> Iterator[View]:
             short = Mark(answers.agreement(model.comparison)[0], "measured")
             view = replace(view, summary=view.summary | {"answers": short})
         yield view
+    if model.benchmark is not None:
+        yield benchmark_view(model.benchmark)
 
 
 def _merged(reasons: Sequence[Reason]) -> Iterator[Reason]:

@@ -15,13 +15,13 @@ Entry = dict[str, object]
 
 def as_history(view: View) -> str:
     """The action matches runs by `name`, so the times of a single model keep a name without it."""
-    entries = [
-        entry
+    entries = {  # a gate may time a sample twice, in a comparison and alone
+        entry["name"]: entry
         for model in view.sections or [view]
         for record in model.records
         for entry in _entries(record, PurePath(model.title).as_posix(), named=bool(view.sections))
-    ]
-    return json.dumps(entries, indent=2)
+    }
+    return json.dumps(list(entries.values()), indent=2)
 
 
 def _entries(record: ModelRecord, model: str, *, named: bool) -> Iterator[Entry]:

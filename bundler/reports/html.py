@@ -1,5 +1,6 @@
 """Writes a report as one HTML page that stands alone, with no script, font or request."""
 
+import functools
 from dataclasses import dataclass
 
 import jinja2
@@ -27,6 +28,12 @@ class Charts:
 
 
 def as_html(view: View) -> str:
+    charts_of = functools.partial(_charts, brief=bool(view.sections))
+    return _page().render(view=view, overview=overview(view.sections), charts_of=charts_of)
+
+
+@functools.cache
+def _page() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("bundler.reports", "."),
         autoescape=True,
@@ -42,12 +49,10 @@ def as_html(view: View) -> str:
         plot={"width": plots.WIDTH, "height": plots.HEIGHT},
         map_width=treemap.WIDTH,
         time=format_time,
-        charts_of=lambda model: _charts(model, brief=bool(view.sections)),
         problem_lines=problem_lines,
         BRIEF=BRIEF,
     )
-    page = environment.get_template("page.html.jinja")
-    return page.render(view=view, overview=overview(view.sections))
+    return environment.get_template("page.html.jinja")
 
 
 def _charts(view: View, *, brief: bool) -> Charts:

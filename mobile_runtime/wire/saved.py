@@ -13,6 +13,7 @@ from mobile_runtime.wire.results import VERSION, Batch, Benchmark, Record
 
 R = TypeVar("R", bound=Record)
 BASELINE = "size baseline"  # the `kind` of that file
+_BATCH = Batch.__struct_config__.tag
 _REMEDY = "Save one with `model-bundler bench MODEL -o FILE.json`."
 
 
@@ -53,6 +54,8 @@ def read_saved(path: PathLike, kind: type[R], what: str, remedy: str) -> R:
 
 
 def read_benchmark(path: PathLike) -> Benchmark:
+    if kind_of(path) == _BATCH:
+        raise FormatError(f"{os.fspath(path)} is a batch of models, not one's result. {_REMEDY}")
     result = read_saved(path, Benchmark, "a benchmark's result", _REMEDY)
     _check_times(path, result)
     return result
@@ -60,7 +63,7 @@ def read_benchmark(path: PathLike) -> Benchmark:
 
 def read_benchmarks(path: PathLike) -> Benchmark | Batch:
     """Read what `bench` saved, for one model or for several."""
-    if kind_of(path) != Batch.__struct_config__.tag:
+    if kind_of(path) != _BATCH:
         return read_benchmark(path)
     batch = read_saved(path, Batch, "a benchmark's result", _REMEDY)
     if not (batch.models or batch.failures):

@@ -47,6 +47,7 @@ def test_the_result_of_several_is_read_again():
     first = run("bench", "a.ptl", "cut.ptl", "--sample", "known", *QUICK, "-o", "r.json", status=2)
     again = run("bench", "r.json", "-o", "github-action-benchmark=history.json", status=2)
     assert again.stdout == first.stdout
+    assert "is a batch of models" in run("compare", "r.json", "r.json", status=2).stderr
     assert [entry["name"] for entry in read_json("history.json")] == [
         "a.ptl: forward[known] on local, 1 thread"
     ]

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from bundler.reports.formats import render
 from bundler.size.checking import report
-from mobile_runtime.wire.results import Batch, Finding, ModelFailure, Unpaired
+from mobile_runtime.wire.results import Batch, Finding, ModelFailure, SampleCount, Unpaired
 from tests.support.reports import (
     OLD,
     UNPLUGGED,
@@ -159,6 +159,26 @@ def test_a_gates_page_has_everything_and_its_terminal_what_failed():
     assert "Budgets" not in text
     names = [entry["name"] for entry in json.loads(render(result, "github-action-benchmark"))]
     assert {"m.ptl: total", "m.ptl: forward[0] on local, 1 thread"} <= set(names)
+
+
+def test_a_gate_shows_the_times_of_a_model_that_it_did_not_compare():
+    model = gated(reason("over-limit", "speed"), state="new", benchmark=benchmark(OLD))
+    for kind in ("table", "markdown", "html", "csv"):
+        assert "1.00 ms" in render(gate(model), kind)
+
+
+def test_counts_of_instructions_are_never_shown_as_times():
+    place = {"device": "local", "method": "forward", "sample": 0, "index": 0, "threads": 1}
+    facts = {"engine": "lite", "inputs": None, "counter": "callgrind", "processes": []}
+    old, new = (SampleCount(**place, **facts, instructions=n) for n in (1_000_000, 1_200_000))
+    row = replace(comparison().results[0], old=None, new=None, old_count=old, new_count=new)
+    counted = comparison(measure="instructions", results=[row])
+    for result in (counted, gate(gated(reason("slower", "speed"), comparison=counted))):
+        for kind in ("table", "markdown", "html", "github-action-benchmark"):
+            text = render(result, kind)
+            assert re.search("1,?200,?000", text)
+            assert not re.search(r"\d (µs|ms)|as slow", text)
+    assert '"new_instructions"' in render(counted, "csv")
 
 
 def test_a_change_that_the_gate_allows_is_named_beside_the_ok():
