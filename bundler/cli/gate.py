@@ -68,7 +68,9 @@ def gate(
     destination = ReportDestination.of(flags, FORMATS, [path])
     with destination.reporting_errors(str(path)), progress_bar(None) as progress:
         gates = read_gates(path, Overrides(against, device, kinds))
-        result = run_gates(path, gates, read_rules(path, [], lenient=True), progress)
+        rules = read_rules(path, [], lenient=True)
+        destination.spare(rule.ops_allowed for rule in [*rules, *(one.rule for one in gates)])
+        result = run_gates(path, gates, rules, progress)
     destination.write(result)
     if not result.ok:
         sys.exit(CHECK_FAILED)

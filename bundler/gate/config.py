@@ -16,7 +16,7 @@ from inflaters.errors import InvalidValueError
 from mobile_runtime import RuntimeLimits
 from mobile_runtime.checks import parse_checks
 from mobile_runtime.host import parse_devices
-from mobile_runtime.support import Amount
+from mobile_runtime.support import Amount, relative_path
 
 TABLE = "[[tool.model-bundler.gate]]"
 GIT = "git:"
@@ -87,7 +87,7 @@ class GateConfig:
     def companion_of(self, model: Path) -> Path | None:
         if self.samples is None:
             return None
-        folder = os.path.relpath(model.parent, self.folder)
+        folder = relative_path(model.parent, self.folder).as_posix()
         name = self.samples.replace("{folder}", folder).replace("{stem}", model.stem)
         return Path(os.path.normpath(self.folder / name))
 
@@ -123,9 +123,11 @@ def _gate(given: _GateTable, folder: Path, where: str, overrides: Overrides) -> 
         max_load_time=given.max_load_time,
         min_tokens_per_s=given.min_tokens_per_s,
     )
-    if limits and given.measure == "instructions":
+    is_timed = limits or given.seconds or given.threads not in (None, 1, [1])
+    if is_timed and given.measure == "instructions":
         raise InvalidValueError(
-            "Counting instructions serves only max-slowdown. Put the other limits in a second gate."
+            "Counting instructions serves only max-slowdown, on one thread. Put `seconds`, "
+            "`threads` and the other limits in a second gate."
         )
     listed, app = (folder / name if name else None for name in (given.ops_allowed, given.app))
     budgets = [*_budgets("max_size", given.max_size), *_budgets("max_growth", given.max_growth)]

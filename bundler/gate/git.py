@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from inflaters.errors import FileAccessError, NotFoundError
+from mobile_runtime.support import relative_path
 
 _POINTER = re.compile(rb"version https://git-lfs\S+\s.*?oid sha256:([0-9a-f]{64})", re.DOTALL)
 _POINTER_BYTES = 1024  # which no LFS pointer exceeds
@@ -41,7 +42,7 @@ class Commit:
 
     def name_of(self, path: Path) -> str:
         real = os.path.join(os.path.realpath(path.parent), path.name)
-        return Path(os.path.relpath(real, self.root)).as_posix()
+        return relative_path(real, self.root).as_posix()
 
     def can_hold(self, name: str) -> bool:
         """Return False for a file that is ignored, in a submodule, or outside the repository."""
@@ -123,7 +124,7 @@ class Commit:
 
 
 def _is_outside(name: str) -> bool:
-    return posixpath.normpath(name).split("/")[0] == ".."
+    return os.path.isabs(name) or posixpath.normpath(name).split("/")[0] == ".."
 
 
 def _sha256(path: Path) -> str | None:

@@ -10,7 +10,7 @@ from bundler.gate.config import GateConfig
 from bundler.gate.reasons import reason
 from bundler.gate.records import Reason, State
 from bundler.gate.references import InCommit, InFile, Reference, existing
-from bundler.gate.samples import inputs_of
+from bundler.gate.samples import identities
 from bundler.gate.versions import Version
 from inflaters.errors import Error
 from mobile_runtime.formats import is_companion
@@ -118,7 +118,8 @@ def _same_stem(old: Version, new: Version) -> bool:
 
 
 def _share_a_sample(old: Version, new: Version) -> bool:
-    return not {*inputs_of(old.bundle).values()}.isdisjoint(inputs_of(new.bundle).values())
+    ours, theirs = ({one.inputs for one in identities(x.bundle).values()} for x in (old, new))
+    return not ours.isdisjoint(theirs)
 
 
 def _find_renames(added: list[Pair], gone: dict[Path, Version]) -> set[Path]:

@@ -15,6 +15,7 @@ from bundler.gate.git import Commit
 from bundler.size.config import matches
 from bundler.support.patterns import is_pattern
 from inflaters.errors import Error, MissingFileError, NotFoundError
+from mobile_runtime.support import relative_path
 
 
 class Reference(Protocol):
@@ -73,7 +74,7 @@ class InFolder:
 
     def __init__(self, copy: Path, config: GateConfig) -> None:
         folders = (os.path.abspath(config.folder / _fixed_folder(x)) for x in config.patterns)
-        models = Path(os.path.relpath(os.path.commonpath(list(folders)), config.folder))
+        models = relative_path(os.path.commonpath(list(folders)), config.folder)
         is_project = os.pardir not in models.parts and (copy / models).is_dir()
         self.name, self._copy = copy.as_posix(), copy
         self._original = config.folder if is_project else config.folder / models
@@ -92,7 +93,7 @@ class InFolder:
         return (self._place(path) or path).as_posix()
 
     def _place(self, path: Path) -> Path | None:
-        inside = Path(os.path.relpath(path, self._original))
+        inside = relative_path(path, self._original)
         return None if os.pardir in inside.parts else self._copy / inside
 
 

@@ -3,68 +3,52 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from msgspec import structs
-
 from bundler.gate.reasons import reason
 from bundler.gate.records import Reason
 from bundler.gate.versions import Version
+from mobile_runtime.api import Identity, match
 from mobile_runtime.formats import Bundle
-from mobile_runtime.manifest import CheckId, CheckOptions, Key, Manifest, StoredSample
+from mobile_runtime.manifest import CheckId, CheckOptions, Key, StoredSample
 
 _TOLERANCES = ("rtol", "atol", "outliers")
 _RESTORE = "`model-bundler add --from` carries the earlier samples over."
 
 
-def inputs_of(bundle: Bundle) -> dict[Key, str]:
-    """Describe each sample and scenario, by texts that are equal if the calls are."""
-    manifest = bundle.manifest
-    return {key: repr(list(_calls(manifest, key))) for key in manifest.runnable()}
+def identities(bundle: Bundle) -> dict[Key, Identity]:
+    return {key: Identity.of_stored(bundle.manifest, key) for key in bundle.manifest.runnable()}
 
 
-def _calls(manifest: Manifest, key: Key) -> Iterator[object]:
-    for own in [step for step, _ in manifest.steps(key)] or [key]:
-        sample = manifest.sample(own)
-        yield own[0]
-        for value in sample.values():
-            tensor = value.tensor and (value.tensor.dtype.name, value.tensor.layout.shape)
-            yield value.kind, value.scalar, len(value.items), tensor, value.checksum
-        if step := sample.step:
-            decoding = step.decoding and structs.replace(step.decoding, generated=())
-            yield step.links, step.chunks, decoding
+def matched(old: Version, new: Version) -> dict[Key, Key | None]:
+    """Return what became of each earlier sample that is still there; None if it was changed."""
+    before, after = identities(old.bundle), identities(new.bundle)
+    if old.format.runtime != new.format.runtime:  # an export changes how arguments are stored
+        before, after = (
+            {key: replace(one, inputs=None) for key, one in side.items()}
+            for side in (before, after)
+        )
+    old_keys, new_keys, found = list(before), list(after), dict[Key, Key | None]()
+    for ours, theirs in match(list(before.values()), list(after.values())).items():
+        then, now = old_keys[ours], new_keys[theirs]
+        shortened = _tokens(new.bundle, now) < _tokens(old.bundle, then)
+        found[then] = None if shortened or before[then].has_other_inputs(after[now]) else now
+    return found
 
 
-def _named(bundle: Bundle) -> dict[Key, str]:
-    return {key: bundle.manifest.place(key) for key in bundle.manifest.runnable()}
-
-
-def matched(old: Version, new: Version) -> dict[Key, Key]:
-    """Return, for each earlier sample, the one that makes the same calls now, under any name."""
-    alike = old.format.runtime == new.format.runtime  # an export changes how arguments are stored
-    before, after = ((inputs_of if alike else _named)(x.bundle) for x in (old, new))
-    names, now_named = _named(old.bundle), _named(new.bundle)
-    free = {(inputs, now_named[key]): key for key, inputs in after.items()}
-    pairs = {key: free.pop(own) for key in before if (own := (before[key], names[key])) in free}
-    renamed: dict[str, list[Key]] = {}
-    for (inputs, _), key in free.items():
-        renamed.setdefault(inputs, []).append(key)
-    for key, inputs in before.items():
-        if key not in pairs and renamed.get(inputs):
-            pairs[key] = renamed[inputs].pop(0)
-    return pairs
+def _tokens(bundle: Bundle, key: Key) -> int:
+    return sum(step.decoding.count for _, step in bundle.manifest.steps(key) if step.decoding)
 
 
 def sample_reasons(old: Version, new: Version) -> Iterator[Reason]:
     before, after, pairs = old.bundle.manifest, new.bundle.manifest, matched(old, new)
-    others = {after.place(key) for key in {*after.runnable()} - {*pairs.values()}}
     for key in before.runnable():
         place = before.place(key)
-        if key in pairs:
-            then, now = before.sample(key), after.sample(pairs[key])
+        if kept := pairs.get(key):
+            then, now = before.sample(key), after.sample(kept)
             if change := _check_change(then, now):
                 yield reason("check-changed", f"The check of {place} was changed: {change}.")
             for change in _dtype_changes(then, now):
                 yield reason("changed-answers", f"For {place}, {change}.")
-        elif place in others:
+        elif key in pairs:
             yield reason("sample-changed", f"The inputs of {place} were changed. {_RESTORE}")
         else:
             yield reason("sample-removed", f"The sample {place} was removed. {_RESTORE}")

@@ -149,6 +149,8 @@ def _interface_reasons(old: Version, new: Version, before: Size, size: Size) -> 
         needs = size.oldest_runtime
         message = f"Its bytecode went from version {then} to {now}, so apps need {needs} or newer."
         yield reason("new-runtime", message)
+    if old.bundle.manifest.self_test and not new.bundle.manifest.self_test:
+        yield reason("method-removed", "Its self-test was removed. Add it with `add --self-test`.")
     for name in old.signatures:
         if name not in new.signatures and not name.startswith("_"):
             yield reason("method-removed", f"The method {name} was removed.")

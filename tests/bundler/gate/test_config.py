@@ -29,6 +29,7 @@ def lenient(*further, **keys):
         ({"max_growth": []}, "max-growth cannot be []"),
         ({"max_p90": "fast"}, "max-p90"),
         ({"max_p90": "5%", "measure": "instructions"}, "second gate"),
+        ({"threads": 2, "measure": "instructions"}, "second gate"),
         ({"measure": "instruction"}, "Did you mean 'instructions'?"),
         ({"path": None}, "names no model"),
         ({"path": []}, "path cannot be []"),

@@ -1,5 +1,6 @@
 """Each model is held to its own earlier self. These have no samples, so nothing is run."""
 
+import json
 import os
 import re
 import shlex
@@ -10,6 +11,9 @@ import pytest
 
 from tests.support.commands import run
 from tests.support.gates import commit, configure, gate, git, said, stopped
+from tests.support.hosts import not_on_windows
+
+needs_links = not_on_windows("symbolic links need a privilege")
 
 
 def lenient(**keys):
@@ -99,6 +103,7 @@ def test_a_project_in_a_subfolder_is_gated_from_anywhere(put, project, monkeypat
     assert sorted(states(status=1).values()) == sorted(expected)
 
 
+@needs_links
 def test_a_link_is_held_to_what_it_led_to_then(repository):
     os.symlink("a.ptl", "models/current.ptl")
     commit()
@@ -201,6 +206,7 @@ def test_a_folder_holds_the_models_or_a_copy_of_the_project(inner, put):
 
 
 @pytest.mark.parametrize("against", [".", "models", "models/a.ptl", "link", "links", "empty", None])
+@needs_links
 def test_a_gate_that_has_no_other_model_to_compare_with_fails(against, put):
     put("models/a.ptl", bare=True)
     os.symlink("models", "link")
@@ -215,5 +221,8 @@ def test_every_gate_that_names_a_model_has_a_row(repository, put):
     put("float.ptl", 1, bare=True)
     text = Path("pyproject.toml").read_text()
     Path("pyproject.toml").write_text(text + text.replace("git:main", "float.ptl"))
-    assert run("gate", "--json").stdout.count('"model": "models/a.ptl",\n      "state"') == 2
-    assert states() == {"models/a.ptl": "changed", "models/b.ptl": "unchanged"}
+    rows = json.loads(run("gate", "--json").stdout)["models"]
+    assert [(x["against"], x["state"]) for x in rows if x["model"] == "models/a.ptl"] == [
+        ("main:models/a.ptl", "unchanged"),
+        ("float.ptl", "changed"),
+    ]

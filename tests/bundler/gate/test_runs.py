@@ -161,6 +161,14 @@ def test_a_device_that_fails_fails_the_gate(put):
     assert stopped(rows) == {MODEL: {"not-run"}}
 
 
+@pytest.mark.slow
+def test_a_self_test_may_not_vanish(put):
+    save("released/a.ptl", self_test=True)
+    put(MODEL)
+    against_released()
+    assert stopped(gate(status=1)) == {MODEL: {"method-removed"}}
+
+
 def test_a_method_without_samples_may_not_vanish():
     forward = "def forward(self, x):\n  return x\n"
     for name, source in (("old", forward + "def embed(self, x):\n  return x\n"), ("new", forward)):

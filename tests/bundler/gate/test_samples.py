@@ -63,6 +63,16 @@ def test_a_scenario_that_loses_a_call_has_changed():
     assert kinds("old.ptl", "old.ptl") == []
 
 
+@pytest.mark.slow
+def test_a_generation_may_grow_longer_and_not_shorter():
+    model = defined("def forward(self, ids):\n  return ids.unsqueeze(2) * torch.arange(9.0)\n")
+    for name, count in (("old.ptl", 4), ("new.ptl", 2)):
+        generation = bundler.Generation([1, 2], tokens=count, name="hello")
+        bundler.save(bundler.bundle(model, [], scenarios=[generation]), name)
+    assert kinds() == ["sample-changed"]
+    assert kinds("new.ptl", "old.ptl") == []
+
+
 def test_samples_that_torch_bundled_are_counted():
     from torch.utils.bundled_inputs import augment_model_with_bundled_inputs
 
