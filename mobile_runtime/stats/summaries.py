@@ -32,9 +32,6 @@ def summarise(
     median, p90, p99 = np.percentile(times, [50, 90, 99]).tolist()
     interval = estimate(processes).interval()
     sample = None if method.opaque else method.samples[index]
-    profile = runs[0].profile
-    operators = operator_times(profile) if isinstance(profile, bytes) else profile
-    total = sum(time for _, _, time in operators) or 1
     warnings = [
         *_timing_warnings(processes, interval[1] / interval[0] if interval else math.inf),
         *(_denormals(method, sample) if sample else ()),
@@ -60,13 +57,24 @@ def summarise(
             default=None,
         ),
         warnings=warnings,
-        operators=[
-            OperatorTime(name=name, calls=calls, time_us=time / 1000, share=time / total)
-            for name, calls, time in sorted(operators, key=lambda row: -row[2])
-        ],
+        operators=_operators(runs),
         processes=processes,
         restores=sum(run.restores for run in runs),
     )
+
+
+def _operators(runs: Sequence[Measurement]) -> list[OperatorTime]:
+    """A profiler slows what it watches, so its times are scaled down to fit the timed call."""
+    profile = runs[0].profile
+    rows = operator_times(profile) if isinstance(profile, bytes) else profile
+    total = sum(time for _, _, time in rows) or 1
+    last_calls = [row[-1] for run in runs for row in run.calls_ns or [[x] for x in run.times_ns]]
+    scale = min(float(np.median(last_calls)) / total, 1)
+    return [
+        OperatorTime(name=name, calls=calls, time_us=scale * time / 1000, share=time / total)
+        for name, calls, time in sorted(rows, key=lambda row: -row[2])
+        if calls
+    ]
 
 
 def estimate(processes: Sequence[Process]) -> Estimate:

@@ -1,7 +1,6 @@
 """Runs a model file on torch's stock interpreters: lite where the file has bytecode, else full."""
 
 import abc
-import collections
 import contextlib
 import copy
 import functools
@@ -20,6 +19,7 @@ from mobile_runtime.formats.torchscript.plain_operators import PLAIN_ENGINE, pla
 from mobile_runtime.manifest.model import GET_ALL, GET_INFO, GET_ONE
 from mobile_runtime.support.torch_messages import quiet_torch, torch_errors
 from mobile_runtime.support.torch_setup import quantized_engine, with_operators
+from mobile_runtime.wire.profiles import typical_call
 from mobile_runtime.wire.protocol import ModelFile, Probing, Profile
 from mobile_runtime.worker.engines.base import Arguments, LoadError, OtherEngineError, timed
 from mobile_runtime.worker.probe import Probe
@@ -27,6 +27,7 @@ from mobile_runtime.worker.probe import Probe
 _torch: Any = torch  # for its functions that have no annotations
 _LITE_TYPE_ERRORS = ("cannot infer type", "Expected a value of type")
 # The call worked, but its result is of a class that only the model's author has in Python.
+_PROFILED_CALL = "profiled call"
 _UNSEEN_OUTPUT = re.compile(
     r"Unknown reference to ScriptClass|(INTERNAL ASSERT|Internal error).*__torch__.*not found", re.S
 )
@@ -160,15 +161,16 @@ class ScriptMethod:
         os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it announces each start and stop
         with torch.autograd.profiler.profile(use_kineto=True) as profiler:
             for arguments in calls:
-                self.time(arguments)
-        times: dict[str, list[float]] = collections.defaultdict(list)
-        for event in profiler.function_events or ():
+                with torch.autograd.profiler.record_function(_PROFILED_CALL):
+                    self.time(arguments)
+        uses: list[list[tuple[str, float]]] = []
+        for event in sorted(profiler.function_events or (), key=lambda x: x.time_range.start):
             parent = event.cpu_parent
-            if "::" in event.name and (parent is None or "::" not in parent.name):
-                times[event.name].append(1000 * event.cpu_time_total)
-        return [
-            (op, len(ns) // len(calls), round(sum(ns) / len(calls))) for op, ns in times.items()
-        ]
+            if event.name == _PROFILED_CALL:
+                uses.append([])
+            elif uses and "::" in event.name and (parent is None or "::" not in parent.name):
+                uses[-1].append((event.name, 1000 * event.cpu_time_total))
+        return typical_call(uses)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@
 #define HAS_CACHING_ALLOCATOR
 #endif
 
+#include <algorithm>
+
 #include "engine.h"
 #include "lite_leaves.h"
 
@@ -113,10 +115,13 @@ class LiteMethod : public Method {
   }
 
   // Time by the operators that the model itself calls. Empty if this build records none.
+  // Each use counts with its median over the calls, as in wire/profiles.py.
   std::string profile(const std::vector<std::shared_ptr<Inputs>>& calls) override {
-    static std::map<std::string, std::pair<size_t, size_t>> totals;  // calls and nanoseconds
+    using Numbers = std::vector<int64_t>;
+    static std::map<std::string, std::map<size_t, Numbers>> uses;  // nanoseconds, by operator and call
     static int64_t depth, start;
-    totals.clear();
+    static size_t number;
+    uses.clear();
     auto begin = [](const at::RecordFunction&) -> std::unique_ptr<at::ObserverContext> {
       if (depth++ == 0) start = now_ns();
       return nullptr;
@@ -124,15 +129,25 @@ class LiteMethod : public Method {
     auto end = [](const at::RecordFunction& record, at::ObserverContext*) {
       if (--depth) return;
       int64_t elapsed = now_ns() - start;
-      auto& total = totals[record.name()];
-      total = {total.first + 1, total.second + elapsed};
+      uses[record.name()][number].push_back(elapsed);
     };
     auto handle = at::addThreadLocalCallback(at::RecordFunctionCallback(begin, end).scopes({at::RecordScope::FUNCTION}));
-    for (const auto& inputs : calls) time(*inputs);
+    for (number = 0; number < calls.size(); ++number) time(*calls[number]);
     at::removeCallback(handle);
     std::vector<std::string> rows;
-    for (const auto& [name, total] : totals) {
-      rows.push_back(json::array({json::quote(name), std::to_string(total.first / calls.size()), std::to_string(total.second / calls.size())}));
+    auto median = [&](const std::map<size_t, Numbers>& own, auto figure) {
+      Numbers values(calls.size());
+      for (const auto& [call, times] : own) values[call] = figure(times);
+      std::sort(values.begin(), values.end());
+      return values[(values.size() - 1) / 2];
+    };
+    for (const auto& [name, own] : uses) {
+      size_t count = median(own, [](const Numbers& times) { return times.size(); });
+      int64_t total = 0;
+      for (size_t use = 0; use < count; ++use) {
+        total += median(own, [use](const Numbers& times) { return use < times.size() ? times[use] : 0; });
+      }
+      rows.push_back(json::array({json::quote(name), std::to_string(count), std::to_string(total)}));
     }
     return json::array(rows);
   }
