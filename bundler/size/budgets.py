@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from bundler.size.records import BudgetCheck, Difference, Size, Snapshot
 from inflaters.dtype_codes import NAMES
 from inflaters.errors import InvalidValueError, NotFoundError
+from inflaters.units import format_bytes
 from mobile_runtime.support import Amount, choices
 
 TOTAL, DOWNLOAD, MEMORY = "total", "download", "memory"
@@ -50,13 +51,23 @@ class Budget:
                     "Pass --against, or set `against` in its budget."
                 )
             growth = self._bytes(size) - self._bytes(old)
-            in_file = self.part != DOWNLOAD and not self._is_memory
-            if in_file and (self.part != TOTAL or not change.changes):  # renumbering is free
+            if self._in_file and (self.part != TOTAL or not change.changes):  # renumbering is free
                 growth = sum(one.growth for one in change.changes if self.covers(one.part))
             yield self._verdict("growth", self.max_growth, self._bytes(old), growth)
 
     def gaps(self, size: Size, old: Snapshot | None) -> Iterator[str]:
         """Say what this budget cannot see, though it may pass."""
+        limit = self.max_size
+        if limit and limit.relative and limit.value >= 1 and self._in_file:
+            yield (
+                f"No part is more than {limit.text} of the file, so this budget cannot fail. "
+                "To limit a change, use --max-growth."
+            )
+        if self.part == "weights" and (unnamed := _unnamed_weights(size)) > self._bytes(size):
+            yield (
+                f"The budget for weights does not see the {format_bytes(unnamed)} under constants "
+                "and delegates. Name those parts too, or total."
+            )
         if self._dtype:
             if size.backends:
                 yield f"The budget for {self.part} does not see the tensors inside delegates."
@@ -64,8 +75,12 @@ class Budget:
             yield f"No part is named {self.part}, so its ban holds, if it is spelled rightly."
 
     @property
-    def _is_memory(self) -> bool:
+    def is_memory(self) -> bool:
         return self.part.partition("/")[0] == MEMORY
+
+    @property
+    def _in_file(self) -> bool:
+        return self.part != DOWNLOAD and not self.is_memory
 
     @property
     def _dtype(self) -> str | None:
@@ -84,7 +99,7 @@ class Budget:
 
     def _check_part(self, size: Size, known: list[str]) -> None:
         """Refuse a part that is misspelled, or whose budget could never fail."""
-        if self._is_memory:
+        if self.is_memory:
             known = list(_memory(size))
             if not known:
                 raise NotFoundError(f"{size.model} plans no memory ahead; only a .pte does.")
@@ -106,7 +121,7 @@ class Budget:
             )
 
     def _bytes(self, size: Snapshot) -> int:
-        if self._is_memory:
+        if self.is_memory:
             if not size.planned_memory:
                 raise InvalidValueError(
                     "A limit on the growth of memory needs the earlier model's planned memory. "
@@ -132,6 +147,11 @@ class Budget:
             bytes=count,
             ok=count <= most,
         )
+
+
+def _unnamed_weights(size: Snapshot) -> int:
+    groups = "constants/", "delegates/"
+    return sum(count for name, count in size.parts.items() if name.startswith(groups))
 
 
 def _memory(size: Snapshot) -> dict[str, int]:

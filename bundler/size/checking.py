@@ -65,9 +65,12 @@ def _check_model(
     budgets = [budget for rule in rules for budget in rule.budgets]
     backends = [rule.backends_allowed for rule in rules if rule.backends_allowed is not None]
     result = judge(size, budgets, old, old_name, allowed, backends)
-    if base and is_same_file(base, model):
-        gap = "It is compared with itself."
-        result = replace(result, warnings=[*result.warnings, gap], gaps=[*result.gaps, gap])
+    gaps = ["It is compared with itself."] if base and is_same_file(base, model) else []
+    if size.external_tensors and any(
+        (x.max_size or x.max_growth) and not x.is_memory for x in budgets
+    ):
+        gaps.append("No budget sees the weights in its .ptd. `model-bundler gate` counts them.")
+    result = replace(result, warnings=[*result.warnings, *gaps], gaps=[*result.gaps, *gaps])
     return replace(result, app_checks=check_app(app, size)) if app else result
 
 

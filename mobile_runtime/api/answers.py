@@ -46,7 +46,7 @@ def compare_answers(executor: Executor, job: Job, checks: tuple[str, ...]) -> di
     """Return what became of each sample's answers, by its key in the new model."""
     old, new = job.subjects
     found: dict[Key, Moved] = {}
-    misfits = []
+    misfits: dict[str, list[InvalidValueError]] = {check: [] for check in checks}
     for pair in _pairs(executor, job):
         method = old.manifest.method(pair.old.method)
         own = CheckOptions() if method.opaque else method.samples[pair.old.index].check_options
@@ -56,12 +56,19 @@ def compare_answers(executor: Executor, job: Job, checks: tuple[str, ...]) -> di
             continue
         try:
             agreement = _agreement(old, pair, replace(own, checks=checks or own.checks))
-        except InvalidValueError as misfit:  # a check may be meant for another method
-            misfits.append(misfit)
-            agreement = _agreement(old, pair, replace(own, checks=()))
+        except InvalidValueError:  # a check may be meant for another method; the rest still hold
+            fitting = []
+            for check in checks:
+                try:
+                    _agreement(old, pair, replace(own, checks=(check,)))
+                    fitting.append(check)
+                except InvalidValueError as misfit:
+                    misfits[check].append(misfit)
+            agreement = _agreement(old, pair, replace(own, checks=tuple(fitting)))
         found[pair.new.key] = _answers(old, pair, agreement)
-    if checks and misfits and len(misfits) == len(new.keys):
-        raise misfits[0]
+    for refusals in misfits.values():
+        if len(refusals) == len(new.keys):
+            raise refusals[0]
     return found
 
 

@@ -7,7 +7,7 @@ from mobile_runtime.formats.bundles import Selection
 from mobile_runtime.host.devices.base import Device, describe
 from mobile_runtime.host.devices.table import Devices, on_each, parse_devices
 from mobile_runtime.host.executors import chosen_keys
-from mobile_runtime.host.jobs import Job, open_subject
+from mobile_runtime.host.jobs import Job, Subject, open_subject
 from mobile_runtime.host.on_device import OnDevice
 from mobile_runtime.manifest.model import Manifest
 from mobile_runtime.support.files import PathLike
@@ -64,6 +64,7 @@ def _verified(
     results = [row for _, rows in outcomes for row in rows]
     complete = not failures and all(result.status == "ok" for result in results)
     notes += _state_notes(subject.manifest, results)
+    notes += _unsampled_notes(subject)
     return Verification(
         model=subject.model.path,
         ok=complete if strict else not failures and all(result.ok for result in results),
@@ -90,6 +91,19 @@ def checked(device: str, manifest: Manifest, trial: Trial, quantized_engine: str
         tokens=list(judgement.tokens),
         token=judgement.token,
     )
+
+
+def _unsampled_notes(subject: Subject) -> Iterator[str]:
+    """Name the methods that an app could give inputs, but no sample does."""
+    model, sampled = subject.model, subject.manifest.by_name
+    if sampled and model.format.for_phones:  # full TorchScript also keeps every helper
+        names = [
+            name
+            for name, signature in model.signatures.items()
+            if signature.parameters and name not in sampled and not name.startswith("_")
+        ]
+        if names:
+            yield f"No sample calls {', '.join(names)}, so that is not checked."
 
 
 def _state_notes(manifest: Manifest, results: Sequence[SampleCheck]) -> Iterator[str]:

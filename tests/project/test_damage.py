@@ -1,12 +1,15 @@
 """Damaged files get the right answer or an error of ours."""
 
 import random
+import re
 import zipfile
 
+import msgspec
 import pytest
 
 import bundler
 import mobile_runtime
+from mobile_runtime.wire.protocol import Ran
 from tests.support import parsers
 from tests.support.hosts import not_on_windows
 from tests.support.parsers import PARSERS
@@ -102,6 +105,14 @@ def test_a_reply_that_leaves_a_sample_out_is_no_pass(spoil):
     assert replayed("verify", reply).complete
     with pytest.raises(bundler.Error, match="not understood"):
         replayed("verify", spoil(reply))
+
+
+@replays
+def test_a_run_without_times_or_error_does_not_stand_in_for_a_timing():
+    ran = msgspec.json.encode(Ran(0, "executorch", [], [], "", None, 0))
+    spoilt = re.sub(rb'\{"type":"Timed".*', ran, real_reply("bench"), count=1)
+    with pytest.raises(bundler.Error, match="outputs that were not asked for"):
+        replayed("bench", spoilt)
 
 
 @replays

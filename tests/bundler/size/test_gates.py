@@ -163,3 +163,20 @@ def test_each_sample_and_call_has_its_arena_listed(plain):
     assert list(arenas) == ["forward['cat']", *(f"forward['twice'], call {n}" for n in (0, 1))]
     assert min(arenas.values()) >= 4 * 1000
     assert "Arena of sample forward['cat']" in run("size", "m.pte").stdout
+
+
+def test_a_budget_that_misses_the_weights_or_cannot_fail_says_so():
+    def gaps(path, limit):
+        return json.loads(run("size", path, "--max-size", limit, "--json").stdout)["models"][0][
+            "gaps"
+        ]
+
+    layer = nn.Linear(100, 100).eval()
+    apart = program({"forward": (layer, (torch.ones(1, 100),))}, external_constants=True)
+    bundler.save(apart, "apart.pte")
+    assert ".ptd" in gaps("apart.pte", "20KB")[0]  # of 40 kB
+    assert gaps("apart.pte", "memory=1MB") == []
+    bundler.save(torch.jit.freeze(script(layer), preserved_attrs=["bias"]), "frozen.pt")
+    assert "does not see the 40.0 kB" in gaps("frozen.pt", "weights=1KB")[0]
+    assert "cannot fail" in gaps(linear("m.ptl"), "102%")[0]
+    assert gaps("m.ptl", "weights=99%") == []

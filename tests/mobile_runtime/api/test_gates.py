@@ -201,3 +201,20 @@ def test_two_models_samples_are_matched_by_inputs_and_what_went_is_named():
     assert [(x.sample, x.outcome) for x in result.results] == [("one", "pass"), ("renamed", "fail")]
     assert [(x.sample, x.side) for x in result.unpaired] == [("e", "old"), ("added", "new")]
     assert sorted(result.removed_methods) == ["embed", "reset"]
+
+
+def test_a_check_that_does_not_fit_a_method_takes_no_other_check_with_it():
+    source = "def forward(self, x):\n  return x\ndef total(self, x):\n  return x.sum() * {}\n"
+    samples = {name: [(torch.tensor([[1.0, 2, 3]]),)] for name in ("forward", "total")}
+    bundler.save(bundler.bundle(defined(source.format(1)), samples, rtol=0.1), "old.ptl")
+    bundler.save(defined(source.format(1.05)), "new.ptl")  # 26 dB
+    result = bundler.compare("old.ptl", "new.ptl", check=["top1", "sqnr:40"], **QUICK)
+    assert {x.method: x.outcome for x in result.results} == {"forward": "pass", "total": "fail"}
+
+
+def test_verify_names_a_method_that_no_sample_calls():
+    model = defined("def forward(self, x):\n  return x\ndef embed(self, x):\n  return x\n")
+    bundler.save(bundler.bundle(model, [(torch.ones(1),)], self_test=True), "m.ptl")
+    assert mobile_runtime.verify("m.ptl").notes == [
+        "No sample calls embed, so that is not checked."
+    ]

@@ -11,8 +11,12 @@ from scipy import stats
 import bundler
 import inflaters
 import mobile_runtime
+from mobile_runtime.manifest.model import Method
 from mobile_runtime.stats.intervals import t_quantile
 from mobile_runtime.stats.ratios import judge_times
+from mobile_runtime.stats.summaries import summarise
+from mobile_runtime.wire.profiles import typical_call
+from mobile_runtime.wire.protocol import Measurement
 from tests.support.commands import command
 from tests.support.models import Identity, Net, defined, script
 from tests.support.samples import SAMPLES
@@ -97,6 +101,21 @@ def test_warnings_name_their_remedy():
         assert [words in warning for warning in timing(times).warnings] == [True]
 
 
+def test_an_interruption_in_every_call_is_given_to_no_operator():
+    calls = [[("relu", 2), ("mm", 10), ("relu", 3)] * 2 for _ in range(5)]
+    for number, call in enumerate(calls):
+        call[number] = call[number][0], 1_200_000
+    assert typical_call(calls) == [("relu", 4, 10), ("mm", 2, 20)]
+
+
+def test_operator_times_fit_into_the_timed_call():
+    profile = [("mm", 1, 30_000), ("relu", 1, 10_000)]
+    for call_ns, expected in ((20_000, [15, 5]), (50_000, [30, 10])):
+        run = Measurement("lite", 1, [1], 1, [], [call_ns] * 3, 1, profile)
+        row = summarise("local", Method("forward", opaque=True), 0, 1, [run])
+        assert [operator.time_us for operator in row.operators] == expected
+
+
 def test_benchmark_reports_each_method_sample_and_thread_count(ptl):
     bundler.save(bundler.bundle(script(Net()), SAMPLES), ptl)
     report = json.loads(
@@ -134,6 +153,22 @@ def test_a_method_that_writes_into_its_inputs_gets_fresh_ones(ptl, device):
     model = defined("def forward(self, x):\n  assert int(x) == 0\n  return x.add_(1)\n")
     bundler.save(bundler.bundle(model, [(torch.zeros(1),)]), ptl)
     assert len(mobile_runtime.benchmark(ptl, **QUICK, **device).results[0].times_us) == 6
+
+
+def test_a_profile_gives_the_typical_call_and_not_the_mean(ptl, device):
+    class Rare(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.calls = 0
+
+        def forward(self, x):
+            self.calls += 1
+            rare = torch.ones(4_000_000 if self.calls % 5 == 0 else 1).sin()
+            return (x @ x)[0, 0] + rare[0]
+
+    bundler.save(bundler.bundle(script(Rare()), [(torch.ones(128, 128),)], expect=None), ptl)
+    (row,) = mobile_runtime.benchmark(ptl, profile=True, **QUICK, **device).results
+    assert row.operators[0].name == "aten::matmul"
 
 
 def test_timing_stops_at_the_time_or_the_precision(ptl, device):
