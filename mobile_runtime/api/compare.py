@@ -12,6 +12,7 @@ from mobile_runtime.api.findings import (
     MEMORY_GATE,
     answers_finding,
     limit_findings,
+    on_other_inputs,
     slowdown_finding,
 )
 from mobile_runtime.api.pairs import Runs, model_runs, open_job, saved_runs
@@ -20,7 +21,7 @@ from mobile_runtime.checks.texts import parse_checks
 from mobile_runtime.formats.info import ModelInfo
 from mobile_runtime.host.devices.table import Devices, parse_devices
 from mobile_runtime.stats.ratios import judge_times
-from mobile_runtime.support.files import PathLike
+from mobile_runtime.support.files import PathLike, is_same_file
 from mobile_runtime.support.limits import DEFAULT_TIMEOUT
 from mobile_runtime.support.progress import Progress, silent
 from mobile_runtime.support.wording import sample_place
@@ -105,6 +106,8 @@ def compare(
     results = [
         _judged(row, found, gated, max_slowdown, own) for row, own in zip(rows, held, strict=True)
     ]
+    if is_same_file(old_path, new_path):
+        found.notes.append("The two are one file, so this shows only the noise.")
     passing = ("pass",) if strict else ("pass", "inconclusive")
     complete = not found.failures and not (strict and found.unpaired)
     restored = restore_notes(side for pair in found.pairs for side in pair)
@@ -141,8 +144,10 @@ def _judged(
     answers, metrics = found.answers.get(key, (Answers(), {}))
     findings = [] if checks is None else [answers_finding(answers, checks)]
     if max_slowdown is not None:
-        findings.append(slowdown_finding(row, max_slowdown, other_inputs=key in found.other_inputs))
+        findings.append(slowdown_finding(row, max_slowdown))
     findings += of_limits
+    if key in found.other_inputs:
+        findings = list(map(on_other_inputs, findings))
     row = structs.replace(row, answers=answers, metrics=metrics, findings=findings)
     worst = min(findings, key=lambda x: get_args(Outcome).index(x.outcome), default=None)
     return structs.replace(row, outcome=worst.outcome, reason=worst.reason) if worst else row

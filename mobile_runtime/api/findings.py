@@ -62,14 +62,12 @@ def answers_finding(answers: Answers, checks: Sequence[str]) -> Finding:
     return Finding(gate="answers", limit=", ".join(checks), outcome=outcome, reason=reason)
 
 
-def slowdown_finding(row: SampleComparison, max_slowdown: float, *, other_inputs: bool) -> Finding:
+def slowdown_finding(row: SampleComparison, max_slowdown: float) -> Finding:
     most, change = 1 + max_slowdown, f"{row.ratio:.3f} times the old model's"
     what = "time" if row.new else "work"
     outcome: Outcome = "inconclusive"
     if row.too_slow:
         outcome, reason = "fail", f"its {what} is {change}"
-    elif other_inputs:
-        reason = "the two ran on other inputs; --samples gives both the same"
     elif row.ratio_high is None or row.ratio_high > most:
         worst = f"a slowdown of {row.ratio_high - 1:.1%}" if row.ratio_high else "any slowdown"
         reason = f"{worst} cannot be ruled out; {_SETTLE}"
@@ -79,6 +77,14 @@ def slowdown_finding(row: SampleComparison, max_slowdown: float, *, other_inputs
         outcome, reason = "pass", f"its {what} is {change}"
     limit = f"{100 * max_slowdown:g}%"
     return Finding(gate="max-slowdown", limit=limit, outcome=outcome, reason=reason)
+
+
+def on_other_inputs(finding: Finding) -> Finding:
+    """Take back the pass of a limit on a change, as smaller inputs would hide any."""
+    if finding.outcome != "pass" or not finding.limit.endswith("%"):
+        return finding
+    reason = "the two ran on other inputs; --samples gives both the same"
+    return replace(finding, outcome="inconclusive", reason=reason)
 
 
 def limit_findings(

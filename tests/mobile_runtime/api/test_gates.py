@@ -180,8 +180,15 @@ def test_a_renamed_or_renumbered_sample_is_still_compared():
 
 
 def test_smaller_inputs_under_the_same_name_prove_nothing_of_speed():
-    result = compared([row(inputs="a")], [row(0.5, inputs="b")], max_slowdown=0.03, strict=True)
-    assert (result.ok, result.results[0].outcome) == (False, "inconclusive")
+    options = {"max_slowdown": 0.03, "limits": RuntimeLimits(max_p90=["5%", "1ms"]), "strict": True}
+    result = compared([row(inputs="a")], [row(0.5, inputs="b")], **options)
+    assert not result.ok
+    assert [x.outcome for x in result.results[0].findings] == ["inconclusive"] * 2 + ["pass"]
+
+
+def test_a_file_that_is_compared_with_itself_says_so():
+    compared([row()], [row()])
+    assert "are one file" in run("compare", "old.json", "./old.json").stdout
 
 
 def test_two_models_samples_are_matched_by_inputs_and_what_went_is_named():

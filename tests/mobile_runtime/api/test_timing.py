@@ -166,7 +166,7 @@ def test_a_profile_gives_the_typical_call_and_not_the_mean(ptl, device):
             rare = torch.ones(4_000_000 if self.calls % 5 == 0 else 1).sin()
             return (x @ x)[0, 0] + rare[0]
 
-    bundler.save(bundler.bundle(script(Rare()), [(torch.ones(128, 128),)], expect=None), ptl)
+    bundler.save(bundler.bundle(script(Rare()), [(torch.ones(256, 256),)], expect=None), ptl)
     (row,) = mobile_runtime.benchmark(ptl, profile=True, **QUICK, **device).results
     assert row.operators[0].name == "aten::matmul"
 
