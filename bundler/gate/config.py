@@ -84,6 +84,10 @@ class GateConfig:
     running: Mapping[str, Any]  # options for `verify`, `benchmark` and `compare` alike
     timing: Mapping[str, Any]  # further ones for `compare`
 
+    @property
+    def limits_speed(self) -> bool:
+        return self.max_slowdown is not None or bool(self.limits)
+
     def companion_of(self, model: Path) -> Path | None:
         if self.samples is None:
             return None

@@ -106,7 +106,7 @@ def _notes(
 ) -> Iterator[str]:
     if isinstance(reference, InCommit) and reference.commit.is_checked_out:
         yield f"{reference.name} is checked out, so only changes that are not committed count."
-    if config.max_slowdown is None and not config.limits:
+    if not config.limits_speed:
         yield f"{config.where} does not limit speed. Give it max-slowdown."
     if any(row.size and not row.size.budgets and row.state != "new" for row in rows):
         yield f"{config.where} has models with no limit on size. Give it max-growth."

@@ -27,6 +27,7 @@ _ALLOWABLE: dict[str, Area] = {
     "larger": "size",
     "slower": "speed",
     "inconclusive": "speed",
+    "not-timed": "speed",
 }
 _FINAL: dict[str, Area] = {
     "no-match": "file",
@@ -42,7 +43,7 @@ AREAS = _ALLOWABLE | _FINAL
 
 
 def reason(kind: str, message: str, area: Area | None = None) -> Reason:
-    return Reason(kind=kind, area=area or AREAS[kind], message=message)
+    return Reason(kind=kind, area=area or AREAS[kind], message=" ".join(message.splitlines()))
 
 
 def parse_allowed(words: Iterable[str]) -> frozenset[str]:

@@ -8,6 +8,7 @@ from bundler.api.lending import compare
 from bundler.gate.config import GateConfig
 from bundler.gate.reasons import reason
 from bundler.gate.records import Area, Reason
+from bundler.gate.untimed import answer_findings
 from bundler.gate.versions import Version
 from inflaters.errors import DeviceError, Error
 from mobile_runtime.formats import UnsupportedModelError
@@ -16,7 +17,7 @@ from mobile_runtime.wire import (
     Benchmark,
     Comparison,
     Finding,
-    SampleCheck,
+    Row,
     SampleComparison,
     SampleTiming,
     Verification,
@@ -54,11 +55,12 @@ def compared(
 ) -> tuple[Comparison | None, list[Reason]]:
     """Run both on the earlier samples, so that the earlier answers and tolerances decide."""
     lender = old if old.has_samples else new
+    samples = str(lender.companion or lender.path)
     try:
         result = compare(
             str(old.path),
             str(new.path),
-            samples=str(lender.companion or lender.path),
+            samples=samples,
             check=config.checks,
             strict=True,
             max_slowdown=config.max_slowdown,
@@ -67,9 +69,17 @@ def compared(
             **config.running,
             **config.timing,
         )
+    except UnsupportedModelError as refusal:
+        try:
+            findings = list(answer_findings(old, new, samples, config, progress))
+        except Error as error:
+            return None, [_incomparable(old, error)]
+        reasons = [x for row, one in findings for x in _finding_reasons(row, [one], config)]
+        if config.limits_speed:
+            reasons.append(reason("not-timed", f"Only its answers were compared. {refusal}"))
+        return None, reasons
     except Error as error:
-        kind = "not-run" if isinstance(error, DeviceError) else "incomparable"
-        return None, [reason(kind, f"It could not be compared with {old.label}. {error}")]
+        return None, [_incomparable(old, error)]
     reasons = list(_failed_devices(result))
     for row in result.results:
         reasons += _finding_reasons(row, row.findings, config)
@@ -77,6 +87,11 @@ def compared(
         place = sample_place(lone.method, lone.sample)
         reasons.append(reason("not-compared", _sentence(f"{place} was not compared", lone.reason)))
     return result, reasons
+
+
+def _incomparable(old: Version, error: Error) -> Reason:
+    kind = "not-run" if isinstance(error, DeviceError) else "incomparable"
+    return reason(kind, f"It could not be compared with {old.label}. {error}")
 
 
 def bounded(
@@ -89,7 +104,8 @@ def bounded(
             new.path, samples=new.companion, progress=progress, **config.running, **timing
         )
     except Error as error:
-        return None, [reason("not-run", f"It could not be timed. {error}", "speed")]
+        kind = "not-timed" if isinstance(error, UnsupportedModelError) else "not-run"
+        return None, [reason(kind, f"It could not be timed. {error}", "speed")]
     reasons = list(_failed_devices(result))
     for row, finding in config.limits.check(result):
         if not _is_relative(finding):
@@ -101,9 +117,7 @@ def _is_relative(finding: Finding) -> bool:
     return "%" in finding.limit
 
 
-def _finding_reasons(
-    row: SampleComparison | SampleTiming, findings: Iterable[Finding], config: GateConfig
-) -> Iterator[Reason]:
+def _finding_reasons(row: Row, findings: Iterable[Finding], config: GateConfig) -> Iterator[Reason]:
     for finding in findings:
         if finding.outcome == "pass":
             continue
@@ -115,8 +129,9 @@ def _finding_reasons(
         else:
             failed = "slower" if _is_relative(finding) else "over-limit"
             kind = failed if finding.outcome == "fail" else finding.outcome.replace(" ", "-")
-            threads = f" with {row.threads} threads" if row.threads > 1 else ""
-            head = f"{place}{threads}, {finding.gate} {finding.limit}"
+            if isinstance(row, SampleComparison | SampleTiming) and row.threads > 1:
+                place += f" with {row.threads} threads"
+            head = f"{place}, {finding.gate} {finding.limit}"
         yield reason(kind, _sentence(head, _FLAGS.sub("", finding.reason)), area)
 
 
@@ -125,7 +140,7 @@ def _failed_devices(result: Verification | Comparison | Benchmark) -> Iterator[R
         yield reason("device-failed", _sentence(f"{failure.device} failed", failure.message))
 
 
-def _place(row: SampleCheck | SampleComparison | SampleTiming, config: GateConfig) -> str:
+def _place(row: Row, config: GateConfig) -> str:
     place = sample_place(row.method, row.sample)
     return place if config.running["device"] == ["local"] else f"{place} on {row.device}"
 

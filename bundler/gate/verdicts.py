@@ -33,6 +33,7 @@ def judge_pair(
     except Error as error:
         reasons.append(reason("budget-unchecked", str(error)))
     is_changed = old is None or not new.is_same_model(old)
+    notes = list(_notes(old, new)) if is_changed else []
     if old and old.has_samples:
         reasons += sample_reasons(old, new)
     elif old and is_changed:
@@ -42,6 +43,8 @@ def judge_pair(
     if old and is_changed and can_run:
         comparison, found = runs.compared(old, new, config, progress)
         reasons += found
+        if comparison is None and not found:
+            notes.append("Its answers pass against the earlier model's. It cannot be timed here.")
     untimed = comparison is None or (old and old.has_samples and _added(old, new))
     if config.limits.has_bounds and is_changed and untimed and verification is not None:
         benchmark, found = runs.bounded(new, config, progress)
@@ -52,7 +55,7 @@ def judge_pair(
         size=size,
         comparison=comparison,
         benchmark=benchmark,
-        notes=list(_notes(old, new)) if is_changed else [],
+        notes=notes,
     )
     return decided(row, reasons, config.allowed)
 

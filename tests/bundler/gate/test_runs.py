@@ -9,9 +9,11 @@ import torch
 from torch import nn
 
 import bundler
+from tests.support.archives import records, rezipped
 from tests.support.commands import run
 from tests.support.gates import SAMPLES, Scorer, commit, configure, gate, git, said, save, stopped
 from tests.support.models import defined
+from tests.support.paths import FIXTURES
 from tests.support.programs import program
 
 MODEL = "models/a.ptl"
@@ -159,6 +161,25 @@ def test_a_device_that_fails_fails_the_gate(put):
     gate("--device", "local", status=0)
     rows = gate("--device", "native", "--allow", "device-failed", status=1)
     assert stopped(rows) == {MODEL: {"not-run"}}
+
+
+@pytest.mark.slow
+def test_answers_are_compared_where_a_model_cannot_be_timed():
+    def add(source, path, *options):
+        Path(path).parent.mkdir(exist_ok=True)
+        run("add", source, "-i", "randn:1x4x9x9", *options, "-o", path)
+
+    optimised = FIXTURES.parent / "optimised.ptl"
+    add(optimised, "released/a.ptl")
+    add(optimised, MODEL, "--name", "noise")
+    against_released()
+    assert "cannot be timed" in gate(status=0)[MODEL]["notes"][0]
+    contents = records(optimised)
+    largest = max((x for x in contents if "constants/" in x), key=lambda x: len(contents[x]))
+    Path("other.ptl").write_bytes(rezipped(contents | {largest: bytes(len(contents[largest]))}))
+    add("other.ptl", MODEL, "--replace")
+    against_released(max_slowdown="5%")
+    assert stopped(gate(status=1)) == {MODEL: {"changed-answers", "not-timed"}}
 
 
 @pytest.mark.slow
