@@ -43,6 +43,12 @@ _runtime_limit_options = together(
 @click.option(
     "--max-slowdown", type=Percent(), help="Exit with 1 if NEW is clearly this much slower."
 )
+@click.option(
+    "--measure",
+    type=click.Choice(["time", "instructions"]),
+    help="Time the calls (the default), or count their instructions, which other work on the "
+    "machine does not disturb.",
+)
 @_runtime_limit_options
 @check_option
 @click.option(
@@ -61,6 +67,7 @@ def compare(old: str, new: str, **flags: Any) -> None:
     \b
     Examples:
       model-bundler compare old.ptl new.ptl --max-slowdown 3%
+      model-bundler compare old.ptl new.ptl --measure instructions --max-slowdown 0.5%
       model-bundler compare old.pte new.pte --max-p90 10% --max-memory 200MB
       model-bundler compare float.ptl int8.pte --check top1 -o report.html
       model-bundler compare old.json new.json --format markdown

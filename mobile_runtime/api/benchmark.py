@@ -1,7 +1,7 @@
 """Times each method of a bundled model on its samples."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from mobile_runtime.host.devices.table import Devices, on_each, parse_devices
 from mobile_runtime.host.executors import Reply, chosen_keys
 from mobile_runtime.host.jobs import Job, open_subject
 from mobile_runtime.host.on_device import CrashError, OnDevice
+from mobile_runtime.stats.ratios import is_settled
 from mobile_runtime.stats.steps import with_steps
 from mobile_runtime.stats.summaries import summarise
 from mobile_runtime.support.files import PathLike
@@ -18,7 +19,9 @@ from mobile_runtime.support.limits import DEFAULT_TIMEOUT
 from mobile_runtime.support.progress import Progress, silent
 from mobile_runtime.support.wording import sample_place
 from mobile_runtime.wire import protocol
-from mobile_runtime.wire.results import Benchmark, Machine, SampleTiming
+from mobile_runtime.wire.results import Benchmark, Machine, SampleCount, SampleTiming
+
+_DOUBLINGS = 3
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Settings:
     pause: float
     cpus: Sequence[int]
     profile: bool
+    settle: float | None = None  # a limit on the slowdown: time on while that is in doubt
 
     def __post_init__(self) -> None:
         if not isinstance(self.cpus, list | tuple | range | set | frozenset):
@@ -59,17 +63,23 @@ class Settings:
     def sweep(self) -> list[int]:
         return list(dict.fromkeys(self._threads))
 
-    def jobs(self, job: Job) -> Iterator[Job]:
+    def in_doubt(self, row: Sequence[SampleTiming], comparisons: int) -> bool:
+        return self.settle is not None and not is_settled(row[0], row[1], comparisons, self.settle)
+
+    def times(self, factor: int) -> "Settings":
+        """Return the settings for that many times the processes, each as long as before."""
+        processes, seconds = factor * self.processes, factor * self.seconds
+        return replace(self, processes=processes, seconds=seconds, profile=False)
+
+    def job(self, job: Job, threads: int) -> Job:
         # Each process has its share of the time, and their results together have the precision.
         precision = self.precision and self.precision * math.sqrt(self.processes)
         seconds = self.seconds / self.processes
         timing = protocol.Timing(
             self.processes, self.warmup, self.runs, seconds, precision, self.pause, self.profile
         )
-        job = replace(
-            job, cpus=tuple(self.cpus), timing=timing, timeout=job.timeout + 2 * self.pause
-        )
-        return (replace(job, threads=threads) for threads in self.sweep)
+        timeout = job.timeout + 2 * self.pause
+        return replace(job, cpus=tuple(self.cpus), timing=timing, timeout=timeout, threads=threads)
 
 
 def check_amount(name: str, value: object, *, optional: bool = True) -> None:
@@ -130,26 +140,41 @@ def measure(
     executor: OnDevice, job: Job, settings: Settings
 ) -> tuple[Machine, list[tuple[SampleTiming, ...]]]:
     """Return, for each sample and number of threads, one timing for each of the job's subjects."""
-    device, rows, cooling_s = executor.device, [], 0
-    for one in settings.jobs(job):
-        reply = _timed(executor, one)
-        cooling_s += reply.cooling_s
-        by_scenario: dict[int, list[list[protocol.Measurement]]] = {}
-        for timed in reply.timings:
-            by_scenario.setdefault(timed.scenario, []).append(timed.subjects)
-        for number, processes in by_scenario.items():
-            row = []
-            for subject, runs in zip(job.subjects, zip(*processes, strict=True), strict=True):
-                name, index = subject.keys[number]
-                method = subject.manifest.method(name)
-                timing = summarise(device.name, method, index, one.threads or 1, runs)
-                steps = subject.manifest.steps((name, index))
-                row.append(with_steps(timing, steps, runs) if steps else timing)
-            rows.append(tuple(row))
-    return describe(device, reply.started, cooling_s), rows
+    rows: list[tuple[SampleTiming, ...]] = []
+    replies: list[Reply] = []
+    for threads in settings.sweep:
+        runs: list[list[list[protocol.Measurement]]] = [[] for _ in job.subjects[0].keys]
+        latest: dict[int, tuple[SampleTiming, ...]] = {}
+        pending, batch = list(range(len(runs))), settings
+        comparisons = len(runs) * len(settings.sweep)
+        for _ in range(1 + _DOUBLINGS):
+            part = job.running(*([subject.keys[n] for n in pending] for subject in job.subjects))
+            replies.append(measured(executor, batch.job(part, threads)))
+            for timed in replies[-1].timings:
+                runs[pending[timed.scenario]].append(timed.subjects)
+            latest |= {n: _row(executor.device.name, job, n, threads, runs[n]) for n in pending}
+            pending = [n for n in pending if settings.in_doubt(latest[n], comparisons)]
+            if not pending:
+                break
+            batch = settings.times(len(runs[pending[0]]) // settings.processes)
+        rows += latest.values()
+    cooling_s = sum(reply.cooling_s for reply in replies)
+    return describe(executor.device, replies[-1].started, cooling_s), rows
 
 
-def _timed(executor: OnDevice, job: Job) -> Reply:
+def _row(
+    device: str, job: Job, number: int, threads: int, processes: list[list[protocol.Measurement]]
+) -> tuple[SampleTiming, ...]:
+    row = []
+    for subject, runs in zip(job.subjects, zip(*processes, strict=True), strict=True):
+        name, index = subject.keys[number]
+        timing = summarise(device, subject.manifest.method(name), index, threads, runs)
+        steps = subject.manifest.steps((name, index))
+        row.append(with_steps(timing, steps, runs) if steps else timing)
+    return tuple(row)
+
+
+def measured(executor: OnDevice, job: Job) -> Reply:
     try:
         with executor.run(job) as reply:
             for failed in reply.trials:
@@ -162,11 +187,11 @@ def _timed(executor: OnDevice, job: Job) -> Reply:
         stateful = (x.manifest.method(name).stateful for x in job.subjects for name, _ in x.keys)
         if job.restoring or not any(stateful):
             raise
-        return _timed(executor, replace(job, restoring=True))
+        return measured(executor, replace(job, restoring=True))
     return reply
 
 
-def restore_notes(timings: Iterable[SampleTiming]) -> list[str]:
+def restore_notes(timings: Iterable[SampleTiming | SampleCount]) -> list[str]:
     return [
         f"{place} changes the model's state, so that was restored by loading the model again, "
         "outside the timed region. The call after each load is a cold one."

@@ -1,5 +1,6 @@
 """Tells whether a new model is faster or slower than an old one, and gives the same answers."""
 
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from typing import get_args
@@ -8,6 +9,7 @@ from msgspec import structs
 
 from inflaters.errors import InvalidValueError
 from mobile_runtime.api.benchmark import Settings, check_amount, restore_notes
+from mobile_runtime.api.counting import Counting, check_measure, counting_notes
 from mobile_runtime.api.findings import (
     MEMORY_GATE,
     answers_finding,
@@ -20,6 +22,7 @@ from mobile_runtime.api.runtime_limits import RuntimeLimits
 from mobile_runtime.checks.texts import parse_checks
 from mobile_runtime.formats.info import ModelInfo
 from mobile_runtime.host.devices.table import Devices, parse_devices
+from mobile_runtime.stats.counts import judge_counts
 from mobile_runtime.stats.ratios import judge_times
 from mobile_runtime.support.files import PathLike, is_same_file
 from mobile_runtime.support.limits import DEFAULT_TIMEOUT
@@ -29,11 +32,13 @@ from mobile_runtime.wire.results import (
     Answers,
     Comparison,
     Finding,
+    Measure,
     Outcome,
     SampleComparison,
 )
 from mobile_runtime.wire.saved import is_saved_result, read_benchmark
 
+_PROCESSES, _SECONDS = 12, 5.0
 _UNEVEN = 1.05  # a mean that rose by this much more than the typical call gets a note
 
 
@@ -42,6 +47,7 @@ def compare(
     new: PathLike | ModelInfo,
     *,
     max_slowdown: float | None = None,
+    measure: Measure = "time",
     limits: RuntimeLimits | None = None,
     check: str | Sequence[str] | None = None,
     strict: bool = False,
@@ -51,10 +57,10 @@ def compare(
     device: Devices = "local",
     runner: PathLike | None = None,
     threads: int | Sequence[int] = 1,
-    processes: int = 12,
+    processes: int | None = None,
     warmup: int | None = None,
     runs: int | None = None,
-    seconds: float = 5.0,
+    seconds: float | None = None,
     precision: float | None = None,
     pause: float = 0.0,
     cpus: Sequence[int] = (),
@@ -66,6 +72,7 @@ def compare(
     """Compare two models' answers, and their times by turns; or else two saved results.
 
     max_slowdown: a fraction, such as 0.03.
+    measure: "instructions" counts those in place of timing. They measure work, and hardly vary.
     limits: on p90, peak memory, load time and tokens per second.
     check: what the new answers must pass, such as "top1". Without it, they are only reported.
     strict: also fail on answers that differ or were not compared, on a sample that only one side
@@ -86,22 +93,40 @@ def compare(
             "`model-bundler bench MODEL -o FILE.json` and name two results."
         )
     checks, each = parse_checks(check), limits.each if limits else []
+    for_timing = {"seconds": seconds, "precision": precision, "pause": pause, "profile": profile}
+    for_timing |= {"threads": threads not in (1, [1], (1,)), **{x.gate: True for x in each}}
+    check_measure(measure, saved, [name for name, given in for_timing.items() if given])
     if saved:
         if checks:
             raise InvalidValueError("Saved results hold no answers to check. Name two models.")
         found = saved_runs(read_benchmark(old_path), read_benchmark(new_path), (method, sample))
     else:
         settings = Settings(
-            threads, processes, warmup, runs, seconds, precision, pause, cpus, profile
+            threads,
+            _PROCESSES if processes is None else processes,
+            warmup,
+            runs,
+            _SECONDS if seconds is None else seconds,
+            precision,
+            pause,
+            cpus,
+            profile,
+            settle=max_slowdown if processes is None and runs is None else None,
         )
         devices = parse_devices(device, runner)
         memory = any(limit.gate == MEMORY_GATE for limit in each)
+        counting = Counting(processes, warmup, runs, cpus) if measure == "instructions" else None
         with open_job(old, new, samples, load_library, timeout) as job:
             choice = method, sample
-            found = model_runs(job, choice, checks, devices, settings, progress, memory=memory)
+            found = model_runs(
+                job, choice, checks, devices, settings, progress, memory=memory, counting=counting
+            )
     pairs = [(a, b) for a, b in found.pairs]
     rows = [judge_times(a, b, len(pairs), max_slowdown, interleaved=not saved) for a, b in pairs]
     held = limit_findings(each, pairs, interleaved=not saved)
+    for before, after in found.counts:
+        rows.append(judge_counts(before, after, len(found.counts), max_slowdown))
+        held.append([])
     gated = checks if checks or (strict and not saved) else None
     results = [
         _judged(row, found, gated, max_slowdown, own) for row, own in zip(rows, held, strict=True)
@@ -110,11 +135,12 @@ def compare(
         found.notes.append("The two are one file, so this shows only the noise.")
     passing = ("pass",) if strict else ("pass", "inconclusive")
     complete = not found.failures and not (strict and found.unpaired)
-    restored = restore_notes(side for pair in found.pairs for side in pair)
+    restored = restore_notes(itertools.chain(*found.pairs, *found.counts))
     return Comparison(
         old=os.fspath(old_path),
         new=os.fspath(new_path),
         interleaved=not saved,
+        measure=measure,
         max_slowdown=max_slowdown,
         checks=list(checks),
         limits=[f"{limit.gate} {limit.text}" for limit in each],
@@ -128,7 +154,11 @@ def compare(
         results=results,
         unpaired=found.unpaired,
         removed_methods=found.removed_methods,
-        notes=list(dict.fromkeys([*found.notes, *restored, *_doubts(found, results)])),
+        notes=list(
+            dict.fromkeys(
+                [*counting_notes(rows), *found.notes, *restored, *_doubts(found, results)]
+            )
+        ),
     )
 
 

@@ -70,7 +70,10 @@ def slowdown_finding(row: SampleComparison, max_slowdown: float) -> Finding:
         outcome, reason = "fail", f"its {what} is {change}"
     elif row.ratio_high is None or row.ratio_high > most:
         worst = f"a slowdown of {row.ratio_high - 1:.1%}" if row.ratio_high else "any slowdown"
-        reason = f"{worst} cannot be ruled out; {_SETTLE}"
+        reason = f"{worst} cannot be ruled out; "
+        reason += (
+            "raise --seconds to settle it" if row.new else "the work differs from call to call"
+        )
     elif row.mean_ratio and row.mean_ratio_low and row.mean_ratio_low > most:
         reason = f"most calls keep to it, but the mean is {row.mean_ratio:.2f} times the old one"
     else:

@@ -11,6 +11,7 @@ from msgspec import structs
 from inflaters.errors import InvalidValueError
 from mobile_runtime.api.answers import OTHER_INPUTS, Moved, compare_answers, with_same_tokens
 from mobile_runtime.api.benchmark import Settings, measure
+from mobile_runtime.api.counting import Counting, count
 from mobile_runtime.api.matching import Identity, match
 from mobile_runtime.formats.info import ModelInfo
 from mobile_runtime.formats.table import open_model
@@ -27,6 +28,7 @@ from mobile_runtime.wire.results import (
     Benchmark,
     DeviceFailure,
     Machine,
+    SampleCount,
     SampleTiming,
     Unpaired,
 )
@@ -44,6 +46,7 @@ class Runs:
     machines: list[Machine] = field(default_factory=list)
     failures: list[DeviceFailure] = field(default_factory=list)
     pairs: list[Pair] = field(default_factory=list)
+    counts: list[tuple[SampleCount, ...]] = field(default_factory=list)  # in place of those
     answers: dict[tuple[str, str, int], Moved] = field(default_factory=dict)  # by device and key
     other_inputs: set[tuple[str, str, int]] = field(default_factory=set)  # pairs in name only
     unpaired: list[Unpaired] = field(default_factory=list)
@@ -87,6 +90,7 @@ def model_runs(
     progress: Progress,
     *,
     memory: bool = False,
+    counting: Counting | None = None,
 ) -> Runs:
     """With `memory`, each model's peak is measured apart from the other's."""
     old, new = (subject.model for subject in job.subjects)
@@ -97,7 +101,7 @@ def model_runs(
     if old.format is new.format:  # the formats keep different sets of a module's methods
         runs.removed_methods = [name for name in old.signatures if name not in new.signatures]
 
-    def run(device: Device) -> tuple[Machine, list[Pair]]:
+    def run(device: Device) -> tuple[Machine, list[Pair], list[tuple[SampleCount, ...]]]:
         executor = OnDevice(progress, device)
         joint, unpaired = _joint_job(executor, job, choice)
         runs.unpaired += unpaired
@@ -109,12 +113,16 @@ def model_runs(
             # The runtimes store the same inputs differently, but the workers have seen them.
             if answers[key][0] == OTHER_INPUTS or (same_runtime and a.has_other_inputs(b)):
                 runs.other_inputs.add((device.name, *key))
+        if counting:
+            machine, counts = count(executor, joint, counting)
+            return machine, [], counts
         machine, pairs = measure(executor, joint, settings)
-        return machine, _with_own_memory(executor, joint, settings, pairs) if memory else pairs
+        return machine, _with_own_memory(executor, joint, settings, pairs) if memory else pairs, []
 
     outcomes, runs.failures = on_each(devices, run)
-    runs.machines = [machine for machine, _ in outcomes]
-    runs.pairs = [pair for _, rows in outcomes for pair in rows]
+    runs.machines = [machine for machine, _, _ in outcomes]
+    runs.pairs = [pair for _, rows, _ in outcomes for pair in rows]
+    runs.counts = [pair for _, _, rows in outcomes for pair in rows]
     return runs
 
 
@@ -122,7 +130,11 @@ def _with_own_memory(
     executor: OnDevice, job: Job, settings: Settings, pairs: Sequence[Pair]
 ) -> list[Pair]:
     brief = replace(
-        settings, processes=1, seconds=settings.seconds / settings.processes, profile=False
+        settings,
+        processes=1,
+        seconds=settings.seconds / settings.processes,
+        profile=False,
+        settle=None,
     )
     old, new = (measure(executor, replace(job, subjects=(x,)), brief)[1] for x in job.subjects)
     return [

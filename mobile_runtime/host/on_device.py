@@ -4,7 +4,7 @@ import contextlib
 import signal
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO
 
 from inflaters.errors import DeviceError, Error, ModelError
@@ -23,10 +23,15 @@ class CrashError(ModelError):
     """A signal ended the process in which the model ran."""
 
 
+class UncountedError(DeviceError):
+    """The counter of instructions does not work on the device."""
+
+
 @dataclass(frozen=True)
 class OnDevice:
     progress: Progress = silent
     device: Device = field(default_factory=Local)
+    wrapper: tuple[str, ...] = field(default=(), kw_only=True)  # a command to run the worker under
 
     @contextlib.contextmanager
     def run(self, job: Job) -> Iterator[Reply]:
@@ -38,6 +43,7 @@ class OnDevice:
                 model.check_callable(methods, device.name, native=device.native)
         self.progress(f"Starting {device.name}")
         launch = device.prepare(files)
+        launch = replace(launch, command=[*self.wrapper, *launch.command])
         request = job.request(launch.paths)
         with tempfile.TemporaryFile() as data:
             events = self._events(job, launch, request, data)
@@ -82,6 +88,8 @@ class OnDevice:
 
 
 def _failure(event: protocol.Failed, job: Job, name: str, place: str, launch: Launch) -> Error:
+    if event.uncounted:
+        return UncountedError(cause(event.message))
     for path, model in job.models.items():
         if event.loading == launch.paths[path]:
             return model.load_error(name if len(launch.paths) == 1 else path, event.message)

@@ -23,6 +23,7 @@ from mobile_runtime.wire.protocol import (
     Request,
     Started,
     Timed,
+    Worked,
 )
 from mobile_runtime.wire.trials import Trial
 
@@ -43,15 +44,20 @@ def checked_reply(
     runs = [event for event in events if isinstance(event, Ran)]
     timings = [event for event in events if isinstance(event, Timed)]
     counts = [event.counts for event in events if isinstance(event, Counted)]
-    _check_complete(request, runs, timings)
+    work = [event for event in events if isinstance(event, Worked)]
+    _check_timings(request, timings)
+    _check_work(request, work)
+    _check_complete(request, runs, [*timings, *work])
     if len(counts) != (0 if request.subjects[0].scenarios else 1):
         raise garbled("it counts other samples than were asked for")
     trials = _trials(request, runs, data, subject)
     cooling_s = sum(event.seconds for event in events if isinstance(event, Cooled))
-    return Reply(events[0], trials, timings, counts[0] if counts else {}, cooling_s)
+    return Reply(events[0], trials, timings, counts[0] if counts else {}, cooling_s, work)
 
 
-def _check_complete(request: Request, runs: Sequence[Ran], timings: Sequence[Timed]) -> None:
+def _check_timings(request: Request, timings: Sequence[Timed]) -> None:
+    if timings and request.timing and request.timing.counter:
+        raise garbled("it has times in place of counts, as from an older runner")
     for timed in timings:
         rounds = [len(one.times_ns) for one in timed.subjects]
         if not request.timing or len(rounds) != len(request.subjects) or len(set(rounds)) != 1:
@@ -64,6 +70,21 @@ def _check_complete(request: Request, runs: Sequence[Ran], timings: Sequence[Tim
             )
             if list(map(len, one.calls_ns)) != ([calls] * rounds[0] if calls > 1 else []):
                 raise garbled("it has times for other calls than were asked for")
+            waits = zip(one.waits_ns, one.times_ns, strict=False)
+            if len(one.waits_ns) not in (0, rounds[0]) or any(a and a >= b for a, b in waits):
+                raise garbled("its waits do not fit its times")
+
+
+def _check_work(request: Request, work: Sequence[Worked]) -> None:
+    runs = request.timing.runs if request.timing and request.timing.counter else None
+    for event in work:
+        if [len(one.instructions) for one in event.subjects] != [runs] * len(request.subjects):
+            raise garbled("it has counts that were not asked for")
+
+
+def _check_complete(
+    request: Request, runs: Sequence[Ran], timings: Sequence[Timed | Worked]
+) -> None:
     scenarios = request.subjects[0].scenarios
     answers = collections.Counter([*(x.scenario for x in runs), *(x.scenario for x in timings)])
     if max(answers, default=-1) >= len(scenarios):

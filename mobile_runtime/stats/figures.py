@@ -54,7 +54,7 @@ def _estimate(logs: Sequence[float]) -> Estimate:
     return Estimate.of([[value] for value in logs])
 
 
-MEAN = Figure(lambda process: float(np.mean(process.times_us)))
+MEAN = Figure(lambda process: float(np.mean(process.own_times_us)))
 P90 = Figure(lambda process: float(np.percentile(process.times_us, 90)))
 LOAD = Figure(lambda process: process.load_us, paired=False)
 TOKENS = Figure(lambda process: process.decode_tokens_per_s)

@@ -16,6 +16,8 @@ from mobile_runtime.wire.results import (
     Verdict,
 )
 
+_EARLY = 10  # times surer
+
 
 def judge_times(
     old: SampleTiming,
@@ -27,8 +29,7 @@ def judge_times(
 ) -> SampleComparison:
     """Make one of `count` comparisons, which together are to be wrong in at most 1 run of 20."""
     if interleaved:  # the two calls of a round met the same conditions
-        rounds = zip(old.processes, new.processes, strict=True)
-        ratio = Estimate.of([_log_ratios(a.times_us, b.times_us) for a, b in rounds])
+        ratio = _paired(old, new)
     else:
         ratio = estimate(new.processes).minus(estimate(old.processes))
     interval = ratio.interval(ALPHA / count)
@@ -60,6 +61,20 @@ def judge_times(
         mean_ratio=mean.value if mean else None,
         mean_ratio_low=mean.interval[0] if mean and mean.interval else None,
     )
+
+
+def is_settled(old: SampleTiming, new: SampleTiming, count: int, max_slowdown: float) -> bool:
+    """Return whether the ratio is so clearly to one side of the limit that timing may stop early.
+
+    The bar is higher than a verdict's, so that looking several times adds few false alarms.
+    """
+    low, high = _paired(old, new).interval(ALPHA / count / _EARLY) or (0, math.inf)
+    return not low <= 1 + max_slowdown < high
+
+
+def _paired(old: SampleTiming, new: SampleTiming) -> Estimate:
+    rounds = zip(old.processes, new.processes, strict=True)
+    return Estimate.of([_log_ratios(a.own_times_us, b.own_times_us) for a, b in rounds])
 
 
 def _log_ratios(old: Sequence[float], new: Sequence[float]) -> Sequence[float]:

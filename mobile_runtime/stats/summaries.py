@@ -25,6 +25,7 @@ def summarise(
             first_us=run.first_ns / 1000,
             warmup_us=[time / 1000 for time in run.warmup_ns],
             times_us=[max(time, 1) / 1000 for time in run.times_ns],
+            waits_us=[time / 1000 for time in run.waits_ns],
         )
         for run in runs
     ]

@@ -79,6 +79,19 @@ class Scenario(msgspec.Struct, frozen=True):
     lifetime: int = 0  # when timing, load the model again after this many runs; 0 until one fails
 
 
+class PerfEvent(msgspec.Struct, frozen=True, tag=True):
+    """Counts with perf_event_open, whose `type` and `config` these are."""
+
+    kind: int
+    config: int
+
+
+class Callgrind(msgspec.Struct, frozen=True, tag=True):
+    """The worker runs under Callgrind, which writes its counts to PREFIX.PID.N."""
+
+    prefix: str
+
+
 class Timing(msgspec.Struct, frozen=True):
     """How to time each scenario. All but `processes` holds for each process."""
 
@@ -89,6 +102,8 @@ class Timing(msgspec.Struct, frozen=True):
     precision: float | None
     pause: float
     profile: bool
+    # With one, the worker answers with `Worked`, and `warmup` and `runs` must be given.
+    counter: PerfEvent | Callgrind | None = None
 
 
 class ModelFile(msgspec.Struct, frozen=True):
@@ -150,6 +165,15 @@ class Measurement(msgspec.Struct, frozen=True):
     profile: Profile
     calls_ns: list[Times] = []  # of each call in each of `times_ns`, if there are several
     restores: Count = 0  # how often the model was loaded again
+    waits_ns: list[Count] = []  # of each of `times_ns`, the part spent waiting for a CPU, if known
+
+
+class Work(msgspec.Struct, frozen=True):
+    """The counts of one subject in one process."""
+
+    engine: str
+    instructions: list[Annotated[int, msgspec.Meta(ge=1, le=2**62)]]  # of each run of the scenario
+    restores: Count
 
 
 class Started(msgspec.Struct, frozen=True, tag=True):
@@ -187,6 +211,13 @@ class Timed(msgspec.Struct, frozen=True, tag=True):
     subjects: list[Measurement]
 
 
+class Worked(msgspec.Struct, frozen=True, tag=True):
+    """An event apart from `Timed`, so that an older runner's times cannot pass for counts."""
+
+    scenario: Count
+    subjects: list[Work]
+
+
 class Cooled(msgspec.Struct, frozen=True, tag=True):
     """The worker waited before a process of a timing, as the processor had heated up."""
 
@@ -199,6 +230,7 @@ class Failed(msgspec.Struct, frozen=True, tag=True):
     message: str
     loading: str = ""  # the file that would not load, in which case `message` is the engine's own
     signal: int = 0  # that ended the process in which the model ran
+    uncounted: bool = False  # the counter does not work here, and `message` says why
 
 
-Event = Started | Counted | Began | Ran | Timed | Cooled | Failed
+Event = Started | Counted | Began | Ran | Timed | Worked | Cooled | Failed

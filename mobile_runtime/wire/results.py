@@ -8,6 +8,7 @@ Status = Literal["ok", "shapes only", "unchecked", "wrong input", "wrong output"
 Verdict = Literal["faster", "slower", "no clear change"]
 AnswerStatus = Literal["same", "differ", "not compared"]
 Measure = Literal["time", "instructions"]
+CounterName = Literal["hardware", "callgrind"]
 Outcome = Literal["fail", "not compared", "inconclusive", "pass"]  # the worst first
 PASSING = ("ok", "shapes only", "unchecked")
 VERSION = 1
@@ -104,7 +105,14 @@ class Process(Record, frozen=True, kw_only=True):
     first_us: float
     warmup_us: list[float]
     times_us: list[float]
+    waits_us: list[float] = []  # the part of each time that other work had the CPU, where known
     decode_tokens_per_s: float | None = None
+
+    @property
+    def own_times_us(self) -> list[float]:
+        """The times, less the waits."""
+        waits = self.waits_us or [0] * len(self.times_us)
+        return [time - wait for time, wait in zip(self.times_us, waits, strict=False)]
 
 
 class StepTiming(Record, frozen=True, kw_only=True):
@@ -150,8 +158,8 @@ class SampleCount(Row, frozen=True, kw_only=True):
     threads: int
     engine: str
     inputs: str | None  # as in a timing
-    counter: Literal["hardware", "callgrind"]
-    instructions: int  # the median
+    counter: CounterName
+    instructions: int  # the mean
     processes: list[list[int]]  # every count of each process
     restores: int = 0
 

@@ -2,8 +2,14 @@
 
 import contextlib
 import ctypes
+import random
 import re
 from pathlib import Path
+
+import numpy as np
+
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # of mallopt
+_BLOCKS, _LEAST_BITS, _MOST_BITS = 8, 11, 17  # NumPy has a pool of its own for smaller blocks
 
 
 def _memory(name: str) -> int | None:
@@ -30,8 +36,24 @@ def keep_freed_memory() -> None:
 
     Whether it does depends on the heap's layout, and made one model's time vary fivefold.
     """
-    trim_threshold, mmap_threshold = -1, -3
+    _set_malloc(_TRIM_THRESHOLD, 2**31 - 1)
+    _set_malloc(_MMAP_THRESHOLD, 2**25)
+
+
+def keep_threads_heaps() -> None:
+    """Do the same for a thread's memory, which glibc takes and gives back in heaps of 64 MiB."""
+    _set_malloc(_TOP_PAD, 2**26)
+
+
+def _set_malloc(option: int, value: int) -> None:
     with contextlib.suppress(AttributeError, OSError, TypeError):
-        libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 2**31 - 1)
-        libc.mallopt(mmap_threshold, 2**25)
+        ctypes.CDLL(None).mallopt(option, value)
+
+
+def padding() -> list[object]:
+    """Take blocks of random sizes from the heap, untouched. Holding them moves what comes after.
+
+    Where weights and activations lie can change a model's time by 6%, the same in every run.
+    """
+    bits = (random.SystemRandom().uniform(_LEAST_BITS, _MOST_BITS) for _ in range(_BLOCKS))
+    return [np.empty(int(2**count), np.uint8) for count in bits]

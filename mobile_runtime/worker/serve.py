@@ -6,7 +6,6 @@ them when the host goes away. Off Linux, `relay` does that, and names one task a
 
 import functools
 import os
-import random
 import signal
 import sys
 import threading
@@ -21,10 +20,11 @@ from mobile_runtime.support.torch_messages import cause, torch_errors
 from mobile_runtime.wire import protocol
 from mobile_runtime.wire.protocol import OutputReport, Request, Timing
 from mobile_runtime.wire.trials import Trial
-from mobile_runtime.worker import heat, memory, stopwatch
+from mobile_runtime.worker import heat
 from mobile_runtime.worker.driver import Driver, started
 from mobile_runtime.worker.engines.base import LoadError
-from mobile_runtime.worker.engines.table import ENGINES
+from mobile_runtime.worker.measuring import measure_scenario
+from mobile_runtime.worker.meters import NoCounterError
 
 _BEAT_SECONDS = 0.5
 
@@ -65,6 +65,8 @@ class Worker:
             os._exit(0)  # tearing torch down takes a third of a second
         except LoadError as error:
             self._say(protocol.Failed(error.reason, loading=error.path))
+        except NoCounterError as error:
+            self._say(protocol.Failed(str(error), uncounted=True))
         except Exception as error:  # the host is the only one who can show it
             self._say(protocol.Failed(str(error) if isinstance(error, Error) else cause(error)))
         finally:
@@ -111,25 +113,16 @@ class Worker:
 
     def _time(self, number: int, timing: Timing, process: int) -> None:
         heartbeat = self._heartbeat(number)
-        memory.keep_freed_memory()
-        subjects = self._request.subjects
-        for subject in subjects:
-            ENGINES[subject.model.engine].set_threads(self._request.threads or 1)
-        order = -1 if process % 2 else 1
-        # Where a model lies in memory moves its time, so that varies between processes.
-        contenders, padding = [], []
         try:
-            for driver, subject in list(zip(self._drivers, subjects, strict=True))[::order]:
-                padding.append(bytearray(random.SystemRandom().randrange(65536)))
-                contenders.append(driver.contender(subject.scenarios[number], heartbeat))
-            profile = timing.profile and not process
-            measured = stopwatch.measure(contenders, timing, heartbeat, profile)
+            event = measure_scenario(
+                self._request, self._drivers, number, timing, process, heartbeat
+            )
         except Error:
             raise
         except torch_errors() as error:
             self._say(protocol.Ran(number, "", None, [], "", cause(error), 0))
         else:
-            self._say(protocol.Timed(number, measured[::order]))
+            self._say(event)
 
     def _ran(self, number: int, trial: Trial) -> None:
         reports, data, size = [], [], 0

@@ -9,25 +9,28 @@ from collections.abc import Callable, Sequence
 from mobile_runtime.wire.protocol import Measurement, Timing
 from mobile_runtime.worker import memory
 from mobile_runtime.worker.contender import Contender
-from mobile_runtime.worker.engines.base import timed
+from mobile_runtime.worker.engines.base import Meter, timed
+from mobile_runtime.worker.meters import QueueClock
 
 _BLOCK, _MOST_WARMUP, _LEAST_RUNS, _MOST_RUNS, _REGENERATIONS = 5, 200, 5, 10_000, 5
 
 
-def measure(
-    contenders: Sequence[Contender], timing: Timing, heartbeat: Callable[[], None], profile: bool
-) -> list[Measurement]:
+def take_turns(
+    contenders: Sequence[Contender], timing: Timing, heartbeat: Callable[[], None], meter: Meter
+) -> list[list[int]]:
+    """Warm up and measure. The contenders keep their readings; return those of the warm-up."""
+
     def rounds(done: Callable[[int, float], bool]) -> list[list[int]]:
         """Call the contenders in an order that flips each round: AB, BA, AB, ..."""
         for contender in contenders:
-            contender.times, contender.call_times = [], []
+            contender.times, contender.call_times, contender.waits = [], [], []
         start = time.monotonic()
         while not done(count := len(contenders[0].times), time.monotonic() - start):
             heartbeat()
             for contender in contenders[:: -1 if count % 2 else 1]:
                 if timing.pause:
                     time.sleep(timing.pause)
-                contender.run()
+                contender.run(meter)
         return [contender.times for contender in contenders]
 
     def warm(count: int, seconds: float) -> bool:
@@ -44,8 +47,20 @@ def measure(
         return precise or count >= _MOST_RUNS or seconds > timing.seconds
 
     gc.disable()
-    warmups, times = rounds(warm), rounds(enough)
+    warmups = rounds(warm)
+    rounds(enough)
     gc.enable()
+    return warmups
+
+
+def measure(
+    contenders: Sequence[Contender],
+    timing: Timing,
+    heartbeat: Callable[[], None],
+    profile: bool,
+    clock: QueueClock | None,
+) -> list[Measurement]:
+    warmups = take_turns(contenders, timing, heartbeat, clock or timed)
     peak = memory.own_memory(peak=True)
     return [
         Measurement(
@@ -54,15 +69,16 @@ def measure(
             [timed(contender.regenerate)[1] for _ in range(_REGENERATIONS)],
             contender.first_ns,
             warmup,
-            kept,
+            contender.times,
             None
             if peak is None or contender.baseline is None
             else max(peak - contender.baseline, 0),
             contender.profile() if profile else [],
             contender.call_times,
             contender.restores,
+            contender.waits,
         )
-        for contender, warmup, kept in zip(contenders, warmups, times, strict=True)
+        for contender, warmup in zip(contenders, warmups, strict=True)
     ]
 
 

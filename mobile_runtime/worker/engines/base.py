@@ -27,6 +27,18 @@ class OtherEngineError(Exception):
         self.engine = engine
 
 
+class Meter(Protocol):
+    def __call__(self, call: Callable[[], T]) -> tuple[T, int]:
+        """Return the call's result, and its nanoseconds or its instructions."""
+
+
+def timed(call: Callable[[], T]) -> tuple[T, int]:
+    """Return the call's result, and the nanoseconds that it took."""
+    start = time.perf_counter_ns()
+    result = call()
+    return result, time.perf_counter_ns() - start
+
+
 class Method(Protocol):
     def run(self, arguments: Arguments) -> Any:
         """Return the result of one call."""
@@ -34,10 +46,12 @@ class Method(Protocol):
     def probe(self, arguments: Arguments, probing: Probing) -> tuple[Any, tuple[str, ...]]:
         """Return the result of one call with jittered rounding, and what it was seen to do."""
 
-    def time(self, arguments: Arguments, *, first: bool = False) -> tuple[Callable[[], Any], int]:
-        """Make one call, and return what fetches its result, and its nanoseconds.
+    def time(
+        self, arguments: Arguments, meter: Meter = timed, *, first: bool = False
+    ) -> tuple[Callable[[], Any], int]:
+        """Make one call, and return what fetches its result, and the meter's reading.
 
-        The `first` call also makes the checks that `run` does.
+        The `first` call is always timed, and also makes the checks that `run` does.
         """
 
     def profile(self, calls: list[Arguments]) -> Profile: ...
@@ -70,10 +84,3 @@ class Engine(Protocol):
 
         Weights are packed for a quantized engine as they load, so load the model inside.
         """
-
-
-def timed(call: Callable[[], T]) -> tuple[T, int]:
-    """Return the call's result, and the nanoseconds that it took."""
-    start = time.perf_counter_ns()
-    result = call()
-    return result, time.perf_counter_ns() - start

@@ -19,7 +19,7 @@ from inflaters.errors import ModelError
 from mobile_runtime.manifest.model import GET_COUNT, sample_method
 from mobile_runtime.support.extras import require_executorch
 from mobile_runtime.wire.protocol import ModelFile, Probing, Profile
-from mobile_runtime.worker.engines.base import Arguments, LoadError, timed
+from mobile_runtime.worker.engines.base import Arguments, LoadError, Meter, timed
 from mobile_runtime.worker.probe import nudged
 
 
@@ -138,11 +138,13 @@ class ProgramMethod:
     def probe(self, arguments: Arguments, probing: Probing) -> tuple[Any, tuple[str, ...]]:
         return self.run(nudged(arguments, probing.seed, probing.nudge)), ()
 
-    def time(self, arguments: Arguments, *, first: bool = False) -> tuple[Callable[[], Any], int]:
+    def time(
+        self, arguments: Arguments, meter: Meter = timed, *, first: bool = False
+    ) -> tuple[Callable[[], Any], int]:
         """A call may reuse its inputs' memory, so they are set anew for each."""
         with _explained() if first else contextlib.nullcontext():
             self._loaded.set_inputs(arguments)
-            return lambda: tuple(self._loaded.get_outputs()), timed(self._loaded.execute)[1]
+            return lambda: tuple(self._loaded.get_outputs()), meter(self._loaded.execute)[1]
 
     def profile(self, calls: list[Arguments]) -> Profile:
         program = self._model.program(profiled=True)

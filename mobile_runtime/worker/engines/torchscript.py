@@ -21,7 +21,7 @@ from mobile_runtime.support.torch_messages import quiet_torch, torch_errors
 from mobile_runtime.support.torch_setup import quantized_engine, with_operators
 from mobile_runtime.wire.profiles import typical_call
 from mobile_runtime.wire.protocol import ModelFile, Probing, Profile
-from mobile_runtime.worker.engines.base import Arguments, LoadError, OtherEngineError, timed
+from mobile_runtime.worker.engines.base import Arguments, LoadError, Meter, OtherEngineError, timed
 from mobile_runtime.worker.probe import Probe
 
 _torch: Any = torch  # for its functions that have no annotations
@@ -143,12 +143,14 @@ class ScriptMethod:
         with Probe(probing.seed) as probe:
             return self.run(arguments), probe.seen
 
-    def time(self, arguments: Arguments, *, first: bool = False) -> tuple[Callable[[], Any], int]:
+    def time(
+        self, arguments: Arguments, meter: Meter = timed, *, first: bool = False
+    ) -> tuple[Callable[[], Any], int]:
         if first:
             self.model.check_timeable()
             result, elapsed = self.model.timed_call(self.name, arguments)
         else:
-            result, elapsed = timed(self.model.bind(self.name, arguments))
+            result, elapsed = meter(self.model.bind(self.name, arguments))
         if result is _UNSEEN:
             raise InvalidTypeError(
                 f"{self.name} returns an object or an enum, which Python cannot receive, so it "

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "feeds.h"
+#include "meters.h"
 
 namespace measure {
 
@@ -20,6 +21,7 @@ class Contender {
         heartbeat_(std::move(heartbeat)) {
     warmup.reserve(kMostWarmup);  // so that measuring leaves the heap as the model left it
     times.reserve(kMostRuns);
+    waits_.reserve(kMostRuns);
     baseline_ = os::own_memory();
     int64_t start = now_ns();
     load_model();
@@ -32,12 +34,20 @@ class Contender {
     if (reusable_ && reusable_->reports() != before) reusable_.reset();
   }
 
-  // Times the scenario once. A model whose state overruns is loaded again, outside the time.
+  // From now on, measures with this in place of the plain clock.
+  void use(Meter* meter) {
+    meter_ = meter;
+    for (const auto& call : calls_) callee_->method(call["method"].text).meter = meter;
+  }
+
+  // Measures the scenario once. A model whose state overruns is loaded again, unmeasured.
   void run(bool warming) {
     if (age_ == lifetime_) restore();
     int64_t elapsed;
     try {
       elapsed = run_calls();
+    } catch (const NoCounter&) {
+      throw;
     } catch (const std::exception&) {
       if (!age_) throw;
       lifetime_ = age_;
@@ -46,10 +56,20 @@ class Contender {
     }
     ++age_;
     (warming ? warmup : times).push_back(elapsed);
+    if (!warming && meter_) waits_.push_back(meter_->waited);
     if (!warming && calls_.size() > 1) call_times_.push_back(json::integers(last_calls_));
   }
 
+  // The protocol's Work.
+  std::string work() const {
+    return json::object({{"engine", json::quote(subject_["model"]["engine"].text)},
+                         {"instructions", json::integers(times)},
+                         {"restores", std::to_string(restores_)}});
+  }
+
+  // The protocol's Measurement.
   std::string report(bool profile) {
+    use(nullptr);
     int64_t peak = os::own_peak_memory();
     Times regenerations;
     while (regenerations.size() < kRegenerations) {
@@ -63,6 +83,7 @@ class Contender {
                          {"first_ns", std::to_string(first_)},
                          {"warmup_ns", json::integers(warmup)},
                          {"times_ns", json::integers(times)},
+                         {"waits_ns", json::integers(waits_)},
                          {"calls_ns", json::array(call_times_)},
                          {"restores", std::to_string(restores_)},
                          {"peak_memory_bytes", peak ? std::to_string(std::max<int64_t>(peak - baseline_, 0)) : "null"},
@@ -80,7 +101,7 @@ class Contender {
 
   void load_model() {
     callee_.emplace(subject_["model"]);
-    for (const auto& call : calls_) callee_->method(call["method"].text);
+    use(meter_);  // which loads the methods
     first_method_ = &callee_->method(calls_[0]["method"].text);
   }
 
@@ -105,6 +126,7 @@ class Contender {
   }
 
   int64_t run_calls() {
+    if (meter_) meter_->waited = 0;
     if (reusable_) return first_method_->time(*reusable_);
     Feeder feeder(bundle());
     last_calls_.clear();
@@ -135,7 +157,8 @@ class Contender {
   Method* first_method_;
   std::shared_ptr<Model> companion_;
   std::shared_ptr<Inputs> reusable_;  // the arguments of a lone call that spares them
-  Times last_calls_;
+  Meter* meter_ = nullptr;
+  Times last_calls_, waits_;
   std::vector<std::string> call_times_;
 };
 

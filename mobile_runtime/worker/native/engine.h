@@ -22,6 +22,32 @@ inline int64_t now_ns() {
   return std::chrono::duration_cast<std::chrono::nanoseconds>(since).count();
 }
 
+// Measures a call in place of the plain clock: see meters.h.
+struct Meter {
+  virtual ~Meter() = default;
+  virtual void start() = 0;
+  virtual int64_t stop() = 0;
+  int64_t waited = 0;  // for a CPU, if the meter tells
+};
+
+// The meter's reading for one call, or without a meter its nanoseconds.
+template <typename Call>
+int64_t metered(Meter* meter, Call call) {
+  if (!meter) {
+    int64_t start = now_ns();
+    call();
+    return now_ns() - start;
+  }
+  meter->start();
+  try {
+    call();
+  } catch (...) {
+    meter->stop();
+    throw;
+  }
+  return meter->stop();
+}
+
 struct LoadFailure : std::runtime_error {
   LoadFailure(const std::string& file, const std::string& cause) : std::runtime_error(cause), path(file) {}
   std::string path;
@@ -72,6 +98,7 @@ struct Method {
   }
   // The protocol's Profile.
   virtual std::string profile(const std::vector<std::shared_ptr<Inputs>>& calls) = 0;
+  Meter* meter = nullptr;  // with one, `time` and `run` give its readings
 };
 
 struct Model {

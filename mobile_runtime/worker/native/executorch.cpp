@@ -97,12 +97,11 @@ class ProgramMethod : public Method {
 
  private:
   // A call may reuse its inputs' memory, so they are set anew for each.
-  static int64_t time_on(et::Method& method, const Inputs& inputs) {
+  int64_t time_on(et::Method& method, const Inputs& inputs) const {
     const auto& values = static_cast<const Sample&>(inputs).values;
     check(method.set_inputs({values.data(), values.size()}));
-    int64_t start = now_ns();
-    auto error = method.execute();
-    int64_t elapsed = now_ns() - start;
+    decltype(method.execute()) error{};
+    int64_t elapsed = metered(meter, [&] { error = method.execute(); });
     check(error);
     return elapsed;
   }

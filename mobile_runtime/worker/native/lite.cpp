@@ -158,9 +158,7 @@ class LiteMethod : public Method {
     const auto& values = static_cast<const Arguments&>(inputs).values;
     stack_.reserve(values.size() + 1);  // for `self`
     stack_.assign(values.begin(), values.end());
-    int64_t start = now_ns();
-    method_.run(stack_);
-    return now_ns() - start;
+    return metered(meter, [&] { method_.run(stack_); });
   }
 
   torch::jit::mobile::Method method_;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
+#include <random>
 #include <thread>
 
 #include "contender.h"
@@ -11,6 +12,20 @@
 namespace measure {
 
 constexpr size_t kBlock = 5, kLeastRuns = 5;
+
+// Blocks of random sizes, untouched, which move what the heap gives out next. See memory.py.
+class Padding {
+ public:
+  void add() {
+    constexpr int kBlocks = 8, kLeastBits = 11, kMostBits = 17;
+    std::uniform_real_distribution<double> bits(kLeastBits, kMostBits);
+    for (int i = 0; i < kBlocks; ++i) blocks_.emplace_back(new char[static_cast<size_t>(std::exp2(bits(random_)))]);
+  }
+
+ private:
+  std::random_device random_;
+  std::vector<std::unique_ptr<char[]>> blocks_;
+};
 
 inline int64_t median(Times times) {
   std::sort(times.begin(), times.end());

@@ -3,17 +3,24 @@
 
 #include <unistd.h>
 
+#include <cerrno>
 #include <csignal>
 #include <cstdint>
+#include <cstdlib>
+#include <cstring>
 #include <fstream>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
 #ifdef __linux__
+#include <fcntl.h>
+#include <linux/perf_event.h>
 #include <malloc.h>
 #include <sched.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #endif
 
 namespace os {
@@ -70,6 +77,77 @@ inline void reset_peak_memory() {}
 inline void keep_freed_memory() {}
 
 #endif
+
+// The rest of what meters.h needs. Its files stay open until the process ends.
+#ifdef __linux__
+
+class RunQueue {
+ public:
+  // How long this thread has stood waiting for a CPU, or -1 if the kernel does not tell.
+  int64_t waited_ns() const {
+    char text[80] = {};
+    const char* space = pread(file_, text, sizeof text - 1, 0) > 0 ? std::strchr(text, ' ') : nullptr;
+    return space ? std::atoll(space) : -1;
+  }
+
+ private:
+  int file_ = open("/proc/thread-self/schedstat", O_RDONLY);
+};
+
+// A counter for this thread and those that it starts, outside the kernel.
+class PerfEvent {
+ public:
+  PerfEvent(int64_t kind, int64_t config) {
+    perf_event_attr attributes = {};
+    attributes.type = kind;
+    attributes.size = PERF_ATTR_SIZE_VER0;
+    attributes.config = config;
+    attributes.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
+    attributes.disabled = attributes.inherit = attributes.exclude_kernel = attributes.exclude_hv = 1;
+    file_ = syscall(SYS_perf_event_open, &attributes, 0, -1, -1, 0UL);
+    if (file_ < 0) error = std::string("perf_event_open: ") + std::strerror(errno);
+  }
+
+  void enable(bool on) const { ioctl(file_, on ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0); }
+
+  // The count so far, or -1 if the counter did not run for all the time that it was enabled.
+  int64_t total() const {
+    struct { int64_t count, enabled, running; } reading;
+    return read(file_, &reading, sizeof reading) > 0 && reading.running >= reading.enabled ? reading.count : -1;
+  }
+
+  std::string error;  // why it could not be opened
+
+ private:
+  int file_;
+};
+
+#else
+
+struct RunQueue {
+  int64_t waited_ns() const { return -1; }
+};
+
+struct PerfEvent {
+  PerfEvent(int64_t, int64_t) {}
+  void enable(bool) const {}
+  int64_t total() const { return -1; }
+  std::string error = "only Linux has perf_event_open";
+};
+
+#endif
+
+// Sends a client request without arguments. Outside Valgrind, these rotations do nothing.
+inline void ask_valgrind(uint64_t code) {
+  [[maybe_unused]] volatile uint64_t request[6] = {code};
+#if defined(__linux__) && defined(__x86_64__)
+  asm volatile("rolq $3, %%rdi; rolq $13, %%rdi; rolq $61, %%rdi; rolq $51, %%rdi; xchgq %%rbx, %%rbx"
+               : : "a"(request) : "rdx", "cc", "memory");
+#elif defined(__linux__) && defined(__aarch64__)
+  asm volatile("mov x4, %0; ror x12, x12, #3; ror x12, x12, #13; ror x12, x12, #51; ror x12, x12, #61; orr x10, x10, x10"
+               : : "r"(request) : "x3", "x4", "cc", "memory");
+#endif
+}
 
 // A container or a chroot may lack these files. A runtime then crashes, or fails in a model's call.
 inline void check_files_for(const std::string& engine) {

@@ -9,7 +9,6 @@
 #include <csignal>
 #include <cstring>
 #include <iostream>
-#include <random>
 
 #include "heat.h"
 #include "measure.h"
@@ -204,23 +203,40 @@ class Worker {
     }
   }
 
+  std::unique_ptr<Meter> choose_meter() const {
+    if (!request_["timing"]["counter"].null) return open_counter(request_["timing"]["counter"]);
+    // With more threads, a model could be waiting for its own.
+    if (request_["subjects"].items.size() == 1 || request_["threads"].number() != 1) return nullptr;
+    auto clock = std::make_unique<QueueClock>();
+    return clock->exists() ? std::move(clock) : nullptr;
+  }
+
   void time(size_t number, int64_t process) const {
     auto beat = heartbeat(number);
     os::keep_freed_memory();
     const auto& files = request_["subjects"].items;
+    const auto& timing = request_["timing"];
+    const bool counting = !timing["counter"].null;
+    std::unique_ptr<Meter> meter;
     std::deque<measure::Contender> contenders;
-    std::vector<std::vector<char>> padding;
-    std::random_device random;
+    measure::Padding padding;
     std::vector<std::string> reports;
     try {
-      // Where a model lies in memory moves its time, so that varies between processes.
+      padding.add();
       for (size_t i = 0; i < files.size(); ++i) {
         size_t which = process % 2 ? files.size() - 1 - i : i;
-        padding.emplace_back(random() % 65536);
         contenders.emplace_back(files[which], files[which]["scenarios"].items[number], beat);
+        padding.add();
       }
-      measure::run(contenders, request_["timing"], beat);
-      for (auto& contender : contenders) reports.push_back(contender.report(request_["timing"]["profile"].flag() && !process));
+      meter = choose_meter();
+      for (auto& contender : contenders) contender.use(meter.get());
+      measure::run(contenders, timing, beat);
+      for (auto& contender : contenders) {
+        reports.push_back(counting ? contender.work() : contender.report(timing["profile"].flag() && !process));
+      }
+    } catch (const NoCounter& error) {
+      say(json::object({{"type", "\"Failed\""}, {"message", json::quote(error.what())}, {"uncounted", "true"}}));
+      _exit(1);
     } catch (const LoadFailure&) {
       throw;
     } catch (const std::exception& failure) {
@@ -229,7 +245,8 @@ class Worker {
       return ran(number, trial);
     }
     if (process % 2) std::reverse(reports.begin(), reports.end());
-    say(json::object({{"type", "\"Timed\""}, {"scenario", std::to_string(number)}, {"subjects", json::array(reports)}}));
+    say(json::object({{"type", json::quote(counting ? "Worked" : "Timed")}, {"scenario", std::to_string(number)},
+                      {"subjects", json::array(reports)}}));
   }
 
   int channel_;
