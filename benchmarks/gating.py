@@ -1,30 +1,35 @@
-"""How often `compare` raises a false alarm, and how often it catches a real slowdown.
+"""How often `compare` raises a false alarm, and how often it catches a real slowdown."""
 
-Usage: python -m benchmarks.gating [TRIALS]
-"""
-
+import argparse
+import contextlib
 import statistics
 import sys
 import tempfile
-import time
+import timeit
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch.jit.mobile import _load_for_lite_interpreter
 
 import bundler
 import inflaters
 import mobile_runtime
 from benchmarks import measure
+from benchmarks.load import Cost, costing, neighbours
+from mobile_runtime.wire.results import Measure
 
-LIMIT = 0.02
+BLOCKS = 100
+# For each measure: the limit, and the blocks that the slower model has on top.
+GATES: dict[Measure, tuple[float, int]] = {"instructions": (0.005, 1), "time": (0.01, 3)}
 
 
 class Repeated(torch.nn.Module):
-    """One block, many times over: 21 times is 5% more work than 20."""
+    """One block, many times over: 101 times is 1% more work than 100."""
 
-    def __init__(self, times: int) -> None:
+    def __init__(self, times: int, channels: int) -> None:
         super().__init__()
-        self.times, self.block = times, torch.nn.Conv2d(24, 24, 3, padding=1)
+        self.times, self.block = times, torch.nn.Conv2d(channels, channels, 3, padding=1)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         for _ in range(self.times):
@@ -32,42 +37,66 @@ class Repeated(torch.nn.Module):
         return x
 
 
-def write(path: Path, times: int) -> Path:
+def write(path: Path, times: int, channels: int = 8, side: int = 16) -> Path:
     torch.manual_seed(0)
-    model = torch.jit.script(Repeated(times).eval())
-    bundler.save(bundler.bundle(model, [(inflaters.randn(1, 24, 28, 28),)]), path)
+    model = torch.jit.script(Repeated(times, channels).eval())
+    bundler.save(bundler.bundle(model, [(inflaters.randn(1, channels, side, side),)]), path)
     return path
 
 
-def means_of_ten(old: Path, new: Path) -> float:
-    """The usual way: warm up, take the mean of ten calls, and then the same for the other."""
-    result = [mobile_runtime.benchmark(path, processes=1, warmup=5, runs=10) for path in (old, new)]
-    first, second = (statistics.mean(one.results[0].times_us) for one in result)
-    return second / first
+def mean_of_ten(path: Path) -> float:
+    """The usual way: warm up, and take the mean of ten calls."""
+    model = _load_for_lite_interpreter(str(path))
+    inputs = model.run_method("get_bundled_input_for_forward", 0)
+    with torch.no_grad():
+        return statistics.mean(timeit.repeat(lambda: model(*inputs), number=1, repeat=15)[5:])
 
 
-def main(trials: int = 40) -> None:
-    measure.start()
-    with tempfile.TemporaryDirectory() as folder:
-        old = write(Path(folder, "old.ptl"), 20)
-        cases = {"against itself": old, "5% slower": write(Path(folder, "new.ptl"), 21)}
-        rows, seconds = [], []
-        for name, new in cases.items():
-            ours, usual = [], 0
-            for _ in range(trials):
-                start = time.monotonic()
-                ours += mobile_runtime.compare(old, new, max_slowdown=LIMIT).results
-                seconds.append(time.monotonic() - start)
-                usual += means_of_ten(old, new) > 1 + LIMIT
-            ratios = sorted(row.ratio for row in ours)
-            spread = f"{ratios[0]:.3f} to {ratios[-1]:.3f}"
-            rows.append((name, sum(row.too_slow for row in ours), usual, spread))
-    measure.report(
-        (f"alarms in {trials} trials", "compare", "mean of ten", "compare's ratios"), rows
+def trials(old: Path, new: Path, count: int, kind: Measure, **options: Any) -> tuple[object, ...]:
+    limit, rows, usual = GATES[kind][0], [], 0
+    costs: list[Cost] = []
+    for _ in range(count):
+        with costing() as cost:
+            result = mobile_runtime.compare(old, new, max_slowdown=limit, measure=kind, **options)
+        (row,) = result.results
+        rows.append(row)
+        costs.append(cost)
+        usual += mean_of_ten(old) * (1 + limit) < mean_of_ten(new)
+        size = f"{row.old.median_us:.0f} µs" if row.old else row.old_count
+        print(kind, new.stem, f"{row.ratio:.4f}", row.outcome, cost, size, file=sys.stderr)
+    ratios, seconds = sorted(row.ratio for row in rows), [cost.seconds for cost in costs]
+    return (
+        sum(row.too_slow for row in rows),
+        sum(row.outcome == "inconclusive" for row in rows),
+        usual,
+        f"{ratios[0]:.4f} to {ratios[-1]:.4f}",
+        f"{statistics.median(seconds):.0f}, {max(seconds):.0f}",
+        f"{statistics.median(cost.cpu_seconds for cost in costs):.0f}",
+        f"{statistics.mean(cost.load for cost in costs):.1f}",
     )
-    call = statistics.median(row.old.median_us for row in ours if row.old) / 1000
-    print(f"A call takes {call:.1f} ms, and a default compare {max(seconds):.1f} s at most.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=20)
+    parser.add_argument("--measure", choices=GATES, help="Try only this one.")
+    parser.add_argument("--device", default="local")
+    parser.add_argument("--runner")
+    parser.add_argument("--no-load", action="store_true", help="For a machine that is busy anyway.")
+    flags = parser.parse_args()
+    measure.start()
+    rows, options = [], {"device": flags.device, "runner": flags.runner}
+    load = contextlib.nullcontext() if flags.no_load else neighbours()
+    with tempfile.TemporaryDirectory() as folder, load:
+        old = write(Path(folder, "same.ptl"), BLOCKS)
+        for kind in [flags.measure] if flags.measure else GATES:
+            more = GATES[kind][1]
+            slower = write(Path(folder, "slower.ptl"), BLOCKS + more)
+            for name, new in (("itself", old), (f"{more}% more", slower)):
+                rows.append((f"{kind}, {name}", *trials(old, new, flags.trials, kind, **options)))
+    header = "alarms", "inconclusive", "mean of ten", "ratios", "median, most s", "CPU s", "load"
+    measure.report((f"in {flags.trials} trials", *header), rows)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()
