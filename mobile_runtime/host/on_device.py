@@ -18,6 +18,8 @@ from mobile_runtime.support.progress import Progress, silent
 from mobile_runtime.support.torch_messages import cause
 from mobile_runtime.wire import protocol
 
+_POSIX_SIGNALS = {6: "SIGABRT", 9: "SIGKILL"}  # as devices number them, and Windows does not
+
 
 class CrashError(ModelError):
     """A signal ended the process in which the model ran."""
@@ -95,6 +97,7 @@ def _failure(event: protocol.Failed, job: Job, name: str, place: str, launch: La
             return model.load_error(name if len(launch.paths) == 1 else path, event.message)
     if not event.signal:
         return ModelError(f"Cannot run {name}: {cause(event.message)}.")
-    reason = next((known.name for known in signal.Signals if known == event.signal), "a signal")
+    names = {known.value: known.name for known in signal.Signals} | _POSIX_SIGNALS
+    reason = names.get(event.signal, "a signal")
     hint = "It probably ran out of memory." if reason == "SIGKILL" else "Check its operators."
     return CrashError(f"{name} crashed in {place} ({reason}). {hint}")

@@ -146,7 +146,7 @@ def _rename(draft: Path, target: Path) -> None:
     try:
         draft.replace(target)
     except PermissionError:
-        for file in list(_READERS):
+        for file in list(_READERS) if target.exists() else ():
             if not file.closed and os.path.samestat(os.fstat(file.fileno()), target.stat()):
                 file.close()
         draft.replace(target)

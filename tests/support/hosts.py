@@ -54,6 +54,8 @@ def apple_silicon():
 
 def windows_renames():
     """Like Windows, refuse to replace a file that this process has open."""
+    if sys.platform != "linux":  # which alone lists them
+        return contextlib.nullcontext()
     rename = os.replace
 
     def replace(source, target):

@@ -19,7 +19,6 @@ from tests.support.commands import run
 from tests.support.hosts import (
     apple_silicon,
     divides_by_trap,
-    linux_only,
     needs_qnnpack,
     not_on_windows,
     windows_renames,
@@ -62,7 +61,6 @@ def test_no_model_is_loaded_before_there_is_a_quantized_engine(use, monkeypatch)
     assert engines == {"qnnpack"}
 
 
-@linux_only("the stand-in reads /proc")
 @pytest.mark.parametrize(
     "command",
     [
@@ -85,7 +83,8 @@ def test_a_file_is_rewritten_in_place_where_an_open_one_cannot_be_replaced(comma
 
 def test_a_path_on_another_drive_stays_whole(tmp_path, monkeypatch):
     assert relative_path(tmp_path / "a/m.ptl", tmp_path / "b") == Path("../a/m.ptl")
-    monkeypatch.setattr(os.path, "relpath", lambda *_: ntpath.relpath("C:/m.ptl", "D:/"))
+    on_windows = ntpath.relpath
+    monkeypatch.setattr(os.path, "relpath", lambda *_: on_windows("C:/m.ptl", "D:/"))
     assert relative_path(tmp_path / "m.ptl") == tmp_path / "m.ptl"
 
 
