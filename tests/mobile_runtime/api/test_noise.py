@@ -15,6 +15,7 @@ import mobile_runtime
 from mobile_runtime.api import benchmark
 from mobile_runtime.stats.ratios import is_settled, judge_times
 from tests.support.commands import python
+from tests.support.hosts import linux_only
 from tests.support.models import Identity, defined, script
 from tests.support.timings import noisy, timing
 
@@ -82,5 +83,6 @@ print(ThreadPoolExecutor(1).submit(faults).result())
 """
 
 
+@linux_only("it is about glibc's allocator")
 def test_a_thread_keeps_more_freed_memory_than_one_heap_holds():
     assert int(python("-c", _FAULTS).stdout) < 20
