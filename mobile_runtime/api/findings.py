@@ -19,7 +19,7 @@ from mobile_runtime.wire.results import (
 )
 
 MEMORY_GATE, _LOAD_GATE, _TOKENS_GATE = "max-memory", "max-load-time", "min-tokens-per-s"
-_MEMORY_NOISE = 500_000  # bytes by which two runs of one model may differ
+_MEMORY_NOISE = 2_000_000  # bytes; twice the most that two runs of one model were seen to differ
 _SETTLE = "raise --seconds and --processes to settle it"
 _ANSWERS: dict[AnswerStatus, tuple[Outcome, str]] = {
     "same": ("pass", "the answers pass"),
@@ -68,14 +68,14 @@ def slowdown_finding(row: SampleComparison, max_slowdown: float) -> Finding:
     outcome: Outcome = "inconclusive"
     if row.too_slow:
         outcome, reason = "fail", f"its {what} is {change}"
+    elif row.mean_ratio and row.mean_ratio_low and row.mean_ratio_low > most:
+        reason = f"most calls may keep to it, but the mean is {row.mean_ratio:.2f} times as long"
     elif row.ratio_high is None or row.ratio_high > most:
         worst = f"a slowdown of {row.ratio_high - 1:.1%}" if row.ratio_high else "any slowdown"
         reason = f"{worst} cannot be ruled out; "
         reason += (
             "raise --seconds to settle it" if row.new else "the work differs from call to call"
         )
-    elif row.mean_ratio and row.mean_ratio_low and row.mean_ratio_low > most:
-        reason = f"most calls keep to it, but the mean is {row.mean_ratio:.2f} times the old one"
     else:
         outcome, reason = "pass", f"its {what} is {change}"
     limit = f"{100 * max_slowdown:g}%"
@@ -133,7 +133,9 @@ def _memory(limit: Limit, old: SampleTiming | None, new: SampleTiming) -> Judged
     reason, most = f"peak memory is {format_bytes(after)}", limit.bound
     if limit.relative and before is not None:
         reason += f", and was {format_bytes(before)}"
-        most = max(before * limit.bound, before + _MEMORY_NOISE)
+        most = before * limit.bound
+        if most < after <= before + _MEMORY_NOISE:
+            return "pass", f"{reason}; up to {format_bytes(_MEMORY_NOISE)} more is taken for noise"
     return "pass" if after <= most else "fail", reason
 
 

@@ -12,7 +12,10 @@ import bundler
 import mobile_runtime
 from mobile_runtime import RuntimeLimits
 from mobile_runtime.api.findings import limit_findings
+from mobile_runtime.manifest.steps import Decoding, IntegerInput, Step
+from mobile_runtime.stats.steps import with_steps
 from mobile_runtime.wire import Benchmark, Machine
+from mobile_runtime.wire.protocol import Measurement
 from tests.support.commands import run
 from tests.support.models import defined
 from tests.support.timings import noisy, timing
@@ -65,7 +68,8 @@ ONE_IN_FIVE = np.resize([1, 1, 1, 1, 9], 60)
         ({"max_p90": ["50%", "0.0012s"]}, {"times": 1.3}, "fail"),
         ({"max_memory": "10%"}, {"memory": 110e6}, "pass"),
         ({"max_memory": "10%"}, {"memory": 111e6}, "fail"),
-        ({"max_memory": "0%"}, {"memory": 100.1e6}, "pass"),
+        ({"max_memory": "0%"}, {"memory": 101e6}, "pass"),
+        ({"max_memory": "0%"}, {"memory": 103e6}, "fail"),
         ({"max_memory": "100 MB"}, {"memory": 100.1e6}, "fail"),
         ({"max_memory": "100MiB"}, {"memory": 100.1e6}, "pass"),
         ({"max_memory": "1GB"}, {"memory": None}, "not compared"),
@@ -117,6 +121,15 @@ def test_a_model_with_no_earlier_self_is_held_to_the_bounds():
         ("chat", "50 MB", "pass"),
         ("chat", "20", "pass"),
     ]
+
+
+def test_each_process_has_its_own_rate_of_tokens():
+    decoding = Decoding(prompt=(1,), count=3, tokens=IntegerInput(keys=(0,)))
+    calls = [[[9e6, 1e6, 1e6]] * 2, [[9e6, 4e6, 4e6]] * 3]  # a prompt, then 1 or 4 ms a token
+    runs = [Measurement("lite", 1, [1], 1, [], list(map(sum, x)), 1, [], x) for x in calls]
+    steps = [(("forward", 0), Step(position=0, decoding=decoding))]
+    made = with_steps(timing([[11e3] * 2, [17e3] * 3]), steps, runs)
+    assert [process.decode_tokens_per_s for process in made.processes] == [1000, 250]
 
 
 def test_only_the_first_load_of_a_process_counts():
