@@ -67,8 +67,7 @@ def held_to(
             reasons.append(reason("budget-unchecked", str(error)))
             continue
         reasons += [_broken(check, own) for check in own.budgets if not check.ok]
-        by_dtype = (budget for budget in rule.budgets if ":" in budget.part)
-        gaps = (gap for budget in by_dtype for gap in budget.gaps(size, before))
+        gaps = _gaps(rule, plain if rule.against else size)
         reasons += [reason("partly-checked", gap, "size") for gap in gaps]
         result = replace(
             result,
@@ -85,6 +84,20 @@ def held_to(
             message = f"It needs {', '.join(names)}, which {what}-allowed lacks."
             reasons.append(reason("not-listed", message))
     return result, reasons
+
+
+def _gaps(rule: Rule, size: Size) -> Iterator[str]:
+    """Say what the budgets do not see. A ban on a name that is absent has simply held."""
+    for budget in rule.budgets:
+        bans_a_name = budget.max_size and not budget.max_size.value and ":" not in budget.part
+        if not bans_a_name:
+            yield from budget.gaps(size, None)
+        if (
+            size.external_tensors
+            and (budget.max_size or budget.max_growth)
+            and not budget.is_memory
+        ):
+            yield "A budget sees a .ptd only if a gate names the model, and it has no `against`."
 
 
 def _with_weights(size: Size, version: Version) -> Size:
@@ -151,6 +164,6 @@ def _interface_reasons(old: Version, new: Version, before: Size, size: Size) -> 
         yield reason("new-runtime", message)
     if old.bundle.manifest.self_test and not new.bundle.manifest.self_test:
         yield reason("method-removed", "Its self-test was removed. Add it with `add --self-test`.")
-    for name in old.signatures:
+    for name in old.signatures if old.format.for_phones else ():  # a .pt also keeps every helper
         if name not in new.signatures and not name.startswith("_"):
             yield reason("method-removed", f"The method {name} was removed.")

@@ -78,10 +78,3 @@ def _notes(old: Version | None, new: Version) -> Iterator[str]:
         yield f"{old.label} has no samples, so both ran on the new model's."
     elif old and (added := _added(old, new)):
         yield f"New samples were verified, and not compared: {', '.join(added)}."
-    unsampled = [
-        name
-        for name, signature in new.signatures.items()
-        if signature.parameters and name not in new.bundle.manifest.by_name and name[:1] != "_"
-    ]
-    if unsampled:
-        yield f"No sample calls {', '.join(unsampled)}."

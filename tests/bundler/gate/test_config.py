@@ -123,6 +123,7 @@ def test_budgets_hold_for_unchanged_models_and_for_files_without_a_gate(put):
         ({"part": "wieghts", "max_size": "1 MB"}, {"models/a.ptl": {"budget-unchecked"}}),
         ({"max_growth": 0, "against": "lost.json"}, {"models/a.ptl": {"budget-unchecked"}}),
         ({"max_growth": 0, "against": "models/a.ptl"}, {"models/a.ptl": {"budget-unchecked"}}),
+        ({"part": "code", "max_size": "102%"}, {"models/a.ptl": {"partly-checked"}}),
         ({"ops_allowed": "lost.yaml"}, {"models/a.ptl": {"budget-unchecked"}}),
         ({"path": "released/a.ptl", "max_growth": 0}, {"released/a.ptl": {"budget-unchecked"}}),
     ],
@@ -130,6 +131,11 @@ def test_budgets_hold_for_unchanged_models_and_for_files_without_a_gate(put):
 def test_a_budget_that_cannot_be_checked_fails(keys, expected):
     lenient(table("budget", **{"path": "models/a.ptl", **keys}))
     assert stopped(gate(status=1)) == expected
+
+
+def test_a_ban_on_what_is_absent_holds():
+    lenient(max_size=["extra/notes.txt=0", "*:float64=0"])
+    gate(status=0)
 
 
 def test_a_budget_keeps_its_own_baseline(put):

@@ -11,7 +11,18 @@ from torch import nn
 import bundler
 from tests.support.archives import records, rezipped
 from tests.support.commands import run
-from tests.support.gates import SAMPLES, Scorer, commit, configure, gate, git, said, save, stopped
+from tests.support.gates import (
+    SAMPLES,
+    Scorer,
+    commit,
+    configure,
+    gate,
+    git,
+    said,
+    save,
+    stopped,
+    table,
+)
 from tests.support.models import defined
 from tests.support.paths import FIXTURES
 from tests.support.programs import program
@@ -237,6 +248,11 @@ def test_weights_beside_a_program_are_part_of_it():
     data, zeros = weights.read_bytes(), bytes(64 * 64 * 4 - 256)  # inside the matrix
     row = gate(status=0)["models/a.pte"]
     assert row["size"]["total"] == Path("models/a.pte").stat().st_size + len(data)
+    run("size", "models/a.pte", "--save-baseline", "sizes.json")
+    blind = table("budget", path="models/a.pte", max_growth="1 KB", against="sizes.json")
+    configure(blind, path="models/*.pte", max_growth="1 KB")
+    assert stopped(gate(status=1)) == {"models/a.pte": {"partly-checked"}}
+    configure(path="models/*.pte", max_growth="1 KB")
     start = data.index(bytes(64 * 64 * 4)) // 4 * 4 + 128
     noise = torch.randn(len(zeros) // 4).numpy().tobytes()
     weights.write_bytes(data[:start] + noise + data[start + len(noise) :])
