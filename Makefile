@@ -19,6 +19,7 @@ test-all: test $(VENV)/.pretrained system-packages
 	bash .ci/device-tools $(VENV)/devices $(BIN)/python
 	bash .ci/phone-tools $(VENV)/devices
 	bash .ci/actionlint $(VENV)/devices
+	bash .ci/android-tools $(VENV)/devices
 	$(BIN)/python -m pytest -n auto --dist loadfile -m 'network or root or tools or slow'
 
 lint: $(VENV)/.dev

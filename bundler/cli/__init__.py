@@ -11,6 +11,7 @@ from bundler.cli import (
     extract,
     gate,
     inspect,
+    java,
     runner,
     size,
     strip,
@@ -55,5 +56,6 @@ for _command in (
     export.export,
     convert.convert,
     runner.runner,
+    java.java,
 ):
     main.add_command(_command)

@@ -1,6 +1,6 @@
 """The view of `compare`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from bundler.reports import answers
 from bundler.reports.layout import WORDS, Area, Case, Mark, Outcome, Table, View, worst
@@ -8,20 +8,23 @@ from bundler.reports.runs import device_cases, device_parts, run_remarks
 from bundler.reports.timings import detail_tables, groups, row_names
 from inflaters.units import format_bytes, format_time
 from mobile_runtime.support import counted, sample_place
-from mobile_runtime.wire import Comparison, Finding, SampleComparison
+from mobile_runtime.wire import Comparison, Finding, SampleCheck, SampleComparison
 
 _ANSWERS, _SLOWDOWN = "answers", "max-slowdown"  # the gates that are not among the `limits`
 
 
 def comparison_view(result: Comparison) -> View:
-    agreement, speed = [*_answer_cases(result), *_unpaired(result)], list(_speed_cases(result))
-    parts = [*_gate_parts(result), *device_parts(result)]
+    agreement = [*_answer_cases(result), *_self_test_cases(result), *_unpaired(result)]
+    speed = list(_speed_cases(result))
+    self_tests = list(_self_test_parts(result))
+    parts = [*_gate_parts(result), *self_tests, *device_parts(result)]
     doubts = list(_doubt_parts(result)) if parts or result.strict else []
     outcome: Outcome = "partial" if doubts else "passed" if parts else "measured"
     outcome = outcome if result.ok else "failed"
     summary: dict[Area, Mark] = {
         "answers": Mark(
-            ", ".join(answers.agreement(result)), worst(case.outcome for case in agreement)
+            ", ".join([*answers.agreement(result), *self_tests]),
+            worst(case.outcome for case in agreement),
         ),
         "size": Mark(_sizes(result), "measured"),
         "speed": Mark(answers.speed_change(result), worst(case.outcome for case in speed)),
@@ -36,7 +39,7 @@ def comparison_view(result: Comparison) -> View:
         headline=answers.headline(result),
         cases=[*device_cases(result), *agreement, *speed],
         summary={area: mark for area, mark in summary.items() if mark.text},
-        tables=[*tables, *detail_tables(result)],
+        tables=[*tables, *_self_test_tables(result), *detail_tables(result)],
         remarks=run_remarks(result),
         records=[result],
     )
@@ -67,6 +70,32 @@ def _answer_cases(result: Comparison) -> Iterator[Case]:
         for name, row in zip(row_names(result), result.results, strict=True):
             outcome = answers.answer_outcome(row, result)
             yield Case(f"answers of {name}", outcome, row.answers.detail or row.answers.status)
+
+
+def _self_tests(result: Comparison) -> Iterator[tuple[str, Sequence[SampleCheck]]]:
+    """Yield each side that an app wrote, with its checks."""
+    for side in ("old", "new"):
+        if checks := [check for check in result.self_test if check.side == side]:
+            yield side, checks
+
+
+def _self_test_cases(result: Comparison) -> Iterator[Case]:
+    for row in result.self_test:
+        name = f"{row.side} self-test of {sample_place(row.method, row.sample)}"
+        yield Case(name, answers.check_outcome(row, strict=result.strict), answers.check_text(row))
+
+
+def _self_test_parts(result: Comparison) -> Iterator[str]:
+    for side, checks in _self_tests(result):
+        passing = sum(check.status == "ok" for check in checks)
+        yield f"{passing:,} of {len(checks):,} pass the {side} self-test"
+
+
+def _self_test_tables(result: Comparison) -> list[Table]:
+    return [
+        answers.checks_table(f"The {side} self-test", checks, strict=result.strict)
+        for side, checks in _self_tests(result)
+    ]
 
 
 def _unpaired(result: Comparison) -> Iterator[Case]:
@@ -133,5 +162,7 @@ def _doubt_parts(result: Comparison) -> Iterator[str]:
     unsure = [any(own.outcome == "inconclusive" for own in row.findings) for row in result.results]
     if any(unsure):
         yield f"{sum(unsure):,} inconclusive"
+    if unchecked := sum(check.ok and check.status != "ok" for check in result.self_test):
+        yield f"{unchecked:,} unchecked"
     if result.unpaired:
         yield f"{counted(len(result.unpaired), 'sample')} on one side only"

@@ -53,9 +53,9 @@ def _rows(record: ModelRecord) -> Iterator[Row]:
     if isinstance(record, ModelSize):
         yield from _size_rows(record)
         return
-    checks = record.self_test if isinstance(record, Benchmark) else []
+    checks = record.self_test if isinstance(record, Benchmark | Comparison) else []
     for row in msgspec.to_builtins([*record.results, *checks]):
-        if isinstance(record, Comparison):
+        if "ratio" in row:
             for side in ("old", "new"):
                 count = row.pop(f"{side}_count")
                 if timing := row.pop(side):

@@ -135,6 +135,7 @@ def compare(
         found.notes.append("The two are one file, so this shows only the noise.")
     passing = ("pass",) if strict else ("pass", "inconclusive")
     complete = not found.failures and not (strict and found.unpaired)
+    sound = all(x.status == "ok" if strict else x.ok for x in found.self_test)
     restored = restore_notes(itertools.chain(*found.pairs, *found.counts))
     return Comparison(
         old=os.fspath(old_path),
@@ -148,12 +149,13 @@ def compare(
         old_bytes=found.sizes[0],
         new_bytes=found.sizes[1],
         samples=found.source,
-        ok=complete and all(row.outcome in passing for row in results),
+        ok=complete and sound and all(row.outcome in passing for row in results),
         machines=found.machines,
         failures=found.failures,
         results=results,
         unpaired=found.unpaired,
         removed_methods=found.removed_methods,
+        self_test=found.self_test,
         notes=list(
             dict.fromkeys(
                 [*counting_notes(rows), *found.notes, *restored, *_doubts(found, results)]

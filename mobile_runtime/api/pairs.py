@@ -28,8 +28,10 @@ from mobile_runtime.wire.results import (
     Benchmark,
     DeviceFailure,
     Machine,
+    Row,
     SampleCount,
     SampleTiming,
+    SideCheck,
     Unpaired,
 )
 
@@ -50,6 +52,7 @@ class Runs:
     answers: dict[tuple[str, str, int], Moved] = field(default_factory=dict)  # by device and key
     other_inputs: set[tuple[str, str, int]] = field(default_factory=set)  # pairs in name only
     unpaired: list[Unpaired] = field(default_factory=list)
+    self_test: list[SideCheck] = field(default_factory=list)
     removed_methods: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     sizes: Sequence[int | None] = (None, None)
@@ -189,26 +192,30 @@ def _nothing_in_common() -> InvalidValueError:
     )
 
 
-def saved_runs(old: Benchmark, new: Benchmark, choice: Choice) -> Runs:
+def _is_chosen(row: Row, choice: Choice) -> bool:
     method, sample = choice
+    named = sample is None or str(sample) in (str(row.sample), str(row.index))
+    return method in (None, row.method) and named
+
+
+def saved_runs(old: Benchmark, new: Benchmark, choice: Choice) -> Runs:
     any_name = len(old.machines) == len(new.machines) == 1  # one device each: they match
-    before, after = (
-        [
-            row
-            for row in side.results
-            if method in (None, row.method)
-            and (sample is None or str(sample) in (str(row.sample), str(row.index)))
-        ]
-        for side in (old, new)
-    )
+    before, after = ([row for row in x.results if _is_chosen(row, choice)] for x in (old, new))
+    checks = [
+        SideCheck(**structs.asdict(check), side=side)
+        for side, result in zip(_SIDES, (old, new), strict=True)
+        for check in result.self_test
+        if _is_chosen(check, choice)
+    ]
+    failed = {(check.method, check.sample) for check in checks if not check.ok}  # and not timed
     ours, theirs = (
         [Identity.of_timing(row, "" if any_name else row.device) for row in rows]
         for rows in (before, after)
     )
     found = match(ours, theirs)
-    if not found:
+    if not found and not failed:
         raise _nothing_in_common()
-    runs = Runs(new.machines, old.failures + new.failures)
+    runs = Runs(new.machines, old.failures + new.failures, self_test=checks)
     runs.notes = list(_saved_notes(old, new, any_name=any_name))
     for i, j in found.items():
         runs.pairs.append((before[i], after[j]))
@@ -216,6 +223,8 @@ def saved_runs(old: Benchmark, new: Benchmark, choice: Choice) -> Runs:
             runs.other_inputs.add((after[j].device, after[j].method, after[j].index))
     for side, rows, paired in zip(_SIDES, (before, after), (found, found.values()), strict=True):
         for row in (row for position, row in enumerate(rows) if position not in paired):
+            if (row.method, row.sample) in failed:
+                continue
             where = f", on {row.device} with {counted(row.threads, 'thread')}"
             key = row.method, row.index
             runs.unpaired.append(_unpaired(row.device, key, row.sample, side, where))

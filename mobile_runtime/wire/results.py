@@ -227,6 +227,12 @@ class Unpaired(Row, frozen=True, kw_only=True):
     reason: str
 
 
+class SideCheck(SampleCheck, frozen=True, kw_only=True):
+    """What an app's self-test said of a sample, in one of two saved results."""
+
+    side: Literal["old", "new"]
+
+
 class SampleComparison(Row, frozen=True, kw_only=True):
     threads: int
     ratio: float  # new time over old, from pairs of calls where they were interleaved
@@ -264,6 +270,7 @@ class Comparison(Report, frozen=True, kw_only=True):
     results: list[SampleComparison]
     unpaired: list[Unpaired] = []
     removed_methods: list[str] = []  # with samples or without
+    self_test: list[SideCheck] = []
 
     def __bool__(self) -> bool:
         return self.ok

@@ -49,8 +49,8 @@ def props(tmp_path_factory):
     bundled = bundler.bundle(script(net), [bundler.Sample((inflaters.image(photo()),), name="cat")])
     for name in ("model.pt", "resnet.pt", "shipped.ptl"):
         bundler.save(script(net), folder / name)
-    for name in ("models", "photos", "app"):
-        (folder / name).mkdir()
+    for name in ("models", "photos", "app/src/main"):
+        (folder / name).mkdir(parents=True)
     for name in ("model.ptl", "old.ptl", "new.ptl"):
         bundler.save(bundled, folder / name)
     small = bundler.bundle(script(net), [(torch.zeros(1, 3, 9, 9),)])
@@ -148,7 +148,7 @@ def test_the_examples_run(page, props, tmp_path, monkeypatch):
         elif language == "cpp":
             cpp(text)
         else:
-            assert language in ("kotlin", "objc")  # which their page says were not compiled
+            assert language in ("kotlin", "objc")  # see tests/bundler/java, or their page
 
 
 @pytest.mark.parametrize("page", PAGES)

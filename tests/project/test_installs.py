@@ -41,6 +41,9 @@ def test_the_main_job_runs_and_the_runner_builds(way, tmp_path):
         (package,) = work.glob("*.whl")
         names = zipfile.ZipFile(package).namelist()
         assert {f"{p}/py.typed" for p in ("bundler", "inflaters", "mobile_runtime")} <= set(names)
+        java = {str(x.relative_to(ROOT)) for x in ROOT.glob("bundler/java/*/*.java")}
+        assert "bundler/java/main/SelfTest.java" in java
+        assert java <= set(names)
     else:
         identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
         for words in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "Test"]):

@@ -103,3 +103,10 @@ def language_program(model, *, dynamic=True, metadata=None):
     options = {"dynamic_shapes": shapes} if dynamic else {}
     model.requires_grad_(False)
     return program({"forward": (model, args, options)}, constant_methods=metadata)
+
+
+def smoother_program(model, chunk=10):
+    from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
+
+    passes = [InitializedMutableBufferPass(["level", "calls"])]
+    return program({"forward": (model, (torch.ones(1, chunk),))}, passes=passes)
