@@ -30,6 +30,7 @@ _CALLGRIND = (
     "--quiet",
     "--vgdb=no",
     "--instr-atstart=no",  # the worker turns that on, once the models are loaded
+    "--skip-plt=no",  # zeroing misses what is skipped, so work between calls would count
     "--trace-children=yes",  # the portable runner starts through a launcher
     # The allocator's work depends on the heap's layout, by 0.4% of a model with small tensors.
     *(f"--toggle-collect={name}" for name in _ALLOCATOR),
