@@ -32,6 +32,7 @@ benchmarks: $(VENV)/.pretrained system-packages
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.real_inputs
 	$(BIN)/python -m benchmarks.executorch
+	$(BIN)/python -m benchmarks.self_test
 	$(BIN)/python -m benchmarks.size
 	$(BIN)/python -m benchmarks.weights
 	$(BIN)/python -m benchmarks.limits

@@ -3,6 +3,8 @@
 import functools
 from dataclasses import dataclass, field, replace
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 
@@ -234,6 +236,30 @@ def with_self_test(model, samples, expectations):
         return target.in_memory(replace(manifest.with_samples(held), self_test=True))
 
 
+class Found(NamedTuple):
+    boxes: torch.Tensor
+    count: int
+    rest: tuple[torch.Tensor | None, dict[str, list[torch.Tensor]], dict[int, torch.Tensor], str, list[int], float, bool]
+
+
+class Structured(torch.nn.Module):
+    """Returns each kind of value that a self-test can take apart. `fault` spoils one of them."""
+
+    def __init__(self, fault=0):
+        super().__init__()
+        self.fault = fault
+
+    def forward(self, x, more: bool):
+        extra = x > 0 if more != (self.fault == 3) else None
+        rows = [x[0], x[1]] if self.fault == 4 else [x[0]]
+        word = "dog" if self.fault == 5 else 'a "cat"\n'
+        sizes = x.size() + [int(self.fault == 6)]  # noqa: RUF005
+        wide = x.double() if self.fault == 7 else x
+        flat = x.flatten() if self.fault == 8 else x
+        rest = extra, {"it's": rows}, {7: wide, -1: flat}, word, sizes, float(x.sum()), more
+        return Found(x + int(self.fault == 1), x.numel() + int(self.fault == 2), rest)
+
+
 class Shelf(torch.nn.Module):
     def __init__(self, tensors):
         super().__init__()
@@ -243,11 +269,11 @@ class Shelf(torch.nn.Module):
         return self.tensors[index]
 
 
-def shelved():
+def shelved(table):
     """Return a module with a sample for each later output, and whether each should pass."""
     rows = [
         (f"{name} {number}", now, passes, case.expectation)
-        for name, case in cases().items()
+        for name, case in table.items()
         for number, (now, passes) in enumerate(case.later)
     ]
     samples = [Sample((index,), name=row[0]) for index, row in enumerate(rows)]

@@ -107,6 +107,9 @@ struct Model {
   virtual int64_t count(const std::string& method) = 0;
   virtual std::shared_ptr<Inputs> inputs(const std::string& method, int64_t index) = 0;
   virtual std::unique_ptr<Method> method(const std::string& name) = 0;
+  // The JSON that comes with a self-test, or nothing; and the score of the sample at `position` in it.
+  virtual std::string index() = 0;
+  virtual double score(const std::string& method, int64_t index, size_t position) = 0;
 };
 
 struct Engine {

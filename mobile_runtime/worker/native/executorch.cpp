@@ -45,6 +45,21 @@ class Program : public Model, public std::enable_shared_from_this<Program> {
 
   std::unique_ptr<Method> method(const std::string& name) override;
 
+  std::string index() override {
+    if (!module_->has_method(kIndex)) return "";
+    Sample returned(own(kIndex));
+    auto text = returned.values.at(0).toString();
+    return {text.data(), text.size()};
+  }
+
+  double score(const std::string& method, int64_t index, size_t) override {
+    auto sample = method + "_" + std::to_string(index);
+    Sample inputs(own("get_bundled_input_for_" + sample));
+    Sample outputs(Loaded(opened(), method), inputs.values);  // afresh, as the method may keep state
+    Sample verdict(own("check_bundled_output_for_" + sample), outputs.values);
+    return *verdict.values.at(0).toTensor().const_data_ptr<float>();
+  }
+
   std::shared_ptr<Module> opened() const {
     auto module = std::make_shared<Module>(path_, std::vector<std::string_view>(data_.begin(), data_.end()), shared_state_);
     try {
@@ -57,6 +72,7 @@ class Program : public Model, public std::enable_shared_from_this<Program> {
 
  private:
   static constexpr const char* kCount = "get_num_bundled_inputs_for_";
+  static constexpr const char* kIndex = "get_bundled_index";
 
   Loaded own(const std::string& name) const {
     if (!module_->has_method(name)) throw std::runtime_error("there is no method " + name);

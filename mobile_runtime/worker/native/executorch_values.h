@@ -144,8 +144,9 @@ struct Returned : Result, Values {
 
 // The outputs of a sample's own method, where that method left them. A key is a position here.
 struct Sample : Inputs, Values {
-  explicit Sample(Loaded maker) {
+  explicit Sample(Loaded maker, const std::vector<et::EValue>& arguments = {}) {
     auto loaded = std::make_shared<Loaded>(std::move(maker));
+    check(loaded->method->set_inputs({arguments.data(), arguments.size()}));
     check(loaded->method->execute());
     for (size_t i = 0; i < loaded->method->outputs_size(); ++i) values.push_back(loaded->method->get_output(i));
     owners.push_back(loaded);

@@ -11,10 +11,12 @@
 
 constexpr const char* kHelp = R"(Usage: model-bundler-runner --model FILE [FLAGS]
 
-Times a .ptl or a .pte as speed_benchmark_torch does.
+Times a .ptl or a .pte as speed_benchmark_torch does, or checks it with its own self-test.
 
   --model FILE             The model.
   --data FILE[,FILE]       The .ptd files of a .pte.
+  --verify                 Run the self-test that `model-bundler add --self-test` put in the model.
+                           The exit status is 0 only if every sample was checked and passed.
   --method NAME            The method to time. The default is forward.
   --use_bundled_input N    The sample to time. The default is 0.
   --warmup N               The number of calls that are not timed. The default is 0.
@@ -78,7 +80,7 @@ class Flags {
 
  private:
   std::map<std::string, std::string> values_ = {
-      {"--model", ""}, {"--data", ""}, {"--help", "false"}, {"--method", "forward"},
+      {"--model", ""}, {"--data", ""}, {"--verify", "false"}, {"--help", "false"}, {"--method", "forward"},
       {"--use_bundled_input", "-1"}, {"--warmup", "0"}, {"--iter", "10"}, {"--report_pep", "false"},
       {"--threads", "0"}, {"--pthreadpool_size", "0"}, {"--use_caching_allocator", "false"},
       {"--print_output", "false"}, {"--input_dims", ""}, {"--input_type", ""}, {"--input_memory_format", ""},

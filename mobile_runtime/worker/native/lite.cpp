@@ -199,6 +199,19 @@ class LiteModel : public Model {
     return std::make_shared<Arguments>(has_own_tensors(name) ? row.deepcopy() : row);
   }
 
+  std::string index() override {
+    return has("get_bundled_index") ? module_.run_method("get_bundled_index").toStringRef() : "";
+  }
+
+  // One call scores all samples, in the order of the index.
+  double score(const std::string&, int64_t, size_t position) override {
+    if (scores_.empty()) {
+      auto scores = module_.run_method("run_bundled_self_test").toGenericDict();
+      for (const auto& entry : scores) scores_.push_back(entry.value().toDouble());
+    }
+    return scores_.at(position);
+  }
+
  private:
   bool has(const std::string& method) const { return module_.find_method(method).has_value(); }
 
@@ -212,6 +225,7 @@ class LiteModel : public Model {
   }
 
   torch::jit::mobile::Module module_;
+  std::vector<double> scores_;
 };
 
 struct Lite : Engine {

@@ -1,11 +1,12 @@
-// model-bundler's native runner. With --worker it serves the host. By itself it times a model:
-// see flags.h.
+// model-bundler's native runner. With --worker it serves the host. By itself it checks or times a
+// model: see flags.h.
+#include "self_test.h"
 #include "speed_benchmark.h"
 #include "worker.h"
 
 namespace {
 
-constexpr int kError = 2;  // the exit status, as model-bundler's own
+constexpr int kFailed = 1, kError = 2;  // exit statuses, as model-bundler's own
 
 int run(const Flags& flags) {
   if (flags.is_on("--help")) {
@@ -26,6 +27,7 @@ int run(const Flags& flags) {
   os::keep_freed_memory();
   engine.select_quantized_engine("qnnpack");
   auto model = engine.load(path, split(flags.text("--data"), ','), false);
+  if (flags.is_on("--verify")) return self_test::run(engine, *model) ? 0 : kFailed;
   speed_benchmark::run(flags, engine, *model);
   return 0;
 }

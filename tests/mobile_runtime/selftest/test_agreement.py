@@ -18,7 +18,7 @@ def test_host_gives_the_verdicts_of_the_table(name):
 
 @pytest.fixture(scope="module")
 def shelf():
-    return shelved()
+    return shelved(cases())
 
 
 def test_torchscript_gives_the_verdicts_of_the_table(shelf):

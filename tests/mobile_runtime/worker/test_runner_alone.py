@@ -27,7 +27,7 @@ def saved(path, source):
 def test_help_needs_no_model_and_a_mistake_points_to_it(runner, ptl):
     done = subprocess.run([runner, "--help"], capture_output=True, text=True)
     assert done.returncode == 0
-    assert "--use_bundled_input" in done.stdout
+    assert "--verify" in done.stdout
     assert "there is no flag --verfy. --help" in alone(runner, ptl, "--verfy").stderr
     assert f"cannot read {ptl}" in alone(runner, ptl).stderr
 

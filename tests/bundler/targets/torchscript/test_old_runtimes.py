@@ -19,6 +19,7 @@ from tests.support.kinds import KINDS
 from tests.support.models import Anything, Net, defined, script
 from tests.support.network import TOOLS
 from tests.support.primitives import CASES, as_template
+from tests.support.self_tests import Structured, cases, shelved
 
 pytestmark = [pytest.mark.compiler, pytest.mark.tools]
 IMAGES = [(inflaters.randn(1, 3, 9, 9),), (torch.ones(2, 3, 9, 9),)]
@@ -114,3 +115,18 @@ def test_every_recipe_gives_the_hosts_bits_on_the_oldest_runtime(ptl, tmp_path_f
     ptl.write_bytes(lite_bytes(script(Anything()), 4))
     add_from(script(Anything()), samples, ptl)
     assert statuses(ptl, tmp_path_factory, "1.11.0") == ["ok"] * len(samples)
+
+
+@pytest.mark.parametrize("version", ["2.1.0", "1.13.1", "1.11.0"])
+def test_self_test_gives_the_verdicts_of_the_table(version, ptl, tmp_path_factory):
+    def verdicts(module):
+        bundler.save(module, ptl)
+        words = [emulated_runner(tmp_path_factory, version), "--model", ptl, "--verify"]
+        done = subprocess.run(words, capture_output=True, text=True)
+        assert done.stdout.endswith(f"torch {version}\n"), done.stderr
+        return [line.split(": ")[1].split(" (")[0] for line in done.stdout.splitlines()[:-1]]
+
+    module, passes = shelved(cases())
+    assert verdicts(module) == ["ok" if x else "wrong output" for x in passes.values()]
+    samples = [(inflaters.randn(2, 3), flag) for flag in (True, False)]
+    assert verdicts(bundler.bundle(script(Structured()), samples, self_test=True)) == ["ok", "ok"]

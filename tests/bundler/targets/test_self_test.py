@@ -1,0 +1,226 @@
+"""`--self-test`: what a file gains, and what its own methods then say on the stock runtimes."""
+
+import json
+import math
+import subprocess
+
+import pytest
+import torch
+from torch import nn
+from torch.jit.mobile import _load_for_lite_interpreter
+
+import bundler
+import inflaters
+from bundler.api.add import Addition, add
+from bundler.sources.spec import CheckSettings
+from mobile_runtime.formats import open_model
+from mobile_runtime.support import silent
+from tests.support.commands import run
+from tests.support.models import Counter, defined, script
+from tests.support.paths import FIXTURES
+from tests.support.programs import Function, decoded, program, stock
+from tests.support.self_tests import Structured, noise
+
+NOISE = [(inflaters.randn(1, 8),)]
+
+
+def scores(path):
+    return _load_for_lite_interpreter(path).run_method("run_bundled_self_test")
+
+
+def score(path, method="forward", index=0):
+    """Make the three calls that an app makes."""
+    buffer = path.read_bytes()
+    outputs = stock(buffer, method, *stock(buffer, f"get_bundled_input_for_{method}_{index}"))
+    return stock(buffer, f"check_bundled_output_for_{method}_{index}", *outputs)[0].item()
+
+
+def linear(classes, fault=0.0):
+    layer = nn.Linear(8, classes)
+    layer.weight.data, layer.bias.data = noise(classes, 8), torch.full([classes], fault)
+    return layer.eval()
+
+
+def twin(good, bare, output):
+    """Give a model the samples and outputs of another, as if it had changed after `add`."""
+    other = output.with_stem("bare")
+    if output.suffix == ".pte":
+        other.write_bytes(bare.buffer)
+    else:
+        bundler.save(bare, other)
+    with open_model(good) as old, open_model(other) as model:
+        add(Addition(model, str(output), (), old.bundle, CheckSettings(), run=False), silent)
+    return output
+
+
+@pytest.fixture(scope="module")
+def structured(tmp_path_factory):
+    path = tmp_path_factory.mktemp("structured") / "good.ptl"
+    samples = [bundler.Sample((inflaters.randn(2, 3), x), name=f"ü'{x}") for x in (True, False)]
+    bundler.save(bundler.bundle(script(Structured()), samples, self_test=True), path)
+    return path
+
+
+def test_each_sample_has_a_score_under_its_name(structured):
+    assert scores(structured) == {'forward["ü\'True"]': 0, 'forward["ü\'False"]': 0}
+    assert torch.jit.load(structured).run_bundled_self_test() == scores(structured)
+    index = json.loads(_load_for_lite_interpreter(structured).run_method("get_bundled_index"))
+    assert [sample["name"] for sample in index["samples"]] == ["ü'True", "ü'False"]
+
+
+@pytest.mark.parametrize("fault", range(1, 9))
+def test_a_fault_in_any_part_of_a_result_fails(structured, fault, ptl):
+    assert min(scores(twin(structured, script(Structured(fault)), ptl)).values()) > 1
+
+
+def test_self_test_outlasts_freezing_and_torchs_own_saver(structured, ptl):
+    frozen = torch.jit.freeze(torch.jit.load(structured), ["run_bundled_self_test"])
+    frozen._save_for_lite_interpreter(str(ptl))
+    assert scores(ptl) == scores(structured)
+
+
+def test_it_is_kept_until_it_is_dropped_and_strip_removes_it(ptl):
+    bundler.save(script(linear(5)), ptl)
+    bare = ptl.read_bytes()
+    run("add", ptl, "-i", "randn:1x8", "-o", ptl)
+    plain = ptl.read_bytes()
+    run("add", ptl, "--self-test", "-o", ptl)
+    assert scores(ptl) == {"forward[0]": 0}
+    run("add", ptl, "--no-self-test", "-o", ptl.with_stem("dropped"))
+    assert ptl.with_stem("dropped").read_bytes() == plain
+    run("add", ptl, "-i", "ones:1x8", "-o", ptl)
+    run("verify", ptl, "--record")
+    assert scores(ptl) == {"forward[0]": 0, "forward[1]": 0}
+    run("strip", ptl, "-o", ptl)
+    assert ptl.read_bytes() == bare
+
+
+@pytest.mark.parametrize(
+    ("body", "options", "reason"),
+    [
+        ("return x.repeat(90, 9)", {"expect": None}, "holds no expected outputs"),
+        ("return torch.rand_like(x)", {}, "random"),
+        ("return (x.repeat(90, 1) > 0).long()", {"check": "mask:0.9"}, "has the check mask"),
+        ("return (x.repeat(900, 1) > 0).long()", {"outliers": 0.1}, "counts the outliers"),
+        ("return torch.complex(x, x)", {}, "of the type complex64"),
+        ("return x.add_(1).clone()", {}, "writes into an input"),
+        ("return torch.jit.annotate(List[Any], [x, 1])", {}, "of the type Any"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::bundler.BundleWarning")
+def test_what_only_the_host_can_judge_is_named_and_never_passes(body, options, reason, ptl):
+    model = defined(f"def forward(self, x):\n  {body}\n")
+    with pytest.warns(bundler.BundleWarning, match=rf"cannot judge forward\[0\].*{reason}"):
+        bundler.save(bundler.bundle(model, NOISE, self_test=True, **options), ptl)
+    assert math.isnan(scores(ptl)["forward[0]"])
+
+
+def test_outputs_of_format_1_are_named_with_a_remedy_that_works(ptl):
+    done = run("add", FIXTURES / "exported.ptl", "--self-test", "-o", ptl)
+    assert "`add --record` renews it" in done.stderr
+    run("add", ptl, "--record", "-o", ptl)
+    assert max(scores(ptl).values()) <= 1
+
+
+@pytest.mark.filterwarnings("ignore::bundler.BundleWarning")
+def test_only_one_sample_may_change_a_lite_models_state(ptl):
+    chain = bundler.Scenario([bundler.Call("forward", (torch.ones(2),))] * 2, name="twice")
+    samples = [(torch.ones(2),), (torch.ones(2) * 2,)]
+    with pytest.warns(bundler.BundleWarning, match=r"forward\[0\] changes the model's state"):
+        bundled = bundler.bundle(script(Counter()), samples, scenarios=[chain], self_test=True)
+    bundler.save(bundled, ptl)
+    assert str(scores(ptl)) == str({"forward[0]": 0.0, "forward[1]": math.nan, "forward['twice']": math.nan})
+
+
+def test_a_lite_companion_is_refused(ptl):
+    bundler.save(script(linear(5)), ptl)
+    output = ptl.with_stem("samples")
+    done = run("add", ptl, "-i", "ones:1x8", "--companion", "--self-test", "-o", output, status=2)
+    assert "Leave out --self-test or --companion" in done.stderr
+    assert not output.exists()
+
+
+def several(fault=0.0):
+    """A program with a free size, whose outputs are of several kinds and memory formats."""
+
+    def forward(x):
+        maps = (x * 2 + fault).to(memory_format=torch.channels_last)
+        return {"maps": maps, "half": x.half(), "mask": x > 0, "rows": x.shape[0]}
+
+    options = {"dynamic_shapes": (({0: torch.export.Dim("batch", max=4)},),)}
+    return program({"forward": (Function(forward), (torch.zeros(2, 3, 20, 21),), options)})
+
+
+@pytest.fixture(scope="module")
+def pte(tmp_path_factory):
+    path = tmp_path_factory.mktemp("several") / "good.pte"
+    samples = [(inflaters.randn(size, 3, 20, 21),) for size in (1, 3)]
+    with pytest.warns(bundler.BundleWarning, match="Kotlin and Java cannot run .* a tensor of bool"):
+        bundler.save(bundler.bundle(several(), samples, self_test=True), path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def broken_pte(pte):
+    return twin(pte, several(0.1), pte.with_stem("broken"))
+
+
+def test_a_pte_checks_the_outputs_that_its_method_gave(pte, broken_pte):
+    assert max(score(pte, index=index) for index in (0, 1)) <= 1
+    assert min(score(broken_pte, index=index) for index in (0, 1)) > 1
+
+
+def test_a_pte_refuses_outputs_of_another_size(pte):
+    outputs = stock(pte.read_bytes(), "forward", torch.zeros(2, 3, 20, 21))
+    with pytest.raises(RuntimeError):
+        stock(pte.read_bytes(), "check_bundled_output_for_forward_0", *outputs)
+
+
+@pytest.mark.parametrize(("suffix", "most"), [(".ptl", 4000), (".pte", 6000)])
+@pytest.mark.parametrize("classes", [10, 1000])
+def test_one_sample_of_a_classifier_adds_little(suffix, most, classes, tmp_path):
+    model, path = linear(classes), tmp_path / f"model{suffix}"
+    bare = script(model) if suffix == ".ptl" else program({"forward": (model, (torch.ones(1, 8),))})
+    bundler.save(bundler.bundle(bare, NOISE), path)
+    before = path.stat().st_size
+    run("add", path, "--self-test", "-o", path)
+    assert 0 < path.stat().st_size - before <= most
+
+
+@pytest.mark.parametrize("shape", [(1, 500_000), (1, 21, 150, 160)])
+def test_a_large_output_takes_at_most_8_bytes_for_each_element(shape):
+    bare = program({"forward": (Function(torch.sin), (torch.zeros(shape),))})
+    buffer = bundler.bundle(bare, [(inflaters.randn(*shape),)], self_test=True).buffer
+    plans = {plan.name: plan for plan in decoded(buffer).program.execution_plan}
+    arenas = plans["check_bundled_output_for_forward_0"].non_const_buffer_sizes
+    assert 4 <= sum(arenas) / math.prod(shape) <= 8
+
+
+def alone(runner, path):
+    done = subprocess.run([runner, "--model", path, "--verify"], capture_output=True, text=True)
+    return done.returncode, done.stdout + done.stderr
+
+
+@pytest.mark.compiler
+def test_the_runner_passes_a_model_only_if_every_sample_does(runner, structured, pte, broken_pte, ptl):
+    for good, broken in ((structured, twin(structured, script(Structured(1)), ptl)), (pte, broken_pte)):
+        status, text = alone(runner, good)
+        assert "OK: 2 of 2 passed" in text
+        assert status == 0
+        status, text = alone(runner, broken)
+        assert "forward[1]: wrong output" in text
+        assert status == 1
+
+
+@pytest.mark.compiler
+def test_the_runner_counts_no_gap_as_a_pass(runner, pte, ptl, tmp_path):
+    chain = bundler.Scenario([bundler.Call("forward", (torch.ones(1, 8),))])
+    bare, path = program({"forward": (linear(5), (torch.ones(1, 8),))}), tmp_path / "chain.pte"
+    bundler.save(bundler.bundle(bare, NOISE, scenarios=[chain], self_test=True), path)
+    status, text = alone(runner, path)
+    assert "PARTLY CHECKED: 1 of 2" in text
+    assert status == 1
+    bundler.save(bundler.bundle(script(linear(5)), NOISE), ptl)
+    status, text = alone(runner, ptl)
+    assert "add --self-test" in text
+    assert status == 2
