@@ -46,7 +46,8 @@ benchmarks: $(VENV)/.pretrained system-packages
 # Ten minutes for each parser. Faults are left in build/fuzz.
 fuzz: $(VENV)/.dev
 	$(BIN)/python -m pip install --quiet atheris
-	for parser in manifest recipe zip pickle flatbuffer pte spec gate table input preprocessor tokenizer result reply; do \
+	for parser in manifest recipe expected step app zip pickle flatbuffer pte spec gate table input \
+	    preprocessor tokenizer result reply; do \
 	  $(BIN)/python -m tests.fuzz $$parser build/fuzz -max_total_time=600 -max_len=30000 || exit 1; done
 	! ls build/fuzz/fault-* 2>/dev/null
 

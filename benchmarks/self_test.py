@@ -20,7 +20,7 @@ from tests.support.models import Identity, script
 from tests.support.programs import Function, binding, decoded, program
 from tests.support.self_tests import Case, noise, shelved, with_self_test
 
-SHAPES = [(1, 10), (1, 1000), (1, 49152), (1, 128, 384), (1, 21, 400, 400)]
+SHAPES = [(1, 10), (1, 1000), (1, 49152), (1, 1_000_000), (1, 128, 384), (1, 21, 400, 400)]
 OUTPUTS, LATER = 60, 30
 CHECKS = [(), (), (), ("sqnr:40",), ("cosine:0.9999",), ("top1",)]
 TOLERANCES = {torch.float32: 1e-4, torch.float64: 1e-4, torch.float16: 5e-3}
@@ -58,7 +58,8 @@ def seeded_cases() -> Iterator[Case]:
     """Yield outputs of many forms, each with faults from a fifth to five times its tolerance."""
     rng = np.random.default_rng(0)
     for seed in range(OUTPUTS):
-        shape = [int(2 ** rng.uniform(0, 12 / rank)) + 1 for rank in [rng.integers(1, 5)] for _ in range(rank)]
+        rank = rng.integers(1, 5)
+        shape = [int(2 ** rng.uniform(0, 14 / rank)) + 1 for _ in range(rank)]
         dtype, checks = list(TOLERANCES)[seed % len(TOLERANCES)], CHECKS[rng.integers(len(CHECKS))]
         then = noise(*shape, seed=seed).double() * 10 ** rng.uniform(-1, 1)
         then = [then, then.relu(), then * noise(shape[-1], seed=seed).exp(), then + 5][seed % 4]

@@ -85,8 +85,7 @@ class Pass:
         """Return this turn's elements of a tensor whose buffer is padded with zeros."""
         if self._turns == 1:
             return x.flat
-        out = empty(x.dtype, 1, self.width)
-        return self.each.emit(Op.GATHER, out, x.reshape(self._turns, self.width), self._turn).flat
+        return self.each.gather(x.reshape(padded(self.size)), self.position)
 
     def load_constant(self, values: Array) -> View:
         return self.load(constant(np.pad(values.reshape(-1), (0, padded(self.size) - self.size))))
@@ -97,15 +96,6 @@ class Pass:
             inside = self.each.new(Op.LESS, "bool", self.position, constant(self.size))
             self.each.emit(Op.WHERE, x, inside, x, constant(0, x.dtype))
         return x
-
-    @functools.cached_property
-    def _turn(self) -> View:
-        first = self.position.rows(0, 1)
-        return self.each.new(Op.FLOOR_DIVIDE, "int64", first, self._width)
-
-    @functools.cached_property
-    def _width(self) -> View:
-        return constant(self.width, "int64")
 
     @functools.cached_property
     def _hash_and_position(self) -> View:
@@ -170,8 +160,8 @@ class Pass:
         if self._sums:
             self._add_up()
         if self._turns > 1:
-            end = self.each.new(Op.LESS, "bool", constant(self._turns - 2), self._turn)
-            self.each.update(self.position, Op.ADD, self._width, p=1)
+            self.each.update(self.position, Op.ADD, constant(self.width, "int64"), p=1)
+            end = self.each.new(Op.LESS, "bool", constant(padded(self.size) - 1), self.position)
             self.each.emit(Op.REPEAT, end, p=len(self.each))
         return [*self.before, *(replace(x, turns=self._turns) for x in self.each), *self.after]
 

@@ -40,7 +40,7 @@ class Op(enum.IntEnum):
     GATHER = 20  # x[y]
     ADD_AT = 21  # out[x] += y
     FILL_AT = 22  # out[x] = p
-    REPEAT = 23  # unless `out` is true, go back by p instructions
+    REPEAT = 23  # unless `out` is true, as all its elements are or none, go back by p instructions
 
 
 @dataclass(eq=False)

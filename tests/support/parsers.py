@@ -39,6 +39,7 @@ from mobile_runtime.manifest import blob, reader
 from mobile_runtime.manifest.model import FOOTER
 from mobile_runtime.wire.results import Benchmark
 from mobile_runtime.wire.saved import read_benchmarks
+from tests.support import check_parsers
 from tests.support.hostile import manifest, sealed, tensor
 from tests.support.paths import FIXTURES
 from tests.support.replies import REQUESTS, parse_reply, real_reply
@@ -331,6 +332,9 @@ def _pickles():
 PARSERS = {
     "manifest": (_manifest, lambda: [_bundle(name)[1] for name in ("lite.ptl", "exported.ptl")]),
     "recipe": (_recipe, _recipes),
+    "expected": (check_parsers.expected_output, check_parsers.expected_outputs),
+    "step": (check_parsers.step, check_parsers.steps),
+    "app": (check_parsers.app, check_parsers.app_files),
     "zip": (container, _files("exported.ptl", "companion.ptl")),
     "pickle": (_pickle, _pickles),
     "flatbuffer": (container, _files("exported.ff")),

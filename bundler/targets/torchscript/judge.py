@@ -54,7 +54,7 @@ _VALUES: dict[int, str] = {
     Op.FILL_AT: "t.index_fill_(0, x, float(z))",
 }
 _OPERATIONS = {op: f"x = {value}" for op, value in _VALUES.items()}
-_OPERATIONS[Op.REPEAT] = "x = t\nif int(t) == 0:\n  n -= a[3]"
+_OPERATIONS[Op.REPEAT] = "x = t\nif int(t[0]) == 0:\n  n -= a[3]"
 
 
 def judge_source(attribute: str, instructions: Iterable[int]) -> list[str]:
