@@ -5,18 +5,16 @@ import tempfile
 import time
 import warnings
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import nn
 from torch.jit.mobile import _load_for_lite_interpreter
 
 import bundler
 import inflaters
 from mobile_runtime.manifest import CheckOptions
-from tests.support.models import Identity, script
+from tests.support.models import Identity
 from tests.support.programs import Function, binding, decoded, program
 from tests.support.self_tests import Case, noise, shelved, with_self_test
 
@@ -31,7 +29,7 @@ def costs(folder: Path) -> None:
     print("output             .ptl B  .pte B  arena B/element  µs/element: lite, ExecuTorch")
     for shape in SHAPES:
         size, x = math.prod(shape), torch.zeros(shape)
-        model, sizes = Function(torch.sin), {}
+        model, sizes = Function(torch.sin), dict[str, int]()
         bare = {".ptl": torch.jit.trace(model, x), ".pte": program({"forward": (model, (x,))})}
         for suffix, own in bare.items():
             for wanted in (False, True):
@@ -41,7 +39,7 @@ def costs(folder: Path) -> None:
                 sizes[suffix] = path.stat().st_size - sizes.get(suffix, 0)
         plans = {plan.name: plan for plan in decoded(bundled.buffer).program.execution_plan}
         arena = sum(plans[CHECK.format("forward")].non_const_buffer_sizes)
-        lite = _load_for_lite_interpreter(folder / "model.ptl")  # type: ignore[no-untyped-call]
+        lite = _load_for_lite_interpreter(folder / "model.ptl")
         loaded = binding()._load_program_from_buffer(bundled.buffer)
         check, start = loaded.load_method(CHECK.format("forward")), time.process_time()
         lite.run_method("run_bundled_self_test")
@@ -77,7 +75,7 @@ def agreement(folder: Path) -> None:
     cases = {f"case{number}": case for number, case in enumerate(seeded_cases())}
     host = np.array([c.host(x).metrics["score"] for c in cases.values() for x, _ in c.later])
     bundler.save(shelved(cases)[0], folder / "shelf.ptl")
-    lite = _load_for_lite_interpreter(folder / "shelf.ptl")  # type: ignore[no-untyped-call]
+    lite = _load_for_lite_interpreter(folder / "shelf.ptl")
     constants = {name: case.then for name, case in cases.items()}
     bare = program({"forward": (Identity(), (torch.zeros(1),))}, constant_methods=constants)
     samples = {name: [bundler.Sample(())] for name in cases}

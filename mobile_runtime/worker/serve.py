@@ -1,16 +1,16 @@
 """The worker's process, which serves one request from stdin. See `wire.protocol`.
 
-A model that hangs holds the GIL, so models run only in forks, and this process stays free to end
-them when the host goes away. Off Linux, `relay` does that, and names one task as our arguments.
+A model that hangs holds the GIL, so it takes another process to end it when the host goes away.
+Off Linux, `relay` does that, and names one task as our arguments.
 """
 
+import contextlib
 import functools
 import os
 import signal
 import sys
-import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import msgspec
 import torch
@@ -83,11 +83,11 @@ class Worker:
                     self._say(start)
                     self._time(int(number), request.timing, int(process))
             case _:
-                threading.Thread(target=_end_with_the_host, daemon=True).start()
-                if request.timing and request.subjects[0].scenarios:
-                    self._time_in_forks(request.timing)
-                else:
-                    self._in_child(self._make_calls)
+                with _ending_with_the_host(self._channel.fileno()):
+                    if request.timing and request.subjects[0].scenarios:
+                        self._time_in_forks(request.timing)
+                    else:
+                        self._make_calls()
 
     def _make_calls(self) -> None:
         driver, scenarios = self._drivers[0], self._request.subjects[0].scenarios
@@ -146,12 +146,26 @@ class Worker:
             os._exit(max(status, 1))
 
 
-def _end_with_the_host() -> None:
-    while os.read(0, 1):
-        pass
-    if os.getpgrp() == os.getpid():
-        os.killpg(0, signal.SIGKILL)  # with any child
-    os._exit(1)
+@contextlib.contextmanager
+def _ending_with_the_host(channel: int) -> Iterator[None]:
+    """Keep a watchdog, which ends this process and its children once the host closes stdin."""
+    worker, watchdog = os.getpid(), os.fork()
+    if watchdog == 0:
+        try:
+            os.close(channel)  # or the host would not see a crash
+            while os.read(0, 1):
+                pass
+            if os.getpgrp() == worker:
+                os.killpg(worker, signal.SIGKILL)
+            elif os.getppid() == worker:
+                os.kill(worker, signal.SIGKILL)
+        finally:
+            os._exit(0)
+    try:
+        yield
+    finally:
+        os.kill(watchdog, signal.SIGKILL)
+        os.waitpid(watchdog, 0)
 
 
 def _pin(cpus: tuple[int, ...]) -> None:

@@ -33,12 +33,13 @@ def _recorded():
     """Return outputs, each with what was stored of it and with which of that is to be replaced."""
     rng, rows = np.random.default_rng(0), []
     floats, labels = rng.standard_normal((40, 30), np.float32), rng.integers(0, 9, (40, 90))
+    corners, scores = rng.random((200, 4), np.float32) * 99, rng.random((200, 3), np.float32)
     for values, options in [
         (floats, {}),
         (floats[:3].astype(np.float16).repeat(9, 1), {}),
         (floats * np.float32(10) ** -(np.arange(30, dtype=np.float32) % 2 * 4), {}),
         (floats, {"checks": ("top1", "sqnr:25")}),
-        (np.abs(floats).reshape(-1, 6), {"checks": ("boxes:0.5",)}),
+        (np.hstack([np.sort(corners), scores]), {"checks": ("boxes:0.5",)}),
         (labels, {}),
         (labels, {"atol": 1}),
         (labels, {"checks": ("mask:0.9",)}),
@@ -106,5 +107,8 @@ def app_files():
     library = b"\x7fELF executorch_prim::add\0aten::add.out\0XnnpackBackend\0"
     with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("lib/arm64-v8a/libexecutorch.so", library)
-    lists = [b"- aten::add.Tensor\n", b"operators:\n  aten::add:\n    include_all_overloads: true\n"]
+    lists = [
+        b"- aten::add.Tensor\n",
+        b"operators:\n  aten::add:\n    include_all_overloads: true\n",
+    ]
     return [library, file.getvalue(), *lists]

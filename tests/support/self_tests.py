@@ -2,7 +2,6 @@
 
 import functools
 from dataclasses import dataclass, field, replace
-
 from typing import NamedTuple
 
 import numpy as np
@@ -239,7 +238,15 @@ def with_self_test(model, samples, expectations):
 class Found(NamedTuple):
     boxes: torch.Tensor
     count: int
-    rest: tuple[torch.Tensor | None, dict[str, list[torch.Tensor]], dict[int, torch.Tensor], str, list[int], float, bool]
+    rest: tuple[
+        torch.Tensor | None,
+        dict[str, list[torch.Tensor]],
+        dict[int, torch.Tensor],
+        str,
+        list[int],
+        float,
+        bool,
+    ]
 
 
 class Structured(torch.nn.Module):

@@ -129,7 +129,9 @@ def test_only_one_sample_may_change_a_lite_models_state(ptl):
     with pytest.warns(bundler.BundleWarning, match=r"forward\[0\] changes the model's state"):
         bundled = bundler.bundle(script(Counter()), samples, scenarios=[chain], self_test=True)
     bundler.save(bundled, ptl)
-    assert str(scores(ptl)) == str({"forward[0]": 0.0, "forward[1]": math.nan, "forward['twice']": math.nan})
+    assert str(scores(ptl)) == str(
+        {"forward[0]": 0.0, "forward[1]": math.nan, "forward['twice']": math.nan}
+    )
 
 
 def test_a_lite_companion_is_refused(ptl):
@@ -155,7 +157,9 @@ def several(fault=0.0):
 def pte(tmp_path_factory):
     path = tmp_path_factory.mktemp("several") / "good.pte"
     samples = [(inflaters.randn(size, 3, 20, 21),) for size in (1, 3)]
-    with pytest.warns(bundler.BundleWarning, match="Kotlin and Java cannot run .* a tensor of bool"):
+    with pytest.warns(
+        bundler.BundleWarning, match="Kotlin and Java cannot run .* a tensor of bool"
+    ):
         bundler.save(bundler.bundle(several(), samples, self_test=True), path)
     return path
 
@@ -202,8 +206,13 @@ def alone(runner, path):
 
 
 @pytest.mark.compiler
-def test_the_runner_passes_a_model_only_if_every_sample_does(runner, structured, pte, broken_pte, ptl):
-    for good, broken in ((structured, twin(structured, script(Structured(1)), ptl)), (pte, broken_pte)):
+def test_the_runner_passes_a_model_only_if_every_sample_does(
+    runner, structured, pte, broken_pte, ptl
+):
+    for good, broken in (
+        (structured, twin(structured, script(Structured(1)), ptl)),
+        (pte, broken_pte),
+    ):
         status, text = alone(runner, good)
         assert "OK: 2 of 2 passed" in text
         assert status == 0
