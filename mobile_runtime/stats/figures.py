@@ -55,6 +55,6 @@ def _estimate(logs: Sequence[float]) -> Estimate:
 
 
 MEAN = Figure(lambda process: float(np.mean(process.own_times_us)))
-P90 = Figure(lambda process: float(np.percentile(process.times_us, 90)))
+P90 = Figure(lambda process: float(np.percentile(process.own_times_us, 90)))
 LOAD = Figure(lambda process: process.load_us, paired=False)
 TOKENS = Figure(lambda process: process.decode_tokens_per_s)

@@ -238,3 +238,15 @@ def test_verify_names_a_method_that_no_sample_calls():
     assert mobile_runtime.verify("m.ptl").notes == [
         "No sample calls embed, so that is not checked."
     ]
+
+
+def test_waits_for_a_cpu_are_no_change_of_p90():
+    slow = row(ONE_IN_FIVE)
+    waits = [
+        np.subtract(a.times_us, b.times_us)
+        for a, b in zip(slow.processes, row().processes, strict=True)
+    ]
+    waiting = [replace(p, waits_us=w.tolist()) for p, w in zip(slow.processes, waits, strict=True)]
+    pairs = [(row(), slow), (row(), replace(slow, processes=waiting))]
+    found = limit_findings(RuntimeLimits(max_p90="5%").each, pairs, interleaved=True)
+    assert [finding.outcome for (finding,) in found] == ["fail", "pass"]
