@@ -9,6 +9,8 @@ import torch
 from torch import nn
 
 import bundler
+from mobile_runtime.host import counters
+from mobile_runtime.wire.protocol import PerfEvent
 from tests.support.archives import records, rezipped
 from tests.support.commands import run
 from tests.support.gates import (
@@ -152,6 +154,21 @@ def test_limits_hold_for_changed_models_and_for_new_ones(put):
     rows = gate("--allow", "inconclusive", status=1)
     assert stopped(rows) == {MODEL: {"over-limit"}, "models/new.ptl": {"over-limit"}}
     assert "max-memory" not in said(rows["models/new.ptl"])
+
+
+@pytest.mark.tools
+def test_a_gate_that_counts_instructions_fails_on_more_work_and_without_a_counter(monkeypatch):
+    """The kernel's task clock stands in for the processor's counter, which few hosts offer."""
+    save("released/a.ptl", Scorer(rounds=50), NOISE)
+    save(MODEL, Scorer(rounds=1500), NOISE)
+    against_released(measure="instructions", max_slowdown="100%", processes=6)
+    monkeypatch.setattr(counters, "INSTRUCTIONS", PerfEvent(kind=1, config=1))
+    rows = gate(status=1)
+    assert stopped(rows) == {MODEL: {"slower"}}
+    assert "its work is" in said(rows[MODEL])
+    monkeypatch.setattr(counters, "INSTRUCTIONS", PerfEvent(kind=1, config=9999))
+    monkeypatch.setattr(shutil, "which", lambda name: None)
+    assert stopped(gate(status=1)) == {MODEL: {"not-run"}}
 
 
 @pytest.mark.slow
