@@ -15,7 +15,7 @@ from bundler.size.checking import judge
 from bundler.size.config import Rule
 from bundler.size.operators import read_allowed
 from bundler.size.records import BudgetCheck, ModelSize, Size
-from bundler.size.weighing import _deflated_size, measure
+from bundler.size.weighing import deflated_size, measure
 from inflaters.errors import Error, InvalidValueError
 from inflaters.units import format_bytes
 from mobile_runtime.formats import MODEL_FORMATS
@@ -106,7 +106,7 @@ def _with_weights(size: Size, version: Version) -> Size:
     stored, download = sum(path.stat().st_size for path in version.weights), size.download or 0
     for path in version.weights:
         with reading(path) as file:
-            download += _deflated_size(file)
+            download += deflated_size(file)
     parts = size.parts | {_WEIGHT_FILES: stored}
     return replace(
         size, total=size.total + stored, download=download, parts=parts, external_tensors=0

@@ -35,7 +35,7 @@ def measure(path: PathLike, *, download: bool = True) -> Size:
             bytecode_version=needs.bytecode_version,
             oldest_runtime=needs.oldest_runtime,
             total=model.size,
-            download=_deflated_size(model.file) if download else None,
+            download=deflated_size(model.file) if download else None,
             parts=dict(sorted(ledger.parts.items())),
             substance=dict(sorted(ledger.normalized_sizes.items())),
             operators=sorted(own),
@@ -70,7 +70,7 @@ def _warnings(model: ModelInfo, kernels: set[str]) -> Iterator[str]:
         )
 
 
-def _deflated_size(file: IO[bytes]) -> int:
+def deflated_size(file: IO[bytes]) -> int:
     """Return gzip's size within a thousandth. It is deflated in pieces, on several cores."""
     from concurrent.futures import Future, ThreadPoolExecutor
 

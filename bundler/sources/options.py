@@ -47,7 +47,7 @@ def validated(given: Mapping[str, Any], schema: type[S], what: str) -> S:
         return msgspec.convert(given, schema, strict=False)
     except msgspec.ValidationError as error:
         problem, _, path = str(error).partition(" - at `$.")
-        key = re.split(r"\W", path)[0]
+        key = re.split(r"[^\w-]", path)[0]
         if missing := re.search(r"missing required field `(\w+)`", problem):
             remedy = f"Add it after a comma, as in ,{missing[1]}=10."
             raise InvalidValueError(f"{what} needs the option {missing[1]}. {remedy}") from None

@@ -4,6 +4,8 @@ from typing import Literal
 
 import msgspec
 
+from inflaters.errors import InvalidValueError
+
 Status = Literal["ok", "shapes only", "unchecked", "wrong input", "wrong output", "error"]
 Verdict = Literal["faster", "slower", "no clear change"]
 AnswerStatus = Literal["same", "differ", "not compared"]
@@ -16,7 +18,12 @@ VERSION = 1
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
     def to_json(self) -> str:
-        return msgspec.json.format(msgspec.json.encode(self)).decode()
+        try:
+            return msgspec.json.format(msgspec.json.encode(self)).decode()
+        except UnicodeEncodeError as error:
+            raise InvalidValueError(
+                f"JSON cannot hold the name {error.object!a}, which is not valid Unicode. Rename it."
+            ) from error
 
 
 class Machine(Record, frozen=True, kw_only=True):
