@@ -22,7 +22,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
             return msgspec.json.format(msgspec.json.encode(self)).decode()
         except UnicodeEncodeError as error:
             raise InvalidValueError(
-                f"JSON cannot hold the name {error.object!a}, which is not valid Unicode. Rename it."
+                f"JSON cannot hold the name {error.object!a}, as it is not Unicode. Rename it."
             ) from error
 
 

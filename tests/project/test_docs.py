@@ -110,7 +110,8 @@ def toml(text):
 def cpp(text):
     root = Path(next(iter(importlib.util.find_spec("executorch").submodule_search_locations)))
     source = "#include <executorch/extension/module/module.h>\n"
-    source += f"int main() {{\n{text}return !(count == 1 && outputs.ok());\n}}\n"
+    works = "passes" if "bool passes" in text else "count == 1 && outputs.ok()"
+    source += f"int main() {{\n{text}return !({works});\n}}\n"
     flags = [f"-I{root}/include{x}" for x in ("", "/executorch/runtime/core/portable_type/c10")]
     flags += ["-DC10_USING_CUSTOM_GENERATED_MACROS", f"-L{root}/lib", f"-Wl,-rpath,{root}/lib"]
     flags += ["-Wl,--no-as-needed", "-lexecutorch", "-lexecutorch_kernels_optimized"]

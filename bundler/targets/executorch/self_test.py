@@ -33,8 +33,13 @@ class SelfTest:
         self._judges = Judges(manifest, self._check)
         self._not_in_java = java_obstacles(model, manifest)
 
-    def notes(self) -> Iterator[str]:
+    def notes(self, *, weights_outside: bool) -> Iterator[str]:
         yield from self._judges.notes()
+        if weights_outside:
+            yield (
+                "The Java library cannot load this model, as its weights lie in a .ptd. "
+                "To test it there, export it without external_constants."
+            )
         for places, reason in by_reason(self._manifest, self._not_in_java):
             yield f"Kotlin and Java cannot run {places}: {reason}."
 

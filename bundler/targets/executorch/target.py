@@ -136,7 +136,7 @@ class ProgramTarget(Target):
             writer = MethodWriter(tables, lambda x: constant(payload.add(x.data, x.kind.size), x))
             self_test = SelfTest(cast(ProgramInfo, self.model), manifest)
             plans += self_test.methods(writer)
-            self.notes |= dict.fromkeys(self_test.notes())
+            self.notes |= dict.fromkeys(self_test.notes(weights_outside=bool(self._data)))
         blob = write_bundle(manifest, payload)
         whole = Recipe(Op.READ, as_dtype("uint8"), (len(blob),), data=blob)
         plans.append(

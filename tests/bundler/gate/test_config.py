@@ -27,6 +27,7 @@ def lenient(*further, **keys):
         ({"max_slowdown": "0.03"}, "percent sign"),
         ({"max_growth": "lots"}, "'lots' is no size"),
         ({"max_growth": []}, "max-growth cannot be []"),
+        ({"ops_allowed": 3}, "ops-allowed"),
         ({"max_p90": "fast"}, "max-p90"),
         ({"max_p90": "5%", "measure": "instructions"}, "second gate"),
         ({"threads": 2, "measure": "instructions"}, "second gate"),

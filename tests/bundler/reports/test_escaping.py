@@ -8,6 +8,7 @@ import pytest
 from junitparser import JUnitXml
 
 from bundler.reports.formats import render
+from inflaters.errors import InvalidValueError
 from mobile_runtime.wire.results import Batch
 from tests.support.reports import (
     Page,
@@ -45,6 +46,11 @@ def results(text):
     one = verification(check("error", text, text), model=text, notes=[text])
     several = Batch(ok=False, models=[one, verification(check("ok"))], failures=[])
     return [one, several, gate(gated(reason("slower", message=text), model=text))]
+
+
+def test_json_refuses_a_file_name_that_is_not_unicode():
+    with pytest.raises(InvalidValueError, match=r"name 'caf\\udce9.ptl'.* Rename it"):
+        verification(check("ok"), model="caf\udce9.ptl").to_json()
 
 
 @pytest.mark.parametrize(("text", "shown"), TEXTS.items(), ids=range(len(TEXTS)))

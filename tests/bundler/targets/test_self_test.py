@@ -169,6 +169,12 @@ def broken_pte(pte):
     return twin(pte, several(0.1), pte.with_stem("broken"))
 
 
+def test_weights_that_java_cannot_load_get_a_warning():
+    bare = program({"forward": (nn.Linear(8, 2), (torch.zeros(1, 8),))}, external_constants=True)
+    with pytest.warns(bundler.BundleWarning, match="Java library cannot load .* in a .ptd"):
+        bundler.bundle(bare, NOISE, self_test=True)
+
+
 def test_a_pte_checks_the_outputs_that_its_method_gave(pte, broken_pte):
     assert max(score(pte, index=index) for index in (0, 1)) <= 1
     assert min(score(broken_pte, index=index) for index in (0, 1)) > 1
