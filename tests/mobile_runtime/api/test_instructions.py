@@ -21,6 +21,7 @@ from mobile_runtime.wire import protocol
 from mobile_runtime.wire.protocol import PerfEvent
 from mobile_runtime.wire.results import SampleCount
 from tests.support.commands import run
+from tests.support.hosts import linux_only
 from tests.support.models import defined, script
 from tests.support.programs import program
 
@@ -68,13 +69,18 @@ def test_verdicts_on_counts_with_a_limit_of_half_a_percent(new, verdict, too_slo
     assert row.ratio_low < row.ratio < row.ratio_high
 
 
-def test_what_cannot_be_counted_is_refused_with_its_cause(monkeypatch):
+def test_what_cannot_be_counted_is_refused_with_its_cause():
     model, counting = sines("model.ptl", 1), ("--measure", "instructions")
     for flags in (["--threads", "2"], ["--seconds", "9"], ["--profile"], ["--max-p90", "5%"]):
         said = run("compare", model, model, *counting, *flags, status=2).output
         assert f"{flags[0]} is for timing" in said
     with pytest.raises(bundler.Error, match='"time" or "instructions"'):
         mobile_runtime.compare(model, model, measure="cycles")
+
+
+@linux_only("other systems have no counter to look for")
+def test_without_any_counter_the_error_names_valgrind(monkeypatch):
+    model, counting = sines("model.ptl", 1), ("--measure", "instructions")
     monkeypatch.setattr(counters, "INSTRUCTIONS", NO_SUCH_EVENT)
     monkeypatch.setattr(shutil, "which", lambda name: None)
     assert "apt-get install valgrind" in run("compare", model, model, *counting, status=2).output
