@@ -195,7 +195,9 @@ def _doubts(found: Runs, results: Sequence[SampleComparison]) -> Iterator[str]:
         old, new = row.old or row.old_count, row.new or row.new_count
         if old and old.sample != row.sample:
             yield f"{place} has the inputs of the old sample {old.sample!r}, and is held to that."
-        if (row.device, row.method, row.index) in found.other_inputs:
+        # A digest also tells equal values in another memory format, which is no other input.
+        digests = {side.inputs for side in (old, new) if side and side.inputs}
+        if len(digests) > 1 or (row.device, row.method, row.index) in found.other_inputs:
             yield f"The inputs of {place} differ between the two, which may itself change the time."
         if old and new and {old.engine, new.engine} == {"lite", "jit"}:  # which nobody chose
             yield f"{place} ran on different engines: {old.engine}, then {new.engine}."
