@@ -60,10 +60,10 @@ def test_a_ratio_near_the_limit_is_not_settled(factor, settled):
 def test_only_a_sample_in_doubt_gets_more_processes(ptl, monkeypatch):
     samples = [bundler.Sample((torch.full((1,), float(i)),), name=x) for i, x in enumerate("ab")]
     bundler.save(bundler.bundle(script(Identity()), samples), ptl)
-    monkeypatch.setattr(sys.modules["mobile_runtime.api.compare"], "_PROCESSES", 2)
+    monkeypatch.setattr("mobile_runtime.api.compare._PROCESSES", 4)
     monkeypatch.setattr(benchmark, "is_settled", lambda old, *_: old.sample == "a")
     rows = mobile_runtime.compare(ptl, ptl, max_slowdown=9, seconds=0).results
-    assert [(row.new.sample, len(row.new.processes)) for row in rows] == [("a", 2), ("b", 16)]
+    assert [(row.new.sample, len(row.new.processes)) for row in rows] == [("a", 4), ("b", 32)]
 
 
 _FAULTS = """
