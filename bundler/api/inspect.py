@@ -92,6 +92,7 @@ class Inspection(Record, frozen=True, kw_only=True, tag_field="kind", tag="inspe
     oldest_runtime: str | None = None  # the first release that loads the file, samples and all
     bundle_bytes: int
     companion: bool
+    self_test: bool = False
     quantized_engine: str | None
     methods: list[MethodSummary]
     scenarios: list[ScenarioSummary] = []  # noqa: RUF012
@@ -109,6 +110,7 @@ def inspect(model: ModelInfo) -> Inspection:
         oldest_runtime=needs.oldest_runtime,
         bundle_bytes=bundle.size,
         companion=bundle.manifest.companion,
+        self_test=bundle.manifest.self_test,
         quantized_engine=bundle.manifest.quantized_engine or None,
         methods=[summariser.method(method, bundle) for method in bundle.manifest.methods],
         scenarios=[summariser.scenario(bundle.manifest, x) for x in bundle.manifest.scenarios],

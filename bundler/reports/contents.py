@@ -33,6 +33,8 @@ def inspection_lines(result: Inspection) -> Iterator[str]:
     yield from requirement_lines(result.format, result.bytecode_version, result.oldest_runtime)
     if result.companion:
         yield "A companion file: pass it to verify or bench with --samples."
+    if result.self_test:
+        yield "It has a self-test."
     if result.quantized_engine:
         yield f"Recorded with the quantized engine {printable(result.quantized_engine)}."
     for method in result.methods:
@@ -43,10 +45,11 @@ def inspection_lines(result: Inspection) -> Iterator[str]:
         yield from _scenario_lines(scenario)
 
 
-def written(path: str, size: int, before: int) -> str:
+def written(path: str, size: int, before: int, *, self_test: bool = False) -> str:
     change = f"{format_bytes(abs(size - before))} {'more' if size > before else 'less'}"
     comparison = f", {change} than the file that it was made from" if before else ""
-    return f"Wrote {printable(path)}: {format_bytes(size)}{comparison}."
+    feature = ", with a self-test" if self_test else ""
+    return f"Wrote {printable(path)}{feature}: {format_bytes(size)}{comparison}."
 
 
 def addition_lines(result: Inspection, added: Collection[Key], before: int) -> Iterator[str]:
@@ -68,7 +71,7 @@ def addition_lines(result: Inspection, added: Collection[Key], before: int) -> I
         )
     elif result.results:
         yield f"The outputs of {counted(len(result.results), 'earlier sample')} have not moved."
-    yield written(result.model, result.file_bytes, before)
+    yield written(result.model, result.file_bytes, before, self_test=result.self_test)
 
 
 def _method_lines(method: MethodSummary, upstream: bool) -> Iterator[str]:

@@ -84,9 +84,13 @@ def test_it_is_kept_until_it_is_dropped_and_strip_removes_it(ptl):
     bare = ptl.read_bytes()
     run("add", ptl, "-i", "randn:1x8", "-o", ptl)
     plain = ptl.read_bytes()
-    run("add", ptl, "--self-test", "-o", ptl)
+    assert "self-test" not in run("inspect", ptl).stdout
+    assert ", with a self-test: " in run("add", ptl, "--self-test", "-o", ptl).stdout
+    assert "It has a self-test." in run("inspect", ptl).stdout
     assert scores(ptl) == {"forward[0]": 0}
-    run("add", ptl, "--no-self-test", "-o", ptl.with_stem("dropped"))
+    assert (
+        "self-test" not in run("add", ptl, "--no-self-test", "-o", ptl.with_stem("dropped")).stdout
+    )
     assert ptl.with_stem("dropped").read_bytes() == plain
     run("add", ptl, "-i", "ones:1x8", "-o", ptl)
     run("verify", ptl, "--record")
