@@ -5,7 +5,6 @@ import html
 import io
 import json
 import os
-from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
@@ -17,6 +16,7 @@ import mobile_runtime
 from bundler.support.text import printable
 from tests.support.commands import python, run
 from tests.support.paths import FIXTURES
+from tests.support.reports import Page
 from tests.support.saving import lite
 
 TEXTS = [
@@ -38,19 +38,6 @@ def model(request, tmp_path_factory):
     samples = [bundler.Sample((torch.ones(1, 4),), name=text, note=text) for text in TEXTS]
     bundler.save(bundler.bundle(FIXTURES / f"exported{request.param}", samples), path)
     return path
-
-
-class Page(HTMLParser):
-    def __init__(self, source):
-        super().__init__()
-        self.tags, self.text = set(), ""
-        self.feed(source)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-
-    def handle_data(self, data):
-        self.text += data
 
 
 def check_page(source, texts=TEXTS):
