@@ -29,9 +29,9 @@ def sh(*words, cwd):
 @pytest.mark.network
 @pytest.mark.compiler
 @pytest.mark.parametrize("way", ["wheel", "git"])
-def test_the_main_job_runs_and_the_runner_builds(way, tmp_path):
+def test_the_main_job_runs_the_runner_builds_and_java_is_written(way, tmp_path):
     source, work = tmp_path / "source", tmp_path / "work"
-    work.mkdir()
+    (work / "app/src/main").mkdir(parents=True)
     for name in sh("git", "ls-files", "-co", "--exclude-standard", cwd=ROOT).splitlines():
         if (ROOT / name).is_file():
             (source / name).parent.mkdir(parents=True, exist_ok=True)
@@ -71,5 +71,8 @@ def test_the_main_job_runs_and_the_runner_builds(way, tmp_path):
         ("verify model.ptl --device local --device native", "OK: 2 ok"),
         ("bench model.ptl --runs 3 --processes 1 -o report.html", "median"),
         ("size model.ptl -o size.html", "weights"),
+        ("java app", "connectedAndroidTest"),
     ]:
         assert said in sh(tools / "model-bundler", *words.split(), cwd=work)
+    written = {x.name: x.read_bytes() for x in work.rglob("app/**/*.java")}
+    assert written == {x.name: x.read_bytes() for x in ROOT.glob("bundler/java/*/*.java")}
