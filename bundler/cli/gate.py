@@ -64,10 +64,9 @@ def gate(
     path = config or find_config()
     if path is None:
         raise click.UsageError("There is no pyproject.toml here or above. Name one with --config.")
-    kinds = [kind for text in allow for kind in text.split(",") if kind.strip()]
     destination = ReportDestination.of(flags, FORMATS, [path])
     with destination.reporting_errors(str(path)), progress_bar(None) as progress:
-        gates = read_gates(path, Overrides(against, device, kinds))
+        gates = read_gates(path, Overrides(against, device, allow))
         rules = read_rules(path, [], lenient=True)
         destination.spare(rule.ops_allowed for rule in [*rules, *(one.rule for one in gates)])
         result = run_gates(path, gates, rules, progress)

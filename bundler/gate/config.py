@@ -119,6 +119,11 @@ def read_gates(path: Path, overrides: Overrides) -> list[GateConfig]:
 def _gate(given: _GateTable, folder: Path, where: str, overrides: Overrides) -> GateConfig:
     if given.path is None:
         raise InvalidValueError("It names no model. Give it a path.")
+    for pattern in (*_listed(given.path), *_listed(given.exclude)):
+        if any("**" in part and part != "**" for part in Path(pattern).parts):
+            raise InvalidValueError(
+                f"In {pattern}, ** would not reach into folders. Write it alone, as in a/**/*.pte."
+            )
     if given.runs and given.seconds:
         raise InvalidValueError("runs takes the place of seconds. Drop one.")
     limits = RuntimeLimits(
@@ -139,7 +144,7 @@ def _gate(given: _GateTable, folder: Path, where: str, overrides: Overrides) -> 
         where=where,
         folder=folder,
         patterns=_listed(given.path),
-        excluded=_listed(given.exclude),
+        excluded=[x for name in _listed(given.exclude) for x in (name, f"{name.rstrip('/')}/**")],
         against=_against(overrides.against, Path()) or _against(given.against, folder),
         samples=given.samples,
         allowed=parse_allowed([*_listed(given.allow), *overrides.allow]),
@@ -181,6 +186,8 @@ def _budgets(key: str, given: _Amounts | None) -> list[Budget]:
 def _slowdown(given: float | str | None) -> float | None:
     if given is None:
         return None
+    if str(given).strip().startswith("-"):
+        raise InvalidValueError(f'max-slowdown cannot be {given}. Write it as in "3%", from 0% up.')
     if not str(given).strip().endswith("%"):  # a bare 0.03 or 3 could mean either
         raise InvalidValueError(f'Write max-slowdown with a percent sign, as in "3%", not {given}.')
     return float(Amount.parse(given).value)

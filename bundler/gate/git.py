@@ -41,36 +41,52 @@ class Commit:
         return self.id == self._resolve("HEAD")
 
     def name_of(self, path: Path) -> str:
-        real = os.path.join(os.path.realpath(path.parent), path.name)
-        return relative_path(real, self.root).as_posix()
+        """Follow no link within the repository, as the commit's may have led elsewhere."""
+        whole = Path(os.path.abspath(path))
+        for folder in reversed(whole.parents):
+            if (real := Path(os.path.realpath(folder))).is_relative_to(self.root):
+                return (real / whole.relative_to(folder)).relative_to(self.root).as_posix()
+        return relative_path(whole, self.root).as_posix()
 
-    def can_hold(self, name: str) -> bool:
-        """Return False for a file that is ignored, in a submodule, or outside the repository."""
-        return self._run("check-ignore", "--", f"./{name}").returncode == _NOT_IGNORED
+    def can_hold(self, path: Path) -> bool:
+        """Return False if it, or a link to it, is ignored, in a submodule, or outside."""
+        name = Path(self.name_of(path))
+        link = next((x for x in reversed(name.parents) if (self.root / x).is_symlink()), name)
+        return all(
+            self._run("check-ignore", "--", f"./{x.as_posix()}").returncode == _NOT_IGNORED
+            for x in (link, relative_path(os.path.realpath(path), self.root))
+        )
 
-    def matching(self, pattern: str) -> list[str]:
-        if _is_outside(pattern):
+    def matching(self, pattern: str, folder: str) -> list[str]:
+        """Return the files that match, by their names from `folder`."""
+        tree = self._find("tree", folder) if folder else self.id
+        if not tree or _is_outside(pattern):
             return []
         nothing = self._text("hash-object", "-t", "tree", "--stdin").strip()
-        listing = ("diff-tree", "-r", "-z", "--name-only", nothing, self.id)
+        listing = ("diff-tree", "-r", "-z", "--name-only", nothing, tree)
         return self._text(*listing, "--", f":(glob){pattern}").split("\0")[:-1]
 
     def copy(self, name: str, target: Path) -> bool:
         """Write a file's content to `target`, or return False if the commit has no such file."""
-        if _is_outside(name):
-            return False
-        asked = os.fsencode(f"{self.id}:{name}\n")
-        answer = self._text("cat-file", "--batch-check", "--follow-symlinks", given=asked)
-        if not (blob := re.match(r"([0-9a-f]+) blob \d+$", answer)):
+        if not (blob := self._find("blob", name)):
             return False
         target.parent.mkdir(parents=True, exist_ok=True)
         with target.open("w+b") as file:
-            self._text("cat-file", "blob", blob[1], into=file)
+            self._text("cat-file", "blob", blob, into=file)
             file.seek(0)
             head = file.read(_POINTER_BYTES)
         if pointer := _POINTER.match(head):
             self._smudge(name, head, pointer[1].decode(), target)
         return True
+
+    def _find(self, kind: str, name: str) -> str | None:
+        """Return the id of the blob or the tree that a name leads to, through any links."""
+        if _is_outside(name):
+            return None
+        asked = os.fsencode(f"{self.id}:{name}\n")
+        answer = self._text("cat-file", "--batch-check", "--follow-symlinks", given=asked)
+        found = re.match(rf"([0-9a-f]+) {kind} \d+$", answer)
+        return found[1] if found else None
 
     def _smudge(self, name: str, pointer: bytes, digest: str, target: Path) -> None:
         if _sha256(self.root / name) == digest:  # so an unchanged file needs no download

@@ -1,6 +1,7 @@
 """Finds a gate's models, and the earlier self of each: under its name, or under a former one."""
 
 import contextlib
+import glob
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -47,7 +48,8 @@ def pairs_of(config: GateConfig, reference: Reference | None) -> list[Pair]:
         return pairs
     added = [pair for pair in pairs if pair.state == "new" and pair.new]
     if added:
-        candidates = [*gone, *_gone_beside(added, reference)]
+        moved = [x for pair in added for x in _gone_namesakes(pair.path, config, reference)]
+        candidates = [*gone, *_gone_beside(added, reference), *moved]
         taken = _find_renames(added, dict(_readable(candidates, config, reference)))
         gone = [path for path in gone if path not in taken]
     for pair in added:
@@ -93,7 +95,17 @@ def _earlier(path: Path, config: GateConfig, reference: Reference) -> Version | 
     if file is None:
         return None
     companion = None if isinstance(reference, InFile) else config.companion_of(path)
-    return Version.read(file, reference.label(path), companion and reference.fetch(companion))
+    samples = companion and reference.fetch(companion)
+    if companion and not samples:
+        moved = _gone_namesakes(companion, config, reference)
+        samples = reference.fetch(moved[0]) if len(moved) == 1 else None
+    return Version.read(file, reference.label(path), samples)
+
+
+def _gone_namesakes(path: Path, config: GateConfig, reference: Reference) -> list[Path]:
+    """Return the project's files of that name that are gone, as the config may have moved too."""
+    found = reference.matching(f"**/{glob.escape(path.name)}", config.folder)
+    return [x for x in found if not os.path.lexists(x)]
 
 
 def _gone_beside(added: list[Pair], reference: Reference) -> Iterator[Path]:
@@ -141,14 +153,12 @@ def _find_renames(added: list[Pair], gone: dict[Path, Version]) -> set[Path]:
 
 def _why_new(path: Path, reference: Reference, *, any_earlier: bool) -> Reason:
     """Tell a model that is new from one that would look new on every run."""
-    if isinstance(reference, InCommit):
-        commit = reference.commit
-        if not commit.can_hold(commit.name_of(path)):
-            return reason(
-                "no-reference",
-                "No commit can hold it: git ignores it, or it lies in another repository. "
-                "Commit it, or set `against` to a folder with the earlier models.",
-            )
+    if isinstance(reference, InCommit) and not reference.commit.can_hold(path):
+        return reason(
+            "no-reference",
+            "No commit can hold it: git ignores it, or it lies in another repository. "
+            "Commit it, or set `against` to a folder with the earlier models.",
+        )
     if not any_earlier:
         return reason(
             "no-reference",

@@ -11,6 +11,7 @@ _ALLOWABLE: dict[str, Area] = {
     "deleted": "file",
     "no-reference": "file",
     "method-removed": "file",
+    "method-changed": "file",
     "new-operator": "file",
     "new-backend": "file",
     "new-runtime": "file",
@@ -47,8 +48,8 @@ def reason(kind: str, message: str, area: Area | None = None) -> Reason:
 
 
 def parse_allowed(words: Iterable[str]) -> frozenset[str]:
-    """Accept each kind as reports print it, or with spaces for its hyphens."""
-    kinds = ["-".join(word.split()) for word in words]
+    """Accept kinds as reports print them, or with spaces for hyphens, and with commas between."""
+    kinds = ["-".join(x.split()) for word in words for x in word.split(",") if x.strip()]
     for kind in kinds:
         if kind in _FINAL:
             raise InvalidValueError(f"{kind} cannot be allowed. Mend the model, or the config.")

@@ -4,7 +4,6 @@ Every method takes and gives files by the paths that they have, or would have, t
 """
 
 import contextlib
-import glob
 import itertools
 import os
 from pathlib import Path, PurePath
@@ -44,10 +43,9 @@ class InCommit:
 
     def matching(self, pattern: str, folder: Path) -> list[Path]:
         fixed = _fixed_folder(pattern)
-        start = self.commit.name_of(folder / fixed / "_").removesuffix("_")
-        rest = PurePath(pattern).relative_to(fixed).as_posix()
-        names = self.commit.matching(glob.escape(start) + rest)
-        return [Path(os.path.normpath(folder / fixed / name.removeprefix(start))) for name in names]
+        start = self.commit.name_of(folder / fixed / "_").removesuffix("_").removesuffix("/")
+        names = self.commit.matching(PurePath(pattern).relative_to(fixed).as_posix(), start)
+        return [Path(os.path.normpath(folder / fixed / name)) for name in names]
 
     def fetch(self, path: Path) -> Path | None:
         if not self._copy(path):

@@ -8,12 +8,14 @@ from bundler.api.lending import compare
 from bundler.gate.config import GateConfig
 from bundler.gate.reasons import reason
 from bundler.gate.records import Area, Reason
-from bundler.gate.untimed import answer_findings
+from bundler.gate.untimed import answers_of
 from bundler.gate.versions import Version
 from inflaters.errors import DeviceError, Error
+from mobile_runtime.api import answers_finding
 from mobile_runtime.formats import UnsupportedModelError
 from mobile_runtime.support import Progress, sample_place
 from mobile_runtime.wire import (
+    Answers,
     Benchmark,
     Comparison,
     Finding,
@@ -71,10 +73,13 @@ def compared(
         )
     except UnsupportedModelError as refusal:
         try:
-            findings = list(answer_findings(old, new, samples, config, progress))
+            found = list(answers_of(old, new, samples, config, progress))
         except Error as error:
             return None, [_incomparable(old, error)]
-        reasons = [x for row, one in findings for x in _finding_reasons(row, [one], config)]
+        reasons: list[Reason] = []
+        for sample, answers in found:
+            reasons += _finding_reasons(sample, [answers_finding(answers, config.checks)], config)
+            reasons += _dtype_reasons(sample, answers, config)
         if config.limits_speed:
             reasons.append(reason("not-timed", f"Only its answers were compared. {refusal}"))
         return None, reasons
@@ -83,10 +88,16 @@ def compared(
     reasons = list(_failed_devices(result))
     for row in result.results:
         reasons += _finding_reasons(row, row.findings, config)
+        reasons += _dtype_reasons(row, row.answers, config)
     for lone in result.unpaired:
         place = sample_place(lone.method, lone.sample)
         reasons.append(reason("not-compared", _sentence(f"{place} was not compared", lone.reason)))
     return result, reasons
+
+
+def _dtype_reasons(row: Row, answers: Answers, config: GateConfig) -> Iterator[Reason]:
+    for change in answers.retyped if answers.status != "differ" else ():
+        yield reason("changed-answers", f"For {_place(row, config)}, {change}.")
 
 
 def _incomparable(old: Version, error: Error) -> Reason:

@@ -43,11 +43,8 @@ def sample_reasons(old: Version, new: Version) -> Iterator[Reason]:
     for key in before.runnable():
         place = before.place(key)
         if kept := pairs.get(key):
-            then, now = before.sample(key), after.sample(kept)
-            if change := _check_change(then, now):
+            if change := _check_change(before.sample(key), after.sample(kept)):
                 yield reason("check-changed", f"The check of {place} was changed: {change}.")
-            for change in _dtype_changes(then, now):
-                yield reason("changed-answers", f"For {place}, {change}.")
         elif key in pairs:
             yield reason("sample-changed", f"The inputs of {place} were changed. {_RESTORE}")
         else:
@@ -69,15 +66,6 @@ def own_check_reasons(old: Version, new: Version, *, gate_has_check: bool) -> It
                 f"{old.label} has no samples, so {manifest.place(key)} sets its own check: "
                 f"{_settings(own)}. Give the gate a `check`, and the sample no tolerance.",
             )
-
-
-def _dtype_changes(old: StoredSample, new: StoredSample) -> Iterator[str]:
-    """`compare` converts between floats, but an app reads an output as the type that it had."""
-    if old.expectation and new.expectation:
-        dtypes = {output.path: output.dtype for output in old.expectation.outputs}
-        for output in new.expectation.outputs:
-            if dtypes.get(output.path, output.dtype) != output.dtype:
-                yield f"output{output.path} was {dtypes[output.path]}, and is {output.dtype}"
 
 
 def _count(bundle: Bundle, name: str) -> int:

@@ -1,4 +1,4 @@
-"""Holds a model to its budgets, and to the operators, backends and methods that it had."""
+"""Holds a model to its budgets, and to the operators, backends and runtime that it needed."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -39,7 +39,7 @@ def weigh(
     reasons += _app_reasons(result)
     if old and before:
         reasons += _new_needs(before, result, app_checked=bool(app))
-        reasons += _interface_reasons(old, new, before, size)
+        reasons += _runtime_reasons(old, new, before, size)
     return result, reasons
 
 
@@ -151,7 +151,7 @@ def _new_needs(before: Size, size: ModelSize, *, app_checked: bool) -> Iterator[
         yield reason("new-backend", message)
 
 
-def _interface_reasons(old: Version, new: Version, before: Size, size: Size) -> Iterator[Reason]:
+def _runtime_reasons(old: Version, new: Version, before: Size, size: Size) -> Iterator[Reason]:
     if old.format != new.format:
         yield reason(
             "new-runtime", f"Its format was {old.format.title}, and is {new.format.title}."
@@ -162,8 +162,3 @@ def _interface_reasons(old: Version, new: Version, before: Size, size: Size) -> 
         needs = size.oldest_runtime
         message = f"Its bytecode went from version {then} to {now}, so apps need {needs} or newer."
         yield reason("new-runtime", message)
-    if old.bundle.manifest.self_test and not new.bundle.manifest.self_test:
-        yield reason("method-removed", "Its self-test was removed. Add it with `add --self-test`.")
-    for name in old.signatures if old.format.for_phones else ():  # a .pt also keeps every helper
-        if name not in new.signatures and not name.startswith("_"):
-            yield reason("method-removed", f"The method {name} was removed.")

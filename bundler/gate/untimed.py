@@ -7,15 +7,15 @@ from collections.abc import Iterator
 
 from bundler.gate.config import GateConfig
 from bundler.gate.versions import Version
-from mobile_runtime.api import answers_finding, compare_answers, open_job
+from mobile_runtime.api import compare_answers, open_job
 from mobile_runtime.host import OnDevice, chosen_keys, parse_devices
 from mobile_runtime.support import DEFAULT_TIMEOUT, Progress
-from mobile_runtime.wire import Finding, Row
+from mobile_runtime.wire import Answers, Row
 
 
-def answer_findings(
+def answers_of(
     old: Version, new: Version, samples: str, config: GateConfig, progress: Progress
-) -> Iterator[tuple[Row, Finding]]:
+) -> Iterator[tuple[Row, Answers]]:
     """Run both on `samples`, on each device. Raise if any of them cannot."""
     running = config.running
     timeout = running.get("timeout", DEFAULT_TIMEOUT)
@@ -28,4 +28,4 @@ def answer_findings(
             for method, index in keys:
                 label = subject.manifest.method(method).label(index)
                 row = Row(device=device.name, method=method, sample=label, index=index)
-                yield row, answers_finding(found[method, index][0], config.checks)
+                yield row, found[method, index][0]

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from bundler.gate import runs
 from bundler.gate.config import GateConfig
+from bundler.gate.methods import method_reasons, uncompared
 from bundler.gate.pairing import Pair
 from bundler.gate.reasons import reason
 from bundler.gate.records import GatedModel, Reason
@@ -34,6 +35,8 @@ def judge_pair(
         reasons.append(reason("budget-unchecked", str(error)))
     is_changed = old is None or not new.is_same_model(old)
     notes = list(_notes(old, new)) if is_changed else []
+    if old:
+        reasons += method_reasons(old, new)
     if old and old.has_samples:
         reasons += sample_reasons(old, new)
     elif old and is_changed:
@@ -75,6 +78,9 @@ def _notes(old: Version | None, new: Version) -> Iterator[str]:
     if not new.has_samples:
         return
     if old and not old.has_samples:
-        yield f"{old.label} has no samples, so both ran on the new model's."
+        none = "no samples and no companion" if new.companion else "no samples"
+        yield f"{old.label} has {none}, so both ran on the new model's samples."
     elif old and (added := _added(old, new)):
         yield f"New samples were verified, and not compared: {', '.join(added)}."
+    if old and (names := uncompared(old, new)):
+        yield f"No sample calls {', '.join(names)}, so that is not compared."

@@ -4,9 +4,12 @@ import collections
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from inflaters.errors import InvalidValueError
 from mobile_runtime.api.record import evidence_of, probed_job
 from mobile_runtime.checks.agreement import Agreement, compare_leaves
+from mobile_runtime.checks.recording import name_of
 from mobile_runtime.checks.scenarios import chosen_tokens, token_agreement
 from mobile_runtime.host.executors import Executor
 from mobile_runtime.host.jobs import Job, Subject
@@ -52,7 +55,7 @@ def compare_answers(executor: Executor, job: Job, checks: tuple[str, ...]) -> di
         own = CheckOptions() if method.opaque else method.samples[pair.old.index].check_options
         obstacle = _obstacle(pair, _prompts(old, pair.old) == _prompts(new, pair.new))
         if obstacle:
-            found[pair.new.key] = obstacle, {}
+            found[pair.new.key] = structs.replace(obstacle, retyped=_retyped(pair)), {}
             continue
         try:
             agreement = _agreement(old, pair, replace(own, checks=checks or own.checks))
@@ -123,4 +126,14 @@ def _answers(old: Subject, pair: _Pair, agreement: Agreement) -> Moved:
             )
     status = _STATUSES.get(judgement.status, "not compared")
     answers = Answers(status=status, detail=judgement.detail, best=agreement.answers, token=token)
-    return answers, metrics
+    return structs.replace(answers, retyped=_retyped(pair)), metrics
+
+
+def _retyped(pair: _Pair) -> list[str]:
+    """Floats are compared across their types, but an app reads an output as the type it had."""
+    dtypes = {leaf.path: leaf.dtype for leaf in pair.old.leaves}
+    return [
+        f"{name_of(leaf.path)} was {dtypes[leaf.path]}, and is {leaf.dtype}"
+        for leaf in pair.new.leaves
+        if dtypes.get(leaf.path, leaf.dtype) != leaf.dtype
+    ]

@@ -199,6 +199,8 @@ def _doubts(found: Runs, results: Sequence[SampleComparison]) -> Iterator[str]:
         digests = {side.inputs for side in (old, new) if side and side.inputs}
         if len(digests) > 1 or (row.device, row.method, row.index) in found.other_inputs:
             yield f"The inputs of {place} differ between the two, which may itself change the time."
+        if row.answers.status == "same":
+            yield from (f"For {place}, {change}." for change in row.answers.retyped)
         if old and new and {old.engine, new.engine} == {"lite", "jit"}:  # which nobody chose
             yield f"{place} ran on different engines: {old.engine}, then {new.engine}."
         if (row.mean_ratio_low or 0) > _UNEVEN * max(row.ratio, 1):

@@ -11,7 +11,7 @@ from inflaters.errors import FormatError, InvalidValueError, ModelError
 from mobile_runtime.formats.bundles import Bundle, bundle_in
 from mobile_runtime.formats.container import Container, parser
 from mobile_runtime.formats.precision import Precision
-from mobile_runtime.formats.signatures import Signature
+from mobile_runtime.formats.signatures import Signature, ValueType
 from mobile_runtime.manifest.model import COMPANION_CLASS, Method
 from mobile_runtime.wire.protocol import EngineName, Keys, ModelFile
 
@@ -105,6 +105,10 @@ class ModelInfo(abc.ABC):
     ) -> list[tuple[Keys, Keys]]:
         """Return `engine_keys` paired with where the engine gives an earlier method's result."""
         return [(keys, source)]
+
+    def results(self) -> Mapping[str, ValueType]:
+        """Return the type of each method's result, where the file declares it."""
+        return {}
 
     def metadata(self) -> Mapping[str, Sequence[float]]:
         """Return the numbers that methods without arguments give, where the file shows them."""

@@ -3,6 +3,7 @@ from .leaves import Leaf, output_leaves, replaced, walk
 from .protocol import path_of
 from .results import (
     VERSION,
+    Answers,
     Batch,
     Benchmark,
     Comparison,
@@ -25,6 +26,7 @@ from .saved import BASELINE, is_saved_result, kind_of, read_benchmark, read_benc
 __all__ = [
     "BASELINE",
     "VERSION",
+    "Answers",
     "Batch",
     "Benchmark",
     "Comparison",

@@ -216,6 +216,7 @@ class Answers(Record, frozen=True, kw_only=True):
     detail: str = ""
     best: list[Answer] = []
     token: TokenDifference | None = None
+    retyped: list[str] = []  # says of each output with another dtype what it was, and is
 
 
 class Finding(Record, frozen=True, kw_only=True):

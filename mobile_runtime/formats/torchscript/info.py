@@ -9,12 +9,17 @@ from inflaters.errors import InvalidValueError, ModelError
 from mobile_runtime.formats.container import StoredTensor, named_tensors, parser
 from mobile_runtime.formats.info import Format, ModelInfo
 from mobile_runtime.formats.precision import Precision
-from mobile_runtime.formats.signatures import Signature
+from mobile_runtime.formats.signatures import Signature, ValueType
 from mobile_runtime.formats.torchscript.flatbuffer import FlatbufferContainer
 from mobile_runtime.formats.torchscript.load_errors import load_error
 from mobile_runtime.formats.torchscript.plain_operators import PLAIN_ENGINE
 from mobile_runtime.formats.torchscript.precision import precision_of
-from mobile_runtime.formats.torchscript.source import Unstorable, definitions_in, signatures_of
+from mobile_runtime.formats.torchscript.source import (
+    Unstorable,
+    definitions_in,
+    result_types,
+    signatures_of,
+)
 from mobile_runtime.formats.torchscript.zipped import ZipContainer
 from mobile_runtime.wire.protocol import ModelFile
 
@@ -35,6 +40,10 @@ class ScriptInfo(ModelInfo):
     @parser
     def signatures(self) -> Mapping[str, Signature]:
         return signatures_of(self.container.root.type_name, self.definitions, self._constant)
+
+    @parser
+    def results(self) -> Mapping[str, ValueType]:
+        return result_types(self.definitions[self.container.root.type_name], self.definitions)
 
     @functools.cached_property
     def precision(self) -> Precision:

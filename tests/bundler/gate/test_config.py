@@ -25,6 +25,8 @@ def lenient(*further, **keys):
         ({"max_slowdwon": "3%"}, "Did you mean 'max-slowdown'?"),
         ({"max_slowdown": 3}, "percent sign"),
         ({"max_slowdown": "0.03"}, "percent sign"),
+        ({"max_slowdown": "-5%"}, "from 0% up"),
+        ({"path": "models/**.ptl"}, "would not reach into folders"),
         ({"max_growth": "lots"}, "'lots' is no size"),
         ({"max_growth": []}, "max-growth cannot be []"),
         ({"ops_allowed": 3}, "ops-allowed"),
@@ -65,6 +67,13 @@ def test_a_wrong_key_or_value_is_refused_with_its_place(keys, words):
 def test_a_mistyped_heading_is_refused_though_another_gate_passes(heading):
     lenient(f'[[{heading}]]\npath = "other/*.ptl"\n')
     assert "gate" in run("gate", status=2).stderr
+
+
+@pytest.mark.parametrize("folder", ["models/old", "models/old/"])
+def test_a_folder_can_be_excluded_and_kinds_allowed_with_commas(folder, put):
+    put("models/old/deep/b.ptl", bare=True)
+    lenient(path="models/**/*.ptl", exclude=folder, allow="no-samples, new")
+    assert gate(status=0).keys() == {"models/a.ptl"}
 
 
 def test_other_tools_are_left_alone():

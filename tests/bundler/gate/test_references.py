@@ -84,6 +84,13 @@ def test_a_model_is_followed_when_its_gate_is_renamed_with_it(repository):
     assert states() == {"models/c.ptl": "renamed"}
 
 
+def test_a_model_is_followed_into_another_folder(repository, put):
+    Path("models/b.ptl").unlink()
+    put("camera/b.ptl", 2, bare=True)
+    lenient(path=["models/a.ptl", "camera/*.ptl"])
+    assert gate(status=0)["camera/b.ptl"]["against"] == "main:models/b.ptl"
+
+
 def test_a_project_in_a_subfolder_is_gated_from_anywhere(put, project, monkeypatch):
     git("init", "-q")
     folder = project / "apps" / "[猫] 'app'"
@@ -111,6 +118,29 @@ def test_a_link_is_held_to_what_it_led_to_then(repository):
     os.remove("models/current.ptl")
     os.symlink("b.ptl", "models/current.ptl")
     assert states()["models/current.ptl"] == "changed"
+
+
+@needs_links
+def test_a_linked_folder_is_held_to_where_it_led_then(repository, put):
+    for name, seed in (("v1/net", 0), ("v1/gone", 2), ("v2/net", 1), ("v2/added", 3)):
+        put(f"models/{name}.ptl", seed, bare=True)
+    os.symlink("v1", "models/current")
+    lenient(path="models/current/*.ptl", allow=["no-samples", "new", "deleted"])
+    commit()
+    os.remove("models/current")
+    os.symlink("v2", "models/current")
+    found = {Path(name).stem: state for name, state in states().items()}
+    assert found == {"net": "changed", "gone": "deleted", "added": "new"}
+
+
+@needs_links
+@pytest.mark.parametrize("ignored", ["cache", "models/c.ptl"])
+def test_a_link_that_no_commit_can_follow_does_not_pass_as_new_for_ever(ignored, repository, put):
+    Path(".gitignore").write_text(ignored)
+    put("cache/c.ptl", bare=True)
+    os.symlink("../cache/c.ptl", "models/c.ptl")
+    commit()
+    assert stopped(gate(status=1)) == {"models/c.ptl": {"no-reference"}}
 
 
 def test_a_model_that_git_ignores_does_not_pass_as_new_for_ever(repository, put):

@@ -47,13 +47,6 @@ def test_a_tolerance_may_be_tightened_and_not_loosened():
     assert kinds("new.ptl", "old.ptl") == []
 
 
-def test_an_output_may_not_change_its_dtype():
-    for name, result in (("old.ptl", "x"), ("new.ptl", "x.double()")):
-        model = defined(f"def forward(self, x):\n  return {result}\n")
-        bundler.save(bundler.bundle(model, [(NOISE,)]), name)
-    assert kinds() == ["changed-answers"]
-
-
 def test_a_scenario_that_loses_a_call_has_changed():
     calls = [bundler.Call("forward", (NOISE,)), bundler.Call("forward", (bundler.Result(0),))]
     for name, count in (("old.ptl", 2), ("new.ptl", 1)):

@@ -1,0 +1,91 @@
+"""An app that was written for the earlier model goes on working, also where no sample shows it."""
+
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+import bundler
+from bundler.gate.methods import method_reasons
+from bundler.gate.versions import Version
+from tests.support.commands import run
+from tests.support.gates import SAMPLES, commit, configure, gate, git, said, save, stopped
+from tests.support.models import Identity, defined
+from tests.support.programs import program
+
+MODEL = "models/a.ptl"
+SCALED = "(self, x, scale: float = 1.0):\n  return x * scale, x\n"
+
+
+def reasons(suffix):
+    versions = (Version.read(Path(name + suffix), name, None) for name in ("old", "new"))
+    return [(reason.kind, reason.message) for reason in method_reasons(*versions)]
+
+
+def write(path, source, *, bare=False):
+    model = defined(source)
+    Path(path).parent.mkdir(exist_ok=True)
+    bundler.save(model if bare else bundler.bundle(model, [(SAMPLES["noise"],)]), path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("scale", "factor", None),
+        ("1.0", "1.0, shift: int = 0", None),
+        ("1.0", "255.0", "scale: float = 1.) is now forward(x: Tensor, scale: float = 255.)"),
+        (" = 1.0", "", "is now forward(x: Tensor, scale: float)"),
+        ("x * scale, x", "[x * scale, x]", "Tuple[Tensor, Tensor], and returns List[Tensor]"),
+    ],
+)
+def test_a_method_keeps_its_defaults_and_its_type_of_result(old, new, words):
+    write("old.ptl", f"def forward{SCALED}", bare=True)
+    write("new.ptl", f"def forward{SCALED.replace(old, new)}", bare=True)
+    found = reasons(".ptl")
+    assert [(kind, words in text) for kind, text in found] == [("method-changed", True)] * bool(
+        words
+    )
+
+
+def test_the_numbers_that_a_program_states_are_answers():
+    for name, end in (("old.pte", 2), ("new.pte", 7)):
+        constants = {"get_eos_id": end, "get_limit": float("nan")}
+        methods = {"forward": (Identity(), (torch.ones(1),))}
+        bundler.save(program(methods, constant_methods=constants), name)
+    assert reasons(".pte") == [("changed-answers", "get_eos_id() gave 2, and gives 7.")]
+
+
+def test_a_method_without_arguments_or_samples_is_named():
+    source = "def forward(self, x):\n  return x\ndef labels(self):\n  return {}\n"
+    write("old/a.ptl", source.format(["cat", "dog"]))
+    write(MODEL, source.format(["cat"]))
+    configure(against="old")
+    assert gate(status=0)[MODEL]["notes"] == ["No sample calls labels, so that is not compared."]
+
+
+@pytest.mark.parametrize("stripped", [False, True])
+def test_an_output_may_not_change_its_dtype(stripped):
+    write("old/a.ptl", "def forward(self, x):\n  return x.to(torch.float32)\n", bare=stripped)
+    write(MODEL, "def forward(self, x):\n  return x.to(torch.float64)\n")
+    configure(against="old")
+    rows, change = gate(status=1), "For forward[0], output was float32, and is float64."
+    assert stopped(rows) == {MODEL: {"changed-answers"}}
+    assert said(rows[MODEL]) == change
+    assert change in rows[MODEL]["comparison"]["notes"]
+
+
+def test_a_companion_that_moves_is_still_held_to_its_earlier_self():
+    def companion(folder, samples):
+        os.mkdir(folder)
+        lender = save("../lender.ptl", samples=samples)
+        run("add", MODEL, "--companion", "--from", lender, "-o", f"{folder}/a.ptl")
+        configure(samples=f"{folder}/{{stem}}.ptl")
+
+    git("init", "-q")
+    save(MODEL, samples={})
+    companion("tests", SAMPLES)
+    commit()
+    git("rm", "-rq", "tests")
+    companion("testdata", {"ones": SAMPLES["ones"]})
+    assert stopped(gate(status=1)) == {MODEL: {"sample-removed"}}
