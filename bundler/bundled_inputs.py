@@ -14,7 +14,6 @@ from bundler.api.bundle import DEFAULT_LIMIT
 from bundler.support.samples import Sample, as_samples, method_name
 from bundler.targets.draft import Draft
 from bundler.targets.torchscript.accessors import accessor_source
-from bundler.targets.torchscript.grafting import bundle_methods
 from inflaters.errors import InvalidTypeError, InvalidValueError
 from inflaters.packing import Packer
 from inflaters.tensors import capture
@@ -106,9 +105,9 @@ def _get_bundled_inputs_attributes_and_methods(
     script_module: Module,
 ) -> tuple[list[str], list[str]]:
     """Return the methods, and then the attributes, that belong to the module's bundle."""
-    from bundler.targets.torchscript.private import method_names
+    from bundler.targets.torchscript.copies import added_methods
 
-    methods = bundle_methods(method_names(script_module))
+    methods = added_methods(script_module)
     bundled = getattr(script_module, GET_INFO)() if GET_INFO in methods else ()
     return methods, [ATTRIBUTE + name for name in bundled]
 

@@ -11,7 +11,7 @@ from bundler.size.parts import Ledger
 from bundler.size.records import Size
 from inflaters.errors import FormatError
 from mobile_runtime.formats import ModelInfo, open_model
-from mobile_runtime.manifest import ACCESSORS, GENERATOR
+from mobile_runtime.manifest import GENERATOR
 from mobile_runtime.support import PathLike
 
 _PIECE, _WORKERS = 1 << 21, 4
@@ -27,7 +27,8 @@ def measure(path: PathLike, *, download: bool = True) -> Size:
         container, ledger = model.container, Ledger(model.container, model.size)
         own, for_samples = set[str](), set[str]()
         for function, operators in container.operators.items():
-            (for_samples if function.startswith((*ACCESSORS, GENERATOR)) else own).update(operators)
+            is_added = function in model.added_methods or function.startswith(GENERATOR)
+            (for_samples if is_added else own).update(operators)
         needs, planned = container.requirements(), container.planned_memory()
         return Size(
             model=os.fspath(path),

@@ -2,9 +2,10 @@
 
 import ast
 import collections
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
+from inflaters.errors import ModelError
 from mobile_runtime.manifest import WRITTEN, Key, Manifest, RecordedOutput
 from mobile_runtime.selftest import HostOnlyError, outputs_to_judge
 
@@ -43,6 +44,20 @@ def by_reason(manifest: Manifest, reasons: Mapping[Key, str]) -> Iterator[tuple[
     for reason, names in places.items():
         more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
         yield ", ".join(list(names)[:_NAMED]) + more, reason
+
+
+def check_names_are_free(
+    needed: Iterable[str], own: Collection[str], *, self_test: bool = True
+) -> None:
+    """Refuse to add a method under a name that the model itself uses."""
+    if taken := next((name for name in needed if name in own), None):
+        user, other = ("a self-test", "leave out --self-test")
+        if not self_test:
+            user, other = "its samples", "add them with --companion"
+        raise ModelError(
+            f"The model has its own {taken}, a name that is needed for {user}. "
+            f"Rename it, or {other}."
+        )
 
 
 def written_inputs(outputs: Mapping[Keys, RecordedOutput]) -> Sequence[RecordedOutput]:

@@ -3,7 +3,7 @@
 import abc
 import functools
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, TYPE_CHECKING, Any, Self
 
@@ -67,6 +67,11 @@ class ModelInfo(abc.ABC):
     @abc.abstractmethod
     def signatures(self) -> Mapping[str, Signature]:
         """The model's own methods, without the accessors of any bundle."""
+
+    @property
+    @abc.abstractmethod
+    def added_methods(self) -> Collection[str]:
+        """The names of the methods that belong to a bundle."""
 
     @property
     @abc.abstractmethod

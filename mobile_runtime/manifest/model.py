@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import enum
 import functools
+import re
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -39,18 +40,35 @@ CHECK_OUTPUT = "check_bundled_output_for_"  # in a .pte, in place of the last
 COMPANION_CLASS = "__torch__.model_bundler.Companion"
 CUSTOM_HELPER = "_bundled_custom_"
 UPSTREAM_HELPER = "_inflate_helper_for_"
-ACCESSORS = (  # how the name of each method that a bundle adds begins, ours or upstream's
+JUDGE = f"{CUSTOM_HELPER}judge"  # with a prefix by which every release knows it as a bundle's
+SELF_TEST = (GET_INDEX, RUN_SELF_TEST, CHECK_OUTPUT)
+ACCESSORS = (  # how the name of each other method that a bundle adds begins, ours or upstream's
     GET_ONE,
     GET_INFO,
-    GET_INDEX,
-    RUN_SELF_TEST,
-    CHECK_OUTPUT,
     "get_all_bundled_inputs",
     "get_num_bundled_inputs",
     "run_on_bundled_input",
     CUSTOM_HELPER,
     UPSTREAM_HELPER,
 )
+_HELPER = re.compile(rf"{CUSTOM_HELPER}(\d+|decoder|judge)|{UPSTREAM_HELPER}\w+_input_\d+_arg_\d+")
+
+
+def bundle_methods(names: Collection[str], *, self_test: bool) -> list[str]:
+    """Return those of a TorchScript class's methods that a bundle, ours or upstream's, has added.
+
+    A generator that it has taken over counts too. `self_test` tells whether the bundle has one.
+    """
+    added = {GET_INFO, "get_all_bundled_inputs", "get_num_bundled_inputs"}
+    added |= {prefix + name for name in names for prefix in (GET_ONE, GET_ALL)}
+    for method in (name.removeprefix(GET_ALL) for name in names if name.startswith(GET_ALL)):
+        if GENERATOR + method in names or GET_ONE + method in names:
+            added |= {GENERATOR + method, GET_ONE + method, GET_ALL + method}
+    if "get_all_bundled_inputs" in names and GET_ONE + "forward" not in names:
+        added.add("run_on_bundled_input")  # of upstream's early releases
+    if self_test:
+        added |= {GET_INDEX, RUN_SELF_TEST}
+    return [name for name in names if name in added or _HELPER.fullmatch(name)]
 
 
 def sample_method(method: str, index: int) -> str:

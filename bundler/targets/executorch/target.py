@@ -13,6 +13,7 @@ from bundler.targets.executorch.method import ALIGNMENT, Argument, Calls, Held, 
 from bundler.targets.executorch.program import Program, save_program
 from bundler.targets.executorch.self_test import SelfTest
 from bundler.targets.executorch.tables import Ref, Tables
+from bundler.targets.self_tests import check_names_are_free
 from inflaters.dtypes import as_dtype
 from inflaters.errors import InvalidValueError
 from inflaters.layout import Layout
@@ -22,10 +23,12 @@ from mobile_runtime.formats.executorch import Extent, ProgramInfo, placed, signa
 from mobile_runtime.manifest import (
     ATTRIBUTE,
     GET_COUNT,
+    GET_INDEX,
     Manifest,
     Method,
     Payload,
     Value,
+    check_method,
     sample_method,
     write_bundle,
 )
@@ -123,6 +126,7 @@ class ProgramTarget(Target):
     def _with(self, manifest: Manifest | None) -> IO[bytes]:
         if manifest is None:
             return self._bare
+        self._check_names(manifest)
         host, payload, tables = Host(self._bare, self.model.path), Payload(ALIGNMENT), Tables()
         constants: dict[Extent, int] = {}
 
@@ -147,6 +151,13 @@ class ProgramTarget(Target):
             )
         )
         return host.with_methods(tables, plans, blob, [(0, len(blob)), *constants])
+
+    def _check_names(self, manifest: Manifest) -> None:
+        own, keys = () if self.companion else self._plans, manifest.samples()
+        counts = [GET_COUNT + method.name for method in manifest.methods]
+        check_names_are_free([*counts, *(sample_method(*x) for x in keys)], own, self_test=False)
+        if manifest.self_test:
+            check_names_are_free([GET_INDEX, *(check_method(*x) for x in keys)], own)
 
     def _accessors(self, method: Method, writer: MethodWriter) -> Iterator[Ref]:
         plan = self._plans[method.name]

@@ -11,11 +11,17 @@ import weakref
 import torch
 
 from bundler.targets.torchscript import private
-from bundler.targets.torchscript.grafting import bundle_methods
 from bundler.targets.torchscript.private import Module
 from bundler.targets.torchscript.zips import Archive
 from mobile_runtime.formats import ModelInfo
-from mobile_runtime.manifest import ATTRIBUTE, Manifest, read_bundle
+from mobile_runtime.manifest import (
+    ATTRIBUTE,
+    GET_INDEX,
+    RUN_SELF_TEST,
+    Manifest,
+    bundle_methods,
+    read_bundle,
+)
 
 # torch.jit.load forgets a file's extra files, so they travel beside the modules that we load.
 EXTRA_FILES: weakref.WeakKeyDictionary[Module, dict[str, bytes]] = weakref.WeakKeyDictionary()
@@ -32,9 +38,16 @@ def loaded_archive(archive: Archive, extra_files: dict[str, bytes] | None = None
     file = io.BytesIO()
     archive.write(file)
     module = private.deserialise(file.getvalue(), archive.name)
-    private.forget_source_ranges(module, bundle_methods(private.method_names(module)))
+    private.forget_source_ranges(module, added_methods(module))
     EXTRA_FILES[module] = extra_files or {}
     return module
+
+
+def added_methods(module: Module) -> list[str]:
+    """Return the names of the methods that belong to a bundle."""
+    names = private.method_names(module)
+    manifest = manifest_of(module) if GET_INDEX in names or RUN_SELF_TEST in names else None
+    return bundle_methods(names, self_test=bool(manifest and manifest.self_test))
 
 
 def manifest_of(module: Module) -> Manifest | None:

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from bundler.targets.self_tests import check_names_are_free
 from bundler.targets.torchscript.accessors import accessor_source
 from bundler.targets.torchscript.assembler import Fields, Scope
 from bundler.targets.torchscript.bytecode import compile_methods
@@ -19,12 +20,13 @@ from bundler.targets.torchscript.zips import Archive, compact
 from inflaters.deflate import deflate_in_parts
 from inflaters.errors import ModelError
 from mobile_runtime.manifest import (
-    ACCESSORS,
     ATTRIBUTE,
     GENERATOR,
-    GET_ALL,
+    GET_INDEX,
+    RUN_SELF_TEST,
     Manifest,
     Payload,
+    bundle_methods,
     payload_spans,
     write_bundle,
 )
@@ -42,16 +44,6 @@ class CompiledHelpers:
     operator_version: int = 0  # that their code was written for
 
 
-def bundle_methods(names: Collection[str]) -> list[str]:
-    """Return those methods that a bundle, ours or upstream's, has added or taken over."""
-    return [
-        name
-        for name in names
-        if name.startswith(ACCESSORS)
-        or (name.startswith(GENERATOR) and GET_ALL + name.removeprefix(GENERATOR) in names)
-    ]
-
-
 def check_can_carry_bundle(editor: Editor) -> None:
     if not editor.keeps_attributes:
         raise ModelError(
@@ -60,12 +52,11 @@ def check_can_carry_bundle(editor: Editor) -> None:
         )
 
 
-def strip_bundle(archive: Archive, *, keep_debug: bool = False) -> None:
+def strip_bundle(archive: Archive, *, had_self_test: bool, keep_debug: bool = False) -> None:
     """Debug records stay also if they were kept when the bundle was added."""
     if not keep_debug and RECEIPT not in archive:
         drop_debug(archive)
-    _undo(archive)
-    _check_whole(archive)
+    _check_whole(archive, _undo(archive, had_self_test))
 
 
 def set_bundle(
@@ -73,6 +64,7 @@ def set_bundle(
     manifest: Manifest,
     helpers: CompiledHelpers,
     *,
+    had_self_test: bool,
     self_test: SelfTest | None = None,
     keep_debug: bool = False,
     for_loading: bool = False,
@@ -82,13 +74,13 @@ def set_bundle(
     exact = not for_loading and (keep_debug or not debug_records(archive))
     if not keep_debug:
         drop_debug(archive)
-    _undo(archive, generators)
+    removed = _undo(archive, had_self_test, generators)
     original = archive.copy()
     _attach(archive, manifest, helpers, self_test, deflate=not for_loading)
-    _check_whole(archive)
+    _check_whole(archive, removed)
     if exact:
         undone = archive.copy()
-        _detach(undone, generators)
+        _detach(undone, self_test is not None, generators)
         add_receipt(archive, original, undone, always=bool(debug_records(archive)))
 
 
@@ -100,20 +92,23 @@ def version_record(archive: Archive) -> str:
     return ".data/version" if ".data/version" in archive else "version"
 
 
-def _undo(archive: Archive, spared: Collection[str] = ()) -> None:
+def _undo(archive: Archive, self_test: bool, spared: Collection[str] = ()) -> set[str]:
     entries = take_receipt(archive)
-    _detach(archive, spared)
+    removed = _detach(archive, self_test, spared)
     for entry in entries:
         archive.put(entry.name, entry.original(archive[entry.name]))
+    return removed
 
 
-def _detach(archive: Archive, spared: Collection[str]) -> None:
+def _detach(archive: Archive, self_test: bool, spared: Collection[str]) -> set[str]:
+    """Remove the members of a bundle, and return their names."""
     editor = Editor(archive)
-    methods = [name for name in bundle_methods(editor.methods) if name not in spared]
+    methods = {*bundle_methods(editor.methods, self_test=self_test)} - {*spared}
     # Upstream's first release had one attribute, without a method's name.
     attributes = [name for name in editor.attributes if name.startswith(ATTRIBUTE.rstrip("_"))]
     if methods or attributes:
         editor.remove(attributes, methods)
+    return {*attributes, *methods}
 
 
 def _attach(
@@ -128,6 +123,7 @@ def _attach(
     check_can_carry_bundle(editor)
     source = accessor_source(manifest, payload)
     if self_test:
+        check_names_are_free([RUN_SELF_TEST, GET_INDEX], {*editor.methods, *editor.attributes})
         source += self_test.source(payload)
     blob = write_bundle(manifest, payload)
     Limits.current().check("bundle_bytes", len(blob), "The bundle")
@@ -163,11 +159,11 @@ def compiled(source: str, editor: Editor, added: Sequence[str] = ()) -> list[Com
     return methods
 
 
-def _check_whole(archive: Archive) -> None:
+def _check_whole(archive: Archive, removed: set[str]) -> None:
     editor = Editor(archive)
     named = set(re.findall(r"\bself\)?\.(\w+)", editor.class_source()))
     missing = named - {*editor.methods, *editor.attributes}
-    if lost := sorted(name for name in missing if name.startswith((*ACCESSORS, ATTRIBUTE))):
+    if lost := sorted(missing & removed):
         raise ModelError(
             f"A method of {archive.name} itself uses {lost[0]}, which is part of its samples. "
             "Remove that method, or add samples with --companion."

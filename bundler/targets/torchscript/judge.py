@@ -8,10 +8,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from inflaters.dtypes import as_dtype
-from mobile_runtime.manifest import CUSTOM_HELPER, Payload
+from mobile_runtime.manifest import JUDGE, Payload
 from mobile_runtime.selftest import Buffer, Instruction, Op, Program, View, constant
 
-JUDGE = f"{CUSTOM_HELPER}judge"  # with a prefix by which every release knows it as a bundle's
 _READ, _ZEROS, _VIEW, _INPUT = range(-4, 0)  # instructions that make the tensors, beside each Op
 _WORD = as_dtype("int32")
 _OPERATION_WORDS = 6

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from bundler.targets.index import bundled_index
 from bundler.targets.self_tests import Judges, Keys, written_inputs
 from bundler.targets.torchscript.accessors import is_plain_row
-from bundler.targets.torchscript.judge import JUDGE, Encoded, judge_source
+from bundler.targets.torchscript.judge import Encoded, judge_source
 from bundler.targets.torchscript.literals import literal, source_of
 from inflaters.dtypes import BY_NAME, DType
 from inflaters.errors import InvalidValueError
@@ -17,6 +17,7 @@ from mobile_runtime.manifest import (
     ATTRIBUTE,
     GET_INDEX,
     GET_ONE,
+    JUDGE,
     RUN_SELF_TEST,
     CheckId,
     Key,

@@ -56,7 +56,7 @@ class ScriptTarget(Target):
         with parsing(self.model.path):
             editor = Editor(self._archive())
             grafting.check_can_carry_bundle(editor)
-            own = {*editor.methods} - {*grafting.bundle_methods(editor.methods)}
+            own = {*editor.methods} - {*self.model.added_methods}
         return {name: x for name, x in self.model.signatures.items() if name in own}
 
     def costs(self, samples: int) -> dict[Op, float]:
@@ -135,14 +135,16 @@ class ScriptTarget(Target):
         if keep_debug is None:
             keep_debug = RECEIPT in archive  # which it has if they were kept before
         with parsing(self.model.path):
+            had_self_test = self.model.has_self_test
             if manifest is None:
-                grafting.strip_bundle(archive, keep_debug=keep_debug)
+                grafting.strip_bundle(archive, had_self_test=had_self_test, keep_debug=keep_debug)
                 return
             helpers = self.helpers.compiled(archive)
             grafting.set_bundle(
                 archive,
                 manifest,
                 helpers,
+                had_self_test=had_self_test,
                 self_test=self._self_test(archive, manifest) if manifest.self_test else None,
                 keep_debug=keep_debug,
                 for_loading=for_loading,

@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -38,6 +38,10 @@ class ProgramInfo(ModelInfo):
         known = self.bundle.manifest.method
         plans = self.container.plans
         return {name: signature_of(plans[name], known(name).argument_names) for name in plans}
+
+    @property
+    def added_methods(self) -> Collection[str]:
+        return self.container.added_methods
 
     @functools.cached_property
     @parser

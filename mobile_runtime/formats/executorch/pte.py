@@ -2,9 +2,10 @@
 
 import functools
 import io
+import itertools
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import IO
 
@@ -35,7 +36,14 @@ from mobile_runtime.formats.executorch.schema import (
     XnnNode,
 )
 from mobile_runtime.formats.executorch.versions import oldest_release
-from mobile_runtime.manifest.model import ACCESSORS, ATTRIBUTE, COMPANION_CLASS, sample_method
+from mobile_runtime.manifest.model import (
+    ACCESSORS,
+    ATTRIBUTE,
+    COMPANION_CLASS,
+    GET_COUNT,
+    SELF_TEST,
+    sample_method,
+)
 from mobile_runtime.support.fields import Fields, Pages
 
 IDENTIFIER = b"ET12"
@@ -76,8 +84,8 @@ class PteContainer(PagedContainer):
             for segment in self.program.children(Program.SEGMENTS)
         ]
         self._tables = {x.text(ExecutionPlan.NAME): x for x in self.program.children(Program.PLANS)}
-        ours = (*ACCESSORS, ATTRIBUTE)
-        self._own = {name: t for name, t in self._tables.items() if not name.startswith(ours)}
+        self.added_methods = _added_methods(self._tables)
+        self._own = {name: t for name, t in self._tables.items() if name not in self.added_methods}
         self.bundled = len(self._own) < len(self._tables)
 
     @functools.cached_property
@@ -262,6 +270,15 @@ class PteContainer(PagedContainer):
         """This format has no checksums, but a file that is cut short shows."""
         for segment in self.segments:
             self.pages.check(*segment)
+
+
+def _added_methods(names: Collection[str]) -> set[str]:
+    """Return a bundle's methods. They follow the model's own, which may have names like theirs."""
+    holders = {name for name in names if name.startswith(ATTRIBUTE)}
+    methods = [name.removeprefix(ATTRIBUTE) for name in holders]
+    first = {name for x in methods for name in (sample_method(x, 0), GET_COUNT + x)}
+    rest = itertools.dropwhile(lambda name: name not in first, names)
+    return holders | {name for name in rest if name.startswith(ACCESSORS + SELF_TEST)}
 
 
 def _planned_bytes(plan: Fields) -> int:

@@ -2,10 +2,10 @@
 
 import functools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import IO, Any
 
-from inflaters.errors import InvalidValueError, ModelError
+from inflaters.errors import Error, InvalidValueError, ModelError
 from mobile_runtime.formats.container import StoredTensor, named_tensors, parser
 from mobile_runtime.formats.info import Format, ModelInfo
 from mobile_runtime.formats.precision import Precision
@@ -21,6 +21,7 @@ from mobile_runtime.formats.torchscript.source import (
     signatures_of,
 )
 from mobile_runtime.formats.torchscript.zipped import ZipContainer
+from mobile_runtime.manifest.model import GENERATOR, GET_INDEX, JUDGE, RUN_SELF_TEST, bundle_methods
 from mobile_runtime.wire.protocol import ModelFile
 
 _UNCALLABLE = r"Union\[|__torch__"
@@ -39,7 +40,27 @@ class ScriptInfo(ModelInfo):
     @functools.cached_property
     @parser
     def signatures(self) -> Mapping[str, Signature]:
-        return signatures_of(self.container.root.type_name, self.definitions, self._constant)
+        accessors = {name for name in self.added_methods if not name.startswith(GENERATOR)}
+        root = self.container.root.type_name
+        return signatures_of(root, self.definitions, self._constant, accessors)
+
+    @functools.cached_property
+    def added_methods(self) -> Collection[str]:
+        return set(bundle_methods(self._methods, self_test=self.has_self_test))
+
+    @functools.cached_property
+    def has_self_test(self) -> bool:
+        """Whether methods with the names of a self-test are the bundle's, and not the model's."""
+        try:
+            named = not self._methods.isdisjoint((GET_INDEX, RUN_SELF_TEST))
+            return named and self.bundle.manifest.self_test
+        except Error:  # a damaged bundle can still be stripped
+            return JUDGE in self._methods
+
+    @functools.cached_property
+    def _methods(self) -> set[str]:
+        source = self.definitions.get(self.container.root.type_name, "")
+        return set(re.findall(r"^  def (\w+)\(", source, re.MULTILINE))
 
     @parser
     def results(self) -> Mapping[str, ValueType]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from inflaters.errors import ModelError
 from mobile_runtime.formats.info import UnsupportedModelError
-from mobile_runtime.manifest.model import ACCESSORS
+from mobile_runtime.manifest.model import ACCESSORS, SELF_TEST
 from mobile_runtime.support.torch_messages import cause
 
 UNTIMED = "plain operators stand in for XNNPACK's"  # the worker's reason for not timing a model
@@ -55,7 +55,7 @@ def load_error(
             f"{name} needs XNNPACK, which this torch lacks, and plain operators can stand in only "
             f"in a zip that has its source.\n{_REAL_XNNPACK}"
         )
-    own = (names for function, names in calls.items() if not function.startswith(ACCESSORS))
+    own = (names for name, names in calls.items() if not name.startswith(ACCESSORS + SELF_TEST))
     if set(lacking.split(", ")) <= set().union(*calls.values()).difference(*own):
         return UnsupportedModelError(
             f"The samples of {name} need {lacking}, which this torch lacks.\n"

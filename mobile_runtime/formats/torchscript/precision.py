@@ -11,9 +11,9 @@ from mobile_runtime.formats.precision import (
     Precision,
     weight_dtypes,
 )
-from mobile_runtime.manifest.model import ACCESSORS
+from mobile_runtime.manifest.model import ACCESSORS, SELF_TEST
 
-_ACCESSOR = re.compile(rf"^  def ({'|'.join(ACCESSORS)}).*\n(    .*\n)*", re.MULTILINE)
+_ACCESSOR = re.compile(rf"^  def ({'|'.join(ACCESSORS + SELF_TEST)}).*\n(    .*\n)*", re.MULTILINE)
 # A trace holds the training flag, and a cast its dtype's code, as a literal.
 _IN_SOURCE = (
     (r"torch\.to\(.*, 5[,)]|dtype=5\b", "float16"),

@@ -4,11 +4,10 @@ import ast
 import functools
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from mobile_runtime.formats.signatures import Parameter, Signature, ValueType, parse_type
-from mobile_runtime.manifest.model import ACCESSORS
 
 DEFINITION = re.compile(r"^(?:class|def) (\w+).*\n(?:(?!class |def ).*\n)*", re.MULTILINE)
 QUALIFIED_NAME = re.compile(r"__torch__(?:\.\w+)+")  # of a class or function of the model
@@ -61,9 +60,12 @@ def type_resolver(definitions: Mapping[str, str]) -> Callable[[str], ValueType]:
 
 
 def signatures_of(
-    class_name: str, definitions: Mapping[str, str], constant: Callable[[int], Any]
+    class_name: str,
+    definitions: Mapping[str, str],
+    constant: Callable[[int], Any],
+    skipped: Collection[str],
 ) -> dict[str, Signature]:
-    """Return a class's own methods. `constant` gives the value of CONSTANTS.c<index>."""
+    """Return a class's methods that are not `skipped`. `constant` gives CONSTANTS.c<index>."""
     named = type_resolver(definitions)
 
     def parameters(text: str, arguments: ast.arguments) -> Iterator[Parameter]:
@@ -83,7 +85,7 @@ def signatures_of(
         function = ast.parse(text).body[0]
         if not isinstance(function, ast.FunctionDef):
             raise ValueError("a method's source is malformed")
-        if not function.name.startswith(("__", *ACCESSORS)):
+        if not function.name.startswith("__") and function.name not in skipped:
             found[function.name] = Signature(function.name, tuple(parameters(text, function.args)))
     return found
 

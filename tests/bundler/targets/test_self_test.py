@@ -138,6 +138,79 @@ def test_only_one_sample_may_change_a_lite_models_state(ptl):
     )
 
 
+OWN_NAMES = [
+    "get_bundled_index",
+    "get_bundled_index_size",
+    "run_bundled_self_test",
+    "run_bundled_self_test_v2",
+    "check_bundled_output_for_forward_0",
+    "check_bundled_output_for_display",
+    "get_bundled_input_for_display",
+    "get_all_bundled_inputs_sorted",
+    "get_num_bundled_inputs_left",
+    "run_on_bundled_input",
+    "_bundled_custom_table",
+]
+
+
+def with_methods(names, path):
+    """Save a model whose further methods each return 7."""
+    if path.suffix == ".pte":
+        methods = {"forward": (linear(5), (torch.ones(1, 8),))}
+        path.write_bytes(program(methods, constant_methods=dict.fromkeys(names, 7)).buffer)
+    else:
+        source = "".join(f"def {name}(self):\n  return 7\n" for name in names)
+        bundler.save(defined(f"def forward(self, x):\n  return x + 1\n{source}"), path)
+    return path.read_bytes()
+
+
+def result_of(path, name):
+    if path.suffix == ".pte":
+        return stock(path.read_bytes(), name)[0]
+    return _load_for_lite_interpreter(path).run_method(name)
+
+
+@pytest.mark.parametrize("suffix", [".ptl", ".pte"])
+@pytest.mark.parametrize("flags", [(), ("--self-test",)])
+def test_a_models_own_methods_outlast_add_and_strip(suffix, flags, tmp_path):
+    path = tmp_path / f"model{suffix}"
+    names = [x for x in OWN_NAMES if not (flags and x.endswith(("_index", "_test", "_0")))]
+    bare = with_methods(names, path)
+    for words in (["add", path, "-i", "ones:1x8", *flags], ["add", path, "-i", "randn:1x8"]):
+        run(*words, "-o", path)
+        assert [result_of(path, name) for name in names] == [7] * len(names)
+    with open_model(path) as model:
+        assert {*model.signatures} == {"forward", *names}
+    for _ in range(2):
+        run("strip", path, "-o", path)
+        assert path.read_bytes() == bare
+
+
+@pytest.mark.parametrize(
+    ("suffix", "name"),
+    [
+        (".ptl", "get_bundled_index"),
+        (".ptl", "run_bundled_self_test"),
+        (".pte", "get_bundled_index"),
+        (".pte", "check_bundled_output_for_forward_0"),
+        (".pte", "get_bundled_input_for_forward_0"),
+    ],
+)
+def test_a_name_that_the_model_uses_is_not_taken_from_it(suffix, name, tmp_path):
+    path = tmp_path / f"model{suffix}"
+    bare = with_methods([name], path)
+    done = run("add", path, "-i", "ones:1x8", "--self-test", "-o", path, status=2)
+    assert f"has its own {name}," in done.stderr
+    assert path.read_bytes() == bare
+
+
+def test_strip_finds_a_self_test_that_was_frozen(structured, ptl):
+    frozen = torch.jit.freeze(torch.jit.load(structured), ["run_bundled_self_test"])
+    frozen._save_for_lite_interpreter(str(ptl))
+    run("strip", ptl, "-o", ptl)
+    assert not _load_for_lite_interpreter(ptl).find_method("run_bundled_self_test")
+
+
 def test_a_lite_companion_is_refused(ptl):
     bundler.save(script(linear(5)), ptl)
     output = ptl.with_stem("samples")
