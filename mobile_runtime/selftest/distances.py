@@ -4,15 +4,17 @@ import math
 
 from inflaters.dtypes import Array
 from mobile_runtime.checks.sketch import BITS, HALVES, Sketch
-from mobile_runtime.selftest.outputs import LEAST_ALLOWED, Output
+from mobile_runtime.selftest.outputs import LEAST_ALLOWED, HostOnlyError, Output
 from mobile_runtime.selftest.passes import Digit, Pass
 from mobile_runtime.selftest.program import Code, Op, View, constant, empty, number
 
 _NORM_ROUNDING = 1e-13
+_MOST_NORM = 1e100  # and its inverse the least, so that squares of errors stay within float64
 
 
 def hold_distance(output: Output, walk: Pass, x: View, allowed: float) -> None:
     """Score the norm of the difference. `x` is a turn's ordinary elements."""
+    _check_norm(output)
     then, after = output.then, walk.after
     if not isinstance(then, Sketch) or not then.norm:
         error = x if isinstance(then, Sketch) else difference(walk, x, then.ordinary)
@@ -32,6 +34,7 @@ def hold_distance(output: Output, walk: Pass, x: View, allowed: float) -> None:
 
 
 def hold_cosine(output: Output, walk: Pass, x: View, least: float) -> None:
+    _check_norm(output)
     then, after = output.then, walk.after
     if not then.norm:
         hold_distance(output, walk, x, 0)
@@ -47,6 +50,11 @@ def hold_cosine(output: Output, walk: Pass, x: View, least: float) -> None:
         after.update(cosine, Op.DIVIDE, length)
         loss, allowed = after.update(cosine, Op.ADD, number(1), p=-1), 1 - least
     output.limit(after, loss, allowed)
+
+
+def _check_norm(output: Output) -> None:
+    if (norm := output.then.norm) and not 1 / _MOST_NORM <= norm <= _MOST_NORM:
+        raise HostOnlyError(f"its norm of {norm:.0e} is too extreme to be squared")
 
 
 def difference(walk: Pass, x: View, then: Array) -> View:

@@ -18,6 +18,7 @@ from mobile_runtime.selftest.program import Buffer, Code, Op, View, constant, ex
 LEAST_ALLOWED = 1e-150  # stands for zero, so that a score can be a product
 _WHOLE_FLOATS = 2**53
 _SUM_ROUNDING = 1e-11
+_HOST_ROUNDINGS = 64  # at most, in its mean of the fills
 # The kinds of special values, as in `Values.signature`. A positive one counts 1 more.
 _NAN, _NEGATIVE_INFINITY, _NEGATIVE_FILL = 1, 2, 4
 
@@ -93,7 +94,8 @@ class Output:
             Op.ADD, "float64", code.new(Op.WHERE, "float64", is_fill, x, fill), fill, p=-1
         )
         total = walk.sum(moved, scale=1 / abs(self.then.fill))
-        self.limit(walk.after, walk.after.update(total, Op.DIVIDE, walk.sum(is_fill)), rtol)
+        allowed = max(rtol, (walk.size + _HOST_ROUNDINGS) / _WHOLE_FLOATS)  # both means are rounded
+        self.limit(walk.after, walk.after.update(total, Op.DIVIDE, walk.sum(is_fill)), allowed)
 
     def lower_specials(self, code: Code) -> None:
         """Overwrite the special values with the lowest score, as `Leaders` ranks them."""

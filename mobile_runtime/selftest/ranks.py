@@ -9,11 +9,13 @@ from mobile_runtime.checks.leaders import CHECKSUMS, PRIME, Leaders
 from mobile_runtime.checks.packing import unpack_integers
 from mobile_runtime.checks.rows import Rows
 from mobile_runtime.checks.values import Values
-from mobile_runtime.selftest.outputs import Output
+from mobile_runtime.selftest.outputs import HostOnlyError, Output
 from mobile_runtime.selftest.passes import Digit, Pass, padded, stretch
 from mobile_runtime.selftest.program import Code, Op, View, constant, empty, number
 
 _LEAST_MARGIN = 1e-30
+_LOST_MARGIN = 1e-35  # so small a lead no longer takes a score from _JUST_FAILS down to 1
+_MOST_SCORE = 8e37  # a quarter of the largest float32
 _JUST_FAILS = 1.000001  # the score of a class that has drawn level with a clear leader
 
 
@@ -48,10 +50,14 @@ def hold_ranks(output: Output, code: Code, rows: Rows, best: Array, worst_rank: 
 
 def hold_leaders(output: Output, code: Code, rows: Rows, leaders: Leaders) -> None:
     """This overwrites the output, and so comes last."""
+    if output.then.norm > _MOST_SCORE and (output.then.signature or output.now.dtype != "float64"):
+        raise HostOnlyError("its values are too large to be ranked")
     output.lower_specials(code)
     if leaders.stride:
         _hold_checksums(output, code, rows, leaders)
         return
+    if 0 < leaders.margin < _LOST_MARGIN:
+        raise HostOnlyError("its values are too small to be ranked")
     listed = leaders.listed_in(output.then if isinstance(output.then, Values) else None, rows).T
     depth, positions = len(listed), constant(_positions(rows, listed >> 1), "int64").flat
     # A row for each leader, and a last one for the best of all other classes.
