@@ -7,15 +7,17 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+import bundler
 from bundler.support.samples import Sample
 from bundler.targets.draft import Draft
 from bundler.targets.table import open_target
+from bundler.targets.torchscript.copies import manifest_of
 from inflaters.packing import Packer
 from mobile_runtime.checks.judge import judge_leaves
 from mobile_runtime.checks.recording import Evidence, record_leaves
 from mobile_runtime.manifest.model import CheckOptions
 from mobile_runtime.wire.leaves import output_leaves
-from tests.support.models import script
+from tests.support.models import defined, script
 
 
 def noise(*shape, seed=0):
@@ -160,7 +162,9 @@ def _special_cases():
             ]
             failing += [changed(x, place, -2e9)]
             cases[f"{name} among {size}"] = _floats(x, *failing)
-    return cases
+    mask, exact = torch.ones(60, 60).triu(1), CheckOptions(rtol=0, atol=0)
+    x = noise(60, 60) - 1e4 * mask
+    return cases | {"varying fills, no tolerance": Case(x, [], [x - 1e-3 * mask], exact)}
 
 
 def _integer_cases():
@@ -265,6 +269,29 @@ class Structured(torch.nn.Module):
         flat = x.flatten() if self.fault == 8 else x
         rest = extra, {"it's": rows}, {7: wide, -1: flat}, word, sizes, float(x.sum()), more
         return Found(x + int(self.fault == 1), x.numel() + int(self.fault == 2), rest)
+
+
+CHANGES = {  # what a method returns when it is recorded and later, and its check
+    "writes into its input": ("x.relu()", "x.relu_()", None),
+    "writes NaN into its input": ("x.sum()", "x.sum() + x.log_().numel() * 0", None),
+    "another quantized type": (
+        "torch.quantize_per_tensor(x, 0.1, 64, torch.quint8)",
+        "torch.quantize_per_tensor(x, 0.1, 0, torch.qint8)",
+        None,
+    ),
+    "integers for floats": ("x * 100", "(x * 100).long()", "top1"),
+    "sparse": ("x.relu().to_sparse()", "x.abs().to_sparse()", None),
+    "reshapes its input": ("x.unsqueeze_(0) * 2", "x.unsqueeze_(0) * 3", None),
+}
+
+
+def before_and_after(name):
+    """Return a module with a self-test, and the same after one of the `CHANGES`."""
+    *results, check = CHANGES[name]
+    good, broken = (defined(f"def forward(self, x):\n  return {x}\n") for x in results)
+    good = bundler.bundle(good, [(noise(2, 4),)], check=check, self_test=True)
+    expectations = [x.expectation for x in manifest_of(good).samples().values()]
+    return good, with_self_test(broken, {"forward": [Sample((noise(2, 4),))]}, expectations)
 
 
 class Shelf(torch.nn.Module):

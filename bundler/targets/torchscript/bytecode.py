@@ -21,6 +21,7 @@ _ARITHMETIC: dict[type[ast.AST], str] = {
     ast.Mult: "mul",
     ast.RShift: "__rshift__",
     ast.Eq: "eq",
+    ast.NotEq: "ne",
     ast.Gt: "gt",
     ast.Lt: "lt",
     ast.Is: "__is__",

@@ -14,6 +14,7 @@ from inflaters.errors import ModelError
 BYTECODE = "bytecode.pkl"
 _CONSTANT = re.compile(r"\bCONSTANTS\.c(\d+)")
 _METHOD = re.compile(r"^  def (\w+)\(", re.MULTILINE)
+_WITHOUT_SELF = re.compile(r"^  def (\w+)\((?!self\b)", re.MULTILINE)
 _DECLARATION = re.compile(r"^  (\w+) : .*\n", re.MULTILINE)
 _NEXT_MEMBER = re.compile(r"^ {0,2}\S|\Z", re.MULTILINE)
 _NEXT_DEFINITION = re.compile(r"^\S|\Z", re.MULTILINE)
@@ -50,6 +51,11 @@ class Editor:
         if self._path in self.archive:
             return _METHOD.findall(self.class_source())
         return list(self._functions())  # of a lite file whose source was removed
+
+    @property
+    def unbound_methods(self) -> list[str]:
+        """Those that the lite loader leaves out of the class, where INTERFACE_CALL looks."""
+        return _WITHOUT_SELF.findall(self.class_source())
 
     def class_source(self) -> str:
         text, start, end = self._class()

@@ -24,7 +24,7 @@ _SET_UP: dict[int, str] = {
         "x = y.pop(0).detach()\n"
         "if x.size() == a[2:]:\n"
         "  if x.dtype == a[1]:\n"
-        "    r[a[0]].copy_(x)\n"
+        "    r[a[0]].add_(x)\n"  # to zeros; unlike copy_, it takes a sparse tensor
         "    missing -= 1"
     ),
 }

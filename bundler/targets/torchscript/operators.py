@@ -37,6 +37,8 @@ sub.int(int, int) int
 eq.int(int, int) bool
 eq.int_list(List, List) bool
 eq.str(str, str) bool
+ne.int(int, int) bool
+ne.bool(bool, bool) bool
 gt.int(int, int) bool
 Int.Tensor(Tensor) int
 Float.Tensor(Tensor) float
@@ -45,6 +47,8 @@ prim::tolist(Tensor, int, int) List[int]
 prim::RaiseException(str, cls=None) None
 size(Tensor) List[int]
 numel(Tensor) int
+is_floating_point(Tensor) bool
+equal(Tensor, Tensor) bool
 tensor.bool(bool, dtype=None, device=None, requires_grad=False) Tensor
 tensor.int(int, dtype=None, device=None, requires_grad=False) Tensor
 tensor.float(float, dtype=None, device=None, requires_grad=False) Tensor
@@ -86,7 +90,7 @@ index_copy_(Tensor, int, Tensor, Tensor) Tensor
 repeat_interleave.self_Tensor(Tensor, Tensor, dim=None, output_size=None) Tensor
 mm(Tensor, Tensor) Tensor
 cat(List, int) Tensor
-detach(Tensor) Tensor
+detach(Any) Tensor
 dequantize.self(Tensor) Tensor
 reshape(Tensor, List) Tensor
 add.Tensor(Tensor, Tensor, alpha=1) Tensor

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from bundler.targets.index import bundled_index
@@ -42,15 +42,20 @@ class _Call:
 
 class SelfTest:
     def __init__(
-        self, model: ModelInfo, results: Mapping[str, ValueType], manifest: Manifest
+        self,
+        model: ModelInfo,
+        results: Mapping[str, ValueType],
+        manifest: Manifest,
+        uncallable: Collection[str],
     ) -> None:
-        """`results` has the type that each method returns."""
+        """`results` has the type that each method returns. No method can call the `uncallable`."""
         if manifest.companion:
             raise InvalidValueError(
                 f"A companion of {model.path} cannot call its methods, as a self-test must. "
                 "Leave out --self-test or --companion."
             )
         self._model, self._results, self._manifest = model, results, manifest
+        self._uncallable = uncallable
         self._changing: Key | None = None  # the one sample that may change the model; it runs last
         self._judges = Judges(manifest, self._call)
 
@@ -101,15 +106,22 @@ class SelfTest:
             raise HostOnlyError("the call writes into an input")
         if method.argument_types and not is_plain_row(method):
             raise HostOnlyError("its method takes a NamedTuple, a Union or an empty tuple")
+        if method.name in self._uncallable:
+            raise HostOnlyError("its method's first parameter is not named self")
         reader = _Reader(outputs)
         arguments = [reader.variable() for _ in method.argument_types]
         if arguments:
             reader.add(f"{', '.join(arguments)}, = self.{GET_ONE}{method.name}(row[1])")
         reader.add("scores[names[row[0]]] = inf")
         reader.add("y: List[Tensor] = []")
+        for name, kind, value in zip(
+            arguments, method.argument_types, sample.arguments, strict=True
+        ):
+            if kind == "Tensor" and value.tensor:
+                reader.watch(name)
         call = f"self.{method.name}({', '.join(arguments)})"
         reader.read(call, self._results.get(method.name, ANY), ())
-        reader.add(f"scores[names[row[0]]] = self.{JUDGE}(y, row[2], row[3])")
+        reader.judge()
         program = program_for(reader.tensors)
         if sample.expectation and sample.expectation.leaves_state:
             if self._changing:
@@ -124,6 +136,7 @@ class _Reader:
     def __init__(self, outputs: Mapping[Keys, RecordedOutput]) -> None:
         self._outputs, self._conditions = outputs, 0
         self._names = (f"v{number}" for number in itertools.count())
+        self._faults: list[tuple[str, str]] = []  # conditions that fail, each with its tensor
         self.lines: list[str] = []
         self.tensors: list[RecordedOutput] = []
         self.forms: list[tuple[int, Sequence[int]]] = []  # the dtype and shape that each must have
@@ -133,6 +146,21 @@ class _Reader:
 
     def add(self, line: str) -> None:
         self.lines.append("  " * self._conditions + line)
+
+    def watch(self, argument: str) -> None:
+        """Fail if the call changes this tensor. One with a NaN equals nothing, even before."""
+        alias, copy, was_equal = (self.variable() for _ in range(3))
+        self.add(f"{alias} = {argument}.detach()")  # whose shape unsqueeze_ would not change
+        self.add(f"{copy} = {alias}.clone()")
+        self.add(f"{was_equal} = {copy}.equal({alias})")
+        self._faults.append((f"{copy}.equal({alias}) != {was_equal}", copy))
+
+    def judge(self) -> None:
+        """A fault adds a tensor to `y`, and the judge fails a list that is too long."""
+        for condition, tensor in self._faults:
+            self.add(f"if {condition}:")
+            self.add(f"  y.append({tensor})")
+        self.add(f"scores[names[row[0]]] = self.{JUDGE}(y, row[2], row[3])")
 
     def _require(self, condition: str) -> None:
         self.add(f"if {condition}:")
@@ -177,7 +205,10 @@ class _Reader:
         number = kind.items[0].kind if kind.kind == "List" else kind.kind
         if kind.kind == "Tensor" and leaf.dtype in BY_NAME:
             dtype = BY_NAME[leaf.dtype]
-            if dtype.quantized:
+            if takes_any_float(leaf):
+                self._faults.append((f"{name}.is_floating_point() != True", name))
+            elif dtype.quantized:
+                self._faults.append((f"{name}.dtype != {dtype.code}", name))
                 name, dtype = f"{name}.dequantize()", BY_NAME["float32"]
             self._take(f"{name}.to({dtype.code})" if takes_any_float(leaf) else name, dtype, leaf)
         elif number == leaf.dtype and number in _NUMBERS:

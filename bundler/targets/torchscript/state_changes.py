@@ -75,7 +75,8 @@ class _Search:
         return dict(found)
 
     def run(self, source: str) -> None:
-        self._function(source)
+        root = self._function(source)
+        root.variables[root.parameters[0]] = Reach.MODEL  # which need not be named self
         while not self._settled:
             self._settled = True
             for function in list(self._reached.values()):

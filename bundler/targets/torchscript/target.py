@@ -152,8 +152,9 @@ class ScriptTarget(Target):
 
     def _self_test(self, archive: Archive, manifest: Manifest) -> SelfTest:
         # A flatbuffer has no source to tell the types, but the zip that is made of it has.
-        results = result_types(Editor(archive).class_source(), self.model.definitions)
-        self_test = SelfTest(self.model, results, manifest)
+        editor = Editor(archive)
+        results = result_types(editor.class_source(), self.model.definitions)
+        self_test = SelfTest(self.model, results, manifest, editor.unbound_methods)
         self.notes |= dict.fromkeys(self_test.notes())
         return self_test
 

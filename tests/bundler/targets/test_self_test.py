@@ -11,15 +11,17 @@ from torch.jit.mobile import _load_for_lite_interpreter
 
 import bundler
 import inflaters
+import mobile_runtime
 from bundler.api.add import Addition, add
 from bundler.sources.spec import CheckSettings
+from bundler.targets.table import open_target
 from mobile_runtime.formats import open_model
 from mobile_runtime.support import silent
 from tests.support.commands import run
 from tests.support.models import Counter, defined, script
 from tests.support.paths import FIXTURES
 from tests.support.programs import Function, decoded, program, stock
-from tests.support.self_tests import Structured, noise
+from tests.support.self_tests import CHANGES, Structured, before_and_after, noise
 
 NOISE = [(inflaters.randn(1, 8),)]
 
@@ -108,6 +110,12 @@ def test_it_is_kept_until_it_is_dropped_and_strip_removes_it(ptl):
         ("return (x.repeat(900, 1) > 0).long()", {"outliers": 0.1}, "counts the outliers"),
         ("return torch.complex(x, x)", {}, "of the type complex64"),
         ("return x.add_(1).clone()", {}, "writes into an input"),
+        ("return x.double() * 1e170", {"check": "sqnr:30"}, "too extreme"),
+        ("return x.double() * 1e-170", {"check": "sqnr:30"}, "too extreme"),
+        ("return x.double() * 1e170", {"check": "cosine:0.9"}, "too extreme"),
+        ("return x.double() * 1e-170", {}, "too extreme"),
+        ("return x * 1e-38", {}, "too small"),
+        ("return x / x.abs().max() * 3e38", {}, "too large"),
         ("return torch.jit.annotate(List[Any], [x, 1])", {}, "of the type Any"),
     ],
 )
@@ -117,6 +125,34 @@ def test_what_only_the_host_can_judge_is_named_and_never_passes(body, options, r
     with pytest.warns(bundler.BundleWarning, match=rf"cannot judge forward\[0\].*{reason}"):
         bundler.save(bundler.bundle(model, NOISE, self_test=True, **options), ptl)
     assert math.isnan(scores(ptl)["forward[0]"])
+
+
+def test_a_method_that_lite_cannot_call_is_named_and_the_others_are_judged(ptl):
+    model = defined("def forward(s, x):\n  return x * 2\ndef other(self, x):\n  return x * 3\n")
+    with pytest.warns(bundler.BundleWarning, match=r"forward\[0\].*is not named self"):
+        bundler.save(bundler.bundle(model, {"forward": NOISE, "other": NOISE}, self_test=True), ptl)
+    assert str(scores(ptl)) == str({"forward[0]": math.nan, "other[0]": 0.0})
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_change_that_verify_fails_does_not_pass(name, ptl):
+    good, broken = before_and_after(name)
+    for module, passes in ((good, True), (broken, False)):
+        bundler.save(module, ptl)
+        assert mobile_runtime.verify(ptl).ok == passes
+        assert (scores(ptl)["forward[0]"] <= 1) == passes
+        assert (module.run_bundled_self_test()["forward[0]"] <= 1) == passes
+
+
+def test_inputs_of_any_kind_that_stay_as_they_are_pass(ptl):
+    x = noise(2, 4)
+    inputs = [x.log(), x[:0], x[:, ::2], x > 0, x.half(), x.bfloat16(), x.to(torch.cfloat)]
+    inputs += [x.to(torch.uint16), torch.quantize_per_tensor(x, 0.1, 3, torch.qint8)]
+    inputs += [torch.quantize_per_channel(x, torch.ones(2), torch.arange(2), 0, torch.qint8)]
+    samples = [(inflaters.exact(x),) for x in inputs]
+    model = defined("def forward(self, x):\n  return x.numel()\n")
+    bundler.save(bundler.bundle(model, samples, self_test=True), ptl)
+    assert list(scores(ptl).values()) == [0] * len(inputs)
 
 
 def test_outputs_of_format_1_are_named_with_a_remedy_that_works(ptl):
@@ -136,6 +172,22 @@ def test_only_one_sample_may_change_a_lite_models_state(ptl):
     assert str(scores(ptl)) == str(
         {"forward[0]": 0.0, "forward[1]": math.nan, "forward['twice']": math.nan}
     )
+
+
+@pytest.mark.filterwarnings("ignore::bundler.BundleWarning")
+def test_each_sample_starts_from_the_saved_state_whatever_self_is_called(ptl):
+    class Tally(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.total = torch.zeros(2)
+
+        def forward(own, x):
+            return own.total.add_(x).clone()
+
+    bundler.save(bundler.bundle(script(Tally()), [(torch.ones(2),)] * 2), ptl)
+    assert [row.status for row in mobile_runtime.verify(ptl).results] == ["ok", "ok"]
+    with open_target(ptl) as (_, target):
+        assert target.changes_state("forward")
 
 
 OWN_NAMES = [

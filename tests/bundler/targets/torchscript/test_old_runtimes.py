@@ -19,7 +19,7 @@ from tests.support.kinds import KINDS
 from tests.support.models import Anything, Net, defined, script
 from tests.support.network import TOOLS
 from tests.support.primitives import CASES, as_template
-from tests.support.self_tests import Structured, cases, shelved
+from tests.support.self_tests import CHANGES, Structured, before_and_after, cases, shelved
 
 pytestmark = [pytest.mark.compiler, pytest.mark.tools]
 IMAGES = [(inflaters.randn(1, 3, 9, 9),), (torch.ones(2, 3, 9, 9),)]
@@ -130,3 +130,5 @@ def test_self_test_gives_the_verdicts_of_the_table(version, ptl, tmp_path_factor
     assert verdicts(module) == ["ok" if x else "wrong output" for x in passes.values()]
     samples = [(inflaters.randn(2, 3), flag) for flag in (True, False)]
     assert verdicts(bundler.bundle(script(Structured()), samples, self_test=True)) == ["ok", "ok"]
+    for name in CHANGES:
+        assert [verdicts(x) for x in before_and_after(name)] == [["ok"], ["wrong output"]], name
