@@ -5,11 +5,16 @@
 #include <torch/csrc/jit/mobile/import.h>
 #include <torch/csrc/jit/mobile/module.h>
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <chrono>
 #include <iostream>
 
 int main(int, char** words) {
+  // As our workers do. Without it the loop would pay for page faults that they are spared.
+  mallopt(M_TRIM_THRESHOLD, INT32_MAX);
+  mallopt(M_MMAP_THRESHOLD, 1 << 25);
   c10::NoGradGuard no_gradients;
   at::set_num_threads(1);
   auto module = torch::jit::_load_for_mobile(words[1]);
