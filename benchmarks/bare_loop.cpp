@@ -10,6 +10,15 @@
 #include <algorithm>
 #include <chrono>
 #include <iostream>
+#include <random>
+
+// Without this, every process would have the same layout of the heap, which may be a slow one.
+void shift_heap() {
+  std::random_device random;
+  for (int bits = 11; bits < 17; ++bits) {
+    [[maybe_unused]] void* volatile kept = malloc((1 << bits) + random() % (1 << bits));
+  }
+}
 
 int main(int, char** words) {
   // As our workers do. Without it the loop would pay for page faults that they are spared.
@@ -17,7 +26,9 @@ int main(int, char** words) {
   mallopt(M_MMAP_THRESHOLD, 1 << 25);
   c10::NoGradGuard no_gradients;
   at::set_num_threads(1);
+  shift_heap();
   auto module = torch::jit::_load_for_mobile(words[1]);
+  shift_heap();
   auto inputs = module.run_method("get_bundled_input_for_forward", 0).toTupleRef().elements().vec();
   auto forward = module.get_method("forward");
   std::vector<double> times(std::stoi(words[2]));
