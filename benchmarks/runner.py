@@ -24,7 +24,8 @@ from mobile_runtime.wire import protocol
 from mobile_runtime.worker.native.build import build_runner
 
 PIPE = subprocess.PIPE
-PAIRS, TURN_SECONDS = 60, 0.02
+# A worker's processes are forks, and share some of its luck. So the interval is over workers.
+WORKERS, PAIRS, TURN_SECONDS = 15, 10, 0.02
 
 
 def pairs(
@@ -97,10 +98,14 @@ def main() -> None:
         bundler.save(bundler.bundle(measure.identity(), [(torch.ones(1),)]), empty)
         rows = []
         for device in (Native(runner), Local()):
-            ours, bare = np.transpose(list(pairs(device, loop, model, PAIRS, 400, 1)))
-            low, high = Estimate.of([np.log(ours / bare).tolist()]).interval() or (0, np.inf)
+            times = np.array(
+                [list(pairs(device, loop, model, PAIRS, 400, 1)) for _ in range(WORKERS)]
+            )
+            ours, bare = times[..., 0], times[..., 1]
+            estimate = Estimate.of(np.log(ours / bare).mean(axis=1, keepdims=True).tolist())
+            low, high = estimate.interval() or (0, np.inf)
             added = statistics.median(a - b for a, b in pairs(device, loop, empty, 9, 10_000, 200))
-            ratio = f"{np.median(ours / bare):.3f} ({low:.3f} to {high:.3f})"
+            ratio = f"{np.exp(estimate.value):.3f} ({low:.3f} to {high:.3f})"
             rows.append(
                 (device.name, f"{np.median(bare) / 1000:.2f} ms", ratio, f"{added:+.2f} µs")
             )
