@@ -125,8 +125,14 @@ def _answers(old: Subject, pair: _Pair, agreement: Agreement) -> Moved:
                 chosen_tokens(ours), chosen_tokens(theirs)
             )
     status = _STATUSES.get(judgement.status, "not compared")
-    answers = Answers(status=status, detail=judgement.detail, best=agreement.answers, token=token)
-    return structs.replace(answers, retyped=_retyped(pair)), metrics
+    answers = Answers(
+        status=status,
+        detail=judgement.detail,
+        best=agreement.answers,
+        token=token,
+        retyped=_retyped(pair),
+    )
+    return answers, metrics
 
 
 def _retyped(pair: _Pair) -> list[str]:

@@ -10,10 +10,10 @@ from bundler.targets.torchscript.literals import literal
 from bundler.targets.torchscript.pickle_trees import Node, node_of
 from bundler.targets.torchscript.zips import STORAGES, Archive
 from inflaters.errors import ModelError
+from mobile_runtime.formats.torchscript import METHOD
 
 BYTECODE = "bytecode.pkl"
 _CONSTANT = re.compile(r"\bCONSTANTS\.c(\d+)")
-_METHOD = re.compile(r"^  def (\w+)\(", re.MULTILINE)
 _WITHOUT_SELF = re.compile(r"^  def (\w+)\((?!self\b)", re.MULTILINE)
 _DECLARATION = re.compile(r"^  (\w+) : .*\n", re.MULTILINE)
 _NEXT_MEMBER = re.compile(r"^ {0,2}\S|\Z", re.MULTILINE)
@@ -49,7 +49,7 @@ class Editor:
     @property
     def methods(self) -> list[str]:
         if self._path in self.archive:
-            return _METHOD.findall(self.class_source())
+            return METHOD.findall(self.class_source())
         return list(self._functions())  # of a lite file whose source was removed
 
     @property
@@ -201,7 +201,7 @@ def _entries(table: Node) -> list[Node]:
 def method_spans(text: str) -> dict[str, tuple[int, int]]:
     return {
         found[1]: (found.start(), next(_NEXT_MEMBER.finditer(text, found.end())).start())
-        for found in _METHOD.finditer(text)
+        for found in METHOD.finditer(text)
     }
 
 

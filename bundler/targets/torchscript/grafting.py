@@ -56,7 +56,8 @@ def strip_bundle(archive: Archive, *, had_self_test: bool, keep_debug: bool = Fa
     """Debug records stay also if they were kept when the bundle was added."""
     if not keep_debug and RECEIPT not in archive:
         drop_debug(archive)
-    _check_whole(archive, _undo(archive, had_self_test))
+    removed = _undo(archive, had_self_test)
+    _check_whole(archive, removed)
 
 
 def set_bundle(

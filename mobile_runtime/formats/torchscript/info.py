@@ -15,6 +15,7 @@ from mobile_runtime.formats.torchscript.load_errors import load_error
 from mobile_runtime.formats.torchscript.plain_operators import PLAIN_ENGINE
 from mobile_runtime.formats.torchscript.precision import precision_of
 from mobile_runtime.formats.torchscript.source import (
+    METHOD,
     Unstorable,
     definitions_in,
     result_types,
@@ -59,8 +60,7 @@ class ScriptInfo(ModelInfo):
 
     @functools.cached_property
     def _methods(self) -> set[str]:
-        source = self.definitions.get(self.container.root.type_name, "")
-        return set(re.findall(r"^  def (\w+)\(", source, re.MULTILINE))
+        return set(METHOD.findall(self.definitions.get(self.container.root.type_name, "")))
 
     @parser
     def results(self) -> Mapping[str, ValueType]:

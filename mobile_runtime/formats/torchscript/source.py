@@ -10,6 +10,7 @@ from typing import Any
 from mobile_runtime.formats.signatures import Parameter, Signature, ValueType, parse_type
 
 DEFINITION = re.compile(r"^(?:class|def) (\w+).*\n(?:(?!class |def ).*\n)*", re.MULTILINE)
+METHOD = re.compile(r"^  def (\w+)\(", re.MULTILINE)
 QUALIFIED_NAME = re.compile(r"__torch__(?:\.\w+)+")  # of a class or function of the model
 _HEADER = re.compile(r"^  (def .*?:)$", re.MULTILINE | re.DOTALL)
 _FIELD = re.compile(r"^  (\w+) : ([^=\n]+)", re.MULTILINE)
