@@ -19,7 +19,7 @@ from inflaters.packing import Packer
 from mobile_runtime.api import SampleFailedError, record_outputs, with_given_outputs
 from mobile_runtime.formats import Bundle, ModelInfo, UnsupportedModelError, no_samples, open_model
 from mobile_runtime.host import Executor, Job, OnDevice
-from mobile_runtime.manifest import GET_INFO, Key, Manifest
+from mobile_runtime.manifest import Key, Manifest
 from mobile_runtime.support import DEFAULT_TIMEOUT, Progress, counted
 from mobile_runtime.wire import Leaf, SampleCheck
 
@@ -131,10 +131,10 @@ def _floats(model: ModelInfo) -> str:
 
 def _draft(addition: Addition, progress: Progress) -> Draft:
     model = addition.model
-    # Freezing upstream's bundle leaves only its accessors.
-    frozen = GET_INFO in model.container.operators and not model.bundle.manifest.methods
-    if frozen and not addition.replace and not addition.companion:
-        raise _no_recipes(model.path)
+    # Accessors without a bundle were written by hand, or are all that freezing left of one.
+    accessors = () if model.bundle.manifest.methods else model.added_methods
+    if accessors and not addition.replace and not addition.companion:
+        raise _no_recipes(model.path, f"its own {max(accessors)}")
     if addition.libraries:
         from mobile_runtime.support import load_libraries
 
@@ -144,10 +144,9 @@ def _draft(addition: Addition, progress: Progress) -> Draft:
     return Draft(target, Packer(None, compressed=target.deflates), progress)
 
 
-def _no_recipes(path: str) -> InvalidValueError:
+def _no_recipes(path: str, origin: str) -> InvalidValueError:
     return InvalidValueError(
-        f"{path} has samples from torch.utils.bundled_inputs or from its own "
-        "generator. They have no recipes, so they cannot be kept.\n"
+        f"{path} has samples from {origin}. They have no recipes, so they cannot be kept.\n"
         "Pass --replace to drop them, or --companion to leave the model as it is."
     )
 
@@ -166,7 +165,7 @@ def _keep(addition: Addition, draft: Draft, executor: Executor) -> bool:
     if earlier is None:
         return False
     if any(method.opaque for method in earlier.manifest.methods):
-        raise _no_recipes(earlier.path)
+        raise _no_recipes(earlier.path, "torch.utils.bundled_inputs or from its own generator")
     manifest, anew = revised(earlier.manifest, addition.checks), changes_form(addition.checks)
     if anew and not addition.record and earlier is not own:
         # The new model is to be held to the old one's answers, in the new form.

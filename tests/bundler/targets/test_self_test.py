@@ -256,6 +256,25 @@ def test_a_name_that_the_model_uses_is_not_taken_from_it(suffix, name, tmp_path)
     assert path.read_bytes() == bare
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "get_all_bundled_inputs",
+        "get_all_bundled_inputs_for_forward",
+        "get_bundled_input_for_forward",
+        "get_bundled_inputs_functions_and_info",
+        "get_num_bundled_inputs",
+    ],
+)
+def test_an_accessor_that_was_written_by_hand_goes_only_when_asked(name, ptl):
+    bare, add = with_methods([name], ptl), ("add", ptl, "-i", "ones:1x8", "--expect", "none")
+    assert f"from its own {name}." in run(*add, "-o", ptl, status=2).stderr
+    run(*add, "--companion", "-o", ptl.with_stem("samples"))
+    assert ptl.read_bytes() == bare
+    run(*add, "--replace", "-o", ptl)
+    assert result_of(ptl, "get_num_bundled_inputs") == 1
+
+
 def test_strip_finds_a_self_test_that_was_frozen(structured, ptl):
     frozen = torch.jit.freeze(torch.jit.load(structured), ["run_bundled_self_test"])
     frozen._save_for_lite_interpreter(str(ptl))
