@@ -15,11 +15,13 @@ from mobile_runtime.formats.container import (
 )
 from mobile_runtime.formats.torchscript import schema, versions
 from mobile_runtime.formats.torchscript.schema import (
+    Argument,
     File,
     Function,
     IValue,
     Module,
     Operator,
+    Schema,
     Storage,
     Tensor,
     ValueKind,
@@ -100,14 +102,18 @@ class FlatbufferContainer(PagedContainer):
         methods = (
             self._ivalues[i].child(IValue.VALUE) for i in self._module.numbers(Module.METHODS)
         )
-        arguments = {
-            method.text(Function.NAME): [
-                (x.text(schema.Argument.NAME), x.text(schema.Argument.TYPE))
-                for x in method.child(Function.SCHEMA).children(schema.Schema.ARGUMENTS)
-            ]
-            for method in methods
+        schemas = {x.text(Function.NAME): x.child(Function.SCHEMA) for x in methods}
+        declarations = {
+            name: (
+                [
+                    (x.text(Argument.NAME), x.text(Argument.TYPE))
+                    for x in one.children(Schema.ARGUMENTS)
+                ],
+                [x.text(Argument.TYPE) for x in one.children(Schema.RETURNS)],
+            )
+            for name, one in schemas.items()
         }
-        return outline(self.root.type_name, arguments)
+        return outline(self.root.type_name, declarations)
 
     @parser
     def requirements(self) -> Requirements:

@@ -49,7 +49,7 @@ class Operator:
 
 
 class Schema:
-    ARGUMENTS = 0
+    ARGUMENTS, RETURNS = range(2)
 
 
 class Argument:

@@ -12,6 +12,8 @@ from mobile_runtime.formats.signatures import Parameter, Signature, ValueType, p
 DEFINITION = re.compile(r"^(?:class|def) (\w+).*\n(?:(?!class |def ).*\n)*", re.MULTILINE)
 METHOD = re.compile(r"^  def (\w+)\(", re.MULTILINE)
 QUALIFIED_NAME = re.compile(r"__torch__(?:\.\w+)+")  # of a class or function of the model
+# Each argument's name and type; and the result's type, which the oldest bytecode leaves out.
+Declaration = tuple[Sequence[tuple[str, str]], Sequence[str]]
 _HEADER = re.compile(r"^  (def .*?:)$", re.MULTILINE | re.DOTALL)
 _FIELD = re.compile(r"^  (\w+) : ([^=\n]+)", re.MULTILINE)
 _NAMED_NUMBERS = {"inf": math.inf, "nan": math.nan}
@@ -30,18 +32,18 @@ def definitions_in(sources: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def outline(class_name: str, functions: Mapping[str, Sequence[tuple[str, str]]]) -> dict[str, str]:
+def outline(class_name: str, functions: Mapping[str, Declaration]) -> dict[str, str]:
     """Return source that has only the signatures of a class's methods, by its qualifier.
 
-    `functions` gives each argument's name and type, by the function's qualified name.
+    `functions` has each declaration, by the function's qualified name.
     """
     qualifier, _, name = class_name.rpartition(".")
     lines = [f"class {name}(Module):"]
-    for function, arguments in functions.items():
+    for function, (arguments, results) in functions.items():
         owner, _, method = function.rpartition(".")
         if owner == class_name:
             typed = ", ".join(f"{argument}: {kind}" for argument, kind in arguments)
-            lines += [f"  def {method}({typed}) -> Any:", "    pass"]
+            lines += [f"  def {method}({typed}) -> {next(iter(results), 'Any')}:", "    pass"]
     return {qualifier: "\n".join([*lines, ""])}
 
 

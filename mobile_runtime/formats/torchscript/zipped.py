@@ -179,11 +179,14 @@ class ZipContainer(Container):
         paths = [name for name in self.records if re.fullmatch(r"code/.*\.py", name)]
         if paths or not self.has_bytecode:
             return {x[5:-3].replace("/", "."): self.read(x).decode("latin-1") for x in paths}
-        arguments = {
-            name: [(text_of(x[0][1]), text_of(x[1][1])) for x in body.get("arguments", ())]
+        declarations = {
+            name: (
+                [(text_of(x[0][1]), text_of(x[1][1])) for x in body.get("arguments", ())],
+                [text_of(x[1][1]) for x in body.get("returns", ())],
+            )
             for name, body in self._bytecode.items()
         }
-        return outline(self.root.type_name, arguments)
+        return outline(self.root.type_name, declarations)
 
     @functools.cached_property
     @parser
