@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bundler.targets.table import check_output, open_target, suffix_of
+from bundler.targets.table import check_output, open_target, spare_companion, suffix_of
 from inflaters.errors import InvalidTypeError
+from mobile_runtime.formats import is_companion
 from mobile_runtime.support import PathLike, locked
 
 
@@ -24,6 +25,8 @@ def save(
     suffix_of(path)
     with locked(path), open_target(model) as (kind, target):
         check_output(path, kind)
+        if is_companion(path) and not target.model.is_companion:  # which saves a module to tell
+            spare_companion(path)
         target.save(path, debug=debug, extra_files=added)
 
 

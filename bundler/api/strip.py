@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bundler.targets.table import check_output, kind_of, open_target
+from bundler.targets.table import check_output, kind_of, open_target, spare_companion
 from mobile_runtime.formats import ModelInfo
 
 
@@ -15,6 +15,7 @@ def strip(model: Any) -> Any:
 def strip_file(model: ModelInfo, output: str, libraries: tuple[str, ...]) -> list[str]:
     """Write `output`, and return what the user should know."""
     check_output(output, kind_of(model))
+    spare_companion(output)
     if libraries:
         from mobile_runtime.support import load_libraries
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from bundler.api.add import Addition, add
 from bundler.cli.additions import check_settings, report_addition, reporting_failure, typed_flags
-from bundler.cli.model_output import naming_lost_samples, spare_companion
+from bundler.cli.model_output import naming_lost_samples
 from bundler.size.allowed import Allowed
 from bundler.sources.options import validated
 from bundler.sources.spec import (
@@ -24,7 +24,7 @@ from bundler.sources.spec import (
 )
 from bundler.sources.starter import starter_spec
 from bundler.support.progress import progress_bar
-from bundler.targets.table import check_output, kind_of
+from bundler.targets.table import check_output, kind_of, spare_companion
 from mobile_runtime.formats import ModelInfo, Signature, bundle_of, is_companion
 from mobile_runtime.support import is_same_file
 

@@ -31,9 +31,9 @@ def convert(model: str, output: str, as_json: bool, **flags: Any) -> None:
       model-bundler convert model.ptl -o model.pte
     """
     from bundler.cli.additions import check_settings, report_addition, reporting_failure
-    from bundler.cli.model_output import naming_lost_samples, spare_companion, taking_turns
+    from bundler.cli.model_output import naming_lost_samples, taking_turns
     from bundler.support.progress import progress_bar
-    from bundler.targets.table import TARGETS, check_output
+    from bundler.targets.table import TARGETS, check_output, spare_companion
     from mobile_runtime.formats import open_model
     from mobile_runtime.support import require_executorch
 

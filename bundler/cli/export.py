@@ -69,8 +69,8 @@ def export(factory: str, output: str, weights: str | None, as_json: bool, **flag
     """
     from bundler.api.add import Added
     from bundler.cli.additions import report_addition
-    from bundler.cli.model_output import naming_lost_samples, spare_companion
-    from bundler.targets.table import TARGETS, check_output, suffix_of
+    from bundler.cli.model_output import naming_lost_samples
+    from bundler.targets.table import TARGETS, check_output, spare_companion, suffix_of
     from mobile_runtime.support import is_same_file, reading
 
     executorch = suffix_of(output) in TARGETS["executorch"].suffixes

@@ -4,11 +4,9 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-import click
-
 from bundler.cli.common import show_notes
 from inflaters.errors import Error
-from mobile_runtime.formats import bundle_of, is_companion
+from mobile_runtime.formats import bundle_of
 from mobile_runtime.support import is_same_file, locked, sample_place
 
 _NAMED = 5
@@ -17,13 +15,6 @@ _NAMED = 5
 def taking_turns(output: str) -> contextlib.AbstractContextManager[None]:
     """Wait for any other command that writes `output`. Enter this before opening the model."""
     return locked(output, lambda: show_notes([f"Waiting for another command to write {output}."]))
-
-
-def spare_companion(output: str, remedy: str = "Name another file, or delete it first.") -> None:
-    if os.path.isfile(output) and is_companion(output):
-        raise click.UsageError(
-            f"{output} is a companion file, and a whole model would take its place. {remedy}"
-        )
 
 
 @contextlib.contextmanager

@@ -30,12 +30,11 @@ def strip(model: str, output: str, load_library: tuple[str, ...]) -> None:
       model-bundler strip model.ptl -o release.ptl
     """
     from bundler.api.strip import strip_file
-    from bundler.cli.model_output import naming_lost_samples, spare_companion, taking_turns
+    from bundler.cli.model_output import naming_lost_samples, taking_turns
     from bundler.reports import contents
     from mobile_runtime.formats import open_model
 
     with taking_turns(output), open_model(model) as info, naming_lost_samples(output, model):
         info.check_is_model()
-        spare_companion(output)
         show_notes(strip_file(info, output, load_library))
     click.echo(contents.written(output, os.path.getsize(output), info.size))

@@ -9,7 +9,7 @@ from bundler.targets.executorch.kind import EXECUTORCH
 from bundler.targets.torchscript.kind import TORCH
 from inflaters.errors import InvalidTypeError, InvalidValueError
 from mobile_runtime.api import LoadedModel
-from mobile_runtime.formats import ModelInfo, open_model
+from mobile_runtime.formats import ModelInfo, is_companion, open_model
 from mobile_runtime.support import PathLike, as_path, check_writable
 
 TARGETS = {"executorch": EXECUTORCH, "torch": TORCH}  # the last needs torch to tell its objects
@@ -53,3 +53,12 @@ def check_output(path: PathLike, kind: TargetKind) -> None:
     if suffix_of(path) not in kind.suffixes:
         raise InvalidValueError(kind.wrong_suffix.format(os.fspath(path)))
     check_writable(path)
+
+
+def spare_companion(path: PathLike, remedy: str = "Name another file, or delete it first.") -> None:
+    """Refuse to write a whole model over a companion."""
+    if is_companion(path):
+        raise InvalidValueError(
+            f"{os.fspath(path)} is a companion file, and a whole model would take its place. "
+            f"{remedy}"
+        )

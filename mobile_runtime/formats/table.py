@@ -5,7 +5,7 @@ import io
 import os
 from typing import IO
 
-from inflaters.errors import FormatError
+from inflaters.errors import Error, FormatError
 from mobile_runtime.formats.bundles import Bundle
 from mobile_runtime.formats.container import parsing
 from mobile_runtime.formats.executorch.info import EXECUTORCH
@@ -56,8 +56,10 @@ def recognise(head: bytes) -> Format | None:
 
 
 def is_companion(path: PathLike) -> bool:
-    """Return False for whatever else a file is, a damaged one too."""
-    with contextlib.suppress(FormatError), open_model(path) as model:
+    """Return False for whatever else is at `path`: nothing, or a file that cannot be read."""
+    if not os.path.isfile(path):
+        return False
+    with contextlib.suppress(Error), open_model(path) as model:
         return model.is_companion
     return False
 

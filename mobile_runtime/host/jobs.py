@@ -48,7 +48,7 @@ class Subject:
 
     def select(self, method: str | None, sample: int | str | None) -> Selection | None:
         """Resolve a user's choice. None means whatever the file's accessors say that it has."""
-        if isinstance(sample, str) and os.path.isfile(sample) and is_companion(sample):
+        if isinstance(sample, str) and is_companion(sample):
             raise InvalidValueError(
                 f"{sample} is a companion file. Pass it as --samples, with an s."
             )

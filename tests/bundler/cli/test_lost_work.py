@@ -133,6 +133,17 @@ def test_a_whole_model_does_not_replace_a_companion(command):
     assert Path(output).read_bytes() == (FIXTURES / output).read_bytes()
 
 
+@pytest.mark.parametrize(("model", "suffix"), [("lite.ptl", ".ptl"), ("exported.pte", ".pte")])
+def test_save_replaces_a_companion_only_with_another(model, suffix):
+    companion, output = FIXTURES / f"companion{suffix}", Path(f"c{suffix}")
+    shutil.copy(companion, output)
+    with pytest.raises(bundler.Error, match="is a companion file"):
+        bundler.save(FIXTURES / model, output)
+    assert output.read_bytes() == companion.read_bytes()
+    bundler.save(companion, output)
+    assert is_companion(output)
+
+
 def test_both_remedies_for_a_companion_in_the_way_work():
     add("cat", "c.ptl", "--companion")
     assert "--companion --from c.ptl to add to it, or --replace" in add("dog", "c.ptl", status=2)
