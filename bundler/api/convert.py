@@ -11,10 +11,8 @@ from bundler.lowering.xnnpack import lower, quiet
 from bundler.sources.spec import CheckSettings
 from bundler.targets.table import kind_of
 from bundler.targets.torchscript.private import Module, deserialise
-from inflaters.errors import InvalidValueError
 from mobile_runtime.api import arguments_of_calls, record_outputs
-from mobile_runtime.formats import Bundle, ModelInfo, open_model
-from mobile_runtime.formats.executorch import REFUSED, refusal
+from mobile_runtime.formats import ModelInfo, open_model
 from mobile_runtime.formats.torchscript import plain_copy
 from mobile_runtime.host import Job, OnDevice, Subject
 from mobile_runtime.support import Progress, load_libraries, read_bytes
@@ -28,8 +26,8 @@ def convert(
     timeout: float,
     progress: Progress,
 ) -> Added:
+    """Convert a model that `check_convertible` has let through."""
     bundle, notes = model.bundle, list[str]()
-    _check_convertible(bundle)
     load_libraries(libraries)
     # Only the old model's answers can show that the new one gives the same.
     if unrecorded := [
@@ -70,20 +68,3 @@ def _module(model: ModelInfo) -> Module:
         return cast(Module, kind_of(model).for_file(model, False).in_memory(None))
     with plain_copy(model.path) as copy:
         return deserialise(read_bytes(copy), model.path)
-
-
-def _check_convertible(bundle: Bundle) -> None:
-    model, methods = bundle.path, bundle.manifest.methods
-    if bundle.runtime != "torch":
-        raise InvalidValueError(f"{model} is an ExecuTorch program already. Name a .ptl or a .pt.")
-    if not methods or any(method.opaque for method in methods):
-        raise InvalidValueError(
-            f"{model} has no samples with recipes, and converting takes its shapes and its proof "
-            f"from them. Add some with `model-bundler add{' --replace' if methods else ''}`."
-        )
-    for method in methods:
-        for index, sample in enumerate(method.samples):
-            for name, argument in zip(method.argument_names, sample.arguments, strict=True):
-                for path, value in argument.leaves(name):
-                    if value.kind in REFUSED:
-                        raise refusal(value.kind, f"{method.place(index)}.{path}")

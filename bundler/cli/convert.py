@@ -32,6 +32,7 @@ def convert(model: str, output: str, as_json: bool, **flags: Any) -> None:
     """
     from bundler.cli.additions import check_settings, report_addition, reporting_failure
     from bundler.cli.model_output import naming_lost_samples, taking_turns
+    from bundler.lowering.convertible import check_convertible
     from bundler.support.progress import progress_bar
     from bundler.targets.table import TARGETS, check_output, spare_companion
     from mobile_runtime.formats import open_model
@@ -49,6 +50,7 @@ def convert(model: str, output: str, as_json: bool, **flags: Any) -> None:
         spare_companion(output)
         checks = check_settings(flags)
         require_executorch("Converting")
+        check_convertible(info.bundle)
         progress("Loading")
         from bundler.api.convert import convert
 

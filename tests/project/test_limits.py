@@ -24,6 +24,16 @@ def test_input_past_a_limit_is_refused_within_a_gigabyte(case, ptl):
         assert words in run(*command, status=2).stderr
 
 
+def test_every_command_reads_the_manifest_before_torch_loads(ptl):
+    write, words = limits.CASES["a newer format"]
+    write(ptl)
+    for command in limits.commands(ptl):
+        done = python("-X", "importtime", "-m", "bundler", *command)
+        assert (done.returncode, words in done.stderr) == (2, True), done.stderr[-500:]
+        assert "| bundler.cli.common" in " ".join(done.stderr.split())
+        assert "torch.nn" not in done.stderr, command[0]
+
+
 @pytest.mark.parametrize("case", limits.TYPED)
 def test_typed_input_past_a_limit_is_refused_before_torch_loads(case, ptl):
     typed, words = limits.TYPED[case]
