@@ -18,7 +18,8 @@ from mobile_runtime.formats.torchscript import DEFINITION, QUALIFIED_NAME
 _MANGLE = re.compile(r"\.___torch_mangle_\d+")
 _STRING_OR_NAME = re.compile(rf'"(?:[^"\\\n]|\\.)*"|{QUALIFIED_NAME.pattern}')
 _CONSTANTS = re.compile(r"(?:^  \w+ : Final\[.*\n)+", re.MULTILINE)
-_FUNCTION = re.compile(r"^( *def (?:.*,\n)*.*:\n)((?:(?! *def ).*\n)*)", re.MULTILINE)
+# The body is all that is indented further: with forked functions, without the class's attributes.
+_FUNCTION = re.compile(r"^(( *)def (?:.*,\n)*.*:\n)((?:\2 .*\n|\n)*)", re.MULTILINE)
 _ASSIGNED = re.compile(r"^ +(?:for )?((?:\w+, )*\w+),?(?: =| :| in) ", re.MULTILINE)
 # A string, which matches with no group; or a name that is neither an attribute nor a keyword's.
 _VARIABLE = re.compile(r'"(?:[^"\\\n]|\\.)*"|(?<![\w.])([A-Za-z_]\w*)\b(?!=)')
@@ -50,7 +51,7 @@ def renumber(records: Mapping[str, bytes]) -> dict[str, bytes]:
 
 
 def _renumber_variables(function: re.Match[str]) -> str:
-    header, body = function.groups()
+    header, _, body = function.groups()
     assigned = dict.fromkeys(
         name for names in _ASSIGNED.findall(body) for name in names.split(", ")
     )
