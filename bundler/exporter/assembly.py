@@ -74,6 +74,12 @@ def assemble(
                 node
             ):
                 raise ModelError(f"{body.method.name} picks a submodule while it runs")
+            if node.kind() in ("prim::fork", "prim::awaitable") and any(
+                root.at(attribute_path(value)) for value in filter(_from_self, node.inputs())
+            ):
+                raise ModelError(
+                    f"{body.method.name} forks a module, which only a trace can follow"
+                )
             if node.kind() in ("prim::GetAttr", "prim::SetAttr") and _from_self(node.inputsAt(0)):
                 owner, name = root.at(attribute_path(node.inputsAt(0))), node.s("name")
                 value = node.output() if node.outputsSize() else None

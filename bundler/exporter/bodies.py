@@ -157,6 +157,9 @@ def _tensors(tree: Any) -> Iterator[tuple[tuple[Any, ...], torch.Tensor]]:
 
 
 def _traced(method: ExportedMethod, graph: Any, example: list[Any], result: Any) -> Body:
+    while graph.findNode("prim::fork"):  # sound only in a trace, which keeps no future in a list
+        types._jit_pass_inline_fork_wait(graph)
+        types._jit_pass_inline(graph)
     if method.choice is not None:
         untie_losses(graph)
     types._jit_pass_erase_shape_information(graph)

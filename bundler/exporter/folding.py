@@ -43,6 +43,12 @@ def eval_copy(module: nn.Module) -> nn.Module:
         )
     with user_code(_copy_failure), torch.no_grad():
         result = copy.deepcopy(unwrapped(module), computed)
+    for copied in computed.values():  # where deepcopy has listed what it made
+        if isinstance(copied, nn.Module) and "_modules" not in vars(copied):
+            raise ModelError(
+                f"{type(copied).__name__} cannot be copied, as its __setstate__ restores only part "
+                "of a module, and export leaves the original alone. Script the model first."
+            )
     for own, original in zip(result.parameters(), module.parameters(), strict=False):
         own.requires_grad_(original.requires_grad)  # which a copied ScriptModule forgets
     for parent in list(result.modules()):

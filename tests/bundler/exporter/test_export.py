@@ -215,3 +215,53 @@ def test_freezing_keeps_methods_and_constants():
 def test_mistakes_are_named(arguments, options, words):
     with pytest.raises(bundler.Error, match=words):
         bundler.export(*arguments, **options)
+
+
+class Forking(nn.Module):
+    def __init__(self, forked):
+        super().__init__()
+        self.forked, self.beside = forked, nn.Linear(4, 4)
+
+    def forward(self, x):
+        future = torch.jit.fork(self.forked, x)
+        return self.beside(x) + torch.jit.wait(future)
+
+
+def test_a_forked_submodule_is_traced_and_runs_in_line():
+    net, x = Forking(Forking(nn.Linear(4, 4))), torch.randn(2, 4)
+    with pytest.raises(bundler.Error, match="forward forks a module"):
+        bundler.export(net, [InputSpec((2, 4))], mode="script")
+    close(lite(bundler.export(net, [InputSpec((2, 4))]))(x), net(x))
+
+
+def test_forked_functions_are_scripted_as_they_are():
+    def doubled(x):
+        futures = [torch.jit.fork(torch.add, row, row) for row in x]
+        return torch.stack([torch.jit.wait(future) for future in futures])
+
+    exported = bundler.export(doubled, [InputSpec((None, 4))], mode="script")
+    close(reloaded(exported)(torch.ones(7, 4)), torch.full((7, 4), 2.0))
+
+
+class SavesItself(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.factor = 2
+
+    @torch.jit.export
+    def __getstate__(self):
+        return self.factor, self.training
+
+    @torch.jit.export
+    def __setstate__(self, state: tuple[int, bool]):
+        self.factor, self.training = state
+
+    def forward(self, x):
+        return x * self.factor
+
+
+def test_a_module_that_only_torchscript_can_restore_must_be_scripted_first():
+    net, x = nn.Sequential(SavesItself()), torch.ones(2)
+    with pytest.raises(bundler.Error, match=r"SavesItself cannot be copied.*Script the model"):
+        bundler.export(net, [InputSpec((2,))])
+    close(lite(bundler.export(torch.jit.script(net), [InputSpec((2,))]))(x), x * 2)
