@@ -47,6 +47,16 @@ class Editor:
         return is_dict and "__setstate__" not in self.methods
 
     @property
+    def shares_class(self) -> bool:
+        """Whether another module has the root's class, as one behind an interface can."""
+        root = self.archive.tree("data.pkl")
+        kind = root.items[0].items[0].argument
+        return any(
+            node.code == pickle.NEWOBJ and node.items[0].argument == kind
+            for node in self._state.walk()
+        )
+
+    @property
     def methods(self) -> list[str]:
         if self._path in self.archive:
             return METHOD.findall(self.class_source())

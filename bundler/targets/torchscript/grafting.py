@@ -19,6 +19,7 @@ from bundler.targets.torchscript.zip_records import Content
 from bundler.targets.torchscript.zips import Archive, compact
 from inflaters.deflate import deflate_in_parts
 from inflaters.errors import ModelError
+from mobile_runtime.formats.torchscript import STRING
 from mobile_runtime.manifest import (
     ATTRIBUTE,
     GENERATOR,
@@ -33,6 +34,7 @@ from mobile_runtime.manifest import (
 from mobile_runtime.support import Limits
 
 PLAIN_OPERATORS = 3  # the version of a file in which no operator has ever changed its meaning
+_WRAP = "Wrap it, for instance in torch.nn.Sequential, and script the wrapper."
 _START_OF_METHOD = re.compile(r"^(?=def )", re.MULTILINE)
 
 
@@ -47,8 +49,12 @@ class CompiledHelpers:
 def check_can_carry_bundle(editor: Editor) -> None:
     if not editor.keeps_attributes:
         raise ModelError(
-            "This module saves itself through __getstate__, which would drop the samples. "
-            "Wrap it, for instance in torch.nn.Sequential, and script the wrapper."
+            f"This module saves itself through __getstate__, which would drop the samples. {_WRAP}"
+        )
+    if editor.shares_class:
+        raise ModelError(
+            "This module has the same TorchScript class as one inside it, which would lack the "
+            f"samples' attributes. {_WRAP}"
         )
 
 
@@ -162,7 +168,7 @@ def compiled(source: str, editor: Editor, added: Sequence[str] = ()) -> list[Com
 
 def _check_whole(archive: Archive, removed: set[str]) -> None:
     editor = Editor(archive)
-    named = set(re.findall(r"\bself\)?\.(\w+)", editor.class_source()))
+    named = set(re.findall(rf"{STRING}|\bself\)?\.(\w+)", editor.class_source()))
     missing = named - {*editor.methods, *editor.attributes}
     if lost := sorted(missing & removed):
         raise ModelError(

@@ -8,21 +8,24 @@ are sorted.
 
 import collections
 import itertools
-import pickletools
+import pickle
 import re
-import struct
 from collections.abc import Iterator, Mapping
 
-from mobile_runtime.formats.torchscript import DEFINITION, QUALIFIED_NAME
+from bundler.targets.torchscript.editor import BYTECODE
+from bundler.targets.torchscript.pickle_trees import Node, dump, node_of, parse
+from mobile_runtime.formats.torchscript import DEFINITION, QUALIFIED_NAME, STRING
 
 _MANGLE = re.compile(r"\.___torch_mangle_\d+")
-_STRING_OR_NAME = re.compile(rf'"(?:[^"\\\n]|\\.)*"|{QUALIFIED_NAME.pattern}')
+_STRING_OR_NAME = re.compile(rf"{STRING}|{QUALIFIED_NAME.pattern}")
 _CONSTANTS = re.compile(r"(?:^  \w+ : Final\[.*\n)+", re.MULTILINE)
 # The body is all that is indented further: with forked functions, without the class's attributes.
 _FUNCTION = re.compile(r"^(( *)def (?:.*,\n)*.*:\n)((?:\2 .*\n|\n)*)", re.MULTILINE)
 _ASSIGNED = re.compile(r"^ +(?:for )?((?:\w+, )*\w+),?(?: =| :| in) ", re.MULTILINE)
 # A string, which matches with no group; or a name that is neither an attribute nor a keyword's.
-_VARIABLE = re.compile(r'"(?:[^"\\\n]|\\.)*"|(?<![\w.])([A-Za-z_]\w*)\b(?!=)')
+_VARIABLE = re.compile(rf"{STRING}|(?<![\w.])([A-Za-z_]\w*)\b(?!=)")
+_TAG_TYPE = b"torch.jit._pickle\nrestore_type_tag\n"
+_VALUES = ("constants", "default_value")  # the fields of bytecode that hold the model's own text
 
 
 def renumber(records: Mapping[str, bytes]) -> dict[str, bytes]:
@@ -47,7 +50,7 @@ def renumber(records: Mapping[str, bytes]) -> dict[str, bytes]:
         path = f"code/{new.rpartition('.')[0].replace('.', '/')}.py"
         files[path].append(renamer.apply(definitions[old], _STRING_OR_NAME))
     code = {path: "".join(texts).encode("latin-1") for path, texts in files.items()}
-    return code | {path: b"".join(renamer.apply_to_pickle(data)) for path, data in pickles.items()}
+    return code | {path: renamer.apply_to_pickle(path, data) for path, data in pickles.items()}
 
 
 def _renumber_variables(function: re.Match[str]) -> str:
@@ -97,21 +100,39 @@ class _Renamer:
 
         return pattern.sub(renamed, text)
 
-    def apply_to_pickle(self, data: bytes) -> Iterator[bytes]:
-        done = 0
-        if any(old != new for old, new in self.names.items()):
-            for opcode, text, start in pickletools.genops(data):
-                if start is None or not isinstance(text, str) or "__torch__" not in text:
-                    continue
-                yield data[done:start]
-                if opcode.name == "GLOBAL":
-                    module, _, name = self.apply(text.replace(" ", "."), QUALIFIED_NAME).rpartition(
-                        "."
-                    )
-                    yield f"c{module}\n{name}\n".encode()
-                    done = start + len(text) + 2
-                else:  # BINUNICODE, the only kind of string that torch writes
-                    new = self.apply(text, QUALIFIED_NAME).encode()
-                    yield b"X" + struct.pack("<I", len(new)) + new
-                    done = start + 5 + len(text.encode())
-        yield data[done:]
+    def apply_to_pickle(self, path: str, data: bytes) -> bytes:
+        if all(old == new for old, new in self.names.items()):
+            return data
+        root, replacements = parse(data), dict[Node, Node]()
+        for node in root.walk():
+            if node.code == pickle.GLOBAL:
+                name = self.apply(".".join(node.argument.decode().split()), QUALIFIED_NAME)
+                module, _, last = name.rpartition(".")
+                node.argument = f"{module}\n{last}\n".encode()
+        # Equal strings share a node, so one that is also the user's text is not changed in place.
+        for owner, index in {*_type_tags(root), *(_code_strings(root) if path == BYTECODE else ())}:
+            items = list(owner.items)
+            old = items[index]
+            if (new := self.apply(old.value, QUALIFIED_NAME)) != old.value:
+                items[index] = replacements.setdefault(old, node_of(new))
+                items[index].shared = old.shared
+                owner.items = items
+        return dump(root)
+
+
+def _type_tags(root: Node) -> Iterator[tuple[Node, int]]:
+    """Yield the tuple and index of each string that gives the type of a list or dict."""
+    for node in root.walk():
+        if node.code == pickle.REDUCE and node.items[0].argument == _TAG_TYPE:
+            yield node.items[1], 1
+
+
+def _code_strings(table: Node) -> Iterator[tuple[Node, int]]:
+    """The same for the strings of bytecode that are not values, such as its functions' names."""
+    strings = [index for index, item in enumerate(table.items) if item.code == pickle.BINUNICODE]
+    if 0 in strings and table.items[0].value in _VALUES:
+        return
+    yield from ((table, index) for index in strings)
+    for item in table.items:
+        if item.is_tuple:
+            yield from _code_strings(item)

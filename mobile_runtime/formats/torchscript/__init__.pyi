@@ -2,7 +2,7 @@
 from .info import FLATBUFFER, TORCHSCRIPT, ScriptInfo
 from .pickles import GETS, MARKED, PUTS, TAKEN, TUPLES, instructions, plain_value, take
 from .plain_operators import plain_copy
-from .source import DEFINITION, METHOD, QUALIFIED_NAME, result_types, type_resolver
+from .source import DEFINITION, METHOD, QUALIFIED_NAME, STRING, result_types, type_resolver
 from .versions import NEWEST_ZIP, SAMPLES, oldest_release, release_text
 from .zip_end import MAX_16, MAX_32, ZIP64_VERSION, ZipEnd
 from .zipped import DEBUG_RECORD, ZipContainer
@@ -20,6 +20,7 @@ __all__ = [
     "PUTS",
     "QUALIFIED_NAME",
     "SAMPLES",
+    "STRING",
     "TAKEN",
     "TORCHSCRIPT",
     "TUPLES",

@@ -12,6 +12,7 @@ from mobile_runtime.formats.signatures import Parameter, Signature, ValueType, p
 DEFINITION = re.compile(r"^(?:class|def) (\w+).*\n(?:(?!class |def ).*\n)*", re.MULTILINE)
 METHOD = re.compile(r"^  def (\w+)\(", re.MULTILINE)
 QUALIFIED_NAME = re.compile(r"__torch__(?:\.\w+)+")  # of a class or function of the model
+STRING = r'"(?:[^"\\\n]|\\.)*"'  # for patterns that must pass over a literal
 # Each argument's name and type; and the result's type, which the oldest bytecode leaves out.
 Declaration = tuple[Sequence[tuple[str, str]], Sequence[str]]
 _HEADER = re.compile(r"^  (def .*?:)$", re.MULTILINE | re.DOTALL)

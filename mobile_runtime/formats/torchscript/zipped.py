@@ -18,14 +18,12 @@ from mobile_runtime.formats.container import (
 )
 from mobile_runtime.formats.torchscript import versions
 from mobile_runtime.formats.torchscript.pickles import leading_strings, read_pickle, text_of
-from mobile_runtime.formats.torchscript.source import outline
+from mobile_runtime.formats.torchscript.source import STRING, outline
 from mobile_runtime.formats.torchscript.zip_end import ZipEnd
 from mobile_runtime.support.fields import CHUNK, Pages
 from mobile_runtime.support.limits import Limits
 
-_CALL = re.compile(
-    r'"(?:[^"\\\n]|\\.)*"|(?<![\w.])(?:(?:torch|ops\.(\w+))\.(\w+)|(int|float|bool))\('
-)
+_CALL = re.compile(rf"{STRING}|(?<![\w.])(?:(?:torch|ops\.(\w+))\.(\w+)|(int|float|bool))\(")
 _FUNCTION = re.compile(r"^ *def (\w+)", re.MULTILINE)
 _STORAGE = re.compile(r"(data|constants|bytecode)/")
 DEBUG_RECORD = re.compile(

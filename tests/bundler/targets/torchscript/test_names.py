@@ -1,4 +1,4 @@
-"""Numbering the code's variables afresh changes nothing that the model does."""
+"""Numbering the code's variables and classes afresh changes nothing that the model does."""
 
 import io
 import re
@@ -8,9 +8,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.jit.mobile import _load_for_lite_interpreter
 
 import bundler
-from tests.support.models import defined
+from tests.support.archives import records
+from tests.support.models import defined, script
+from tests.support.saving import reloaded
 
 # torch prints what is forked as a nested function, which uses the variables around it.
 SIMPLE = [
@@ -75,3 +78,50 @@ def test_attributes_declared_after_a_method_keep_their_names(suffix, tmp_path):
     bundler.save(bundled, tmp_path / f"model{suffix}")
     loaded = torch.jit.load(tmp_path / f"model{suffix}")
     assert loaded.stage7(*loaded.get_bundled_input_for_stage7(0)).tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("suffix", [".pt", ".ptl"])
+def test_strings_stay_as_they_are_when_classes_are_renamed(suffix, tmp_path):
+    script(torch.nn.Linear(1, 1))  # so that the next one's class gets a number
+    layer = script(torch.nn.Linear(2, 7))
+    name = layer._c.qualified_name
+    holder = torch.nn.Module()
+    holder.layer, holder.texts = layer, [name, f"made from {name}", b"\xff"]
+    model = reloaded(script(holder))
+    model.define(
+        f"def forward(self, default: str = '{name}'):\n"
+        f"  return self.texts[:2], '{name}', default, len(self.texts[2])\n"
+    )
+    path = tmp_path / f"model{suffix}"
+    bundler.save(model, path)
+    assert torch.jit.load(path).layer._c.qualified_name != name
+    for load in [torch.jit.load, *([_load_for_lite_interpreter] if suffix == ".ptl" else [])]:
+        assert load(str(path))() == ([name, f"made from {name}"], name, name, 1)
+
+
+def scaler():
+    @torch.jit.script
+    class Scale:
+        def __init__(self, factor: int):
+            self.factor = factor
+
+    class Scaler(torch.nn.Module):
+        scales: list[Scale]
+
+        def __init__(self):
+            super().__init__()
+            self.scales = [Scale(2), Scale(3)]
+
+        def forward(self):
+            return [scale.factor for scale in self.scales]
+
+    return script(Scaler())
+
+
+def test_the_type_of_a_list_follows_a_renamed_class(tmp_path):
+    _, model = scaler(), scaler()  # the second one's classes get numbers
+    bundler.save(model, path := tmp_path / "model.pt")
+    numbered = re.compile(rb"List\[[\w.]*___torch_mangle")
+    assert numbered.search(records(model.save_to_buffer())["data.pkl"])
+    assert not numbered.search(records(path)["data.pkl"])
+    assert torch.jit.load(path)() == [2, 3]

@@ -159,6 +159,47 @@ def test_an_attribute_after_the_bundle_keeps_its_slot(ptl):
     assert torch.jit.load(ptl).read() == 7
 
 
+def test_text_that_names_an_accessor_does_not_keep_the_samples():
+    model = bundler.bundle(script(Identity()), [(torch.ones(2),)])
+    model.define("def hint(self):\n  return 'try self.get_all_bundled_inputs()'\n")
+    stripped = bundler.strip(model)
+    assert stripped.hint() == "try self.get_all_bundled_inputs()"
+    assert not hasattr(stripped, "get_all_bundled_inputs")
+
+
+@torch.jit.interface
+class Stage(nn.Module):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        pass
+
+
+class Last(nn.Module):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x
+
+
+class Doubling(nn.Module):
+    inner: Stage
+
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.inner.forward(x) * 2
+
+
+def test_a_root_that_shares_its_class_is_refused_until_it_is_wrapped(ptl):
+    model = Doubling(Doubling(Last()))
+    ptl.write_bytes(before := lite_bytes(script(model)))
+    add = "add", ptl, "-i", "ones:2", "-o", ptl
+    assert "same TorchScript class as one inside it" in run(*add, status=2).stderr
+    assert ptl.read_bytes() == before
+    ptl.write_bytes(lite_bytes(script(nn.Sequential(model))))
+    run(*add)
+    assert torch.jit.load(ptl)(torch.ones(2)).tolist() == [4, 4]
+
+
 def test_a_model_that_calls_its_own_accessor_is_not_stripped(ptl):
     model = bundler.bundle(script(Identity()), [(torch.ones(2),)])
     model.define("def warm_up(self):\n  return self.get_all_bundled_inputs()\n")
