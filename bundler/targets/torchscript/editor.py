@@ -31,7 +31,7 @@ class Editor:
     def __init__(self, archive: Archive) -> None:
         self.archive = archive
         instance, _ = archive.tree("data.pkl").items
-        self.class_name = ".".join(instance.items[0].argument.decode().split())
+        self.class_name = instance.items[0].qualified_name
         self._path = source_path(self.class_name)
         self.is_lite = BYTECODE in archive
 
@@ -49,10 +49,8 @@ class Editor:
     @property
     def shares_class(self) -> bool:
         """Whether another module has the root's class, as one behind an interface can."""
-        root = self.archive.tree("data.pkl")
-        kind = root.items[0].items[0].argument
         return any(
-            node.code == pickle.NEWOBJ and node.items[0].argument == kind
+            node.code == pickle.NEWOBJ and node.items[0].qualified_name == self.class_name
             for node in self._state.walk()
         )
 

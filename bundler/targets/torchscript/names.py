@@ -13,7 +13,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from bundler.targets.torchscript.editor import BYTECODE
-from bundler.targets.torchscript.pickle_trees import Node, dump, node_of, parse
+from bundler.targets.torchscript.pickle_trees import Node, dump, global_of, node_of, parse
 from mobile_runtime.formats.torchscript import DEFINITION, QUALIFIED_NAME, STRING
 
 _MANGLE = re.compile(r"\.___torch_mangle_\d+")
@@ -24,7 +24,7 @@ _FUNCTION = re.compile(r"^(( *)def (?:.*,\n)*.*:\n)((?:\2 .*\n|\n)*)", re.MULTIL
 _ASSIGNED = re.compile(r"^ +(?:for )?((?:\w+, )*\w+),?(?: =| :| in) ", re.MULTILINE)
 # A string, which matches with no group; or a name that is neither an attribute nor a keyword's.
 _VARIABLE = re.compile(rf"{STRING}|(?<![\w.])([A-Za-z_]\w*)\b(?!=)")
-_TAG_TYPE = b"torch.jit._pickle\nrestore_type_tag\n"
+_TAG_TYPE = "torch.jit._pickle.restore_type_tag"
 _VALUES = ("constants", "default_value")  # the fields of bytecode that hold the model's own text
 
 
@@ -106,9 +106,7 @@ class _Renamer:
         root, replacements = parse(data), dict[Node, Node]()
         for node in root.walk():
             if node.code == pickle.GLOBAL:
-                name = self.apply(".".join(node.argument.decode().split()), QUALIFIED_NAME)
-                module, _, last = name.rpartition(".")
-                node.argument = f"{module}\n{last}\n".encode()
+                node.argument = global_of(self.apply(node.qualified_name, QUALIFIED_NAME)).argument
         # Equal strings share a node, so one that is also the user's text is not changed in place.
         for owner, index in {*_type_tags(root), *(_code_strings(root) if path == BYTECODE else ())}:
             items = list(owner.items)
@@ -123,7 +121,7 @@ class _Renamer:
 def _type_tags(root: Node) -> Iterator[tuple[Node, int]]:
     """Yield the tuple and index of each string that gives the type of a list or dict."""
     for node in root.walk():
-        if node.code == pickle.REDUCE and node.items[0].argument == _TAG_TYPE:
+        if node.code == pickle.REDUCE and node.items[0].qualified_name == _TAG_TYPE:
             yield node.items[1], 1
 
 

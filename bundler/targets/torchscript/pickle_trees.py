@@ -35,6 +35,11 @@ class Node:
         return plain_value(self.code, self.argument)
 
     @property
+    def qualified_name(self) -> str:
+        """Of the class or function that a GLOBAL stands for."""
+        return ".".join(self.argument.decode().split())
+
+    @property
     def is_tuple(self) -> bool:
         return self.code == pickle.TUPLE or self.code in TUPLES
 
@@ -140,7 +145,7 @@ def node_of(value: object) -> Node:
 
 
 def byte_tensor(key: str, size: int) -> Node:
-    storage = node_of(("storage", _name("torch.ByteStorage"), key, "cpu", size))
+    storage = node_of(("storage", global_of("torch.ByteStorage"), key, "cpu", size))
     # torch reads a tensor's sizes only from a tuple with a mark.
     shape, strides = (Node(pickle.TUPLE, items=[node_of(number)]) for number in (size, 1))
     arguments = Node(pickle.BINPERSID, items=[storage]), 0, shape, strides, False
@@ -148,15 +153,15 @@ def byte_tensor(key: str, size: int) -> Node:
 
 
 def empty_object(class_name: str) -> Node:
-    instance = Node(pickle.NEWOBJ, items=[_name(class_name), node_of(())])
+    instance = Node(pickle.NEWOBJ, items=[global_of(class_name), node_of(())])
     attributes = Node(pickle.SETITEMS, items=[Node(pickle.EMPTY_DICT)])
     return Node(pickle.BUILD, items=[instance, attributes])
 
 
-def _name(qualified: str) -> Node:
+def global_of(qualified: str) -> Node:
     module, _, name = qualified.rpartition(".")
     return Node(pickle.GLOBAL, f"{module}\n{name}\n".encode())
 
 
 def _call(function: str, *arguments: object) -> Node:
-    return Node(pickle.REDUCE, items=[_name(function), node_of(arguments)])
+    return Node(pickle.REDUCE, items=[global_of(function), node_of(arguments)])
