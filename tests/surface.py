@@ -13,6 +13,9 @@ import inflaters
 import mobile_runtime
 from bundler.api.inspect import Inspection
 from bundler.cli import main
+from bundler.gate import config as gate_config
+from bundler.gate.reasons import AREAS
+from bundler.gate.records import Gate
 from bundler.size import baselines, config, records
 from bundler.sources import options, pictures, sound, spec, tables, templates, tokens
 from mobile_runtime.api import load
@@ -26,6 +29,10 @@ MODULES = (
     inflaters.recipes,
     mobile_runtime,
 )
+CLASSES = (
+    *("Sample", "InputSpec", "InflatableArg", "RuntimeLimits"),
+    *("Call", "Generation", "Result", "Scenario", "Stream"),
+)
 REPORTS = {
     "inspect": Inspection,
     "verify": results.Verification,
@@ -34,7 +41,9 @@ REPORTS = {
     "compare": results.Comparison,
     "size": records.SizeReport,
     "baseline": baselines.Baseline,
+    "gate": Gate,
 }
+TABLES = {"gate": gate_config._GateTable, "budget": config._BudgetTable}
 
 
 def functions():
@@ -45,7 +54,7 @@ def functions():
 
 def parameters(value):
     plain = inspect.isfunction(value) or (
-        inspect.isclass(value) and value.__name__ in ("Sample", "InputSpec", "InflatableArg")
+        inspect.isclass(value) and value.__name__ in CLASSES
     )
     return list(inspect.signature(value).parameters.values()) if plain else None
 
@@ -73,6 +82,10 @@ def fields(kind, path):
             yield from fields(inner, path)
 
 
+def keys(table):
+    return [field.encode_name for field in msgspec.structs.fields(table)]
+
+
 def lines():
     for name, value in [*functions(), ("loaded.inputs", load.LoadedModel.inputs)]:
         yield name
@@ -84,11 +97,14 @@ def lines():
                 yield f"{name}({own.name}) is optional"
     for name, command in commands():
         for option in command.params:
-            for flag in option.opts:
+            for flag in (*option.opts, *option.secondary_opts):
                 yield f"{name} {flag}"
                 yield from (f"{name} {flag} {word}" for word in getattr(option.type, "choices", ()))
     for name, kind in REPORTS.items():
         yield from fields(msgspec.inspect.type_info(kind), f"JSON of {name}")
+    for name, kind in TABLES.items():
+        yield from (f"key of a {name}: {key}" for key in keys(kind))
+    yield from (f"kind of reason: {kind}" for kind in AREAS)
     for module in (config, options, pictures, sound, spec, tables, templates, tokens):
         for kind in vars(module).values():
             if inspect.isclass(kind) and issubclass(kind, msgspec.Struct):
@@ -129,6 +145,9 @@ def reference():
         page += [_cell(command.help.partition("\n\n")[0]), "", "| option | meaning |", "|---|---|"]
         for record in filter(None, (option.get_help_record(context) for option in command.params)):
             page.append(f"| `{_cell(record[0])}` | {_cell(record[1])} |")
+    page += ["", "## pyproject.toml", "", "| table | keys |", "|---|---|"]
+    for name, kind in TABLES.items():
+        page.append(f"| `[[tool.model-bundler.{name}]]` | {', '.join(keys(kind))} |")
     page += [
         "",
         "## JSON",
@@ -142,6 +161,8 @@ def reference():
             own = [path.rpartition(".")[2] for path in paths if path.rpartition(".")[0] == parent]
             # The sides of a comparison are results of bench, and a batch holds whole results.
             whole = kind is results.Batch and parent.startswith("models")
+            inner = ("verification", "size", "comparison", "benchmark")
+            whole |= kind is Gate and parent.startswith(tuple(f"models.{x}" for x in inner))
             if not whole and not parent.startswith(("results.old", "results.new")):
                 page.append(f"| {name}{f': `{parent}`' * bool(parent)} | {', '.join(own)} |")
     return "\n".join([*page, ""])
