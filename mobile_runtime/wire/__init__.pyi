@@ -1,4 +1,6 @@
 # The door: what `bundler` may import from here.
+from mobile_runtime.support.records import Record
+
 from .leaves import Leaf, output_leaves, replaced, walk
 from .protocol import path_of
 from .results import (
@@ -11,7 +13,6 @@ from .results import (
     Machine,
     ModelFailure,
     Outcome,
-    Record,
     Row,
     SampleCheck,
     SampleComparison,

@@ -2,9 +2,7 @@
 
 from typing import Literal
 
-import msgspec
-
-from inflaters.errors import InvalidValueError
+from mobile_runtime.support.records import Record
 
 Status = Literal["ok", "shapes only", "unchecked", "wrong input", "wrong output", "error"]
 Verdict = Literal["faster", "slower", "no clear change"]
@@ -14,16 +12,6 @@ CounterName = Literal["hardware", "callgrind"]
 Outcome = Literal["fail", "not compared", "inconclusive", "pass"]  # the worst first
 PASSING = ("ok", "shapes only", "unchecked")
 VERSION = 1
-
-
-class Record(msgspec.Struct, frozen=True, kw_only=True):
-    def to_json(self) -> str:
-        try:
-            return msgspec.json.format(msgspec.json.encode(self)).decode()
-        except UnicodeEncodeError as error:
-            raise InvalidValueError(
-                f"JSON cannot hold the name {error.object!a}, as it is not Unicode. Rename it."
-            ) from error
 
 
 class Machine(Record, frozen=True, kw_only=True):

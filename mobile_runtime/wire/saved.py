@@ -9,7 +9,8 @@ import msgspec
 
 from inflaters.errors import FormatError
 from mobile_runtime.support.files import PathLike, decode, read_bytes, reading
-from mobile_runtime.wire.results import VERSION, Batch, Benchmark, Record
+from mobile_runtime.support.records import Record
+from mobile_runtime.wire.results import VERSION, Batch, Benchmark
 
 R = TypeVar("R", bound=Record)
 BASELINE = "size baseline"  # the `kind` of that file
