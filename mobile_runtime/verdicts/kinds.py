@@ -65,10 +65,11 @@ def worst(outcomes: Iterable[Outcome]) -> Outcome:
 
 def parse_allowed(given: Allow | None) -> frozenset[str]:
     """Accept kinds as reports print them, or with spaces for hyphens, and with commas between."""
-    words = [given] if isinstance(given, str) else given or ()
-    if not isinstance(words, Iterable) or not all(isinstance(x, str) for x in (words := [*words])):
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    words = list(given or ()) if several or given is None else [given]
+    if not all(isinstance(word, str) for word in words):
         raise InvalidTypeError(f'allow takes kinds, such as ["partly-checked"], not {given!r}.')
-    kinds = ["-".join(x.split()) for word in words for x in word.split(",") if x.strip()]
+    kinds = ["-".join(x.split()) for word in words for x in str(word).split(",") if x.strip()]
     allowable = [name for name, kind in KINDS.items() if kind.allowable]
     for name in kinds:
         if name not in KINDS:

@@ -1,6 +1,4 @@
 # The door: what `bundler` may import from here.
-from mobile_runtime.support.records import Record
-
 from .leaves import Leaf, output_leaves, replaced, walk
 from .protocol import path_of
 from .results import (
@@ -13,6 +11,7 @@ from .results import (
     Machine,
     ModelFailure,
     Outcome,
+    Record,
     Row,
     SampleCheck,
     SampleComparison,

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from mobile_runtime.support.records import Record
+from mobile_runtime.support.records import Record as Record
 
 Status = Literal["ok", "shapes only", "unchecked", "wrong input", "wrong output", "error"]
 Verdict = Literal["faster", "slower", "no clear change"]
