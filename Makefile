@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 # The tests start Python many times, and would compile the project for each.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all lint benchmarks fuzz schema system-packages
+.PHONY: demo test test-all lint benchmarks fuzz system-packages
 
 demo: $(VENV)/.dev
 	$(BIN)/python -m samples.demo
@@ -50,10 +50,6 @@ fuzz: $(VENV)/.dev
 	    preprocessor tokenizer result reply; do \
 	  $(BIN)/python -m tests.fuzz $$parser build/fuzz -max_total_time=600 -max_len=30000 || exit 1; done
 	! ls build/fuzz/fault-* 2>/dev/null
-
-# After a change to schema.fbs. Needs flatc 25 or newer.
-schema:
-	cd mobile_runtime/manifest && flatc --python --gen-onefile --gen-object-api schema.fbs
 
 system-packages:
 	@bash .ci/system-packages

@@ -9,7 +9,6 @@ import numpy as np
 
 from bundler.api.draft_run import verdict_line
 from bundler.targets.executorch.graft import read_whole, without_bundle
-from bundler.targets.executorch.tables import Field, Ref, Tables, double
 from inflaters.dtypes import Array, as_dtype, to_bfloat16
 from inflaters.errors import CheckError, InvalidTypeError, InvalidValueError
 from mobile_runtime.api import checked
@@ -17,7 +16,7 @@ from mobile_runtime.formats import ModelInfo, regenerated
 from mobile_runtime.formats.executorch import FlatValue, Plan, ProgramInfo, placed
 from mobile_runtime.host import Job, OnDevice, Subject
 from mobile_runtime.manifest import CheckId, Key, Method
-from mobile_runtime.support import make_folder, replacing
+from mobile_runtime.support import Field, Ref, Tables, double, make_folder, replacing
 from mobile_runtime.wire import Leaf, path_of, walk
 
 _VERSION, _IDENTIFIER = 2, b"BP08"

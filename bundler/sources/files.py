@@ -9,7 +9,7 @@ from typing import Any
 
 from bundler.sources import arrays, pictures, raw, sound, tables, tokens
 from bundler.sources.depth import shallow
-from bundler.sources.kinds import Kind, kind_of
+from bundler.sources.kinds import Kind, detect_kind
 from bundler.sources.numbers import read_json
 from bundler.sources.options import Context, TensorOptions, validated
 from bundler.sources.preprocessors import with_preprocessor
@@ -38,7 +38,7 @@ def read_file(path: Path, given: Mapping[str, Any], context: Context) -> Content
     if head.startswith(b"version https://git-lfs"):
         raise FormatError("It is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
     may_be_raw = raw.is_asked_for(path, given)
-    kind = kind_of(path, head, may_be_raw=may_be_raw)
+    kind = detect_kind(path, head, may_be_raw=may_be_raw)
     if kind is Kind.TENSORS and (reader := arrays.reader_for(path, head)):
         Limits.current().check("sample_bytes", arrays.largest_tensor(path, head), "It")
         return _picked(shallow(reader(path)), given, "a tensor file", typed=True)

@@ -34,7 +34,7 @@ class Kind(enum.Enum):
     UNKNOWN = enum.auto()
 
 
-def kind_of(path: Path, head: bytes, *, may_be_raw: bool = False) -> Kind:
+def detect_kind(path: Path, head: bytes, *, may_be_raw: bool = False) -> Kind:
     """With `may_be_raw`, a signature of only a few bytes counts for nothing."""
     if arrays.has_signature(head, long=may_be_raw):
         return Kind.TENSORS

@@ -1,7 +1,4 @@
-"""The slot of each field, by table, in the order of schema.fbs.
-
-The code that flatc generates checks neither bounds nor sharing, so it only writes.
-"""
+"""The slot of each field, by table, in the order of schema.fbs."""
 
 
 class Quantization:

@@ -1,4 +1,4 @@
-"""What every layer needs: files, limits, wording and the FlatBuffers reader."""
+"""What every layer needs: files, limits, wording and the FlatBuffers reader and writer."""
 
 import lazy_loader
 

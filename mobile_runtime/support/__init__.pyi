@@ -18,6 +18,7 @@ from .files import (
 from .limits import DEEPEST, DEFAULT_TIMEOUT, LIMIT_VARIABLE, Limits
 from .locks import locked
 from .progress import Progress, silent
+from .tables import Field, Ref, Tables, double
 from .torch_messages import cause, quiet_torch, torch_errors
 from .torch_setup import load_libraries, quantized_engine, with_operators
 from .wording import choices, counted, sample_place
@@ -28,9 +29,12 @@ __all__ = [
     "LIMIT_VARIABLE",
     "MODEL_SUFFIXES",
     "Amount",
+    "Field",
     "Limits",
     "PathLike",
     "Progress",
+    "Ref",
+    "Tables",
     "access_error",
     "as_path",
     "cause",
@@ -38,6 +42,7 @@ __all__ = [
     "choices",
     "counted",
     "decode",
+    "double",
     "is_same_file",
     "load_libraries",
     "locked",

@@ -14,7 +14,6 @@ from typing import IO
 
 from bundler.targets.executorch.method import ALIGNMENT
 from bundler.targets.executorch.spliced import Part, Stretch, patched, spliced
-from bundler.targets.executorch.tables import Field, Ref, Tables
 from inflaters.errors import FormatError, InvalidValueError
 from mobile_runtime.formats import parsing
 from mobile_runtime.formats.executorch import (
@@ -31,6 +30,7 @@ from mobile_runtime.formats.executorch import (
     Segment,
     Subsegments,
 )
+from mobile_runtime.support import Field, Ref, Tables
 
 _USUAL_ALIGNMENT, _MOST_ALIGNMENT = 128, 1 << 16
 _MOST_TABLES = 900_000  # ExecuTorch's verifier gives up at a million, the model's own included

@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import cast
 
-from bundler.targets.executorch.tables import Field, Ref, Tables, double
 from inflaters.dtypes import DType
 from inflaters.errors import InvalidValueError
 from inflaters.recipes import Recipe
 from mobile_runtime.formats.executorch import ValueKind
+from mobile_runtime.support import Field, Ref, Tables, double
 
 ALIGNMENT = 16
 _KERNEL_CALL, _JUMP_UNLESS = 1, 4  # members of the union InstructionArguments

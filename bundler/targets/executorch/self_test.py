@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from bundler.java.obstacles import java_obstacles
 from bundler.targets.executorch.judge import Translator
 from bundler.targets.executorch.method import Argument, Calls, MethodWriter
-from bundler.targets.executorch.tables import Ref
 from bundler.targets.index import bundled_index
 from bundler.targets.self_tests import Judges, Keys, by_reason, written_inputs
 from inflaters.dtypes import as_dtype
 from mobile_runtime.formats.executorch import FlatValue, Plan, ProgramInfo
 from mobile_runtime.manifest import GET_INDEX, CheckId, Key, Manifest, RecordedOutput, check_method
 from mobile_runtime.selftest import HostOnlyError, program_for, takes_any_float
+from mobile_runtime.support import Ref
 from mobile_runtime.wire import walk
 
 _NUMBERS = {"bool": "?", "int": "q", "float": "d"}

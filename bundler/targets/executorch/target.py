@@ -12,7 +12,6 @@ from bundler.targets.executorch.graft import Host, empty_program, read_whole, wi
 from bundler.targets.executorch.method import ALIGNMENT, Argument, Calls, Held, MethodWriter
 from bundler.targets.executorch.program import Program, save_program
 from bundler.targets.executorch.self_test import SelfTest
-from bundler.targets.executorch.tables import Ref, Tables
 from bundler.targets.self_tests import check_names_are_free
 from inflaters.dtypes import as_dtype
 from inflaters.errors import InvalidValueError
@@ -32,7 +31,7 @@ from mobile_runtime.manifest import (
     sample_method,
     write_bundle,
 )
-from mobile_runtime.support import PathLike
+from mobile_runtime.support import PathLike, Ref, Tables
 
 
 class ProgramTarget(Target):
