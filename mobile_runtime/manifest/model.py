@@ -167,6 +167,7 @@ class Expectation:
     outputs: tuple[RecordedOutput, ...]
     reason: str = ""
     leaves_state: bool = False  # whether the call changes state that later calls show
+    next_call: Expectation | None = None  # what a stateful method gives when called again
 
 
 @dataclass(frozen=True)

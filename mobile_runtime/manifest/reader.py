@@ -237,10 +237,13 @@ def _input_spec(table: Fields) -> StoredInputSpec:
     )
 
 
-def _expectation(table: Fields) -> Expectation:
-    outputs = tuple(map(_output, table.children(slots.Expectation.OUTPUTS)))
+def _expectation(table: Fields, *, first: bool = True) -> Expectation:
+    next_call = table.optional_child(slots.Expectation.NEXT_CALL) if first else None
     return Expectation(
-        outputs, table.text(slots.Expectation.REASON), table.flag(slots.Expectation.LEAVES_STATE)
+        tuple(map(_output, table.children(slots.Expectation.OUTPUTS))),
+        table.text(slots.Expectation.REASON),
+        table.flag(slots.Expectation.LEAVES_STATE),
+        _expectation(next_call, first=False) if next_call else None,
     )
 
 

@@ -22,7 +22,7 @@ class Output:
 
 
 class Expectation:
-    OUTPUTS, REASON, LEAVES_STATE = range(3)
+    OUTPUTS, REASON, LEAVES_STATE, NEXT_CALL = range(4)
 
 
 class CheckOptions:

@@ -156,6 +156,7 @@ class _Writer:
             self._list(map(self._output, expectation.outputs)),
             self._text(expectation.reason or None),
             ("B", expectation.leaves_state),
+            self._expectation(expectation.next_call) if expectation.next_call else None,
         )
 
     def _output(self, output: RecordedOutput) -> Ref:

@@ -172,9 +172,12 @@ class PteContainer(PagedContainer):
     @parser
     def delegates(self) -> dict[Extent, str]:
         """The name of the backend that each stretch of data is for."""
+        return self._delegates_of(*self._own.values())
+
+    def _delegates_of(self, *plans: Fields) -> dict[Extent, str]:
         inline = [x.extent(Buffer.BYTES) for x in self.program.children(Program.INLINE_DELEGATES)]
         found = {}
-        for table in self._own.values():
+        for table in plans:
             for delegate in table.children(ExecutionPlan.DELEGATES):
                 data = delegate.child(Delegate.DATA)
                 places = self.segments if data.number(DelegateData.IN_SEGMENT, "b") else inline
@@ -257,8 +260,10 @@ class PteContainer(PagedContainer):
         own = (_external_name(tensor) for _, tensor in self._tensors())
         return (delegated - {"", *self.named_data()}) | {name for name in own if name is not None}
 
-    def xnnpack_graphs(self) -> Iterator[Fields]:
-        for (start, length), backend in self.delegates.items():
+    def xnnpack_graphs(self, plan: Fields | None = None) -> Iterator[Fields]:
+        """Yield the graphs of one method, or else of all."""
+        delegates = self.delegates if plan is None else self._delegates_of(plan)
+        for (start, length), backend in delegates.items():
             if backend == "XnnpackBackend" and length >= _XNNPACK_HEADER.size:
                 header = self.pages.read(start, _XNNPACK_HEADER.size)
                 magic, offset, size = _XNNPACK_HEADER.unpack(header)
