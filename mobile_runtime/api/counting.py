@@ -61,7 +61,7 @@ def count(
         subject = job.subjects[side]
         name, index = subject.keys[number]
         method = subject.manifest.method(name)
-        work = [event.subjects[side] for event in reply.work if event.scenario == number]
+        work = [event.subjects[side] for event in reply.timings if event.scenario == number]
         return SampleCount(
             device=executor.device.name,
             method=name,
@@ -71,8 +71,8 @@ def count(
             engine=work[0].engine,
             inputs=None if method.opaque else input_digest(method.samples[index]),
             counter=counter,
-            instructions=round(statistics.mean(n for one in work for n in one.instructions)),
-            processes=[one.instructions for one in work],
+            instructions=round(statistics.mean(n for one in work for n in one.times_ns)),
+            processes=[one.times_ns for one in work],
             restores=sum(one.restores for one in work),
         )
 

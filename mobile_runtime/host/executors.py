@@ -9,7 +9,7 @@ from mobile_runtime.formats.bundles import Selection, no_samples
 from mobile_runtime.host.jobs import Job, Subject
 from mobile_runtime.manifest.model import Key
 from mobile_runtime.support.progress import Progress, silent
-from mobile_runtime.wire.protocol import Started, Timed, Worked
+from mobile_runtime.wire.protocol import Started, Timed
 from mobile_runtime.wire.trials import Trial
 
 
@@ -20,7 +20,6 @@ class Reply:
     timings: Sequence[Timed] = ()
     counts: Mapping[str, int] = field(default_factory=dict)  # of samples, if it was only to count
     cooling_s: int = 0
-    work: Sequence[Worked] = ()  # in place of `timings`, if instructions were counted
 
 
 class Executor(Protocol):
@@ -40,10 +39,10 @@ class InProcess:
         from mobile_runtime.worker.engines.torchscript import undisturbed
 
         request, (subject,) = job.request({path: path for path in job.files()}), job.subjects
-        own = driver.Driver(request.subjects[0])
+        own = driver.Driver(request.workloads[0])
 
         def trials() -> Iterator[Trial]:
-            for number, scenario in enumerate(request.subjects[0].scenarios):
+            for number, scenario in enumerate(request.workloads[0].scenarios):
                 self.progress(f"Running {subject.manifest.place(subject.keys[number])}")
                 yield subject.trial(number, own.run(scenario, lambda: None))
 

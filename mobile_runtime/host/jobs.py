@@ -144,7 +144,7 @@ class Job:
 
         return protocol.Request(
             [
-                protocol.Subject(there(x.model), there(x.source), x.scenarios(self))
+                protocol.Workload(there(x.model), there(x.source), x.scenarios(self))
                 for x in self.subjects
             ],
             self.quantized_engine,

@@ -23,7 +23,6 @@ from mobile_runtime.wire.protocol import (
     Request,
     Started,
     Timed,
-    Worked,
 )
 from mobile_runtime.wire.trials import Trial
 
@@ -44,28 +43,28 @@ def checked_reply(
     runs = [event for event in events if isinstance(event, Ran)]
     timings = [event for event in events if isinstance(event, Timed)]
     counts = [event.counts for event in events if isinstance(event, Counted)]
-    work = [event for event in events if isinstance(event, Worked)]
     _check_timings(request, timings)
-    _check_work(request, work)
-    _check_complete(request, runs, [*timings, *work])
-    if len(counts) != (0 if request.subjects[0].scenarios else 1):
+    _check_complete(request, runs, timings)
+    if len(counts) != (0 if request.workloads[0].scenarios else 1):
         raise garbled("it counts other samples than were asked for")
     trials = _trials(request, runs, data, subject)
     cooling_s = sum(event.seconds for event in events if isinstance(event, Cooled))
-    return Reply(events[0], trials, timings, counts[0] if counts else {}, cooling_s, work)
+    return Reply(events[0], trials, timings, counts[0] if counts else {}, cooling_s)
 
 
 def _check_timings(request: Request, timings: Sequence[Timed]) -> None:
-    if timings and request.timing and request.timing.counter:
-        raise garbled("it has times in place of counts, as from an older runner")
     for timed in timings:
         rounds = [len(one.times_ns) for one in timed.subjects]
-        if not request.timing or len(rounds) != len(request.subjects) or len(set(rounds)) != 1:
+        if not request.timing or len(rounds) != len(request.workloads) or len(set(rounds)) != 1:
             raise garbled("it has times that were not asked for")
-        for subject, one in zip(request.subjects, timed.subjects, strict=True):
+        if request.timing.counter and (
+            rounds[0] != request.timing.runs or not all(min(x.times_ns) for x in timed.subjects)
+        ):
+            raise garbled("it has counts that were not asked for")
+        for workload, one in zip(request.workloads, timed.subjects, strict=True):
             calls = (
-                len(subject.scenarios[timed.scenario].calls)
-                if timed.scenario < len(subject.scenarios)
+                len(workload.scenarios[timed.scenario].calls)
+                if timed.scenario < len(workload.scenarios)
                 else 1
             )
             if list(map(len, one.calls_ns)) != ([calls] * rounds[0] if calls > 1 else []):
@@ -75,17 +74,8 @@ def _check_timings(request: Request, timings: Sequence[Timed]) -> None:
                 raise garbled("its waits do not fit its times")
 
 
-def _check_work(request: Request, work: Sequence[Worked]) -> None:
-    runs = request.timing.runs if request.timing and request.timing.counter else None
-    for event in work:
-        if [len(one.instructions) for one in event.subjects] != [runs] * len(request.subjects):
-            raise garbled("it has counts that were not asked for")
-
-
-def _check_complete(
-    request: Request, runs: Sequence[Ran], timings: Sequence[Timed | Worked]
-) -> None:
-    scenarios = request.subjects[0].scenarios
+def _check_complete(request: Request, runs: Sequence[Ran], timings: Sequence[Timed]) -> None:
+    scenarios = request.workloads[0].scenarios
     answers = collections.Counter([*(x.scenario for x in runs), *(x.scenario for x in timings)])
     if max(answers, default=-1) >= len(scenarios):
         raise garbled("it answers for a sample that was not asked for")
@@ -116,7 +106,7 @@ def _trials(
 
     data.seek(0)
     for number, own in itertools.groupby(runs, lambda ran: ran.scenario):
-        calls = map(trial, request.subjects[0].scenarios[number].calls, own)
+        calls = map(trial, request.workloads[0].scenarios[number].calls, own)
         # Timing reports only that a run failed, and not in which of its calls.
         yield next(calls) if request.timing else subject.trial(number, calls)
 

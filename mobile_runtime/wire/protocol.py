@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-VERSION = 3
+VERSION = 4
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 Times = Annotated[list[Count], msgspec.Meta(min_length=1)]
 NumPyType = Annotated[
@@ -102,7 +102,7 @@ class Timing(msgspec.Struct, frozen=True):
     precision: float | None
     pause: float
     profile: bool
-    # With one, the worker answers with `Worked`, and `warmup` and `runs` must be given.
+    # With one, calls are measured in instructions, and `warmup` and `runs` must be given.
     counter: PerfEvent | Callgrind | None = None
 
 
@@ -118,14 +118,14 @@ class ModelFile(msgspec.Struct, frozen=True):
     shared_state: bool = False  # the methods of a .pte keep their buffers in one arena
 
 
-class Subject(msgspec.Struct, frozen=True):
+class Workload(msgspec.Struct, frozen=True):
     model: ModelFile
     bundle: ModelFile  # the file that holds the samples: the same one, or a companion
     scenarios: list[Scenario]  # with none, the worker answers with `Counted`
 
 
 class Request(msgspec.Struct, frozen=True):
-    subjects: list[Subject]  # two are timed by turns, scenario against scenario
+    workloads: list[Workload]  # two are timed by turns, scenario against scenario
     quantized_engine: str
     libraries: tuple[str, ...]
     timeout: float  # for each call
@@ -153,7 +153,10 @@ class OutputReport(msgspec.Struct, frozen=True):
 
 
 class Measurement(msgspec.Struct, frozen=True):
-    """The raw times of one subject in one process."""
+    """The raw times of one workload in one process.
+
+    Under a counter, `warmup_ns`, `times_ns` and `calls_ns` hold instructions instead.
+    """
 
     engine: str
     load_ns: Count
@@ -166,14 +169,6 @@ class Measurement(msgspec.Struct, frozen=True):
     calls_ns: list[Times] = []  # of each call in each of `times_ns`, if there are several
     restores: Count = 0  # how often the model was loaded again
     waits_ns: list[Count] = []  # of each of `times_ns`, the part spent waiting for a CPU, if known
-
-
-class Work(msgspec.Struct, frozen=True):
-    """The counts of one subject in one process."""
-
-    engine: str
-    instructions: list[Annotated[int, msgspec.Meta(ge=1, le=2**62)]]  # of each run of the scenario
-    restores: Count
 
 
 class Started(msgspec.Struct, frozen=True, tag=True):
@@ -208,14 +203,7 @@ class Ran(msgspec.Struct, frozen=True, tag=True):
 
 class Timed(msgspec.Struct, frozen=True, tag=True):
     scenario: Count
-    subjects: list[Measurement]
-
-
-class Worked(msgspec.Struct, frozen=True, tag=True):
-    """An event apart from `Timed`, so that an older runner's times cannot pass for counts."""
-
-    scenario: Count
-    subjects: list[Work]
+    subjects: list[Measurement]  # one for each workload
 
 
 class Cooled(msgspec.Struct, frozen=True, tag=True):
@@ -233,4 +221,4 @@ class Failed(msgspec.Struct, frozen=True, tag=True):
     uncounted: bool = False  # the counter does not work here, and `message` says why
 
 
-Event = Started | Counted | Began | Ran | Timed | Worked | Cooled | Failed
+Event = Started | Counted | Began | Ran | Timed | Cooled | Failed

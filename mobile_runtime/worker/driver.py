@@ -19,7 +19,7 @@ from mobile_runtime.wire.protocol import (
     Request,
     Scenario,
     Started,
-    Subject,
+    Workload,
 )
 from mobile_runtime.wire.trials import Trial
 from mobile_runtime.worker.contender import Callee, Contender
@@ -34,7 +34,7 @@ T = TypeVar("T")
 def started(request: Request) -> Iterator[Started]:
     """Set this process up for the request's engines."""
     load_libraries(request.libraries)
-    engines = [ENGINES[subject.model.engine] for subject in request.subjects]
+    engines = [ENGINES[workload.model.engine] for workload in request.workloads]
     with contextlib.ExitStack() as settings, torch.no_grad(), quiet_torch():
         in_force = [
             settings.enter_context(engine.quantized_engine(request.quantized_engine))
@@ -44,15 +44,15 @@ def started(request: Request) -> Iterator[Started]:
 
 
 class Driver:
-    """Holds one subject's loaded models between its scenarios."""
+    """Holds one workload's loaded models between its scenarios."""
 
-    def __init__(self, subject: Subject) -> None:
-        self._subject = subject
+    def __init__(self, workload: Workload) -> None:
+        self._workload = workload
         self._models: dict[ModelFile, Model] = {}
 
     def counts(self) -> dict[str, int]:
         """Ask the file how many samples each of its methods has."""
-        bundle = self._loaded(self._subject.bundle)
+        bundle = self._loaded(self._workload.bundle)
         return {method: bundle.count(method) for method in bundle.methods_with_samples()}
 
     def run(self, scenario: Scenario, heartbeat: Callable[[], None]) -> list[Trial]:
@@ -67,12 +67,12 @@ class Driver:
 
     def _on_some_engine(self, work: Callable[[ModelFile], T]) -> T:
         try:
-            return work(self._subject.model)
+            return work(self._workload.model)
         except OtherEngineError as other:
-            return work(replace(self._subject.model, engine=other.engine))
+            return work(replace(self._workload.model, engine=other.engine))
 
     def _unload_model(self) -> None:
-        model = self._subject.model.path
+        model = self._workload.model.path
         self._models = {file: x for file, x in self._models.items() if file.path != model}
 
     def _loaded(self, file: ModelFile) -> Model:
@@ -89,7 +89,7 @@ class Driver:
         return method
 
     def _bundle(self, file: ModelFile) -> Model:
-        bundle = self._subject.bundle
+        bundle = self._workload.bundle
         return self._loaded(file if bundle.path == file.path else bundle)
 
     def _run(

@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from mobile_runtime.wire.protocol import Request, Timed, Timing, Work, Worked
+from mobile_runtime.wire.protocol import Request, Timed, Timing
 from mobile_runtime.worker import memory, stopwatch
 from mobile_runtime.worker.driver import Driver
+from mobile_runtime.worker.engines.base import Meter, timed
 from mobile_runtime.worker.engines.table import ENGINES
 from mobile_runtime.worker.engines.torchscript import stop_optimising
 from mobile_runtime.worker.meters import Counter, QueueClock
@@ -20,32 +21,31 @@ def measure_scenario(
     timing: Timing,
     process: int,
     heartbeat: Callable[[], None],
-) -> Timed | Worked:
-    """Load every subject, and time or count the scenario with that number."""
+) -> Timed:
+    """Load every model, and time or count the scenario with that number."""
     order = -1 if process % 2 else 1
     threads = request.threads or 1
 
     @torch.no_grad()  # like the other settings here, it holds for one thread
-    def measure() -> Timed | Worked:
-        for subject in request.subjects:
-            ENGINES[subject.model.engine].set_threads(threads)
+    def measure() -> Timed:
+        for workload in request.workloads:
+            ENGINES[workload.model.engine].set_threads(threads)
         if timing.counter:
             stop_optimising()
         contenders, padding = [], memory.padding()
-        for driver, subject in list(zip(drivers, request.subjects, strict=True))[::order]:
-            contenders.append(driver.contender(subject.scenarios[number], heartbeat))
+        for driver, workload in list(zip(drivers, request.workloads, strict=True))[::order]:
+            contenders.append(driver.contender(workload.scenarios[number], heartbeat))
             padding += memory.padding()
         memory.keep_threads_heaps()
+        meter: Meter = timed
         if timing.counter:
-            stopwatch.take_turns(contenders, timing, heartbeat, Counter.open(timing.counter))
-            return Worked(
-                number, [Work(x.engine, x.times, x.restores) for x in contenders[::order]]
-            )
+            meter = Counter.open(timing.counter)
         # With more threads, a model could be waiting for its own.
-        queued = len(contenders) > 1 and threads == 1 and QueueClock.exists()
-        clock, profile = QueueClock() if queued else None, timing.profile and not process
+        elif len(contenders) > 1 and threads == 1 and QueueClock.exists():
+            meter = QueueClock()
+        profile = timing.profile and not process
         return Timed(
-            number, stopwatch.measure(contenders, timing, heartbeat, profile, clock)[::order]
+            number, stopwatch.measure(contenders, timing, heartbeat, profile, meter)[::order]
         )
 
     memory.keep_freed_memory()

@@ -34,7 +34,7 @@ class Relay:
 
     def serve(self) -> None:
         request = msgspec.json.decode(self._line, type=protocol.Request)
-        scenarios = request.subjects[0].scenarios
+        scenarios = request.workloads[0].scenarios
         if request.timing is None or not scenarios:
             self._run(["calls"])
             return

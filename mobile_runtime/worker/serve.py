@@ -34,7 +34,7 @@ class Worker:
         self._channel = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)  # models may print
         self._request = msgspec.json.decode(sys.stdin.buffer.readline(), type=Request)
-        self._drivers = list(map(Driver, self._request.subjects))
+        self._drivers = list(map(Driver, self._request.workloads))
 
     def _say(self, event: protocol.Event, *data: bytes) -> None:
         self._channel.writelines([msgspec.json.encode(event), b"\n", *data])
@@ -84,13 +84,13 @@ class Worker:
                     self._time(int(number), request.timing, int(process))
             case _:
                 with _ending_with_the_host(self._channel.fileno()):
-                    if request.timing and request.subjects[0].scenarios:
+                    if request.timing and request.workloads[0].scenarios:
                         self._time_in_forks(request.timing)
                     else:
                         self._make_calls()
 
     def _make_calls(self) -> None:
-        driver, scenarios = self._drivers[0], self._request.subjects[0].scenarios
+        driver, scenarios = self._drivers[0], self._request.workloads[0].scenarios
         with started(self._request) as start:
             self._say(start)
             if not scenarios:
@@ -105,7 +105,7 @@ class Worker:
             torch.set_num_threads(1)  # a thread pool would not survive a fork
             thermostat = heat.Thermostat()
             for process in range(timing.processes):
-                for number in range(len(self._request.subjects[0].scenarios)):
+                for number in range(len(self._request.workloads[0].scenarios)):
                     heartbeat = functools.partial(self._say, protocol.Began(number))
                     if seconds := thermostat.cool(heartbeat):
                         self._say(protocol.Cooled(seconds))

@@ -10,12 +10,11 @@ from mobile_runtime.wire.protocol import Measurement, Timing
 from mobile_runtime.worker import memory
 from mobile_runtime.worker.contender import Contender
 from mobile_runtime.worker.engines.base import Meter, timed
-from mobile_runtime.worker.meters import QueueClock
 
 _BLOCK, _MOST_WARMUP, _LEAST_RUNS, _MOST_RUNS, _REGENERATIONS = 5, 200, 5, 10_000, 5
 
 
-def take_turns(
+def _take_turns(
     contenders: Sequence[Contender], timing: Timing, heartbeat: Callable[[], None], meter: Meter
 ) -> list[list[int]]:
     """Warm up and measure. The contenders keep their readings; return those of the warm-up."""
@@ -58,15 +57,16 @@ def measure(
     timing: Timing,
     heartbeat: Callable[[], None],
     profile: bool,
-    clock: QueueClock | None,
+    meter: Meter,
 ) -> list[Measurement]:
-    warmups = take_turns(contenders, timing, heartbeat, clock or timed)
+    warmups = _take_turns(contenders, timing, heartbeat, meter)
     peak = memory.own_memory(peak=True)
+    regenerations = 1 if timing.counter else _REGENERATIONS  # each is slow under Callgrind
     return [
         Measurement(
             contender.engine,
             contender.load_ns,
-            [timed(contender.regenerate)[1] for _ in range(_REGENERATIONS)],
+            [timed(contender.regenerate)[1] for _ in range(regenerations)],
             contender.first_ns,
             warmup,
             contender.times,

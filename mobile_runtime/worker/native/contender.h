@@ -15,9 +15,9 @@ using Times = std::vector<int64_t>;
 // Making one loads the model, and runs the scenario once.
 class Contender {
  public:
-  // `subject` and `scenario` are the protocol's.
-  Contender(const json::Value& subject, const json::Value& scenario, std::function<void()> heartbeat)
-      : subject_(subject), calls_(scenario["calls"].items), lifetime_(scenario["lifetime"].integer()),
+  // `workload` and `scenario` are the protocol's.
+  Contender(const json::Value& workload, const json::Value& scenario, std::function<void()> heartbeat)
+      : workload_(workload), calls_(scenario["calls"].items), lifetime_(scenario["lifetime"].integer()),
         heartbeat_(std::move(heartbeat)) {
     warmup.reserve(kMostWarmup);  // so that measuring leaves the heap as the model left it
     times.reserve(kMostRuns);
@@ -26,7 +26,7 @@ class Contender {
     int64_t start = now_ns();
     load_model();
     load_ = now_ns() - start;
-    if (subject["bundle"]["path"].text != subject["model"]["path"].text) companion_ = load(subject["bundle"]);
+    if (workload["bundle"]["path"].text != workload["model"]["path"].text) companion_ = load(workload["bundle"]);
     if (calls_.size() == 1 && calls_[0]["feeds"].items.empty()) reusable_ = regenerate();
     auto before = reusable_ ? reusable_->reports() : "";
     os::reset_peak_memory();
@@ -60,24 +60,17 @@ class Contender {
     if (!warming && calls_.size() > 1) call_times_.push_back(json::integers(last_calls_));
   }
 
-  // The protocol's Work.
-  std::string work() const {
-    return json::object({{"engine", json::quote(subject_["model"]["engine"].text)},
-                         {"instructions", json::integers(times)},
-                         {"restores", std::to_string(restores_)}});
-  }
-
   // The protocol's Measurement.
-  std::string report(bool profile) {
+  std::string report(bool profile, bool counting) {
     use(nullptr);
     int64_t peak = os::own_peak_memory();
     Times regenerations;
-    while (regenerations.size() < kRegenerations) {
+    while (regenerations.size() < (counting ? 1 : kRegenerations)) {  // each is slow under Callgrind
       int64_t start = now_ns();
       regenerate();
       regenerations.push_back(now_ns() - start);
     }
-    return json::object({{"engine", json::quote(subject_["model"]["engine"].text)},
+    return json::object({{"engine", json::quote(workload_["model"]["engine"].text)},
                          {"load_ns", std::to_string(load_)},
                          {"regenerate_ns", json::integers(regenerations)},
                          {"first_ns", std::to_string(first_)},
@@ -100,7 +93,7 @@ class Contender {
   }
 
   void load_model() {
-    callee_.emplace(subject_["model"]);
+    callee_.emplace(workload_["model"]);
     use(meter_);  // which loads the methods
     first_method_ = &callee_->method(calls_[0]["method"].text);
   }
@@ -148,7 +141,7 @@ class Contender {
     return callee_->method(calls_.back()["method"].text).profile(calls);
   }
 
-  const json::Value& subject_;
+  const json::Value& workload_;
   const std::vector<json::Value>& calls_;
   size_t lifetime_, age_ = 1, restores_ = 0;  // the first two in runs since the model was loaded
   std::function<void()> heartbeat_;

@@ -15,7 +15,7 @@
 
 class Worker {
  public:
-  static constexpr int kProtocol = 3;
+  static constexpr int kProtocol = 4;
 
   Worker() : channel_(dup(STDOUT_FILENO)) { dup2(STDERR_FILENO, STDOUT_FILENO); }  // models may print
 
@@ -43,8 +43,8 @@ class Worker {
   }
 
  private:
-  const json::Value& subject() const { return request_["subjects"].items[0]; }
-  const std::vector<json::Value>& scenarios() const { return subject()["scenarios"].items; }
+  const json::Value& workload() const { return request_["workloads"].items[0]; }
+  const std::vector<json::Value>& scenarios() const { return workload()["scenarios"].items; }
 
   void say(const std::string& event, const std::string& data = "") const {
     std::string bytes = event + "\n" + data;
@@ -104,8 +104,8 @@ class Worker {
     for (const auto& cpu : request_["cpus"].items) cpus.push_back(cpu.integer());
     os::pin_to(cpus);
     std::string runtimes, quantized;
-    for (const auto& subject : request_["subjects"].items) {
-      const auto* engine = &engine_called(subject["model"]["engine"].text);
+    for (const auto& workload : request_["workloads"].items) {
+      const auto* engine = &engine_called(workload["model"]["engine"].text);
       if (std::count(engines_.begin(), engines_.end(), engine)) continue;
       runtimes += (engines_.empty() ? "" : " and ") + engine->runtime();
       quantized += engine->select_quantized_engine(request_["quantized_engine"].text);
@@ -118,7 +118,7 @@ class Worker {
   }
 
   void count() const {
-    auto bundle = load(subject()["bundle"]);
+    auto bundle = load(workload()["bundle"]);
     std::string counts;
     for (const auto& method : bundle->methods_with_samples()) {
       counts += (counts.empty() ? "" : ",") + json::quote(method) + ":" + std::to_string(bundle->count(method));
@@ -153,7 +153,7 @@ class Worker {
 
   void ran(size_t number, const Trial& trial) const {
     say(json::object({{"type", "\"Ran\""}, {"scenario", std::to_string(number)},
-                      {"engine", json::quote(subject()["model"]["engine"].text)},
+                      {"engine", json::quote(workload()["model"]["engine"].text)},
                       {"inputs", trial.inputs}, {"outputs", trial.outputs}, {"randomness", json::quote(trial.randomness)},
                       {"error", trial.error}, {"data_bytes", std::to_string(trial.data.size())}}), trial.data);
   }
@@ -186,7 +186,7 @@ class Worker {
   }
 
   void run_all() const {
-    const auto& files = subject();
+    const auto& files = workload();
     std::optional<Callee> callee;
     std::shared_ptr<Model> companion;
     for (size_t number = 0; number < scenarios().size(); ++number) {
@@ -206,7 +206,7 @@ class Worker {
   std::unique_ptr<Meter> choose_meter() const {
     if (!request_["timing"]["counter"].null) return open_counter(request_["timing"]["counter"]);
     // With more threads, a model could be waiting for its own.
-    if (request_["subjects"].items.size() == 1 || request_["threads"].number() != 1) return nullptr;
+    if (request_["workloads"].items.size() == 1 || request_["threads"].number() != 1) return nullptr;
     auto clock = std::make_unique<QueueClock>();
     return clock->exists() ? std::move(clock) : nullptr;
   }
@@ -214,9 +214,8 @@ class Worker {
   void time(size_t number, int64_t process) const {
     auto beat = heartbeat(number);
     os::keep_freed_memory();
-    const auto& files = request_["subjects"].items;
+    const auto& files = request_["workloads"].items;
     const auto& timing = request_["timing"];
-    const bool counting = !timing["counter"].null;
     std::unique_ptr<Meter> meter;
     std::deque<measure::Contender> contenders;
     measure::Padding padding;
@@ -232,7 +231,7 @@ class Worker {
       for (auto& contender : contenders) contender.use(meter.get());
       measure::run(contenders, timing, beat);
       for (auto& contender : contenders) {
-        reports.push_back(counting ? contender.work() : contender.report(timing["profile"].flag() && !process));
+        reports.push_back(contender.report(timing["profile"].flag() && !process, !timing["counter"].null));
       }
     } catch (const NoCounter& error) {
       say(json::object({{"type", "\"Failed\""}, {"message", json::quote(error.what())}, {"uncounted", "true"}}));
@@ -245,11 +244,11 @@ class Worker {
       return ran(number, trial);
     }
     if (process % 2) std::reverse(reports.begin(), reports.end());
-    say(json::object({{"type", json::quote(counting ? "Worked" : "Timed")}, {"scenario", std::to_string(number)},
+    say(json::object({{"type", "\"Timed\""}, {"scenario", std::to_string(number)},
                       {"subjects", json::array(reports)}}));
   }
 
   int channel_;
   json::Value request_;
-  std::vector<const Engine*> engines_;  // of the request's subjects
+  std::vector<const Engine*> engines_;  // of the request's workloads
 };
