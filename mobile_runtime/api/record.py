@@ -15,7 +15,7 @@ from mobile_runtime.checks.scenarios import with_digests, with_tokens
 from mobile_runtime.checks.tolerances import PROBES
 from mobile_runtime.formats.precision import Precision
 from mobile_runtime.host.executors import Executor
-from mobile_runtime.host.jobs import Job, Way
+from mobile_runtime.host.jobs import Again, Job, Way
 from mobile_runtime.manifest.model import WRITTEN, Expectation, Key, Manifest
 from mobile_runtime.support.torch_messages import OTHER_RECIPES, missing_kernel
 from mobile_runtime.wire.leaves import Leaf
@@ -99,7 +99,7 @@ class _Recorder:
             manifest.method(name).stateful and not manifest.steps((name, index))
             for name, index in subject.keys
         )
-        probing, runs = probed_job(job, "again") if stateful else probed_job(job)
+        probing, runs = probed_job(job, Again()) if stateful else probed_job(job)
         with self.executor.run(probing) as reply:
             in_force = reply.started.quantized_engine
             if self.manifest.quantized_engine not in ("", in_force):

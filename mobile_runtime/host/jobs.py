@@ -5,7 +5,6 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import msgspec
 
@@ -20,8 +19,15 @@ from mobile_runtime.support.limits import DEFAULT_TIMEOUT
 from mobile_runtime.wire import protocol
 from mobile_runtime.wire.trials import Trial
 
-# How to run a sample: as it is, under a probe, or again on the state that the last run left.
-Way = protocol.Probing | Literal["again"] | None
+
+@dataclass(frozen=True)
+class Again:
+    """Run a sample on the state that the last run left."""
+
+    probing: protocol.Probing | None = None
+
+
+Way = protocol.Probing | Again | None  # how to run a sample; None is the ordinary way
 
 
 @dataclass(frozen=True)
@@ -70,10 +76,8 @@ class Subject:
             calls = calls_of(self.model, self.manifest, key, timing=bool(job.timing))
             stateful = any(self.manifest.method(call.method).stateful for call in calls)
             lifetime = int(stateful and (job.restoring or self._needs_saved_state(key)))
-            probing = None if way == "again" else way
-            scenarios.append(
-                protocol.Scenario(calls, changed and way != "again", probing, lifetime)
-            )
+            reset, probing = (False, way.probing) if isinstance(way, Again) else (changed, way)
+            scenarios.append(protocol.Scenario(calls, reset, probing, lifetime))
             changed = stateful
         return scenarios
 

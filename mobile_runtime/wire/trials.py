@@ -22,6 +22,7 @@ class Trial:
     seen: tuple[str, ...] = ()  # by a probe that could watch the operators: see formats.precision
     steps: Sequence["Trial"] = ()  # of a scenario, as far as it ran
     calls: Sequence[list[Leaf]] = ()  # of such a step: the leaves of each call that is checked
+    next_call: "Trial | None" = None  # the same call once more, on the state that this one left
 
     @property
     def key(self) -> Key:
