@@ -7,7 +7,7 @@ import queue
 import signal
 import subprocess
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO
 
 import msgspec
@@ -16,7 +16,7 @@ from inflaters.errors import DeviceError, InvalidValueError
 from mobile_runtime.host.devices.base import Launch
 from mobile_runtime.host.devices.text_mode import bytes_after
 from mobile_runtime.wire import protocol
-from mobile_runtime.wire.protocol import Event, Request
+from mobile_runtime.wire.protocol import Event, HostCall, Request
 
 _START_PATIENCE = 120.0  # seconds: importing torch can be slow
 _END_PATIENCE = 2.0
@@ -26,9 +26,13 @@ _DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 class Connection(contextlib.AbstractContextManager["Connection"]):
     """A running worker. Leaving the context ends it, wherever it runs."""
 
-    def __init__(self, launch: Launch, request: Request, data: IO[bytes], log: IO[bytes]) -> None:
+    def __init__(
+        self, launch: Launch, request: Request, store: Callable[[bytes], object], log: IO[bytes]
+    ) -> None:
+        """`store` is given the bytes that follow each event, in chunks, before that is yielded."""
+        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         try:
-            line = msgspec.json.encode(request) + b"\n"
+            self.send(request)
         except UnicodeEncodeError:
             raise InvalidValueError("A file's name is not valid Unicode. Rename it.") from None
         reading_end, writing_end = os.pipe()
@@ -50,26 +54,35 @@ class Connection(contextlib.AbstractContextManager["Connection"]):
         finally:
             os.close(reading_end)
         self._queue: queue.SimpleQueue[Event | OSError | None] = queue.SimpleQueue()
-        self._sent = self._silent = False
-        self._listener = threading.Thread(target=self._converse, args=(line, data), daemon=True)
+        self._silent = False
+        self._listener = threading.Thread(target=self._listen, args=(store,), daemon=True)
+        self._writer = threading.Thread(target=self._write, daemon=True)
         self._listener.start()
+        self._writer.start()
 
-    def _converse(self, request: bytes, data: IO[bytes]) -> None:
+    def send(self, message: Request | HostCall) -> None:
+        """Return at once, even if the worker is busy or hangs."""
+        self._outbox.put(msgspec.json.encode(message) + b"\n")
+
+    def _write(self) -> None:
         # A worker that has ended breaks the pipe, which Windows calls an invalid argument.
-        with (
-            contextlib.suppress(OSError),
-            open(self._lifeline.fileno(), "wb", closefd=False) as pipe,
-        ):
-            pipe.write(request)
-        self._sent = True
+        with contextlib.suppress(OSError), io.BufferedWriter(self._lifeline) as pipe:
+            while line := self._outbox.get():
+                pipe.write(line)
+                pipe.flush()
+
+    def _listen(self, store: Callable[[bytes], object]) -> None:
         try:
             for line in (output := self._process.stdout) or ():
                 if not line.startswith(b'{"type"') or not line.endswith(b"\n"):
                     continue  # a login banner, or the last words of a lost connection
                 event = _DECODER.decode(line.decode(errors="replace"))
                 if isinstance(event, protocol.Ran) and output:
-                    chunks = bytes_after(line, output, event.data_bytes)
-                    if sum(map(data.write, chunks)) < event.data_bytes:
+                    missing = event.data_bytes
+                    for chunk in bytes_after(line, output, event.data_bytes):
+                        store(chunk)
+                        missing -= len(chunk)
+                    if missing:
                         break
                 self._queue.put(event)
         except (msgspec.DecodeError, RecursionError) as error:
@@ -96,12 +109,13 @@ class Connection(contextlib.AbstractContextManager["Connection"]):
         return None if self._silent else self._process.wait()
 
     def __exit__(self, *details: object) -> None:
+        self._outbox.put(None)  # which closes the lifeline
         if self._process.returncode is None:
             self._end_its_children()
             self._process.kill()
             self._process.wait()
         self._listener.join(5)
-        self._lifeline.close()
+        self._writer.join(5)
         if self._process.stdout and not self._listener.is_alive():
             self._process.stdout.close()
 
@@ -110,7 +124,6 @@ class Connection(contextlib.AbstractContextManager["Connection"]):
             # macOS refuses to signal a group whose processes have all ended.
             with contextlib.suppress(PermissionError, ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
-        elif self._sent:  # Windows has no such groups, so the worker must do it
-            self._lifeline.close()
+        else:  # Windows has no such groups, so the worker must do it
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(_END_PATIENCE)

@@ -3,17 +3,19 @@
 import contextlib
 import signal
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import IO
+
+from msgspec import structs
 
 from inflaters.errors import DeviceError, Error, ModelError
 from mobile_runtime.host.connection import Connection
 from mobile_runtime.host.devices.base import Device, Launch
 from mobile_runtime.host.devices.local import Local
 from mobile_runtime.host.executors import Reply
-from mobile_runtime.host.jobs import Job
+from mobile_runtime.host.jobs import Job, Subject
 from mobile_runtime.host.replies import checked_reply, garbled
+from mobile_runtime.host.sessions import Session
 from mobile_runtime.support.progress import Progress, silent
 from mobile_runtime.support.torch_messages import cause
 from mobile_runtime.wire import protocol
@@ -43,46 +45,91 @@ class OnDevice:
             methods = list(dict.fromkeys(name for name, _ in (*subject.keys, *steps)))
             for model in (subject.model, subject.source):
                 model.check_callable(methods, device.name, native=device.native)
-        self.progress(f"Starting {device.name}")
-        launch = device.prepare(files)
-        launch = replace(launch, command=[*self.wrapper, *launch.command])
+        launch = self._prepare(files)
         request = job.request(launch.paths)
         with tempfile.TemporaryFile() as data:
-            events = self._events(job, launch, request, data)
+            with _Worker(device, job, launch, request, data.write) as worker:
+                events = list(self._events(worker, job.subjects[0]))
             yield checked_reply(request, events, data, job.subjects[0])
 
-    def _events(
-        self, job: Job, launch: Launch, request: protocol.Request, data: IO[bytes]
-    ) -> list[protocol.Event]:
-        """Run the worker to its end. The bytes of its outputs go to `data`."""
-        device, subject = self.device, job.subjects[0]
-        name = job.name or " or ".join(dict.fromkeys(x.model.path for x in job.subjects))
-        name += "" if device.name == "local" else f" on {device.name}"
-        events, place = [], "loading"
-        with tempfile.TemporaryFile() as log:
-            with Connection(launch, request, data, log) as worker:
-                for event in worker.events(job.timeout):
-                    events.append(event)
-                    if isinstance(event, protocol.Failed):
-                        raise _failure(event, job, name, place, launch)
-                    if isinstance(event, protocol.Began):
-                        if event.scenario >= len(subject.keys):
-                            raise garbled("it began a sample that was not asked for")
-                        place = subject.manifest.place(subject.keys[event.scenario])
-                        self.progress(f"{place} on {device.name}")
-                status = worker.status()
-            if status == 0 and events:
-                return events
-            device.check_connection()
-            if status is None:
-                raise ModelError(
-                    f"{name} did not return from {place} within {job.timeout:g} s. "
-                    "If it is only slow, raise --timeout."
-                )
-            if status < 0:
-                raise _failure(protocol.Failed("", signal=-status), job, name, place, launch)
-            log.seek(0)
-            last = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+    @contextlib.contextmanager
+    def session(self, job: Job) -> Iterator[Session]:
+        """Keep the job's one model loaded, for calls with our arguments. It needs no samples."""
+        (subject,), device = job.subjects, self.device
+        model = subject.model
+        job = replace(job, subjects=(replace(subject, source=model, keys=()),), timing=None)
+        model.check_callable([], device.name, native=device.native)
+        launch = self._prepare(job.files())
+        request = structs.replace(job.request(launch.paths), session=True)
+        outputs: list[bytes] = []
+        with _Worker(device, job, launch, request, outputs.append) as worker:
+            yield Session(model, device, worker, outputs)
+
+    def _prepare(self, files: list[str]) -> Launch:
+        self.progress(f"Starting {self.device.name}")
+        launch = self.device.prepare(files)
+        return replace(launch, command=[*self.wrapper, *launch.command])
+
+    def _events(self, worker: "_Worker", subject: Subject) -> Iterator[protocol.Event]:
+        place = "loading"
+        while event := worker.receive(place):
+            if isinstance(event, protocol.Began):
+                if event.scenario >= len(subject.keys):
+                    raise garbled("it began a sample that was not asked for")
+                place = subject.manifest.place(subject.keys[event.scenario])
+                self.progress(f"{place} on {self.device.name}")
+            yield event
+
+
+class _Worker(contextlib.AbstractContextManager["_Worker"]):
+    """A connection whose failures are raised as errors that name the model and the place."""
+
+    def __init__(
+        self,
+        device: Device,
+        job: Job,
+        launch: Launch,
+        request: protocol.Request,
+        store: Callable[[bytes], object],
+    ) -> None:
+        self._device, self._job, self._launch = device, job, launch
+        self.name = job.name or " or ".join(dict.fromkeys(x.model.path for x in job.subjects))
+        self.name += "" if device.name == "local" else f" on {device.name}"
+        with contextlib.ExitStack() as stack:
+            self._log = stack.enter_context(tempfile.TemporaryFile())
+            self._connection = stack.enter_context(Connection(launch, request, store, self._log))
+            self._cleanup = stack.pop_all()
+        self._events = self._connection.events(job.timeout)
+        self._may_end, self._session = False, request.session
+
+    def __exit__(self, *details: object) -> None:
+        self._cleanup.close()
+
+    def send(self, call: protocol.HostCall) -> None:
+        self._connection.send(call)
+
+    def receive(self, place: str) -> protocol.Event | None:
+        job, name = self._job, self.name
+        event = next(self._events, None)
+        if isinstance(event, protocol.Failed):
+            raise _failure(event, job, name, place, self._launch)
+        if event:
+            self._may_end = not self._session
+            return event
+        status = self._connection.status()
+        if status == 0 and self._may_end:
+            return None
+        self._connection.__exit__()  # a model that hangs would slow the device's answer
+        self._device.check_connection()
+        if status is None:
+            raise ModelError(
+                f"{name} did not return from {place} within {job.timeout:g} s. "
+                "If it is only slow, raise --timeout."
+            )
+        if status < 0:
+            raise _failure(protocol.Failed("", signal=-status), job, name, place, self._launch)
+        self._log.seek(0)
+        last = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
         raise DeviceError(
             f"The worker for {name} ended in {place}, with status {status} ({last}). "
             "Check the connection, and that the runner was built for this device."

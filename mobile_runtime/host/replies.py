@@ -96,8 +96,7 @@ def _trials(
     request: Request, runs: Sequence[Ran], data: IO[bytes], subject: Subject
 ) -> Iterator[Trial]:
     def trial(call: Call, ran: Ran) -> Trial:
-        outputs = data.read(ran.data_bytes)
-        leaves = [_leaf(report, outputs) for report in ran.outputs]
+        leaves = leaves_of(ran, data.read(ran.data_bytes))
         if call.row is not None and ran.error is None and len(leaves) != 1:
             raise garbled("a token's logits are missing")
         error = None if ran.error is None else cause(ran.error)
@@ -109,6 +108,11 @@ def _trials(
         calls = map(trial, request.workloads[0].scenarios[number].calls, own)
         # Timing reports only that a run failed, and not in which of its calls.
         yield next(calls) if request.timing else subject.trial(number, calls)
+
+
+def leaves_of(ran: Ran, data: bytes) -> list[Leaf]:
+    """Read a call's outputs from the bytes that followed its event."""
+    return [_leaf(report, data) for report in ran.outputs]
 
 
 def _leaf(report: OutputReport, data: bytes) -> Leaf:

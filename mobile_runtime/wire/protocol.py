@@ -3,6 +3,9 @@
 The host writes a `Request` to the worker's stdin as one line of JSON, and keeps the pipe open:
 when it closes, the worker ends itself. The worker writes one line of JSON to stdout for each event,
 and after a `Ran` the bytes of its outputs. Workers report; only the host judges.
+
+In a session, the host goes on to write a line for each `HostCall`, and each is answered by a `Ran`.
+Its tensors travel as base64, since `adb shell` on Windows reads its stdin as text.
 """
 
 from typing import Annotated, Literal
@@ -132,7 +135,38 @@ class Request(msgspec.Struct, frozen=True):
     threads: int | None
     cpus: tuple[int, ...]
     timing: Timing | None  # None: make each call once, and return its outputs
+    session: bool = False  # make the calls that follow, on the one workload's model
     protocol: int = VERSION
+
+
+class Tensor(msgspec.Struct, frozen=True, tag=True):
+    dtype: str
+    shape: tuple[int, ...]
+    order: tuple[int, ...]  # the axes as they lie in `data`, from outermost to innermost
+    data: bytes
+
+
+class Scalar(msgspec.Struct, frozen=True, tag=True):
+    kind: Literal["bool", "int", "float", "str", "NoneType"]
+    text: str  # as Python prints it, since JSON has no NaN
+
+
+class Group(msgspec.Struct, frozen=True, tag=True):
+    kind: Literal["Tuple", "List", "Dict"]
+    annotation: str  # its TorchScript type, which the lite interpreter checks
+    items: list["Argument"]
+    keys: list[Scalar] = []  # of a dict
+
+
+Argument = Tensor | Scalar | Group
+
+
+class HostCall(msgspec.Struct, frozen=True):
+    """A call of a session, which brings its own arguments, as the engine takes them."""
+
+    method: str
+    arguments: list[Argument]
+    reset: bool  # whether to load the model again first, as is also done after an error
 
 
 class InputReport(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -191,7 +225,7 @@ class Began(msgspec.Struct, frozen=True, tag=True):
 class Ran(msgspec.Struct, frozen=True, tag=True):
     """A scenario's next call: see `Trial`. An error ends the scenario, but not the worker."""
 
-    scenario: Count
+    scenario: Count  # or in a session, the number of the call
     engine: str
     inputs: list[InputReport] | None  # as stored; empty if the call before had the same sample
     outputs: list[OutputReport]

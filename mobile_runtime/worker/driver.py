@@ -8,12 +8,13 @@ from typing import TypeVar
 import torch
 from msgspec.structs import replace
 
-from inflaters.errors import Error, NotFoundError
+from inflaters.errors import Error, ModelError, NotFoundError
 from mobile_runtime.support.torch_messages import cause, quiet_torch, torch_errors
 from mobile_runtime.support.torch_setup import load_libraries
 from mobile_runtime.wire.leaves import input_reports, output_leaves, written_leaves
 from mobile_runtime.wire.protocol import (
     Call,
+    HostCall,
     ModelFile,
     Probing,
     Request,
@@ -25,7 +26,7 @@ from mobile_runtime.wire.trials import Trial
 from mobile_runtime.worker.contender import Callee, Contender
 from mobile_runtime.worker.engines.base import Method, Model, OtherEngineError
 from mobile_runtime.worker.engines.table import ENGINES
-from mobile_runtime.worker.feeds import Feeder, FeedError
+from mobile_runtime.worker.feeds import Feeder, FeedError, unpacked
 
 T = TypeVar("T")
 
@@ -49,6 +50,7 @@ class Driver:
     def __init__(self, workload: Workload) -> None:
         self._workload = workload
         self._models: dict[ModelFile, Model] = {}
+        self._in_session: ModelFile | None = None  # whose loaded model holds a session's state
 
     def counts(self) -> dict[str, int]:
         """Ask the file how many samples each of its methods has."""
@@ -61,18 +63,43 @@ class Driver:
             self._unload_model()
         return self._on_some_engine(functools.partial(self._run, scenario, heartbeat))
 
+    def answer(self, call: HostCall) -> Trial:
+        """Make one call of a session."""
+        if call.reset:
+            self._unload_model()
+        arguments = tuple(map(unpacked, call.arguments))
+
+        def run(file: ModelFile) -> Trial:
+            if self._in_session not in (None, file):
+                raise ModelError(
+                    f"Python cannot pass these arguments of {call.method} to the lite interpreter, "
+                    "which holds the state of the calls before; use --device native"
+                )
+            method = self._method(file, call.method)
+            try:
+                leaves = output_leaves(method.run(arguments))
+            except torch_errors() as error:
+                if isinstance(error, Error):
+                    raise
+                self._unload_model()
+                return Trial(call.method, 0, "", None, [], error=cause(error))
+            self._in_session = file
+            return Trial(call.method, 0, self._loaded(file).engine, None, leaves)
+
+        return self._on_some_engine(run, self._in_session)
+
     def contender(self, scenario: Scenario, heartbeat: Callable[[], None]) -> Contender:
         """Load the model afresh and run the scenario once, so that it is ready to be timed."""
         return self._on_some_engine(functools.partial(self._contender, scenario, heartbeat))
 
-    def _on_some_engine(self, work: Callable[[ModelFile], T]) -> T:
+    def _on_some_engine(self, work: Callable[[ModelFile], T], file: ModelFile | None = None) -> T:
         try:
-            return work(self._workload.model)
+            return work(file or self._workload.model)
         except OtherEngineError as other:
             return work(replace(self._workload.model, engine=other.engine))
 
     def _unload_model(self) -> None:
-        model = self._workload.model.path
+        model, self._in_session = self._workload.model.path, None
         self._models = {file: x for file, x in self._models.items() if file.path != model}
 
     def _loaded(self, file: ModelFile) -> Model:

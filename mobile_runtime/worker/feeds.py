@@ -1,4 +1,4 @@
-"""Makes the arguments of each call of a scenario. native/feeds.h is its twin."""
+"""Makes the arguments of each call of a scenario or a session. native/feeds.h is its twin."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,8 +7,28 @@ import torch
 
 from inflaters.errors import InvalidValueError
 from mobile_runtime.wire.leaves import replaced, walk
-from mobile_runtime.wire.protocol import Call, Chunk, Feed, Integers, Keys, Link, path_of
+from mobile_runtime.wire.protocol import (
+    Argument,
+    Call,
+    Chunk,
+    Feed,
+    Group,
+    Integers,
+    Keys,
+    Link,
+    Scalar,
+    Tensor,
+    path_of,
+)
 from mobile_runtime.worker.engines.base import Arguments
+
+_SCALARS: dict[str, Callable[[str], Any]] = {
+    "bool": "True".__eq__,
+    "int": int,
+    "float": float,
+    "str": str,
+    "NoneType": lambda _: None,
+}
 
 
 class FeedError(InvalidValueError):
@@ -77,6 +97,21 @@ class Feeder:
                 if feed.dtype == "int":
                     return values[0]
                 return torch.tensor(values, dtype=getattr(torch, feed.dtype)).reshape(feed.shape)
+
+
+def unpacked(argument: Argument) -> Any:
+    """Return an argument that came from the host."""
+    match argument:
+        case Tensor(dtype, shape, order, data):
+            stored = torch.empty([shape[axis] for axis in order], dtype=getattr(torch, dtype))
+            if data:
+                stored.view(-1).view(torch.uint8).numpy().data[:] = data
+            return stored.permute([order.index(axis) for axis in range(len(shape))])
+        case Scalar(kind, text):
+            return _SCALARS[kind](text)
+        case Group("Dict", _, items, keys):
+            return dict(zip(map(unpacked, keys), map(unpacked, items), strict=True))
+    return (list if argument.kind == "List" else tuple)(map(unpacked, argument.items))
 
 
 def _part(value: Any, keys: Keys) -> Any:

@@ -6,13 +6,14 @@ asks for, passes the events on, and ends that process if the host goes away.
 
 import contextlib
 import os
+import queue
 import signal
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 from io import BufferedReader
-from typing import cast
+from typing import IO, cast
 
 import msgspec
 
@@ -28,12 +29,14 @@ _CRASH_STATUS, _ACCESS_VIOLATION = 0xC0000000, 0xC0000005
 class Relay:
     def __init__(self) -> None:
         self._line = sys.stdin.buffer.readline()
+        self._request = msgspec.json.decode(self._line, type=protocol.Request)
+        self._calls: queue.SimpleQueue[bytes] = queue.SimpleQueue()  # of a session
         self._child: subprocess.Popen[bytes] | None = None
         self._starting = threading.Lock()
         threading.Thread(target=self._end_with_the_host, daemon=True).start()
 
     def serve(self) -> None:
-        request = msgspec.json.decode(self._line, type=protocol.Request)
+        request = self._request
         scenarios = request.workloads[0].scenarios
         if request.timing is None or not scenarios:
             self._run(["calls"])
@@ -52,8 +55,7 @@ class Relay:
                 stdout=subprocess.PIPE,
             )
         events = cast(BufferedReader, child.stdout)
-        with contextlib.suppress(OSError), cast(BufferedReader, child.stdin) as request:
-            request.write(self._line)
+        threading.Thread(target=self._feed, args=[child.stdin], daemon=True).start()
         if beat:
             _await_start(events, beat)
         with events:
@@ -64,10 +66,17 @@ class Relay:
         if child.returncode:
             os._exit(1 if ending else child.returncode)
 
+    def _feed(self, pipe: IO[bytes]) -> None:
+        with contextlib.suppress(OSError), pipe:
+            pipe.write(self._line)
+            while self._request.session:
+                pipe.flush()
+                pipe.write(self._calls.get())
+
     def _end_with_the_host(self) -> None:
         with contextlib.suppress(OSError):
-            while os.read(0, 1):
-                pass
+            for line in sys.stdin.buffer:
+                self._calls.put(line)
         self.end(1)
 
     def end(self, status: int) -> None:

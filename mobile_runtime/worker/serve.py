@@ -7,6 +7,7 @@ Off Linux, `relay` does that, and names one task as our arguments.
 import contextlib
 import functools
 import os
+import select
 import signal
 import sys
 import time
@@ -23,17 +24,20 @@ from mobile_runtime.wire.trials import Trial
 from mobile_runtime.worker import heat
 from mobile_runtime.worker.driver import Driver, started
 from mobile_runtime.worker.engines.base import LoadError
+from mobile_runtime.worker.engines.table import ENGINES
 from mobile_runtime.worker.measuring import measure_scenario
 from mobile_runtime.worker.meters import NoCounterError
 
 _BEAT_SECONDS = 0.5
+_INPUT_BUFFER = 1 << 16
 
 
 class Worker:
     def __init__(self) -> None:
         self._channel = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)  # models may print
-        self._request = msgspec.json.decode(sys.stdin.buffer.readline(), type=Request)
+        self._input = os.fdopen(0, "rb", _INPUT_BUFFER)
+        self._request = msgspec.json.decode(self._input.readline(), type=Request)
         self._drivers = list(map(Driver, self._request.workloads))
 
     def _say(self, event: protocol.Event, *data: bytes) -> None:
@@ -41,8 +45,7 @@ class Worker:
         self._channel.flush()
 
     def _began(self, scenario: int) -> None:
-        if hasattr(signal, "alarm"):  # in case the process that would end this one is killed
-            signal.alarm(int(self._request.timeout) + 10)
+        _end_in(int(self._request.timeout) + 10)
         self._say(protocol.Began(scenario))
 
     def _heartbeat(self, scenario: int) -> Callable[[], None]:
@@ -93,11 +96,23 @@ class Worker:
         driver, scenarios = self._drivers[0], self._request.workloads[0].scenarios
         with started(self._request) as start:
             self._say(start)
-            if not scenarios:
+            if self._request.session:
+                self._answer_calls()
+            elif not scenarios:
                 self._say(protocol.Counted(driver.counts()))
             for number, scenario in enumerate(scenarios):
                 for trial in driver.run(scenario, self._heartbeat(number)):
                     self._ran(number, trial)
+
+    def _answer_calls(self) -> None:
+        request, decoder = self._request, msgspec.json.Decoder(protocol.HostCall)
+        if request.threads:
+            ENGINES[request.workloads[0].model.engine].set_threads(request.threads)
+        for number, line in enumerate(self._input):
+            _end_in(int(request.timeout) + 10)
+            trial = self._drivers[0].answer(decoder.decode(line))
+            _end_in(0)  # the host may take its time
+            self._ran(number, trial)
 
     def _time_in_forks(self, timing: Timing) -> None:
         with started(self._request) as start:
@@ -153,8 +168,9 @@ def _ending_with_the_host(channel: int) -> Iterator[None]:
     if watchdog == 0:
         try:
             os.close(channel)  # or the host would not see a crash
-            while os.read(0, 1):
-                pass
+            stdin = select.poll()  # without reading, as a session's calls come that way
+            stdin.register(0, select.POLLRDHUP)
+            stdin.poll()
             if os.getpgrp() == worker:
                 os.killpg(worker, signal.SIGKILL)
             elif os.getppid() == worker:
@@ -166,6 +182,12 @@ def _ending_with_the_host(channel: int) -> Iterator[None]:
     finally:
         os.kill(watchdog, signal.SIGKILL)
         os.waitpid(watchdog, 0)
+
+
+def _end_in(seconds: int) -> None:
+    """In case the process that would end this one is killed. 0 cancels it."""
+    if hasattr(signal, "alarm"):
+        signal.alarm(seconds)
 
 
 def _pin(cpus: tuple[int, ...]) -> None:

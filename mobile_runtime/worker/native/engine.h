@@ -126,6 +126,8 @@ struct Engine {
   virtual std::shared_ptr<Inputs> filled(const std::vector<Filled>&) const {
     throw std::runtime_error("a .pte runs only on its samples; choose one with --use_bundled_input");
   }
+  // The arguments of the protocol's HostCall.
+  virtual std::shared_ptr<Inputs> unpacked(const json::Value& arguments) const = 0;
   // Changes whenever a random number is drawn.
   virtual uint32_t random_state() const { return 0; }
 };

@@ -145,6 +145,9 @@ struct ExecuTorch : Engine {
                               bool shared_state) const override {
     return std::make_shared<Program>(path, data, shared_state);
   }
+  std::shared_ptr<Inputs> unpacked(const json::Value& arguments) const override {
+    return std::make_shared<Sample>(arguments);
+  }
   void set_threads(int count) const override {
     executorch::extension::threadpool::get_threadpool()->_unsafe_reset_threadpool(count);
   }

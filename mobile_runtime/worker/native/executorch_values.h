@@ -142,14 +142,33 @@ struct Returned : Result, Values {
   }
 };
 
-// The outputs of a sample's own method, where that method left them. A key is a position here.
+// One call's arguments. A key is a position here.
 struct Sample : Inputs, Values {
+  // The outputs of a sample's own method, where that method left them.
   explicit Sample(Loaded maker, const std::vector<et::EValue>& arguments = {}) {
     auto loaded = std::make_shared<Loaded>(std::move(maker));
     check(loaded->method->set_inputs({arguments.data(), arguments.size()}));
     check(loaded->method->execute());
     for (size_t i = 0; i < loaded->method->outputs_size(); ++i) values.push_back(loaded->method->get_output(i));
     owners.push_back(loaded);
+  }
+
+  // From the protocol's Arguments, which the host has flattened.
+  explicit Sample(const json::Value& arguments) {
+    for (const auto& x : arguments.items) {
+      auto& value = values.emplace_back();
+      if (x["type"].text == "Tensor") {
+        auto order = x["order"].integers();
+        own(values.size() - 1, {reports::dtype_code(x["dtype"].text), x["shape"].integers(), x["data"].bytes()},
+            {order.begin(), order.end()});
+      } else if (x["kind"].text == "bool") {
+        value = x["text"].text == "True";
+      } else if (x["kind"].text == "int") {
+        value = x["text"].integer();
+      } else if (x["kind"].text == "float") {
+        value = x["text"].number();
+      }
+    }
   }
 
   std::string reports() const override {

@@ -1,9 +1,11 @@
 // Just enough JSON for the protocol, so that a cross build needs nothing but the runtime.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <initializer_list>
 #include <stdexcept>
 #include <string>
@@ -11,6 +13,8 @@
 #include <vector>
 
 namespace json {
+
+constexpr const char* kBase64 = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 
 // What the host sends. Numbers and literals stay text until they are asked for.
 struct Value {
@@ -28,6 +32,26 @@ struct Value {
   double number() const { return std::strtod(text.c_str(), nullptr); }
   int64_t integer() const { return std::strtoll(text.c_str(), nullptr, 10); }
   bool flag() const { return text == "true"; }
+
+  std::vector<int64_t> integers() const {
+    std::vector<int64_t> values;
+    for (const auto& item : items) values.push_back(item.integer());
+    return values;
+  }
+
+  // Reads base64.
+  std::string bytes() const {
+    std::array<uint8_t, 256> worth{};
+    for (uint8_t i = 0; i < 64; ++i) worth[static_cast<uint8_t>(kBase64[i])] = i;
+    std::string out(text.size() / 4 * 3, '\0');
+    auto in = reinterpret_cast<const uint8_t*>(text.data());
+    for (char *at = out.data(), *end = at + out.size(); at < end; at += 3, in += 4) {
+      uint32_t group = worth[in[0]] << 18 | worth[in[1]] << 12 | worth[in[2]] << 6 | worth[in[3]];
+      at[0] = group >> 16, at[1] = group >> 8, at[2] = group;
+    }
+    out.resize(out.size() - (text.size() - (text.find_last_not_of('=') + 1)));
+    return out;
+  }
 };
 
 class Parser {
@@ -39,7 +63,12 @@ class Parser {
     Value value;
     if (take('"')) {
       value.quoted = true;
-      while (!take('"')) value.text += take('\\') ? escaped() : source_.at(at_++);
+      while (!take('"')) {
+        size_t plain = std::strcspn(source_.c_str() + at_, "\"\\");  // a tensor is one long stretch
+        value.text.append(source_, at_, plain);
+        at_ += plain;
+        if (!plain) value.text += take('\\') ? escaped() : source_.at(at_++);
+      }
     } else if (take('[')) {
       for (; !take(']'); take(',')) value.items.push_back(parse());
     } else if (take('{')) {
@@ -88,12 +117,11 @@ inline std::string quote(const std::string& text) {
 }
 
 inline std::string base64(const uint8_t* data, size_t size) {
-  const char* digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
   std::string out = "\"";
   for (size_t at = 0; at < size; at += 3) {
     uint32_t group = 0;
     for (size_t i = 0; i < 3; ++i) group = group << 8 | (at + i < size ? data[at + i] : 0);
-    for (size_t i = 0; i < 4; ++i) out += at + i <= size ? digits[group >> (18 - 6 * i) & 63] : '=';
+    for (size_t i = 0; i < 4; ++i) out += at + i <= size ? kBase64[group >> (18 - 6 * i) & 63] : '=';
   }
   return out + '"';
 }

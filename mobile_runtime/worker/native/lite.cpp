@@ -20,9 +20,51 @@
 #include "engine.h"
 #include "lite_leaves.h"
 
+// Older wheels leave its header out.
+namespace c10 {
+TypePtr parseType(const std::string& annotation);
+}
+
 namespace {
 
 using Stack = std::vector<c10::IValue>;
+
+// Without an operator, as an app's selective build may lack any of them.
+at::Tensor tensor_of(const reports::Dense& tensor) {
+  auto made = at::detail::empty_cpu(tensor.sizes, static_cast<at::ScalarType>(tensor.dtype));
+  if (!tensor.bytes.empty()) std::memcpy(made.data_ptr(), tensor.bytes.data(), tensor.bytes.size());
+  return at::Tensor(std::move(made));
+}
+
+// Reads the protocol's Argument.
+c10::IValue value_of(const json::Value& x) {
+  if (x["type"].text == "Tensor") {
+    auto sizes = x["shape"].integers(), order = x["order"].integers(), strides = sizes;
+    int64_t step = 1;
+    for (size_t i = order.size(); i--; step *= std::max<int64_t>(sizes[order[i]], 1)) strides[order[i]] = step;
+    auto tensor = tensor_of({reports::dtype_code(x["dtype"].text), sizes, x["data"].bytes()});
+    tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);
+    return tensor;
+  }
+  const auto& kind = x["kind"].text;
+  if (kind == "NoneType") return {};
+  if (kind == "bool") return x["text"].text == "True";
+  if (kind == "int") return x["text"].integer();
+  if (kind == "float") return x["text"].number();
+  if (kind == "str") return x["text"].text;
+  Stack items;
+  for (const auto& item : x["items"].items) items.push_back(value_of(item));
+  if (kind == "Tuple") return c10::ivalue::Tuple::create(std::move(items));
+  auto type = c10::parseType(x["annotation"].text);
+  if (kind == "List") {
+    c10::impl::GenericList list(type->containedType(0));
+    for (auto& item : items) list.push_back(std::move(item));
+    return list;
+  }
+  c10::impl::GenericDict dict(type->containedType(0), type->containedType(1));
+  for (size_t i = 0; i < items.size(); ++i) dict.insert(value_of(x["keys"].items.at(i)), std::move(items[i]));
+  return dict;
+}
 
 struct Returned : Result {
   explicit Returned(c10::IValue result) : value(std::move(result)) {}
@@ -68,12 +110,7 @@ struct Arguments : Inputs {
 
   std::shared_ptr<Inputs> copy() const override { return std::make_shared<Arguments>(whole()); }
 
-  void put_tensor(const json::Value& keys, reports::Dense tensor) override {
-    // Without an operator, as an app's selective build may lack any of them.
-    auto made = at::detail::empty_cpu(tensor.sizes, static_cast<at::ScalarType>(tensor.dtype));
-    std::memcpy(made.data_ptr(), tensor.bytes.data(), tensor.bytes.size());
-    put(keys, at::Tensor(std::move(made)));
-  }
+  void put_tensor(const json::Value& keys, reports::Dense tensor) override { put(keys, tensor_of(tensor)); }
 
   void put_integer(const json::Value& keys, int64_t value) override { put(keys, value); }
 
@@ -268,6 +305,12 @@ struct Lite : Engine {
       auto layout = x.channels_last ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous;
       values.emplace_back(at::full(x.sizes, x.value, static_cast<at::ScalarType>(x.dtype)).contiguous(layout));
     }
+    return std::make_shared<Arguments>(c10::ivalue::Tuple::create(std::move(values)));
+  }
+
+  std::shared_ptr<Inputs> unpacked(const json::Value& arguments) const override {
+    Stack values;
+    for (const auto& x : arguments.items) values.push_back(value_of(x));
     return std::make_shared<Arguments>(c10::ivalue::Tuple::create(std::move(values)));
   }
 

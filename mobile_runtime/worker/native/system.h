@@ -1,6 +1,7 @@
 // All that differs between Linux, which includes Android, and other systems such as macOS.
 #pragma once
 
+#include <poll.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -32,6 +33,8 @@ constexpr const char* kLibraryPrefix = "";
 #endif
 
 #ifdef __linux__
+
+constexpr short kPeerClosed = POLLRDHUP;  // for poll: a socket's end, whatever is left to read
 
 inline void die_with_parent() { prctl(PR_SET_PDEATHSIG, SIGKILL); }
 
@@ -66,6 +69,8 @@ inline void keep_freed_memory() {
 }
 
 #else
+
+constexpr short kPeerClosed = 0;
 
 inline void die_with_parent() {}  // the parent kills its child, and an alarm ends an orphan
 inline void pin_to(const std::vector<int64_t>& cpus) {

@@ -8,7 +8,6 @@
 
 #include <csignal>
 #include <cstring>
-#include <iostream>
 
 #include "heat.h"
 #include "measure.h"
@@ -21,13 +20,12 @@ class Worker {
 
   void serve() {
     attempt([&] {
-      std::string line;
-      std::getline(std::cin, line);
-      request_ = json::Parser(line).parse();
+      request_ = json::Parser(read_line()).parse();
       if (request_["protocol"].integer() != kProtocol) {
         throw std::runtime_error("the runner is from another version of model-bundler; build it again");
       }
       prepare();
+      if (request_["session"].flag()) return in_child([&] { answer_calls(); });
       if (scenarios().empty()) return in_child([&] { count(); });
       if (request_["timing"].null) return in_child([&] { run_all(); });
       heat::Thermostat thermostat;
@@ -45,6 +43,14 @@ class Worker {
  private:
   const json::Value& workload() const { return request_["workloads"].items[0]; }
   const std::vector<json::Value>& scenarios() const { return workload()["scenarios"].items; }
+
+  // Empty once the host has closed our stdin.
+  static std::string read_line() {
+    static char* buffer = nullptr;
+    static size_t capacity = 0;
+    ssize_t size = getline(&buffer, &capacity, stdin);
+    return size > 0 ? std::string(buffer, size) : "";
+  }
 
   void say(const std::string& event, const std::string& data = "") const {
     std::string bytes = event + "\n" + data;
@@ -85,8 +91,9 @@ class Worker {
       _exit(0);
     }
     close(alive[1]);
-    // The host holds our stdin open for as long as it listens.
-    pollfd ends[] = {{STDIN_FILENO, POLLIN, 0}, {alive[0], POLLIN, 0}};
+    // The host holds our stdin open for as long as it listens. A session's calls come that way too.
+    short closing = request_["session"].flag() ? os::kPeerClosed : POLLIN;
+    pollfd ends[] = {{STDIN_FILENO, closing, 0}, {alive[0], POLLIN, 0}};
     while (poll(ends, 2, -1) < 0 && errno == EINTR) {}
     if (ends[0].revents) {
       kill(child, SIGKILL);
@@ -126,8 +133,11 @@ class Worker {
     say(json::object({{"type", "\"Counted\""}, {"counts", "{" + counts + "}"}}));
   }
 
+  // In case the host is gone without a word.
+  void set_alarm() const { alarm(std::min(request_["timeout"].number(), 1e8) + 10); }
+
   void began(size_t number) const {
-    alarm(std::min(request_["timeout"].number(), 1e8) + 10);  // in case the host is gone without a word
+    set_alarm();
     announce(number);
   }
 
@@ -200,6 +210,27 @@ class Worker {
         ran(number, trial);
         if (trial.error != "null") break;
       }
+    }
+  }
+
+  void answer_calls() const {
+    std::optional<Callee> callee;
+    size_t number = 0;
+    for (std::string line; !(line = read_line()).empty(); ++number) {
+      set_alarm();
+      auto call = json::Parser(std::move(line)).parse();
+      if (!callee || call["reset"].flag()) callee.emplace(workload()["model"]);
+      auto& method = callee->method(call["method"].text);
+      Trial trial;
+      try {
+        auto arguments = engines_[0]->unpacked(call["arguments"]);
+        trial.outputs = json::array(method.run(*arguments)->reports(trial.data));
+      } catch (const std::exception& failure) {
+        trial.error = json::quote(cause(failure));
+        callee.reset();
+      }
+      alarm(0);  // the host may take its time
+      ran(number, trial);
     }
   }
 
