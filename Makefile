@@ -14,13 +14,13 @@ demo: $(VENV)/.dev
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -n auto --dist worksteal
 
-# Adds the tests that need the network, root or system packages, or are slow.
+# Adds the tests that need a compiler, the network, root or system packages, or are slow.
 test-all: test $(VENV)/.pretrained system-packages
 	bash .ci/device-tools $(VENV)/devices $(BIN)/python
 	bash .ci/phone-tools $(VENV)/devices
 	bash .ci/actionlint $(VENV)/devices
 	bash .ci/android-tools $(VENV)/devices
-	$(BIN)/python -m pytest -n auto --dist loadfile -m 'network or root or tools or slow'
+	$(BIN)/python -m pytest -n auto --dist loadfile -m 'compiler or network or root or tools or slow'
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import functools
 import gc
 import hashlib
 import subprocess
@@ -8,6 +9,7 @@ import hypothesis
 import pytest
 import torch
 from filelock import FileLock
+from torch._export import utils as export_utils
 
 from mobile_runtime.worker import native
 from tests.support.commands import command
@@ -27,6 +29,9 @@ torch.set_num_threads(1)  # tests run side by side
 if torch.backends.quantized.engine == "none":  # as on Apple silicon, where nothing would quantize
     torch.backends.quantized.engine = "qnnpack"
 gc.set_threshold(50_000)  # exports and imports make many objects, and little garbage
+# Each lowering to a .pte lists torch's C++ operators anew, dozens of times, which takes half of its
+# time. No model that the tests lower has an operator that is registered later.
+export_utils._materialize_cpp_cia_ops = functools.cache(export_utils._materialize_cpp_cia_ops)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,4 +1,5 @@
-# The quick tests on each host. `.ci/run` is the full suite, which needs Debian and root.
+# The quick tests and those that build the runner, on each host. `.ci/run` is the full suite, which
+# needs Debian and root.
 name: Tests
 on:
   push:
@@ -31,7 +32,7 @@ jobs:
         if: runner.os == 'Linux'
         run: python -m pip install --constraint constraints.txt --index-url https://download.pytorch.org/whl/cpu torch
       - run: python -m pip install --constraint constraints.txt --editable '.[dev]'
-      - name: Run the quick tests, and list those that this host cannot run
-        run: python -m pytest -n auto --dist worksteal -rsfE
+      - name: Run the tests, and list those that this host cannot run
+        run: python -m pytest -n auto --dist worksteal -rsfE -m 'not (network or root or tools or slow)'
         env:
           PYTHONUTF8: "1" # the tests read and write their own text files without naming an encoding

@@ -12,6 +12,7 @@ import select
 import signal
 import socket
 import sys
+import weakref
 
 from tests.support.fork_client import STANDARD_STREAMS
 
@@ -23,6 +24,10 @@ def preload():
     gc.disable()
     importlib.import_module(WORKER)
     del sys.modules[WORKER]  # which runs again, as __main__
+    importlib.import_module("numpy.random")
+    for finalizer in gc.get_objects():
+        if type(finalizer) is weakref.finalize:  # or each fork would unregister torch's operators
+            finalizer.atexit = False
     gc.freeze()  # or a collection in a fork would copy every page
     gc.enable()
 

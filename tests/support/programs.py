@@ -1,5 +1,7 @@
 """ExecuTorch programs, made and run by ExecuTorch's own tools."""
 
+import functools
+
 import torch
 from torch import nn
 
@@ -45,9 +47,30 @@ def program(methods, *, xnnpack=False, constant_methods=None, **config):
         return edge.to_executorch(ExecutorchBackendConfig(**config))
 
 
+def lowered_once(lower):
+    """Equal models share the program that `lower` makes. Their attributes must be plain values."""
+    made = {}
+
+    @functools.wraps(lower)
+    def shared(model, *args, **options):
+        settings = {name: x for name, x in vars(model).items() if not name.startswith("_")}
+        weights = [x.tolist() for x in (*model.parameters(), *model.buffers())]
+        key = type(model), repr((settings | {"training": False}, weights, args, options))
+        if key not in made:
+            made[key] = lower(model, *args, **options)
+        return made[key]
+
+    return shared
+
+
 def taking(*tensors):
     """A program whose forward takes tensors like these."""
-    like = tuple(torch.empty(tensor.shape, dtype=tensor.dtype) for tensor in tensors)
+    return _taking(*((tensor.shape, tensor.dtype) for tensor in tensors))
+
+
+@functools.cache
+def _taking(*kinds):
+    like = tuple(torch.empty(shape, dtype=dtype) for shape, dtype in kinds)
     return program({"forward": (Function(lambda *xs: torch.ones(1)), like)})
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from tests.support.programs import program
+from tests.support.programs import lowered_once, program
 
 WORDS, WIDTH, LONGEST = 7, 8, 24
 
@@ -91,6 +91,7 @@ class Llama(Cached):
         return Cached.forward(self, tokens, input_pos + torch.arange(tokens.shape[1]))[:, -1]
 
 
+@lowered_once
 def language_program(model, *, dynamic=True, metadata=None):
     length = 3 if dynamic else 1
     tokens, size = torch.zeros(1, length).long(), torch.export.Dim("size", max=LONGEST - 1)
@@ -105,6 +106,7 @@ def language_program(model, *, dynamic=True, metadata=None):
     return program({"forward": (model, args, options)}, constant_methods=metadata)
 
 
+@lowered_once
 def smoother_program(model, chunk=10):
     from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 

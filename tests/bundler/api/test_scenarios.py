@@ -15,7 +15,7 @@ import mobile_runtime
 from bundler import Call, Result, Scenario, Stream
 from tests.support.commands import module, run
 from tests.support.models import defined, script
-from tests.support.programs import Function, program
+from tests.support.programs import Function, lowered_once, program
 from tests.support.saving import lite, saved
 from tests.support.sequences import Pipeline, Recurrent, Smoother
 
@@ -31,8 +31,11 @@ QUICK = {"processes": 1, "runs": 3}
 
 def model_file(model, suffix):
     """The model in that format. A .pte is exported for chunks of 10."""
-    if suffix != ".pte":
-        return script(model)
+    return lowered(model) if suffix == ".pte" else script(model)
+
+
+@lowered_once
+def lowered(model):
     if isinstance(model, Pipeline):
         methods = {
             "encode": (Function(model.encode, model), (torch.ones(2, 4),)),
