@@ -48,12 +48,14 @@ nestings = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(st.lists(tensors(), min_size=1, max_size=6))
 def test_any_tensor_in_any_layout_survives(values):
     check_everywhere(IDENTITY, values)
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(st.lists(nestings, min_size=1, max_size=3))
 def test_any_nesting_survives(values):

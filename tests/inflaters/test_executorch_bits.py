@@ -41,6 +41,7 @@ def test_the_table_of_primitives():
     assert [tensor.tolist() for tensor in made] == [values for _, values in CASES.values()]
 
 
+@pytest.mark.slow
 def test_arithmetic_in_every_dtype_and_on_every_path_of_its_kernels():
     generator, recipes = np.random.default_rng(0), {}
     for op, dtypes in r.ELEMENTWISE.items():
@@ -65,6 +66,7 @@ def test_arithmetic_in_every_dtype_and_on_every_path_of_its_kernels():
     check_recipes(recipes)
 
 
+@pytest.mark.slow
 def test_each_kind_of_data():
     tensors = [make().contiguous() for make, _, _ in KINDS.values()]
     made = on_executorch(tensors, tensors)
@@ -82,6 +84,7 @@ def test_every_dtype_and_special_value():
     assert facts(on_executorch(tensors, tensors)) == facts(tensors)
 
 
+@pytest.mark.slow
 def test_every_template_and_inflater_gives_what_lite_gives():
     data = torch.randn(30, 40) * 3 + 1
     values = [
@@ -105,6 +108,7 @@ def test_every_template_and_inflater_gives_what_lite_gives():
     assert list(map(element_bytes, made)) == list(map(element_bytes, expected))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int16])
 @pytest.mark.parametrize("shape", [(5003,), (37, 131)])
 def test_packed_blocks_of_every_width(dtype, shape):
@@ -117,6 +121,7 @@ def test_packed_blocks_of_every_width(dtype, shape):
     assert facts(regenerate(values, limit=None, compressed=False)) == facts(values)
 
 
+@pytest.mark.slow
 def test_more_samples_than_executorch_would_check_are_refused(monkeypatch):
     bare = taking(torch.ones(4))
     monkeypatch.setattr(graft, "_MOST_TABLES", 9000)  # a hundredth
@@ -126,6 +131,7 @@ def test_more_samples_than_executorch_would_check_are_refused(monkeypatch):
             bundler.bundle(bare, [(value,)] * 2 * fits, expect=None)
 
 
+@pytest.mark.slow
 def test_what_samples_add_to_a_program():
     bare, shape = taking(photo()), (1, 3, 224, 224)
 

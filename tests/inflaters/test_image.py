@@ -43,6 +43,7 @@ FORMS = {  # the tensor, and the way back to levels from 0 to 255
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_reaches_the_quality(form):
     x, to_pixels = FORMS[form]
@@ -60,6 +61,7 @@ def test_each_picture_of_a_batch_reaches_the_quality(psnr):
     assert min(map(inputs.psnr, pixels_of(decoded), pixels_of(batch))) >= psnr
 
 
+@pytest.mark.slow
 def test_photos_are_25_times_smaller_than_raw_and_no_larger_than_jpeg():
     model, total = script(Identity()), 0
     for picture in PICTURES.values():

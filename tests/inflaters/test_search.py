@@ -66,6 +66,7 @@ def structured_arrays(draw):
         return x.astype(draw(st.sampled_from(floats + others * (x.dtype.kind != "f"))))
 
 
+@pytest.mark.slow
 @settings(max_examples=600)
 @given(structured_arrays(), st.booleans())
 def test_the_search_never_needs_its_safety_net(array, compressed):
@@ -74,6 +75,7 @@ def test_the_search_never_needs_its_safety_net(array, compressed):
     assert evaluate(found.recipe).tobytes() == array.tobytes()
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.lists(structured_arrays(), min_size=6, max_size=6), st.booleans())
 def test_what_the_search_finds_runs_everywhere(arrays, compressed):
@@ -87,6 +89,7 @@ def test_what_a_window_misses_in_a_large_array_is_kept():
         assert evaluate(found.recipe).tobytes() == x.numpy().tobytes()
 
 
+@pytest.mark.slow
 def test_photos_are_8_times_smaller_than_raw_and_smaller_than_png():
     pictures = inputs.pictures().values()
     ours = sum(growth(IDENTITY, [(normalised(p),)], limit=None) for p in pictures)

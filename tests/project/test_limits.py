@@ -12,6 +12,7 @@ from tests.support.hosts import linux_only, not_on_windows
 from tests.support.models import Identity, defined, script
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", limits.CASES)
 @linux_only("others do not enforce a cap on memory")
 def test_input_past_a_limit_is_refused_within_a_gigabyte(case, ptl):
@@ -24,6 +25,7 @@ def test_input_past_a_limit_is_refused_within_a_gigabyte(case, ptl):
         assert words in run(*command, status=2).stderr
 
 
+@pytest.mark.slow
 def test_every_command_reads_the_manifest_before_torch_loads(ptl):
     write, words = limits.CASES["a newer format"]
     write(ptl)
@@ -34,6 +36,7 @@ def test_every_command_reads_the_manifest_before_torch_loads(ptl):
         assert "torch.nn" not in done.stderr, command[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", limits.TYPED)
 def test_typed_input_past_a_limit_is_refused_before_torch_loads(case, ptl):
     typed, words = limits.TYPED[case]

@@ -23,9 +23,9 @@ SAID = {
 @pytest.mark.parametrize(
     ("name", "count"),
     [
-        ("demo", 3),
+        pytest.param("demo", 3, marks=pytest.mark.slow),
         ("own_inflater", 1),
-        ("training", 4),
+        pytest.param("training", 4, marks=pytest.mark.slow),
         pytest.param("resnet50", 3, marks=pytest.mark.network),
         pytest.param("minilm", 2, marks=pytest.mark.network),
     ],

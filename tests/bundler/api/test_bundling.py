@@ -95,6 +95,7 @@ def test_upstreams_accessors_and_ours():
         bundled.get_bundled_input_for_forward(2)
 
 
+@pytest.mark.slow
 def test_the_accessors_need_nothing_but_torch(ptl):
     bundler.save(bundler.bundle(script(Identity()), [(inflaters.full((2,), 7),)]), ptl)
     program = (
@@ -128,6 +129,7 @@ def test_what_optimize_for_mobile_keeps_still_verifies(ptl):
     assert mobile_runtime.verify(ptl).complete
 
 
+@pytest.mark.slow
 def test_bundling_again_replaces_the_samples():
     model = script(Net())
     other = bundler.bundle(model, {"embed": [(inflaters.custom(IMAGE, "{} * 2"),)] * 9})

@@ -48,6 +48,7 @@ def test_methods_sizes_samples_and_outputs_come_across(tmp_path, runner):
         assert ["embed['last'] differ" in note for note in result.notes] == [True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "prepare", [lambda net: torch.jit.trace(net, IMAGE), lambda net: torch.jit.freeze(script(net))]
 )
@@ -57,6 +58,7 @@ def test_traced_and_frozen_models_without_outputs_are_held_to_the_old_model(prep
     assert mobile_runtime.verify("new.pte").complete
 
 
+@pytest.mark.slow
 def test_a_trace_that_computes_with_sizes():
     traced = torch.jit.trace(Function(lambda x: x.flatten()[: x.size(1) * 2 + 1] + 1).eval(), IMAGE)
     bundler.save(bundler.bundle(traced, [noise(1)]), "old.ptl")
@@ -105,6 +107,7 @@ def test_quantized_operators_are_named():
     assert "quantized::linear_dynamic" in run("convert", "old.ptl", "-o", "n.pte", status=2).stderr
 
 
+@pytest.mark.slow
 def test_from_carries_samples_to_a_model_exported_by_hand(tmp_path):
     net = Net().eval()
     bundler.save(bundler.bundle(script(net), [noise(1)]), "old.ptl")
@@ -124,6 +127,7 @@ def test_from_carries_samples_to_a_model_exported_by_hand(tmp_path):
     assert expectations("o.pte") != expectations("old.ptl")
 
 
+@pytest.mark.slow
 def test_tied_weights_are_stored_once(tmp_path):
     table, first, second = nn.Embedding(500, 64), nn.Linear(64, 64), nn.Linear(64, 64)
     head = nn.Linear(64, 500, bias=False)

@@ -53,6 +53,7 @@ def test_each_signature_on_the_native_runner(name, runner):
     assert mobile_runtime.benchmark(name, processes=1, runs=2, **there).results[0].first_token_us
 
 
+@pytest.mark.slow
 def test_a_programs_own_end_tokens_and_longest_sequence_hold():
     end = next(token for token in ANSWER if token != ANSWER[0])
     metadata = {"get_eos_ids": [end], "get_max_context_len": 20}
@@ -83,6 +84,7 @@ def test_one_changed_token_does_not_spoil_the_rest_and_is_named_as_text():
     assert "decode tokens/s" in compared
 
 
+@pytest.mark.slow
 def test_a_generation_moves_to_a_model_that_takes_its_tokens_another_way():
     bundler.save(MODELS["one-by-one.pte"](), "new.pte")
     for old in ("cached.ptl", "cached.pte"):

@@ -27,6 +27,7 @@ for name, made in ("s", script(model)), ("t", torch.jit.trace(model, torch.ones(
 """
 
 
+@pytest.mark.slow
 def test_saving_gives_the_same_zip_in_any_process(tmp_path, monkeypatch):
     for number in (1, 13):
         monkeypatch.setenv("PYTHONHASHSEED", str(number))

@@ -102,6 +102,7 @@ class Total(nn.Module):
         return self.total + 0 if self.reading else x + 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["local", pytest.param("native", marks=pytest.mark.compiler)])
 def test_methods_of_a_program_share_the_buffers_that_it_was_exported_to(device, request):
     from executorch.exir.passes import MemoryPlanningPass
@@ -181,6 +182,7 @@ def test_apps_are_shown_only_the_samples():
     assert model.run_method("get_bundled_inputs_functions_and_info")["forward"]["info"] == ["ones"]
 
 
+@pytest.mark.slow
 def test_a_result_costs_no_bytes_and_a_chunk_few():
     def size(model, **given):
         return len(saved(bundler.bundle(script(model), limit=None, **given)))
@@ -234,6 +236,7 @@ inputs = [{ result = [0, "features"] }]
 """
 
 
+@pytest.mark.slow
 def test_a_spec_and_every_command():
     Path("spec.toml").write_text(SPEC)
     write("bare.ptl", Pipeline())
@@ -263,6 +266,7 @@ def test_a_spec_and_every_command():
     assert "no bundled samples" in run("inspect", "stripped.ptl").output
 
 
+@pytest.mark.slow
 def test_a_sound_is_streamed_in_one_line_and_carried_to_executorch():
     soundfile.write("clip.wav", np.sin(np.arange(800) / 9), 8000)
     write("m.ptl", Recurrent())

@@ -64,6 +64,7 @@ def test_times_of_plain_operators_are_not_given_as_the_models(shipped, words):
     assert "runner build --libtorch" in message
 
 
+@pytest.mark.slow
 def test_convert_carries_an_optimised_model_to_executorch(shipped):
     run("convert", "m.ptl", "-o", "m.pte")
     buffer = Path("m.pte").read_bytes()
@@ -123,6 +124,7 @@ def calling(operator):
     )
 
 
+@pytest.mark.slow
 def test_torchvisions_operators_are_found_if_it_is_installed(tmp_path, monkeypatch):
     Path("m.ptl").write_bytes(calling("torchvision::twice"))
     add = ("-m", "bundler", "add", "m.ptl", "-i", "ones:1", "--expect", "full", "-o", "o.ptl")

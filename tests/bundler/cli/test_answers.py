@@ -100,6 +100,7 @@ def test_add_writes_no_file_that_fails_its_own_verify():
     assert not Path("tight.ptl").exists()
 
 
+@pytest.mark.slow
 def test_a_quantized_models_outputs_hold_in_the_other_runtime():
     quantized = torch.ao.quantization.quantize_dynamic(nn.Sequential(classifier(SCORES)))
     bundler.save(bundler.bundle(torch.jit.trace(quantized, X), [(X,)]), "int8.ptl")

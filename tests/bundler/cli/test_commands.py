@@ -41,6 +41,7 @@ def test_inspect_says_what_upstreams_samples_are(ptl):
     assert "2 samples\n  opaque: made by upstream's code" in command("inspect", ptl).stdout
 
 
+@pytest.mark.slow
 def test_verify_sets_the_exit_status_and_keeps_quiet(bundled, ptl):
     bundler.save(bundled, ptl)
     done = python("-W", "always", "-m", "bundler", "verify", ptl)

@@ -45,6 +45,7 @@ COMMANDS = [
 ]
 
 
+@pytest.mark.slow
 def test_a_file_that_is_killed_while_it_is_written_is_the_old_one_or_the_new(tmp_path):
     script = """if True:
         import sys

@@ -90,6 +90,7 @@ def double(x):
     return x * 2
 
 
+@pytest.mark.slow
 @both_ways
 def test_functions_methods_wrappers_and_modules_without_parameters(mode):
     net, x = Net().eval(), torch.randn(2, 3, 8, 8)

@@ -50,6 +50,7 @@ def test_state_is_not_lost_to_a_dtype_or_to_pruning(mode):
     close(exported(x), model(x))
 
 
+@pytest.mark.slow
 def test_executorch_gets_the_same_pruning_sizes_and_constants(tmp_path):
     model, x = Trainer().eval(), torch.randn(3, 4)
     parametrizations.spectral_norm(model.body[0]).eval()

@@ -77,6 +77,7 @@ def test_removing_the_source_changes_no_result():
     assert reasons(".ptl") == []
 
 
+@pytest.mark.slow
 def test_the_numbers_that_a_program_states_are_answers():
     for name, end in (("old.pte", 2), ("new.pte", 7)):
         constants = {"get_eos_id": end, "get_limit": float("nan")}
@@ -85,6 +86,7 @@ def test_the_numbers_that_a_program_states_are_answers():
     assert reasons(".pte") == [("changed-answers", "get_eos_id() gave 2, and gives 7.")]
 
 
+@pytest.mark.slow
 def test_a_method_without_arguments_or_samples_is_named():
     source = "def forward(self, x):\n  return x\ndef labels(self):\n  return {}\n"
     write("old/a.ptl", source.format(["cat", "dog"]))

@@ -216,6 +216,7 @@ def test_the_weights_have_not_grown(assert_size_baseline):
 """
 
 
+@pytest.mark.slow
 def test_a_project_passes_under_pytest_then_fails_then_is_refreshed():
     def size(status):
         run("size", "model.ptl", "--against", "sizes.json", "--max-growth", "2%", status=status)
@@ -250,6 +251,7 @@ def test_a_wrong_sample_fails_only_its_own_test():
     assert (done.returncode, "No file matches" in done.stderr) == (4, True)
 
 
+@pytest.mark.slow
 def test_workers_share_a_baseline():
     Path("test_many.py").write_text(
         "import pytest, shutil\n"

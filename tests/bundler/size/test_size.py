@@ -256,6 +256,7 @@ class Tied(nn.Module):
         return self.head(self.embedding(ids))
 
 
+@pytest.mark.slow
 def test_advice_on_a_constant_that_a_delegate_repeats(tmp_path):
     methods = {"forward": (Tied(), (torch.zeros(1, 2, dtype=torch.int64),))}
     size = weigh(program(methods, xnnpack=True), tmp_path / "m.pte")

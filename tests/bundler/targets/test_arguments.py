@@ -61,6 +61,7 @@ def test_containers_defaults_and_keywords(prepare, ptl):
     assert mobile_runtime.verify(pt).complete
 
 
+@pytest.mark.slow
 def test_what_python_cannot_pass_to_lite_runs_on_the_full_engine(ptl):
     samples = {"forward": [(Pair(X, 1),)], "count": [([],), ([1],)], "nothing": [()]}
     bundler.save(bundler.bundle(script(AwkwardForLite()), samples), ptl)
@@ -186,6 +187,7 @@ def test_an_eager_module_is_refused_with_the_remedy():
         bundler.bundle(Identity(), [(X,)])
 
 
+@pytest.mark.slow
 def test_loosely_typed_arguments_verify_as_lite_files(ptl):
     model = defined(
         "def forward(self, x: Union[int, str]):\n  return 1\n"

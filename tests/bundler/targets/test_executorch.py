@@ -69,6 +69,7 @@ def test_what_the_method_cannot_take_is_refused_by_name(net, value, words):
         bundler.bundle(net[1], [(value,)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("exported", [torch.contiguous_format, LAST])
 def test_a_memory_format_is_never_misread(exported, tmp_path):
     x, double = torch.randn(1, 3, 4, 5), Function(lambda x: x + x)

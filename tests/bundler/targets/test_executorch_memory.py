@@ -37,6 +37,7 @@ def arenas(buffer, name=SAMPLE):
     return plan.non_const_buffer_sizes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "makers"),
     [
@@ -56,6 +57,7 @@ def test_an_arena_is_at_most_two_and_a_half_times_its_tensors(dtype, makers):
         assert model_in(buffer, "m").container.sample_memory("forward", 0) == own
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [2, 3, 32])
 def test_pieces_make_the_same_bits_as_numpy(count, monkeypatch):
     monkeypatch.setattr(evaluator, "_piece_count", lambda *_: count)
@@ -124,6 +126,7 @@ def test_add_moves_the_samples_of_a_released_bundle_out_of_the_shared_arenas(tmp
     assert arenas(new.read_bytes())[:-1] == [0, 0, 0]
 
 
+@pytest.mark.slow
 @linux_only("others report no peak memory")
 def test_bench_counts_the_planned_memory_once(tmp_path):
     sizes = {"dynamic_shapes": ({2: torch.export.Dim("length", min=8, max=200_000)},)}
@@ -135,6 +138,7 @@ def test_bench_counts_the_planned_memory_once(tmp_path):
     assert 0.9 * planned < result.peak_memory_bytes < 1.3 * planned
 
 
+@pytest.mark.slow
 def test_add_and_strip_hold_neither_the_program_nor_torch(tmp_path):
     bare = program({"forward": (nn.Linear(2048, 3072), (torch.ones(1, 2048),))}).buffer
     (tmp_path / "bare.pte").write_bytes(bare)

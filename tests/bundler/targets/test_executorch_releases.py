@@ -116,6 +116,7 @@ def test_an_early_program_takes_samples_though_it_cannot_run_here(early, tmp_pat
     assert (tmp_path / "out.pte").read_bytes() == early
 
 
+@pytest.mark.slow
 def test_a_program_for_qualcomms_backend_takes_samples_and_crashes_nothing(layer, monkeypatch):
     monkeypatch.delenv("QNN_SDK_ROOT", raising=False)
     buffer = program({"forward": (layer, (X,))}, xnnpack=True).buffer
@@ -133,6 +134,7 @@ def test_a_missing_kernel_is_named(layer):
     assert "needs the kernel mine::addmm.out, which" in refused("verify", "m.pte")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "xnnpack", "release"),
     [(torch.tanh, True, "1.0"), (torch.sin, False, "1.0"), (torch.sin, True, "1.1")],

@@ -222,6 +222,7 @@ def result_of(path, name):
     return _load_for_lite_interpreter(path).run_method(name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".ptl", ".pte"])
 @pytest.mark.parametrize("flags", [(), ("--self-test",)])
 def test_a_models_own_methods_outlast_add_and_strip(suffix, flags, tmp_path):
@@ -238,6 +239,7 @@ def test_a_models_own_methods_outlast_add_and_strip(suffix, flags, tmp_path):
         assert path.read_bytes() == bare
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("suffix", "name"),
     [
@@ -334,6 +336,7 @@ def test_a_pte_refuses_outputs_of_another_size(pte):
         stock(pte.read_bytes(), "check_bundled_output_for_forward_0", *outputs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("suffix", "most"), [(".ptl", 4000), (".pte", 6000)])
 @pytest.mark.parametrize("classes", [10, 1000])
 def test_one_sample_of_a_classifier_adds_little(suffix, most, classes, tmp_path):
@@ -345,6 +348,7 @@ def test_one_sample_of_a_classifier_adds_little(suffix, most, classes, tmp_path)
     assert 0 < path.stat().st_size - before <= most
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(1, 500_000), (1, 21, 150, 160)])
 def test_a_large_output_takes_at_most_8_bytes_for_each_element(shape):
     bare = program({"forward": (Function(torch.sin), (torch.zeros(shape),))})

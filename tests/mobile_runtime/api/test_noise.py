@@ -57,6 +57,7 @@ def test_a_ratio_near_the_limit_is_not_settled(factor, settled):
     assert is_settled(old, new, 1, 0.01) is settled
 
 
+@pytest.mark.slow
 def test_only_a_sample_in_doubt_gets_more_processes(ptl, monkeypatch):
     samples = [bundler.Sample((torch.full((1,), float(i)),), name=x) for i, x in enumerate("ab")]
     bundler.save(bundler.bundle(script(Identity()), samples), ptl)

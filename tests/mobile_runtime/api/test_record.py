@@ -176,6 +176,7 @@ class Training(nn.Module):
         return nn.functional.dropout(x, training=True)
 
 
+@pytest.mark.slow
 def test_each_method_of_a_program_has_its_own_arithmetic(tmp_path):
     modules = {
         "forward": Coarse(unused=torch.bfloat16),

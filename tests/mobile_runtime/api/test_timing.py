@@ -46,6 +46,7 @@ def test_the_medians_interval_covers_the_truth(processes):
     assert 180 <= sum(row.median_low_us <= 1000 <= row.median_high_us for row in rows) < 200
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interleaved", [True, False])
 def test_verdicts_allow_for_the_number_of_comparisons(interleaved):
     generator = np.random.default_rng(1)
@@ -200,6 +201,7 @@ def test_compare_matches_samples_by_name_and_tells_the_sides_apart(tmp_path, dev
     assert len(mobile_runtime.compare(old, new, **QUICK, **device).results) == 2
 
 
+@pytest.mark.slow
 def test_saved_results_gate_a_release_and_say_that_they_are_weaker(ptl, tmp_path):
     bundler.save(bundler.bundle(script(Identity()), [(torch.ones(1),)]), ptl)
     old, new = tmp_path / "old.json", tmp_path / "new.json"

@@ -21,6 +21,7 @@ def shelf():
     return shelved(cases())
 
 
+@pytest.mark.slow
 def test_torchscript_gives_the_verdicts_of_the_table(shelf):
     module, verdicts = shelf
     assert {name: x <= 1 for name, x in module.run_bundled_self_test().items()} == verdicts

@@ -47,6 +47,7 @@ def graphs(file):
     return [nameless(module._get_method(name).graph) for name in module._method_names()]
 
 
+@pytest.mark.slow
 @given(st.lists(bodies, min_size=2, max_size=3))
 def test_the_saved_code_compiles_to_the_graphs_that_torchs_own_does(tmp_path_factory, methods):
     model = defined(

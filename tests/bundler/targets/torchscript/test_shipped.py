@@ -240,6 +240,7 @@ def test_save_edits_a_file_as_data_and_shrinks_what_torch_saved():
     assert mobile_runtime.verify("small.pt").complete
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["lite.ptl", "torchscript.pt"])
 def test_a_bundle_of_the_last_release_is_written_anew_with_the_same_samples(name):
     before = mobile_runtime.verify(FIXTURES / name).results

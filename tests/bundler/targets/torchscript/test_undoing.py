@@ -76,6 +76,7 @@ def model_files(draw):
 INPUTS = st.sampled_from(["ones:2", "randn:1x3x9x9", "randint:99,high=5", "zeros:0"])
 
 
+@pytest.mark.slow
 @settings(max_examples=40, phases=[Phase.generate])  # shrinking a file takes minutes
 @given(model_files(), st.lists(INPUTS, min_size=1, max_size=2))
 def test_strip_gives_back_the_bytes_that_add_was_given(original, inputs):
