@@ -3,8 +3,8 @@
 import zlib
 from collections.abc import Callable, Sequence
 
-from bundler.targets.executorch.tables import Field, Ref, Tables
 from mobile_runtime.manifest.model import FOOTER, MAGIC
+from mobile_runtime.support.tables import Field, Ref, Tables
 
 
 def sealed(manifest: bytes, payload: bytes = b"") -> bytes:
