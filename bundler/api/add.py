@@ -212,8 +212,11 @@ def _recorded(
     if addition.record:  # so nothing is left that needs the old quantized engine
         subject = replace(subject, manifest=replace(subject.manifest, quantized_engine=""))
     try:
-        return record_outputs(executor, replace(job, subjects=(subject,)), expected)
+        recording = record_outputs(executor, replace(job, subjects=(subject,)), expected)
+        return recording.manifest, recording.notes
     except SampleFailedError as error:
+        if error.fits_model:
+            raise
         remedy = "An input takes dtype= and shape=, and --expect none skips this run."
         raise SampleFailedError(f"{error}\n{remedy}") from error
 

@@ -94,13 +94,13 @@ def filled(
             if row.expected is not None:
                 place = sample_place(name, row.name or index)
                 expected[name, index] = expected_leaves(row.expected, place)
-    target, manifest, notes = draft.target, draft.manifest(), list[str]()
+    target, manifest = draft.target, draft.manifest()
     if not run:
         return with_given_outputs(manifest, expected, target.model.precision), [*target.notes]
     executor = InProcess(progress) if target.runs_in_process else OnDevice(progress)
     with DraftRun(kind.suffixes[0], target.model.path).job(target, manifest) as job:
-        manifest, notes = record_outputs(executor, job.running(manifest.runnable()), expected)
-    return manifest, [*target.notes, *notes]
+        recording = record_outputs(executor, job.running(manifest.runnable()), expected)
+    return recording.manifest, [*target.notes, *recording.notes]
 
 
 def _with_check(options: CheckOptions, check: str | Sequence[str] | None) -> CheckOptions:

@@ -34,7 +34,8 @@ def convert(
         x for x in bundle.manifest.runnable() if not bundle.manifest.sample(x).expectation
     ]:
         job = Job.of(Subject.of(model), libraries=libraries, timeout=timeout)
-        manifest, notes = record_outputs(OnDevice(progress), job.running(unrecorded))
+        recording = record_outputs(OnDevice(progress), job.running(unrecorded))
+        manifest, notes = recording.manifest, recording.notes
         bundle = replace(bundle, manifest=manifest)
     if others := sorted(model.signatures.keys() - bundle.manifest.by_name.keys()):
         notes.append(f"Left out, as they have no samples: {', '.join(others)}.")

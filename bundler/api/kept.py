@@ -6,7 +6,7 @@ from dataclasses import replace
 from bundler.api.draft_run import check_outputs
 from bundler.sources.spec import CheckSettings
 from mobile_runtime.api import record_outputs
-from mobile_runtime.checks import with_tolerances
+from mobile_runtime.checks import FAULTS, with_tolerances
 from mobile_runtime.formats import ModelInfo, UnsupportedModelError
 from mobile_runtime.host import Executor, Job, Subject
 from mobile_runtime.manifest import Manifest, StoredSample
@@ -51,5 +51,6 @@ def recorded_again(
         job = job.running(manifest.runnable())
         if all(result.ok for result in check_outputs(executor, job)[0]):
             subject = replace(job.subjects[0], manifest=manifest)
-            return record_outputs(executor, replace(job, subjects=(subject,)))[0]
+            job = replace(job, subjects=(subject,))
+            return record_outputs(executor, job, allow=FAULTS).manifest  # the new model is judged
     return None

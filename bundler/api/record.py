@@ -53,7 +53,8 @@ def record_from_device(
         if len(keys) == len(manifest.runnable()):  # nothing is left that needs the old one
             subject = replace(subject, manifest=replace(manifest, quantized_engine=""))
         job = replace(job, subjects=(subject,)).running(keys)
-        manifest, notes = record_outputs(executor, job)
+        recording = record_outputs(executor, job)
+        manifest, notes = recording.manifest, recording.notes
         draft = Draft(target, Packer(None))
         draft.keep(manifest)
         target.write(replace(draft.manifest(), self_test=manifest.self_test), source.path)

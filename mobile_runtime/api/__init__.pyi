@@ -4,8 +4,9 @@ from .examples import arguments_of_calls
 from .findings import answers_finding
 from .load import LoadedModel
 from .matching import Identity, match
+from .next_calls import run_samples
 from .pairs import open_job
-from .record import SampleFailedError, record_outputs, with_given_outputs
+from .record import Recording, SampleFailedError, record_outputs, with_given_outputs
 from .runtime_limits import Given
 from .verify import checked
 
@@ -13,6 +14,7 @@ __all__ = [
     "Given",
     "Identity",
     "LoadedModel",
+    "Recording",
     "SampleFailedError",
     "answers_finding",
     "arguments_of_calls",
@@ -21,5 +23,6 @@ __all__ = [
     "match",
     "open_job",
     "record_outputs",
+    "run_samples",
     "with_given_outputs",
 ]

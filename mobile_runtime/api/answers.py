@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 from msgspec import structs
 
 from inflaters.errors import InvalidValueError
-from mobile_runtime.api.record import evidence_of, probed_job
+from mobile_runtime.api.next_calls import run_samples, stateful_samples
+from mobile_runtime.api.record import evidence_of, next_evidence, probed_job
 from mobile_runtime.checks.agreement import Agreement, compare_leaves
+from mobile_runtime.checks.judge import NEXT_CALL, with_next_call
 from mobile_runtime.checks.recording import name_of
 from mobile_runtime.checks.scenarios import chosen_tokens, token_agreement
 from mobile_runtime.host.executors import Executor
@@ -26,7 +28,7 @@ Moved = tuple[Answers, dict[str, float]]  # with the metrics of the new outputs 
 
 
 @dataclass(frozen=True)
-class _Pair:
+class _Runs:
     old: Trial
     probed: Sequence[Trial]  # the old model's, which tell how far it moves by itself
     new: Trial
@@ -50,7 +52,7 @@ def compare_answers(executor: Executor, job: Job, checks: tuple[str, ...]) -> di
     old, new = job.subjects
     found: dict[Key, Moved] = {}
     misfits: dict[str, list[InvalidValueError]] = {check: [] for check in checks}
-    for pair in _pairs(executor, job):
+    for pair in _runs(executor, job):
         method = old.manifest.method(pair.old.method)
         own = CheckOptions() if method.opaque else method.samples[pair.old.index].check_options
         obstacle = _obstacle(pair, _prompts(old, pair.old) == _prompts(new, pair.new))
@@ -75,20 +77,29 @@ def compare_answers(executor: Executor, job: Job, checks: tuple[str, ...]) -> di
     return found
 
 
-def _pairs(executor: Executor, job: Job) -> Iterator[_Pair]:
+def _runs(executor: Executor, job: Job) -> Iterator[_Runs]:
     old, new = (replace(job, subjects=(subject,)) for subject in job.subjects)
     probing, runs = probed_job(old)
-    with executor.run(probing) as before, executor.run(new) as after:
+    # If either model has state, both make each call twice.
+    stateful = [stateful_samples(subject) for subject in job.subjects]
+    keys = zip(*(subject.keys for subject in job.subjects), strict=True)
+    twice = [
+        (ours, theirs) for ours, theirs in keys if ours in stateful[0] or theirs in stateful[1]
+    ]
+    with (
+        run_samples(executor, probing, {ours for ours, _ in twice}) as before,
+        run_samples(executor, new, {theirs for _, theirs in twice}) as after,
+    ):
         batches = zip(*[iter(before.trials)] * runs, strict=True)
         for (trial, *probed), other in zip(batches, after.trials, strict=True):
-            yield _Pair(trial, probed, other)
+            yield _Runs(trial, probed, other)
 
 
 def _prompts(subject: Subject, trial: Trial) -> list[tuple[int, ...]]:
     return [step.decoding.prompt for _, step in subject.manifest.steps(trial.key) if step.decoding]
 
 
-def _obstacle(pair: _Pair, same_prompts: bool) -> Answers | None:
+def _obstacle(pair: _Runs, same_prompts: bool) -> Answers | None:
     """Tell why a pair's outputs cannot be compared, if they cannot."""
     if pair.old.error is not None:
         return Answers(status="not compared", detail=f"the old model raised: {pair.old.error}")
@@ -108,12 +119,26 @@ def _tensors(trial: Trial) -> collections.Counter[tuple[str, int]]:
     return collections.Counter((x.dtype, x.checksum) for x in reports if x.checksum)
 
 
-def _agreement(old: Subject, pair: _Pair, options: CheckOptions) -> Agreement:
+def _agreement(old: Subject, pair: _Runs, options: CheckOptions) -> Agreement:
     evidence = evidence_of(pair.old, pair.probed, old.model.precision)
-    return compare_leaves(pair.old.leaves, pair.new.leaves, options, evidence)
+    first = compare_leaves(pair.old.leaves, pair.new.leaves, options, evidence)
+    ours, theirs = pair.old.next_call, pair.new.next_call
+    if not (first.judgement.passes and ours and theirs) or ours.error or ours.randomness:
+        return first
+    if theirs.error is not None:
+        detail = f"{NEXT_CALL}the new model raised: {theirs.error}"
+        return replace(
+            first, judgement=replace(first.judgement, status="wrong output", detail=detail)
+        )
+    later = next_evidence(evidence, pair.probed)
+    try:
+        second = compare_leaves(ours.leaves, theirs.leaves, options, later)
+    except InvalidValueError:  # its outputs have a form that the given checks do not fit
+        second = compare_leaves(ours.leaves, theirs.leaves, replace(options, checks=()), later)
+    return replace(first, judgement=with_next_call(first.judgement, second.judgement))
 
 
-def _answers(old: Subject, pair: _Pair, agreement: Agreement) -> Moved:
+def _answers(old: Subject, pair: _Runs, agreement: Agreement) -> Moved:
     judgement = agreement.judgement
     metrics, token = dict(judgement.metrics), None
     if agreement.answers:
@@ -129,13 +154,14 @@ def _answers(old: Subject, pair: _Pair, agreement: Agreement) -> Moved:
         status=status,
         detail=judgement.detail,
         best=agreement.answers,
+        checks=agreement.checks,
         token=token,
         retyped=_retyped(pair),
     )
     return answers, metrics
 
 
-def _retyped(pair: _Pair) -> list[str]:
+def _retyped(pair: _Runs) -> list[str]:
     """Floats are compared across their types, but an app reads an output as the type it had."""
     dtypes = {leaf.path: leaf.dtype for leaf in pair.old.leaves}
     return [

@@ -2,23 +2,27 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from inflaters.errors import CheckError, InvalidValueError, ModelError
 from inflaters.units import format_tensor
+from mobile_runtime.api.next_calls import run_samples, stateful_samples
 from mobile_runtime.checks.agreement import as_dtype_of
+from mobile_runtime.checks.faults import NAN_OUTPUT, fault_reasons
 from mobile_runtime.checks.judge import judge_leaves
 from mobile_runtime.checks.notes import Notes
 from mobile_runtime.checks.recording import Evidence, choose_checks, record_draws, record_leaves
 from mobile_runtime.checks.scenarios import with_digests, with_tokens
 from mobile_runtime.checks.tolerances import PROBES
-from mobile_runtime.formats.precision import Precision
+from mobile_runtime.formats.precision import QUANTIZED, Precision
 from mobile_runtime.host.executors import Executor
-from mobile_runtime.host.jobs import Again, Job, Way
-from mobile_runtime.manifest.model import WRITTEN, Expectation, Key, Manifest
+from mobile_runtime.host.jobs import Job, Way
+from mobile_runtime.manifest.model import FREE, WRITTEN, Expectation, Key, Manifest
 from mobile_runtime.support.torch_messages import OTHER_RECIPES, missing_kernel
-from mobile_runtime.wire.leaves import Leaf
+from mobile_runtime.verdicts.reasons import Reason
+from mobile_runtime.verdicts.verdict import Verdict, VerdictError
+from mobile_runtime.wire.leaves import Leaf, walk
 from mobile_runtime.wire.protocol import Probing, path_of
 from mobile_runtime.wire.trials import Trial, input_mismatch
 
@@ -36,17 +40,32 @@ _OUT_OF_RANGE = re.compile(
 class SampleFailedError(InvalidValueError):
     """The model raised on a sample."""
 
+    def __init__(self, message: str, *, fits_model: bool = False) -> None:
+        super().__init__(message)
+        self.fits_model = fits_model  # whether it has the shapes that the model declares
+
+
+@dataclass(frozen=True)
+class Recording:
+    manifest: Manifest  # with outputs for the job's samples
+    notes: list[str]  # what to warn of
+    reasons: list[Reason]  # the model's faults that were allowed
+
 
 def record_outputs(
-    executor: Executor, job: Job, expected: Mapping[Key, Sequence[Leaf]] | None = None
-) -> tuple[Manifest, list[str]]:
-    """Return the job's manifest with outputs for the job's samples, and what to warn of.
+    executor: Executor,
+    job: Job,
+    expected: Mapping[Key, Sequence[Leaf]] | None = None,
+    *,
+    allow: Collection[str] = frozenset(),
+) -> Recording:
+    """Record the job's samples. Raise `VerdictError` for a fault whose kind is not in `allow`.
 
     A sample in `expected` gets those outputs in place of the model's, which must pass for them.
     """
     (subject,) = job.subjects
     manifest, precision = subject.manifest, subject.model.precision
-    recorder = _Recorder(executor, job, manifest, precision, expected or {})
+    recorder = _Recorder(executor, job, manifest, precision, expected or {}, allow)
     if not precision.quantized or manifest.quantized_engine:  # one for the whole file
         return recorder.record(manifest.quantized_engine)
     try:
@@ -57,25 +76,39 @@ def record_outputs(
         return recorder.record("")
 
 
-def probed_job(job: Job, *more: Way) -> tuple[Job, int]:
+def probed_job(job: Job) -> tuple[Job, int]:
     """Return a job that runs each sample as it is and under each probe, and the runs of each."""
     (subject,) = job.subjects
-    nudge = _QUANTIZED_NUDGE if subject.model.precision.quantized else 0.0
-    ways = [None, *(Probing(seed, nudge) for seed in PROBES), *more]
-    return _repeated(job, subject.keys, ways), len(ways)
+    ways: list[Way] = []
+    for key in subject.keys:
+        methods = {key[0], *(method for (method, _), _ in subject.manifest.steps(key))}
+        quantized = any(QUANTIZED in subject.model.precision.of_method(x) for x in methods)
+        ways += [None, *(Probing(seed, _QUANTIZED_NUDGE if quantized else 0) for seed in PROBES)]
+    runs = 1 + len(PROBES)
+    probing = replace(subject, keys=[key for key in subject.keys for _ in range(runs)], ways=ways)
+    return replace(job, subjects=(probing,)), runs
 
 
 def evidence_of(trial: Trial, probed: Sequence[Trial], precision: Precision) -> Evidence:
     """Gather what the probes showed of a call. What they could not see is read from the file."""
     finished = [other for other in probed if other.error is None]
-    seen = {word for other in finished for word in other.seen}
-    if not seen:
-        seen = {
-            word
-            for part in trial.steps or [trial]
-            for word in (*precision.of_method(part.method), *(x.dtype for x in part.inputs or ()))
-        }
+    seen = _seen(finished) or {
+        word
+        for part in trial.steps or [trial]
+        for word in (*precision.of_method(part.method), *(x.dtype for x in part.inputs or ()))
+    }
     return Evidence(sorted(seen), [other.leaves for other in finished])
+
+
+def next_evidence(first: Evidence, probed: Sequence[Trial]) -> Evidence:
+    """Return what the probes showed of a sample's next call, which may take another branch."""
+    later = [x.next_call for x in probed if x.next_call and x.next_call.error is None]
+    arithmetic = sorted({*first.arithmetic, *_seen(later)})
+    return Evidence(arithmetic, [x.leaves for x in later], nan_allowed=first.nan_allowed)
+
+
+def _seen(probed: Sequence[Trial]) -> set[str]:
+    return {word for trial in probed for word in trial.seen}
 
 
 @dataclass(frozen=True)
@@ -85,8 +118,9 @@ class _Recorder:
     manifest: Manifest
     precision: Precision
     expected: Mapping[Key, Sequence[Leaf]]
+    allow: Collection[str]
 
-    def record(self, wanted: str) -> tuple[Manifest, list[str]]:
+    def record(self, wanted: str) -> Recording:
         """Record with the quantized engine `wanted`, if the runtime has it."""
         job = self._with_tokens(replace(self.job, quantized_engine=wanted))
         (subject,), notes = job.subjects, Notes()
@@ -95,12 +129,9 @@ class _Recorder:
         digests: dict[Key, bytes] = {}
         random: dict[Key, str] = {}
         engines: set[str] = set()
-        stateful = any(
-            manifest.method(name).stateful and not manifest.steps((name, index))
-            for name, index in subject.keys
-        )
-        probing, runs = probed_job(job, Again()) if stateful else probed_job(job)
-        with self.executor.run(probing) as reply:
+        faults: list[Reason] = []
+        probing, runs = probed_job(job)
+        with run_samples(self.executor, probing, stateful_samples(subject)) as reply:
             in_force = reply.started.quantized_engine
             if self.manifest.quantized_engine not in ("", in_force):
                 raise ModelError(
@@ -108,21 +139,29 @@ class _Recorder:
                     "which this torch lacks. Start afresh with --replace."
                 )
             for trial, *probed in _batches(iter(reply.trials), runs):
-                key, again = trial.key, probed.pop() if stateful else None
+                key = self._checked(trial).key
                 engines.add(trial.engine)
-                evidence = evidence_of(self._checked(trial), probed, self.precision)
-                notes.add_call(self.manifest.place(key), trial, evidence.arithmetic)
+                own = fault_reasons(subject.model, manifest, trial, _seen(probed))
+                faults += own
+                if not Verdict.of(own, self.allow).ok:
+                    continue
+                evidence = evidence_of(trial, probed, self.precision)
+                evidence = replace(evidence, nan_allowed=NAN_OUTPUT in self.allow)
+                notes.add_call(trial)
                 found[key] = self._expectation(trial, evidence, notes)
                 if trial.steps:
                     digests |= with_digests(manifest, found[key], trial, probed)
-                elif again and manifest.method(key[0]).stateful:
-                    found[key] = replace(
-                        found[key], leaves_state=_leaves_state(found[key], trial, again)
-                    )
+                elif trial.next_call and not trial.randomness:
+                    later = next_evidence(evidence, probed)
+                    found[key] = self._with_next_call(found[key], trial, trial.next_call, later)
                 if trial.randomness and key not in self.expected and found[key].outputs:
                     random[key] = _REASONS[trial.randomness]
+        verdict = Verdict.of(faults, self.allow)
+        if not verdict.ok:
+            raise VerdictError(verdict.reasons)
         if random:
-            with self.executor.run(_repeated(job, list(random), [None] * _DRAWS)) as reply:
+            repeated = [key for key in random for _ in range(_DRAWS)]
+            with self.executor.run(job.running(repeated)) as reply:
                 for draws in _batches(map(self._checked, reply.trials), _DRAWS):
                     key = draws[0].method, draws[0].index
                     found[key] = record_draws([draw.leaves for draw in draws], random[key])
@@ -135,7 +174,25 @@ class _Recorder:
             )
         in_force = in_force if self.precision.quantized else ""
         result = replace(manifest.with_samples(recorded), quantized_engine=in_force)
-        return result, [*subject.model.stand_in_notes(engines), *_engine_notes(in_force), *notes]
+        said = [*subject.model.stand_in_notes(engines), *_engine_notes(in_force), *notes]
+        return Recording(result, said, verdict.reasons)
+
+    def _with_next_call(
+        self, first: Expectation, trial: Trial, again: Trial, evidence: Evidence
+    ) -> Expectation:
+        """Add what the call gave the second time, unless a model may refuse that call."""
+        # A call that gives nothing, or other outputs the second time, has changed the model.
+        gives_nothing = all(leaf.dtype == "None" for leaf in trial.leaves)
+        moved = not judge_leaves(first, again.leaves).passes
+        first = replace(first, leaves_state=gives_nothing or moved)
+        if gives_nothing or not first.outputs or again.error is not None or again.randomness:
+            return first
+        options = self.manifest.sample(trial.key).check_options
+        try:
+            later, _ = record_leaves(again.leaves, options, evidence)
+        except InvalidValueError:  # its outputs have a form that the given checks do not fit
+            later, _ = record_leaves(again.leaves, replace(options, checks=()), evidence)
+        return replace(first, next_call=later)
 
     def _with_tokens(self, job: Job) -> Job:
         """Let each generation choose its tokens, so that every later run can be fed the same."""
@@ -185,7 +242,8 @@ class _Recorder:
             position, rest = report.keys[0], path_of(report.keys[1:])
             what = f"{report.text:.40}" or format_tensor(report.dtype, report.shape)
             shown.append(f"{method.argument_names[int(position)]}{rest}: {what}")
-        remedy = "Check its shapes and dtypes."
+        declared = None if trial.steps else self._declared_remedy(trial)
+        remedy = declared or "Check its shapes and dtypes."
         if _OUT_OF_RANGE.search(trial.error) and any("int" in x.dtype for x in trial.inputs):
             remedy = (
                 "An integer may be beyond what the model takes, such as its vocabulary. Set a "
@@ -193,8 +251,27 @@ class _Recorder:
             )
         given = f" ({', '.join(shown)})" if shown else ""
         raise SampleFailedError(
-            f"Sample {place}{given} makes the model fail: {trial.error}. {remedy}"
+            f"Sample {place}{given} makes the model fail: {trial.error}. {remedy}",
+            fits_model=declared is not None,
         )
+
+    def _declared_remedy(self, trial: Trial) -> str | None:
+        """Return advice for a sample that was checked against shapes that the model declares."""
+        method = self.manifest.method(trial.method)
+        signature = self.job.subjects[0].model.signatures.get(trial.method)
+        if signature is None or method.samples[trial.index].step:
+            return None
+        exported = [x.exported for x in signature.parameters]
+        if all(x is not None for x in exported):
+            free = any(getattr(leaf, "dynamic", False) for _, leaf in walk(exported))
+        elif method.input_specs:
+            free = any(FREE in spec.shape for spec in method.input_specs)
+        else:
+            return None
+        fault = "The model declares these shapes and dtypes, so the fault is in how it was exported"
+        if free:
+            return f"{fault}: it may run only at some of the sizes that it leaves free."
+        return f"{fault}. Export it again, with contiguous example inputs or without its delegate."
 
     def _expectation(self, trial: Trial, evidence: Evidence, notes: Notes) -> Expectation:
         key, leaves = (trial.method, trial.index), trial.leaves
@@ -202,7 +279,7 @@ class _Recorder:
         if key in self.expected:
             leaves = _in_place_of(self.expected[key], leaves)
             probed = () if trial.randomness else evidence.probed
-            evidence = Evidence(evidence.arithmetic, probed, trial.leaves)
+            evidence = replace(evidence, probed=probed, own=trial.leaves)
         try:
             if any(leaf.values is None for leaf in leaves):
                 return Expectation((), "it returns an object, whose values cannot be seen")
@@ -251,21 +328,6 @@ def with_given_outputs(
             raise InvalidValueError(f"Sample {manifest.place(key)}: {error}") from error
         changed[key] = replace(sample, expectation=expectation)
     return manifest.with_samples(changed)
-
-
-def _repeated(job: Job, keys: Sequence[Key], runs: Sequence[Way]) -> Job:
-    """Return a job that runs each of these samples in each of these ways."""
-    repeated = [key for key in keys for _ in runs]
-    subject = replace(job.subjects[0], keys=repeated, ways=[*runs] * len(keys))
-    return replace(job, subjects=(subject,))
-
-
-def _leaves_state(expectation: Expectation, trial: Trial, again: Trial) -> bool:
-    """A call that gives nothing, or other outputs the second time, must have changed the model."""
-    if trial.randomness:
-        return False
-    gives_nothing = all(leaf.dtype == "None" for leaf in trial.leaves)
-    return gives_nothing or not judge_leaves(expectation, again.leaves).passes
 
 
 def _batches(trials: Iterator[Trial], size: int) -> Iterator[tuple[Trial, ...]]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mobile_runtime.checks.base import is_numeric
+from mobile_runtime.checks.in_force import tolerances_in_force
 from mobile_runtime.checks.judge import Judgement, judge_leaves
 from mobile_runtime.checks.recording import Evidence, record_leaves
 from mobile_runtime.checks.rows import Rows, keeps_its_rows
@@ -18,6 +19,7 @@ from mobile_runtime.wire.results import Answer
 class Agreement:
     judgement: Judgement
     answers: list[Answer]
+    checks: list[str]  # that were applied, each once, such as close or sqnr:25
 
 
 def compare_leaves(
@@ -31,7 +33,8 @@ def compare_leaves(
     before = {leaf.path: leaf for leaf in old}
     answers = (_answer(before[leaf.path], leaf) for leaf in new if leaf.path in before)
     alike = [as_dtype_of(leaf, before.get(leaf.path)) for leaf in new]
-    return Agreement(judge_leaves(expectation, alike), [answer for answer in answers if answer])
+    checks = list(dict.fromkeys(x.check for x in tolerances_in_force(expectation)))
+    return Agreement(judge_leaves(expectation, alike), list(filter(None, answers)), checks)
 
 
 def as_dtype_of(leaf: Leaf, model: Leaf | None) -> Leaf:

@@ -12,7 +12,7 @@ from mobile_runtime.manifest.model import CheckOptions, RecordedOutput
 from mobile_runtime.wire.leaves import Leaf
 
 _NOT_NUMBERS = ("str", "device", "None", "empty", "object")
-RECORD_ANEW = "If the model was meant to change, record its outputs anew."
+RECORD_AGAIN = "If the model was meant to change, record its outputs again."
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Observed:
 
 
 @dataclass(frozen=True)
-class Pair:
+class OutputPair:
     """A recorded output and a later one."""
 
     recorded: RecordedOutput
@@ -46,22 +46,27 @@ class Pair:
             raise ValueError("a check lacks the values that it needs")
         return self.distance
 
+    def other_checks(self, name: str) -> list[str]:
+        """Return the output's checks but those called `name`, so that advice repeats none."""
+        return [x.text for x in self.recorded.checks if x.text.partition(":")[0] != name]
+
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     """`score` is the error as a multiple of what is allowed. Up to 1 passes, and NaN fails."""
 
     score: float
     detail: str = ""  # follows the output's name, and matters only on a failure
-    remedy: str = RECORD_ANEW
+    remedy: str = RECORD_AGAIN
     metrics: Mapping[str, float] = field(default_factory=dict)
+    joiner: str = " "  # between that name and `detail`
 
     @property
     def passed(self) -> bool:
         return self.score <= 1
 
 
-MOVED_SPECIALS = Finding(
+MOVED_SPECIALS = CheckResult(
     math.inf,
     "has NaN, infinite or fill values in other places",
     "Look for an overflow, as in half precision, or for a changed mask.",
@@ -115,11 +120,24 @@ class Check:
         return 0
 
     def record(self, observed: Observed) -> bytes:
+        """Return what `compare` needs of an output that `fits`, beside its sketch or its values.
+
+        The bytes go into users' files, so every later release must read them, on any machine. They
+        depend on `observed` alone, and hold nothing that can be computed from a `whole` output.
+        Values may be NaN or infinite. It raises for no output that fits.
+        """
         return b""
 
     def notes(self, observed: Observed, data: bytes) -> list[str]:
         """Return what the user should know of what was recorded. Each follows the output's name."""
         return []
 
-    def compare(self, data: bytes, pair: Pair) -> Finding:
+    def compare(self, data: bytes, pair: OutputPair) -> CheckResult:
+        """Judge a later output by `data`, which `record` gave.
+
+        The caller has checked the dtype, and the shape unless `any_shape`. The output that was
+        recorded must pass, and a wrong one gives a score above 1 and never an exception. Damaged
+        `data` may raise one of `judge.DAMAGE`. It reads only its arguments, and changes none.
+        A self-test must reach the same verdict, or leave the check to the host.
+        """
         raise NotImplementedError

@@ -10,7 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from inflaters.dtypes import Array
-from mobile_runtime.checks.base import MOVED_SPECIALS, Check, Finding, Observed, Pair, ratio
+from mobile_runtime.checks.base import (
+    MOVED_SPECIALS,
+    Check,
+    CheckResult,
+    Observed,
+    OutputPair,
+    ratio,
+)
 from mobile_runtime.checks.detections import Detections, Layout
 from mobile_runtime.checks.packing import Packed, Rounded, pack_integers, unpack_integers, unpacked
 from mobile_runtime.checks.sketch import Distance
@@ -21,10 +28,7 @@ _THRESHOLDS = (0.25, 0.5)  # between which the lowest score is taken for the mod
 _NEAR = 0.05  # above the threshold
 _SCORE_DROP = 0.25  # by which a partner's score may be lower, if that is at most half
 _SCORE_STEPS = 127
-_REMEDY = (
-    "Check the preprocessing, the decoding of boxes and any calibration. If the box is near the "
-    "model's score threshold, give that as a second number, as in boxes:0.5:0.7."
-)
+_REMEDY = "Check the preprocessing, the decoding of boxes and any calibration."
 
 
 class _Stored(Packed, frozen=True):
@@ -90,18 +94,18 @@ class Boxes(Check):
         found = float(np.clip(lowest, *_THRESHOLDS))
         return (found if self.threshold is None else self.threshold) + _NEAR
 
-    def compare(self, data: bytes, pair: Pair) -> Finding:
+    def compare(self, data: bytes, pair: OutputPair) -> CheckResult:
         if not data:
-            return Finding(0)
+            return CheckResult(0)
         stored = unpacked(data, _Stored)
         then = stored.detections()
         try:
             now = stored.layout.read(pair.now, pair.siblings)
         except ValueError:
-            return Finding(math.inf, "has other counts of boxes, scores and labels")
+            return CheckResult(math.inf, "has other counts of boxes, scores and labels")
         confident = self._confident(min(stored.lowest, now.scores.min(initial=1)))
         if np.isnan(now.scores).any():
-            return Finding(math.inf, "has scores that are NaN", MOVED_SPECIALS.remedy)
+            return CheckResult(math.inf, "has scores that are NaN", MOVED_SPECIALS.remedy)
         now = now.where(now.scores >= _least_partner(confident))
         pairs = _pairs(then, now, self.iou, stored.corners.step)
         lost = [i for i in np.flatnonzero(then.scores >= confident).tolist() if i not in pairs]
@@ -117,7 +121,7 @@ class Boxes(Check):
         least = min((overlap for _, overlap in pairs.values()), default=1.0)
         metrics |= {"boxes": len(pairs) / len(ours) if len(ours) else 1.0, "iou": least}
         if not lost and not new:
-            return Finding(ratio(1 - least, 1 - self.iou), metrics=metrics)
+            return CheckResult(ratio(1 - least, 1 - self.iou), metrics=metrics)
         side, at, word = (then, lost[0], "lost") if lost else (now, new[0], "new")
         corners = ", ".join(f"{x:.3g}" for x in side.corners[at])
         detail = (
@@ -125,7 +129,13 @@ class Boxes(Check):
             f"{len(new):,} new; one {word} is class {side.labels[at]} at ({corners}), "
             f"with a score of {side.scores[at]:.2f}"
         )
-        return Finding(math.inf, detail, _REMEDY, metrics)
+        remedy = _REMEDY
+        if self.threshold is None:
+            remedy += (
+                " If the box is near the model's score threshold, give that as a second number, "
+                f"as in boxes:{self.iou:g}:0.7."
+            )
+        return CheckResult(math.inf, detail, remedy, metrics)
 
 
 def _least_partner(score: "float | Array") -> Array:

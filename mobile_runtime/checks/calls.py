@@ -81,7 +81,9 @@ def _unit(output: RecordedOutput, options: CheckOptions, norm: float, calls: int
     if not has_default_check(output):
         return 0
     if not _is_float(output):
-        return 0 if (options.atol or 0) >= 1 or options.outliers else _EXACT_UNIT
+        checks = (stored_check(check.text) for check in output.checks)
+        measured = any(isinstance(check, Equal) and check != Equal() for check in checks)
+        return 0 if measured or (options.atol or 0) >= 1 or options.outliers else _EXACT_UNIT
     root = math.sqrt(math.prod(output.shape) / calls) or 1  # of the elements in one call
     atol = default_atol(norm / root) if options.atol is None else options.atol
     return max(output.rtol * norm + atol * root, _LEAST_UNIT)

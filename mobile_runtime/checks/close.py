@@ -8,11 +8,11 @@ from msgspec import structs
 
 from mobile_runtime.checks.base import (
     MOVED_SPECIALS,
-    RECORD_ANEW,
+    RECORD_AGAIN,
     Check,
-    Finding,
+    CheckResult,
     Observed,
-    Pair,
+    OutputPair,
     is_numeric,
     ratio,
 )
@@ -38,9 +38,6 @@ _NOTED_SHARE = 0.1
 _USELESS_SHARE = 0.7  # of the output's size; at 1, an output of zeros would pass
 _ZERO = (
     1e-5  # an output that moves by its own size, and by less than this, is zero but for rounding
-)
-_ON_PURPOSE = (
-    "If it was quantized or converted, judge it by its task, with a check such as top1 or sqnr:25."
 )
 
 
@@ -85,49 +82,58 @@ class Close(Check):
             return []
         return [f"moves when rounding differs, so its tolerance is {share:.2g} of its norm"]
 
-    def compare(self, data: bytes, pair: Pair) -> Finding:
+    def compare(self, data: bytes, pair: OutputPair) -> CheckResult:
         stored, distance, rtol = unpacked(data, Stored), pair.measured(), pair.recorded.rtol
         if not distance.same_specials:
             return MOVED_SPECIALS
         now = pair.values
         then = None if pair.then is None else Values.of(pair.then, now.threshold)
-        findings = [_overall(distance, stored.allowed * math.sqrt(now.ordinary.size))]
+        results = [_overall(distance, stored.allowed * math.sqrt(now.ordinary.size), pair)]
         if stored.parts:
             worst = stored.parts.worst(then.ordinary if then else None, now.ordinary, rtol)
             if now.ordinary.size > 1:
-                findings[0] = replace(
-                    findings[0], detail=f"{findings[0].detail}; the worst part is {worst.place}"
+                results[0] = replace(
+                    results[0], detail=f"{results[0].detail}; the worst part is {worst.place}"
                 )
             detail = f"is off in {worst.place}, by {worst.score:.2g} times what is allowed there"
-            findings.append(
-                Finding(worst.score, detail, f"Look at what computes that part. {RECORD_ANEW}")
+            results.append(
+                CheckResult(worst.score, detail, f"Look at what computes that part. {RECORD_AGAIN}")
             )
         rows = Rows.of(pair.now.shape)
         if stored.leaders and rows:
-            findings.append(stored.leaders.compare(then, now, rows))
+            ranks = stored.leaders.compare(then, now, rows)
+            results.append(replace(ranks, remedy=f"{ranks.remedy} {_on_purpose(pair)}"))
         if stored.peaks:
-            findings.append(stored.peaks.compare(now.ordinary))
-        findings.append(
-            Finding(ratio(distance.fill_error, rtol), "is masked with another fill value")
+            results.append(stored.peaks.compare(now.ordinary))
+        results.append(
+            CheckResult(ratio(distance.fill_error, rtol), "is masked with another fill value")
         )
-        first = next((finding for finding in findings if not finding.passed), findings[0])
-        return replace(first, score=max(finding.score for finding in findings))
+        first = next((result for result in results if not result.passed), results[0])
+        return replace(first, score=max(result.score for result in results))
 
 
-def _overall(distance: Distance, allowed: float) -> Finding:
+def _on_purpose(pair: OutputPair) -> str:
+    how = "its task, with a check such as top1 or sqnr:25"
+    if others := pair.other_checks(Close.name):
+        how = f"{' and '.join(others)} alone, without close"
+    return f"If it was quantized or converted, judge it by {how}."
+
+
+def _overall(distance: Distance, allowed: float, pair: OutputPair) -> CheckResult:
     score = ratio(distance.error, allowed)
     if not distance.norm:
-        remedy = f"If that is only rounding, record it with atol (--atol). {RECORD_ANEW}"
-        return Finding(score, f"is off by {distance.error:.2g}, and should be zero", remedy)
+        wider = f"{_ROOM * distance.error / math.sqrt(pair.now.size or 1):.1g}"
+        remedy = f"If that is only rounding, record it with --atol {wider}. {RECORD_AGAIN}"
+        return CheckResult(score, f"is off by {distance.error:.2g}, and should be zero", remedy)
     detail = (
         f"is off by {distance.relative:.2g} of its norm; "
         f"the tolerance is {allowed / distance.norm:.2g}"
     )
-    remedy = f"Check the weights, the layers and the preprocessing. {_ON_PURPOSE}"
+    remedy = f"Check the weights, the layers and the preprocessing. {_on_purpose(pair)}"
     if distance.relative < _SMALL_DISTANCE:
         wider = f"{_ROOM * distance.relative:.1g}"
-        remedy = f"If this much is harmless, record it with --rtol {wider}. {_ON_PURPOSE}"
-    return Finding(score, detail, f"{remedy} {RECORD_ANEW}")
+        remedy = f"If this much is harmless, record it with --rtol {wider}. {_on_purpose(pair)}"
+    return CheckResult(score, detail, f"{remedy} {RECORD_AGAIN}")
 
 
 def with_allowed(data: bytes, allowed: float, atol: float, *, only_wider: bool) -> bytes:

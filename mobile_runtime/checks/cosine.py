@@ -4,7 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mobile_runtime.checks.base import MOVED_SPECIALS, Check, Finding, Pair, is_numeric, ratio
+from mobile_runtime.checks.base import (
+    MOVED_SPECIALS,
+    Check,
+    CheckResult,
+    OutputPair,
+    is_numeric,
+    ratio,
+)
 from mobile_runtime.checks.sqnr import GATING_SUMS, LESS_NOISE, width_for
 from mobile_runtime.wire.leaves import Leaf
 
@@ -27,9 +34,9 @@ class Cosine(Check):
     def sketch_size(self, rtol: float) -> tuple[int, int]:
         return GATING_SUMS, width_for(-10 * math.log10(2 * (1 - self.least)))
 
-    def compare(self, data: bytes, pair: Pair) -> Finding:
+    def compare(self, data: bytes, pair: OutputPair) -> CheckResult:
         distance = pair.measured()
         if not distance.same_specials:
             return MOVED_SPECIALS
         detail = f"has a cosine of {distance.cosine:.6g}, below {self.least}"
-        return Finding(ratio(1 - distance.cosine, 1 - self.least), detail, LESS_NOISE)
+        return CheckResult(ratio(1 - distance.cosine, 1 - self.least), detail, LESS_NOISE)

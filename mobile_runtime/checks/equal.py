@@ -9,11 +9,11 @@ import numpy as np
 from inflaters.dtypes import Array
 from mobile_runtime.checks import labels
 from mobile_runtime.checks.base import (
-    RECORD_ANEW,
+    RECORD_AGAIN,
     Check,
-    Finding,
+    CheckResult,
     Observed,
-    Pair,
+    OutputPair,
     is_numeric,
     ratio,
 )
@@ -28,10 +28,6 @@ _SPOT_BYTES = 160  # of elements that are stored as they are
 _SIGMAS = 4  # of room for an estimate
 _SKETCH_SUMS = 32
 ROUNDING = 1e-12
-_REMEDY = (
-    "If such differences are harmless, record it with atol (--atol), or with the share of "
-    f"elements that may differ by more (--outliers). {RECORD_ANEW}"
-)
 
 
 class Stored(Packed, frozen=True):
@@ -77,12 +73,15 @@ class Equal(Check):
         if moved <= self.outliers * observed.array.size:
             return []
         most = max(float(np.abs(error).max()) for error in observed.errors)
+        advice = "that is more than the given tolerance allows"
+        if not (self.atol or self.outliers):
+            advice = "choose a sample without near ties, or allow that with --atol or --outliers"
         return [
             f"changes in {moved:,} of {observed.array.size:,} elements, by up to {most:g}, when "
-            "rounding differs, and so may fail elsewhere; allow that with --atol or --outliers"
+            f"rounding differs, and so may fail elsewhere; {advice}"
         ]
 
-    def compare(self, data: bytes, pair: Pair) -> Finding:
+    def compare(self, data: bytes, pair: OutputPair) -> CheckResult:
         if pair.then is not None:
             return self.compare_whole(pair.then, pair.now)
         stored = unpacked(data, Stored)
@@ -91,24 +90,34 @@ class Equal(Check):
         if stored.labels is not None:
             changes = stored.labels.changes(pair.now)
             detail = f"differs in {changes} of its elements, most of all in {changes.place}"
-            finding = self._finding(changes.share, detail)
-            return self._compare_distance(pair) if self.atol and not finding.passed else finding
+            result = self._finding(changes.share, detail)
+            return self._compare_distance(pair) if self.atol and not result.passed else result
         checksum, tiles = _checksums(pair.now)
         if (checksum, tiles) == (stored.checksum, stored.tiles):
-            return Finding(0, metrics={"equal": 1.0})
+            return CheckResult(0, metrics={"equal": 1.0})
         if self.atol or self.outliers:
             return self._compare_distance(pair)
         wrong = np.flatnonzero(
             np.frombuffer(tiles, np.uint8) != np.frombuffer(stored.tiles, np.uint8)
         )
         where = f", first in {grid_of(pair.now.shape).place(int(wrong[0]))}" if wrong.size else ""
-        return Finding(math.inf, f"has other values{where}", _REMEDY)
+        return CheckResult(math.inf, f"has other values{where}", self._remedy)
 
-    def _compare_distance(self, pair: Pair) -> Finding:
+    def _compare_distance(self, pair: OutputPair) -> CheckResult:
         """Go by the sketch alone, for a tolerance that was given after the output was recorded."""
         error = pair.measured().error / math.sqrt(pair.now.size)
         detail = f"is off by {error:.2g} on average; the tolerance is {self.allowed_rms:.2g}"
-        return Finding(ratio(error, self.allowed_rms), detail, _REMEDY)
+        return CheckResult(ratio(error, self.allowed_rms), detail, self._remedy)
+
+    @property
+    def _remedy(self) -> str:
+        """Offer only what is not allowed yet."""
+        options = [
+            *([] if self.atol else ["--atol, for magnitudes such as audio"]),
+            *([] if self.outliers else ["--outliers, the share of elements that may differ"]),
+        ]
+        how = f"record it with {', or with '.join(options)}" if options else "allow more"
+        return f"If such differences are harmless, {how}. {RECORD_AGAIN}"
 
     @property
     def allowed_rms(self) -> float:
@@ -129,13 +138,13 @@ class Equal(Check):
         shifts: Array = self.atol + np.minimum(self.outliers * counts.sum() / counts, 1) * reach
         return shifts
 
-    def _finding(self, share: float, detail: str) -> Finding:
+    def _finding(self, share: float, detail: str) -> CheckResult:
         if self.outliers:
             detail += f"; {100 * self.outliers:g}% may"
         score = ratio(share, self.outliers * (1 + ROUNDING))
-        return Finding(score, detail, _REMEDY, {"equal": 1 - share})
+        return CheckResult(score, detail, self._remedy, {"equal": 1 - share})
 
-    def compare_whole(self, then: Array, now: Array) -> Finding:
+    def compare_whole(self, then: Array, now: Array) -> CheckResult:
         gaps = _gaps(then, now)
         wrong = int((gaps > self.atol).sum())
         if not wrong:
@@ -147,7 +156,7 @@ class Equal(Check):
         )
         return self._finding(wrong / now.size, detail)
 
-    def _compare_spots(self, stored: Stored, means: Rounded, pair: Pair) -> Finding:
+    def _compare_spots(self, stored: Stored, means: Rounded, pair: OutputPair) -> CheckResult:
         """Test what must hold if few enough elements are off by more than `atol`."""
         now, grid = pair.now, grid_of(pair.now.shape)
         spots = _spots(now)

@@ -8,7 +8,7 @@ import numpy as np
 
 from inflaters.dtypes import Array
 from mobile_runtime.checks import fingerprint
-from mobile_runtime.checks.base import Finding, ratio
+from mobile_runtime.checks.base import CheckResult, ratio
 from mobile_runtime.checks.equal import Equal
 from mobile_runtime.checks.fingerprint import Fingerprint, Parts, mask_threshold, norm, real_values
 from mobile_runtime.checks.sketch import Distance
@@ -17,29 +17,29 @@ from mobile_runtime.manifest.model import CheckId, RecordedOutput
 
 _CHECKSUM_BYTES = 4
 _SAME = Distance(0, 1, 1, same_specials=True, fill_error=0)
-_MOVED = Finding(math.inf, "has NaN, infinite or huge values in other places")
+_MOVED = CheckResult(math.inf, "has NaN, infinite or huge values in other places")
 
 
-def compare(output: RecordedOutput, values: Array) -> Finding:
+def compare(output: RecordedOutput, values: Array) -> CheckResult:
     """Raise ValueError if what is stored cannot be of this output."""
     sizes = {CheckId.CHECKSUM: _CHECKSUM_BYTES, CheckId.FINGERPRINT: fingerprint.SIZE}
     if len(output.data) != sizes.get(output.check, values.nbytes):
         raise ValueError("an output has the wrong size")
     if output.check is CheckId.CHECKSUM:
         if zlib.crc32(values.tobytes()) == int.from_bytes(output.data, "little"):
-            return Finding(0, metrics=_SAME.metrics())
-        return Finding(math.inf, "has other values")
+            return CheckResult(0, metrics=_SAME.metrics())
+        return CheckResult(math.inf, "has other values")
     if output.check is CheckId.FINGERPRINT:
         return _compare_fingerprint(output, real_values(values))
     stored = np.frombuffer(output.data, values.dtype).reshape(values.shape)
     if values.dtype.kind in "fc":
         return _compare_whole(output, real_values(stored), real_values(values))
-    finding = Equal().compare_whole(stored, values)
+    result = Equal().compare_whole(stored, values)
     distance = Distance.between(Values.of(stored), Values.of(values))
-    return replace(finding, metrics={**distance.metrics(), **finding.metrics})
+    return replace(result, metrics={**distance.metrics(), **result.metrics})
 
 
-def _compare_fingerprint(output: RecordedOutput, reals: Array) -> Finding:
+def _compare_fingerprint(output: RecordedOutput, reals: Array) -> CheckResult:
     then = Fingerprint.from_bytes(output.data)
     now = Fingerprint.of(reals, then.threshold)
     error, same = then.distance(now), then.special == now.special
@@ -51,7 +51,7 @@ def _compare_fingerprint(output: RecordedOutput, reals: Array) -> Finding:
     )
 
 
-def _compare_whole(output: RecordedOutput, stored: Array, reals: Array) -> Finding:
+def _compare_whole(output: RecordedOutput, stored: Array, reals: Array) -> CheckResult:
     threshold = mask_threshold(stored)
     then, now = Parts.of(stored, threshold), Parts.of(reals, threshold)
     distance = Distance.between(Values.of(stored, threshold), Values.of(reals, threshold))
@@ -66,19 +66,19 @@ def _compare_whole(output: RecordedOutput, stored: Array, reals: Array) -> Findi
     )
 
 
-def _first_failure(distance: Distance, *findings: Finding) -> Finding:
+def _first_failure(distance: Distance, *results: CheckResult) -> CheckResult:
     if not distance.same_specials:
         return replace(_MOVED, metrics=distance.metrics())
-    failed = (finding for finding in findings if not finding.passed)
-    worst = next(failed, max(findings, key=lambda finding: finding.score))
+    failed = (result for result in results if not result.passed)
+    worst = next(failed, max(results, key=lambda result: result.score))
     return replace(worst, metrics=distance.metrics())
 
 
 def _within(
     error: float, size: float, output: RecordedOutput, count: int = 1, of: str = "its norm"
-) -> Finding:
+) -> CheckResult:
     allowed = output.rtol * size + output.atol * math.sqrt(count)
     if not size:
-        return Finding(ratio(error, allowed), f"is off by {error:.2g}, and should be zero")
+        return CheckResult(ratio(error, allowed), f"is off by {error:.2g}, and should be zero")
     detail = f"is off by {error / size:.2g} of {of}; the tolerance is {allowed / size:.2g}"
-    return Finding(ratio(error, allowed), detail)
+    return CheckResult(ratio(error, allowed), detail)

@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import msgspec
 import numpy as np
@@ -13,7 +13,7 @@ from inflaters.dtypes import Array
 from inflaters.errors import Error
 from inflaters.units import format_tensor
 from mobile_runtime.checks import format1
-from mobile_runtime.checks.base import RECORD_ANEW, Check, Finding, Pair
+from mobile_runtime.checks.base import RECORD_AGAIN, Check, CheckResult, OutputPair
 from mobile_runtime.checks.close import Close
 from mobile_runtime.checks.equal import Equal
 from mobile_runtime.checks.packing import unpacked
@@ -33,7 +33,11 @@ from mobile_runtime.wire.results import PASSING, Status, TokenDifference
 _HIGHER_IS_WORSE = ("distance", "score")
 _WORST_SCORE = 1e9  # is reported for an infinite one, which JSON cannot hold
 DAMAGE = (msgspec.DecodeError, ValueError, TypeError, LookupError, ArithmeticError, zlib.error)
-_OTHER_FORM = Finding(math.inf, "is stored in another form than it was given in")
+NEXT_CALL = "when called a second time, "
+_CHECK_STATE = (
+    "The first call passes, so check that the model keeps and updates its state as before."
+)
+_OTHER_FORM = CheckResult(math.inf, "is stored in another form than it was given in")
 
 
 @dataclass(frozen=True)
@@ -62,13 +66,22 @@ def judge_leaves(
     reason, other_engine = expectation.reason, engines[0] not in ("", engines[1])
     if other_engine and any(map(needs_same_engine, expectation.outputs)):
         reason = f"recorded with the quantized engine {engines[0]}, but run with {engines[1]}"
-    found = list(_findings(expectation.outputs, leaves, other_engine=other_engine))
-    metrics = _worst(finding for _, finding in found)
-    for path, finding in found:
-        if not finding.passed:
-            detail = f"{name_of(path)} {finding.detail}"
-            return Judgement("wrong output", detail, finding.remedy, metrics)
+    found = list(_results(expectation.outputs, leaves, other_engine=other_engine))
+    metrics = _worst(result for _, result in found)
+    for path, result in found:
+        if not result.passed:
+            detail = f"{name_of(path)}{result.joiner}{result.detail}"
+            return Judgement("wrong output", detail, result.remedy, metrics)
     return Judgement("shapes only" if reason else "ok", reason, "", metrics)
+
+
+def with_next_call(first: Judgement, second: Judgement) -> Judgement:
+    """Return the judgement of two calls in a row, of which the first has passed."""
+    if second.status == "ok" or (second.passes and first.status != "ok"):
+        score = max(first.metrics.get("score", 0), second.metrics.get("score", 0))
+        return replace(first, metrics={**first.metrics, "score": score})
+    remedy = "" if second.passes else f"{_CHECK_STATE} {RECORD_AGAIN}"
+    return replace(second, detail=NEXT_CALL + second.detail, remedy=remedy)
 
 
 def _is_default(text: str) -> bool:
@@ -80,9 +93,9 @@ def needs_same_engine(output: RecordedOutput) -> bool:
     return not output.checks or any(_is_default(check.text) for check in output.checks)
 
 
-def _findings(
+def _results(
     outputs: Sequence[RecordedOutput], leaves: Sequence[Leaf], *, other_engine: bool
-) -> Iterator[tuple[str, Finding]]:
+) -> Iterator[tuple[str, CheckResult]]:
     actual = {leaf.path: leaf for leaf in leaves}
     expected = {output.path for output in outputs}
     extra = [path for path in actual if path not in expected]
@@ -91,7 +104,7 @@ def _findings(
     missing = [output.path for output in outputs if output.path not in actual]
     if missing:
         instead = f"; there is {name_of(extra[0])}" if extra else ""
-        yield missing[0], Finding(math.inf, f"is missing{instead}")
+        yield missing[0], CheckResult(math.inf, f"is missing{instead}")
         return
     for output in outputs:
         try:
@@ -100,30 +113,32 @@ def _findings(
             raise
         except DAMAGE:
             found = [_OTHER_FORM]
-        yield from ((output.path, finding) for finding in found)
+        if output.dtype in ("str", "device"):  # for which there is no tolerance
+            found = [replace(result, remedy=RECORD_AGAIN) for result in found]
+        yield from ((output.path, result) for result in found)
     if extra:
-        yield extra[0], Finding(math.inf, "was not expected")
+        yield extra[0], CheckResult(math.inf, "was not expected")
 
 
 def _compare(
     output: RecordedOutput, actual: Mapping[str, Leaf], *, other_engine: bool
-) -> Iterator[Finding]:
+) -> Iterator[CheckResult]:
     leaf = actual[output.path]
     checks = [(stored_check(check.text), check) for check in output.checks]
     if not _has_form(output, leaf, [check for check, _ in checks]):
         given, wanted = (format_tensor(x.dtype, x.shape) for x in (leaf, output))
-        yield Finding(math.inf, f"is {given}, expected {wanted}", RECORD_ANEW)
+        yield CheckResult(math.inf, f"is {given}, expected {wanted}", RECORD_AGAIN)
         return
     if leaf.values is None or (output.check is CheckId.SHAPE and not checks):
         return
     if not checks:
-        finding = format1.compare(output, leaf.values)
-        yield Finding(0, metrics=finding.metrics) if other_engine else finding
+        result = format1.compare(output, leaf.values)
+        yield CheckResult(0, metrics=result.metrics) if other_engine else result
         return
     pair = _pair(output, leaf, leaf.values, actual)
     in_order = not all(check.any_shape for check, _ in checks)
     if pair.distance and pair.now.size and in_order:
-        yield Finding(0, metrics=pair.distance.metrics())
+        yield CheckResult(0, metrics=pair.distance.metrics())
     for check, applied in checks:
         if not (other_engine and _is_default(applied.text)):
             yield check.compare(applied.data, pair)
@@ -138,17 +153,17 @@ def _has_form(output: RecordedOutput, leaf: Leaf, checks: Sequence[Check]) -> bo
     return same_shape and (leaf.dtype == output.dtype or (floats and (lenient or any_shape)))
 
 
-def _pair(output: RecordedOutput, leaf: Leaf, now: Array, actual: Mapping[str, Leaf]) -> Pair:
+def _pair(output: RecordedOutput, leaf: Leaf, now: Array, actual: Mapping[str, Leaf]) -> OutputPair:
     if output.check is CheckId.SKETCH:
         sketch = unpacked(output.data, Sketch)
         values = Values.of(now, sketch.threshold)
-        return Pair(output, None, now, values, sketch.distance(values), actual)
+        return OutputPair(output, None, now, values, sketch.distance(values), actual)
     if output.check is not CheckId.FULL or now.shape != output.shape:
-        return Pair(output, None, now, Values.of(now, math.inf), None, actual)
+        return OutputPair(output, None, now, Values.of(now, math.inf), None, actual)
     then = stored_values(output, now.dtype if leaf.dtype == output.dtype else None)
     before = Values.of(then)
     values = Values.of(now, before.threshold)
-    return Pair(output, then, now, values, Distance.between(before, values), actual)
+    return OutputPair(output, then, now, values, Distance.between(before, values), actual)
 
 
 def stored_values(output: RecordedOutput, dtype: DTypeLike | None = None) -> Array:
@@ -159,11 +174,11 @@ def stored_values(output: RecordedOutput, dtype: DTypeLike | None = None) -> Arr
     return np.frombuffer(output.data, dtype).reshape(output.shape)
 
 
-def _worst(findings: Iterable[Finding]) -> dict[str, float]:
+def _worst(results: Iterable[CheckResult]) -> dict[str, float]:
     metrics: dict[str, float] = {}
-    for finding in findings:
-        score = finding.score if finding.score < _WORST_SCORE else _WORST_SCORE
-        for name, value in {**finding.metrics, "score": score}.items():
+    for result in results:
+        score = result.score if result.score < _WORST_SCORE else _WORST_SCORE
+        for name, value in {**result.metrics, "score": score}.items():
             worse = max if name in _HIGHER_IS_WORSE else min
             metrics[name] = float(worse(metrics.get(name, value), value))
     return metrics

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from inflaters.dtypes import Array
-from mobile_runtime.checks.base import Finding, ratio
+from mobile_runtime.checks.base import RECORD_AGAIN, CheckResult, ratio
 from mobile_runtime.checks.packing import (
     Packed,
     deflated,
@@ -14,7 +14,7 @@ from mobile_runtime.checks.packing import (
     short,
     unpack_integers,
 )
-from mobile_runtime.checks.rows import Rows
+from mobile_runtime.checks.rows import Rows, top_class_change
 from mobile_runtime.checks.scales import Tolerances
 from mobile_runtime.checks.tolerances import MARGIN, Movement
 from mobile_runtime.checks.values import Values, hashes, peak
@@ -27,10 +27,7 @@ CHECKSUMS = 8
 PRIME = 32749  # a checksum is a remainder by this, which fits two bytes
 _MOST_TIE_BYTES = 72
 _LOWEST = -1e307  # the score of a special value
-_REMEDY = (
-    "Check the order of the classes and the preprocessing. To allow this, record it with a check "
-    "such as topk:5 or sqnr:25. If the model was meant to change, record its outputs anew."
-)
+_REMEDY = f"Check the order of the classes and the preprocessing. {RECORD_AGAIN}"
 
 
 class Leaders(Packed, frozen=True):
@@ -38,7 +35,7 @@ class Leaders(Packed, frozen=True):
     listed: bytes = b""  # for each leader, twice its class, plus 1 if it is clear of the next
     stride: int = 0  # this and the rest stand in for `listed`, and cover every so many rows
     ties: bytes = b""  # a bit for each such row, deflated
-    checksums: bytes = b""  # of the best classes of the others, for each stretch of rows
+    checksums: bytes = b""  # of the top classes of the others, for each stretch of rows
 
     @classmethod
     def of(cls, tolerances: Tolerances, rows: Rows) -> "Leaders":
@@ -75,22 +72,22 @@ class Leaders(Packed, frozen=True):
         count = len(range(0, rows.count, self.stride))
         return np.unpackbits(np.frombuffer(inflated(self.ties, count), np.uint8))[:count].view(bool)
 
-    def compare(self, then: Values | None, now: Values, rows: Rows) -> Finding:
+    def compare(self, then: Values | None, now: Values, rows: Rows) -> CheckResult:
         table = _table(now, rows)
         if then is not None or self.listed:
             return self._ranks(self.listed_in(then, rows), table, rows)
         best = table[:: self.stride].argmax(1)
         wrong = np.flatnonzero(_checksums(best, self.tied(rows)) != unpack_integers(self.checksums))
         if not wrong.size:
-            return Finding(0)
+            return CheckResult(0)
         start, stop = _stretches(best.size)[wrong[0] : wrong[0] + 2]
         first, last = (rows.place(int(row) * self.stride) for row in (start, stop - 1))
-        return Finding(math.inf, f"has another best class between {first} and {last}", _REMEDY)
+        return CheckResult(math.inf, f"has another top class between {first} and {last}", _REMEDY)
 
-    def _ranks(self, listed: Array, table: Array, rows: Rows) -> Finding:
+    def _ranks(self, listed: Array, table: Array, rows: Rows) -> CheckResult:
         """Score each leader by how far one that was behind it has come ahead."""
         every, rest = np.arange(rows.count), table.copy()
-        worst = Finding(0)
+        worst = CheckResult(0)
         for rank, (classes, clear) in enumerate(zip(listed.T >> 1, listed.T & 1, strict=True)):
             own = rest[every, classes]
             rest[every, classes] = -np.inf
@@ -100,9 +97,16 @@ class Leaders(Packed, frozen=True):
             row = int(moved.argmax())
             score = ratio(float(moved[row]), self.margin)
             if score > worst.score and worst.passed:
-                what = f"in place {rank + 1} the class" if rank else "the best class"
-                detail = f"has {what} {rest[row].argmax()} at {rows.place(row)}"
-                worst = Finding(score, f"{detail}; it was {classes[row]}", _REMEDY)
+                then, scores = int(classes[row]), table[row]
+                if rank:
+                    detail = (
+                        f"the class in place {rank + 1} changed from {then} to {rest[row].argmax()}"
+                        f"{rows.at(row)} ({then} is now {lead[row]:.2g} behind it)"
+                    )
+                else:
+                    place = max(int((scores > scores[then]).sum()) + 1, 2)
+                    detail = top_class_change(scores, then, place, rows.at(row))
+                worst = CheckResult(score, detail, _REMEDY, joiner=": ")
         return worst
 
 
@@ -115,7 +119,7 @@ def _table(values: Values, rows: Rows) -> Array:
 
 
 def _order(table: Array, count: int) -> Array:
-    """Return the best classes of each row, best first."""
+    """Return the top classes of each row, best first."""
     if table.shape[1] <= count:
         return np.argsort(-table, 1, kind="stable")
     best = np.argpartition(table, -count, 1)[:, -count:]

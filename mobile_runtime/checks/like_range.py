@@ -7,7 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from inflaters.dtypes import Array
-from mobile_runtime.checks.base import MOVED_SPECIALS, Check, Finding, Pair, is_numeric, ratio
+from mobile_runtime.checks.base import (
+    MOVED_SPECIALS,
+    Check,
+    CheckResult,
+    OutputPair,
+    is_numeric,
+    ratio,
+)
 from mobile_runtime.checks.values import Values, rms
 from mobile_runtime.wire.leaves import Leaf
 
@@ -42,12 +49,12 @@ class LikeRange(Check):
     def fits(self, leaf: Leaf, siblings: Sequence[Leaf], *, named: bool) -> bool:
         return is_numeric(leaf, "fciu")
 
-    def compare(self, data: bytes, pair: Pair) -> Finding:
+    def compare(self, data: bytes, pair: OutputPair) -> CheckResult:
         if self.finite and not np.isfinite(pair.now).all():
-            return Finding(math.inf, "has NaN or infinite values", MOVED_SPECIALS.remedy)
+            return CheckResult(math.inf, "has NaN or infinite values", MOVED_SPECIALS.remedy)
         size = rms(Values.of(pair.now).ordinary)
         detail = f"has a root mean square of {size:.3g}, outside {self.low:g} to {self.high:g}"
-        return Finding(max(ratio(size, self.high), ratio(self.low, size)), detail, _REMEDY)
+        return CheckResult(max(ratio(size, self.high), ratio(self.low, size)), detail, _REMEDY)
 
 
 def _short(number: float) -> float:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from inflaters.dtypes import Array
-from mobile_runtime.checks.base import Check, Finding, Observed, Pair, is_numeric, ratio
+from mobile_runtime.checks.base import Check, CheckResult, Observed, OutputPair, is_numeric, ratio
 from mobile_runtime.checks.labels import SUMMARY_BYTES, Changes, Labels
 from mobile_runtime.checks.packing import Packed, unpacked
 from mobile_runtime.checks.rows import class_axis
@@ -53,7 +53,7 @@ class Mask(Check):
             return []
         return [f"is {commonest:.1%} one class, so a blank mask would pass mask:{self.share:g}"]
 
-    def compare(self, data: bytes, pair: Pair) -> Finding:
+    def compare(self, data: bytes, pair: OutputPair) -> CheckResult:
         stored = unpacked(data, _Stored)
         now = _classes(pair.now, stored.axis, stored.cut)
         if pair.then is None:
@@ -65,7 +65,7 @@ class Mask(Check):
             f"{100 * (1 - self.share):.3g}% may change"
         )
         score = ratio(changes.share, 1 - self.share + _ROUNDING)
-        return Finding(score, detail, _REMEDY, {"mask": 1 - changes.share})
+        return CheckResult(score, detail, _REMEDY, {"mask": 1 - changes.share})
 
 
 def _reading(values: Array) -> tuple[int | None, float | None]:

@@ -3,9 +3,8 @@
 import collections
 import re
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
-from mobile_runtime.formats.precision import BATCH_NORM, DROPOUT
 from mobile_runtime.manifest.model import CheckId, Expectation
 from mobile_runtime.wire.trials import Trial
 
@@ -25,14 +24,7 @@ class Notes:
         if place not in places[-1:]:
             places.append(place)
 
-    def add_call(self, place: str, trial: Trial, seen: Collection[str]) -> None:
-        training = " and ".join(word for word in (DROPOUT, BATCH_NORM) if word in seen)
-        if training:
-            note = (
-                f"the model runs {training} in training mode. Call eval() before you trace, script "
-                "or export it, as a trace keeps the mode in which it was made"
-            )
-            self.add(place, trial.method, note)
+    def add_call(self, trial: Trial) -> None:
         arrays = [x.values for x in trial.leaves if x.values is not None and x.values.size]
         if arrays:
             checksums = [zlib.crc32(array.tobytes()) for array in arrays]

@@ -6,7 +6,7 @@ In half or int8 the rest may move by more than all of these together, and so wou
 import numpy as np
 
 from inflaters.dtypes import Array
-from mobile_runtime.checks.base import Finding, Observed
+from mobile_runtime.checks.base import CheckResult, Observed
 from mobile_runtime.checks.packing import Packed, Rounded, pack_integers, unpack_integers
 from mobile_runtime.checks.scales import Scales
 from mobile_runtime.checks.tiles import element
@@ -42,12 +42,12 @@ class Peaks(Packed, frozen=True):
             else None
         )
 
-    def compare(self, now: Array) -> Finding:
+    def compare(self, now: Array) -> CheckResult:
         positions, then = unpack_integers(self.positions), self.values.values()
         values = now.reshape(-1)[positions]
         scores = np.abs(values / then - 1) / ALLOWED
         at = int(scores.argmax())
         place = element(int(positions[at]), now.shape)
-        return Finding(
+        return CheckResult(
             float(scores[at]), f"has {values[at]:.2g} at {place}, which was {then[at]:.2g}"
         )

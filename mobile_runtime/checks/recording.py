@@ -13,6 +13,7 @@ from mobile_runtime.checks.base import Check, Observed, is_numeric
 from mobile_runtime.checks.close import Close, is_useless
 from mobile_runtime.checks.equal import Equal
 from mobile_runtime.checks.like_range import LikeRange
+from mobile_runtime.checks.rounding import measured_checks
 from mobile_runtime.checks.rows import keeps_its_rows
 from mobile_runtime.checks.sketch import Sketch
 from mobile_runtime.checks.texts import parse_check, text_of
@@ -39,6 +40,7 @@ class Evidence:
     arithmetic: Sequence[str] = ()  # the dtypes that it computes in, and perhaps `QUANTIZED`
     probed: Sequence[Sequence[Leaf]] = ()  # its outputs under each probe
     own: Sequence[Leaf] | None = None  # its ordinary outputs, if others are being recorded
+    nan_allowed: bool = False  # whether an output of nothing but NaN is the right answer
 
 
 def outline(leaf: Leaf) -> RecordedOutput:
@@ -146,11 +148,13 @@ class _Recorder:
             return outline(leaf)
         arithmetic = [leaf.dtype, *self.evidence.arithmetic]
         rtol = default_rtol(arithmetic) if options.rtol is None else options.rtol
+        values = Values.of(array)
+        errors = list(self._errors(leaf, values))
+        if list(checks) == [Equal()] and is_numeric(leaf, "iub") and _leaves_integers_open(options):
+            checks = measured_checks(array, errors)
         sums, width = map(max, zip(*(check.sketch_size(rtol) for check in checks), strict=True))
         summary = _SKETCH_HEADER + sums * width + sum(check.summary_bytes() for check in checks)
         whole = options.full or not array.size or (sums > 0 and array.nbytes <= summary)
-        values = Values.of(array)
-        errors = list(self._errors(leaf, values))
         observed = Observed(
             leaf, array, values, options, rtol, arithmetic, errors, self.leaves, whole
         )
@@ -191,12 +195,25 @@ class _Recorder:
 
     def _note_specials(self, name: str, array: Array) -> None:
         nans, infinities = int(np.isnan(array).sum()), int(np.isinf(array).sum())
-        if nans + infinities == array.size and (nans or array.size > 1):
-            self.reasons.append(f"{name} holds nothing but {'NaN' if nans else 'infinities'}")
+        if word := only_specials(array):
+            if not self.evidence.nan_allowed:
+                self.reasons.append(f"{name} holds nothing but {word}")
         elif nans or infinities:
             counts = {"NaN": nans, "infinite": infinities}
             listed = " and ".join(f"{count:,} {word}" for word, count in counts.items() if count)
             self.notes.append(f"{name} has {listed} among {array.size:,} values")
+
+
+def only_specials(array: Array) -> str:
+    """Return "NaN" or "infinities" if no value is finite. A lone infinity can be an answer."""
+    if array.dtype.kind not in "fc" or not array.size or np.isfinite(array).any():
+        return ""
+    return "NaN" if np.isnan(array).any() else "infinities" if array.size > 1 else ""
+
+
+def _leaves_integers_open(options: CheckOptions) -> bool:
+    """Return whether the user has set no tolerance for integers. An atol of 0 asks for equality."""
+    return options.outliers is None and options.atol != 0
 
 
 def _by_path(leaves: Sequence[Leaf]) -> Mapping[str, Array]:

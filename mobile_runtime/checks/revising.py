@@ -31,7 +31,8 @@ def with_tolerances(
             outputs.append(_revised(output, rtol, atol, outliers))
         except DAMAGE:
             outputs.append(output)  # which judging will report
-    return replace(expectation, outputs=tuple(outputs))
+    later = expectation.next_call and with_tolerances(expectation.next_call, rtol, atol, outliers)
+    return replace(expectation, outputs=tuple(outputs), next_call=later)
 
 
 def _revised(
@@ -41,6 +42,9 @@ def _revised(
     applied = output.checks
     if not applied and output.check is CheckId.FULL and (integers or output.dtype == "bool"):
         applied = (AppliedCheck(text_of(Equal())),) if outliers or (atol or 0) >= 1 else ()
+    if integers and applied[1:] and all(isinstance(stored_check(x.text), Equal) for x in applied):
+        # A measured pair: the user's tolerance takes the place of both.
+        applied = applied[:1] if outliers is not None or atol == 0 or (atol or 0) >= 1 else applied
     output = replace(
         output,
         rtol=output.rtol if rtol is None else rtol,
@@ -50,14 +54,14 @@ def _revised(
     for stored in applied:
         check = stored_check(stored.text)
         if isinstance(check, Close) and (rtol, atol) != (None, None):
-            size = _root_mean_square(output)
+            size = root_mean_square(output)
             slack = output.atol if output.atol or atol is not None else default_atol(size)
             data = with_allowed(
                 stored.data, output.rtol * size + slack, slack, only_wider=rtol is None
             )
             stored = replace(stored, data=data)
         elif isinstance(check, Equal) and (integers or output.dtype == "bool"):
-            if integers and atol is not None:
+            if integers and atol is not None and not 0 < atol < 1:  # which is meant for floats
                 check = replace(check, atol=math.floor(atol))
             if outliers is not None:
                 check = replace(check, outliers=outliers)
@@ -66,7 +70,7 @@ def _revised(
     return replace(output, checks=tuple(checks))
 
 
-def _root_mean_square(output: RecordedOutput) -> float:
+def root_mean_square(output: RecordedOutput) -> float:
     count = math.prod(output.shape) * (2 if "complex" in output.dtype else 1)
     if output.check is CheckId.SKETCH:
         return unpacked(output.data, Sketch).norm / math.sqrt(count)

@@ -10,6 +10,7 @@ from mobile_runtime.checks.tiles import index_text
 from mobile_runtime.wire.leaves import Leaf
 
 _PICTURE_RANK = 4
+_PLACES = {1: "first", 2: "second", 3: "third"}
 
 
 def class_axis(shape: tuple[int, ...]) -> int | None:
@@ -60,3 +61,16 @@ class Rows:
         parts: list[object] = list(np.unravel_index(row, others)) if others else []
         parts.insert(self.axis, ":")
         return index_text(parts)
+
+    def at(self, row: int) -> str:
+        """Return " at [0, 5, :]" for a message, or nothing if there is only one row."""
+        return f" at {self.place(row)}" if self.count > 1 else ""
+
+
+def top_class_change(scores: Array, then: int, rank: int, where: str) -> str:
+    """Say which class leads a row of scores now, and how far the recorded one has fallen behind."""
+    now = next(int(x) for x in np.argsort(-scores.astype(np.float64), kind="stable") if x != then)
+    behind = float(scores[now]) - float(scores[then])
+    margin = f"{behind:.2g} behind" if behind else "with the same score"
+    place = _PLACES.get(rank, f"number {rank}")
+    return f"top class changed from {then} to {now}{where} ({then} is now {place}, {margin})"

@@ -4,7 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mobile_runtime.checks.base import MOVED_SPECIALS, Check, Finding, Pair, is_numeric, ratio
+from mobile_runtime.checks.base import (
+    MOVED_SPECIALS,
+    Check,
+    CheckResult,
+    OutputPair,
+    is_numeric,
+    ratio,
+)
 from mobile_runtime.wire.leaves import Leaf
 
 GATING_SUMS = 208  # a standard error of 0.43 dB
@@ -42,9 +49,9 @@ class Sqnr(Check):
     def sketch_size(self, rtol: float) -> tuple[int, int]:
         return GATING_SUMS, width_for(self.decibels)
 
-    def compare(self, data: bytes, pair: Pair) -> Finding:
+    def compare(self, data: bytes, pair: OutputPair) -> CheckResult:
         distance = pair.measured()
         if not distance.same_specials:
             return MOVED_SPECIALS
         detail = f"has an SQNR of {distance.sqnr_db:.1f} dB, below {self.decibels:g} dB"
-        return Finding(ratio(distance.relative, self.allowed), detail, LESS_NOISE)
+        return CheckResult(ratio(distance.relative, self.allowed), detail, LESS_NOISE)

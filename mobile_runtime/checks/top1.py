@@ -1,4 +1,4 @@
-"""`top1`: each row has the same best class."""
+"""`top1`: each row has the same top class."""
 
 from dataclasses import dataclass
 

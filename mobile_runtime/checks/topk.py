@@ -1,4 +1,4 @@
-"""`topk:5`: in each row, the recorded best class is among the best five."""
+"""`topk:5`: in each row, the recorded top class is among the best five."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,20 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from inflaters.dtypes import Array
-from mobile_runtime.checks.base import Check, Finding, Observed, Pair, is_numeric
+from mobile_runtime.checks.base import Check, CheckResult, Observed, OutputPair, is_numeric
 from mobile_runtime.checks.packing import pack_integers, unpack_integers
-from mobile_runtime.checks.rows import Rows, class_axis
+from mobile_runtime.checks.rows import Rows, class_axis, top_class_change
 from mobile_runtime.wire.leaves import Leaf
 
-_REMEDY = (
-    "Check the order of the classes, the preprocessing and any calibration. "
-    "If the classes were nearly tied, choose a clearer sample, or allow more with topk."
-)
+_REMEDY = "Check the order of the classes, the preprocessing and any calibration."
+_NEAR_TIE = 0.1  # of the distance from a row's top score to its median
 
 
 @dataclass(frozen=True)
 class RankCheck(Check):
-    """Holds the rank that the recorded best class now has. Of equal scores, the first leads."""
+    """Holds the rank that the recorded top class now has. Of equal scores, the first leads."""
 
     @property
     def worst_rank(self) -> int:
@@ -41,7 +39,7 @@ class RankCheck(Check):
             return []
         return [f"has near ties, so that rounding alone fails {self.name}; choose a clearer sample"]
 
-    def compare(self, data: bytes, pair: Pair) -> Finding:
+    def compare(self, data: bytes, pair: OutputPair) -> CheckResult:
         rows = Rows(pair.now.shape, class_axis(pair.now.shape) or 0)
         best = unpack_integers(data) if pair.then is None else _best(pair.then)
         table = rows.table(pair.now)
@@ -50,15 +48,26 @@ class RankCheck(Check):
         ranks = _ranks(table, best)
         row, lost = int(ranks.argmax()), int((ranks > self.worst_rank).sum())
         metrics = {"top1": float((ranks == 1).mean()), self.name: 1 - lost / rows.count}
-        detail = (
-            f"has the best class {table[row].argmax()} at {rows.place(row)}; "
-            f"it was {best[row]}, which is now number {ranks[row]}"
-        )
+        then, rank = int(best[row]), int(ranks[row])
+        detail, remedy = top_class_change(table[row], then, rank, rows.at(row)), _REMEDY
         if np.isnan(table[row]).any():
-            detail = f"has NaN at {rows.place(row)}, where the best class was {best[row]}"
+            detail = f"NaN at {rows.place(row)}, where the top class was {then}"
+        elif _is_near_tie(table[row], then):
+            remedy = (
+                f"The classes are nearly tied. Choose a clearer sample, or use topk:{rank} "
+                "in place of this check."
+            )
         if rows.count > 1:
-            detail += f" ({lost:,} of {rows.count:,} rows fail)"
-        return Finding(int(ranks[row]) / self.worst_rank, detail, _REMEDY, metrics)
+            detail += f"; {lost:,} of {rows.count:,} rows fail"
+        return CheckResult(rank / self.worst_rank, detail, remedy, metrics, ": ")
+
+
+def _is_near_tie(scores: Array, then: int) -> bool:
+    """The last class is never called tied, as no `topk` could allow it."""
+    finite = scores[np.isfinite(scores)].astype(np.float64)
+    if not finite.size or scores[then] <= finite.min():
+        return False
+    return bool(finite.max() - scores[then] < _NEAR_TIE * (finite.max() - np.median(finite)))
 
 
 def _ranks(table: Array, best: Array) -> Array:

@@ -1,6 +1,6 @@
 """Judges a trial: first its inputs, then whether it raised, and then its outputs."""
 
-from mobile_runtime.checks.judge import Judgement, judge_leaves
+from mobile_runtime.checks.judge import NEXT_CALL, Judgement, judge_leaves, with_next_call
 from mobile_runtime.checks.scenarios import judge_scenario
 from mobile_runtime.manifest.model import Manifest
 from mobile_runtime.support.torch_messages import OTHER_RECIPES, missing_kernel
@@ -25,6 +25,12 @@ def judge(manifest: Manifest, trial: Trial, quantized_engine: str) -> Judgement:
     if trial.steps:
         return judge_scenario(manifest, trial, engines)
     opaque = manifest.method(trial.method).opaque
-    return judge_leaves(
-        None if opaque else manifest.sample(trial.key).expectation, trial.leaves, engines
+    expectation = None if opaque else manifest.sample(trial.key).expectation
+    first = judge_leaves(expectation, trial.leaves, engines)
+    if not (first.passes and expectation and expectation.next_call and trial.next_call):
+        return first
+    if trial.next_call.error is not None:
+        return Judgement("error", f"{NEXT_CALL}{trial.next_call.error}")
+    return with_next_call(
+        first, judge_leaves(expectation.next_call, trial.next_call.leaves, engines)
     )

@@ -2,8 +2,8 @@
 
 import collections
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from mobile_runtime.formats.container import Container, named_tensors
 
@@ -14,15 +14,21 @@ BATCH_NORM = "batch norm"
 
 
 @dataclass(frozen=True)
+class Behaviour:
+    """What one method does, in the words of a probe, for when none can watch: see `Trial.seen`."""
+
+    possibly: frozenset[str] = frozenset()
+    surely: frozenset[str] = frozenset()  # in every call that returns, as far as the file shows
+
+
+@dataclass(frozen=True)
 class Precision:
-    quantized: bool
+    quantized: bool  # in any method
     floats: tuple[str, ...]  # the float dtypes that it uses, the most telling first
-    # What calls may do, in the words of a probe, for when none can watch them: see `Trial.seen`.
-    by_method: Mapping[str, frozenset[str]] = field(default_factory=dict)
-    elsewhere: frozenset[str] = frozenset()  # for the methods that are not listed
+    behaviour: Callable[[str], Behaviour]  # of a method, by its name
 
     def of_method(self, name: str) -> frozenset[str]:
-        return self.by_method.get(name, self.elsewhere)
+        return self.behaviour(name).possibly
 
 
 def weight_dtypes(container: Container) -> list[str]:

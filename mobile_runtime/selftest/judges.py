@@ -92,6 +92,8 @@ def _judge(output: Output, code: Code) -> None:
         if recorded.check is not CheckId.FULL or "float" in output.now.dtype:
             raise HostOnlyError("it was recorded by an older release; `add --record` renews it")
         checks = [(Equal(), b"")]
+    if output.whole is None and len(checks) > 1 and all(isinstance(x, Equal) for x, _ in checks):
+        checks = checks[:1]  # how far integers may move; only the host counts how many did
     for check, data in sorted(checks, key=lambda pair: isinstance(pair[0], close.Close)):
         _hold(output, code, check, data)
 

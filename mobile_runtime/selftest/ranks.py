@@ -36,7 +36,7 @@ def _positions(rows: Rows, classes: Array) -> Array:
 
 
 def hold_ranks(output: Output, code: Code, rows: Rows, best: Array, worst_rank: int) -> None:
-    """Score the rank that each row's recorded best class now has. NaN counts as ahead of it."""
+    """Score the rank that each row's recorded top class now has. NaN counts as ahead of it."""
     walk, positions = Pass(output.now.size), constant(_positions(rows, best))
     each, x, row = walk.each, walk.load(output.now), walk.index(*row_digits(rows))
     own = each.gather(walk.before.gather(output.now, positions), row)

@@ -203,6 +203,7 @@ class Answers(Record, frozen=True, kw_only=True):
     status: AnswerStatus = "not compared"
     detail: str = ""
     best: list[Answer] = []
+    checks: list[str] = []  # that were applied, such as close or sqnr:25
     token: TokenDifference | None = None
     retyped: list[str] = []  # says of each output with another dtype what it was, and is
 

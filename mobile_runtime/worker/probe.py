@@ -91,6 +91,8 @@ class Probe(TorchDispatchMode):
             self._seen.add(BATCH_NORM)
         if (self._previous, name) == ("bernoulli_", "div_"):  # what dropout becomes on a CPU
             self._seen.add(DROPOUT)
+        if name == "native_dropout" and args[1] and args[2] is not False:
+            self._seen.add(DROPOUT)
         self._previous = name
 
     def _with_jittered_terms(self, args: Any, first: int) -> Any:

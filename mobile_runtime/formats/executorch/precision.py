@@ -17,6 +17,7 @@ from mobile_runtime.formats.executorch.schema import (
 from mobile_runtime.formats.precision import (
     DROPOUT,
     QUANTIZED,
+    Behaviour,
     Precision,
     weight_dtypes,
 )
@@ -31,13 +32,19 @@ _OPERATORS = (  # ExecuTorch refuses batch norm in training mode
 
 def precision_of(program: PteContainer) -> Precision:
     taken = [value.dtype for plan in program.plans.values() for value in plan.inputs]
-    delegated = _delegated_dtypes(program)
-    dtypes = [*taken, *weight_dtypes(program), *sorted(delegated)]
+    plans = {x.text(ExecutionPlan.NAME): x for x in program.program.children(Program.PLANS)}
+    delegated = {name: _delegated_dtypes(program, plans[name]) for name in program.plans}
+    dtypes = [*taken, *weight_dtypes(program), *sorted(set().union(*delegated.values()))]
     operators = program.all_operators()
     quantized = "qint8" in dtypes or any(op.startswith("quantized_") for op in operators)
-    plans = {x.text(ExecutionPlan.NAME): x for x in program.program.children(Program.PLANS)}
-    by_method = {name: frozenset(_doings(plans[name], delegated)) for name in program.plans}
-    return Precision(quantized, tuple(dict.fromkeys(x for x in dtypes if "float" in x)), by_method)
+    found = {name: frozenset(_doings(plans[name], delegated[name])) for name in program.plans}
+    return Precision(
+        quantized,
+        tuple(dict.fromkeys(x for x in dtypes if "float" in x)),
+        lambda name: Behaviour(
+            found.get(name, frozenset()), found.get(name, frozenset()) & {DROPOUT}
+        ),
+    )
 
 
 def _doings(plan: Fields, delegated: set[str]) -> Iterator[str]:
@@ -45,18 +52,17 @@ def _doings(plan: Fields, delegated: set[str]) -> Iterator[str]:
     for tensor in filter(None, map(tensor_in, plan.children(ExecutionPlan.VALUES))):
         if tensor.has(Tensor.ALLOCATION):  # not a weight, which may be widened or unused
             yield NAMES.get(tensor.number(Tensor.DTYPE, "b"), "other")
-    if plan.children(ExecutionPlan.DELEGATES):
-        yield from (QUANTIZED if dtype == "qint8" else dtype for dtype in delegated)
+    yield from (QUANTIZED if dtype == "qint8" else dtype for dtype in delegated)
     for operator in operators_of(plan):
         yield from (word for pattern, word in _OPERATORS if re.match(pattern, operator))
 
 
-def _delegated_dtypes(program: PteContainer) -> set[str]:
+def _delegated_dtypes(program: PteContainer, plan: Fields) -> set[str]:
     """Return what XNNPACK computes in, with qint8 for any quantized type."""
     return {
         _XNNPACK_DTYPES.get(value.child(XnnValue.VALUE).number(XnnTensor.DTYPE, "h"), "qint8")
         if value.number(XnnValue.KIND, "B") == XnnValue.UNQUANTIZED
         else "qint8"
-        for graph in program.xnnpack_graphs()
+        for graph in program.xnnpack_graphs(plan)
         for value in graph.children(XnnGraph.VALUES)
     }

@@ -1,44 +1,37 @@
 """The arithmetic of a TorchScript model, from its weights, operators and source."""
 
-import re
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Mapping
 
-from mobile_runtime.formats.container import Container, named_tensors
-from mobile_runtime.formats.precision import (
-    BATCH_NORM,
-    DROPOUT,
-    QUANTIZED,
-    Precision,
-    weight_dtypes,
-)
-from mobile_runtime.manifest.model import ACCESSORS, SELF_TEST
+from mobile_runtime.formats.container import named_tensors
+from mobile_runtime.formats.precision import QUANTIZED, Behaviour, Precision, weight_dtypes
+from mobile_runtime.formats.torchscript.flatbuffer import FlatbufferContainer
+from mobile_runtime.formats.torchscript.reach import Reach
+from mobile_runtime.formats.torchscript.source import definitions_in
+from mobile_runtime.formats.torchscript.zipped import ZipContainer
 
-_ACCESSOR = re.compile(rf"^  def ({'|'.join(ACCESSORS + SELF_TEST)}).*\n(    .*\n)*", re.MULTILINE)
-# A trace holds the training flag, and a cast its dtype's code, as a literal.
-_IN_SOURCE = (
-    (r"torch\.to\(.*, 5[,)]|dtype=5\b", "float16"),
-    (r"torch\.to\(.*, 15[,)]|dtype=15\b", "bfloat16"),
-    (r"torch\.\w*dropout_?\(.*, 0\.\d+, True\)", DROPOUT),
-    (r"torch\.batch_norm\(.*(?<!None), True, [\d.]", BATCH_NORM),
-)
+_QUANTIZING = ("quantized::", "aten::quantize")
 
 
-def precision_of(container: Container, sources: Mapping[str, str]) -> Precision:
-    source = _ACCESSOR.sub("", "\n".join(sources.values()))
-    operators = container.all_operators()
-    quantized = any(op.startswith(("quantized::", "aten::quantize")) for op in operators)
-    doings = {word for pattern, word in _IN_SOURCE if re.search(pattern, source)}
-    doings.update(_used_dtypes(container, source))
-    if quantized:
-        doings.add(QUANTIZED)
-    return Precision(quantized, tuple(weight_dtypes(container)), elsewhere=frozenset(doings))
+def precision_of(
+    container: ZipContainer | FlatbufferContainer, sources: Mapping[str, str]
+) -> Precision:
+    quantized = any(op.startswith(_QUANTIZING) for op in container.all_operators())
+    root, constants = container.root, container.source_constants
+    has_bodies = any("return " in source for source in sources.values())
+    operators, tensors = container.operators, named_tensors([root, container.constants])
+    dtypes = {tensor.dtype for _, tensor in tensors}
 
+    @functools.cache
+    def behaviour(method: str) -> Behaviour:
+        followed = Behaviour()
+        if has_bodies:
+            followed, complete = Reach(definitions_in(sources), constants).behaviour(root, method)
+            if complete:
+                return followed
+        # Any weight may then be the method's. Bytecode still lists each method's own operators.
+        own = any(op.startswith(_QUANTIZING) for op in operators.get(method, ()))
+        words = {QUANTIZED} if own or (quantized and has_bodies) else set()
+        return Behaviour(followed.possibly | dtypes | words, followed.surely)
 
-def _used_dtypes(container: Container, source: str) -> Iterator[str]:
-    """Yield the dtype of each constant, and of each attribute whose name the source reads."""
-    read = set(re.findall(r"(?:\.|getattr\(\w+, \")(\w+)", source))
-    has_bodies = "torch." in source  # a flatbuffer may hold no source
-    for path, tensor in named_tensors(container.root):
-        if not has_bodies or read.intersection(re.findall(r"\w+", path.rpartition(".")[2])):
-            yield tensor.dtype
-    yield from (tensor.dtype for _, tensor in named_tensors(container.constants))
+    return Precision(quantized, tuple(weight_dtypes(container)), behaviour)
