@@ -1,6 +1,6 @@
 """Scenarios as users write them in Python: calls that share the model's state."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
@@ -77,6 +77,7 @@ class Generation:
     end: tokens after which to stop, beside those that a program names itself.
     state: as for a `Stream`, if the cache is passed in and out.
     cache: whether the model remembers earlier tokens. By default, its signature tells.
+    prefill: another method that takes the prompt, with the same arguments as `method`.
     """
 
     prompt_ids: Any
@@ -88,6 +89,7 @@ class Generation:
     end: Sequence[int] = ()
     state: State = field(default_factory=dict)
     cache: bool | None = None
+    prefill: Any = None
     name: str | None = None
     note: str | None = None
     check: str | Sequence[str] | None = None
@@ -100,6 +102,19 @@ class Generation:
         token_ids(self.end, "end")
         if not isinstance(self.cache, bool | None):
             raise InvalidTypeError(f"cache must be True, False or None, not {self.cache!r}.")
+
+    def for_methods(self, methods: Collection[str]) -> "Generation":
+        """Return it for a model with these methods."""
+        if self.method != "forward" or decoding_method(methods) == "forward":
+            return self
+        return replace(self, method="decode", prefill=self.prefill or "prefill")
+
+
+def decoding_method(methods: Collection[str]) -> str:
+    """Return the method that generates by default. ExecuTorch's LLM runner knows these names."""
+    return (
+        "decode" if "forward" not in methods and {"prefill", "decode"} <= {*methods} else "forward"
+    )
 
 
 Step = Call | Stream | Generation

@@ -63,6 +63,7 @@ class Decoding(_Record, frozen=True, kw_only=True):
     mask: IntegerInput | None = None
     cached: bool = True  # whether the model remembers tokens, and so is given only new ones
     most: Natural = 0  # tokens in one call, if there is a limit
+    prefill: str = ""  # the method that takes the prompt, if another; it has the same arguments
 
     @property
     def inputs(self) -> list[IntegerInput]:
