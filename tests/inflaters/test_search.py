@@ -136,6 +136,7 @@ def test_code_is_added_only_where_it_pays():
     assert (words(1), words(200)) == ("raw", "ramp")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", [inflaters.exact, inflaters.image])
 def test_equal_photos_are_stored_once_across_methods(store):
     model, rows = script(Net()), [(store(photo()),) for _ in range(3)]

@@ -106,6 +106,7 @@ def test_the_accessors_need_nothing_but_torch(ptl):
     assert python("-c", program, ptl).stdout == "[(tensor([7, 7]),)]\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "saver", [saved, lambda model: model.save_to_buffer()], ids=["ours", "stock"]
 )

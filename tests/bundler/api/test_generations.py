@@ -25,6 +25,7 @@ MODELS = {
     "one-by-one.pte": lambda: language_program(Cached(), dynamic=False),
     "llama.pte": lambda: language_program(Llama()),
 }
+QUICK = {"plain.ptl", "cached.ptl", "cached.pte"}
 
 
 def write(name, model=None, tokens=12, **options):
@@ -33,7 +34,9 @@ def write(name, model=None, tokens=12, **options):
     return name
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name", [x if x in QUICK else pytest.param(x, marks=pytest.mark.slow) for x in MODELS]
+)
 def test_each_signature_gives_the_greedy_tokens(name):
     assert len(set(ANSWER)) > 2
     (row,) = mobile_runtime.verify(write(name)).results

@@ -57,6 +57,7 @@ def test_an_optimised_model_lends_its_samples(shipped):
     assert "OK: 1 ok" in run("verify", "float.ptl", "--samples", "m.ptl").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", ["bench m.ptl", "compare m.ptl m.ptl"])
 def test_times_of_plain_operators_are_not_given_as_the_models(shipped, words):
     message = refused(*words.split())

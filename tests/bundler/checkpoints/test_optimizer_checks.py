@@ -98,6 +98,7 @@ def edits(value):
             yield from ([*value[:index], edit, *value[index + 1 :]] for edit in edits(item))
 
 
+@pytest.mark.slow
 @either_form
 @pytest.mark.filterwarnings("ignore::bundler.HyperparameterWarning")
 def test_an_edited_state_loads_or_is_refused_whole(save):

@@ -131,6 +131,7 @@ def test_the_starter_spec_works_as_it_is():
     assert mobile_runtime.load("o.ptl").inputs()[1:] == ({"key": [1]}, (1.0, "text"), True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("expect", ["full", "none"])
 def test_recording_again_keeps_what_was_asked_for(expect):
     run(
@@ -169,6 +170,7 @@ def test_extract_keeps_names_apart_and_describes_every_argument():
     assert (first["type"], number["value"]) == ("bfloat16", 1.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["", *main.commands])
 def test_help_shows_examples_and_imports_nothing_heavy(name):
     program = (

@@ -110,6 +110,7 @@ def test_the_scenarios_of_a_lite_file_are_held_too():
     assert torch.jit.mobile._export_operator_list(_load_for_lite_interpreter("held.ptl")) <= allowed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("absent", "options", "most"),
     [("aten::cumsum_", "", 0.5), ("aten::cat", ",psnr=30", 0.1), ("aten::mm", ",psnr=30", 0.5)],

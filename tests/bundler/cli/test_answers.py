@@ -131,6 +131,7 @@ def test_expected_outputs_need_no_run():
         assert mobile_runtime.verify("new.ptl").complete == passes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "expected",
     ['"y.npy"', '"y.csv"', '{ file = "y.npz", key = "b" }', f"{{ values = {[SCORES]} }}"],

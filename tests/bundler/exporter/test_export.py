@@ -31,6 +31,7 @@ from tests.support.values import facts
 pytestmark = pytest.mark.filterwarnings("error::bundler.BundleWarning")
 
 
+@pytest.mark.slow
 @both_ways
 def test_several_methods_verify_at_two_sizes_and_the_module_stays(mode, ptl):
     net = Net().train()

@@ -47,6 +47,7 @@ def test_specs_nest_examples_serve_and_outputs_keep_their_order(mode):
             exported(*arguments[:2], 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "spec",
     [

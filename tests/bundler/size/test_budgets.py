@@ -264,6 +264,7 @@ def test_workers_share_a_baseline():
     assert "30 passed" in run_pytest().stdout
 
 
+@pytest.mark.slow
 def test_the_plugin_costs_other_projects_nothing():
     Path("test_other.py").write_text(
         "import sys\n"

@@ -134,6 +134,7 @@ def test_a_method_that_lite_cannot_call_is_named_and_the_others_are_judged(ptl):
     assert str(scores(ptl)) == str({"forward[0]": math.nan, "other[0]": 0.0})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CHANGES)
 def test_a_change_that_verify_fails_does_not_pass(name, ptl):
     good, broken = before_and_after(name)

@@ -27,6 +27,7 @@ def test_torchscript_gives_the_verdicts_of_the_table(shelf):
     assert {name: x <= 1 for name, x in module.run_bundled_self_test().items()} == verdicts
 
 
+@pytest.mark.slow
 def test_lite_gives_the_verdicts_of_the_table(shelf, tmp_path):
     module, verdicts = shelf
     bundler.save(module, tmp_path / "shelf.ptl")
