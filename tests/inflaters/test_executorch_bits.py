@@ -73,6 +73,7 @@ def test_each_kind_of_data():
     assert [k for k, x, y in zip(KINDS, made, tensors, strict=True) if facts(x) != facts(y)] == []
 
 
+@pytest.mark.slow
 def test_every_dtype_and_special_value():
     odd = torch.tensor([0x7FC00001, 0x7F800001, -(2**31), 1], dtype=torch.int32).view(torch.float32)
     tensors = [odd, torch.full((99,), math.nan), torch.full((99,), -0.0), torch.ones(2, 0)]

@@ -78,6 +78,7 @@ def test_where_every_bit_costs_no_more_it_is_kept(x, psnr):
     assert facts(regenerate(inflaters.image(x, psnr))) == facts(x)
 
 
+@pytest.mark.slow
 def test_expected_outputs_come_from_the_decoded_picture(ptl):
     bundler.save(bundler.bundle(script(Net()), [(inflaters.image(photo(), 20),)], rtol=1e-5), ptl)
     assert mobile_runtime.verify(ptl).complete

@@ -128,6 +128,7 @@ def test_without_a_deflating_container_bits_are_packed():
     )
 
 
+@pytest.mark.slow
 def test_code_is_added_only_where_it_pays():
     def words(count):
         rows = [(torch.arange(i, i + 20),) for i in range(count)]
@@ -149,6 +150,7 @@ def test_the_search_is_deterministic():
     assert first == second
 
 
+@pytest.mark.slow
 def test_the_refusal_quotes_each_remedys_measured_size():
     with pytest.raises(bundler.Error) as caught:
         bundler.bundle(IDENTITY, [(photo(),)])

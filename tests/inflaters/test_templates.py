@@ -40,6 +40,7 @@ def test_templates_take_a_memory_format(shape):
     assert result.stride() == torch.empty(shape, memory_format=last).stride()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [None, 0, 1, 2])
 def test_randn_is_normal_with_real_tails(seed):
     x = regenerate(inflaters.randn(1_000_000, seed=seed)).double().numpy()

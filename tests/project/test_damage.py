@@ -41,6 +41,7 @@ def accepts(parse, data):
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [pytest.param(x, marks=replays if x == "reply" else ()) for x in PARSERS]
 )
@@ -56,7 +57,8 @@ def test_a_parser_raises_only_our_errors(name):
     assert [data for data in found + made if not accepts(parse, data)]
 
 
-@pytest.mark.parametrize("count", [100, pytest.param(2000, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [100, 2000])
 @pytest.mark.parametrize("name", BUNDLED)
 def test_a_cut_or_a_flipped_bit_gives_the_right_samples_or_an_error(name, count):
     data, generator, refused = (FIXTURES / name).read_bytes(), random.Random(count), 0

@@ -1,5 +1,6 @@
 """Byte counts are exact, so the targets are tests. `benchmarks/overhead.py` prints the figures."""
 
+import pytest
 import torch
 from torch import nn
 
@@ -23,6 +24,7 @@ def test_one_sample_of_noise():
     assert growth(script(Identity()), [(inflaters.randn(1, 3, 224, 224),)]) <= 2500
 
 
+@pytest.mark.slow
 def test_a_thousand_samples(assert_sample_growth):
     bundled = bundler.bundle(script(Identity()), many_samples(1000), expect=None)
     assert_sample_growth(bundled, "45 kB")

@@ -107,6 +107,7 @@ def test_every_report_of_size(model):
     check_page(MarkdownIt("commonmark").enable("table").render(report("markdown")), [*TEXTS, NAME])
 
 
+@pytest.mark.slow
 def test_piped_output_is_utf_8_in_any_locale(model):
     done = python(
         "-m", "bundler", "inspect", model, "--json", env=os.environ | {"PYTHONIOENCODING": "cp1252"}

@@ -51,6 +51,7 @@ def traced():
     return torch.jit.trace(Net().eval(), torch.ones(1, 3, 9, 9))  # scripts the exported embed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [traced, lambda: reloaded(script(Net())), lambda: torch.jit.freeze(script(Net()), ["embed"])],

@@ -67,6 +67,7 @@ def test_a_programs_own_end_tokens_and_longest_sequence_hold():
         write("m.pte", model, tokens=18)
 
 
+@pytest.mark.slow
 def test_one_changed_token_does_not_spoil_the_rest_and_is_named_as_text():
     Path("tokenizer.json").write_text(tokenizer_json())
     bundler.save(script(Cached()), "good.ptl")

@@ -65,6 +65,7 @@ def test_adding_keeps_samples_unless_told_to_replace_them():
     assert labels("net.ptl") == [("embed", 0)]
 
 
+@pytest.mark.slow
 def test_only_record_lets_a_model_give_other_answers():
     run("add", "net.pt", "-i", NOISE, "-o", "old.ptl")
     torch.jit.save(script(Net()), "other.pt")
@@ -74,6 +75,7 @@ def test_only_record_lets_a_model_give_other_answers():
     assert mobile_runtime.verify("new.ptl").complete
 
 
+@pytest.mark.slow
 def test_the_checks_of_samples_can_be_changed_in_place():
     run("add", "net.pt", "-i", NOISE, "-o", "net.ptl")
     run("add", "net.ptl", "--rtol", "0.5", "-o", "net.ptl")

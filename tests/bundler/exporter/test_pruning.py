@@ -41,6 +41,7 @@ def test_pruning_keeps_the_checks_on_what_stays():
         exported(torch.ones(2, 5))
 
 
+@pytest.mark.slow
 @both_ways
 def test_state_is_not_lost_to_a_dtype_or_to_pruning(mode):
     model, x = Memory(), torch.randn(3, 4)

@@ -95,6 +95,7 @@ def test_a_method_without_arguments_or_samples_is_named():
     assert gate(status=0)[MODEL]["notes"] == ["No sample calls labels, so that is not compared."]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stripped", [False, True])
 def test_an_output_may_not_change_its_dtype(stripped):
     write("old/a.ptl", "def forward(self, x):\n  return x.to(torch.float32)\n", bare=stripped)

@@ -47,6 +47,7 @@ def against_released(**keys):
     configure(against="released", **keys)
 
 
+@pytest.mark.slow
 def test_outputs_that_were_recorded_afresh_with_a_wide_tolerance_are_held_to_the_old_ones(put):
     put("released/a.ptl")
     save(MODEL, Scorer(seed=1), rtol=10.0)

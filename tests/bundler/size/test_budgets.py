@@ -72,6 +72,7 @@ def test_a_wider_layer_is_named_first(against):
     assert explained == Path("new.ptl").stat().st_size - Path("old.ptl").stat().st_size
 
 
+@pytest.mark.slow
 def test_renumbering_is_no_change():
     def save(path):
         model = nn.Sequential(nn.Linear(5, 6), nn.Conv1d(1, 1, 1), nn.Linear(6, 7))

@@ -155,6 +155,7 @@ def test_the_command_takes_limits_and_names_the_one_that_fails():
     assert "such as -5%" in run(*files, "--min-tokens-per-s", "5%", status=2).output
 
 
+@pytest.mark.slow
 def test_each_models_memory_is_measured_apart_from_the_others():
     for name, count in (("small.ptl", 1), ("large.ptl", 10_000_000)):
         model = defined(f"def forward(self, x):\n  return x + torch.ones({count})[0]\n")

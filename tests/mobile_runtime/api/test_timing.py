@@ -185,6 +185,7 @@ def test_timing_stops_at_the_time_or_the_precision(ptl, device):
         mobile_runtime.benchmark(ptl, cpus=[999], **device)
 
 
+@pytest.mark.slow
 def test_compare_matches_samples_by_name_and_tells_the_sides_apart(tmp_path, device):
     def write(name, repeats, labels):
         rows = [bundler.Sample((inflaters.randn(999, seed=ord(x)),), name=x) for x in labels]

@@ -225,6 +225,7 @@ def test_a_typical_output_takes_512_bytes(shape, arithmetic):
     assert stored_bytes(x, arithmetic=arithmetic, probed=probed) <= 512
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rtol", [None, 1e-9, 0.1])
 @pytest.mark.parametrize("shape", [(40, 70_000), (900, 900), (30_000, 9), (130,)])
 def test_any_output_takes_a_kilobyte(shape, rtol):

@@ -85,14 +85,9 @@ def test_without_process_groups_a_timeout_leaves_nothing_running(endless, monkey
     assert not any(map(is_running, started))
 
 
+@pytest.mark.slow
 @linux_only("it finds processes in /proc")
-@pytest.mark.parametrize(
-    "name",
-    [
-        "SIGHUP",
-        *(pytest.param(x, marks=pytest.mark.slow) for x in ("SIGINT", "SIGTERM", "SIGKILL")),
-    ],
-)
+@pytest.mark.parametrize("name", ["SIGHUP", "SIGINT", "SIGTERM", "SIGKILL"])
 def test_a_signal_leaves_the_old_file_and_no_worker(name, tmp_path, inside):
     def heed_signals():
         """Tests that were started in the background inherit some that are ignored."""

@@ -84,6 +84,7 @@ for words in sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 def test_add_and_strip_need_no_torch():
     bundled = bundler.bundle(script(Net()), [(inflaters.custom(X, "{} * 2"),)], expect=None)
     write("model.ptl", lite_bytes(bundled))

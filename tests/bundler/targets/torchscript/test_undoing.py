@@ -135,6 +135,7 @@ WAYS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", [4, 8])
 @pytest.mark.parametrize("prepare", [reloaded, frozen_with_samples])
 @pytest.mark.parametrize("way", WAYS)
