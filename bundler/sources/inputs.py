@@ -15,6 +15,7 @@ from bundler.sources.options import Context, TensorOptions, validated
 from bundler.sources.tensors import as_list, as_tensor
 from bundler.support.scenarios import Result
 from inflaters.errors import InvalidValueError, MissingFileError
+from inflaters.templates import Template
 from inflaters.tensors import is_tensor
 from mobile_runtime.formats import ValueType
 from mobile_runtime.support import choices, is_same_file
@@ -92,7 +93,11 @@ class Reader:
                 if isinstance(options.get("preprocessor"), str):
                     options["preprocessor"] = str(self._path(options["preprocessor"]))
                 content = read_file(self._path(source), options, self.context)
-            return self._fitted(content, content.value, kind)
+            value = self._fitted(content, content.value, kind)
+            if content.options.like:
+                _check_hidden(value, content, kind)
+                self.context.lookalikes += 1
+            return value
 
         return within(place, str(source), read)
 
@@ -129,6 +134,8 @@ class Reader:
                     )
                 return self._fitted(content, value[keys[0]], kind)
             tensor = as_tensor(value, content.options, self.context, typed=content.typed)
+            if content.options.like:
+                return inflaters.like(tensor)
             # Naming a file is consent to its size.
             return (
                 inflaters.image(tensor, content.psnr) if content.psnr else inflaters.exact(tensor)
@@ -141,6 +148,21 @@ class Reader:
         if str(kind) in ("List[int]", "List[float]") and isinstance(value, list):
             value = value[0] if [type(row) for row in value] == [list] else value  # a batch of one
         return _each(value, kind, "", lambda item, inner, _: self._fitted(content, item, inner))
+
+
+def _check_hidden(value: Any, content: Content, kind: ValueType) -> None:
+    """Refuse `like` wherever some of the file's content would still be stored."""
+    if kind is _OUTPUT or content.psnr:
+        what = "psnr=" if content.psnr else "an expected output"
+        raise InvalidValueError(f"like= stores noise, so it cannot go with {what}. Leave one out.")
+    if isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            _check_hidden(item, content, kind)
+    elif value is not None and not isinstance(value, Template):
+        raise InvalidValueError(
+            f"like= can only stand in for tensors, and the method takes {kind} here. "
+            "Give made-up values, or keep the real ones in a --companion."
+        )
 
 
 def _each(

@@ -22,6 +22,7 @@ class TensorOptions(msgspec.Struct, kw_only=True):
     dtype: str | None = None
     shape: int | list[int] | str | None = None
     memory_format: str | None = None
+    like: bool = False  # whether to store noise with the same statistics, in place of the values
 
 
 @dataclass
@@ -31,6 +32,7 @@ class Context:
     floats: str = "float32"  # the dtype that the model computes in
     output: str | None = None  # the file that will be written, and so cannot be an input
     rate: int | None = None  # of the last sound read: steps per second along its last axis
+    lookalikes: int = 0  # how many inputs were read with `like`
     notes: dict[str, None] = field(default_factory=dict)  # an ordered set
 
     def note(self, text: str) -> None:

@@ -37,7 +37,7 @@ Numbers = float | list[float] | str
 
 
 class PictureOptions(SizeOptions, kw_only=True):
-    preprocessor: str | None = None  # the path of a preprocessor_config.json
+    preprocessor: str | None = None  # a Hugging Face processor's config, or its folder
     channels: Literal["rgb", "bgr", "grey", "gray", "rgba"] = "rgb"
     layout: Literal["nchw", "nhwc", "chw", "hwc"] = "nchw"
     normalize: Literal["unit", "symmetric", "imagenet", "clip", "none"] | None = None

@@ -1,4 +1,4 @@
-"""Turns a Hugging Face model's preprocessor_config.json into the options for a picture."""
+"""Turns a Hugging Face model's saved processor into the options for a picture."""
 
 import math
 import re
@@ -12,10 +12,11 @@ from bundler.sources.options import Positive, validated
 from bundler.sources.pictures import NORMALISATIONS, PictureOptions
 from bundler.sources.text import naming, read_json_object
 from inflaters.dtypes import as_dtype
-from inflaters.errors import FormatError, InvalidValueError
+from inflaters.errors import FormatError, InvalidValueError, MissingFileError
 
 _Side = Annotated[int, msgspec.Meta(ge=1, le=2**16)]
 _Size = _Side | list[Positive] | dict[str, _Side | None]
+_PROCESSOR, _PREPROCESSOR = "processor_config.json", "preprocessor_config.json"
 _TYPE_KEYS = ("image_processor_type", "feature_extractor_type")
 _CONVNEXT_STRETCHES_FROM = 384  # pixels; smaller sizes are cropped
 
@@ -59,9 +60,7 @@ def with_preprocessor(options: PictureOptions) -> PictureOptions:
     """Fill in the options that the user left unset, from the file that `preprocessor` names."""
     if options.preprocessor is None:
         return options
-    path = Path(options.preprocessor)
-    path = path / "preprocessor_config.json" if path.is_dir() else path
-    settings = read_json_object(path)
+    path, settings = _settings(Path(options.preprocessor))
     with naming(path):
         name = _processor_name(settings)
         known = {key: settings[key] for key in _Config.__struct_fields__ if key in settings}
@@ -75,6 +74,23 @@ def with_preprocessor(options: PictureOptions) -> PictureOptions:
         found |= _normalisation(config, reverse=options.channels == "bgr")
     unset = {key: value for key, value in found.items() if getattr(options, key) is None}
     return msgspec.structs.replace(options, **unset)
+
+
+def _settings(given: Path) -> tuple[Path, dict[str, Any]]:
+    """Look where transformers does: inside processor_config.json, then in the older file."""
+    folder = given if given.is_dir() else given.parent
+    path = folder / _PROCESSOR if given.is_dir() else given
+    settings = read_json_object(path) if path.exists() else {}
+    if isinstance(nested := settings.get("image_processor"), dict):
+        return path, nested
+    if path.name == _PROCESSOR:
+        if not (path := folder / _PREPROCESSOR).exists():
+            raise MissingFileError(
+                f"{folder} has no {_PREPROCESSOR}, and no {_PROCESSOR} with an image processor. "
+                "Name the folder that the processor was saved to."
+            )
+        settings = read_json_object(path)
+    return path, settings
 
 
 def _processor_name(settings: dict[str, Any]) -> str:
