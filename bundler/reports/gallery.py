@@ -24,12 +24,15 @@ class Card:
     row: SampleComparison
 
 
-def cards(result: Comparison, most: int = _MOST_CARDS) -> list[Card]:
-    """Return a card for each sample with a picture or a best class, those that differ first."""
+def cards(result: Comparison, most: int = _MOST_CARDS, *, show_inputs: bool = False) -> list[Card]:
+    """Return a card for each sample with an image or a top class, those that differ first.
+
+    A companion is how people keep data out of what they publish, so its images need `show_inputs`.
+    """
     samples = {}
     with contextlib.suppress(Error):  # the file may be gone, and the answers still stand
-        if result.samples:
-            manifest = bundle_of(result.samples).manifest
+        manifest = bundle_of(result.samples).manifest if result.samples else None
+        if manifest and (show_inputs or not manifest.companion):
             samples = {label: manifest.sample(key) for label, key in manifest.by_label().items()}
     found = []
     for row in sorted(once_each(result), key=lambda row: row.answers.status == "same")[:most]:
