@@ -8,15 +8,15 @@ from typing import Any, cast
 import numpy as np
 
 from bundler.api.draft_run import verdict_line
-from bundler.targets.executorch.graft import read_whole, without_bundle
+from bundler.targets.executorch.graft import read_whole
 from inflaters.dtypes import Array, as_dtype, to_bfloat16
 from inflaters.errors import CheckError, InvalidTypeError, InvalidValueError
 from mobile_runtime.api import checked
 from mobile_runtime.formats import ModelInfo, regenerated
-from mobile_runtime.formats.executorch import FlatValue, Plan, ProgramInfo, placed
+from mobile_runtime.formats.executorch import FlatValue, Plan, ProgramInfo, placed, without_bundle
 from mobile_runtime.host import Job, OnDevice, Subject
 from mobile_runtime.manifest import CheckId, Key, Method
-from mobile_runtime.support import Field, Ref, Tables, double, make_folder, replacing
+from mobile_runtime.support import Field, Ref, Tables, double, make_folder, permissions, replacing
 from mobile_runtime.wire import Leaf, path_of, walk
 
 _VERSION, _IDENTIFIER = 2, b"BP08"
@@ -54,7 +54,7 @@ def write_bpte(job: Job, path: Path, *, run: bool, folder: bool) -> list[str]:
     data, lacking = _bundled_program(subject, _answers(job) if run else {})
     if folder:
         make_folder(path.parent)
-    with replacing(path) as file:
+    with replacing(path, permissions(subject.model.path)) as file:
         file.write(data)
     if not lacking:
         return notes

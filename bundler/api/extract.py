@@ -20,7 +20,7 @@ from inflaters.errors import InvalidValueError
 from inflaters.tensors import HostTensor
 from mobile_runtime.formats import Bundle, regenerated
 from mobile_runtime.manifest import Kind, Method, Role, Value
-from mobile_runtime.support import make_folder, replacing
+from mobile_runtime.support import make_folder, permissions, replacing
 from mobile_runtime.wire import kind_of
 
 FileFormat = Literal["npy", "safetensors", "raw"]
@@ -42,7 +42,7 @@ def extract(
     for owner, indices in chosen:
         _check_has_recipes(owner, indices)
     _check_is_ours(folder / INDEX)
-    writer, entries, methods = _Writer(folder, kind), [], _Names()
+    writer, entries, methods = _Writer(folder, kind, permissions(bundle.path)), [], _Names()
     for owner, indices in chosen:
         method_folder, samples = methods.take(owner.name), _Names()
         names = [samples.take(str(owner.label(i))) for i in range(len(owner.samples))]
@@ -90,14 +90,14 @@ class _Names:
 
 
 class _Writer:
-    def __init__(self, folder: Path, kind: FileFormat) -> None:
+    def __init__(self, folder: Path, kind: FileFormat, mode: int) -> None:
         self.written: list[Path] = []
-        self._folder, self._kind = folder, kind
+        self._folder, self._kind, self._mode = folder, kind, mode
 
     def write(self, name: Path, content: bytes | Array | Image.Image) -> str:
         path = self._folder / name
         make_folder(path.parent)
-        with replacing(path) as file:
+        with replacing(path, self._mode) as file:
             if isinstance(content, bytes):
                 file.write(content)
             elif isinstance(content, np.ndarray):

@@ -1,5 +1,6 @@
 """What a file's bundle holds. It is read as data: no torch, and nothing from the file is run."""
 
+import contextlib
 import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from bundler.targets.table import kind_of
 from inflaters import recipes
 from inflaters.deflate import deflated_size
+from inflaters.errors import Error
 from mobile_runtime.formats import Bundle, ModelInfo
 from mobile_runtime.manifest import (
     FREE,
@@ -16,6 +18,7 @@ from mobile_runtime.manifest import (
     Kind,
     Manifest,
     Method,
+    ModelDigest,
     Role,
     Step,
     StoredInputSpec,
@@ -83,6 +86,15 @@ class MethodSummary(Record, frozen=True, kw_only=True):
     specs: list[InputSpecSummary]
 
 
+class NestedBundle(Record, frozen=True, kw_only=True):
+    """Samples that a submodule had when it was put into this model. Nothing runs them."""
+
+    path: str
+    bundle_bytes: int
+    methods: list[MethodSummary]
+    scenarios: list[ScenarioSummary]
+
+
 class Inspection(Record, frozen=True, kw_only=True, tag_field="kind", tag="inspection"):
     version: int = 1
     model: str
@@ -90,31 +102,56 @@ class Inspection(Record, frozen=True, kw_only=True, tag_field="kind", tag="inspe
     file_bytes: int
     bytecode_version: int | None = None  # of a lite file
     oldest_runtime: str | None = None  # the first release that loads the file, samples and all
+    # Of the model without its samples; in a companion, of the model that it was written for.
+    digest: str | None = None
+    weights: dict[str, str] = {}  # noqa: RUF012 (each .ptd's SHA-256, by the name it had then)
     bundle_bytes: int
     companion: bool
     self_test: bool = False
     quantized_engine: str | None
     methods: list[MethodSummary]
     scenarios: list[ScenarioSummary] = []  # noqa: RUF012
+    nested: list[NestedBundle] = []  # noqa: RUF012
     results: list[SampleCheck] = []  # noqa: RUF012 (from `add`: kept samples, on their old outputs)
 
 
 def inspect(model: ModelInfo) -> Inspection:
     bundle, needs = model.bundle, model.container.requirements()
-    summariser = _Summariser(model)
+    summariser, digest = _Summariser(model), _digest(model)
     return Inspection(
         model=bundle.path,
         format=model.format.name,
         file_bytes=model.size,
         bytecode_version=needs.bytecode_version,
         oldest_runtime=needs.oldest_runtime,
+        digest=str(digest) if digest else None,
+        weights={x.name: x.sha256.hex() for x in sorted(digest.weights)} if digest else {},
         bundle_bytes=bundle.size,
         companion=bundle.manifest.companion,
         self_test=bundle.manifest.self_test,
         quantized_engine=bundle.manifest.quantized_engine or None,
         methods=[summariser.method(method, bundle) for method in bundle.manifest.methods],
         scenarios=[summariser.scenario(bundle.manifest, x) for x in bundle.manifest.scenarios],
+        nested=[
+            NestedBundle(
+                path=path,
+                bundle_bytes=own.size,
+                methods=[summariser.method(method, own) for method in own.manifest.methods],
+                scenarios=[summariser.scenario(own.manifest, x) for x in own.manifest.scenarios],
+            )
+            for path, own in model.nested_bundles().items()
+        ],
     )
+
+
+def _digest(model: ModelInfo) -> ModelDigest | None:
+    """Prefer what the bundle has recorded, which takes no reading of weights."""
+    recorded = model.bundle.manifest.model
+    if recorded or model.is_companion:
+        return recorded
+    with contextlib.suppress(Error):  # such as a .ptd that is missing
+        return model.digest
+    return None
 
 
 class _Summariser:

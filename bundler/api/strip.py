@@ -1,25 +1,145 @@
-"""Takes the bundle out of a model."""
+"""Takes the bundle out of a model, or some of its samples."""
 
-from typing import Any
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
 
+from bundler.targets.base import Target
+from bundler.targets.draft import Draft
 from bundler.targets.table import check_output, kind_of, open_target, spare_companion
-from mobile_runtime.formats import ModelInfo
+from inflaters.errors import Error, InvalidValueError
+from inflaters.packing import Packer
+from mobile_runtime.formats import Bundle, ModelInfo, bundle_of, is_companion
+from mobile_runtime.host import Subject
+from mobile_runtime.manifest import Key, Kind, Manifest, input_digest
+from mobile_runtime.support import is_same_file, load_libraries
+
+_NAMED = 5  # samples in a message
 
 
-def strip(model: Any) -> Any:
-    """Return a copy of `model` without its bundle, whether ours or upstream's."""
+def strip(
+    model: Any, *, method: str | None = None, sample: int | str | Iterable[int | str] | None = None
+) -> Any:
+    """Return a copy of `model` without its samples, whether ours or upstream's, at any depth.
+
+    method, sample: remove only these. A sample is a name or an index, and a list names several.
+    """
+    samples = [sample] if isinstance(sample, int | str) else list(() if sample is None else sample)
     with open_target(model) as (_, target):
-        return target.in_memory(None)
+        if method is None and sample is None:
+            return target.in_memory(None)
+        if target.model.is_companion:
+            refuse_companion(target.model.path)
+        gone = _chosen(target.model.bundle, method, samples) if samples or sample is None else set()
+        return target.in_memory(_without(target, target.model, gone))
 
 
-def strip_file(model: ModelInfo, output: str, libraries: tuple[str, ...]) -> list[str]:
-    """Write `output`, and return what the user should know."""
+def strip_file(
+    subject: Subject,
+    output: str,
+    libraries: tuple[str, ...],
+    *,
+    method: str | None = None,
+    samples: Sequence[str] = (),
+    replace: bool = False,
+) -> list[str]:
+    """Write `output`, a companion if the samples come from one. Return notes for the user."""
+    model, source, partly = subject.model, subject.source, method is not None or bool(samples)
+    companion = None if source is model else source
     check_output(output, kind_of(model))
-    spare_companion(output)
+    if companion:
+        _check_companion(companion, output, partly=partly)
+    else:
+        spare_companion(output)
+    if not replace and not is_same_file(source.path, output):
+        _spare_samples(output, source)
     if libraries:
-        from mobile_runtime.support import load_libraries
-
         load_libraries(libraries)
-    target = kind_of(model).for_file(model, False)
-    target.write(None, output)
+    target = kind_of(model).for_file(model, bool(companion))
+    left = _without(target, source, _chosen(source.bundle, method, samples)) if partly else None
+    if companion and left is None:
+        raise InvalidValueError(f"No sample would be left. Delete {companion.path} instead.")
+    target.write(left, output)
+    if left and not companion and (nested := model.nested_bundles()):
+        note = f"The samples in the submodule {min(nested)} stay. A plain `strip` removes them."
+        target.notes[note] = None
     return list(target.notes)
+
+
+def refuse_companion(path: str) -> NoReturn:
+    raise InvalidValueError(
+        f"{path} is a companion file, which holds only samples. To remove one, name its model: "
+        f"`model-bundler strip MODEL --samples {path} --sample NAME -o {path}`."
+    )
+
+
+def _check_companion(companion: ModelInfo, output: str, *, partly: bool) -> None:
+    if not companion.is_companion:
+        raise InvalidValueError(f"{companion.path} is a model. Strip it without --samples.")
+    if not partly:
+        raise InvalidValueError("With --samples, say what to remove: --sample or --method.")
+    if os.path.exists(output) and not is_companion(output):
+        raise InvalidValueError(f"A companion would take the place of {output}. Name another file.")
+
+
+def _spare_samples(output: str, source: ModelInfo) -> None:
+    """Refuse to replace a model that has samples or recorded outputs which `source` lacks."""
+    try:
+        old = bundle_of(output).manifest if os.path.isfile(output) else None
+    except Error:  # it is no model
+        return
+    if old is None or not old.methods:
+        return
+
+    def facts(manifest: Manifest, key: Key) -> object:
+        sample = manifest.sample(key)
+        return key[0], sample.name, sample.note, input_digest(sample), sample.expectation
+
+    own = source.bundle.manifest
+    held = {facts(own, key) for key in own.samples()}
+    places = [old.place(key) for key in old.samples() if facts(old, key) not in held]
+    if lost := [*dict.fromkeys(places), *(x.name for x in old.methods if x.opaque)]:
+        more = f" and {len(lost) - _NAMED:,} more" if lost[_NAMED:] else ""
+        raise InvalidValueError(
+            f"{output} has samples that would be lost: {', '.join(lost[:_NAMED])}{more}. "
+            "Name another file, or pass --replace."
+        )
+
+
+def _chosen(bundle: Bundle, method: str | None, samples: Sequence[int | str]) -> set[Key]:
+    """Return the samples to remove, and every step of the scenarios to remove."""
+    if any(x.opaque for x in bundle.manifest.methods):
+        raise InvalidValueError(
+            f"{bundle.path} has samples from torch.utils.bundled_inputs or from its own generator, "
+            "which can only be removed all together. Leave out --sample and --method."
+        )
+    keys = set[Key]()
+    choices: Sequence[int | str | None] = samples or [None]
+    for sample in choices:
+        selection = bundle.select(method, sample)
+        if sample is not None and len(selection) > 1:
+            raise InvalidValueError(
+                f"{' and '.join(selection)} each have a sample {sample!r}. Add --method."
+            )
+        keys |= {(name, index) for name, indices in selection.items() for index in indices or ()}
+    return keys | {step for key in keys for step, _ in bundle.manifest.steps(key)}
+
+
+def _without(target: Target, source: ModelInfo, gone: set[Key]) -> Manifest | None:
+    """Return the manifest of the other samples, with their outputs as they were recorded."""
+    old = source.bundle.manifest
+    left = {key: sample for key, sample in old.samples().items() if key not in gone}
+    if not left:
+        return None
+    methods = (
+        replace(method, samples=tuple(x for (name, _), x in left.items() if name == method.name))
+        for method in old.methods
+    )
+    used = {x.scalar for sample in left.values() for x in sample.values() if x.kind is Kind.CUSTOM}
+    helpers = tuple(helper for helper in old.helpers if helper.name in used)
+    # The recipes stay, and so a file that was made for an app must gain no kernel.
+    target.allows = source.container.all_operators().__contains__
+    draft = Draft(target, Packer(None))
+    draft.keep(replace(old, methods=tuple(x for x in methods if x.samples), helpers=helpers))
+    return replace(draft.manifest(), self_test=old.self_test, model=old.model)

@@ -1,15 +1,17 @@
 """The command `strip`."""
 
 import os
+import sys
+from pathlib import Path
+from typing import Any
 
 import click
 
-from bundler.cli.common import (
-    Command,
-    library_option,
-    model_argument,
-    show_notes,
-)
+from bundler.cli.batches import model_paths, models_argument
+from bundler.cli.common import BAD_INPUT, Command, library_option, show_notes
+from bundler.support.patterns import expand, is_pattern
+from inflaters.errors import Error, InvalidValueError
+from mobile_runtime.support import MODEL_SUFFIXES, make_folder
 
 
 @click.command(cls=Command)
@@ -18,23 +20,82 @@ from bundler.cli.common import (
     "--output",
     required=True,
     metavar="FILE",
-    help="The .ptl, .pt or .pte to write. It may be MODEL.",
+    help="The .ptl, .pt or .pte to write, which may be MODEL. For several models, a folder.",
 )
+@click.option("--method", help="Remove only this method's samples.")
+@click.option(
+    "--sample", multiple=True, help="Remove only this sample, by name or index. Repeat for several."
+)
+@click.option(
+    "--samples", metavar="FILE", help="Remove them from this companion file, and write a companion."
+)
+@click.option("--replace", is_flag=True, help="Overwrite another model even if it has samples.")
 @library_option
-@model_argument
-def strip(model: str, output: str, load_library: tuple[str, ...]) -> None:
-    """Write a model without its samples, whether ours or upstream's.
+@models_argument
+def strip(model: tuple[str, ...], output: str, **options: Any) -> None:
+    """Write a model without its samples, whether ours or upstream's, or without some of them.
 
     \b
-    Example:
+    Examples:
       model-bundler strip model.ptl -o release.ptl
+      model-bundler strip "models/*.pte" -o release/
+      model-bundler strip model.ptl --sample cat -o model.ptl
     """
-    from bundler.api.strip import strip_file
-    from bundler.cli.model_output import naming_lost_samples, taking_turns
-    from bundler.reports import contents
-    from mobile_runtime.formats import open_model
+    several = len(model) > 1 or (is_pattern(model[0]) and not os.path.exists(model[0]))
+    if not several and not output.endswith(("/", os.sep)) and not os.path.isdir(output):
+        _strip_one(model[0], output, **options)
+        return
+    if several and options["samples"]:
+        raise click.UsageError("--samples is for one model at a time.")
+    failed = False
+    for place, path in _places(model_paths(model), Path(output)).items():
+        try:
+            _strip_one(path, str(place), **options)
+        except Error as error:  # which must not hide the others
+            click.echo(f"Error: {error}", err=True)
+            failed = True
+    if failed:
+        sys.exit(BAD_INPUT)
 
-    with taking_turns(output), open_model(model) as info, naming_lost_samples(output, model):
-        info.check_is_model()
-        show_notes(strip_file(info, output, load_library))
-    click.echo(contents.written(output, os.path.getsize(output), info.size))
+
+def _places(paths: list[str], folder: Path) -> dict[Path, str]:
+    """Return each model by the file to write, and make the folder."""
+    if folder.suffix.lower() in MODEL_SUFFIXES and not folder.is_dir():
+        raise InvalidValueError(f"For several models, -o names a folder, and not {folder}.")
+    by_name: dict[str, str] = {}
+    for path in paths:
+        if is_pattern(path) and not os.path.exists(path):
+            expand(path, Path())  # to say that it matches nothing
+        if (first := by_name.setdefault(Path(path).name.casefold(), path)) != path:
+            raise InvalidValueError(
+                f"{first} and {path} would both be written to {folder / Path(path).name}. "
+                "Strip them into different folders."
+            )
+    make_folder(folder)
+    return {folder / Path(path).name: path for path in paths}
+
+
+def _strip_one(
+    path: str,
+    output: str,
+    *,
+    method: str | None,
+    sample: tuple[str, ...],
+    samples: str | None,
+    replace: bool,
+    load_library: tuple[str, ...],
+) -> None:
+    from bundler.api.strip import refuse_companion, strip_file
+    from bundler.cli.model_output import taking_turns
+    from bundler.reports import contents
+    from mobile_runtime.formats import is_companion
+    from mobile_runtime.host import open_subject
+
+    if is_companion(path):
+        refuse_companion(path)
+    with taking_turns(output), open_subject(path, samples) as subject:
+        notes = strip_file(
+            subject, output, load_library, method=method, samples=sample, replace=replace
+        )
+    show_notes(notes)
+    click.echo(contents.written(output, os.path.getsize(output), subject.source.size))

@@ -25,12 +25,16 @@ def inspection_lines(result: Inspection) -> Iterator[str]:
     kind, size = MODEL_FORMATS[result.format].title, format_bytes(result.file_bytes)
     title = f"{printable(result.model)}: {kind}, {size}"
     if not result.methods:
-        yield f"{title}, no bundled samples"
+        yield f"{title}, no bundled samples{' of its own' if result.nested else ''}"
     elif result.bundle_bytes:
         yield f"{title}, of which {format_bytes(result.bundle_bytes)} are manifest and payload"
     else:
         yield f"{title}, bundled by torch.utils.bundled_inputs"
     yield from requirement_lines(result.format, result.bytecode_version, result.oldest_runtime)
+    if result.digest:
+        yield f"{'Written for the model' if result.companion else 'Model digest'}: {result.digest}"
+    for name, sha256 in result.weights.items():
+        yield f"  with the weights in {printable(name)}: {sha256}"
     if result.companion:
         yield "A companion file: pass it to verify or bench with --samples."
     if result.self_test:
@@ -43,6 +47,15 @@ def inspection_lines(result: Inspection) -> Iterator[str]:
     for scenario in result.scenarios:
         yield ""
         yield from _scenario_lines(scenario)
+    for nested in result.nested:
+        yield ""
+        yield printable(
+            f"The submodule {nested.path} has samples. `verify` skips them; `strip` removes them."
+        )
+        for method in nested.methods:
+            yield from (f"  {x}" for x in _method_lines(method, upstream=not nested.bundle_bytes))
+        for scenario in nested.scenarios:
+            yield from (f"  {line}" for line in _scenario_lines(scenario))
 
 
 def written(path: str, size: int, before: int, *, self_test: bool = False) -> str:

@@ -1,5 +1,6 @@
 """Finds the bundle in a model file, and the samples that a user chooses from it."""
 
+import contextlib
 import sys
 import unicodedata
 from dataclasses import dataclass
@@ -7,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from inflaters.errors import FormatError, NotFoundError
 from mobile_runtime.formats.container import Container, StoredObject, StoredTensor
-from mobile_runtime.manifest.model import ATTRIBUTE, Manifest, Method
+from mobile_runtime.manifest.blob import model_digest, opened
+from mobile_runtime.manifest.model import ATTRIBUTE, Manifest, Method, ModelDigest
 from mobile_runtime.support.limits import Limits
 from mobile_runtime.support.wording import choices
 
@@ -89,8 +91,19 @@ def read_blob(container: Container, tensor: StoredTensor) -> tuple[bytes, bool]:
     return blob, container.size_in_file(tensor.storage) < len(blob)
 
 
-def bundle_in(container: Container, runtime: str) -> Bundle:
-    name, attributes = container.path, bundle_attributes(container.root)
+def recorded_digest(container: Container) -> ModelDigest | None:
+    """Return the digest in a file's bundle. A damaged bundle has none, so it can be stripped."""
+    for value in bundle_attributes(container.root).values():
+        if isinstance(value, StoredTensor):
+            blob = read_blob(container, value)[0]
+            with contextlib.suppress(FormatError), opened(blob, container.path) as (_, root):
+                return model_digest(root)
+    return None
+
+
+def bundle_in(container: Container, runtime: str, module: StoredObject | None = None) -> Bundle:
+    """Read the bundle of one module, by default the root."""
+    name, attributes = container.path, bundle_attributes(module or container.root)
     for value in attributes.values():
         if isinstance(value, StoredTensor):
             from mobile_runtime.manifest.reader import read_bundle  # needs NumPy

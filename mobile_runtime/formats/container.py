@@ -70,6 +70,7 @@ class StoredTensor:
     strides: tuple[int, ...]
     scales: tuple["StoredTensor", ...] = ()  # per-channel scales and zero points
     device: str = "cpu"  # that it was saved on, and that a loader puts it on
+    scheme: tuple[float, ...] = ()  # of a quantized tensor: its scale and zero point, or its axis
 
 
 @dataclass(eq=False)
@@ -101,15 +102,18 @@ class Requirements:
 
 def named_tensors(root: object, path: str = "") -> Iterator[tuple[str, StoredTensor]]:
     """Yield every tensor that `root` holds, at any depth, with the first path that leads to it."""
+    return ((name, x) for name, x in named_values(root, path) if isinstance(x, StoredTensor))
+
+
+def named_values(root: object, path: str = "") -> Iterator[tuple[str, object]]:
     pending, seen = [(path, root)], set()
     while pending:
         path, value = pending.pop()
         if id(value) in seen:
             continue
         seen.add(id(value))
-        if isinstance(value, StoredTensor):
-            yield path, value
-        elif isinstance(value, StoredObject):
+        yield path, value
+        if isinstance(value, StoredObject):
             pending.append((path, value.state))
         elif isinstance(value, dict):
             pending += [(f"{path}.{k}" if path else str(k), v) for k, v in value.items()][::-1]

@@ -12,7 +12,8 @@ from mobile_runtime.formats.bundles import Bundle, bundle_in
 from mobile_runtime.formats.container import Container, parser
 from mobile_runtime.formats.precision import Precision
 from mobile_runtime.formats.signatures import Signature, ValueType
-from mobile_runtime.manifest.model import COMPANION_CLASS, Method
+from mobile_runtime.manifest.model import COMPANION_CLASS, Method, ModelDigest
+from mobile_runtime.support.files import PathLike
 from mobile_runtime.wire.protocol import EngineName, Keys, ModelFile
 
 if TYPE_CHECKING:  # which needs NumPy
@@ -59,6 +60,10 @@ class ModelInfo(abc.ABC):
     def bundle(self) -> Bundle:
         return bundle_in(self.container, self.format.runtime)
 
+    def nested_bundles(self) -> Mapping[str, Bundle]:
+        """Return the bundles that submodules carry, by their paths. Nothing runs these samples."""
+        return {}
+
     @property
     def is_companion(self) -> bool:
         return self.container.root.type_name == COMPANION_CLASS
@@ -76,6 +81,24 @@ class ModelInfo(abc.ABC):
     @property
     @abc.abstractmethod
     def precision(self) -> Precision: ...
+
+    @property
+    @abc.abstractmethod
+    def digest(self) -> ModelDigest:
+        """Identifies the model without its samples. It takes no notice of what a bundle says.
+
+        A zip's comes from the checksums in its directory, so `check_intact` before relying on it.
+        """
+
+    def changed_weights(self) -> str | None:
+        """Say so, if the model's .ptd files are not those that its bundle was written for."""
+        return None
+
+    def use_weights(self, paths: Sequence[PathLike]) -> None:
+        """Take these files as the model's weights, whatever lies beside it or was recorded."""
+        raise InvalidValueError(
+            f"--weights names the .ptd files of a .pte, and {self.path} is {self.format.title}."
+        )
 
     @property
     @abc.abstractmethod

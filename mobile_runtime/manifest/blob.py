@@ -15,7 +15,7 @@ from inflaters.dtype_codes import NAMES, element_size
 from inflaters.errors import FormatError
 from inflaters.units import MAX_AXES
 from mobile_runtime.manifest import slots
-from mobile_runtime.manifest.model import FOOTER, MAGIC, VERSION
+from mobile_runtime.manifest.model import FOOTER, MAGIC, VERSION, ModelDigest, WeightsFile
 from mobile_runtime.support.fields import Fields, Pages
 from mobile_runtime.support.limits import SMALL_BYTES, Limits
 
@@ -58,6 +58,17 @@ def opened(blob: bytes, where: str) -> Iterator[tuple[memoryview, Fields]]:
             f"The bundle in {where} is damaged: {str(error).rstrip('.')}. "
             "Copy the file again, or drop the bundle with `model-bundler strip`."
         ) from error
+
+
+def model_digest(root: Fields) -> ModelDigest | None:
+    table = root.optional_child(slots.Manifest.MODEL)
+    if table is None:
+        return None
+    weights = frozenset(
+        WeightsFile(x.text(slots.WeightsFile.NAME), x.data(slots.WeightsFile.SHA256))
+        for x in table.children(slots.ModelDigest.WEIGHTS)
+    )
+    return ModelDigest(table.data(slots.ModelDigest.PROGRAM), weights)
 
 
 def recipe_steps(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import hashlib
 import re
 import struct
 from collections.abc import Collection, Iterator, Mapping
@@ -260,6 +261,24 @@ class Helper:
     source: str
 
 
+@dataclass(frozen=True, order=True)
+class WeightsFile:
+    name: str = field(compare=False)
+    sha256: bytes
+
+
+@dataclass(frozen=True)
+class ModelDigest:
+    """Equal for two files that hold the same model, whatever their samples. `str` gives hex."""
+
+    program: bytes
+    weights: frozenset[WeightsFile] = frozenset()  # its .ptd files
+
+    def __str__(self) -> str:
+        whole = hashlib.sha256(self.program + b"".join(x.sha256 for x in sorted(self.weights)))
+        return whole.hexdigest() if self.weights else self.program.hex()
+
+
 @dataclass(frozen=True)
 class Manifest:
     methods: tuple[Method, ...]
@@ -267,6 +286,7 @@ class Manifest:
     quantized_engine: str = ""
     companion: bool = False
     self_test: bool = False  # whether the file has methods that judge its outputs
+    model: ModelDigest | None = None  # in a .pte or a companion: the model it was written for
 
     @property
     def version(self) -> int:

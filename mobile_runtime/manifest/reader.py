@@ -10,7 +10,7 @@ from inflaters.recipes import Op, Recipe
 from inflaters.tensors import Quantization, TensorRecipe
 from inflaters.units import MAX_AXES
 from mobile_runtime.manifest import slots
-from mobile_runtime.manifest.blob import Span, opened, read_span, recipe_steps
+from mobile_runtime.manifest.blob import Span, model_digest, opened, read_span, recipe_steps
 from mobile_runtime.manifest.model import (
     AppliedCheck,
     CheckId,
@@ -49,6 +49,7 @@ def read_bundle(blob: bytes, where: str) -> Manifest:
             root.text(slots.Manifest.QUANTIZED_ENGINE),
             root.flag(slots.Manifest.COMPANION),
             root.flag(slots.Manifest.SELF_TEST),
+            model_digest(root),
         )
         check_scenarios(manifest, where)
         return manifest

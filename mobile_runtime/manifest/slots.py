@@ -45,5 +45,13 @@ class Helper:
     NAME, SOURCE = range(2)
 
 
+class WeightsFile:
+    NAME, SHA256 = range(2)
+
+
+class ModelDigest:
+    PROGRAM, WEIGHTS = range(2)
+
+
 class Manifest:
-    VERSION, METHODS, HELPERS, QUANTIZED_ENGINE, COMPANION, SELF_TEST = range(6)
+    VERSION, METHODS, HELPERS, QUANTIZED_ENGINE, COMPANION, SELF_TEST, MODEL = range(7)

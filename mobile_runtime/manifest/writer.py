@@ -15,6 +15,7 @@ from mobile_runtime.manifest.model import (
     Kind,
     Manifest,
     Method,
+    ModelDigest,
     RecordedOutput,
     StoredInputSpec,
     StoredSample,
@@ -69,8 +70,14 @@ class _Writer:
             self._text(manifest.quantized_engine or None),
             ("B", manifest.companion),
             ("B", manifest.self_test),
+            self._model(manifest.model) if manifest.model else None,
         )
         return self._tables.file(root)
+
+    def _model(self, model: ModelDigest) -> Ref:
+        table = self._tables.table
+        weights = (table(self._text(x.name), self._data(x.sha256)) for x in sorted(model.weights))
+        return table(self._data(model.program), self._list(weights))
 
     def _method(self, method: Method) -> Ref:
         return self._tables.table(

@@ -4,8 +4,11 @@ import contextlib
 import errno
 import json
 import os
+import re
 import secrets
 import shutil
+import stat
+import sys
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,6 +26,7 @@ from inflaters.errors import (
 PathLike = str | os.PathLike[str]
 MODEL_SUFFIXES = (".ptl", ".pt", ".pth", ".jit", ".torchscript", ".pte")
 _NAME_CHARACTERS = 40
+_CONTENT_NAME = re.compile(r"[0-9a-f]{30,}")  # as caches call a file, after its digest
 _READERS: weakref.WeakSet[IO[bytes]] = weakref.WeakSet()
 _REMEDIES = {
     errno.ENOSPC: "Free some space, or write elsewhere.",
@@ -99,18 +103,34 @@ def make_folder(path: Path) -> None:
 def check_writable(path: PathLike) -> None:
     """Find a mistake in an output's path before the work is done."""
     try:
-        _check_target(Path(os.path.realpath(as_path(path))))
+        _check_target(as_path(path))
     except OSError as error:
         raise access_error("write", path, error) from error
 
 
-def _check_target(target: Path) -> None:
+def _check_target(path: Path) -> None:
+    target = Path(os.path.realpath(path))
     if not target.parent.is_dir():
         raise FileNotFoundError(errno.ENOENT, "no such folder")
     if target.is_dir():
         raise IsADirectoryError(errno.EISDIR, "it is a folder")
     if os.path.lexists(target) and not target.is_file():
         raise OSError(errno.EINVAL, "it is not an ordinary file")
+    if path.is_symlink() and target.exists():
+        cached = _CONTENT_NAME.fullmatch(target.name)
+        if cached or not target.stat().st_mode & stat.S_IWUSR:
+            raise FileAccessError(
+                f"Cannot write {path}: it is a link to {target}, which is "
+                f"{'in a cache' if cached else 'read-only'}, and other links may share it. "
+                "Write to another name, or replace the link with a copy (in DVC, `dvc unprotect`)."
+            )
+
+
+def permissions(path: PathLike) -> int:
+    """Return the most that a new file may allow if it is made from `path`, which need not exist."""
+    with contextlib.suppress(OSError):
+        return os.stat(path).st_mode & 0o666 | 0o600
+    return 0o666
 
 
 def hidden_beside(target: Path, suffix: str) -> Path:
@@ -119,18 +139,22 @@ def hidden_beside(target: Path, suffix: str) -> Path:
 
 
 @contextlib.contextmanager
-def replacing(path: PathLike) -> Iterator[IO[bytes]]:
-    """Write beside `path`, then rename: whatever happens, it is the old file or the new one."""
+def replacing(path: PathLike, mode: int = 0o666) -> Iterator[IO[bytes]]:
+    """Write beside `path`, then rename: whatever happens, it is the old file or the new one.
+
+    An old file keeps its owner and permissions. A new one gets `mode`, less the umask.
+    """
     target = Path(os.path.realpath(as_path(path)))  # write through a link rather than replace it
     draft = hidden_beside(target, f"{secrets.token_hex(4)}.part")
     try:
-        _check_target(target)
-        with draft.open("xb+") as file:
+        _check_target(Path(path))
+        mode = 0o600 if target.exists() else mode
+        with open(draft, "xb+", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         if target.exists():
-            shutil.copymode(target, draft)
+            _copy_access(target, draft)
         _rename(draft, target)
     except Error:
         raise
@@ -139,6 +163,19 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def _copy_access(old: Path, new: Path) -> None:
+    """Copy owner, group, mode and ACL, as far as this user may."""
+    was = old.stat()
+    if sys.platform != "win32":
+        for owner, group in ((-1, was.st_gid), (was.st_uid, -1)):
+            with contextlib.suppress(OSError):
+                os.chown(new, owner, group)
+    shutil.copystat(old, new)
+    os.utime(new)
+    if new.stat().st_gid != was.st_gid:  # our own group gets no more than everyone had
+        new.chmod(stat.S_IMODE(was.st_mode) & ~0o070 | (was.st_mode & 0o007) << 3)
 
 
 def _rename(draft: Path, target: Path) -> None:

@@ -1,4 +1,4 @@
-"""Puts methods into a finished .pte, and takes them out again. See docs/format.md.
+"""Puts methods into a finished .pte. `without_bundle` takes them out again.
 
 A FlatBuffer points only forwards, so a new root goes in front of the old bytes and points into
 them. Nothing of the program is decoded and written again, so nothing of it can get lost.
@@ -13,7 +13,6 @@ from dataclasses import astuple, dataclass
 from typing import IO
 
 from bundler.targets.executorch.method import ALIGNMENT
-from bundler.targets.executorch.spliced import Part, Stretch, patched, spliced
 from inflaters.errors import FormatError, InvalidValueError
 from mobile_runtime.formats import parsing
 from mobile_runtime.formats.executorch import (
@@ -25,10 +24,13 @@ from mobile_runtime.formats.executorch import (
     Buffer,
     Extent,
     Graft,
+    Part,
     Program,
     PteContainer,
-    Segment,
+    Stretch,
     Subsegments,
+    moved_head,
+    spliced,
 )
 from mobile_runtime.support import Field, Ref, Tables
 
@@ -51,19 +53,6 @@ def _alignment(starts: Sequence[int], usual: int) -> int:
 
 def _up(size: int, alignment: int) -> int:
     return size + -size % alignment
-
-
-def _moved(head: Stretch, program: PteContainer, beyond: int, by: int) -> Iterator[Part]:
-    """Yield a program's head, with the offsets of the segments from `beyond` on changed."""
-    changes = {
-        segment.at(Segment.OFFSET): struct.pack("<Q", offset + by)
-        for segment in program.program.children(Program.SEGMENTS)
-        if by and segment.has(Segment.OFFSET)
-        if (offset := segment.number(Segment.OFFSET, "Q")) >= beyond
-    }
-    if max(changes, default=0) >= head.end:
-        raise ValueError("its table of segments lies among them")
-    return patched(head, changes)
 
 
 @dataclass(frozen=True)
@@ -168,45 +157,11 @@ class Host:
         yield HEADER.pack(b"eh00", HEADER.size, program_size, base, self._body_size + inserted)
         yield RECEIPT.pack(RECEIPT_MAGIC, *astuple(graft))
         yield ours.rjust(graft.start - front, b"\0")
-        yield from _moved(Stretch(file, 0, old.program_size), old, cut, inserted)
+        yield from moved_head(Stretch(file, 0, old.program_size), old, cut, inserted)
         yield bytes(base - program_size)
         yield Stretch(file, head, head + cut)
         yield insertion.filling
         yield Stretch(file, head + cut, old.pages.size)
-
-
-def without_bundle(file: IO[bytes], name: str) -> IO[bytes]:
-    """Return the very bytes that the bundle was put into. They are read from `file` on demand."""
-    with parsing(name):
-        new = PteContainer(file, name)
-        if not new.bundled:
-            return file
-        graft = new.graft
-        if graft is None:
-            raise FormatError(
-                f"Another tool has rewritten {name} since it got its samples, so they cannot be "
-                "taken out. Start from the model as it was exported, and carry them over with "
-                "--from."
-            )
-        own, resume, end = (
-            new.program_size - graft.start,
-            graft.cut + graft.inserted,
-            new.pages.size,
-        )
-        if not 0 <= own <= graft.head <= end or new.base + resume > end:
-            raise ValueError("its receipt does not fit it")
-        head: list[Part] = [Stretch(file, graft.start, new.program_size), bytes(graft.head - own)]
-        unmoved = spliced([*head, Stretch(file, new.base, end)])
-        old = PteContainer(unmoved, name)
-        bare = spliced(
-            [
-                *_moved(Stretch(unmoved, 0, graft.head), old, resume, -graft.inserted),
-                Stretch(file, new.base, new.base + graft.cut),
-                Stretch(file, new.base + resume, end),
-            ]
-        )
-        PteContainer(bare, name).check()
-    return bare
 
 
 def read_whole(program: IO[bytes]) -> bytes:

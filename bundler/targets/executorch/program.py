@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from inflaters.errors import Error, InvalidTypeError, InvalidValueError
-from mobile_runtime.formats import parsing
-from mobile_runtime.formats.executorch import SUFFIX, PteContainer, data_files
-from mobile_runtime.support import PathLike, is_same_file, reading, replacing
+from mobile_runtime.formats import open_model, parsing
+from mobile_runtime.formats.executorch import SUFFIX, PteContainer, data_files, weights_file
+from mobile_runtime.support import PathLike, is_same_file, permissions, reading, replacing
 
 _COPY_BYTES = 1 << 20
 
@@ -31,22 +31,48 @@ class Program:
         save_program(io.BytesIO(self.buffer), self.data, path)
 
 
-def save_program(program: IO[bytes], data: Mapping[str, bytes | Path], path: PathLike) -> None:
-    """Write the program. Its weights go beside it, unless they are found there already."""
+def save_program(
+    program: IO[bytes],
+    data: Mapping[str, bytes | Path],
+    path: PathLike,
+    *,
+    mode: int = 0o666,
+    keeps_old_weights: bool = False,
+) -> None:
+    """Write the program. Its weights go beside it, unless they are found there already.
+
+    The only files that they replace are those that the bundle at `path` has recorded as part of
+    the model which is being replaced, and with `keeps_old_weights` not even these.
+    """
     target, beside = Path(path), dict[Path, bytes | Path]()
     if data and not _finds_its_data(program, data, target):
         for name, source in data.items():
-            beside[target.with_name(f"{target.stem}{SUFFIX}" if len(data) == 1 else name)] = source
+            place = target.with_name(f"{target.stem}{SUFFIX}" if len(data) == 1 else name)
+            if not place.is_file() or weights_file("", place) != weights_file("", source):
+                beside[place] = source
     # All are written before any is renamed, so that a full disk spares the old pair.
     with contextlib.ExitStack() as stack:
-        drafts = {target: _copy(program, stack.enter_context(replacing(path)))}
+        drafts = {target: _copy(program, stack.enter_context(replacing(path, mode)))}
         for place, source in beside.items():
+            if place.is_file() and (keeps_old_weights or not _is_part_of(place, target)):
+                raise InvalidValueError(
+                    f"{target} needs its weights in {place}, which holds other ones. Write it "
+                    f"under another name or to another folder, or first move {place} away."
+                )
+            own_mode = mode if isinstance(source, bytes) else permissions(source)
             with io.BytesIO(source) if isinstance(source, bytes) else reading(source) as content:
-                drafts[place] = _copy(content, stack.enter_context(replacing(place)))
+                drafts[place] = _copy(content, stack.enter_context(replacing(place, own_mode)))
         if beside or target.with_suffix(SUFFIX).exists():
             for neighbour in sorted(target.parent.glob("*.pte")):
                 if not is_same_file(neighbour, target):
                     _check_keeps_weights(neighbour, drafts, target)
+
+
+def _is_part_of(weights: Path, model: Path) -> bool:
+    with contextlib.suppress(Error), open_model(model) as old:
+        recorded = None if old.is_companion else old.bundle.manifest.model
+        return bool(recorded and weights_file("", weights) in recorded.weights)
+    return False
 
 
 def _copy(source: IO[bytes], file: IO[bytes]) -> Path:

@@ -1,40 +1,48 @@
 """Puts a bundle into an ExecuTorch program, as further methods."""
 
+import contextlib
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import IO, cast
 
 from bundler.targets.base import Target
 from bundler.targets.executorch.evaluator import code_bytes, evaluated, least_operators
-from bundler.targets.executorch.graft import Host, empty_program, read_whole, without_bundle
+from bundler.targets.executorch.graft import Host, empty_program, read_whole
 from bundler.targets.executorch.method import ALIGNMENT, Argument, Calls, Held, MethodWriter
 from bundler.targets.executorch.program import Program, save_program
 from bundler.targets.executorch.self_test import SelfTest
 from bundler.targets.self_tests import check_names_are_free
 from inflaters.dtypes import as_dtype
-from inflaters.errors import InvalidValueError
+from inflaters.errors import Error, FormatError, InvalidValueError
 from inflaters.layout import Layout
 from inflaters.recipes import Op, Recipe
 from mobile_runtime.formats import ModelInfo, Signature
-from mobile_runtime.formats.executorch import Extent, ProgramInfo, placed, signature_of
+from mobile_runtime.formats.executorch import (
+    Extent,
+    ProgramInfo,
+    placed,
+    signature_of,
+    without_bundle,
+)
 from mobile_runtime.manifest import (
     ATTRIBUTE,
     GET_COUNT,
     GET_INDEX,
     Manifest,
     Method,
+    ModelDigest,
     Payload,
     Value,
     check_method,
     sample_method,
     write_bundle,
 )
-from mobile_runtime.support import PathLike, Ref, Tables
+from mobile_runtime.support import PathLike, Ref, Tables, permissions
 
 
 class ProgramTarget(Target):
+    model: ProgramInfo
     deflates = False
     runs_in_process = False  # ExecuTorch aborts on some mistakes
 
@@ -45,11 +53,11 @@ class ProgramTarget(Target):
         super().__init__()
         model.check_intact()
         info = cast(ProgramInfo, model)
-        self.model, self.companion, self._plans = model, companion, info.container.plans
+        self.model, self.companion, self._plans = info, companion, info.container.plans
         self._names = program.argument_names if program else {}
-        self._data: Mapping[str, bytes | Path] = {}
-        if not companion:
-            self._data = program.data if program else {x.name: x for x in info.data_files}
+        if program:
+            info.weights = program.data
+        self._data = {} if companion else info.weights
 
     def signatures(self, known_names: Mapping[str, Sequence[str]]) -> Mapping[str, Signature]:
         own = {method.name: method.argument_names for method in self.model.bundle.manifest.methods}
@@ -106,12 +114,16 @@ class ProgramTarget(Target):
         )
 
     def write(self, manifest: Manifest | None, path: PathLike) -> None:
-        save_program(self._with(manifest), self._data, path)
+        self._save(self._with(manifest), path)
 
     def save(self, path: PathLike, *, debug: bool, extra_files: Mapping[str, bytes]) -> None:
         if extra_files:
             raise InvalidValueError("A .pte has no extra files. Export them as constant methods.")
-        save_program(self.model.file, self._data, path)
+        self._save(self.model.file, path)
+
+    def _save(self, program: IO[bytes], path: PathLike) -> None:
+        mode, named = permissions(self.model.path), self.model.weights_named
+        save_program(program, self._data, path, mode=mode, keeps_old_weights=named)
 
     def in_memory(self, manifest: Manifest | None) -> Program:
         return Program(read_whole(self._with(manifest)), self.model.path, self._data, self._names)
@@ -123,8 +135,11 @@ class ProgramTarget(Target):
         )
 
     def _with(self, manifest: Manifest | None) -> IO[bytes]:
+        if not self.companion and (change := self.model.changed_weights()):
+            raise FormatError(change)
         if manifest is None:
             return self._bare
+        manifest = replace(manifest, model=self._digest(manifest))
         self._check_names(manifest)
         host, payload, tables = Host(self._bare, self.model.path), Payload(ALIGNMENT), Tables()
         constants: dict[Extent, int] = {}
@@ -137,7 +152,7 @@ class ProgramTarget(Target):
         plans = [plan for method in manifest.methods for plan in self._accessors(method, writer)]
         if manifest.self_test:  # whose many small constants lie close together
             writer = MethodWriter(tables, lambda x: constant(payload.add(x.data, x.kind.size), x))
-            self_test = SelfTest(cast(ProgramInfo, self.model), manifest)
+            self_test = SelfTest(self.model, manifest)
             plans += self_test.methods(writer)
             self.notes |= dict.fromkeys(self_test.notes(weights_outside=bool(self._data)))
         blob = write_bundle(manifest, payload)
@@ -150,6 +165,13 @@ class ProgramTarget(Target):
             )
         )
         return host.with_methods(tables, plans, blob, [(0, len(blob)), *constants])
+
+    def _digest(self, manifest: Manifest) -> ModelDigest | None:
+        if not self.companion:
+            return self.model.digest
+        with contextlib.suppress(Error):  # a companion can be written without the model's weights
+            return manifest.model or self.model.digest
+        return None
 
     def _check_names(self, manifest: Manifest) -> None:
         own, keys = () if self.companion else self._plans, manifest.samples()

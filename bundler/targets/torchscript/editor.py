@@ -1,4 +1,4 @@
-"""Adds and removes members of an archive's root module, in its source, state and bytecode."""
+"""Adds and removes members of an archive's module, in its source, state and bytecode."""
 
 import pickle
 import re
@@ -7,16 +7,15 @@ from dataclasses import dataclass
 
 from bundler.targets.torchscript.debug import HANDLES, Edit, handles_entry, shift_ranges
 from bundler.targets.torchscript.literals import literal
-from bundler.targets.torchscript.pickle_trees import Node, node_of
+from bundler.targets.torchscript.pickle_trees import Node, node_of, parse
 from bundler.targets.torchscript.zips import STORAGES, Archive
 from inflaters.errors import ModelError
-from mobile_runtime.formats.torchscript import METHOD
+from mobile_runtime.formats.torchscript import METHOD, method_spans
 
 BYTECODE = "bytecode.pkl"
 _CONSTANT = re.compile(r"\bCONSTANTS\.c(\d+)")
 _WITHOUT_SELF = re.compile(r"^  def (\w+)\((?!self\b)", re.MULTILINE)
 _DECLARATION = re.compile(r"^  (\w+) : .*\n", re.MULTILINE)
-_NEXT_MEMBER = re.compile(r"^ {0,2}\S|\Z", re.MULTILINE)
 _NEXT_DEFINITION = re.compile(r"^\S|\Z", re.MULTILINE)
 
 
@@ -28,16 +27,18 @@ class CompiledMethod:
 
 
 class Editor:
-    def __init__(self, archive: Archive) -> None:
-        self.archive = archive
-        instance, _ = archive.tree("data.pkl").items
-        self.class_name = instance.items[0].qualified_name
+    def __init__(self, archive: Archive, class_name: str | None = None) -> None:
+        """Edit the root module. With `class_name`, only `remove` from submodules of that class."""
+        self.archive, self._is_root = archive, class_name is None
+        self.class_name = class_name or archive.tree("data.pkl").items[0].items[0].qualified_name
         self._path = source_path(self.class_name)
         self.is_lite = BYTECODE in archive
 
     @property
     def attributes(self) -> list[str]:
         """Their names, in the order of their slots."""
+        if not self._states(self.archive.tree("data.pkl")):  # no module has the class
+            return _DECLARATION.findall(self.class_source())
         return list(self._attributes()) if self.keeps_attributes else []
 
     @property
@@ -121,16 +122,24 @@ class Editor:
     def _remove_attributes(self, names: Collection[str]) -> None:
         """Bytecode finds attributes by slot, so one that comes before a used one leaves a blank."""
         text, start, end = self._class()
-        kept: dict[str, tuple[Node, Node]] = {}
         blanks, in_use = {}, False
-        for slot, (name, pair) in reversed(list(enumerate(self._attributes().items()))):
+        for slot, name in reversed(list(enumerate(self.attributes))):
             if name not in names:
-                kept[name] = pair
-                in_use = in_use or (self.is_lite and _mentions(text[start:end], name))
+                # A submodule's attributes are also used by its owners.
+                used = not self._is_root or _mentions(text[start:end], name)
+                in_use = in_use or (self.is_lite and used)
             elif in_use:
                 blanks[name] = f"_unused_{slot}"
-                kept[blanks[name]] = node_of(blanks[name]), node_of(0)
-        self._set_attributes(dict(reversed(kept.items())))
+        root = parse(self.archive["data.pkl"])  # a tree of our own, to change in place
+        for state in self._states(root):
+            items = list(state.items[:1])
+            for key, value in zip(state.items[1::2], state.items[2::2], strict=True):
+                if key.value in blanks:
+                    items += node_of(blanks[key.value]), node_of(0)
+                elif key.value not in names:
+                    items += key, value
+            state.items = items
+        self.archive.set_tree("data.pkl", root)
         self._edit_source(
             [
                 (*found.span(), f"  {blanks[found[1]]} : int\n" if found[1] in blanks else "")
@@ -141,7 +150,14 @@ class Editor:
 
     @property
     def _state(self) -> Node:
-        return self.archive.tree("data.pkl").items[1]
+        return self._states(self.archive.tree("data.pkl"))[0]
+
+    def _states(self, root: Node) -> list[Node]:
+        """Return the attributes of each module that is edited."""
+        if self._is_root:
+            return [root.items[1]]
+        built = (node.items for node in root.walk() if node.code == pickle.BUILD)
+        return [state for new, state in built if new.items[0].qualified_name == self.class_name]
 
     def _attributes(self) -> dict[str, tuple[Node, Node]]:
         items = self._state.items[1:]
@@ -204,13 +220,6 @@ def source_path(qualified_name: str) -> str:
 
 def _entries(table: Node) -> list[Node]:
     return [item for item in table.items if item.is_tuple]  # the first item is the version
-
-
-def method_spans(text: str) -> dict[str, tuple[int, int]]:
-    return {
-        found[1]: (found.start(), next(_NEXT_MEMBER.finditer(text, found.end())).start())
-        for found in METHOD.finditer(text)
-    }
 
 
 def _mentions(source: str, attribute: str) -> bool:

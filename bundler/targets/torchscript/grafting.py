@@ -3,7 +3,7 @@
 import itertools
 import re
 import textwrap
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from bundler.targets.self_tests import check_names_are_free
@@ -19,7 +19,7 @@ from bundler.targets.torchscript.zip_records import Content
 from bundler.targets.torchscript.zips import Archive, compact
 from inflaters.deflate import deflate_in_parts
 from inflaters.errors import ModelError
-from mobile_runtime.formats.torchscript import STRING
+from mobile_runtime.formats.torchscript import METHOD, STRING
 from mobile_runtime.manifest import (
     ATTRIBUTE,
     GENERATOR,
@@ -58,12 +58,23 @@ def check_can_carry_bundle(editor: Editor) -> None:
         )
 
 
-def strip_bundle(archive: Archive, *, had_self_test: bool, keep_debug: bool = False) -> None:
-    """Debug records stay also if they were kept when the bundle was added."""
-    if not keep_debug and RECEIPT not in archive:
+def strip_bundle(
+    archive: Archive,
+    *,
+    had_self_test: bool,
+    nested: Mapping[str, Collection[str]],
+    keep_debug: bool = False,
+) -> None:
+    """Remove every bundle. `nested` has the methods of those in submodules, by class.
+
+    Debug records stay also if they were kept when the bundle was added.
+    """
+    if (not keep_debug and RECEIPT not in archive) or _debug_shows_samples(archive):
         drop_debug(archive)
     removed = _undo(archive, had_self_test)
     _check_whole(archive, removed)
+    if nested:
+        _check_unused(archive, {x for c in nested for x in _remove(Editor(archive, c), nested[c])})
 
 
 def set_bundle(
@@ -79,7 +90,7 @@ def set_bundle(
     """Replace any bundle. An archive that is only `for_loading` need be neither small nor exact."""
     generators = [GENERATOR + method.name for method in manifest.methods if method.opaque]
     exact = not for_loading and (keep_debug or not debug_records(archive))
-    if not keep_debug:
+    if not keep_debug or _debug_shows_samples(archive):
         drop_debug(archive)
     removed = _undo(archive, had_self_test, generators)
     original = archive.copy()
@@ -99,6 +110,11 @@ def version_record(archive: Archive) -> str:
     return ".data/version" if ".data/version" in archive else "version"
 
 
+def _debug_shows_samples(archive: Archive) -> bool:
+    """When torch saves a model that it has loaded, it copies the old source into these records."""
+    return any(ATTRIBUTE.encode() in archive[name] for name in debug_records(archive))
+
+
 def _undo(archive: Archive, self_test: bool, spared: Collection[str] = ()) -> set[str]:
     entries = take_receipt(archive)
     removed = _detach(archive, self_test, spared)
@@ -110,7 +126,10 @@ def _undo(archive: Archive, self_test: bool, spared: Collection[str] = ()) -> se
 def _detach(archive: Archive, self_test: bool, spared: Collection[str]) -> set[str]:
     """Remove the members of a bundle, and return their names."""
     editor = Editor(archive)
-    methods = {*bundle_methods(editor.methods, self_test=self_test)} - {*spared}
+    return _remove(editor, {*bundle_methods(editor.methods, self_test=self_test)} - {*spared})
+
+
+def _remove(editor: Editor, methods: Collection[str]) -> set[str]:
     # Upstream's first release had one attribute, without a method's name.
     attributes = [name for name in editor.attributes if name.startswith(ATTRIBUTE.rstrip("_"))]
     if methods or attributes:
@@ -174,4 +193,16 @@ def _check_whole(archive: Archive, removed: set[str]) -> None:
         raise ModelError(
             f"A method of {archive.name} itself uses {lost[0]}, which is part of its samples. "
             "Remove that method, or add samples with --companion."
+        )
+
+
+def _check_unused(archive: Archive, removed: set[str]) -> None:
+    """Raise if the code that is left uses a member which submodules have lost."""
+    paths = (name for name in archive.records if re.fullmatch(r"code/.*\.py", name))
+    code = "".join(archive[path].decode("latin-1") for path in paths)
+    used = set(re.findall(rf"{STRING}|\.(\w+)", code)) - set(METHOD.findall(code))
+    if lost := sorted(used & removed):
+        raise ModelError(
+            f"{archive.name} itself uses {lost[0]}, which is part of a submodule's samples. "
+            "Remove that call, and script the model again."
         )

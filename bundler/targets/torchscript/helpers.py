@@ -1,6 +1,7 @@
 """The methods that build `inflaters.custom` values. Only new ones need torch, to compile them."""
 
 import functools
+import itertools
 import re
 import textwrap
 from typing import TYPE_CHECKING
@@ -37,7 +38,9 @@ class ScriptHelpers:
             source = f"def f(value: {takes}):\n  return ({custom.source.strip()})"
         name = custom.name or self._names.get(source)
         if custom.name or name is None:
-            name = self._names[source] = name or f"{CUSTOM_HELPER}{len(self.defined)}"
+            taken = {helper.name for helper in self.defined}  # `strip --sample` leaves gaps
+            names = (f"{CUSTOM_HELPER}{n}" for n in itertools.count(len(taken)))
+            name = self._names[source] = name or next(x for x in names if x not in taken)
             self._define(Helper(name, _HEADER.sub(f"def {name}(self, ", source)), place)
         named = type_resolver(self._model.definitions)
         own, gives = (parse_type(kind, named) for kind in self._homes[name].types(name))

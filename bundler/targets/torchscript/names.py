@@ -7,23 +7,21 @@ are sorted.
 """
 
 import collections
-import itertools
 import pickle
 import re
 from collections.abc import Iterator, Mapping
 
 from bundler.targets.torchscript.editor import BYTECODE
 from bundler.targets.torchscript.pickle_trees import Node, dump, global_of, node_of, parse
-from mobile_runtime.formats.torchscript import DEFINITION, QUALIFIED_NAME, STRING
+from mobile_runtime.formats.torchscript import (
+    DEFINITION,
+    MANGLE,
+    QUALIFIED_NAME,
+    STRING,
+    renumbered,
+)
 
-_MANGLE = re.compile(r"\.___torch_mangle_\d+")
 _STRING_OR_NAME = re.compile(rf"{STRING}|{QUALIFIED_NAME.pattern}")
-_CONSTANTS = re.compile(r"(?:^  \w+ : Final\[.*\n)+", re.MULTILINE)
-# The body is all that is indented further: with forked functions, without the class's attributes.
-_FUNCTION = re.compile(r"^(( *)def (?:.*,\n)*.*:\n)((?:\2 .*\n|\n)*)", re.MULTILINE)
-_ASSIGNED = re.compile(r"^ +(?:for )?((?:\w+, )*\w+),?(?: =| :| in) ", re.MULTILINE)
-# A string, which matches with no group; or a name that is neither an attribute nor a keyword's.
-_VARIABLE = re.compile(rf"{STRING}|(?<![\w.])([A-Za-z_]\w*)\b(?!=)")
 _TAG_TYPE = "torch.jit._pickle.restore_type_tag"
 _VALUES = ("constants", "default_value")  # the fields of bytecode that hold the model's own text
 
@@ -36,9 +34,7 @@ def renumber(records: Mapping[str, bytes]) -> dict[str, bytes]:
         if path.startswith("code/")
         for found in DEFINITION.finditer(source.decode("latin-1"))
     }
-    for name, text in definitions.items():
-        ordered = _CONSTANTS.sub(lambda m: "".join(sorted(m[0].splitlines(True))), text)
-        definitions[name] = _FUNCTION.sub(_renumber_variables, ordered)
+    definitions = {name: renumbered(text) for name, text in definitions.items()}
     pickles = {path: data for path, data in records.items() if not path.startswith("code/")}
     renamer = _Renamer(definitions)
     for path in sorted(pickles, key=lambda path: (path != "data.pkl", path)):
@@ -51,22 +47,6 @@ def renumber(records: Mapping[str, bytes]) -> dict[str, bytes]:
         files[path].append(renamer.apply(definitions[old], _STRING_OR_NAME))
     code = {path: "".join(texts).encode("latin-1") for path, texts in files.items()}
     return code | {path: renamer.apply_to_pickle(path, data) for path, data in pickles.items()}
-
-
-def _renumber_variables(function: re.Match[str]) -> str:
-    header, _, body = function.groups()
-    assigned = dict.fromkeys(
-        name for names in _ASSIGNED.findall(body) for name in names.split(", ")
-    )
-    fixed = {*re.findall(r"\w+", header), *re.findall(r"\.(\w+)", body)}  # conv1 = self.conv1
-    numbered = [name for name in assigned if name[-1].isdigit() and name not in fixed]
-    taken = set(_VARIABLE.findall(body)).difference(numbered) | fixed
-    counters: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
-    names = {}
-    for name in numbered:
-        stem = name.rstrip("0123456789")
-        names[name] = next(new for n in counters[stem] if (new := f"{stem}{n}") not in taken)
-    return header + _VARIABLE.sub(lambda found: names.get(found[1], found[0]), body)
 
 
 class _Renamer:
@@ -86,7 +66,7 @@ class _Renamer:
         while pending:
             name = self._defined(pending.pop())
             if name and name not in self.names:
-                base = _MANGLE.sub("", name)
+                base = MANGLE.sub("", name)
                 qualifier, _, last = base.rpartition(".")
                 uses = self._uses[base]
                 self._uses[base] += 1

@@ -12,7 +12,7 @@ import re
 import textwrap
 from collections.abc import Mapping, Sequence
 
-from bundler.targets.torchscript.editor import method_spans
+from mobile_runtime.formats.torchscript import method_spans
 
 _ALLOCATING = re.compile(
     r"conv|linear|_norm|pool|matmul|softmax|relu|embedding|lstm|gru|quantize|_run$"

@@ -6,9 +6,10 @@ a lite zip.
 
 import functools
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from bundler.targets.base import Target
 from bundler.targets.torchscript import grafting
@@ -25,7 +26,7 @@ from bundler.targets.torchscript.state_changes import changes_state
 from bundler.targets.torchscript.tidying import compact_code, foreign_records, tidied
 from bundler.targets.torchscript.zips import Archive
 from inflaters.recipes import Op, Recipe
-from mobile_runtime.formats import Signature, parsing
+from mobile_runtime.formats import Signature, model_in, parsing
 from mobile_runtime.formats.torchscript import (
     FLATBUFFER,
     NEWEST_ZIP,
@@ -34,7 +35,7 @@ from mobile_runtime.formats.torchscript import (
     result_types,
 )
 from mobile_runtime.manifest import Manifest
-from mobile_runtime.support import PathLike, replacing
+from mobile_runtime.support import PathLike, permissions, replacing
 
 
 class ScriptTarget(Target):
@@ -137,8 +138,16 @@ class ScriptTarget(Target):
         with parsing(self.model.path):
             had_self_test = self.model.has_self_test
             if manifest is None:
-                grafting.strip_bundle(archive, had_self_test=had_self_test, keep_debug=keep_debug)
+                grafting.strip_bundle(
+                    archive,
+                    had_self_test=had_self_test,
+                    nested=self._nested_methods(archive),
+                    keep_debug=keep_debug,
+                )
                 return
+            # A zip has checksums of its own, so only a companion needs to say what its model is.
+            if self.companion:
+                manifest = replace(manifest, model=manifest.model or self.model.digest)
             helpers = self.helpers.compiled(archive)
             grafting.set_bundle(
                 archive,
@@ -150,6 +159,12 @@ class ScriptTarget(Target):
                 for_loading=for_loading,
             )
 
+    def _nested_methods(self, archive: Archive) -> Mapping[str, Collection[str]]:
+        if not self.model.nested_methods or archive.comes_from(self.model.file):
+            return self.model.nested_methods
+        archive.write(converted := io.BytesIO())  # in which torch has given classes other names
+        return cast(ScriptInfo, model_in(converted.getvalue(), self.model.path)).nested_methods
+
     def _self_test(self, archive: Archive, manifest: Manifest) -> SelfTest:
         # A flatbuffer has no source to tell the types, but the zip that is made of it has.
         editor = Editor(archive)
@@ -159,7 +174,7 @@ class ScriptTarget(Target):
         return self_test
 
     def _write(self, archive: Archive, path: PathLike, *, from_torch: bool) -> None:
-        with replacing(path) as file:
+        with replacing(path, permissions(self.model.path)) as file:
             (tidied(archive) if from_torch else archive).write(file)
             if from_torch and BYTECODE in archive:
                 from bundler.targets.torchscript.private import check_loads_in_lite

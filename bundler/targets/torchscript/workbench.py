@@ -22,7 +22,7 @@ class Workbench:
         self._model, self._version = model, operator_version(archive)
         if whole:
             archive = archive.copy()
-            strip_bundle(archive, had_self_test=model.has_self_test, keep_debug=False)
+            strip_bundle(archive, nested={}, had_self_test=model.has_self_test, keep_debug=False)
         else:
             own = Editor(archive).methods
             archive = workbench_archive(

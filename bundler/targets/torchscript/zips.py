@@ -59,6 +59,9 @@ class Archive:
             archive.records[key] = record if is_tensor else replace(record, phase=None)
         return archive
 
+    def comes_from(self, source: IO[bytes]) -> bool:
+        return source is self._source
+
     def __contains__(self, name: str) -> bool:
         return name in self.records
 

@@ -7,17 +7,20 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from inflaters.errors import InvalidValueError, ModelError, NotFoundError
+from inflaters.errors import FormatError, InvalidValueError, ModelError, NotFoundError
+from mobile_runtime.formats.bundles import recorded_digest
 from mobile_runtime.formats.container import parser
+from mobile_runtime.formats.executorch.bare import program_digest
 from mobile_runtime.formats.executorch.plans import FlatValue, Plan, filled
 from mobile_runtime.formats.executorch.precision import precision_of
-from mobile_runtime.formats.executorch.ptd import data_files
+from mobile_runtime.formats.executorch.ptd import data_files, named_files, weights_file
 from mobile_runtime.formats.executorch.pte import IDENTIFIER, PteContainer
 from mobile_runtime.formats.info import Format, ModelInfo, UnsupportedModelError
 from mobile_runtime.formats.precision import Precision
 from mobile_runtime.formats.signatures import Parameter, Signature, parse_type
-from mobile_runtime.manifest.model import Method
+from mobile_runtime.manifest.model import Method, ModelDigest
 from mobile_runtime.support.extras import require_executorch
+from mobile_runtime.support.files import PathLike
 from mobile_runtime.support.torch_messages import cause, missing_kernel
 from mobile_runtime.wire.protocol import Keys, ModelFile
 
@@ -31,6 +34,7 @@ _BACKEND = re.compile(
 
 class ProgramInfo(ModelInfo):
     container: PteContainer
+    weights_named = False  # whether the user has said which files hold its weights
 
     @functools.cached_property
     def signatures(self) -> Mapping[str, Signature]:
@@ -50,16 +54,62 @@ class ProgramInfo(ModelInfo):
 
     @functools.cached_property
     @parser
-    def data_files(self) -> list[Path]:
-        """The .ptd files beside the program that hold its weights."""
-        return data_files(self.container, self.path)
+    def weights(self) -> Mapping[str, bytes | Path]:
+        """Its .ptd files by name: those beside it, unless others are set before the first use."""
+        return {file.name: file for file in data_files(self.container, self.path)}
+
+    def use_weights(self, paths: Sequence[PathLike]) -> None:
+        self.weights = {file.name: file for file in named_files(self.container, paths)}
+        self.weights_named = True
+
+    @functools.cached_property
+    def program_digest(self) -> bytes:
+        return program_digest(self.file, self.path)
+
+    @functools.cached_property
+    def digest(self) -> ModelDigest:
+        weights = frozenset(weights_file(*pair) for pair in self.weights.items())
+        return ModelDigest(self.program_digest, weights)
+
+    @functools.cached_property
+    @parser
+    def recorded_digest(self) -> ModelDigest | None:
+        """What the file's own bundle says of it. A companion's is of another file."""
+        return None if self.is_companion else recorded_digest(self.container)
+
+    def check_intact(self) -> None:
+        super().check_intact()
+        # Without a receipt, another tool has written the file again, and so changed it on purpose.
+        recorded = self.recorded_digest if self.container.graft else None
+        if recorded and recorded.program != self.program_digest:
+            raise FormatError(
+                f"{self.path} is damaged: its weights or code have changed since it got its "
+                "samples. Copy or download it again, or export the model again and carry the "
+                "samples over with `model-bundler add --from`."
+            )
+
+    def changed_weights(self) -> str | None:
+        recorded = None if self.weights_named else self.recorded_digest
+        if recorded is None or recorded.weights == self.digest.weights:
+            return None
+        folder = Path(self.path).parent
+        others = [str(folder / x.name) for x in sorted(self.digest.weights - recorded.weights)]
+        if not others:
+            lost = min(recorded.weights - self.digest.weights).name
+            return f"{self.path} got its samples with the weights in {lost}. Put that beside it."
+        flags = " ".join(f"--weights {folder / name}" for name in self.weights)
+        return (
+            f"The weights in {' and '.join(others)} are not those that {self.path} got its samples "
+            "with. If they are damaged, copy them again. If you replaced them on purpose, run "
+            f"`model-bundler add {self.path} {flags} --record -o {self.path}`."
+        )
 
     @functools.cached_property
     def for_worker(self) -> ModelFile:
         self.check_intact()
         self.argument_nesting()  # reads the plans now, before several devices' threads need them
         sharing = sum(plan.shares_buffers for plan in self.container.plans.values())
-        data = tuple(map(os.fspath, self.data_files))
+        data = tuple(map(str, self.weights.values()))
         return ModelFile(self.path, self.format.engine, data, shared_state=sharing > 1)
 
     def load_error(self, name: str, reason: str) -> ModelError:

@@ -67,7 +67,7 @@ class Graft:
 
 class PteContainer(PagedContainer):
     def __init__(self, file: IO[bytes], path: str) -> None:
-        self.path, self.pages = path, Pages(file)
+        self.path, self.file, self.pages = path, file, Pages(file)
         pages = self.pages
         self.program_size, self.base, self.graft = pages.size, 0, None
         if pages.read(8, 4) == b"eh00":

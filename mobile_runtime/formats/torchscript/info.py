@@ -1,15 +1,24 @@
 """The three formats of TorchScript, and what a file in one of them tells."""
 
 import functools
+import hashlib
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import IO, Any
 
 from inflaters.errors import Error, InvalidValueError, ModelError
-from mobile_runtime.formats.container import StoredTensor, named_tensors, parser
+from mobile_runtime.formats.bundles import Bundle, bundle_attributes, bundle_in
+from mobile_runtime.formats.container import (
+    StoredObject,
+    StoredTensor,
+    named_tensors,
+    named_values,
+    parser,
+)
 from mobile_runtime.formats.info import Format, ModelInfo
 from mobile_runtime.formats.precision import Precision
 from mobile_runtime.formats.signatures import Signature, ValueType
+from mobile_runtime.formats.torchscript.digest import zip_digest
 from mobile_runtime.formats.torchscript.flatbuffer import FlatbufferContainer
 from mobile_runtime.formats.torchscript.load_errors import load_error
 from mobile_runtime.formats.torchscript.plain_operators import PLAIN_ENGINE
@@ -22,7 +31,17 @@ from mobile_runtime.formats.torchscript.source import (
     signatures_of,
 )
 from mobile_runtime.formats.torchscript.zipped import ZipContainer
-from mobile_runtime.manifest.model import GENERATOR, GET_INDEX, JUDGE, RUN_SELF_TEST, bundle_methods
+from mobile_runtime.manifest.model import (
+    ATTRIBUTE,
+    GENERATOR,
+    GET_INDEX,
+    GET_INFO,
+    JUDGE,
+    RUN_SELF_TEST,
+    ModelDigest,
+    bundle_methods,
+)
+from mobile_runtime.support.fields import Pages
 from mobile_runtime.wire.protocol import ModelFile
 
 _UNCALLABLE = r"Union\[|__torch__"
@@ -47,20 +66,69 @@ class ScriptInfo(ModelInfo):
 
     @functools.cached_property
     def added_methods(self) -> Collection[str]:
-        return set(bundle_methods(self._methods, self_test=self.has_self_test))
+        return self._added_to(self.container.root)
 
     @functools.cached_property
     def has_self_test(self) -> bool:
-        """Whether methods with the names of a self-test are the bundle's, and not the model's."""
-        try:
-            named = not self._methods.isdisjoint((GET_INDEX, RUN_SELF_TEST))
-            return named and self.bundle.manifest.self_test
-        except Error:  # a damaged bundle can still be stripped
-            return JUDGE in self._methods
+        return not {GET_INDEX, RUN_SELF_TEST}.isdisjoint(self.added_methods)
 
     @functools.cached_property
-    def _methods(self) -> set[str]:
-        return set(METHOD.findall(self.definitions.get(self.container.root.type_name, "")))
+    def nested_methods(self) -> Mapping[str, Collection[str]]:
+        """The methods that bundles have added to submodules, by class.
+
+        A file that has been through torch's flatbuffer also has classes which no module uses.
+        """
+        modules = {
+            name: StoredObject(name)
+            for name, source in self.definitions.items()
+            if f"\n  {ATTRIBUTE}" in source and name != self.container.root.type_name
+        }
+        modules |= {x.type_name: x for x in self._bundled_submodules.values()}
+        return {name: self._added_to(module) for name, module in modules.items()}
+
+    @parser
+    def nested_bundles(self) -> Mapping[str, Bundle]:
+        runtime, modules = self.format.runtime, self._bundled_submodules
+        return {path: bundle_in(self.container, runtime, x) for path, x in modules.items()}
+
+    @functools.cached_property
+    @parser
+    def _bundled_submodules(self) -> dict[str, StoredObject]:
+        """Freezing may have left only a bundle's methods."""
+        return {
+            path: value
+            for path, value in named_values(self.container.root.state)
+            if isinstance(value, StoredObject)
+            and (bundle_attributes(value) or GET_INFO in self._methods(value))
+        }
+
+    @parser
+    def _added_to(self, module: StoredObject) -> set[str]:
+        """Methods with the names of a self-test may be the module's own."""
+        methods = self._methods(module)
+        self_test = not methods.isdisjoint((GET_INDEX, RUN_SELF_TEST))
+        try:
+            if self_test and module.state is not None:
+                is_root, runtime = module is self.container.root, self.format.runtime
+                bundle = self.bundle if is_root else bundle_in(self.container, runtime, module)
+                self_test = bundle.manifest.self_test
+        except Error:  # a damaged bundle can still be stripped
+            self_test = False
+        return set(bundle_methods(methods, self_test=self_test or JUDGE in methods))
+
+    def _methods(self, module: StoredObject) -> set[str]:
+        return set(METHOD.findall(self.definitions.get(module.type_name, "")))
+
+    @functools.cached_property
+    @parser
+    def digest(self) -> ModelDigest:
+        if isinstance(self.container, FlatbufferContainer):  # whose code we do not read
+            whole = hashlib.sha256()
+            for chunk in Pages(self.file).chunks(0, self.size):
+                whole.update(chunk)
+            return ModelDigest(whole.digest())
+        added = {**self.nested_methods, self.container.root.type_name: self.added_methods}
+        return ModelDigest(zip_digest(self.container, self.definitions, added))
 
     @parser
     def results(self) -> Mapping[str, ValueType]:

@@ -161,7 +161,10 @@ def _tensor(
     ):
         raise ValueError("a tensor's sizes are malformed")
     name, dtype, device = map(text_of, storage)
-    return StoredTensor(name, dtype, offset, tuple(shape), tuple(strides), scales[:2], device)
+    numbers = tuple(part for part in parts if isinstance(part, int | float))
+    return StoredTensor(
+        name, dtype, offset, tuple(shape), tuple(strides), scales[:2], device, numbers
+    )
 
 
 def text_of(value: object) -> str:

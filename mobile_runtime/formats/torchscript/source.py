@@ -17,6 +17,7 @@ STRING = r'"(?:[^"\\\n]|\\.)*"'  # for patterns that must pass over a literal
 Declaration = tuple[Sequence[tuple[str, str]], Sequence[str]]
 _HEADER = re.compile(r"^  (def .*?:)$", re.MULTILINE | re.DOTALL)
 _FIELD = re.compile(r"^  (\w+) : ([^=\n]+)", re.MULTILINE)
+_NEXT_MEMBER = re.compile(r"^ {0,2}\S|\Z", re.MULTILINE)
 _NAMED_NUMBERS = {"inf": math.inf, "nan": math.nan}
 
 
@@ -30,6 +31,13 @@ def definitions_in(sources: Mapping[str, str]) -> dict[str, str]:
         f"{qualifier}.{found[1]}": found[0]
         for qualifier, source in sources.items()
         for found in DEFINITION.finditer(source)
+    }
+
+
+def method_spans(text: str) -> dict[str, tuple[int, int]]:
+    return {
+        found[1]: (found.start(), next(_NEXT_MEMBER.finditer(text, found.end())).start())
+        for found in METHOD.finditer(text)
     }
 
 

@@ -67,6 +67,7 @@ class ZipContainer(Container):
             )
         self._check_directory(file)
         self.has_bytecode = self.repeats_constants = "bytecode.pkl" in self.records
+        self.has_source = any(re.fullmatch(r"code/.*\.py", name) for name in self.records)
 
     def _check_directory(self, file: IO[bytes]) -> None:
         """Check the directory, which has no checksum, against the name that each record repeats."""
@@ -124,7 +125,7 @@ class ZipContainer(Container):
     @functools.cached_property
     @parser
     def constants(self) -> object:
-        compiled = [body["constants"] for body in self._bytecode.values()]
+        compiled = [body["constants"] for body in self.bytecode.values()]
         return [self.source_constants, compiled]
 
     @functools.cached_property
@@ -142,7 +143,7 @@ class ZipContainer(Container):
         return tuple(read_pickle(self.read("bytecode.pkl"), "bytecode" if own else "constants"))
 
     @functools.cached_property
-    def _bytecode(self) -> dict[str, dict[str, Any]]:
+    def bytecode(self) -> dict[str, dict[str, Any]]:
         """The parts of each function's code and of its schema, by their names."""
         functions = (item for item in self._bytecode_items if isinstance(item, tuple))
         return {
@@ -157,7 +158,7 @@ class ZipContainer(Container):
         first = self._bytecode_items[0]
         version = first if isinstance(first, int) else versions.UNNUMBERED
         needs = [versions.oldest_release(version, self.all_operators())]
-        steps = (step for body in self._bytecode.values() for step in body["instructions"])
+        steps = (step for body in self.bytecode.values() for step in body["instructions"])
         if any(step[0] == "INTERFACE_CALL" for step in steps):
             needs.append(versions.SAMPLES)
         if self.has_string_tables():
@@ -175,14 +176,14 @@ class ZipContainer(Container):
     def sources(self) -> dict[str, str]:
         """TorchScript by qualifier. For a file without source, its signatures are written out."""
         paths = [name for name in self.records if re.fullmatch(r"code/.*\.py", name)]
-        if paths or not self.has_bytecode:
+        if self.has_source or not self.has_bytecode:
             return {x[5:-3].replace("/", "."): self.read(x).decode("latin-1") for x in paths}
         declarations = {
             name: (
                 [(text_of(x[0][1]), text_of(x[1][1])) for x in body.get("arguments", ())],
                 [text_of(x[1][1]) for x in body.get("returns", ())],
             )
-            for name, body in self._bytecode.items()
+            for name, body in self.bytecode.items()
         }
         return outline(self.root.type_name, declarations)
 
@@ -190,10 +191,10 @@ class ZipContainer(Container):
     @parser
     def operators(self) -> dict[str, set[str]]:
         found: dict[str, set[str]] = {}
-        for name, body in self._bytecode.items():
+        for name, body in self.bytecode.items():
             called = (".".join(operator[:2]).rstrip(".") for operator in body["operators"])
             found.setdefault(name.rpartition(".")[2], set()).update(called)
-        for text in () if self._bytecode else self.sources.values():
+        for text in () if self.bytecode else self.sources.values():
             pieces = _FUNCTION.split(text)
             for name, code in zip(pieces[1::2], pieces[2::2], strict=True):
                 found.setdefault(name, set()).update(
