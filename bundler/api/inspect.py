@@ -11,6 +11,7 @@ from bundler.targets.table import kind_of
 from inflaters import recipes
 from inflaters.deflate import deflated_size
 from inflaters.errors import Error
+from mobile_runtime.checks import Tolerance, tolerances_in_force
 from mobile_runtime.formats import Bundle, ModelInfo
 from mobile_runtime.manifest import (
     FREE,
@@ -51,6 +52,8 @@ class SampleSummary(Record, frozen=True, kw_only=True):
     arguments: list[ArgumentSummary]
     outliers: float | None = None
     checks: list[str] = []  # noqa: RUF012
+    tolerances: list[Tolerance] = []  # noqa: RUF012 (in force: given, measured or by default)
+    next_call: bool = False  # whether the outputs of a second call are checked too
 
 
 class StepSummary(Record, frozen=True, kw_only=True):
@@ -244,6 +247,8 @@ def _about(method: Method, index: int) -> dict[str, Any]:
         "atol": options.atol,
         "outliers": options.outliers,
         "checks": list(options.checks),
+        "tolerances": tolerances_in_force(sample.expectation),
+        "next_call": bool(sample.expectation and sample.expectation.next_call),
     }
 
 

@@ -123,7 +123,16 @@ def _scenario_lines(scenario: ScenarioSummary) -> Iterator[str]:
 def _expected(sample: SampleSummary) -> str:
     tolerances = (("rtol", sample.rtol), ("atol", sample.atol), ("outliers", sample.outliers))
     given = (f"{name} {x:g}" for name, x in tolerances if x is not None)
-    return ", ".join([sample.expected, *sample.checks, *given])
+    twice = ["two calls"] if sample.next_call else []
+    return ", ".join([sample.expected, *sample.checks, *given, *_in_force(sample), *twice])
+
+
+def _in_force(sample: SampleSummary) -> list[str]:
+    """Word the default check's tolerances. Of those for floats, give the widest."""
+    floats = [x for x in sample.tolerances if x.check == "close"]
+    widest = max(floats, key=lambda x: x.relative or 0, default=None)
+    integers = [x.words for x in sample.tolerances if x.check == "equal"]
+    return [*([widest.words] if widest else []), *list(dict.fromkeys(integers))[:2]]
 
 
 def _sample_lines(samples: Sequence[SampleSummary]) -> Iterator[str]:
