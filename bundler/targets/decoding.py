@@ -4,13 +4,13 @@ It knows ExecuTorch's LLM runner (tokens and a start position), transformers' st
 (`input_ids` and `cache_position`), and a plain model that is given all tokens each time.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from bundler.support.scenarios import Generation, token_ids
 from inflaters.errors import InvalidValueError
-from mobile_runtime.formats import Signature
+from mobile_runtime.formats import ModelInfo, Signature
 from mobile_runtime.manifest import Decoding, IntegerInput, Keys
 from mobile_runtime.wire import walk
 
@@ -46,11 +46,12 @@ class _Input:
 def decoding_for(
     generation: Generation,
     signature: Signature,
-    metadata: Mapping[str, Sequence[float]],
+    model: ModelInfo,
     given: Collection[int],
     place: str,
 ) -> Decoding:
     """`given` are the positions of the arguments that the user has passed by name or as state."""
+    metadata = model.metadata()
     inputs = [own for own in _inputs(signature) if own.keys[0] not in given]
     tokens = _first(inputs, _TOKENS) or next(
         (x for x in inputs if x.could_be(2) and x.dtype != "int"), None

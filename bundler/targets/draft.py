@@ -14,7 +14,7 @@ from bundler.targets.arguments import Converter, checked_text, unconverted
 from bundler.targets.base import Target
 from bundler.targets.binding import bind
 from bundler.targets.input_specs import check_sample
-from bundler.targets.steps import as_written, chunks_of, prepared
+from bundler.targets.steps import as_written, chunks_of, prepared, with_default_methods
 from inflaters.errors import InvalidValueError, NotFoundError
 from inflaters.packing import Packer
 from mobile_runtime.formats import Signature
@@ -130,6 +130,7 @@ class Draft:
 
     def add_scenario(self, scenario: Scenario, options: CheckOptions) -> Label:
         """Store each of a scenario's steps with the samples of its method."""
+        scenario = with_default_methods(scenario, self._signatures)
         methods = [method_name(call.method) for call in scenario.calls]
         name = self._scenario_name(scenario, methods)
         note = None if scenario.note is None else checked_text(scenario.note, f"The note of {name}")
@@ -189,7 +190,7 @@ class Draft:
         converter: Converter,
         place: str,
     ) -> tuple[tuple[Value, ...], Step]:
-        values, step = prepared(call, position, signature, self.target.model.metadata(), place)
+        values, step = prepared(call, position, signature, self.target.model, place)
         arguments = _converted(signature, values, converter, place)
         if isinstance(call, Stream):
             step = structs.replace(step, chunks=chunks_of(call, signature, arguments, place))

@@ -1,26 +1,33 @@
 """Turns each call, stream or generation of a scenario into arguments to store, and a `Step`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 from bundler.support import scenarios
-from bundler.support.scenarios import Call, Generation, Result, Stream
+from bundler.support.scenarios import Call, Generation, Result, Scenario, Stream
 from bundler.targets.arguments import Chunked, Placeholder
 from bundler.targets.binding import bind
 from bundler.targets.decoding import decoding_for
 from inflaters.errors import InvalidTypeError, InvalidValueError, NotFoundError
 from inflaters.wrappers import Exact
-from mobile_runtime.formats import Signature
+from mobile_runtime.formats import ModelInfo, Signature
 from mobile_runtime.manifest import Chunks, Keys, Link, Step, Value
 from mobile_runtime.support import choices, counted
 from mobile_runtime.wire import replaced, walk
+
+
+def with_default_methods(scenario: Scenario, methods: Collection[str]) -> Scenario:
+    """Let generations use `prefill` and `decode`, where a model has those in place of `forward`."""
+    calls = [x.for_methods(methods) if isinstance(x, Generation) else x for x in scenario.calls]
+    return replace(scenario, calls=calls)
 
 
 def prepared(
     call: scenarios.Step,
     position: int,
     signature: Signature,
-    metadata: Mapping[str, Sequence[float]],
+    model: ModelInfo,
     place: str,
 ) -> tuple[list[Any], Step]:
     """Return a value for each parameter, and the step. A stream's chunks come from `chunks_of`."""
@@ -34,7 +41,7 @@ def prepared(
             )
     if isinstance(call, Generation):
         named = {_position(signature, name, place) for name in (*kwargs, *call.state)}
-        decoding = decoding_for(call, signature, metadata, named, place)
+        decoding = decoding_for(call, signature, model, named, place)
         for own in decoding.inputs:
             name = signature.names[int(own.keys[0])]
             kwargs[name] = _with_placeholder(
@@ -99,9 +106,8 @@ def as_written(
     if decoding := step.decoding:
         fed = {order[int(own.keys[0])] for own in decoding.inputs}
         kwargs = {name: value for name, value in kwargs.items() if name not in fed}
-        return Generation(
-            decoding.prompt, decoding.count, kwargs=kwargs, end=decoding.end, cache=cache, **options
-        )
+        options |= {"end": decoding.end, "cache": cache, "prefill": decoding.prefill or None}
+        return Generation(decoding.prompt, decoding.count, kwargs=kwargs, **options)
     return Call(method, (), kwargs)
 
 

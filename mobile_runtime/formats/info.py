@@ -142,6 +142,14 @@ class ModelInfo(abc.ABC):
         """Return the numbers that methods without arguments give, where the file shows them."""
         return {}
 
+    def logits_shape(self, method: str) -> tuple[int, ...] | None:
+        """Return the shape of a method's first float output, where the file states it."""
+        return None
+
+    def has_private_state(self, method: str) -> bool:
+        """Return whether any buffer that the method changes is a copy, which no other one sees."""
+        return False
+
     def engine_notes(self, engines: Iterable[tuple[str, str]]) -> list[str]:
         """Given the engine that each method ran on, explain any that is not the format's own."""
         return []

@@ -178,6 +178,13 @@ class ProgramInfo(ModelInfo):
             if not plan.inputs
         }
 
+    def logits_shape(self, method: str) -> tuple[int, ...] | None:
+        return next((x.shape for x in self._plan(method).outputs if "float" in x.dtype), None)
+
+    def has_private_state(self, method: str) -> bool:
+        plan = self._plan(method)  # another backend may share state in its own way
+        return plan.stateful and not plan.shares_buffers and plan.backends <= {"XnnpackBackend"}
+
     def _plan(self, method: str) -> Plan:
         if method not in self.container.plans:
             raise NotFoundError(
