@@ -1,10 +1,12 @@
-"""Spells out the tokens in a result, which only a tokenizer can."""
+"""Spells out the tokens in a result, with a tokenizer that must be the model's own."""
 
 from typing import TypeVar
 
 from msgspec.structs import replace
 
+from bundler.sources.language import check_tokenizer
 from bundler.sources.tokens import Tokenizer
+from mobile_runtime.formats import open_model
 from mobile_runtime.wire import Comparison, TokenDifference, Verification
 
 R = TypeVar("R", Verification, Comparison)
@@ -18,6 +20,8 @@ def with_text(result: R, tokenizer: Tokenizer) -> R:
         return replace(token, expected_text=then, actual_text=now)
 
     if isinstance(result, Verification):
+        if any(row.tokens for row in result.results):
+            _check(result.model, tokenizer)
         checks = [
             replace(row, text=tokenizer.decode(row.tokens), token=spelled(row.token))
             if row.tokens
@@ -25,8 +29,15 @@ def with_text(result: R, tokenizer: Tokenizer) -> R:
             for row in result.results
         ]
         return replace(result, results=checks)
+    if result.new_bytes is not None:  # or else it is a saved result
+        _check(result.new, tokenizer)
     rows = [
         replace(x, answers=replace(x.answers, token=spelled(x.answers.token)))
         for x in result.results
     ]
     return replace(result, results=rows)
+
+
+def _check(path: str, tokenizer: Tokenizer) -> None:
+    with open_model(path) as model:
+        check_tokenizer(model, tokenizer)

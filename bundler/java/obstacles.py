@@ -23,6 +23,8 @@ def java_obstacles(model: ProgramInfo, manifest: Manifest) -> dict[Key, str]:
 
 def _obstacles(steps: Sequence[tuple[Plan, Step]]) -> Iterator[str]:
     for plan, step in steps:
+        if step.decoding and step.decoding.prefill:
+            yield f"{step.decoding.prefill} and {plan.name} need one cache, which Java keeps apart"
         for verb, values in (("takes", plan.inputs), ("returns", plan.outputs)):
             for what in filter(None, map(_unsupported, values)):
                 yield f"{plan.name} {verb} {what}, which Java cannot pass on"

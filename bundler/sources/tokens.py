@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,7 +13,7 @@ import numpy as np
 from bundler.sources.options import Positive, TensorOptions, validated
 from bundler.sources.text import naming, read_json_object, read_text
 from inflaters.dtypes import Array
-from inflaters.errors import FormatError, InvalidValueError
+from inflaters.errors import CheckError, FormatError, InvalidValueError
 from mobile_runtime.support import Limits, PathLike
 
 _USUAL_PADDING = ("[PAD]", "<pad>", "<|endoftext|>")
@@ -24,8 +25,17 @@ class TokenOptions(TensorOptions, kw_only=True):
     length: Positive | None = None
 
 
-class _Ends(msgspec.Struct):
-    eos_token_id: int | list[int] | None
+class _Ids(msgspec.Struct):
+    bos_token_id: int | list[int] | None = None
+    eos_token_id: int | list[int] | None = None
+
+
+class _AddedToken(msgspec.Struct):
+    id: int
+
+
+class _Definition(msgspec.Struct):
+    added_tokens: list[_AddedToken] = []
 
 
 class Tokenizer:
@@ -34,9 +44,9 @@ class Tokenizer:
     def __init__(self, path: PathLike) -> None:
         path = Path(path).expanduser()
         self._path = path / "tokenizer.json" if path.is_dir() else path
-        definition = read_text(self._path)
+        self._definition = read_text(self._path)
         with naming(self._path):
-            self._loaded = _Loaded(definition)
+            self._loaded = _Loaded(self._definition)
             self._ready = self._loaded.ready(keep_truncation=False)
 
     def encode(self, text: str, chat: bool = False) -> list[int]:
@@ -51,22 +61,55 @@ class Tokenizer:
 
     def decode(self, ids: Iterable[int]) -> str:
         """Special tokens are spelled out, and ids that the vocabulary lacks are left out."""
-        known = [int(i) for i in ids if 0 <= i < 2**32 and self._ready.id_to_token(int(i))]
+        known = [int(i) for i in ids if self._word(int(i))]
         with naming(self._path), _library_errors("It cannot decode", "Download it again."):
             return str(self._ready.decode(known, skip_special_tokens=False))
 
     @functools.cached_property
     def end_tokens(self) -> tuple[int, ...]:
         """The ids at which generation stops. It is empty if no file beside this one names any."""
+        return next(self._named_ids("eos_token"), ())
+
+    def check_stated(self, model: str, starts: Sequence[int], ends: Sequence[int]) -> None:
+        """Raise if the tokens that a model states to start and end a text are not this one's."""
+        added = {x.id for x in msgspec.json.decode(self._definition, type=_Definition).added_tokens}
+        for role, key, stated in (("start", "bos_token", starts), ("end", "eos_token", ends)):
+            own = list(dict.fromkeys(itertools.chain(*self._named_ids(key))))
+            # A chat model may end at further special tokens. Without a start token, any will do.
+            named = own if role == "end" or key in self._special_tokens else []
+            strange = any(
+                x not in own and (x not in added if added else self._word(x) is None)
+                for x in stated
+            )
+            if strange or (stated and named and not {*stated} & {*named}):
+                has = f"has {self._shown(own)}" if own else "has no such special token"
+                raise CheckError(
+                    f"{model} states the {role} token {self._shown(stated)}, but {self._path} "
+                    f"{has}. Name the tokenizer that came with the model, or export it with the "
+                    f"right {'get_bos_id' if role == 'start' else 'get_eos_ids'} (in export_llm, "
+                    "base.metadata)."
+                )
+
+    def _shown(self, ids: Iterable[int]) -> str:
+        words = ((number, self._word(number)) for number in ids)
+        return " and ".join(
+            f"{n} ({'not in the vocabulary' if x is None else repr(x)})" for n, x in words
+        )
+
+    def _word(self, number: int) -> str | None:
+        return self._ready.id_to_token(number) if 0 <= number < 2**32 else None
+
+    def _named_ids(self, key: str) -> Iterator[tuple[int, ...]]:
+        """Yield the bos_token or eos_token of each file beside this one, the surest first."""
         for name in ("generation_config.json", "config.json"):
-            given = self._beside(name).get("eos_token_id")
+            given = {f"{key}_id": self._beside(name).get(f"{key}_id")}
             with naming(self._path.with_name(name)):
-                ids = validated({"eos_token_id": given}, _Ends, "a model").eos_token_id
+                ids = getattr(validated(given, _Ids, "a model"), f"{key}_id")
             if ids is not None and ids != []:
-                return tuple(ids) if isinstance(ids, list) else (ids,)
-        token = self._special_tokens.get("eos_token")
-        found = None if token is None else self._ready.token_to_id(token)
-        return () if found is None else (found,)
+                yield tuple(ids) if isinstance(ids, list) else (ids,)
+        token = self._special_tokens.get(key)
+        if token is not None and (found := self._ready.token_to_id(token)) is not None:
+            yield (found,)
 
     @functools.cached_property
     def _special_tokens(self) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """Scenarios as users write them in Python: calls that share the model's state."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
@@ -102,19 +102,6 @@ class Generation:
         token_ids(self.end, "end")
         if not isinstance(self.cache, bool | None):
             raise InvalidTypeError(f"cache must be True, False or None, not {self.cache!r}.")
-
-    def for_methods(self, methods: Collection[str]) -> "Generation":
-        """Return it for a model with these methods."""
-        if self.method != "forward" or decoding_method(methods) == "forward":
-            return self
-        return replace(self, method="decode", prefill=self.prefill or "prefill")
-
-
-def decoding_method(methods: Collection[str]) -> str:
-    """Return the method that generates by default. ExecuTorch's LLM runner knows these names."""
-    return (
-        "decode" if "forward" not in methods and {"prefill", "decode"} <= {*methods} else "forward"
-    )
 
 
 Step = Call | Stream | Generation

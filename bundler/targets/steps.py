@@ -5,13 +5,14 @@ from dataclasses import replace
 from typing import Any, cast
 
 from bundler.support import scenarios
-from bundler.support.scenarios import Call, Generation, Result, Scenario, Stream
+from bundler.support.samples import method_name
+from bundler.support.scenarios import Call, Generation, Result, Scenario, Stream, token_ids
 from bundler.targets.arguments import Chunked, Placeholder
 from bundler.targets.binding import bind
-from bundler.targets.decoding import decoding_for
 from inflaters.errors import InvalidTypeError, InvalidValueError, NotFoundError
 from inflaters.wrappers import Exact
 from mobile_runtime.formats import ModelInfo, Signature
+from mobile_runtime.host import Generator, default_methods
 from mobile_runtime.manifest import Chunks, Keys, Link, Step, Value
 from mobile_runtime.support import choices, counted
 from mobile_runtime.wire import replaced, walk
@@ -19,7 +20,13 @@ from mobile_runtime.wire import replaced, walk
 
 def with_default_methods(scenario: Scenario, methods: Collection[str]) -> Scenario:
     """Let generations use `prefill` and `decode`, where a model has those in place of `forward`."""
-    calls = [x.for_methods(methods) if isinstance(x, Generation) else x for x in scenario.calls]
+    method, prefill = default_methods(methods)
+    calls = [
+        replace(call, method=method, prefill=call.prefill or prefill or None)
+        if isinstance(call, Generation) and call.method == "forward"
+        else call
+        for call in scenario.calls
+    ]
     return replace(scenario, calls=calls)
 
 
@@ -41,7 +48,10 @@ def prepared(
             )
     if isinstance(call, Generation):
         named = {_position(signature, name, place) for name in (*kwargs, *call.state)}
-        decoding = decoding_for(call, signature, model, named, place)
+        prefill = "" if call.prefill is None else method_name(call.prefill)
+        generator = Generator(model, signature, prefill, named, bool(call.state), call.cache)
+        prompt, end = token_ids(call.prompt_ids, "prompt_ids"), token_ids(call.end, "end")
+        decoding = generator.decoding(prompt, call.tokens, end, place)
         for own in decoding.inputs:
             name = signature.names[int(own.keys[0])]
             kwargs[name] = _with_placeholder(

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from inflaters.errors import CheckError
 from mobile_runtime.checks.calls import call_scores, has_default_check, record_calls
 from mobile_runtime.checks.judge import Judgement, judge_leaves
 from mobile_runtime.checks.recording import name_of
@@ -18,6 +19,8 @@ _SUSPECT = 0.25  # the score from which a call is blamed, once its step has fail
 
 def with_tokens(manifest: Manifest, trial: Trial) -> dict[Key, StoredSample]:
     """Return the scenario's generations with the tokens that they chose in a free run."""
+    if trial.flaw:
+        raise CheckError(f"{manifest.place(trial.key)}: {trial.flaw}.")
     changed = {}
     for part, (key, step) in zip(trial.steps, manifest.steps(trial.key), strict=True):
         if decoding := step.decoding:
@@ -45,6 +48,8 @@ def with_digests(
 
 def judge_scenario(manifest: Manifest, trial: Trial, engines: tuple[str, str]) -> Judgement:
     """Judge a scenario whose inputs were right, and in which no call raised."""
+    if trial.flaw:
+        return Judgement("wrong output", trial.flaw)
     expectation = manifest.sample(trial.key).expectation
     whole = judge_leaves(expectation, trial.leaves, engines)
     if expectation is None or not expectation.outputs:
@@ -100,7 +105,8 @@ def _failures(
             detail = f"its outputs are off by {scores[wrong[0]]:.2g} times the tolerance"
         elif wrong:
             detail = f"it is the first to differ. Over all its calls, {detail}"
-        yield replace(judgement, status="wrong output", detail=f"{call}: {detail}")
+        hint = f". {part.hint}" if part.hint else ""
+        yield replace(judgement, status="wrong output", detail=f"{call}: {detail}{hint}")
 
 
 def _with_agreement(judgement: Judgement, decoding: Decoding, part: Trial) -> Judgement:

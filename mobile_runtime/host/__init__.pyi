@@ -1,7 +1,9 @@
 # The door: what `bundler` may import from here.
+from .decoding import Generator, default_methods, stated_ends
 from .devices.table import Devices, parse_devices
 from .executors import Executor, InProcess, chosen_keys
 from .jobs import Job, Subject, open_subject
+from .logits import longest_text, token_logits
 from .on_device import OnDevice
 from .sessions import CallError, Session
 
@@ -9,12 +11,17 @@ __all__ = [
     "CallError",
     "Devices",
     "Executor",
+    "Generator",
     "InProcess",
     "Job",
     "OnDevice",
     "Session",
     "Subject",
     "chosen_keys",
+    "default_methods",
+    "longest_text",
     "open_subject",
     "parse_devices",
+    "stated_ends",
+    "token_logits",
 ]

@@ -81,10 +81,15 @@ class Subject:
             changed = stateful
         return scenarios
 
+    def extra_kernels(self) -> list[str]:
+        """List the model's kernels that its runtime may hold in libraries of their own."""
+        names = self.model.container.all_operators() if self.model.format.kernel_names else ()
+        return sorted(name for name in names if not name.startswith("aten::"))
+
     def trial(self, number: int, calls: Iterable[Trial]) -> Trial:
         """Return what a worker reported of the calls of one of the `scenarios`, as one trial."""
         nested = list(map(self.model.nested_trial, calls))
-        return gathered(self.manifest, self.keys[number], nested)
+        return gathered(self.model, self.manifest, self.keys[number], nested)
 
     def _needs_saved_state(self, key: Key) -> bool:
         """A model that is told its positions writes over its old cache, and so needs no reset."""
@@ -148,7 +153,9 @@ class Job:
 
         return protocol.Request(
             [
-                protocol.Workload(there(x.model), there(x.source), x.scenarios(self))
+                protocol.Workload(
+                    there(x.model), there(x.source), x.scenarios(self), x.extra_kernels()
+                )
                 for x in self.subjects
             ],
             self.quantized_engine,

@@ -41,8 +41,9 @@ class OnDevice:
     def run(self, job: Job) -> Iterator[Reply]:
         device, files = self.device, job.files()
         for subject in job.subjects:
-            steps = (key for own in subject.keys for key, _ in subject.manifest.steps(own))
-            methods = list(dict.fromkeys(name for name, _ in (*subject.keys, *steps)))
+            methods = list(
+                dict.fromkeys(x.called for own in subject.scenarios(job) for x in own.calls)
+            )
             for model in (subject.model, subject.source):
                 model.check_callable(methods, device.name, native=device.native)
         launch = self._prepare(files)

@@ -5,10 +5,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+from msgspec import structs
 
 from mobile_runtime.formats.info import ModelInfo
+from mobile_runtime.host.decoding import (
+    SHARE_BUFFERS,
+    fed_integers,
+    generation_flaw,
+    stated_context,
+)
 from mobile_runtime.manifest.model import Key, Manifest
-from mobile_runtime.manifest.steps import Decoding, IntegerInput, Step
+from mobile_runtime.manifest.steps import Decoding, Step
 from mobile_runtime.wire.leaves import Leaf
 from mobile_runtime.wire.protocol import Call, Chunk, Feed, Integers, Keys, Link
 from mobile_runtime.wire.trials import Trial
@@ -32,62 +39,85 @@ def calls_of(model: ModelInfo, manifest: Manifest, key: Key, *, timing: bool) ->
             for link in step.links
         }
         picked = sum(call.row is not None for call in calls)
-        for number, (feeds, row) in enumerate(_own_feeds(model, method, step, picked, timing)):
+        own = _own_calls(model, (method, index), step, picked, timing)
+        if not timing and step is steps[-1][1]:
+            own = itertools.chain(own, _call_at_the_end(model, manifest, (method, index), step))
+        for number, call in enumerate(own):
             # The first call of a step has no state to be fed, and takes what is stored.
-            ready = (own for link, own in links.items() if number or link.step < step.position)
+            ready = (fed for link, fed in links.items() if number or link.step < step.position)
             keep = step.position if step.position in needed else None
-            calls.append(Call(method, index, (*itertools.chain(*ready), *feeds), keep, row))
+            feeds = (*itertools.chain(*ready), *call.feeds)
+            calls.append(structs.replace(call, feeds=feeds, keep=keep))
     return calls
 
 
-def _own_feeds(
-    model: ModelInfo, method: str, step: Step, picked: int, timing: bool
-) -> Iterator[tuple[list[Feed], int | None]]:
-    """Yield each call's chunk or tokens, and the row of its logits that gives the next token."""
+def _own_calls(model: ModelInfo, key: Key, step: Step, picked: int, timing: bool) -> Iterator[Call]:
+    """Yield a step's calls, with their chunks or tokens."""
     if chunks := step.chunks:
-        keys = model.engine_keys(method, chunks.keys)
+        keys = model.engine_keys(key[0], chunks.keys)
         for start in chunks.starts:
-            yield [Chunk(keys, chunks.axis, start, chunks.size)], None
+            yield Call(*key, (Chunk(keys, chunks.axis, start, chunks.size),))
     elif decoding := step.decoding:
         # Recorded tokens are fed, so that one near tie does not spoil the rest. Without any, the
         # worker picks its own; timing needs none, as a call's work does not depend on them.
         free = [0 if timing else -1 - picked - number for number in range(decoding.count)]
-        tokens = [*decoding.prompt, *(decoding.generated or free)]
+        tokens, prompt = [*decoding.prompt, *(decoding.generated or free)], len(decoding.prompt)
         for start, end in decoding.spans():
-            feeds = _decoding_inputs(decoding, tokens, start, end)
-            chooses = end >= len(decoding.prompt) and not timing
-            yield (
-                [_integers(model.engine_keys(method, x.keys), x, values) for x, values in feeds],
-                end - start - 1 if chooses else None,
+            yield Call(
+                *key,
+                _token_feeds(model, key[0], decoding, tokens[start:end], start),
+                row=end - start - 1 if end >= prompt and not timing else None,
+                callee=decoding.prefill if end <= prompt else "",
             )
     else:
-        yield [], None
+        yield Call(*key)
 
 
-def _decoding_inputs(
-    decoding: Decoding, tokens: Sequence[int], start: int, end: int
-) -> Iterator[tuple[IntegerInput, Sequence[int]]]:
-    yield decoding.tokens, tokens[start:end]
-    if decoding.positions:
-        yield decoding.positions, [start] if decoding.only_start else range(start, end)
-    if decoding.mask:
-        yield decoding.mask, [1] * end
+def _call_at_the_end(model: ModelInfo, manifest: Manifest, key: Key, step: Step) -> Iterator[Call]:
+    """Yield a call at the last position of the stated context, which too short a cache refuses.
+
+    Only a cache that the model keeps itself, and is told the position in, can be tried so.
+    """
+    decoding, context = step.decoding, stated_context(model)
+    own_cache = manifest.method(key[0]).stateful and not _passes_state(step)
+    if not (context and own_cache and decoding and decoding.cached and decoding.positions):
+        return
+    if not decoding.mask and decoding.tokens.size <= 1:
+        feeds = _token_feeds(model, key[0], decoding, decoding.prompt[-1:], context - 1)
+        yield Call(*key, feeds, row=0)
 
 
-def _integers(keys: Keys, form: IntegerInput, values: Sequence[int]) -> Feed:
-    padded = [*values, *[0] * (form.size - len(values))]
-    return Integers(keys, form.dtype, (1, len(padded))[2 - form.rank :], padded)
+def _passes_state(step: Step) -> bool:
+    return any(link.step == step.position for link in step.links)
 
 
-def gathered(manifest: Manifest, key: Key, trials: Sequence[Trial]) -> Trial:
+def _token_feeds(
+    model: ModelInfo, method: str, decoding: Decoding, tokens: Sequence[int], start: int
+) -> tuple[Feed, ...]:
+    return tuple(
+        Integers(model.engine_keys(method, form.keys), form.dtype, shape, values)
+        for form, shape, values in fed_integers(decoding, tokens, start)
+    )
+
+
+def gathered(model: ModelInfo, manifest: Manifest, key: Key, trials: Sequence[Trial]) -> Trial:
     """Return the trials of a scenario's calls as one, whose leaves are those of all its steps."""
     steps, remaining = manifest.steps(key), iter(trials)
     if not steps:
         return trials[0]
-    parts = []
-    for _, step in steps:
+    parts: list[Trial] = []
+    for (method, _), step in steps:
         if calls := list(itertools.islice(remaining, step.calls)):
-            parts.append(_step_trial(step, calls, (step.position,) if steps[1:] else ()))
+            part = _step_trial(step, calls, (step.position,) if steps[1:] else ())
+            parts.append(replace(part, hint=_state_hint(model, method, parts)))
+    flaws = [
+        generation_flaw(model, method, step.decoding, _passes_state(step))
+        for (method, _), step in steps
+        if step.decoding
+    ]
+    if at_the_end := next(remaining, None):
+        trials = trials[:-1]
+        flaws += [_context_flaw(model, at_the_end.error)] if at_the_end.error else []
     error = trials[-1].error
     if error is not None:
         last = parts[-1]
@@ -100,7 +130,28 @@ def gathered(manifest: Manifest, key: Key, trials: Sequence[Trial]) -> Trial:
         error=error,
         seen=tuple(sorted({word for trial in trials for word in trial.seen})),
         steps=tuple(parts),
+        flaw=next(filter(None, flaws), ""),
     )
+
+
+def _context_flaw(model: ModelInfo, error: str) -> str:
+    return (
+        f"the program states a context of {stated_context(model):,} tokens, but fails at the last "
+        f"of them ({error}). Export it with a cache of that length, or state the cache's own in "
+        "get_max_context_len and get_max_seq_len"
+    )
+
+
+def _state_hint(model: ModelInfo, method: str, earlier: Sequence[Trial]) -> str:
+    """Say so, if this method cannot see what an earlier step may have done to a buffer."""
+    for other in reversed(earlier):
+        if other.method != method and model.has_private_state(other.method):
+            return (
+                f"{other.method} and {method} each have their own copy of any buffer, so {method} "
+                f"does not see what {other.method} changes. To share it, export with "
+                f"{SHARE_BUFFERS}"
+            )
+    return ""
 
 
 def _step_trial(step: Step, trials: Sequence[Trial], prefix: Keys) -> Trial:

@@ -64,6 +64,11 @@ class Call(msgspec.Struct, frozen=True):
     keep: int | None = None  # the slot in which to keep the result
     # Pick the best token from this row of the logits, or from their last, and report only that row.
     row: int | None = None
+    callee: str = ""  # the method to call with those arguments, if not their own
+
+    @property
+    def called(self) -> str:
+        return self.callee or self.method
 
 
 class Probing(msgspec.Struct, frozen=True):
@@ -125,6 +130,7 @@ class Workload(msgspec.Struct, frozen=True):
     model: ModelFile
     bundle: ModelFile  # the file that holds the samples: the same one, or a companion
     scenarios: list[Scenario]  # with none, the worker answers with `Counted`
+    kernels: list[str] = []  # that the model calls, and that the engine may have to load first
 
 
 class Request(msgspec.Struct, frozen=True):

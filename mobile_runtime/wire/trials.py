@@ -23,6 +23,8 @@ class Trial:
     steps: Sequence["Trial"] = ()  # of a scenario, as far as it ran
     calls: Sequence[list[Leaf]] = ()  # of such a step: the leaves of each call that is checked
     next_call: "Trial | None" = None  # the same call once more, on the state that this one left
+    flaw: str = ""  # of a scenario: why the model is wrong, whatever its outputs are
+    hint: str = ""  # of a step: a likely cause, if its outputs turn out to be wrong
 
     @property
     def key(self) -> Key:

@@ -51,7 +51,7 @@ class Contender:
         arguments = self.regenerate()
         before = input_reports(arguments)
         memory.reset_peak_memory()
-        self.first_ns = self._callee.methods[first.method].time(arguments, first=True)[1]
+        self.first_ns = self._callee.methods[first.called].time(arguments, first=True)[1]
         self._reusable = arguments if input_reports(arguments) == before else None
 
     def regenerate(self) -> Arguments:
@@ -83,13 +83,13 @@ class Contender:
         feeder, (*earlier, last) = Feeder(self._callee.regenerate), self._calls
         for call in earlier:
             feeder.advance(call)
-            feeder.finish(call, self._callee.methods[call.method].run(feeder.arguments(call)))
+            feeder.finish(call, self._callee.methods[call.called].run(feeder.arguments(call)))
         calls = []
         for _ in range(min(self._lifetime or _PROFILED, _PROFILED)):
             feeder.forget_sample()
             feeder.advance(last)
             calls.append(feeder.arguments(last))
-        return self._callee.methods[last.method].profile(calls)
+        return self._callee.methods[last.called].profile(calls)
 
     def _restore(self) -> None:
         stop_optimising()  # or every run would pay for that again
@@ -102,12 +102,12 @@ class Contender:
         if isinstance(meter, QueueClock):
             meter.waited = 0
         if self._reusable is not None:
-            return [methods[self._calls[0].method].time(self._reusable, meter)[1]]
+            return [methods[self._calls[0].called].time(self._reusable, meter)[1]]
         feeder, times = Feeder(self._callee.regenerate), []
         for call in self._calls:
             self._heartbeat()
             feeder.advance(call)
-            result, elapsed = methods[call.method].time(feeder.arguments(call), meter, first=first)
+            result, elapsed = methods[call.called].time(feeder.arguments(call), meter, first=first)
             if call.keep is not None:
                 feeder.finish(call, result())
             times.append(elapsed)

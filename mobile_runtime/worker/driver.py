@@ -36,6 +36,8 @@ def started(request: Request) -> Iterator[Started]:
     """Set this process up for the request's engines."""
     load_libraries(request.libraries)
     engines = [ENGINES[workload.model.engine] for workload in request.workloads]
+    for engine, workload in zip(engines, request.workloads, strict=True):
+        engine.load_kernels(workload.kernels)
     with contextlib.ExitStack() as settings, torch.no_grad(), quiet_torch():
         in_force = [
             settings.enter_context(engine.quantized_engine(request.quantized_engine))
@@ -131,7 +133,7 @@ class Driver:
         return trials
 
     def _call(self, file: ModelFile, feeder: Feeder, call: Call, probing: Probing | None) -> Trial:
-        method, inputs = self._method(file, call.method), None
+        method, inputs = self._method(file, call.called), None
         try:
             before = torch.get_rng_state()
             stored = feeder.advance(call)
@@ -159,7 +161,7 @@ class Driver:
     ) -> Contender:
         def load() -> Callee:
             self._unload_model()
-            methods = {call.method: self._method(file, call.method) for call in scenario.calls}
+            methods = {call.called: self._method(file, call.called) for call in scenario.calls}
             return Callee(methods, lambda *sample: self._bundle(file).inputs(*sample))
 
         self._models.clear()

@@ -1,7 +1,7 @@
 """What the worker needs of a runtime. native/engine.h is its twin."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeVar
 
@@ -76,6 +76,9 @@ class Engine(Protocol):
         """Return the runtime's name and version."""
 
     def load(self, file: ModelFile) -> Model: ...
+
+    def load_kernels(self, names: Collection[str]) -> None:
+        """Load the runtime's own libraries for those of these kernels that are not registered."""
 
     def set_threads(self, count: int) -> None: ...
 

@@ -1,6 +1,7 @@
 """Runs a .pte on ExecuTorch's stock runtime. Arguments and results are flat lists here."""
 
 import contextlib
+import ctypes
 import functools
 import importlib
 import importlib.metadata
@@ -9,7 +10,7 @@ import re
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,12 @@ from mobile_runtime.support.extras import require_executorch
 from mobile_runtime.wire.protocol import ModelFile, Probing, Profile
 from mobile_runtime.worker.engines.base import Arguments, LoadError, Meter, timed
 from mobile_runtime.worker.probe import nudged
+
+# The wheel's libraries that its binding does not load, by the namespace of their kernels.
+_KERNEL_LIBRARIES = {
+    "llama": "extension/llm/custom_ops/*custom_ops_aot_lib.*",
+    "quantized_decomposed": "lib/*executorch_kernels_quantized.*",
+}
 
 
 @functools.cache
@@ -65,6 +72,15 @@ class ExecuTorch:
 
     def load(self, file: ModelFile) -> "ProgramModel":
         return ProgramModel(file)
+
+    def load_kernels(self, names: Collection[str]) -> None:
+        binding = _binding()
+        # A kernel that is registered twice ends the process, and the user's may have come first.
+        missing = {name.partition("::")[0] for name in {*names} - {*binding._get_operator_names()}}
+        wheel = Path(binding.__file__).parents[2]
+        for namespace in sorted(missing & _KERNEL_LIBRARIES.keys()):
+            for library in wheel.glob(_KERNEL_LIBRARIES[namespace]):
+                ctypes.CDLL(str(library))
 
     def set_threads(self, count: int) -> None:
         with _explained():

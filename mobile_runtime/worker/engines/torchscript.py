@@ -6,7 +6,7 @@ import copy
 import functools
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -192,6 +192,9 @@ class Torch:
                 return with_operators(lambda: interpreter(file))
         except torch_errors() as error:
             raise LoadError(file.path, str(error)) from error
+
+    def load_kernels(self, names: Collection[str]) -> None:
+        """All of torch's are registered."""
 
     def set_threads(self, count: int) -> None:
         torch.set_num_threads(count)

@@ -7,6 +7,8 @@ set(TORCH_AAR_LIBRARY "" CACHE FILEPATH "In an AAR, the libpytorch_jni_lite.so t
 set(TORCH_CXX11_ABI 1 CACHE STRING "The _GLIBCXX_USE_CXX11_ABI that libtorch was built with")
 set(EXECUTORCH_ROOT "" CACHE PATH "For the ExecuTorch engine: its folder, with include/ and lib/")
 set(executorch_DIR "" CACHE PATH "In a static build of ExecuTorch, the folder of its CMake package")
+set(LLM_KERNELS "" CACHE FILEPATH "In ExecuTorch's wheel, the library of custom attention kernels")
+set(EXECUTORCH_BINDING "" CACHE STRING "The file name of the Python binding that it asks for")
 set(EXECUTORCH_VERSION "" CACHE STRING "What results call it")
 set(CMAKE_CXX_STANDARD 17 CACHE STRING "Raise it if libtorch's headers ask for more")
 set(PROGRAM "" CACHE FILEPATH "Another program to build on libtorch, in place of the runner")
@@ -124,5 +126,16 @@ if(EXECUTORCH_ROOT)
     target_link_libraries(${engine} PRIVATE ${keep_unused} executorch
       executorch_kernels_optimized executorch_kernels_quantized executorch_backend_xnnpack
       executorch_threadpool executorch_etdump)
+  endif()
+  if(LLM_KERNELS)
+    # That library is linked with libtorch and with the Python binding, of which it uses nothing.
+    # This empty one answers to the binding's name, and brings the rest from lib/.
+    file(WRITE "${CMAKE_BINARY_DIR}/empty.cpp" "")
+    add_library(llm_kernels MODULE "${CMAKE_BINARY_DIR}/empty.cpp")
+    get_filename_component(folder "${LLM_KERNELS}" DIRECTORY)
+    target_link_directories(llm_kernels PRIVATE "${TORCH_ROOT}/lib" "${folder}")
+    target_link_libraries(llm_kernels PRIVATE ${keep_unused} torch torch_cpu c10 custom_ops_aot_lib)
+    target_link_options(llm_kernels PRIVATE "-Wl,-soname,${EXECUTORCH_BINDING}")
+    target_compile_definitions(${engine} PRIVATE WITH_LLM_KERNELS)
   endif()
 endif()

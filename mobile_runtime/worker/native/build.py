@@ -17,7 +17,12 @@ from mobile_runtime.support.progress import Progress, silent
 from mobile_runtime.worker.native import platforms
 from mobile_runtime.worker.native.platforms import NAME
 from mobile_runtime.worker.native.portable import fetch_wheel, portable_settings
-from mobile_runtime.worker.native.runtimes import Runtime, executorch_runtime, lite_runtime
+from mobile_runtime.worker.native.runtimes import (
+    Runtime,
+    executorch_runtime,
+    lite_runtime,
+    llm_kernels,
+)
 
 _SOURCES = Path(__file__).parent
 _PACKAGES = {"lite": "torch", "executorch": "executorch"}
@@ -49,18 +54,21 @@ def build_runner(
     own = {re.split("[:=]", define)[0]: define.partition("=")[2] for define in defines}
     settings = _compiler_settings(toolchain, own, arm64)
     with tempfile.TemporaryDirectory(prefix="model-bundler-") as scratch:
-        runtimes = []
+        runtimes, roots = [], {}
         for engine in engines:
             root, package = named[engine], _PACKAGES[engine]
             if arm64 and not root:
                 progress(f"Downloading {package} for arm64")
                 root = fetch_wheel(package, Path(scratch, package))
-            root = (root or _installed(package)).resolve()
+            root = roots[engine] = (root or _installed(package)).resolve()
             abi = own.get("ANDROID_ABI", "arm64-v8a")
             runtimes.append(
                 lite_runtime(root, abi) if engine == "lite" else executorch_runtime(root)
             )
-            settings |= runtimes[-1].settings
+        if len(roots) > 1 and (kernels := llm_kernels(roots["executorch"], roots["lite"])):
+            runtimes.append(kernels)
+        for runtime in runtimes:
+            settings |= runtime.settings
         settings |= _processor_settings(runtimes, own, arm64)
         progress("Compiling")
         made = _compile(Path(scratch, "build"), settings, defines)

@@ -37,7 +37,7 @@ class Contender {
   // From now on, measures with this in place of the plain clock.
   void use(Meter* meter) {
     meter_ = meter;
-    for (const auto& call : calls_) callee_->method(call["method"].text).meter = meter;
+    for (const auto& call : calls_) callee_->called_by(call).meter = meter;
   }
 
   // Measures the scenario once. A model whose state overruns is loaded again, unmeasured.
@@ -95,7 +95,7 @@ class Contender {
   void load_model() {
     callee_.emplace(workload_["model"]);
     use(meter_);  // which loads the methods
-    first_method_ = &callee_->method(calls_[0]["method"].text);
+    first_method_ = &callee_->called_by(calls_[0]);
   }
 
   void restore() {
@@ -110,7 +110,7 @@ class Contender {
   int64_t feed_and_time(Feeder& feeder, const json::Value& call) {
     heartbeat_();
     feeder.advance(call);
-    auto& method = callee_->method(call["method"].text);
+    auto& method = callee_->called_by(call);
     auto arguments = feeder.arguments(call);
     if (call["keep"].null) return method.time(*arguments);
     auto result = method.run(*arguments);
@@ -138,7 +138,7 @@ class Contender {
       feeder.advance(calls_.back());
       calls.push_back(feeder.arguments(calls_.back()));
     }
-    return callee_->method(calls_.back()["method"].text).profile(calls);
+    return callee_->called_by(calls_.back()).profile(calls);
   }
 
   const json::Value& workload_;

@@ -117,6 +117,8 @@ struct Engine {
   virtual std::string runtime() const = 0;
   virtual std::shared_ptr<Model> load(const std::string& path, const std::vector<std::string>& data,
                                       bool shared_state) const = 0;
+  // Loads the runtime's own library for that kernel, unless it is registered.
+  virtual void load_kernel(const std::string&) const {}
   virtual void set_threads(int count) const = 0;
   // Selects it if this runtime has it, and returns the one in force. Weights are packed for an
   // engine as they load, so call this first.

@@ -1,4 +1,5 @@
 // Programs on ExecuTorch, without libtorch. engines/executorch.py is its twin.
+#include <executorch/runtime/kernel/operator_registry.h>
 #include <executorch/runtime/platform/platform.h>
 #include <executorch/runtime/platform/runtime.h>
 // A static build leaves tracing off by default, and does not install this header.
@@ -148,6 +149,13 @@ struct ExecuTorch : Engine {
   std::shared_ptr<Inputs> unpacked(const json::Value& arguments) const override {
     return std::make_shared<Sample>(arguments);
   }
+#ifdef WITH_LLM_KERNELS
+  // Only on demand, as it brings libtorch: see CMakeLists.txt.
+  void load_kernel(const std::string& name) const override {
+    if (name.rfind("llama::", 0) || et::registry_has_op_function(name.c_str())) return;
+    if (!dlopen("libllm_kernels.so", RTLD_NOW | RTLD_LOCAL)) throw std::runtime_error(std::string(dlerror()) + "; build the runner again");
+  }
+#endif
   void set_threads(int count) const override {
     executorch::extension::threadpool::get_threadpool()->_unsafe_reset_threadpool(count);
   }

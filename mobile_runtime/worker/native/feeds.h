@@ -14,6 +14,9 @@ class Callee {
 
   Model& model() const { return *model_; }
 
+  // The one that the protocol's Call names.
+  Method& called_by(const json::Value& call) { return method(call[call["callee"].text.empty() ? "method" : "callee"].text); }
+
   Method& method(const std::string& name) {
     auto& method = methods_[name];
     if (!method) method = model_->method(name);

@@ -84,6 +84,19 @@ def executorch_runtime(root: Path) -> Runtime:
     )
 
 
+def llm_kernels(executorch: Path, libtorch: Path) -> Runtime | None:
+    """Return a wheel's kernels for language models, if this torch was installed beside it.
+
+    They are linked with libtorch, so no other release of it will do.
+    """
+    library = executorch / "extension/llm/custom_ops/libcustom_ops_aot_lib.so"
+    binding = next(executorch.glob("extension/pybindings/_C.*-linux-gnu.so"), None)
+    if libtorch.parent != executorch.parent or not library.is_file() or binding is None:
+        return None
+    settings: dict[str, object] = {"LLM_KERNELS": library, "EXECUTORCH_BINDING": binding.name}
+    return Runtime(library, settings, [library, libtorch / "lib/libtorch.so"])
+
+
 def _version(root: Path) -> str:
     for wheel in importlib.metadata.distributions(name="executorch", path=[str(root.parent)]):
         return wheel.version

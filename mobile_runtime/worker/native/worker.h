@@ -121,6 +121,9 @@ class Worker {
     for (const auto& library : request_["libraries"].items) {
       if (!dlopen(library.text.c_str(), RTLD_NOW | RTLD_LOCAL)) throw std::runtime_error(dlerror());
     }
+    for (const auto& workload : request_["workloads"].items) {
+      for (const auto& name : workload["kernels"].items) engine_called(workload["model"]["engine"].text).load_kernel(name.text);
+    }
     say(json::object({{"type", "\"Started\""}, {"runtime", json::quote(runtimes + kBuildNote)}, {"quantized_engine", json::quote(quantized)}}));
   }
 
@@ -177,7 +180,7 @@ class Worker {
       trial.inputs = stored ? stored->reports() : "[]";
       auto arguments = feeder.arguments(call);
       auto checksums = arguments->checksums();
-      auto result = callee.method(call["method"].text).run(*arguments);
+      auto result = callee.called_by(call).run(*arguments);
       feeder.keep(call, *result);
       if (call["row"].null) {
         auto outputs = result->reports(trial.data);

@@ -1,0 +1,28 @@
+"""Checks what a language model states of itself against its tokenizer and ExecuTorch's runner."""
+
+from collections.abc import Iterator
+
+from bundler.sources.tokens import Tokenizer
+from mobile_runtime.formats import ModelInfo
+from mobile_runtime.host import default_methods, stated_ends
+from mobile_runtime.wire import walk
+
+
+def check_tokenizer(model: ModelInfo, tokenizer: Tokenizer) -> None:
+    """Raise if the model states other start or end tokens than the tokenizer has."""
+    starts = [int(token) for token in model.metadata().get("get_bos_id", ()) if token >= 0]
+    tokenizer.check_stated(model.path, starts, stated_ends(model))
+
+
+def runner_notes(model: ModelInfo, method: str) -> Iterator[str]:
+    """Name the metadata without which ExecuTorch's LLM runner cannot run a program like this."""
+    if model.format.runtime != "executorch" or method != default_methods(model.signatures)[0]:
+        return
+    inputs = sum(1 for x in model.signatures[method].parameters for _ in walk(x.exported))
+    # The runner passes tokens, and also a position unless it is told that there is no cache.
+    needed = {1: ["get_max_seq_len", "use_kv_cache"], 2: ["get_max_seq_len"]}.get(inputs, [])
+    if missing := [name for name in needed if name not in model.signatures]:
+        yield (
+            f"The program lacks {' and '.join(missing)}, which ExecuTorch's LLM runner needs. If "
+            "your app uses that runner, export it with constant_methods that include this."
+        )
