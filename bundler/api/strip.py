@@ -13,7 +13,7 @@ from inflaters.packing import Packer
 from mobile_runtime.formats import Bundle, ModelInfo, bundle_of, is_companion
 from mobile_runtime.host import Subject
 from mobile_runtime.manifest import Key, Kind, Manifest, input_digest
-from mobile_runtime.support import is_same_file, load_libraries
+from mobile_runtime.support import is_same_file
 
 _NAMED = 5  # samples in a message
 
@@ -55,6 +55,8 @@ def strip_file(
     if not replace and not is_same_file(source.path, output):
         _spare_samples(output, source)
     if libraries:
+        from mobile_runtime.support import load_libraries  # which needs torch
+
         load_libraries(libraries)
     target = kind_of(model).for_file(model, bool(companion))
     left = _without(target, source, _chosen(source.bundle, method, samples)) if partly else None
