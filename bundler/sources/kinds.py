@@ -39,7 +39,7 @@ def detect_kind(path: Path, head: bytes, *, may_be_raw: bool = False) -> Kind:
     if arrays.has_signature(head, long=may_be_raw):
         return Kind.TENSORS
     data = read_bytes(path)
-    is_plain = not _CONTROL.search(decode(data[: 4 * _HEAD], "backslashreplace")[:_HEAD])
+    is_plain = not _CONTROL.search(decode(data[: 4 * _HEAD], "replace")[:_HEAD])
     is_unicode = is_plain and _is_unicode(data)
     # Text can be a picture too: a column titled P2 is a valid PGM. Then the suffix decides.
     if is_unicode and not pictures.has_picture_suffix(path):

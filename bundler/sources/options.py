@@ -1,5 +1,6 @@
 """Checks users' keys and values against a schema, and says what was meant."""
 
+import functools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -39,9 +40,15 @@ class Context:
         self.notes[text] = None
 
 
+@functools.cache
+def _fields(schema: type) -> dict[str, msgspec.structs.FieldInfo]:
+    """Reading the annotations takes a millisecond, which a data set would pay for each file."""
+    return {field.encode_name: field for field in msgspec.structs.fields(schema)}
+
+
 def validated(given: Mapping[str, Any], schema: type[S], what: str) -> S:
     """Convert `given` to `schema`. Numbers may come as text, as they do from the command line."""
-    fields = {field.encode_name: field for field in msgspec.structs.fields(schema)}
+    fields = _fields(schema)
     for key in given:
         if key not in fields:
             raise InvalidValueError(f"{key!r} is not a key for {what}. {choices(key, fields)}")

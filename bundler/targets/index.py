@@ -86,6 +86,7 @@ def _generation(model: ModelInfo, method: str, decoding: Decoding) -> Json:
         "tokens": [*decoding.prompt, *generated],
         "prompt": prompt,
         "prefill": (decoding.most or prompt) if decoding.cached else prompt,
+        **_without_blanks(prefill_method=decoding.prefill),
         "cached": decoding.cached,
         "feeds": [
             {
