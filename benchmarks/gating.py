@@ -64,7 +64,7 @@ def trials(old: Path, new: Path, count: int, kind: Measure, **options: Any) -> t
         usual += mean_of_ten(old) * (1 + limit) < mean_of_ten(new)
         size = f"{row.old.median_us:.0f} µs" if row.old else row.old_count
         print(kind, new.stem, f"{row.ratio:.4f}", row.outcome, cost, size, file=sys.stderr)
-    ratios, seconds = sorted(row.ratio for row in rows), [cost.seconds for cost in costs]
+    ratios, seconds = sorted(row.ratio or 1 for row in rows), [cost.seconds for cost in costs]
     return (
         sum(row.too_slow for row in rows),
         sum(row.outcome == "inconclusive" for row in rows),

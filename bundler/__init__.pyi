@@ -1,7 +1,7 @@
 from . import bundled_inputs, size
 from .api.bundle import bundle
 from .api.capture import capture
-from .api.lending import compare
+from .api.compare import compare
 from .api.read_input import read_input
 from .api.save import save
 from .api.strip import strip

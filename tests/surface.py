@@ -14,11 +14,11 @@ import mobile_runtime
 from bundler.api.inspect import Inspection
 from bundler.cli import main
 from bundler.gate import config as gate_config
-from bundler.gate.reasons import AREAS
 from bundler.gate.records import Gate
 from bundler.size import baselines, config, records
 from bundler.sources import options, pictures, sound, spec, tables, templates, tokens
 from mobile_runtime.api import load
+from mobile_runtime.verdicts import KINDS
 from mobile_runtime.wire import results
 
 MODULES = (
@@ -53,9 +53,7 @@ def functions():
 
 
 def parameters(value):
-    plain = inspect.isfunction(value) or (
-        inspect.isclass(value) and value.__name__ in CLASSES
-    )
+    plain = inspect.isfunction(value) or (inspect.isclass(value) and value.__name__ in CLASSES)
     return list(inspect.signature(value).parameters.values()) if plain else None
 
 
@@ -104,7 +102,7 @@ def lines():
         yield from fields(msgspec.inspect.type_info(kind), f"JSON of {name}")
     for name, kind in TABLES.items():
         yield from (f"key of a {name}: {key}" for key in keys(kind))
-    yield from (f"kind of reason: {kind}" for kind in AREAS)
+    yield from (f"kind of reason: {kind}" for kind in KINDS)
     for module in (config, options, pictures, sound, spec, tables, templates, tokens):
         for kind in vars(module).values():
             if inspect.isclass(kind) and issubclass(kind, msgspec.Struct):

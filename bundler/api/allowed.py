@@ -11,7 +11,7 @@ from msgspec import structs
 
 from bundler.api.draft_run import written
 from bundler.size.allowed import Allowed
-from bundler.size.weighing import measure
+from bundler.size.measuring import measure
 from bundler.targets.base import Target
 from bundler.targets.table import kind_of, suffix_of
 from inflaters import recipes

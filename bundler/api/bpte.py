@@ -7,7 +7,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from bundler.api.draft_run import verdict_line
 from bundler.targets.executorch.graft import read_whole
 from inflaters.dtypes import Array, as_dtype, to_bfloat16
 from inflaters.errors import CheckError, InvalidTypeError, InvalidValueError
@@ -71,7 +70,7 @@ def _answers(job: Job) -> dict[Key, list[Leaf]]:
     with OnDevice().run(job) as reply:
         for trial in reply.trials:
             if not (result := checked("local", manifest, trial, "")).ok:
-                raise CheckError(f"{verdict_line(result)}. So nothing was written.")
+                raise CheckError(f"{result.reasons[0].message} So nothing was written.")
             answers[trial.method, trial.index] = [] if trial.randomness else trial.leaves
     return answers
 

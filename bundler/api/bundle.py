@@ -22,6 +22,7 @@ from mobile_runtime.checks import parse_checks
 from mobile_runtime.host import InProcess, OnDevice
 from mobile_runtime.manifest import CheckOptions, Manifest
 from mobile_runtime.support import Progress, sample_place
+from mobile_runtime.verdicts import Allow, parse_allowed
 
 DEFAULT_LIMIT = 4096
 
@@ -40,6 +41,7 @@ def bundle(
     inflaters: Sequence[Inflater] = (),
     compressed: bool = True,
     self_test: bool = False,
+    allow: Allow = (),
 ) -> Any:
     """Return a copy of `model` that carries `samples`, in place of any that it had.
 
@@ -57,11 +59,13 @@ def bundle(
     compressed: whether the payload will be deflated, as `save` does. Pass False if you will
         save with torch's own functions, so that recipes are chosen by their raw size.
     self_test: whether to add methods with which the model judges its outputs inside an app.
+    allow: "nan-output" records a model whose output is all NaN, and "training-mode" one that runs
+        dropout or batch norm in training mode. Both are refused otherwise.
     """
     validate_options(expect, rtol=rtol, atol=atol, outliers=outliers, limit=limit)
     if outliers and outliers >= 1:
         raise InvalidValueError(f"outliers is a share below 1, such as 0.01, not {outliers!r}.")
-    sequences = as_scenarios(scenarios)
+    sequences, allowed = as_scenarios(scenarios), parse_allowed(allow)
     methods = by_method(samples, may_be_empty=bool(sequences))
     options = CheckOptions(expect == "full", rtol, atol, outliers, parse_checks(check))
     steps = (sum(map(len, methods.values())) + len(sequences)) * (2 if expect else 1)
@@ -70,7 +74,7 @@ def bundle(
         draft = Draft(target, packer, progress)
         for scenario in sequences:
             draft.add_scenario(scenario, _with_check(options, scenario.check))
-        manifest, notes = filled(kind, draft, methods, options, progress, run=bool(expect))
+        manifest, notes = filled(kind, draft, methods, options, progress, allowed, run=bool(expect))
         result = target.in_memory(replace(manifest, self_test=self_test))
     for note in dict.fromkeys([*notes, *target.notes]):
         warn(note)
@@ -83,6 +87,7 @@ def filled(
     samples: Mapping[str, list[Sample]],
     options: CheckOptions,
     progress: Progress,
+    allowed: frozenset[str],
     *,
     run: bool = True,
 ) -> tuple[Manifest, list[str]]:
@@ -99,8 +104,11 @@ def filled(
         return with_given_outputs(manifest, expected, target.model.precision), [*target.notes]
     executor = InProcess(progress) if target.runs_in_process else OnDevice(progress)
     with DraftRun(kind.suffixes[0], target.model.path).job(target, manifest) as job:
-        recording = record_outputs(executor, job.running(manifest.runnable()), expected)
-    return recording.manifest, [*target.notes, *recording.notes]
+        recording = record_outputs(
+            executor, job.running(manifest.runnable()), expected, allow=allowed
+        )
+    faults = (one.message for one in recording.reasons)
+    return recording.manifest, [*target.notes, *recording.notes, *faults]
 
 
 def _with_check(options: CheckOptions, check: str | Sequence[str] | None) -> CheckOptions:

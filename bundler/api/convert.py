@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
-from bundler.api.add import Added, Addition, add
+from bundler.api.add import add
+from bundler.api.addition import Added, Addition
 from bundler.lowering.scripts import exported
 from bundler.lowering.xnnpack import lower, quiet
-from bundler.sources.spec import CheckSettings
 from bundler.targets.table import kind_of
 from bundler.targets.torchscript.private import Module, deserialise
 from mobile_runtime.api import arguments_of_calls, record_outputs
@@ -18,23 +18,19 @@ from mobile_runtime.host import Job, OnDevice, Subject
 from mobile_runtime.support import Progress, load_libraries, read_bytes
 
 
-def convert(
-    model: ModelInfo,
-    output: str,
-    checks: CheckSettings,
-    libraries: tuple[str, ...],
-    timeout: float,
-    progress: Progress,
-) -> Added:
-    """Convert a model that `check_convertible` has let through."""
+def convert(addition: Addition, progress: Progress) -> Added:
+    """Convert the addition's model, which `check_convertible` has let through."""
+    model, output, libraries = addition.model, addition.output, addition.libraries
     bundle, notes = model.bundle, list[str]()
     load_libraries(libraries)
     # Only the old model's answers can show that the new one gives the same.
     if unrecorded := [
         x for x in bundle.manifest.runnable() if not bundle.manifest.sample(x).expectation
     ]:
-        job = Job.of(Subject.of(model), libraries=libraries, timeout=timeout)
-        recording = record_outputs(OnDevice(progress), job.running(unrecorded))
+        job = Job.of(Subject.of(model), libraries=libraries, timeout=addition.timeout)
+        recording = record_outputs(
+            OnDevice(progress), job.running(unrecorded), allow=addition.allow
+        )
         manifest, notes = recording.manifest, recording.notes
         bundle = replace(bundle, manifest=manifest)
     if others := sorted(model.signatures.keys() - bundle.manifest.by_name.keys()):
@@ -49,16 +45,13 @@ def convert(
     if tied := tied_weights(list(programs.values())):
         notes.append(
             "An embedding's weight is also a linear layer's. It is stored once, so XNNPACK packs "
-            "it anew at each call of that layer."
+            "it again at each call of that layer."
         )
     with tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
         path = Path(folder, Path(output).name)
         lower(programs, first=[TiedPartitioner(tied)] if tied else []).save(path)
         with open_model(path) as bare:
-            addition = Addition(
-                bare, output, (), bundle, checks, libraries=libraries, timeout=timeout
-            )
-            carried = add(addition, progress, name=output)
+            carried = add(replace(addition, model=bare, source=bundle, name=output), progress)
     carried.notes[:0] = notes
     return carried
 

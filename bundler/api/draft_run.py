@@ -2,26 +2,19 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from bundler.targets.base import Target
-from inflaters.errors import CheckError
-from mobile_runtime.api import checked
+from mobile_runtime.api import checked, run_samples
+from mobile_runtime.checks import fault_reasons
 from mobile_runtime.formats import open_model
 from mobile_runtime.host import Executor, Job, Subject
 from mobile_runtime.manifest import Manifest
-from mobile_runtime.support import DEFAULT_TIMEOUT, sample_place
+from mobile_runtime.support import DEFAULT_TIMEOUT
+from mobile_runtime.verdicts import Reason
 from mobile_runtime.wire import SampleCheck
-
-
-class AnswersMovedError(CheckError):
-    """A model does not give the answers that were to be written into it."""
-
-    def __init__(self, message: str, results: Sequence[SampleCheck] = ()) -> None:
-        super().__init__(message)
-        self.results = list(results)
 
 
 @dataclass(frozen=True)
@@ -49,17 +42,16 @@ def written(target: Target, manifest: Manifest, suffix: str) -> Iterator[Path]:
         yield path
 
 
-def check_outputs(executor: Executor, job: Job) -> tuple[list[SampleCheck], list[str]]:
-    """Hold the job's samples to their recorded outputs, on this machine. Also return notes."""
-    (subject,), results, engines = job.subjects, [], set()
-    with executor.run(job) as reply:
+def check_outputs(
+    executor: Executor, job: Job
+) -> tuple[list[SampleCheck], list[str], list[Reason]]:
+    """Check the job's samples on this machine. Also return notes, and faults such as NaN."""
+    (subject,), results, engines, faults = job.subjects, [], set(), list[Reason]()
+    with run_samples(executor, job) as reply:
         for trial in reply.trials:
             results.append(
                 checked("local", subject.manifest, trial, reply.started.quantized_engine)
             )
+            faults += fault_reasons(subject.model, subject.manifest, trial)
             engines.add(trial.engine)
-    return results, list(subject.model.stand_in_notes(engines))
-
-
-def verdict_line(result: SampleCheck) -> str:
-    return f"{sample_place(result.method, result.sample)}: {result.status}: {result.detail}"
+    return results, list(subject.model.stand_in_notes(engines)), faults

@@ -14,7 +14,7 @@ from bundler.support.samples import Sample
 from bundler.targets.binding import bind
 from bundler.targets.draft import Draft
 from inflaters.wrappers import Exact
-from mobile_runtime.manifest import CheckOptions, Label
+from mobile_runtime.manifest import Label
 from mobile_runtime.support import Progress, sample_place
 from mobile_runtime.wire import Leaf
 
@@ -30,7 +30,7 @@ def add_entries(
     entries: Sequence[tuple[Entry, Path]], draft: Draft, context: Context, progress: Progress
 ) -> NewSamples:
     new = NewSamples()
-    samples: dict[str, list[tuple[Sample, CheckOptions]]] = {}
+    samples: dict[str, list[tuple[Sample, SampleEntry]]] = {}
 
     def added(label: Label, entry: Entry) -> None:
         new.labels.append(label)
@@ -41,17 +41,18 @@ def add_entries(
             continue
         rows = samples.setdefault(entry.method, [])
         for sample in _read(entry, folder, draft, len(rows), context):
-            label = entry.method, sample.name or draft.count(entry.method) + len(rows)
-            progress(f"Reading {sample_place(*label)}")
-            rows.append((sample, entry.options()))
+            progress(f"Reading {sample_place(entry.method, sample.name or len(rows))}")
+            rows.append((sample, entry))
+    for method, rows in samples.items():
+        options = [entry.options() for _, entry in rows]
+        labels = draft.add(method, [sample for sample, _ in rows], check_options=options)
+        for label, (sample, entry) in zip(labels, rows, strict=True):
             added(label, entry)
             if sample.expected is not None:
                 new.expected[label] = expected_leaves(sample.expected, sample_place(*label))
-    for method, rows in samples.items():
-        draft.add(method, [x for x, _ in rows], check_options=[options for _, options in rows])
     for entry, folder in entries:
         if isinstance(entry, ScenarioEntry):
-            scenario = read_scenario(entry, folder, draft.signature, context)
+            scenario = read_scenario(entry, folder, draft.target.model, draft.signature, context)
             added(draft.add_scenario(scenario, entry.options()), entry)
     return new
 

@@ -21,7 +21,7 @@ from inflaters.tensors import HostTensor
 from mobile_runtime.formats import Bundle, regenerated
 from mobile_runtime.manifest import Kind, Method, Role, Value
 from mobile_runtime.support import make_folder, permissions, replacing
-from mobile_runtime.wire import kind_of
+from mobile_runtime.wire import saved_kind
 
 FileFormat = Literal["npy", "safetensors", "raw"]
 INDEX = "samples.json"
@@ -53,7 +53,7 @@ def extract(
 
 
 def _check_is_ours(index: Path) -> None:
-    if index.is_file() and kind_of(index) != _HEADING["kind"]:
+    if index.is_file() and saved_kind(index) != _HEADING["kind"]:
         raise InvalidValueError(
             f"{index} was not written by extract, and would be lost. Name another folder."
         )

@@ -27,6 +27,7 @@ from mobile_runtime.manifest import (
     Value,
 )
 from mobile_runtime.support import counted
+from mobile_runtime.verdicts import Reason
 from mobile_runtime.wire import Record, SampleCheck, path_of
 
 
@@ -116,6 +117,7 @@ class Inspection(Record, frozen=True, kw_only=True, tag_field="kind", tag="inspe
     scenarios: list[ScenarioSummary] = []  # noqa: RUF012
     nested: list[NestedBundle] = []  # noqa: RUF012
     results: list[SampleCheck] = []  # noqa: RUF012 (from `add`: kept samples, on their old outputs)
+    reasons: list[Reason] = []  # noqa: RUF012 (from `add`)
 
 
 def inspect(model: ModelInfo) -> Inspection:

@@ -1,15 +1,64 @@
 """What `add` does with the samples that a file already has: its own, or those of `--from`."""
 
 import contextlib
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from bundler.api.addition import Addition
 from bundler.api.draft_run import check_outputs
 from bundler.sources.spec import CheckSettings
+from bundler.targets.draft import Draft
+from inflaters.errors import InvalidValueError
 from mobile_runtime.api import record_outputs
 from mobile_runtime.checks import FAULTS, with_tolerances
-from mobile_runtime.formats import ModelInfo, UnsupportedModelError
+from mobile_runtime.formats import ModelInfo, UnsupportedModelError, no_samples, open_model
 from mobile_runtime.host import Executor, Job, Subject
 from mobile_runtime.manifest import Manifest, StoredSample
+
+
+@dataclass(frozen=True)
+class Kept:
+    manifest: Manifest
+    records_again: bool = False  # whether this model's answers take the place of theirs
+
+
+def keep_samples(addition: Addition, draft: Draft, executor: Executor) -> Kept:
+    """Give the draft the samples that it starts from."""
+    own, source = addition.model.bundle, addition.source
+    stays = not addition.replace and not addition.companion  # a companion's model keeps its own
+    if source and not source.manifest.methods:
+        raise no_samples(source.path)
+    if source and stays and own.manifest.methods:
+        raise InvalidValueError(
+            f"{own.path} has samples of its own, which --from would drop. Pass --replace."
+        )
+    earlier = source or (own if stays else None)
+    if earlier is None:
+        return Kept(draft.manifest())
+    if any(method.opaque for method in earlier.manifest.methods):
+        raise no_recipes(earlier.path, "torch.utils.bundled_inputs or from its own generator")
+    manifest, again = revised(earlier.manifest, addition.checks), changes_form(addition.checks)
+    if again and not addition.record and earlier is not own:
+        # The new model is checked against the old one's answers, in the new form.
+        with open_model(earlier.path) as old:
+            fresh = recorded_again(executor, old, manifest, addition.libraries, addition.timeout)
+        recorded = any(sample.expectation for sample in manifest.samples().values())
+        if fresh is None and recorded and addition.checks.check:
+            raise InvalidValueError(
+                f"--check needs the old answers in full, and {earlier.path} cannot give them again "
+                "here. Name the model that gave them with --from, or pass --record to take this "
+                "model's own."
+            )
+        manifest, again = fresh or manifest, fresh is None
+    named = {entry.name for entry, _ in addition.entries if entry.name}
+    draft.keep(manifest, other_runtime=earlier.runtime != own.runtime, to_replace=named)
+    return Kept(draft.manifest(), again or addition.record)
+
+
+def no_recipes(path: str, origin: str) -> InvalidValueError:
+    return InvalidValueError(
+        f"{path} has samples from {origin}. They have no recipes, so they cannot be kept.\n"
+        "Pass --replace to drop them, or --companion to leave the model as it is."
+    )
 
 
 def changes_form(checks: CheckSettings) -> bool:

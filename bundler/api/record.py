@@ -12,6 +12,7 @@ from mobile_runtime.api import record_outputs
 from mobile_runtime.formats import no_samples
 from mobile_runtime.host import Devices, Job, OnDevice, chosen_keys, open_subject, parse_devices
 from mobile_runtime.support import Progress, is_same_file, locked
+from mobile_runtime.verdicts import Allow, parse_allowed
 
 
 def record_from_device(
@@ -24,6 +25,7 @@ def record_from_device(
     runner: str | None = None,
     load_library: Sequence[str] = (),
     timeout: float,
+    allow: Allow = (),
     progress: Progress,
 ) -> Sequence[str]:
     """Rewrite the file that holds the samples, and return what to warn the user of."""
@@ -47,13 +49,13 @@ def record_from_device(
                 "hold outputs. Bundle them again with `model-bundler add --replace`."
             )
         target = kind_of(source).for_file(subject.model, manifest.companion)
-        # The recipes stay, and so a file that was held to a runtime must gain no kernel.
+        # The recipes stay, and so a file that was made for one runtime must gain no kernel.
         target.allows = source.container.all_operators().__contains__
         keys = chosen_keys(executor, job, subject, selection)
         if len(keys) == len(manifest.runnable()):  # nothing is left that needs the old one
             subject = replace(subject, manifest=replace(manifest, quantized_engine=""))
         job = replace(job, subjects=(subject,)).running(keys)
-        recording = record_outputs(executor, job)
+        recording = record_outputs(executor, job, allow=parse_allowed(allow))
         manifest, notes = recording.manifest, recording.notes
         draft = Draft(target, Packer(None))
         draft.keep(manifest)

@@ -8,6 +8,7 @@ import click
 
 from bundler.cli.common import (
     Command,
+    allow_option,
     check_option,
     json_option,
     model_argument,
@@ -55,7 +56,12 @@ from bundler.cli.common import (
 @check_option
 @tolerance_options
 @outliers_option
-@click.option("--record", is_flag=True, help="Record new outputs for the samples that are kept.")
+@click.option(
+    "--record",
+    is_flag=True,
+    help="Accept this model's answers for the samples that are kept, or that the output has.",
+)
+@allow_option
 @click.option("--replace", is_flag=True, help="Drop the samples that the model or the output has.")
 @click.option("--companion", is_flag=True, help="Write only the samples, as a file of their own.")
 @click.option(
@@ -72,7 +78,14 @@ from bundler.cli.common import (
     "--from",
     "source",
     metavar="FILE",
-    help="Start from the samples of another model, or of a companion file.",
+    help="Start from the samples of another model or companion. git:REF is the output in that "
+    "commit, and git:REF:FILE another file.",
+)
+@click.option(
+    "--ptd",
+    multiple=True,
+    metavar="FILE",
+    help="Take this .ptd as the program's weights, whatever lies beside it.",
 )
 @click.option(
     "--app",
@@ -115,11 +128,19 @@ def add(model: str, output: str | None, spec: Path | None, as_json: bool, **flag
       model-bundler add model.pte --input cat.jpg,resize=224x224 --app app.apk -o model.pte
       model-bundler add model.pte --self-test -o model.pte
       model-bundler add new.pte --from old.ptl -o bundled.pte
+      model-bundler add exported.pte --from git:HEAD -o models/model.pte
       model-bundler add retrained.pt --from old.ptl --record -o new.ptl
     """
     from bundler.cli.add_flags import run_add  # which needs NumPy
     from bundler.cli.model_output import taking_turns
+    from bundler.gate.references import source_file
     from mobile_runtime.formats import open_model
 
-    with taking_turns(output) if output else nullcontext(), open_model(model) as info:
-        run_add(info, output, spec, as_json, flags)
+    with (
+        taking_turns(output) if output else nullcontext(),
+        open_model(model) as info,
+        source_file(flags["source"], output or model) as source,
+    ):
+        if flags["ptd"]:
+            info.use_weights(flags["ptd"])
+        run_add(info, output, spec, as_json, flags | {"source": source})

@@ -2,16 +2,15 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import click
 from msgspec.structs import replace
 
-from bundler.api.add import Addition, add
+from bundler.api.add import add
+from bundler.api.addition import Addition
 from bundler.cli.additions import check_settings, report_addition, reporting_failure, typed_flags
-from bundler.cli.model_output import naming_lost_samples
 from bundler.size.allowed import Allowed
 from bundler.sources.options import validated
 from bundler.sources.spec import (
@@ -27,6 +26,7 @@ from bundler.support.progress import progress_bar
 from bundler.targets.table import check_output, kind_of, spare_companion
 from mobile_runtime.formats import ModelInfo, Signature, bundle_of, is_companion
 from mobile_runtime.support import is_same_file
+from mobile_runtime.verdicts import parse_allowed
 
 
 def run_add(
@@ -40,8 +40,8 @@ def run_add(
     if flags["expect"] == "none" and flags["record"]:
         raise click.UsageError("--record runs the model, and --expect none does not. Drop one.")
     runtime = flags["app"], flags["ops_allowed"]
-    rewriting = any(runtime) or flags["self_test"] is not None
-    revising = flags["record"] or (not entries and (rewriting or checks != CheckSettings()))
+    rewriting = any(runtime) or flags["self_test"] is not None or bool(flags["ptd"])
+    revising = not entries and (flags["record"] or rewriting or checks != CheckSettings())
     if revising and not source and (flags["replace"] or flags["companion"] or not own.size):
         raise click.UsageError("Those flags need samples. Pass --input, --spec or --from.")
     if not entries and not source and not revising:
@@ -68,19 +68,18 @@ def run_add(
         own if from_itself else bundle_of(source) if source else None,
         CheckSettings() if entries else checks,
         record=flags["record"],
+        record_over_output=flags["record"],
         replace=flags["replace"] or from_itself,
+        replace_output=flags["replace"],
         companion=flags["companion"],
         keep_debug=flags["keep_debug"],
         self_test=flags["self_test"],
         allowed=Allowed(*runtime) if any(runtime) else None,
+        allow=parse_allowed(flags["allow"]),
         libraries=flags["load_library"],
         timeout=flags["timeout"],
     )
-    with (
-        nullcontext() if flags["replace"] else naming_lost_samples(output, model.path, source),
-        progress_bar(None) as progress,
-        reporting_failure(model.path, as_json),
-    ):
+    with progress_bar(None) as progress, reporting_failure(model.path, as_json):
         added = add(addition, progress)
     report_addition(output, added, 0 if flags["companion"] else model.size, as_json)
 
@@ -90,7 +89,7 @@ def _check_replaces_companion(path: str, *, meant: bool) -> None:
         raise click.UsageError(f"{path} is no companion, and would be lost. Name another file.")
     if not meant:
         raise click.UsageError(
-            f"{path} exists. Pass --from {path} to add to it, or --replace to start afresh."
+            f"{path} exists. Pass --from {path} to add to it, or --replace to start again."
         )
 
 

@@ -12,7 +12,7 @@ from bundler.cli.common import F, limit_option
 from bundler.support.patterns import expand, is_pattern
 from inflaters.errors import Error, MissingFileError
 from mobile_runtime.support import Progress
-from mobile_runtime.wire import Batch, Benchmark, ModelFailure, Verification
+from mobile_runtime.wire import Batch, Benchmark, Verification
 
 Work = Callable[..., Verification | Benchmark | Batch]
 
@@ -44,6 +44,8 @@ def for_each(names: Sequence[str], work: Work) -> Work:
     def run(progress: Progress, **options: Any) -> Verification | Benchmark | Batch:
         if len(names) == 1 and not _is_glob(names[0]):
             return work(names[0], progress=progress, **options)
+        from mobile_runtime.api import model_failure
+
         models, failures = [], []
         for path in model_paths(names):
             try:
@@ -51,7 +53,7 @@ def for_each(names: Sequence[str], work: Work) -> Work:
                     expand(path, Path())  # to say that it matches nothing
                 result = work(path, progress=_naming(path, progress), **options)
             except Error as error:
-                failures.append(ModelFailure(model=path, message=str(error)))
+                failures.append(model_failure(path, error))
                 continue
             models += result.models if isinstance(result, Batch) else [result]
             failures += result.failures if isinstance(result, Batch) else []

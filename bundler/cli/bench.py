@@ -6,7 +6,7 @@ import click
 
 import mobile_runtime
 from bundler.cli.batches import for_each, model_paths, models_argument
-from bundler.cli.common import Command
+from bundler.cli.common import Command, allow_option
 from bundler.cli.destination import FORMATS, report_options
 from bundler.cli.run_options import (
     deliver,
@@ -15,10 +15,12 @@ from bundler.cli.run_options import (
     running_options,
     timing_options,
 )
+from mobile_runtime.verdicts import parse_allowed
 from mobile_runtime.wire import Batch, Benchmark, read_benchmarks
 
 
 @click.command(cls=Command)
+@allow_option
 @timing_options
 @running_options
 @report_options(FORMATS)
@@ -36,9 +38,11 @@ def bench(model: tuple[str, ...], **flags: Any) -> None:
     paths = model_paths(model)
     saved = list(filter(is_saved, paths))
     if saved == paths:
-        refuse_for_saved_results("model")
+        refuse_for_saved_results("model", "allow")
 
     def work(path: str, **options: Any) -> Benchmark | Batch:
-        return read_benchmarks(path) if path in saved else mobile_runtime.benchmark(path, **options)
+        if path in saved:
+            return read_benchmarks(path, parse_allowed(options.get("allow")))
+        return mobile_runtime.benchmark(path, **options)
 
     deliver(for_each(model, work), flags, *paths)

@@ -11,9 +11,9 @@ import click
 
 from inflaters.errors import CheckError, Error
 from mobile_runtime.support import DEFAULT_TIMEOUT, LIMIT_VARIABLE, access_error
+from mobile_runtime.verdicts import BAD_INPUT, CHECK_FAILED
 from mobile_runtime.wire import Record
 
-CHECK_FAILED, BAD_INPUT = 1, 2
 F = TypeVar("F", bound=Callable[..., Any])
 R = TypeVar("R", bound=Record)
 
@@ -138,6 +138,16 @@ check_option = click.option(
     metavar="CHECK",
     help="Judge outputs by top1, topk:K, sqnr:DB, cosine:MIN, mask:SHARE or boxes. "
     "PATH=CHECK is for one output. Repeat it for several.",
+)
+allow_option = click.option(
+    "--allow",
+    multiple=True,
+    metavar="KINDS",
+    help="Let these kinds of reason pass, such as partly-checked,changed-answers.",
+)
+existing_output_options = together(
+    click.option("--record", is_flag=True, help="Accept other answers than the output has."),
+    click.option("--replace", is_flag=True, help="Drop the samples that the output has."),
 )
 outliers_option = click.option(
     "--outliers", type=float, metavar="SHARE", help="The share of integers that may differ by more."

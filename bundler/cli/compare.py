@@ -9,6 +9,7 @@ import bundler
 import mobile_runtime
 from bundler.cli.common import (
     Command,
+    allow_option,
     check_option,
     limit_option,
     together,
@@ -16,7 +17,6 @@ from bundler.cli.common import (
 )
 from bundler.cli.destination import FORMATS, report_options
 from bundler.cli.run_options import (
-    Percent,
     deliver,
     is_saved,
     refuse_for_saved_results,
@@ -41,7 +41,7 @@ _runtime_limit_options = together(
 
 @click.command(cls=Command)
 @click.option(
-    "--max-slowdown", type=Percent(), help="Exit with 1 if NEW is clearly this much slower."
+    "--max-slowdown", metavar="PERCENT", help="Exit with 1 if NEW may be this much slower."
 )
 @click.option(
     "--measure",
@@ -52,8 +52,12 @@ _runtime_limit_options = together(
 @_runtime_limit_options
 @check_option
 @click.option(
-    "--strict", is_flag=True, help="Also fail on other answers, and on anything left in doubt."
+    "--strict/--no-strict",
+    default=None,
+    help="--strict gives a verdict even without a limit or a check. --no-strict passes what "
+    "could not be checked.",
 )
+@allow_option
 @tokenizer_option
 @timing_options
 @running_options
@@ -63,6 +67,8 @@ _runtime_limit_options = together(
 @click.argument("new")
 def compare(old: str, new: str, **flags: Any) -> None:
     """Compare NEW with OLD in speed, size and answers: two models, or two saved results.
+
+    Without a limit or a check it only reports. With one, changed answers fail too.
 
     \b
     Examples:
@@ -74,7 +80,7 @@ def compare(old: str, new: str, **flags: Any) -> None:
     """
     limits = mobile_runtime.RuntimeLimits(**{name: flags.pop(name) for name in _LIMITS})
     if is_saved(old) and is_saved(new):
-        useful = "old", "new", "max_slowdown", "strict", "method", "sample"
+        useful = "old", "new", "max_slowdown", "strict", "allow", "method", "sample"
         refuse_for_saved_results(*useful, *_LIMITS)
         deliver(functools.partial(mobile_runtime.compare, old, new, limits=limits), flags, old, new)
     else:

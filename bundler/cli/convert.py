@@ -6,7 +6,9 @@ import click
 
 from bundler.cli.common import (
     Command,
+    allow_option,
     check_option,
+    existing_output_options,
     json_option,
     model_argument,
     outliers_option,
@@ -20,6 +22,8 @@ from bundler.cli.common import (
 @check_option
 @tolerance_options
 @outliers_option
+@existing_output_options
+@allow_option
 @worker_options
 @json_option
 @model_argument
@@ -30,8 +34,14 @@ def convert(model: str, output: str, as_json: bool, **flags: Any) -> None:
     Example:
       model-bundler convert model.ptl -o model.pte
     """
-    from bundler.cli.additions import check_settings, report_addition, reporting_failure
-    from bundler.cli.model_output import naming_lost_samples, taking_turns
+    from bundler.api.addition import Addition
+    from bundler.cli.additions import (
+        check_settings,
+        output_options,
+        report_addition,
+        reporting_failure,
+    )
+    from bundler.cli.model_output import taking_turns
     from bundler.lowering.convertible import check_convertible
     from bundler.support.progress import progress_bar
     from bundler.targets.table import TARGETS, check_output, spare_companion
@@ -41,18 +51,17 @@ def convert(model: str, output: str, as_json: bool, **flags: Any) -> None:
     with (
         taking_turns(output),
         open_model(model) as info,
-        naming_lost_samples(output),
         progress_bar(None) as progress,
         reporting_failure(model, as_json),
     ):
         info.check_is_model()
         check_output(output, TARGETS["executorch"])
         spare_companion(output)
-        checks = check_settings(flags)
+        addition = Addition(info, output, checks=check_settings(flags), **output_options(flags))
         require_executorch("Converting")
         check_convertible(info.bundle)
         progress("Loading")
         from bundler.api.convert import convert
 
-        carried = convert(info, output, checks, flags["load_library"], flags["timeout"], progress)
+        carried = convert(addition, progress)
     report_addition(output, carried, info.size, as_json, against=model)

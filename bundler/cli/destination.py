@@ -19,7 +19,7 @@ from mobile_runtime.support import (
     is_same_file,
     replacing,
 )
-from mobile_runtime.wire import BASELINE, ModelFailure, kind_of
+from mobile_runtime.wire import BASELINE, Batch, saved_kind
 
 if TYPE_CHECKING:
     from bundler.reports.views import Result
@@ -141,9 +141,14 @@ class ReportDestination:
         try:
             yield
         except Error as error:
+            from mobile_runtime.api import model_failure
+
+            failure = model_failure(model, error)
             files = [file for file in self.files if file.kind in _VERDICT_FORMATS]
             with contextlib.suppress(Error):  # the first error is the one to tell
-                self._write_files(ModelFailure(model=model, message=str(error)), files)
+                self._write_files(failure, files)
+                if self.shown == "json":
+                    click.echo(Batch.of([], [failure]).to_json())
             raise
 
     def _write_files(self, result: "Result", files: Sequence[ReportFile], **options: int) -> None:
@@ -182,7 +187,7 @@ def _check_paths(paths: Sequence[str]) -> None:
     for position, path in enumerate(paths):
         if any(is_same_file(other, path) for other in paths[:position]):
             raise click.UsageError(f"Two reports would go to {path}. Name another file for one.")
-        if os.path.isfile(path) and kind_of(path) == BASELINE:
+        if os.path.isfile(path) and saved_kind(path) == BASELINE:
             raise click.UsageError(
                 f"The report would overwrite the baseline {path}. Name another file, or "
                 "refresh it with `size --save-baseline`."

@@ -16,10 +16,19 @@ from typing import Any
 import click
 
 import bundler
-from bundler.cli.common import Command, json_option, limit_option, tolerance_options, worker_options
+from bundler.cli.common import (
+    Command,
+    allow_option,
+    existing_output_options,
+    json_option,
+    limit_option,
+    tolerance_options,
+    worker_options,
+)
 from inflaters.errors import Error, InvalidTypeError, InvalidValueError, ModelError
 from inflaters.user_code import user_code
 from mobile_runtime.support import choices
+from mobile_runtime.verdicts import parse_allowed
 
 
 @click.command(cls=Command)
@@ -52,6 +61,8 @@ from mobile_runtime.support import choices
 )
 @click.option("--freeze", is_flag=True, help="Fold the weights into the code.")
 @tolerance_options
+@existing_output_options
+@allow_option
 @worker_options
 @json_option
 @limit_option
@@ -67,9 +78,8 @@ def export(factory: str, output: str, weights: str | None, as_json: bool, **flag
       model-bundler export app.nets:build --weights last.pt -i Nx3x224x224 -o model.ptl
       model-bundler export app.nets:Tagger -i ids=Nx128,dtype=int64,high=30000 -o model.pte
     """
-    from bundler.api.add import Added
-    from bundler.cli.additions import report_addition
-    from bundler.cli.model_output import naming_lost_samples
+    from bundler.cli.additions import output_options, report_addition, reporting_failure
+    from bundler.cli.model_output import taking_turns
     from bundler.targets.table import TARGETS, check_output, spare_companion, suffix_of
     from mobile_runtime.support import is_same_file, reading
 
@@ -83,28 +93,29 @@ def export(factory: str, output: str, weights: str | None, as_json: bool, **flag
     if executorch and flags["mode"]:
         raise click.UsageError("--mode is for TorchScript. A .pte goes through torch.export.")
     given = _options(flags) | ({"mode": "executorch"} if executorch else {})
-    from bundler.exporter.saved import verify_saved
-    from mobile_runtime.host import OnDevice
+    writing = output_options(flags)
+    from bundler.exporter.saved import write_verified
     from mobile_runtime.support import load_libraries
 
-    load_libraries(libraries := flags["load_library"])
+    load_libraries(flags["load_library"])
     module, options = _built(factory)
     options |= given
     if "specs" not in options:
         raise click.UsageError("Say what the model takes, as in --input Nx3x224x224.")
-    with warnings.catch_warnings(record=True) as caught:
+    options["allow"] = writing["allow"] = writing["allow"] | parse_allowed(options.get("allow"))
+    with warnings.catch_warnings(record=True) as caught, reporting_failure(output, as_json):
         warnings.simplefilter("always", bundler.BundleWarning)
         if weights:
             empty = any(x.is_meta for x in getattr(module, "parameters", list)())
             bundler.load_weights(module, weights, assign=empty)
         exported = bundler.export(module, **options)
-        added = verify_saved(exported, suffix_of(output), OnDevice(), libraries, flags["timeout"])
-        with naming_lost_samples(output):
-            bundler.save(exported, output)
+        with taking_turns(output):
+            added = write_verified(exported, output, writing)
     notes = [str(w.message) for w in caught if issubclass(w.category, bundler.BundleWarning)]
     if not weights:
         notes.append("No --weights were given, so the model has those that the factory gave it.")
-    report_addition(output, Added(added, notes), 0, as_json, against="the eager model")
+    added.notes += notes
+    report_addition(output, added, 0, as_json, against="the eager model")
 
 
 def _options(flags: Mapping[str, Any]) -> dict[str, Any]:

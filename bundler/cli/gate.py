@@ -1,13 +1,13 @@
 """The command `gate`."""
 
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
-from bundler.cli.common import CHECK_FAILED, Command, limit_option
+from bundler.cli.common import Command, limit_option
 from bundler.cli.destination import FORMATS, ReportDestination, report_options
+from bundler.cli.run_options import finish
 
 
 @click.command(cls=Command)
@@ -22,8 +22,9 @@ from bundler.cli.destination import FORMATS, ReportDestination, report_options
 @click.option(
     "--allow",
     multiple=True,
-    metavar="KINDS",
-    help="Also let these pass, such as changed-answers,larger after retraining.",
+    metavar="[MODEL=]KINDS",
+    help="Also let these pass, such as changed-answers,larger after retraining. "
+    "With MODEL=, only for that model.",
 )
 @click.option(
     "--device",
@@ -40,7 +41,7 @@ def gate(
     device: tuple[str, ...],
     **flags: Any,
 ) -> None:
-    """Verify and weigh every model that pyproject.toml names, and compare it with its earlier self.
+    """Check every model that pyproject.toml names: its answers, size and speed against a baseline.
 
     \b
     A gate in pyproject.toml:
@@ -54,6 +55,7 @@ def gate(
     Examples:
       model-bundler gate
       model-bundler gate --against git:HEAD --device adb
+      model-bundler gate --allow models/resnet.pte=changed-answers
       model-bundler gate --github -o gate.html -o junit.xml
     """
     from bundler.gate.config import Overrides, read_gates
@@ -71,5 +73,4 @@ def gate(
         destination.spare(rule.ops_allowed for rule in [*rules, *(one.rule for one in gates)])
         result = run_gates(path, gates, rules, progress)
     destination.write(result)
-    if not result.ok:
-        sys.exit(CHECK_FAILED)
+    finish(result.verdict)

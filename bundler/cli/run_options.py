@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -10,8 +10,6 @@ from click.core import ParameterSource
 from msgspec.structs import replace
 
 from bundler.cli.common import (
-    BAD_INPUT,
-    CHECK_FAILED,
     samples_option,
     selection_options,
     together,
@@ -19,6 +17,7 @@ from bundler.cli.common import (
 )
 from bundler.cli.destination import FORMATS, OPTION_NAMES, ReportDestination
 from inflaters.errors import Error
+from mobile_runtime.verdicts import Verdict, parse_share
 from mobile_runtime.wire import Batch, is_saved_result
 
 
@@ -26,10 +25,7 @@ class Percent(click.ParamType):  # type: ignore[type-arg]
     name = "percent"
 
     def convert(self, value: Any, param: Any, ctx: Any) -> float:
-        found = re.fullmatch(r"\s*([0-9]*[.,]?[0-9]+)\s*%\s*|0", str(value))
-        if not found:  # a bare 0.03 or 3 could mean either
-            self.fail(f"write it with a percent sign, as in 3%, not {value!r}.", param, ctx)
-        return float((found[1] or "0").replace(",", ".")) / 100
+        return parse_share(param.opts[-1], str(value))
 
 
 class Numbers(click.ParamType):  # type: ignore[type-arg]
@@ -130,22 +126,21 @@ def deliver(work: Callable[..., Any], flags: dict[str, Any], *files: str) -> Non
                 else with_text(result, tokenizer)
             )
     output.write(result)
-    failures = [failure for own in (result, *_parts(result)) for failure in own.failures]
-    finish([failure.message for failure in failures], ok=result.ok)
+    finish(result.verdict)
 
 
 def _parts(result: Any) -> list[Any]:
     return result.models if isinstance(result, Batch) else []
 
 
-def finish(errors: Sequence[str], *, ok: bool) -> None:
-    """Tell each error once, and set the exit status, in which an error outweighs a failed check."""
+def finish(verdict: Verdict) -> None:
+    """Tell each error once, and set the exit status."""
     from bundler.reports.terminal import inert
 
-    for message in dict.fromkeys(errors):
+    for message in dict.fromkeys(x.message for x in verdict.failures if x.outcome == "error"):
         click.echo(inert(f"Error: {message}"), err=True)
-    if errors or not ok:
-        sys.exit(BAD_INPUT if errors else CHECK_FAILED)
+    if not verdict.ok:
+        sys.exit(verdict.exit_status)
 
 
 def is_saved(path: str) -> bool:

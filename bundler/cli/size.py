@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bundler.cli.batches import model_paths
-from bundler.cli.common import Command, limit_option, show_notes
+from bundler.cli.common import Command, allow_option, limit_option, show_notes
 from bundler.cli.destination import FORMATS, ReportDestination, report_options
 from bundler.cli.run_options import finish
+from mobile_runtime.verdicts import NOT_STRICT
 
 if TYPE_CHECKING:
-    from bundler.size.config import Rule
     from bundler.size.records import SizeReport
+    from bundler.size.rules import Rule
 
 SIZE_FORMATS = (*FORMATS, "operators")
 
@@ -68,11 +69,18 @@ SIZE_FORMATS = (*FORMATS, "operators")
     show_default=True,
     help="Number of parts to list by name.",
 )
+@click.option(
+    "--strict/--no-strict",
+    default=None,
+    help="--strict also fails on an operator, a backend or a runtime that the baseline did not "
+    "need. --no-strict passes what could not be checked.",
+)
+@allow_option
 @report_options(SIZE_FORMATS)
 @limit_option
 @click.argument("models", nargs=-1, metavar="[MODEL]...")
 def size(models: tuple[str, ...], **flags: Any) -> None:
-    """Explain each byte of a model, and hold it to budgets. Nothing from the file is run.
+    """Explain each byte of a model, and check it against budgets. Nothing from the file is run.
 
     Without a MODEL, check all the budgets in pyproject.toml.
 
@@ -96,51 +104,53 @@ def size(models: tuple[str, ...], **flags: Any) -> None:
     with output.reporting_errors(", ".join(models) or str(settings)):
         if len(named) == 1:
             config.matches(named[0])  # to say if it is a pattern that matches nothing
-        rules = config.read_rules(settings, typed.models) if settings else []
-        paths = typed.models or [path for rule in rules for path in rule.models]
+        rules = config.read_rules(settings, [*typed.models]) if settings else []
+        paths = typed.models or tuple(path for rule in rules for path in rule.models)
         if not paths:
             raise click.UsageError(f"Name a model, or add a {config.TABLE} to pyproject.toml.")
         output.spare([*paths, *(file for own in rules for file in (own.against, own.ops_allowed))])
-        if baseline and not against:  # this is the new normal, so nothing has grown
+        if flags["strict"] and not (against or any(rule.against for rule in rules)):
+            raise click.UsageError("--strict compares with a baseline. Name it with --against.")
+        if against:
+            rules = [replace(rule, against=None) for rule in rules]
+        elif baseline and any(rule.limits_growth for rule in rules):
+            show_notes(["These sizes become the baseline, so the limits on growth do not apply."])
             rules = [rule.without_growth() for rule in rules]
         with progress_bar(None) as progress:
             progress("Measuring")
             report = checking.check(
                 [replace(typed, models=paths), *rules],
                 download=not flags["no_download"],
+                stripped=bool(baseline) and not flags["no_download"],
                 against=against,
-                app=flags["app"],
+                strict=bool(flags["strict"]),
+                allowed=typed.allowed.union(NOT_STRICT if flags["strict"] is False else ()),
             )
         if baseline:
             _save_baseline(baseline, report, prune=flags["prune"])
     if report.failures:  # a build from an incomplete list would lack operators
         output = output.without("operators")
     output.write(report, top=flags["top"])
-    finish([failure.message for failure in report.failures], ok=report.ok)
+    finish(report.verdict)
 
 
 def _typed_rule(models: list[str], flags: dict[str, Any]) -> "Rule":
     """Return what the flags ask of every model."""
-    from bundler.size.budgets import TOTAL, Budget
-    from bundler.size.config import Rule
-    from mobile_runtime.support import Amount
+    from bundler.size.rules import Rule, RuleKeys
 
-    budgets = [
-        Budget(part.strip() or TOTAL, **{key: Amount.parse(amount)})
-        for key in ("max_size", "max_growth")
-        for part, _, amount in (text.rpartition("=") for text in flags[key])
-    ]
     names = flags["backends_allowed"]
+    given: dict[str, Any] = {key: list(flags[key]) for key in ("max_size", "max_growth", "allow")}
+    given |= {key: str(flags[key]) for key in ("ops_allowed", "app") if flags[key]}
     backends = None if names is None else names.replace(",", " ").split()
-    paths = list(map(Path, models))
-    return Rule(paths, budgets, ops_allowed=flags["ops_allowed"], backends_allowed=backends)
+    keys = RuleKeys(**given, backends_allowed=backends)
+    return replace(Rule.of(keys), models=tuple(map(Path, models)))
 
 
 def _save_baseline(path: Path, report: "SizeReport", *, prune: bool) -> None:
     from bundler.size import baselines
 
-    if report.failures:
-        show_notes([f"{path} was left as it is, since not every model could be checked."])
+    if not report.ok:
+        show_notes([f"{path} was not written, since not every model passed."])
         return
     sizes = {baselines.key_of(Path(model.model), path): model for model in report.models}
     dropped = baselines.save_baseline(path, sizes, prune=prune)

@@ -8,10 +8,11 @@ from typing import Any
 import click
 
 from bundler.cli.batches import model_paths, models_argument
-from bundler.cli.common import BAD_INPUT, Command, library_option, show_notes
+from bundler.cli.common import Command, library_option, show_notes
 from bundler.support.patterns import expand, is_pattern
 from inflaters.errors import Error, InvalidValueError
 from mobile_runtime.support import MODEL_SUFFIXES, make_folder
+from mobile_runtime.verdicts import BAD_INPUT
 
 
 @click.command(cls=Command)

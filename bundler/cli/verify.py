@@ -6,7 +6,7 @@ import click
 
 import mobile_runtime
 from bundler.cli.batches import for_each, model_paths, models_argument
-from bundler.cli.common import Command, show_notes, tokenizer_option
+from bundler.cli.common import Command, allow_option, show_notes, tokenizer_option
 from bundler.cli.destination import CHECK_FORMATS, report_options
 from bundler.cli.run_options import deliver, running_options
 from mobile_runtime.wire import Verification
@@ -18,7 +18,12 @@ from mobile_runtime.wire import Verification
     is_flag=True,
     help="First store this device's outputs as the expected ones, in MODEL or in --samples.",
 )
-@click.option("--strict", is_flag=True, help="Also fail a sample whose values were not compared.")
+@click.option(
+    "--strict/--no-strict",
+    default=True,
+    help="Fail a sample whose values were not compared, or let it pass.  [default: strict]",
+)
+@allow_option
 @tokenizer_option
 @running_options
 @report_options(CHECK_FORMATS)

@@ -30,6 +30,7 @@ from inflaters.user_code import user_code
 from mobile_runtime.api import SampleFailedError
 from mobile_runtime.manifest import CheckOptions
 from mobile_runtime.support import Progress, cause
+from mobile_runtime.verdicts import VerdictError
 from mobile_runtime.wire import path_of, walk
 
 _BAKED = (
@@ -50,8 +51,9 @@ class Export:
     check_options: CheckOptions
     limit: int | None
     progress: Progress
+    allowed: frozenset[str]
 
-    def in_some_way(self, mode: str) -> tuple[Any, list[str]]:
+    def in_mode(self, mode: str) -> tuple[Any, list[str]]:
         rows = [
             [agreement.concrete(list(s.args)) for s in method.samples] for method in self.methods
         ]
@@ -76,11 +78,13 @@ class Export:
             return self._made("script" if mode == "auto" else mode, rows, answers)
         try:
             return self._made("script", rows, answers)
-        except _NeededError:
+        except (_NeededError, VerdictError):
             raise
         except Error as scripting:
             try:
                 return self._made("trace", rows, answers)
+            except VerdictError:
+                raise
             except (CheckError, ModelError) as tracing:
                 raise type(tracing)(f"{tracing}\nIt was traced because: {scripting}") from tracing
 
@@ -121,13 +125,16 @@ class Export:
             else "For a small difference, raise rtol; else try another mode."
         )
         try:
-            manifest, more = filled(kind, draft, samples, self.check_options, self.progress)
+            manifest, more = filled(
+                kind, draft, samples, self.check_options, self.progress, self.allowed
+            )
             agreement.check(self.original, self.methods, manifest, self.dtype)
         except SampleFailedError as error:
-            reason = str(error).removesuffix(" Check its shapes and dtypes.")
             raise CheckError(
-                f"The export fails where the eager model does not. {reason}\n{remedy}"
+                f"The export fails where the eager model does not. {error.failure}\n{remedy}"
             ) from error
+        except VerdictError:
+            raise
         except CheckError as error:
             raise CheckError(
                 f"The export gives other answers than the eager model. {error}\n{remedy}"

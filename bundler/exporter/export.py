@@ -28,6 +28,7 @@ from inflaters.errors import (
 )
 from mobile_runtime.manifest import CheckOptions
 from mobile_runtime.support import choices, quiet_torch, require_executorch
+from mobile_runtime.verdicts import Allow, parse_allowed
 
 Mode = Literal["auto", "script", "trace", "executorch"]
 
@@ -48,6 +49,7 @@ def export(
     rtol: float | None = None,
     atol: float | None = None,
     limit: int | None = DEFAULT_LIMIT,
+    allow: Allow = (),
 ) -> Any:
     """Return a bundled model that gives the answers of `module`, which stays as it is.
 
@@ -86,8 +88,9 @@ def export(
             CheckOptions(expect == "full", rtol, atol),
             limit,
             progress,
+            parse_allowed(allow),
         )
-        result, notes = work.in_some_way(mode)
+        result, notes = work.in_mode(mode)
         if isinstance(result, Module):  # a program's outputs were recorded from its saved file
             verify_on_lite(result)
     for note in notes:

@@ -2,49 +2,41 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
-from bundler.gate.reasons import parse_allowed
-from bundler.size.budgets import DOWNLOAD, TOTAL, Budget
-from bundler.size.config import Rule, read_tables
+from bundler.size.config import read_tables
+from bundler.size.rules import Amounts, Rule, RuleKeys, Text
 from bundler.sources.options import Count, Positive, validated
 from inflaters.errors import InvalidValueError
 from mobile_runtime import RuntimeLimits
 from mobile_runtime.checks import parse_checks
 from mobile_runtime.host import parse_devices
-from mobile_runtime.support import Amount, relative_path
+from mobile_runtime.support import relative_path
+from mobile_runtime.verdicts import Limit, parse_allowed
 
 TABLE = "[[tool.model-bundler.gate]]"
 GIT = "git:"
 T = TypeVar("T")
-_Text = Annotated[str, msgspec.Meta(min_length=1)]
-_Texts = _Text | list[_Text]
-_Amounts = int | float | str | list[int | float | str]
+_Texts = Text | list[Text]
 _Seconds = Annotated[float, msgspec.Meta(gt=0, lt=1e9)]
 _TIMING_KEYS = ("measure", "threads", "processes", "seconds", "runs", "warmup", "cpus")
 
 
-class _GateTable(msgspec.Struct, rename="kebab", kw_only=True):
+class _GateTable(RuleKeys, kw_only=True):
     path: _Texts | None = None
     exclude: _Texts | None = None
-    against: _Text | None = None
-    samples: _Text | None = None
-    allow: str | list[str] = []
+    against: Text | None = None
+    samples: Text | None = None
     check: _Texts | None = None
-    max_size: _Amounts | None = None
-    max_growth: _Amounts | None = None
-    ops_allowed: _Text | None = None
-    backends_allowed: list[str] | None = None
-    app: _Text | None = None
     max_slowdown: float | str | None = None
-    max_p90: _Amounts | None = None
-    max_memory: _Amounts | None = None
-    max_load_time: _Amounts | None = None
-    min_tokens_per_s: _Amounts | None = None
+    max_p90: Amounts | None = None
+    max_memory: Amounts | None = None
+    max_load_time: Amounts | None = None
+    min_tokens_per_s: Amounts | None = None
     measure: Literal["time", "instructions"] | None = None
     threads: Positive | list[Positive] | None = None
     processes: Positive | None = None
@@ -53,7 +45,7 @@ class _GateTable(msgspec.Struct, rename="kebab", kw_only=True):
     warmup: Count | None = None
     cpus: list[Count] | None = None
     device: _Texts = "local"
-    runner: _Text | None = None
+    runner: Text | None = None
     load_library: _Texts | None = None
     timeout: _Seconds | None = None
 
@@ -68,6 +60,26 @@ class Overrides:
 
 
 @dataclass(frozen=True)
+class Allowance:
+    """Kinds of reason that pass, for every model or for those that match a pattern."""
+
+    kinds: frozenset[str]
+    pattern: Path | None = None
+
+    @classmethod
+    def parse(cls, text: str, folder: Path) -> "Allowance":
+        """Read [MODEL=]KINDS."""
+        model, _, kinds = map(str.strip, text.rpartition("="))
+        return cls(parse_allowed(kinds), folder / model if model else None)
+
+    def covers(self, model: Path) -> bool:
+        if self.pattern is None:
+            return True
+        path, pattern = (Path(os.path.abspath(x)) for x in (model, self.pattern))
+        return path == pattern or path.match(str(pattern))
+
+
+@dataclass(frozen=True)
 class GateConfig:
     where: str  # which table it is, for messages
     folder: Path  # that its paths start from
@@ -75,11 +87,10 @@ class GateConfig:
     excluded: list[str]
     against: str | Path | None  # a git ref, or a folder or a file
     samples: str | None
-    allowed: frozenset[str]
+    allowances: Sequence[Allowance]
     checks: tuple[str, ...]
     rule: Rule  # its own budgets and lists
-    app: Path | None
-    max_slowdown: float | None
+    max_slowdown: str | None
     limits: RuntimeLimits
     running: Mapping[str, Any]  # options for `verify`, `benchmark` and `compare` alike
     timing: Mapping[str, Any]  # further ones for `compare`
@@ -87,6 +98,9 @@ class GateConfig:
     @property
     def limits_speed(self) -> bool:
         return self.max_slowdown is not None or bool(self.limits)
+
+    def allowed(self, model: Path) -> frozenset[str]:
+        return frozenset().union(*(own.kinds for own in self.allowances if own.covers(model)))
 
     def companion_of(self, model: Path) -> Path | None:
         if self.samples is None:
@@ -98,14 +112,15 @@ class GateConfig:
 
 def read_gates(path: Path, overrides: Overrides) -> list[GateConfig]:
     # A mistake on the command line is not to be blamed on the file.
-    parse_allowed(overrides.allow)
+    typed = [Allowance.parse(text, Path()) for text in overrides.allow]
     parse_devices(overrides.devices, None)
 
     def read(given: dict[str, Any], where: str) -> GateConfig:
         for key, value in given.items():
             if value == [] and key not in ("allow", "backends-allowed", "exclude", "load-library"):
                 raise InvalidValueError(f"{key} cannot be []. Give it a value, or leave it out.")
-        return _gate(validated(given, _GateTable, "a gate"), path.parent, where, overrides)
+        gate = _gate(validated(given, _GateTable, "a gate"), path.parent, where, overrides)
+        return replace(gate, allowances=[*gate.allowances, *typed])
 
     gates = read_tables(path, "gate", read)
     if not gates:
@@ -138,8 +153,7 @@ def _gate(given: _GateTable, folder: Path, where: str, overrides: Overrides) -> 
             "Counting instructions serves only max-slowdown, on one thread. Put `seconds`, "
             "`threads` and the other limits in a second gate."
         )
-    listed, app = (folder / name if name else None for name in (given.ops_allowed, given.app))
-    budgets = [*_budgets("max_size", given.max_size), *_budgets("max_growth", given.max_growth)]
+    slowdown = given.max_slowdown
     return GateConfig(
         where=where,
         folder=folder,
@@ -147,11 +161,10 @@ def _gate(given: _GateTable, folder: Path, where: str, overrides: Overrides) -> 
         excluded=[x for name in _listed(given.exclude) for x in (name, f"{name.rstrip('/')}/**")],
         against=_against(overrides.against, Path()) or _against(given.against, folder),
         samples=given.samples,
-        allowed=parse_allowed([*_listed(given.allow), *overrides.allow]),
+        allowances=[Allowance.parse(text, folder) for text in _listed(given.allow)],
         checks=parse_checks(given.check),
-        rule=Rule([], budgets, None, listed, given.backends_allowed),
-        app=app,
-        max_slowdown=_slowdown(given.max_slowdown),
+        rule=Rule.of(msgspec.structs.replace(given, allow=[]), folder),
+        max_slowdown=None if slowdown is None else Limit.parse("max-slowdown", slowdown).text,
         limits=limits,
         running=_running(given, folder, overrides),
         timing={key: value for key in _TIMING_KEYS if (value := getattr(given, key)) is not None},
@@ -170,27 +183,6 @@ def _against(given: str | None, folder: Path) -> str | Path | None:
             f"against is {given!r}. Give it a folder, a file, or a ref as in {GIT}origin/main."
         )
     return given.removeprefix(GIT).strip() if given.startswith(GIT) else folder / given
-
-
-def _budgets(key: str, given: _Amounts | None) -> list[Budget]:
-    """Read [PART=]SIZE. A limit on growth that names no part holds for the download too."""
-    budgets = []
-    for text in map(str, _listed(given)):
-        part, _, amount = text.rpartition("=")
-        whole = [TOTAL, DOWNLOAD] if key == "max_growth" else [TOTAL]
-        parts = [part.strip()] if part.strip() else whole
-        budgets += [Budget(name, **{key: Amount.parse(amount)}) for name in parts]
-    return budgets
-
-
-def _slowdown(given: float | str | None) -> float | None:
-    if given is None:
-        return None
-    if str(given).strip().startswith("-"):
-        raise InvalidValueError(f'max-slowdown cannot be {given}. Write it as in "3%", from 0% up.')
-    if not str(given).strip().endswith("%"):  # a bare 0.03 or 3 could mean either
-        raise InvalidValueError(f'Write max-slowdown with a percent sign, as in "3%", not {given}.')
-    return float(Amount.parse(given).value)
 
 
 def _running(given: _GateTable, folder: Path, overrides: Overrides) -> dict[str, Any]:

@@ -29,7 +29,7 @@ class Commit:
         if top.returncode:
             raise NotFoundError(
                 f"git:{ref} needs a git repository at {folder.absolute()}, but git says: "
-                f"{_complaint(top)} Run the gate in a clone, or set `against` to a folder."
+                f"{_complaint(top)} Run this in a clone, or name a folder or a file."
             )
         self.root = Path(os.path.realpath(os.fsdecode(top.stdout).rstrip("\n")))
         self.id = self._resolve(ref)
@@ -39,6 +39,11 @@ class Commit:
     @property
     def is_checked_out(self) -> bool:
         return self.id == self._resolve("HEAD")
+
+    @property
+    def is_current_branch(self) -> bool:
+        names = self._run("rev-parse", "--symbolic-full-name", self.ref, "HEAD").stdout.split()
+        return len(names) == 2 and names[0] == names[1]
 
     def name_of(self, path: Path) -> str:
         """Follow no link within the repository, as the commit's may have led elsewhere."""
@@ -114,7 +119,7 @@ class Commit:
             return f"Check its spelling, or run `git fetch{depth} {remote} {refspec}`."
         if shallow:
             return "The clone is shallow: run `git fetch --unshallow`, or check out more history."
-        return "Check its spelling, fetch it, or name another, as in --against git:HEAD."
+        return "Check its spelling, fetch it, or name another, as in git:HEAD."
 
     def _text(self, *words: str, given: bytes = b"", into: IO[bytes] | None = None) -> str:
         done = self._run(*words, given=given, into=into)

@@ -1,13 +1,12 @@
-"""Holds a model's methods to what an app that was written for its earlier self relies on."""
+"""Holds a model's methods to what an app that was written for its baseline relies on."""
 
 import itertools
 import re
 from collections.abc import Iterator
 
-from bundler.gate.reasons import reason
-from bundler.gate.records import Reason
 from bundler.gate.versions import Version
 from mobile_runtime.formats import Signature
+from mobile_runtime.verdicts import Reason, reason
 
 # Names of classes and constants, which torch numbers anew with each export.
 _NUMBERED = re.compile(r"__torch__[\w.]*|CONSTANTS\.c\d+")
@@ -37,7 +36,7 @@ def method_reasons(old: Version, new: Version) -> Iterator[Reason]:
 
 def uncompared(old: Version, new: Version) -> list[str]:
     """Return the methods without arguments that nothing checks. `verify` names the others."""
-    sampled = (old if old.has_samples else new).bundle.manifest.by_name
+    sampled = (old if old.has_samples else new).bundle.manifest.called_methods
     return [
         name
         for name in _public(new)

@@ -1,4 +1,4 @@
-"""Finds a gate's models, and the earlier self of each: under its name, or under a former one."""
+"""Finds a gate's models, and the baseline of each: under its name, or under a former one."""
 
 import contextlib
 import glob
@@ -8,19 +8,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bundler.gate.config import GateConfig
-from bundler.gate.reasons import reason
-from bundler.gate.records import Reason, State
+from bundler.gate.records import State
 from bundler.gate.references import InCommit, InFile, Reference, existing
-from bundler.gate.samples import identities
 from bundler.gate.versions import Version
 from inflaters.errors import Error
+from mobile_runtime.api import identities
 from mobile_runtime.formats import is_companion
 from mobile_runtime.support import MODEL_SUFFIXES
+from mobile_runtime.verdicts import Reason, reason
 
 
 @dataclass
-class Pair:
-    """A model and its earlier self. Where either is None, `reasons` says why."""
+class Pairing:
+    """A model and its baseline. Where either is None, `reasons` says why."""
 
     path: Path
     state: State
@@ -39,7 +39,7 @@ def models_of(config: GateConfig, find: Callable[[str, Path], list[Path]]) -> li
     return sorted(found - {path for path in named if not path.is_file() or is_companion(path)})
 
 
-def pairs_of(config: GateConfig, reference: Reference | None) -> list[Pair]:
+def pairs_of(config: GateConfig, reference: Reference | None) -> list[Pairing]:
     present = models_of(config, existing)
     former = models_of(config, reference.matching) if reference else []
     pairs = [_pair(path, config, reference) for path in present]
@@ -58,31 +58,31 @@ def pairs_of(config: GateConfig, reference: Reference | None) -> list[Pair]:
     for path in gone:
         label = reference.label(path)
         deleted = reason("deleted", f"It is gone, though there was {label}.")
-        pairs.append(Pair(path, "deleted", None, None, [deleted], label))
+        pairs.append(Pairing(path, "deleted", None, None, [deleted], label))
     return sorted(pairs, key=lambda pair: pair.path)
 
 
-def _pair(path: Path, config: GateConfig, reference: Reference | None) -> Pair:
+def _pair(path: Path, config: GateConfig, reference: Reference | None) -> Pairing:
     try:
         new = Version.read(path, path.as_posix(), config.companion_of(path))
     except Error as error:
-        return Pair(path, "unknown", None, None, [reason("unreadable", str(error))])
+        return Pairing(path, "unknown", None, None, [reason("unreadable", str(error))])
 
-    def alone(why: str) -> Pair:
-        return Pair(path, "unknown", new, None, [reason("no-reference", why)])
+    def alone(why: str) -> Pairing:
+        return Pairing(path, "unknown", new, None, [reason("no-reference", why)])
 
     if reference is None:
         return alone("There is nothing to compare it with. Give its gate an `against`.")
     try:
         old = _earlier(path, config, reference)
     except Error as error:
-        return alone(f"Its earlier self cannot be read. {error}")
+        return alone(f"Its baseline cannot be read. {error}")
     if old is None:
-        return Pair(path, "new", new, None, [])
+        return Pairing(path, "new", new, None, [])
     if _location(path) in (_location(old.path), os.path.realpath(old.path)):
-        return alone(f"It would be compared with itself, as {old.label}. Mend `against`.")
+        return alone(f"It would be compared with itself, as {old.label}. Fix `against`.")
     same = new.is_same_model(old) and new.has_same_companion(old)
-    return Pair(path, "unchanged" if same else "changed", new, old, [], old.label)
+    return Pairing(path, "unchanged" if same else "changed", new, old, [], old.label)
 
 
 def _location(path: Path) -> str:
@@ -108,7 +108,7 @@ def _gone_namesakes(path: Path, config: GateConfig, reference: Reference) -> lis
     return [x for x in found if not os.path.lexists(x)]
 
 
-def _gone_beside(added: list[Pair], reference: Reference) -> Iterator[Path]:
+def _gone_beside(added: list[Pairing], reference: Reference) -> Iterator[Path]:
     """Yield models that left these folders, as a gate's path may have been renamed with them."""
     for folder in sorted({pair.path.parent for pair in added}):
         for path in reference.matching("*", folder):
@@ -130,12 +130,14 @@ def _same_stem(old: Version, new: Version) -> bool:
 
 
 def _share_a_sample(old: Version, new: Version) -> bool:
-    ours, theirs = ({one.inputs for one in identities(x.bundle).values()} for x in (old, new))
+    ours, theirs = (
+        {one.inputs for one in identities(x.bundle.manifest).values()} for x in (old, new)
+    )
     return not ours.isdisjoint(theirs)
 
 
-def _find_renames(added: list[Pair], gone: dict[Path, Version]) -> set[Path]:
-    """Give new models the earlier selves that only they resemble, and return the old paths."""
+def _find_renames(added: list[Pairing], gone: dict[Path, Version]) -> set[Path]:
+    """Give new models the baselines that only they resemble, and return the old paths."""
     taken: set[Path] = set()
     for resemble in (Version.is_same_model, _same_stem, _share_a_sample):
         links = [

@@ -10,15 +10,15 @@ import msgspec
 
 from bundler.gate.config import GateConfig
 from bundler.gate.pairing import models_of, pairs_of
-from bundler.gate.reasons import reason
-from bundler.gate.records import Gate, GatedModel, Reason
+from bundler.gate.records import Gate, GatedModel
 from bundler.gate.references import InCommit, Reference, existing, open_reference
-from bundler.gate.sizes import held_to
 from bundler.gate.verdicts import decided, judge_pair
-from bundler.size.config import Rule
-from bundler.size.weighing import measure
+from bundler.size.checking import judge, limits_stripped
+from bundler.size.measuring import measure
+from bundler.size.rules import Rule
 from inflaters.errors import Error
 from mobile_runtime.support import MODEL_SUFFIXES, Progress, counted
+from mobile_runtime.verdicts import reason
 
 
 def run_gates(
@@ -36,13 +36,11 @@ def run_gates(
             notes += _notes(config, reference, own)
     gated = {os.path.abspath(row.model) for row in rows if row.state != "deleted"}
     budgeted = dict.fromkeys(Path(os.path.normpath(x)) for rule in rules for x in rule.models)
-    allowed = frozenset.intersection(*(config.allowed for config in configs))
-    rows += [_weighed(x, rules, allowed) for x in budgeted if os.path.abspath(x) not in gated]
+    rows += [_measured(x, rules, configs) for x in budgeted if os.path.abspath(x) not in gated]
     if unmatched := [text for rule in rules for text in rule.unmatched]:
-        rows.append(_config_row(path, [reason("no-match", text) for text in unmatched]))
-    notes += _ungated(configs)
-    ok = all(row.ok for row in rows)
-    return Gate(ok=ok, config=path.as_posix(), models=rows, notes=list(dict.fromkeys(notes)))
+        rows.append(_config_row(path, unmatched, _allowed_by_all(configs, path)))
+    notes += [*_ungated(configs), *_idle_allowances(configs, rows)]
+    return Gate.of(path.as_posix(), rows, list(dict.fromkeys(notes)))
 
 
 def _gated(
@@ -55,12 +53,24 @@ def _gated(
     present = {pair.path for pair in pairs if pair.state != "deleted"}
     for pattern in config.patterns:
         if present.isdisjoint(existing(pattern, config.folder)):
-            message = f"{config.where}: {pattern} matches no model. Mend the path, or remove it."
-            yield _config_row(config.folder / pattern, [reason("no-match", message)])
+            message = f"{config.where}: {pattern} matches no model. Fix the path, or remove it."
+            path = config.folder / pattern
+            yield _config_row(path, [message], config.allowed(path))
 
 
-def _config_row(name: Path, reasons: list[Reason]) -> GatedModel:
-    return GatedModel(model=name.as_posix(), state="unknown", ok=False, reasons=reasons)
+def _config_row(name: Path, unmatched: Sequence[str], allowed: frozenset[str]) -> GatedModel:
+    row = GatedModel(model=name.as_posix(), state="unknown", ok=False)
+    return decided(row, [reason("no-match", message) for message in unmatched], allowed)
+
+
+def _allowed_by_all(configs: Sequence[GateConfig], path: Path) -> frozenset[str]:
+    return frozenset.intersection(*(config.allowed(path) for config in configs))
+
+
+def _idle_allowances(configs: Sequence[GateConfig], rows: Sequence[GatedModel]) -> Iterator[str]:
+    for allowance in (own for config in configs for own in config.allowances):
+        if allowance.pattern and not any(allowance.covers(Path(row.model)) for row in rows):
+            yield f"`allow` names {allowance.pattern.as_posix()}, which is none of these models."
 
 
 def _rules_for(model: Path, rules: Sequence[Rule]) -> list[Rule]:
@@ -68,24 +78,16 @@ def _rules_for(model: Path, rules: Sequence[Rule]) -> list[Rule]:
     return [rule for rule in rules if real in map(os.path.realpath, rule.models)]
 
 
-def _weighed(model: Path, rules: Sequence[Rule], allowed: frozenset[str]) -> GatedModel:
+def _measured(model: Path, rules: Sequence[Rule], configs: Sequence[GateConfig]) -> GatedModel:
     """Check a file that has budgets and no gate, as `size` does."""
-    own, result = _rules_for(model, rules), None
+    own, allowed = _rules_for(model, rules), _allowed_by_all(configs, model)
+    notes = ["No gate names it, so only its size was checked."]
+    row = GatedModel(model=model.as_posix(), state="unknown", ok=False, notes=notes)
     try:
-        size = measure(model)
+        size = judge(measure(model, stripped=limits_stripped(own)), own, None, allowed)
     except Error as error:
-        reasons = [reason("unreadable", str(error))]
-    else:
-        try:
-            result, reasons = held_to(own, size, size, None, "")
-        except Error as error:
-            reasons = [reason("budget-unchecked", str(error))]
-    if any(budget.max_growth for rule in own if not rule.against for budget in rule.budgets):
-        message = "Its budget limits growth, and needs an `against`, as no gate names this file."
-        reasons.append(reason("budget-unchecked", message))
-    notes = ["No gate names it, so it was only weighed."]
-    row = GatedModel(model=model.as_posix(), state="unknown", ok=False, size=result, notes=notes)
-    return decided(row, reasons, allowed)
+        return decided(row, [reason("unreadable", str(error))], allowed)
+    return decided(msgspec.structs.replace(row, size=size), size.reasons, allowed)
 
 
 def _relabelled(row: GatedModel, scratch: str, ref: str) -> GatedModel:
@@ -105,7 +107,8 @@ def _notes(
     config: GateConfig, reference: Reference | None, rows: Sequence[GatedModel]
 ) -> Iterator[str]:
     if isinstance(reference, InCommit) and reference.commit.is_checked_out:
-        yield f"{reference.name} is checked out, so only changes that are not committed count."
+        same = "" if reference.commit.is_current_branch else "at the commit that is "
+        yield f"{reference.name} is {same}checked out, so only uncommitted changes count."
     if not config.limits_speed:
         yield f"{config.where} does not limit speed. Give it max-slowdown."
     if any(row.size and not row.size.budgets and row.state != "new" for row in rows):

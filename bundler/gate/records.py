@@ -3,28 +3,20 @@
 from typing import Literal
 
 from msgspec import field
+from msgspec.structs import replace
 
 from bundler.size.records import ModelSize
+from mobile_runtime.verdicts import Reason, Verdict, about
 from mobile_runtime.wire import VERSION, Benchmark, Comparison, Record, Verification
 
-# How a model stands to its earlier self. It is "unknown" if there is none to read.
+# How a model stands to its baseline. It is "unknown" if there is none to read.
 State = Literal["changed", "unchanged", "new", "deleted", "renamed", "unknown"]
-Area = Literal["file", "answers", "size", "speed"]
-
-
-class Reason(Record, frozen=True, kw_only=True):
-    """One thing that stops a model, or that would have unless it was allowed."""
-
-    kind: str  # such as wrong-answers, or a word that `allow` takes
-    area: Area
-    message: str  # whole sentences that name any sample and device, but not the model
-    allowed: bool = False
 
 
 class GatedModel(Record, frozen=True, kw_only=True):
     model: str  # its path from the working folder, with forward slashes
     state: State
-    against: str | None = None  # its earlier self, such as origin/main:models/a.ptl
+    against: str | None = None  # its baseline, such as origin/main:models/a.ptl
     ok: bool  # every reason is allowed
     reasons: list[Reason] = field(default_factory=list)  # those that are not allowed come first
     notes: list[str] = field(default_factory=list)
@@ -35,8 +27,8 @@ class GatedModel(Record, frozen=True, kw_only=True):
     benchmark: Benchmark | None = None  # for limits such as 20 ms, on what was not compared
 
     @property
-    def failures(self) -> list[Reason]:
-        return [reason for reason in self.reasons if not reason.allowed]
+    def verdict(self) -> Verdict:
+        return Verdict(self.reasons)
 
 
 class Gate(Record, frozen=True, kw_only=True, tag_field="kind", tag="gate"):
@@ -45,6 +37,23 @@ class Gate(Record, frozen=True, kw_only=True, tag_field="kind", tag="gate"):
     config: str
     models: list[GatedModel]
     notes: list[str] = field(default_factory=list)
+    reasons: list[Reason] = field(default_factory=list)  # those of every model
+
+    @classmethod
+    def of(cls, config: str, models: list[GatedModel], notes: list[str]) -> "Gate":
+        """A gate is there to find models that do not load or run, so each is a failed check."""
+        reasons = (one for model in models for one in about(model.model, model.reasons))
+        verdict = Verdict.of(
+            replace(x, outcome="failed") if x.outcome == "error" and not x.allowed else x
+            for x in reasons
+        )
+        return cls(
+            ok=verdict.ok, config=config, models=models, notes=notes, reasons=verdict.reasons
+        )
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict(self.reasons)
 
     def __bool__(self) -> bool:
         return self.ok

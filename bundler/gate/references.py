@@ -1,4 +1,4 @@
-"""Where models' earlier selves are: in a commit, in a folder, or in one file.
+"""Where models' baselines are: in a commit, in a folder, or in one file.
 
 Every method takes and gives files by the paths that they have, or would have, today.
 """
@@ -6,6 +6,8 @@ Every method takes and gives files by the paths that they have, or would have, t
 import contextlib
 import itertools
 import os
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path, PurePath
 from typing import Protocol
 
@@ -96,7 +98,7 @@ class InFolder:
 
 
 class InFile:
-    """One model, which each of a gate's models is held to."""
+    """One model, which each of a gate's models is compared with."""
 
     def __init__(self, file: Path) -> None:
         self.name, self._file = file.as_posix(), file
@@ -124,6 +126,29 @@ def open_reference(config: GateConfig, scratch: Path) -> Reference | None:
             f"For a commit, write {GIT} in front, as in {GIT}origin/main."
         )
     return InFolder(against, config) if against.is_dir() else InFile(against)
+
+
+@contextlib.contextmanager
+def source_file(given: str | None, default: str) -> Iterator[str | None]:
+    """Give a path as it is, and for git:REF[:FILE] a copy of FILE, or else of `default`."""
+    if given is None or not given.startswith(GIT) or os.path.exists(given):
+        yield given
+        return
+    ref, _, name = given.removeprefix(GIT).partition(":")
+    path = Path(name or default)
+    with tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
+        folders = (x for x in path.absolute().parents if x.is_dir())
+        commit = InCommit(Commit(ref, next(folders)), Path(folder))
+        copy = commit.fetch(path)
+        if copy is None:
+            raise NotFoundError(
+                f"There is no {commit.label(path)}. Name another file, as in {GIT}{ref}:FILE."
+            )
+        try:
+            yield str(copy)
+        except Error as error:  # which is to name the commit, and not the copy
+            error.args = (str(error).replace(f"{folder}{os.sep}", f"{ref}:"),)
+            raise
 
 
 def _fixed_folder(pattern: str) -> PurePath:

@@ -1,41 +1,21 @@
-"""Holds a model's samples and checks to those that it had, so that a change cannot pick its own."""
+"""Compares a model's samples and checks with its baseline's, so a change cannot pick its own."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from bundler.gate.reasons import reason
-from bundler.gate.records import Reason
 from bundler.gate.versions import Version
-from mobile_runtime.api import Identity, match
+from mobile_runtime.api import surviving
 from mobile_runtime.formats import Bundle
 from mobile_runtime.manifest import CheckId, CheckOptions, Key, StoredSample
+from mobile_runtime.verdicts import Reason, reason
 
 _TOLERANCES = ("rtol", "atol", "outliers")
 _RESTORE = "`model-bundler add --from` carries the earlier samples over."
 
 
-def identities(bundle: Bundle) -> dict[Key, Identity]:
-    return {key: Identity.of_stored(bundle.manifest, key) for key in bundle.manifest.runnable()}
-
-
 def matched(old: Version, new: Version) -> dict[Key, Key | None]:
-    """Return what became of each earlier sample that is still there; None if it was changed."""
-    before, after = identities(old.bundle), identities(new.bundle)
-    if old.format.runtime != new.format.runtime:  # an export changes how arguments are stored
-        before, after = (
-            {key: replace(one, inputs=None) for key, one in side.items()}
-            for side in (before, after)
-        )
-    old_keys, new_keys, found = list(before), list(after), dict[Key, Key | None]()
-    for ours, theirs in match(list(before.values()), list(after.values())).items():
-        then, now = old_keys[ours], new_keys[theirs]
-        shortened = _tokens(new.bundle, now) < _tokens(old.bundle, then)
-        found[then] = None if shortened or before[then].has_other_inputs(after[now]) else now
-    return found
-
-
-def _tokens(bundle: Bundle, key: Key) -> int:
-    return sum(step.decoding.count for _, step in bundle.manifest.steps(key) if step.decoding)
+    same_runtime = old.format.runtime == new.format.runtime
+    return surviving(old.bundle.manifest, new.bundle.manifest, by_inputs=same_runtime)
 
 
 def sample_reasons(old: Version, new: Version) -> Iterator[Reason]:
@@ -55,7 +35,7 @@ def sample_reasons(old: Version, new: Version) -> Iterator[Reason]:
 
 
 def own_check_reasons(old: Version, new: Version, *, gate_has_check: bool) -> Iterator[Reason]:
-    """Keep a model from judging itself, where its earlier self has no samples to say how."""
+    """Keep a model from judging itself, where its baseline has no samples to say how."""
     manifest = new.bundle.manifest
     for key in manifest.runnable():
         options = manifest.sample(key).check_options

@@ -34,7 +34,7 @@ class Version:
             if companion and not companion.is_file():
                 raise MissingFileError(
                     f"Its samples should be in {companion}, but there is no such file. Write it "
-                    "with `model-bundler add --companion`, or mend the gate's `samples`."
+                    "with `model-bundler add --companion`, or fix the gate's `samples`."
                 )
             return cls(
                 path,

@@ -33,6 +33,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="DEVICE",
         help="The device that runs --bundled-samples: local, native, adb[:SERIAL] or ssh://HOST.",
     )
+    group.addoption(
+        "--bundled-allow",
+        action="append",
+        default=[],
+        metavar="KINDS",
+        help="Let these kinds of reason pass in --bundled-samples, such as partly-checked.",
+    )
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
@@ -73,7 +80,7 @@ def assert_sample_growth(_size_asserts: "SizeAsserts") -> Callable[..., None]:
 
 @pytest.fixture
 def assert_size_baseline(_size_asserts: "SizeAsserts") -> Callable[..., None]:
-    """assert_size_baseline(model, "sizes.json", max_growth="2%", part="total") limits growth.
+    """assert_size_baseline(model, "sizes.json", max_growth="2%") limits growth.
 
     It compares the model, or a part of it, with the size that the baseline file records.
     """

@@ -14,9 +14,9 @@ from bundler.support.text import printable
 from inflaters.errors import Error
 from mobile_runtime.formats import Bundle, bundle_of, no_samples
 from mobile_runtime.host import parse_devices
-from mobile_runtime.wire import SampleCheck
+from mobile_runtime.verdicts import Reason, parse_allowed
 
-Checks = dict[tuple[str, int | None], list[SampleCheck]]  # None: all of a method's samples
+Checks = dict[tuple[str, int | None], list[Reason]]  # None: all of a method's samples
 
 
 class SampleTests:
@@ -24,6 +24,7 @@ class SampleTests:
         folder = config.invocation_params.dir
         try:
             parse_devices(config.getoption("bundled_device"), None)
+            parse_allowed(config.getoption("bundled_allow"))
             patterns = config.getoption("bundled_samples")
             self._bundles = {p: bundle_of(p) for x in patterns for p in matches(x, folder)}
             for bundle in self._bundles.values():
@@ -56,12 +57,14 @@ class SampleCollector(pytest.File):
                 yield SampleTest.from_parent(self, name=name, model=self, key=(method.name, index))
 
     def verify(self, method: str | None = None, index: int | None = None) -> Checks:
-        device = self.config.getoption("bundled_device")
+        options = {name: self.config.getoption(f"bundled_{name}") for name in ("device", "allow")}
         checks: Checks = collections.defaultdict(list)
-        result = mobile_runtime.verify(self.path, method=method, sample=index, device=device)
+        result = mobile_runtime.verify(self.path, method=method, sample=index, **options)
         for row in result.results:
             for key in ((row.method, row.index), (row.method, None)):
-                checks[key].append(row)
+                checks[key] += (one for one in result.reasons if one.sample == row.place)
+        if not result.results:  # for a reason that was allowed
+            return collections.defaultdict(lambda: result.reasons)
         return checks
 
     @functools.cached_property
@@ -81,11 +84,11 @@ class SampleTest(pytest.Item):
         self._model, self._key = model, key
 
     def runtest(self) -> None:
-        for row in (self._model.together or self._model.verify(*self._key))[self._key]:
-            if not row.ok:
-                pytest.fail(f"{row.status}: {row.detail}", pytrace=False)
-            if row.status != "ok":
-                self.warn(pytest.PytestWarning(f"{self.name} is {row.status}: {row.detail}"))
+        checks = self._model.together
+        for reason in (self._model.verify(*self._key) if checks is None else checks)[self._key]:
+            if not reason.allowed:
+                pytest.fail(f"{reason.kind}: {reason.message}", pytrace=False)
+            self.warn(pytest.PytestWarning(f"{reason.kind} (allowed): {reason.message}"))
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         refused = isinstance(excinfo.value, Error)

@@ -11,12 +11,14 @@ import bundler
 from bundler.reports.sizes import model_view
 from bundler.reports.terminal import as_text
 from bundler.size import baselines, checking
-from bundler.size.budgets import DOWNLOAD, TOTAL, Budget
+from bundler.size.budgets import DOWNLOAD, GROWTH, SIZE, STRIPPED, TOTAL
+from bundler.size.measuring import measure
 from bundler.size.records import ModelSize, Size
-from bundler.size.weighing import measure
+from bundler.size.rules import Rule
 from bundler.targets.table import open_target
 from mobile_runtime.formats import open_model
-from mobile_runtime.support import Amount, PathLike
+from mobile_runtime.support import PathLike
+from mobile_runtime.verdicts import Allow, Limit, parse_allowed
 
 _REFRESH = "If that is meant, run pytest with --update-size-baselines, and commit the result."
 
@@ -26,28 +28,38 @@ class SizeAsserts:
         self._request, self._scratch = request, scratch
         self._modules = 0  # how many modules this test has compared with a baseline
 
-    def size(self, model: Any, max_size: int | str, *, part: str = TOTAL) -> None:
+    def size(
+        self, model: Any, max_size: int | str, *, part: str | None = None, allow: Allow = ()
+    ) -> None:
         __tracebackhide__ = True
-        budget = Budget(part, max_size=Amount.parse(max_size))
-        _require(checking.judge(self._measure(model, part), [budget]))
+        rule = _rule(SIZE, max_size, part, allow)
+        _require(checking.judge(self._measure(model, rule), [rule]))
 
-    def sample_growth(self, model: Any, max_growth: int | str, *, part: str = TOTAL) -> None:
+    def sample_growth(
+        self, model: Any, max_growth: int | str, *, part: str = TOTAL, allow: Allow = ()
+    ) -> None:
         __tracebackhide__ = True
-        budget = Budget(part, max_growth=Amount.parse(max_growth))
+        rule = _rule(GROWTH, max_growth, part, allow)
         # Both go through one saver, so that only the samples make the difference.
         suffix = _suffix(model)
-        new, old = (self._saved(m, suffix, part) for m in (model, self._bare(model)))
+        new, old = (self._saved(m, suffix, rule) for m in (model, self._bare(model)))
         named = replace(new, model=os.fspath(model)) if _is_path(model) else new
-        _require(checking.judge(named, [budget], old, "itself without samples"))
+        _require(checking.judge(named, [rule], baselines.Earlier(old, "itself without samples")))
 
     def baseline(
-        self, model: Any, baseline: PathLike, *, max_growth: int | str = 0, part: str = TOTAL
+        self,
+        model: Any,
+        baseline: PathLike,
+        *,
+        max_growth: int | str = 0,
+        part: str | None = None,
+        allow: Allow = (),
     ) -> None:
         """Compare with a baseline file. A relative path starts from the test's folder."""
         __tracebackhide__ = True
-        budget = Budget(part, max_growth=Amount.parse(max_growth))
+        rule = _rule(GROWTH, max_growth, part, allow)
         path = self._request.path.parent / baseline
-        size, key = self._measure(model, part), self._key(model, path)
+        size, key = self._measure(model, rule), self._key(model, path)
         if self._request.config.getoption("update_size_baselines"):
             path.parent.mkdir(parents=True, exist_ok=True)
             baselines.save_baseline(path, {key: size})
@@ -56,7 +68,9 @@ class SizeAsserts:
         old = baselines.read_baseline(path).get(key) if path.exists() else None
         if old is None:
             pytest.fail(f"{path} has no sizes for {key}. Run pytest with --update-size-baselines.")
-        _require(checking.judge(size, [budget], old, os.fspath(baseline)), _REFRESH)
+        _require(
+            checking.judge(size, [rule], baselines.Earlier(old, os.fspath(baseline))), _REFRESH
+        )
 
     def _key(self, model: Any, baseline: Path) -> str:
         """Return the model's key in the baseline: its path or, if temporary, the test's name."""
@@ -68,10 +82,10 @@ class SizeAsserts:
         name = f"{baselines.key_of(self._request.path, baseline)}::{test}"
         return name if self._modules == 1 else f"{name} ({self._modules})"
 
-    def _measure(self, model: Any, part: str) -> Size:
+    def _measure(self, model: Any, rule: Rule) -> Size:
         if _is_path(model):
-            return measure(model, download=part == DOWNLOAD)
-        return self._saved(model, _suffix(model), part)
+            return _measured(model, rule)
+        return self._saved(model, _suffix(model), rule)
 
     def _bare(self, model: Any) -> Any:
         """Strip a file as data, as it is saved, so that it need not load here."""
@@ -82,12 +96,24 @@ class SizeAsserts:
             target.write(None, path)
         return path
 
-    def _saved(self, model: Any, suffix: str, part: str) -> Size:
+    def _saved(self, model: Any, suffix: str, rule: Rule) -> Size:
         path = self._scratch / f"model{suffix}"
         bundler.save(model, path)
-        size = measure(path, download=part == DOWNLOAD)
+        size = _measured(path, rule)
         path.unlink()
         return replace(size, model="the model")
+
+
+def _rule(metric: str, given: int | str, part: str | None, allow: Allow) -> Rule:
+    limit = Limit.parse(metric, given if part is None else f"{part}={given}")
+    return Rule((limit,), allowed=parse_allowed(allow))
+
+
+def _measured(path: PathLike, rule: Rule) -> Size:
+    """Read the whole file only for a limit that needs it."""
+    (limit,) = rule.limits
+    download = limit.part == DOWNLOAD or (limit.metric == GROWTH and limit.part is None)
+    return measure(path, download=download, stripped=limit.part == STRIPPED)
 
 
 def _suffix(model: object) -> str:
@@ -105,8 +131,6 @@ def _is_path(model: object) -> bool:
 
 def _require(result: ModelSize, remedy: str = "") -> None:
     __tracebackhide__ = True
-    if not result.ok:
-        shown = as_text(model_view(result))
-        first = next(check for check in result.budgets if not check.ok)
-        headline = f"The {first.kind} of {first.part} is {first.bytes:,} B, over {first.limit}."
-        raise AssertionError(f"{headline} {remedy}".rstrip() + f"\n{shown}")
+    if failures := result.verdict.failures:
+        headline = f"{failures[0].message} {remedy}".rstrip()
+        raise AssertionError(f"{headline}\n{as_text(model_view(result))}")

@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from bundler.reports.layout import FAILING, WORDS, Outcome, View
+from bundler.reports.layout import FAILING, WORDS, View
 from bundler.reports.problems import ROOMS, problem_lines
 from bundler.support.text import printable
+from mobile_runtime.verdicts import Outcome
 
 # The runner keeps this many annotations of each level for a step, and this much of a message.
 _MOST_ANNOTATIONS, _MOST_CHARACTERS = 10, 4096

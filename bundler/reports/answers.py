@@ -1,10 +1,11 @@
 """What reports say of a model's answers: the numbers of each check, and how two models agree."""
 
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from bundler.reports.layout import Mark, Outcome, Table
+from bundler.reports.layout import Mark, Table
 from mobile_runtime.support import counted, sample_place
+from mobile_runtime.verdicts import Outcome, Verdict, worst
 from mobile_runtime.wire import Comparison, SampleCheck, SampleComparison, TokenDifference
 
 _IDENTICAL_DB = 150
@@ -36,19 +37,20 @@ def _metric(name: str, value: float) -> str:
     return f"{value:.4f}" if name == "cosine" else f"{value:.2g}"
 
 
-def check_outcome(row: SampleCheck, *, strict: bool) -> Outcome:
-    return "passed" if row.status == "ok" else "partial" if row.ok and not strict else "failed"
-
-
 def check_text(row: SampleCheck) -> str:
     return f"{row.status}: {row.detail}" if row.detail else row.status
 
 
-def checks_table(title: str, results: Sequence[SampleCheck], *, strict: bool = False) -> Table:
+def marked_by(verdict: Verdict) -> Callable[[SampleCheck], Mark]:
+    return lambda row: Mark(check_text(row), verdict.outcome_of(row.kind))
+
+
+def checks_table(
+    title: str, results: Sequence[SampleCheck], mark: Callable[[SampleCheck], Mark]
+) -> Table:
     titles, cells = metric_columns([row.metrics for row in results])
     rows: list[tuple[object, ...]] = [
-        (row.method, row.sample, *own, Mark(check_text(row), check_outcome(row, strict=strict)))
-        for row, own in zip(results, cells, strict=True)
+        (row.method, row.sample, *own, mark(row)) for row, own in zip(results, cells, strict=True)
     ]
     return Table(title, ("method", "sample", *titles, "check"), rows, area="answers")
 
@@ -76,10 +78,10 @@ def _token(token: TokenDifference) -> str:
 
 
 def answer_outcome(row: SampleComparison, result: Comparison) -> Outcome:
-    """Answers that differ are a warning even where no gate holds them."""
-    if row.answers.status == "same":
-        return "passed"
-    return "failed" if result.checks or result.strict else "partial"
+    """In a report without a verdict, answers that differ are still a warning."""
+    if kinds := [finding.kind for finding in row.findings if finding.gate == "answers"]:
+        return worst(map(result.verdict.outcome_of, kinds))
+    return "measured" if row.answers.status == "same" else "partial"
 
 
 def answers_tables(result: Comparison) -> Iterator[Table]:
@@ -98,10 +100,11 @@ def answers_tables(result: Comparison) -> Iterator[Table]:
 
 def answer_text(row: SampleComparison) -> str:
     answers = row.answers
-    details = [answers.detail, _token(answers.token) if answers.token else ""]
-    return "; ".join(
-        filter(None, [": ".join(filter(None, [answers.status, details[0]])), details[1]])
-    )
+    status: str = answers.status
+    if status == "same" and row.metrics.get("distance"):  # not the very same, so say by what rule
+        status = f"same by {', '.join(answers.checks)}"
+    said = ": ".join(filter(None, [status, answers.detail]))
+    return "; ".join([said, *answers.retyped, *([_token(answers.token)] if answers.token else [])])
 
 
 def once_each(result: Comparison) -> list[SampleComparison]:
@@ -118,10 +121,11 @@ def headline(result: Comparison) -> str:
 
 
 def speed_change(result: Comparison) -> str:
-    if not result.results:
-        return ""
-    ratio = statistics.geometric_mean(row.ratio for row in result.results)
-    unclear = all(row.verdict == "no clear change" for row in result.results)
+    ratios = [row.ratio for row in result.results if row.ratio]
+    if not ratios:
+        return "not timed" if result.results else ""
+    ratio = statistics.geometric_mean(ratios)
+    unclear = not any(row.verdict in ("faster", "slower") for row in result.results)
     if result.measure == "instructions":
         return "no clear change in work" if unclear else f"{ratio:.3f} times the work"
     if unclear:
@@ -152,7 +156,9 @@ def _agreement(rows: Sequence[SampleComparison], *, gated: bool) -> Iterator[str
     if differing:
         yield f"answers {'fail the check' if gated else 'differ'} on {differing:,} of {count}"
     elif unknown < len(rows):
-        same = "answers pass the check" if gated else "the same answers"
+        checks = ", ".join(dict.fromkeys(x for row in rows for x in row.answers.checks))
+        moved = any(row.metrics.get("top1", 1) < 1 for row in rows)
+        same = f"answers pass {checks}" if gated or moved else "the same answers"
         yield f"{same} on {len(rows) - unknown:,} of {count}"
     if unknown:
         yield f"{unknown:,} not compared"

@@ -3,24 +3,24 @@
 from collections.abc import Iterator, Sequence
 
 from bundler.reports import answers
-from bundler.reports.layout import WORDS, Area, Case, Mark, Outcome, Table, View, worst
-from bundler.reports.runs import device_cases, device_parts, run_remarks
+from bundler.reports.layout import WORDS, Case, Mark, Table, View
+from bundler.reports.runs import device_cases, device_parts, other_cases, run_remarks
 from bundler.reports.timings import detail_tables, groups, row_names
 from inflaters.units import format_bytes, format_time
 from mobile_runtime.support import counted, sample_place
+from mobile_runtime.verdicts import KINDS, Area, Outcome, worst
 from mobile_runtime.wire import Comparison, Finding, SampleCheck, SampleComparison
 
 _ANSWERS, _SLOWDOWN = "answers", "max-slowdown"  # the gates that are not among the `limits`
 
 
 def comparison_view(result: Comparison) -> View:
+    verdict = result.verdict
     agreement = [*_answer_cases(result), *_self_test_cases(result), *_unpaired(result)]
-    speed = list(_speed_cases(result))
+    speed, others = list(_speed_cases(result)), other_cases(verdict, KINDS)
     self_tests = list(_self_test_parts(result))
-    parts = [*_gate_parts(result), *self_tests, *device_parts(result)]
-    doubts = list(_doubt_parts(result)) if parts or result.strict else []
-    outcome: Outcome = "partial" if doubts else "passed" if parts else "measured"
-    outcome = outcome if result.ok else "failed"
+    kinds = dict.fromkeys(case.kind for case in others)
+    parts = [*kinds, *_gate_parts(result), *self_tests, *device_parts(result)]
     summary: dict[Area, Mark] = {
         "answers": Mark(
             ", ".join([*answers.agreement(result), *self_tests]),
@@ -29,26 +29,26 @@ def comparison_view(result: Comparison) -> View:
         "size": Mark(_sizes(result), "measured"),
         "speed": Mark(answers.speed_change(result), worst(case.outcome for case in speed)),
     }
-    said = ", ".join([*parts, *doubts]) or "see the notes"
+    said = ", ".join([*parts, *_doubt_parts(result)]) or "nothing to check"
     tables = [*_ratio_tables(result), *_limit_tables(result), *answers.answers_tables(result)]
+    noted = {f"Note: {case.message}" for case in others}
+    remarks = [remark for remark in run_remarks(result) if remark not in noted]
     return View(
         title=result.new,
         against=result.old,
-        outcome=outcome,
-        verdict="" if outcome == "measured" else f"{WORDS[outcome]}: {said}",
+        outcome=verdict.outcome,
+        verdict="" if verdict.outcome == "measured" else f"{WORDS[verdict.outcome]}: {said}",
         headline=answers.headline(result),
-        cases=[*device_cases(result), *agreement, *speed],
+        cases=[*device_cases(result), *others, *agreement, *speed],
         summary={area: mark for area, mark in summary.items() if mark.text},
         tables=[*tables, *_self_test_tables(result), *detail_tables(result)],
-        remarks=run_remarks(result),
+        remarks=[*remarks, *(case.remark for case in others)],
         records=[result],
     )
 
 
 def _outcome(finding: Finding, result: Comparison) -> Outcome:
-    if finding.outcome == "pass":
-        return "passed"
-    return "partial" if finding.outcome == "inconclusive" and not result.strict else "failed"
+    return result.verdict.outcome_of(finding.kind)
 
 
 def _sizes(result: Comparison) -> str:
@@ -61,7 +61,7 @@ def _speed_cases(result: Comparison) -> Iterator[Case]:
         findings = [finding for finding in row.findings if finding.gate != _ANSWERS]
         for own in findings:
             yield Case(f"{own.gate} {own.limit} of {name}", _outcome(own, result), own.reason)
-        if not findings:
+        if not findings and row.ratio:
             yield Case(f"speed of {name}", "measured", f"ratio {row.ratio:.3f}, {row.verdict}")
 
 
@@ -82,7 +82,7 @@ def _self_tests(result: Comparison) -> Iterator[tuple[str, Sequence[SampleCheck]
 def _self_test_cases(result: Comparison) -> Iterator[Case]:
     for row in result.self_test:
         name = f"{row.side} self-test of {sample_place(row.method, row.sample)}"
-        yield Case(name, answers.check_outcome(row, strict=result.strict), answers.check_text(row))
+        yield Case(name, result.verdict.outcome_of(row.kind), answers.check_text(row))
 
 
 def _self_test_parts(result: Comparison) -> Iterator[str]:
@@ -93,7 +93,7 @@ def _self_test_parts(result: Comparison) -> Iterator[str]:
 
 def _self_test_tables(result: Comparison) -> list[Table]:
     return [
-        answers.checks_table(f"The {side} self-test", checks, strict=result.strict)
+        answers.checks_table(f"The {side} self-test", checks, answers.marked_by(result.verdict))
         for side, checks in _self_tests(result)
     ]
 
@@ -101,7 +101,7 @@ def _self_test_tables(result: Comparison) -> list[Table]:
 def _unpaired(result: Comparison) -> Iterator[Case]:
     for row in result.unpaired:
         name = f"answers of {sample_place(row.method, row.sample)}"
-        yield Case(name, "failed" if result.strict else "partial", row.reason)
+        yield Case(name, result.verdict.outcome_of(row.kind), row.reason)
 
 
 def _ratio_tables(result: Comparison) -> list[Table]:
@@ -118,17 +118,17 @@ def _ratio_tables(result: Comparison) -> list[Table]:
     tails = ("of means", "of p90") if timed else ()
     header = ("method", "sample", *sides, "ratio", "interval", *tails, "verdict")
     return [
-        Table(title, header, [cells(r) for r in result.results if (r.device, r.threads) == key])
+        Table(title, header, rows)
         for title, key in groups(result, f"{result.new} against {result.old}")
+        if (rows := [cells(r) for r in result.results if r.ratio and (r.device, r.threads) == key])
     ]
 
 
 def _verdict(row: SampleComparison, result: Comparison) -> Mark:
-    if row.too_slow:
-        return Mark(f"{row.verdict}, over the limit", "failed")
     for finding in row.findings:
         if finding.gate == _SLOWDOWN and finding.outcome != "pass":
-            return Mark(f"{row.verdict}, {finding.outcome}", _outcome(finding, result))
+            word = "over the limit" if row.too_slow else finding.outcome
+            return Mark(f"{row.verdict}, {word}", _outcome(finding, result))
     return Mark(row.verdict, "measured")
 
 
@@ -143,22 +143,36 @@ def _limit_tables(result: Comparison) -> list[Table]:
 
 
 def _gate_parts(result: Comparison) -> Iterator[str]:
-    if result.max_slowdown is not None:
+    if result.max_slowdown is not None and any(row.ratio for row in result.results):
         over = sum(row.too_slow for row in result.results)
         worse = "slower" if result.measure == "time" else "up in instructions"
         limit = f"clearly more than {100 * result.max_slowdown:g}% {worse}"
         yield f"{over:,} of {len(result.results):,} {limit}"
-    if result.checks or (result.strict and result.interleaved):
-        rows = answers.once_each(result)
-        passing = sum(row.answers.status == "same" for row in rows)
-        yield f"{passing:,} of {len(rows):,} pass {', '.join(result.checks) or 'their checks'}"
+    if result.verdict.judged and result.interleaved and result.results:
+        yield _answers_part(result)
     findings = [finding for row in result.results for finding in row.findings]
     for limit in result.limits:
         outcomes = [own.outcome for own in findings if f"{own.gate} {own.limit}" == limit]
         yield f"{outcomes.count('pass'):,} of {len(outcomes):,} keep {limit}"
 
 
+def _answers_part(result: Comparison) -> str:
+    rows = answers.once_each(result)
+    count, checks = counted(len(rows), "sample"), ", ".join(result.checks)
+    if changed := sum(row.answers.status == "differ" for row in rows):
+        fail = f"fail{'s' if changed == 1 else ''} {checks}" if checks else "changed answers"
+        return f"{changed:,} of {count} {fail}"
+    if retyped := sum(bool(row.answers.retyped) for row in rows):
+        return f"{retyped:,} of {count} changed dtype"
+    passing = sum(row.answers.status == "same" for row in rows)
+    return f"{passing:,} of {len(rows):,} pass {checks or 'their checks'}"
+
+
 def _doubt_parts(result: Comparison) -> Iterator[str]:
+    if result.interleaved and (
+        unknown := sum(row.answers.status == "not compared" for row in answers.once_each(result))
+    ):
+        yield f"{unknown:,} not compared"
     unsure = [any(own.outcome == "inconclusive" for own in row.findings) for row in result.results]
     if any(unsure):
         yield f"{sum(unsure):,} inconclusive"

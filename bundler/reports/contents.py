@@ -9,8 +9,8 @@ from bundler.api.inspect import (
     SampleSummary,
     ScenarioSummary,
 )
-from bundler.reports.answers import checks_table
-from bundler.reports.layout import View
+from bundler.reports.answers import check_text, checks_table
+from bundler.reports.layout import Mark, View
 from bundler.reports.requirements import requirement_lines
 from bundler.reports.terminal import as_text
 from bundler.support.text import printable, table
@@ -19,6 +19,9 @@ from inflaters.units import format_bytes, format_tensor
 from mobile_runtime.formats import MODEL_FORMATS
 from mobile_runtime.manifest import Key
 from mobile_runtime.support import counted
+from mobile_runtime.wire import SampleCheck
+
+_EARLIER = "Against the outputs recorded before"
 
 
 def inspection_lines(result: Inspection) -> Iterator[str]:
@@ -79,12 +82,15 @@ def addition_lines(result: Inspection, added: Collection[Key], before: int) -> I
         if (scenario.method, scenario.index) in new:
             yield from _scenario_lines(scenario)
     if any(row.metrics.get("distance") or row.status != "ok" for row in result.results):
-        yield as_text(
-            View(tables=[checks_table("Against the outputs recorded before", result.results)])
-        )
+        yield as_text(View(tables=[checks_table(_EARLIER, result.results, _change)]))
     elif result.results:
         yield f"The outputs of {counted(len(result.results), 'earlier sample')} have not moved."
     yield written(result.model, result.file_bytes, before, self_test=result.self_test)
+
+
+def _change(row: SampleCheck) -> Mark:
+    """The file was written, so answers that moved were accepted."""
+    return Mark(check_text(row) if row.ok else f"changed: {row.detail}", "measured")
 
 
 def _method_lines(method: MethodSummary, upstream: bool) -> Iterator[str]:

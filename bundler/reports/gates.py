@@ -1,34 +1,17 @@
-"""The view of `gate`. Its verdicts come from the gate's reasons, not from the inner results."""
+"""The view of `gate`."""
 
 import collections
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from bundler.gate.records import Gate, GatedModel, Reason
+from bundler.gate.records import Gate, GatedModel
 from bundler.reports import answers, sizes
 from bundler.reports.comparisons import comparison_view
-from bundler.reports.layout import (
-    AREAS,
-    WORDS,
-    Area,
-    Case,
-    Mark,
-    Outcome,
-    Table,
-    View,
-    tally,
-    worst,
-)
+from bundler.reports.layout import AREAS, WORDS, Case, Mark, View, tally
 from bundler.reports.runs import benchmark_view, verification_view
 from bundler.support.repeats import without_repeats
 from mobile_runtime.support import counted
-
-# Changes that were seen in full. Any other reason that is allowed leaves something unchecked.
-_SEEN = {
-    *("new", "deleted", "method-removed", "new-operator", "new-backend", "new-runtime"),
-    *("changed-answers", "sample-removed", "sample-changed", "check-changed", "larger", "slower"),
-}
-_ERRORS = ("no-match", "unreadable", "not-run", "device-failed")
+from mobile_runtime.verdicts import Area, Outcome, Reason, worst
 
 
 def gate_view(gate: Gate, top: int) -> View:
@@ -36,7 +19,7 @@ def gate_view(gate: Gate, top: int) -> View:
         _model_view(model, title, top)
         for model, title in zip(gate.models, _titles(gate.models), strict=True)
     ]
-    outcome = worst(["passed" if gate.ok else "failed", *(own.outcome for own in sections)])
+    outcome = gate.verdict.outcome
     count = counted(len(sections), "model")
     states = collections.Counter(model.state for model in gate.models)
     parts = [f"{tally(sections)} of {count}" if sections else count]
@@ -67,14 +50,14 @@ def _titles(models: Sequence[GatedModel]) -> Iterator[str]:
 
 def _model_view(model: GatedModel, title: str, top: int) -> View:
     parts = list(_parts(model, top))
-    gap = any(reason.allowed and reason.kind not in _SEEN for reason in model.reasons)
-    outcome: Outcome = "failed" if not model.ok else "partial" if gap else "passed"
+    outcome = model.verdict.outcome
     summary = dict(_summary(model, parts))
     passed = [Case("file", "passed", model.state)]
     passed += [Case(area, "passed", mark.text) for area, mark in summary.items()]
     faulted = {reason.area for reason in model.reasons}
-    tables = [_as_allowed(table, model) for part in parts for table in part.tables]
-    failed = {reason.area for reason in model.failures}
+    tables = [table for part in parts for table in part.tables]
+    listed = {case.remark for part in parts for case in part.cases}
+    failed = {reason.area for reason in model.verdict.failures}
     return View(
         title=title,
         path=model.model,
@@ -82,12 +65,12 @@ def _model_view(model: GatedModel, title: str, top: int) -> View:
         outcome=outcome,
         verdict=WORDS[outcome],
         cases=[
-            *map(_case, _merged(model.reasons)),
+            *map(Case.of, _merged(model.reasons)),
             *(own for own in passed if own.name not in faulted),
         ],
         summary=summary,
         tables=tables,
-        remarks=list(dict.fromkeys(remark for part in parts for remark in part.remarks)),
+        remarks=list(dict.fromkeys(x for part in parts for x in part.remarks if x not in listed)),
         records=[record for part in parts for record in part.records],
         state=model.state,
         essential=[table for table in tables if table.area in failed and not table.folded],
@@ -101,7 +84,7 @@ def _parts(model: GatedModel, top: int) -> Iterator[View]:
         yield sizes.model_view(model.size, top, brief=True)
     if model.comparison is not None:
         view = comparison_view(model.comparison)
-        if "answers" in view.summary:
+        if "answers" in view.summary and model.comparison.results:
             short = Mark(answers.agreement(model.comparison)[0], "measured")
             view = replace(view, summary=view.summary | {"answers": short})
         yield view
@@ -119,18 +102,11 @@ def _merged(reasons: Sequence[Reason]) -> Iterator[Reason]:
             yield reason
     for (kind, area), messages in allowed.items():
         for message in without_repeats(messages):
-            yield Reason(kind=kind, area=area, message=message, allowed=True)
-
-
-def _case(reason: Reason) -> Case:
-    if reason.allowed:
-        return Case(reason.area, "partial", reason.message, f"{reason.kind} (allowed)")
-    outcome: Outcome = "error" if reason.kind in _ERRORS else "failed"
-    return Case(reason.area, outcome, reason.message, reason.kind)
+            yield Reason(kind=kind, area=area, outcome="partial", message=message, allowed=True)
 
 
 def _outcome(model: GatedModel, area: Area) -> Outcome:
-    return worst(["passed", *(_case(own).outcome for own in model.reasons if own.area == area)])
+    return worst(["passed", *(Case.of(own).outcome for own in model.reasons if own.area == area)])
 
 
 def _summary(model: GatedModel, parts: list[View]) -> Iterator[tuple[Area, Mark]]:
@@ -140,15 +116,3 @@ def _summary(model: GatedModel, parts: list[View]) -> Iterator[tuple[Area, Mark]
             texts = texts[:1]  # a comparison only repeats it
         if texts:
             yield area, Mark("; ".join(texts), _outcome(model, area))
-
-
-def _as_allowed(table: Table, model: GatedModel) -> Table:
-    """Show a failed row as a warning if the config allows it."""
-    if _outcome(model, table.area) not in ("partial", "passed"):
-        return table
-
-    def softened(cell: object) -> object:
-        failed = isinstance(cell, Mark) and cell.outcome == "failed"
-        return Mark(str(cell), "partial") if failed else cell
-
-    return replace(table, rows=[tuple(map(softened, row)) for row in table.rows])

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from bundler.reports.layout import Case, Outcome, View, worst
+from bundler.reports.layout import Case, View
 from bundler.support.text import printable
+from mobile_runtime.verdicts import Outcome, worst
 
 _TAGS: dict[Outcome, str] = {"error": "error", "failed": "failure", "partial": "skipped"}
 _COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error"}

@@ -3,18 +3,14 @@
 import collections
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, get_args
 
 from bundler.size.records import ModelSize
+from mobile_runtime.verdicts import OUTCOMES, Area, Outcome, Reason, Verdict
 from mobile_runtime.wire import Benchmark, Comparison, Verification
 
-# The worst comes first. What is only "measured" was held to no limit.
-Outcome = Literal["error", "failed", "partial", "passed", "measured"]
-Area = Literal["answers", "size", "speed"]
 ModelRecord = Verification | Benchmark | Comparison | ModelSize
 
-OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
-AREAS: tuple[Area, ...] = get_args(Area)
+AREAS: tuple[Area, ...] = ("answers", "size", "speed")  # that have a summary and tables
 FAILING: tuple[Outcome, ...] = ("error", "failed")
 WORDS: dict[Outcome, str] = {
     "error": "FAILED",
@@ -28,10 +24,6 @@ _TEXT_COLUMNS = {
     *("model", "state", "result", "method", "sample", "check", "verdict"),
     *("operator", "part", "change", "budget", "gate", "reason", "why"),
 }
-
-
-def worst(outcomes: Iterable[Outcome]) -> Outcome:
-    return min(outcomes, key=OUTCOMES.index, default="measured")
 
 
 @dataclass(frozen=True)
@@ -58,6 +50,16 @@ class Case:
     def label(self) -> str:
         return self.kind or self.name
 
+    @classmethod
+    def of(cls, reason: Reason) -> "Case":
+        if reason.allowed:
+            return cls(reason.area, "partial", reason.message, f"{reason.kind} (allowed)")
+        return cls(reason.area, Verdict([reason]).outcome, reason.message, reason.kind)
+
+    @property
+    def remark(self) -> str:
+        return f"{'Failed' if self.outcome in FAILING else 'Warning'}: {self.label}: {self.message}"
+
 
 @dataclass(frozen=True)
 class Table:
@@ -81,6 +83,7 @@ class View:
     against: str | None = None  # the model that it is compared with
     outcome: Outcome = "measured"
     verdict: str = ""  # empty if nothing was judged
+    advice: str = ""  # how to accept a failure
     headline: str = ""
     cases: list[Case] = field(default_factory=list)
     summary: dict[Area, Mark] = field(default_factory=dict)
@@ -88,7 +91,7 @@ class View:
     remarks: list[str] = field(default_factory=list)
     records: list[ModelRecord] = field(default_factory=list)  # for charts and exact figures
     sections: list["View"] = field(default_factory=list)
-    state: str = ""  # how a gated model stands to its earlier self
+    state: str = ""  # how a gated model stands to its baseline
     essential: list[Table] | None = None  # if given, the only tables that the terminal shows
 
     @property
@@ -115,6 +118,7 @@ class View:
     def other_remarks(self) -> list[str]:
         """Return the remarks that a list of failures and warnings would not repeat."""
         listed = {case.message for case in self.cases_that(*FAILING, "partial")}
+        listed |= {case.remark for case in self.cases}
         return [text for text in self.remarks if listed.isdisjoint({text, text.partition(": ")[2]})]
 
     def cases_that(self, *outcomes: Outcome) -> list[Case]:

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from bundler.reports.layout import FAILING, Mark, Outcome, Table, View, overview
+from bundler.reports.layout import FAILING, Mark, Table, View, overview
 from bundler.reports.problems import ROOMS, Room, problem_lines
 from bundler.support.text import printable
 from mobile_runtime.support import counted
+from mobile_runtime.verdicts import Outcome
 
 # GitHub takes 65,536 characters. Counting bytes is stricter, and the rest is for a bot's additions.
 MOST_BYTES = 60_000
@@ -26,6 +27,7 @@ def as_markdown(view: View) -> str:
     if view.verdict and view.headline:
         blocks.append(escaped(view.headline))
     blocks += _problems(view, "Failures", FAILING, ROOMS, _FOR_FAILURES)
+    blocks += [escaped(view.advice)] if view.advice else []
     blocks += _problems(view, "Warnings", ("partial",), ROOMS[1:], _FOR_WARNINGS)
     room = MOST_BYTES - _bytes(blocks) - _bytes([_left_out(len(view.sections) + len(view.tables))])
     left_out = 0

@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Iterator, Mapping, Sequence
 
-from bundler.reports.layout import WORDS, Case, Mark, Table, View, worst
+from bundler.reports.layout import WORDS, Case, Mark, Table, View
 from bundler.reports.requirements import requirement_lines
 from bundler.size.records import AppCheck, BudgetCheck, Difference, ModelSize
 from inflaters.units import format_bytes
@@ -11,6 +11,7 @@ from mobile_runtime.formats import MODEL_FORMATS
 from mobile_runtime.support import counted
 
 TOP = 10
+_SHOWN_KINDS = ("over-budget", "larger", "not-listed")  # which have tables or remarks of their own
 
 
 def signed(count: int) -> str:
@@ -22,16 +23,18 @@ def model_view(model: ModelSize, top: int = TOP, *, brief: bool = False) -> View
     tables = [_budgets(model)] if model.budgets else []
     if model.difference:
         tables.append(_changes(model, model.difference, top))
-    cases = list(_cases(model))
-    outcome, parts = worst(case.outcome for case in cases), verdict_parts([model])
+    others = [Case.of(x) for x in model.reasons if x.kind not in _SHOWN_KINDS]
+    outcome, parts = model.verdict.outcome, verdict_parts([model])
+    listed = {f"Warning: {case.message}" for case in others}
+    remarks = [remark for remark in _remarks(model, top) if remark not in listed]
     return View(
         title=model.model,
         outcome=outcome,
         verdict=f"{WORDS[outcome]}: {', '.join(parts)}" if parts else "",
-        cases=cases,
+        cases=[*_cases(model), *others],
         summary={"size": Mark(_summary(model), outcome)},
         tables=[*tables, _parts(model, top, folded=brief or bool(tables))],
-        remarks=list(_remarks(model, top)),
+        remarks=[*remarks, *(case.remark for case in others)],
         records=[model],
     )
 
@@ -48,7 +51,7 @@ def _summary(model: ModelSize) -> str:
 def _cases(model: ModelSize) -> Iterator[Case]:
     yield Case("size", "measured", _summary(model))
     for check in model.budgets:
-        actual, _, verdict = _budget_cells(check)
+        actual, _, verdict = _budget_cells(check, model)
         name = f"{check.kind} of {check.part} within {check.limit}"
         yield Case(name, verdict.outcome, f"{actual}, {verdict}")
     for name, missing, remarks in (
@@ -60,7 +63,6 @@ def _cases(model: ModelSize) -> Iterator[Case]:
     for app in model.app_checks:
         name = f"app ({app.abi})" if app.abi else "app"
         yield Case(name, "passed" if app.ok else "failed", " ".join(_app_remarks(model, app)))
-    yield from (Case("not checked", "partial", gap) for gap in model.gaps)
 
 
 def _largest(sizes: Mapping[str, int]) -> list[tuple[str, int]]:
@@ -117,17 +119,18 @@ def _changes(model: ModelSize, change: Difference, top: int) -> Table:
     return Table(title, ("part", "change", "old", "new", "growth"), rows, area="size")
 
 
-def _budget_cells(check: BudgetCheck) -> tuple[str, str, Mark]:
+def _budget_cells(check: BudgetCheck, model: ModelSize) -> tuple[str, str, Mark]:
     actual = signed(check.bytes) if check.kind == "growth" else format_bytes(check.bytes)
     limit = check.limit + (f" = {format_bytes(check.limit_bytes)}" if "%" in check.limit else "")
-    if check.ok:
-        return actual, limit, Mark("ok", "passed")
-    return actual, limit, Mark(f"over by {format_bytes(check.bytes - check.limit_bytes)}", "failed")
+    text = "ok" if check.ok else f"over by {format_bytes(check.bytes - check.limit_bytes)}"
+    return actual, limit, Mark(text, model.verdict.outcome_of(check.reason_kind))
 
 
 def _budgets(model: ModelSize) -> Table:
     header = ("part", "budget", "actual", "limit", "verdict")
-    rows: list[tuple[object, ...]] = [(c.part, c.kind, *_budget_cells(c)) for c in model.budgets]
+    rows: list[tuple[object, ...]] = [
+        (c.part, c.kind, *_budget_cells(c, model)) for c in model.budgets
+    ]
     return Table(f"Budgets of {model.model}", header, rows, area="size")
 
 
@@ -143,7 +146,7 @@ def _remarks(model: ModelSize, top: int) -> Iterator[str]:
     if model.backends:
         yield f"Backends: {', '.join(model.backends)}."
     if model.external_tensors:
-        yield f"Not counted: {counted(model.external_tensors, 'tensor')} in a .ptd file."
+        yield f"Not counted: {counted(model.external_tensors, 'tensor')} in a missing .ptd file."
     for advice in model.advice:
         yield f"Save {format_bytes(advice.bytes)}: {advice.message}"
     if model.difference and model.difference.new_operators:
@@ -174,7 +177,7 @@ def _operator_remarks(model: ModelSize) -> Iterator[str]:
 
 
 def _app_remarks(model: ModelSize, check: AppCheck) -> Iterator[str]:
-    app = f"{check.app} ({check.abi})" if check.abi else check.app
+    app = check.title
     if check.ok:
         yield f"{app} names every kernel and backend that the model needs."
     if check.unknown:
@@ -209,6 +212,7 @@ def verdict_parts(models: Sequence[ModelSize]) -> list[str]:
             parts.append("the app does not tell")
         else:
             parts.append("nothing missing from the app")
-    if gaps := sum(len(model.gaps) for model in models):
-        parts.append(f"{counted(gaps, 'gap')} in the checks")
-    return parts
+    if not parts and any(model.strict and not model.reasons for model in models):
+        parts.append("no new operator, backend or runtime")
+    kinds = (one.kind for model in models for one in model.reasons)
+    return [*dict.fromkeys(kind for kind in kinds if kind not in _SHOWN_KINDS), *parts]

@@ -60,7 +60,7 @@ def _rows(record: ModelRecord) -> Iterator[Row]:
                 count = row.pop(f"{side}_count")
                 if timing := row.pop(side):
                     row[f"{side}_median_us"] = timing["median_us"]
-                else:
+                elif count:
                     row[f"{side}_instructions"] = count["instructions"]
             row |= {"answers": row["answers"]["status"], "detail": row["answers"]["detail"]}
         row |= row.get("metrics", {})
@@ -91,7 +91,7 @@ def _gate_row(view: View) -> Row:
             total = next(_size_rows(record))
             row |= {"bytes": record.total, "growth": total["growth"], "download": record.download}
         elif isinstance(record, Comparison):
-            row["worst_ratio"] = max((own.ratio for own in record.results), default=None)
+            row["worst_ratio"] = max((x.ratio for x in record.results if x.ratio), default=None)
     return row | {
         "failures": "\n".join(problem_lines(view.cases_that(*FAILING))),
         "allowed": "\n".join(problem_lines(view.cases_that("partial"))),

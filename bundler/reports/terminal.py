@@ -18,7 +18,7 @@ def as_text(view: View) -> str:
         text = "\n\n".join(filter(None, [*blocks, "\n".join(map(printable, closing))]))
     else:
         text = _body(view)
-    return inert("\n".join(filter(None, [text, printable(view.verdict)])))
+    return inert("\n".join(filter(None, [text, view.advice, printable(view.verdict)])))
 
 
 def inert(text: str) -> str:

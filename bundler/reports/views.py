@@ -7,10 +7,11 @@ from bundler.gate.records import Gate
 from bundler.reports import sizes
 from bundler.reports.comparisons import comparison_view
 from bundler.reports.gates import gate_view
-from bundler.reports.layout import FAILING, WORDS, Case, View, tally, worst
+from bundler.reports.layout import WORDS, Case, View, tally
 from bundler.reports.runs import benchmark_view, verification_view
 from bundler.size.records import SizeReport
 from mobile_runtime.support import counted
+from mobile_runtime.verdicts import Outcome
 from mobile_runtime.wire import Batch, Benchmark, Comparison, ModelFailure, Verification
 
 Result = Verification | Benchmark | Comparison | Batch | SizeReport | Gate | ModelFailure
@@ -25,23 +26,15 @@ def view(result: Result, top: int = sizes.TOP) -> View:
         case Comparison():
             found = comparison_view(result)
         case Batch():
-            found = _several([view(own) for own in (*result.models, *result.failures)])
+            sections = [view(own) for own in (*result.models, *result.failures)]
+            found = _several(sections, result.verdict.outcome)
         case SizeReport():
             found = _size_view(result, top)
         case Gate():
             found = gate_view(result, top)
         case ModelFailure():
-            found = _failure_view(result)
-    return _explained(found)
-
-
-def _explained(report: View) -> View:
-    """See that a failure has a failed case, since JUnit and annotations show nothing else."""
-    sections = [_explained(section) for section in report.sections]
-    explained = any(own.cases_that(*FAILING) for own in (report, *sections))
-    if report.outcome in FAILING and not explained:
-        report = replace(report, cases=[*report.cases, Case("verdict", "failed", report.verdict)])
-    return replace(report, sections=sections)
+            return _failure_view(result)
+    return replace(found, advice=result.verdict.advice)
 
 
 def _failure_view(failure: ModelFailure) -> View:
@@ -55,8 +48,8 @@ def _failure_view(failure: ModelFailure) -> View:
     )
 
 
-def _several(sections: Sequence[View]) -> View:
-    outcome, count = worst(own.outcome for own in sections), counted(len(sections), "model")
+def _several(sections: Sequence[View], outcome: Outcome) -> View:
+    count = counted(len(sections), "model")
     judged = outcome != "measured"
     return View(
         title=count,
@@ -70,19 +63,19 @@ def _several(sections: Sequence[View]) -> View:
 def _size_view(report: SizeReport, top: int) -> View:
     sections = [sizes.model_view(model, top) for model in report.models]
     sections += map(_failure_view, report.failures)
-    whole = sections[0] if len(sections) == 1 else _several(sections)
-    cases = [Case("budgets", "partial", warning) for warning in report.warnings]
-    remarks = [] if whole.sections else [f"Warning: {warning}" for warning in report.warnings]
-    outcome = worst([whole.outcome, *(case.outcome for case in cases)])
+    outcome = report.verdict.outcome
+    whole = sections[0] if len(sections) == 1 else _several(sections, outcome)
+    cases = [Case.of(one) for one in report.reasons if one.kind == "no-match"]
+    remarks = [case.remark for case in cases] or [f"Note: {text}" for text in report.warnings]
     parts = sizes.verdict_parts(report.models)
     if report.failures:
         parts.append(f"{counted(len(report.failures), 'model')} without results")
-    if report.warnings:
-        parts.append(f"{counted(len(report.warnings), 'path')} not checked")
+    if cases:
+        parts.append(f"{counted(len(cases), 'path')} not checked")
     return replace(
         whole,
         outcome=outcome,
         verdict=f"{WORDS[outcome]}: {', '.join(parts)}" if parts else "",
         cases=[*whole.cases, *cases],
-        remarks=[*whole.remarks, *remarks],
+        remarks=[*whole.remarks, *([] if whole.sections and cases else remarks)],
     )

@@ -1,3 +1,3 @@
-from .weighing import measure
+from .measuring import measure
 
 __all__ = ["measure"]

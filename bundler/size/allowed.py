@@ -47,7 +47,8 @@ class Allowed:
         needed = [*size.operators, *size.sample_operators]
         yield str(self._listed), [x for x in needed if not self._list_allows(x, size.format)]
         for check in check_app(self._app, size) if self._app else ():
-            app = f"{check.app} ({check.abi})" if check.abi else check.app
             if check.unknown:
-                raise InvalidValueError(f"{app} does not tell what it can run: {check.unknown}.")
-            yield app, [*check.missing_operators, *check.missing_backends]
+                raise InvalidValueError(
+                    f"{check.title} does not tell what it can run: {check.unknown}."
+                )
+            yield check.title, [*check.missing_operators, *check.missing_backends]

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
-from bundler.size.records import Snapshot
-from bundler.size.weighing import measure
+from bundler.size.measuring import measure
+from bundler.size.records import Size, Snapshot
 from inflaters.errors import FormatError, NotFoundError
 from mobile_runtime.support import choices, locked, relative_path, replacing
 from mobile_runtime.wire import BASELINE, VERSION, Record, is_saved_result, read_saved
@@ -32,19 +33,29 @@ def read_baseline(path: Path) -> dict[str, Snapshot]:
     return models
 
 
-def earlier(against: Path, model: Path, *, any_name: bool, download: bool) -> tuple[Snapshot, str]:
-    """Return the model's earlier size, from an older model or a baseline, and what to call it.
+@dataclass(frozen=True)
+class Earlier:
+    """The size that a model is compared with."""
+
+    size: Snapshot
+    name: str  # for messages
+    path: Path | None = None  # of the file that it comes from
+
+
+def earlier(against: Path, size: Size, *, any_name: bool) -> Earlier:
+    """Return the model's earlier size, from an older model or from a baseline file.
 
     With `any_name`, a baseline's only model serves even if it has another name.
     """
     if not is_saved_result(against):
-        return measure(against, download=download), str(against)
-    models, key = read_baseline(against), key_of(model, against)
+        wanted = {"download": size.download is not None, "stripped": size.stripped is not None}
+        return Earlier(measure(against, **wanted), str(against), against)
+    models, key = read_baseline(against), key_of(Path(size.model), against)
     if key in models:
-        return models[key], str(against)
+        return Earlier(models[key], str(against), against)
     if any_name and len(models) == 1:
-        ((name, size),) = models.items()
-        return size, f"{name} in {against}"
+        ((name, only),) = models.items()
+        return Earlier(only, f"{name} in {against}", against)
     raise NotFoundError(
         f"{against} has no sizes for {key}. {choices(key, models)} Add it with --save-baseline."
     )

@@ -4,13 +4,19 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from bundler.size.records import BudgetCheck, Difference, Size, Snapshot
+from msgspec import structs
+
+from bundler.size.changes import difference
+from bundler.size.records import WEIGHT_FILES, BudgetCheck, Size, Snapshot
+from bundler.size.typos import probably_meant
 from inflaters.dtype_codes import NAMES
 from inflaters.errors import InvalidValueError, NotFoundError
 from inflaters.units import format_bytes
-from mobile_runtime.support import Amount, choices
+from mobile_runtime.support import choices
+from mobile_runtime.verdicts import Limit
 
-TOTAL, DOWNLOAD, MEMORY = "total", "download", "memory"
+SIZE, GROWTH = "max-size", "max-growth"
+TOTAL, DOWNLOAD, STRIPPED, MEMORY = "total", "download", "stripped", "memory"
 GROUPS = (
     "weights",
     "constants",
@@ -25,54 +31,75 @@ GROUPS = (
     "other",
     "container",
 )
+# Other weights of one size deflate a little differently, and so do torch's numbers for classes.
+_DOWNLOAD_NOISE, _DOWNLOAD_NOISE_BYTES = 0.001, 256
 
 
 @dataclass(frozen=True)
 class Budget:
-    part: str = TOTAL
-    max_size: Amount | None = None  # a percentage refers to the whole file
-    max_growth: Amount | None = None  # a percentage refers to the part's old size
+    """A percentage is of the whole file for max-size, and of the part's old size for max-growth."""
+
+    limit: Limit
+
+    @property
+    def part(self) -> str:
+        return self.limit.part or TOTAL
+
+    def of_part(self, part: str) -> "Budget":
+        return Budget(replace(self.limit, part=part))
 
     def covers(self, name: str) -> bool:
         """Return whether `name` is this budget's part or lies under it. A * matches any text."""
         pattern = ".*".join(map(re.escape, self.part.rstrip("/").split("*")))
         return self.part == TOTAL or bool(re.match(rf"{pattern}($|[/.:\[])", name, re.DOTALL))
 
-    def check(
-        self, size: Size, old: Snapshot | None, change: Difference | None
-    ) -> Iterator[BudgetCheck]:
+    def check(self, size: Size, old: Snapshot | None) -> BudgetCheck:
+        """A limit on growth that names no part holds for the file, and for its download."""
         self._check_part(size, [*size.parts, *(old.parts if old else ())])
-        if self.max_size:
-            yield self._verdict("size", self.max_size, size.total, self._bytes(size))
-        if self.max_growth:
-            if old is None or change is None:
-                raise InvalidValueError(
-                    f"A limit on the growth of {size.model} needs something to compare it with. "
-                    "Pass --against, or set `against` in its budget."
-                )
-            growth = self._bytes(size) - self._bytes(old)
-            if self._in_file and (self.part != TOTAL or not change.changes):  # renumbering is free
-                growth = sum(one.growth for one in change.changes if self.covers(one.part))
-            yield self._verdict("growth", self.max_growth, self._bytes(old), growth)
+        if self.limit.metric == SIZE:
+            return self._result("size", size.total, self._bytes(size))
+        if old is None:
+            raise InvalidValueError(
+                f"A limit on the growth of {size.model} needs something to compare it with. "
+                "Pass --against, or set `against` in its budget."
+            )
+        if self._misses_weights(size, old):
+            size = _without_weight_files(size)
+        growth, changes = self._bytes(size) - self._bytes(old), difference(old, size, "").changes
+        if self._in_file and (self.part != TOTAL or not changes):  # renumbering is free
+            growth = sum(one.growth for one in changes if self.covers(one.part))
+        result = self._result("growth", self._bytes(old), growth)
+        if result.ok and self.limit.part is None and size.download and old.download:
+            download = self.of_part(DOWNLOAD).check(size, old)
+            noise = _DOWNLOAD_NOISE * old.download + _DOWNLOAD_NOISE_BYTES
+            if not download.ok and download.bytes > noise:
+                return download
+        return result
 
     def gaps(self, size: Size, old: Snapshot | None) -> Iterator[str]:
-        """Say what this budget cannot see, though it may pass."""
-        limit = self.max_size
-        if limit and limit.relative and limit.value >= 1 and self._in_file:
+        """Say what this budget cannot see."""
+        limit = self.limit
+        if limit.metric == SIZE and limit.relative and limit.bound >= 1 and self._in_file:
             yield (
                 f"No part is more than {limit.text} of the file, so this budget cannot fail. "
                 "To limit a change, use --max-growth."
             )
-        if self.part == "weights" and (unnamed := _unnamed_weights(size)) > self._bytes(size):
+        if size.external_tensors and not self.is_memory:
+            yield "No budget sees the weights in its .ptd, which is missing. Put that beside it."
+        if old and limit.metric == GROWTH and self._misses_weights(size, old):
+            yield "The baseline did not count its .ptd files, so nor does this. Save it again."
+        named = self.of_part("weights")._bytes(size)
+        of_weights = self.part == "weights" or (self._is_ban and self.part.startswith("weights"))
+        if of_weights and (unnamed := _unnamed_weights(size)) > named:
             yield (
-                f"The budget for weights does not see the {format_bytes(unnamed)} under constants "
-                "and delegates. Name those parts too, or total."
+                f"The budget for {self.part} does not see the {format_bytes(unnamed)} under "
+                "constants and delegates. Name those parts, or total."
             )
-        if self._dtype:
-            if size.backends:
-                yield f"The budget for {self.part} does not see the tensors inside delegates."
-        elif self._is_ban and not self._matches([*size.parts, *(old.parts if old else ())]):
-            yield f"No part is named {self.part}, so its ban holds, if it is spelled rightly."
+        if self._dtype and size.backends:
+            yield f"The budget for {self.part} does not see the tensors inside delegates."
+        absent = self._is_ban and not self._matches([*size.parts, *(old.parts if old else ())])
+        if absent and (meant := probably_meant(self.part, size.parts)):
+            yield f"The ban on {self.part} matches nothing, but there is {meant}. Is it a typo?"
 
     @property
     def is_memory(self) -> bool:
@@ -80,7 +107,7 @@ class Budget:
 
     @property
     def _in_file(self) -> bool:
-        return self.part != DOWNLOAD and not self.is_memory
+        return self.part not in (DOWNLOAD, STRIPPED) and not self.is_memory
 
     @property
     def _dtype(self) -> str | None:
@@ -91,8 +118,12 @@ class Budget:
     def _is_ban(self) -> bool:
         """Whether it allows no byte of something in a group, which may well be absent."""
         in_group = self.part.partition("/")[0] in GROUPS and self.part not in GROUPS
-        nothing = self.max_size is not None and self.max_size.value == 0
+        nothing = self.limit.metric == SIZE and self.limit.bound == 0
         return nothing and in_group and ":" not in self.part
+
+    def _misses_weights(self, size: Size, old: Snapshot) -> bool:
+        seen = self.covers(WEIGHT_FILES) or self.part == DOWNLOAD
+        return seen and bool(size.ptd_bytes) and old.ptd_bytes is None
 
     def _matches(self, names: list[str]) -> bool:
         return any(map(self.covers, names))
@@ -104,7 +135,7 @@ class Budget:
             if not known:
                 raise NotFoundError(f"{size.model} plans no memory ahead; only a .pte does.")
         # A dtype may be absent, but not the place in which it is looked for.
-        place = replace(self, part=self.part.rpartition(":")[0]) if self._dtype else self
+        place = self.of_part(self.part.rpartition(":")[0]) if self._dtype else self
         if place._matches(known):
             return
         elsewhere = [g for g in ("constants", "delegates") if any(n.startswith(g) for n in known)]
@@ -114,8 +145,9 @@ class Budget:
                 f"{size.model} keeps its weights under {' and '.join(elsewhere)}, so a budget for "
                 "weights would always pass. Name that part, or total."
             )
-        if place.part not in (DOWNLOAD, *GROUPS) and not self._is_ban:
-            names = [TOTAL, DOWNLOAD, *GROUPS, *(name.rpartition(":")[0] or name for name in known)]
+        if place.part not in (DOWNLOAD, STRIPPED, *GROUPS) and not self._is_ban:
+            names = [TOTAL, DOWNLOAD, STRIPPED, *GROUPS]
+            names += (name.rpartition(":")[0] or name for name in known)
             raise NotFoundError(
                 f"{size.model} has no part {self.part!r}. {choices(self.part, names)}"
             )
@@ -128,6 +160,13 @@ class Budget:
                     "Save the baseline again, from a .pte."
                 )
             return sum(count for name, count in _memory(size).items() if self.covers(name))
+        if self.part == STRIPPED:
+            if size.stripped is None:
+                raise InvalidValueError(
+                    "The baseline lacks the size of the stripped model. "
+                    "Save the baseline again, without --no-download."
+                )
+            return size.stripped
         if self.part != DOWNLOAD:
             return sum(count for name, count in size.parts.items() if self.covers(name))
         if size.download is None:
@@ -137,16 +176,21 @@ class Budget:
             )
         return size.download
 
-    def _verdict(self, kind: str, limit: Amount, whole: int, count: int) -> BudgetCheck:
-        most = limit.of(whole)
+    def _result(self, kind: str, whole: int, count: int) -> BudgetCheck:
+        most = self.limit.of(whole)
         return BudgetCheck(
             part=self.part,
             kind=kind,
-            limit=limit.text,
+            limit=self.limit.text,
             limit_bytes=most,
             bytes=count,
             ok=count <= most,
         )
+
+
+def _without_weight_files(size: Size) -> Size:
+    parts = {name: count for name, count in size.parts.items() if name != WEIGHT_FILES}
+    return structs.replace(size, total=sum(parts.values()), parts=parts, download=0, ptd_bytes=0)
 
 
 def _unnamed_weights(size: Snapshot) -> int:

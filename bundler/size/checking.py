@@ -1,31 +1,39 @@
-"""Measures models, and checks them against their budgets and lists of allowed operators."""
+"""Checks models' sizes against rules, for `size`, `gate` and the pytest plugin alike."""
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
-from bundler.size.apps import check_app
-from bundler.size.baselines import earlier
-from bundler.size.budgets import Budget
+from bundler.size.baselines import Earlier, earlier
+from bundler.size.budgets import GROWTH, STRIPPED, Budget
 from bundler.size.changes import difference
-from bundler.size.config import Rule
-from bundler.size.operators import Allows, read_allowed
-from bundler.size.records import ModelSize, Size, SizeReport, Snapshot
-from bundler.size.weighing import measure
+from bundler.size.measuring import measure
+from bundler.size.needs import need_reasons, with_needs
+from bundler.size.records import BudgetCheck, ModelSize, Size, SizeReport
+from bundler.size.rules import Rule
 from inflaters.errors import Error, InvalidValueError
-from mobile_runtime.formats import MODEL_FORMATS
+from mobile_runtime.api import model_failure
 from mobile_runtime.support import is_same_file
+from mobile_runtime.verdicts import Reason, Verdict, about, reason
 from mobile_runtime.wire import ModelFailure
+
+_ITSELF = "It is compared with itself. Name another baseline."
 
 
 def check(
-    rules: Sequence[Rule], *, download: bool, against: Path | None = None, app: Path | None = None
+    rules: Sequence[Rule],
+    *,
+    download: bool,
+    stripped: bool = False,
+    against: Path | None = None,
+    strict: bool = False,
+    allowed: Collection[str] = (),
 ) -> SizeReport:
-    """Check every model that the rules name. `against` overrides the rules' own baselines.
+    """Check every model that the rules name. `against` is the baseline of the rules without one.
 
-    Among several models, one that cannot be checked is a failure in the report, and no error.
+    Among several models, one that cannot be read is a failure in the report, and no error.
     """
     by_model: dict[Path, list[Rule]] = collections.defaultdict(list)
     for rule in rules:
@@ -34,85 +42,108 @@ def check(
     results, failures, alone = [], [], len(by_model) == 1
     for model, own in by_model.items():
         try:
-            results.append(_check_model(model, own, download, against, app, alone=alone))
+            size = measure(model, download=download, stripped=stripped or limits_stripped(own))
+            old = earlier(against, size, any_name=alone) if against else None
+            results.append(judge(size, own, old, allowed, strict=strict))
         except Error as error:
             if alone:
                 raise
-            failures.append(ModelFailure(model=str(model), message=str(error)))
-    whole, unmatched = report(results), [text for rule in rules for text in rule.unmatched]
-    return replace(whole, ok=whole.ok and not failures, warnings=unmatched, failures=failures)
+            failures.append(model_failure(str(model), error))
+    unmatched = [text for rule in rules for text in rule.unmatched]
+    # A path that leads nowhere may be a model that is not built yet, or a typo for one of these.
+    unbudgeted = any(len(own) == 1 for own in by_model.values())
+    reasons = [reason("no-match", text) for text in unmatched if unbudgeted]
+    return replace(report(results, failures, reasons, allowed), warnings=unmatched)
 
 
-def _check_model(
-    model: Path,
-    rules: Sequence[Rule],
-    download: bool,
-    against: Path | None,
-    app: Path | None,
-    *,
-    alone: bool,
-) -> ModelSize:
-    olds = {against} if against else {rule.against for rule in rules if rule.against}
-    if len(olds) > 1:
-        names = " and ".join(sorted(map(str, olds)))
-        raise InvalidValueError(f"{model} has budgets against both {names}. Choose one.")
-    allowed = [read_allowed(rule.ops_allowed) for rule in rules if rule.ops_allowed]
-    size, base = measure(model, download=download), next(iter(olds), None)
-    old, old_name = None, ""
-    if base:
-        any_name = against is not None and alone
-        old, old_name = earlier(base, model, any_name=any_name, download=download)
-    budgets = [budget for rule in rules for budget in rule.budgets]
-    backends = [rule.backends_allowed for rule in rules if rule.backends_allowed is not None]
-    result = judge(size, budgets, old, old_name, allowed, backends)
-    gaps = ["It is compared with itself."] if base and is_same_file(base, model) else []
-    if size.external_tensors and any(
-        (x.max_size or x.max_growth) and not x.is_memory for x in budgets
-    ):
-        gaps.append("No budget sees the weights in its .ptd. `model-bundler gate` counts them.")
-    result = replace(result, warnings=[*result.warnings, *gaps], gaps=[*result.gaps, *gaps])
-    return replace(result, app_checks=check_app(app, size)) if app else result
+def limits_stripped(rules: Iterable[Rule]) -> bool:
+    return any(limit.part == STRIPPED for rule in rules for limit in rule.limits)
 
 
 def judge(
     size: Size,
-    budgets: Sequence[Budget],
-    old: Snapshot | None = None,
-    against: str = "",
-    allowed: Sequence[Allows] = (),
-    backends: Sequence[list[str]] = (),
+    rules: Sequence[Rule],
+    old: Earlier | None = None,
+    allowed: Collection[str] = (),
+    *,
+    strict: bool = False,
 ) -> ModelSize:
-    change = None if old is None else difference(old, size, against)
-    # The lite interpreter looks up the operators of every method as it loads, the samples' too.
-    needed = [*size.operators, *size.sample_operators]
-    missing = [name for name in needed if not all(allows(name, size.format) for allows in allowed)]
-    unlisted = [name for name in size.backends if not all(name in names for names in backends)]
-    gaps = [gap for budget in budgets for gap in budget.gaps(size, old)]
-    if allowed:
-        gaps += _unseen_by_list(size, backends_checked=bool(backends))
-    return ModelSize(
-        **asdict(replace(size, warnings=[*size.warnings, *dict.fromkeys(gaps)])),
-        gaps=list(dict.fromkeys(gaps)),
-        difference=change,
-        budgets=[verdict for budget in budgets for verdict in budget.check(size, old, change)],
-        missing_operators=missing if allowed else None,
-        missing_backends=unlisted if backends else None,
-    )
+    """Check each rule by itself, so that one that cannot be checked hides no other.
+
+    With `strict`, as in a gate, the model may need no operator, backend or runtime that its
+    baseline did not, unless a list or an app has it.
+    """
+    checks, reasons, baselines = list[BudgetCheck](), list[Reason](), [old] if old else []
+    for rule in rules:
+        try:
+            own = earlier(rule.against, size, any_name=False) if rule.against else old
+            if rule.against and rule.limits_growth and _is_itself(size, own):
+                raise InvalidValueError("A budget compares it with itself. Fix its `against`.")
+            baselines += [own] if own else []
+            passes, found = _budgets(size, rule, own)
+        except Error as error:
+            passes, found = [], [reason("budget-unchecked", str(error))]
+        checks += passes
+        reasons += Verdict.of(found, rule.allowed).reasons
+    first = next(iter(baselines), None)
+    change = difference(first.size, size, first.name) if first else None
+    result = ModelSize(**asdict(size), difference=change, budgets=checks, missing_operators=None)
+    try:
+        result = with_needs(result, rules)
+    except Error as error:
+        reasons.append(reason("budget-unchecked", str(error)))
+    result = replace(result, strict=strict and first is not None)
+    if result.has_checks:
+        needs = need_reasons(result, first.size if first and strict else None)
+        reasons += Verdict.of(needs, {kind for rule in rules for kind in rule.allowed}).reasons
+        reasons += [reason("unreadable", size.unloadable)] if size.unloadable else []
+    verdict = Verdict.of(reasons, allowed)
+    gaps = [one.message for one in verdict.reasons if one.outcome == "partial"]
+    itself = [_ITSELF] if any(_is_itself(size, own) for own in baselines) else []
+    warnings = list(dict.fromkeys([*size.warnings, *gaps, *itself]))
+    return replace(result, reasons=verdict.reasons, gaps=gaps, warnings=warnings)
 
 
-def _unseen_by_list(size: Size, *, backends_checked: bool) -> Iterator[str]:
-    if not MODEL_FORMATS[size.format].for_phones:
-        yield "Full TorchScript hides overloads and some operators. Check the .ptl that you ship."
-    if size.backends and not backends_checked:
-        yield (
-            "A list of operators does not cover backends. "
-            f"Check them with --backends-allowed {','.join(size.backends)}."
-        )
+def _is_itself(size: Size, old: Earlier | None) -> bool:
+    return old is not None and old.path is not None and is_same_file(old.path, size.model)
 
 
-def report(models: list[ModelSize]) -> SizeReport:
+def _budgets(size: Size, rule: Rule, old: Earlier | None) -> tuple[list[BudgetCheck], list[Reason]]:
+    checks, reasons, before = [], list[Reason](), old.size if old else None
+    for limit in rule.limits:
+        budget = Budget(limit)
+        checks.append(budget.check(size, before))
+        reasons += _over(checks[-1], budget, old.name if old else "")
+        gaps = budget.gaps(size, before)
+        reasons += (reason("partly-checked", gap, "size") for gap in gaps)
+        if limit.metric == GROWTH and _is_itself(size, old):
+            reasons.append(reason("no-reference", _ITSELF))
+    return checks, reasons
+
+
+def _over(check: BudgetCheck, budget: Budget, baseline: str) -> Iterator[Reason]:
+    if check.reason_kind:
+        message = check.complaint(baseline)
+        yield reason(check.reason_kind, message, measured=check.bytes, limit=budget.limit)
+
+
+def report(
+    models: list[ModelSize],
+    failures: Sequence[ModelFailure] = (),
+    reasons: Iterable[Reason] = (),
+    allowed: Collection[str] = (),
+) -> SizeReport:
+    """`reasons` are those that belong to no one model."""
     parts: collections.Counter[str] = collections.Counter()
     for model in models:
         parts.update(model.parts)
-    total, ok = sum(model.total for model in models), all(model.ok for model in models)
-    return SizeReport(ok=ok, total=total, parts=dict(parts), models=models)
+    own = [one for model in models for one in about(model.model, model.reasons)]
+    verdict = Verdict.of([*own, *reasons, *(failure.reason for failure in failures)], allowed)
+    return SizeReport(
+        ok=verdict.ok,
+        reasons=verdict.reasons,
+        total=sum(model.total for model in models),
+        parts=dict(parts),
+        models=models,
+        failures=list(failures),
+    )

@@ -3,18 +3,18 @@
 import difflib
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
-from bundler.size.budgets import TOTAL, Budget
+from bundler.size.rules import Rule, RuleKeys
 from bundler.sources.options import validated
 from bundler.sources.text import parse_toml, read_text
 from bundler.support.patterns import expand, is_pattern
 from inflaters.errors import Error, InvalidValueError, MissingFileError
-from mobile_runtime.support import Amount, relative_path
+from mobile_runtime.support import relative_path
 
 TABLE = "[[tool.model-bundler.budget]]"
 _NAME = "model-bundler"
@@ -22,33 +22,15 @@ _NEARLY = 0.88  # the likeness from which another tool's name counts as ours, mi
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Rule:
-    models: list[Path]
-    budgets: list[Budget]
-    against: Path | None = None
-    ops_allowed: Path | None = None
-    backends_allowed: list[str] | None = None
-    unmatched: tuple[str, ...] = ()  # a sentence for each of its paths that leads to no file
-
-    def without_growth(self) -> "Rule":
-        budgets = [replace(budget, max_growth=None) for budget in self.budgets]
-        return replace(self, budgets=budgets, against=None)
-
-
 class _Tool(msgspec.Struct):
     budget: list[dict[str, Any]] | dict[str, Any] = []
     gate: list[dict[str, Any]] | dict[str, Any] = []
 
 
-class _BudgetTable(msgspec.Struct, rename="kebab", kw_only=True):
+class _BudgetTable(RuleKeys, kw_only=True):
     path: str | list[str]
-    part: str = TOTAL
-    max_size: int | str | None = None
-    max_growth: int | str | None = None
+    part: str | None = None
     against: str | None = None
-    ops_allowed: str | None = None
-    backends_allowed: list[str] | None = None
 
 
 def matches(pattern: str, folder: Path = Path()) -> list[Path]:
@@ -112,11 +94,13 @@ def read_rules(path: Path, only: list[Path], *, lenient: bool = False) -> list[R
 
 
 def _rule(given: _BudgetTable, folder: Path, only: list[Path], where: str, lenient: bool) -> Rule:
-    limits = [None if x is None else Amount.parse(x) for x in (given.max_size, given.max_growth)]
-    if not any(limits) and not given.ops_allowed and given.backends_allowed is None:
+    rule = Rule.of(given, folder)
+    if not rule.checks_anything:
         raise InvalidValueError(
-            "It sets no limit. Give it max-size, max-growth, ops-allowed or backends-allowed."
+            "It sets no limit. Give it max-size, max-growth, ops-allowed, backends-allowed or app."
         )
+    if given.part and any(limit.part for limit in rule.limits):
+        raise InvalidValueError("It names a part twice. Leave out `part`, or the PART= of a limit.")
     if not given.path:
         raise InvalidValueError("It names no model. Give it a path.")
     models, unmatched = [], []
@@ -134,6 +118,10 @@ def _rule(given: _BudgetTable, folder: Path, only: list[Path], where: str, lenie
     if only:
         covered = {os.path.realpath(model) for model in models}
         models = [model for model in only if os.path.realpath(model) in covered]
-    against, listed = (folder / x if x else None for x in (given.against, given.ops_allowed))
-    budgets = [Budget(given.part, *limits)]
-    return Rule(models, budgets, against, listed, given.backends_allowed, tuple(unmatched))
+    return replace(
+        rule,
+        limits=tuple(replace(limit, part=given.part or limit.part) for limit in rule.limits),
+        against=folder / given.against if given.against else None,
+        models=tuple(models),
+        unmatched=tuple(unmatched),
+    )

@@ -5,9 +5,13 @@ from typing import Annotated
 import msgspec
 from msgspec import field
 
+from inflaters.units import format_bytes
+from mobile_runtime.verdicts import Reason, Verdict
 from mobile_runtime.wire import VERSION, ModelFailure, Record
 
 Bytes = Annotated[int, msgspec.Meta(ge=0)]
+WEIGHT_FILES = "constants/(.ptd files)"
+_TITLES = {"total": "The file", "download": "The download", "stripped": "The stripped file"}
 
 
 class Advice(Record, frozen=True, kw_only=True):
@@ -28,18 +32,22 @@ class Snapshot(Record, frozen=True, kw_only=True):
     # those numbers. Equal values mean that the part did not really change.
     substance: dict[str, int]
     planned_memory: dict[str, int] = field(default_factory=dict)  # of a .pte, by method
+    # Baselines from version 0.2.0 lack these.
+    format: str = ""
+    bytecode_version: int | None = None  # of a lite file
+    ptd_bytes: Bytes | None = None  # how much of `total` lies in .ptd files
+    stripped: Bytes | None = None  # what `strip` would write, if that was asked for
 
 
 class Size(Snapshot, frozen=True, kw_only=True):
     model: str
-    format: str
-    bytecode_version: int | None = None  # of a lite file
     oldest_runtime: str | None = None  # the first release that loads the file, samples and all
     advice: list[Advice]
-    external_tensors: int  # how many tensors lie in a .ptd, and so are not counted
+    external_tensors: int  # how many tensors lie in a .ptd that is missing, and so are not counted
     sample_memory: dict[str, int] = field(default_factory=dict)  # of a .pte: each sample's arena
     backends: list[str] = field(default_factory=list)  # that a .pte delegates to
     warnings: list[str] = field(default_factory=list)  # on the file, or on gaps in a check
+    unloadable: str | None = None  # why no app can load it, where its format tells
 
 
 class Change(Record, frozen=True, kw_only=True):
@@ -74,6 +82,19 @@ class BudgetCheck(Record, frozen=True, kw_only=True):
     bytes: int
     ok: bool
 
+    @property
+    def reason_kind(self) -> str | None:
+        return None if self.ok else "over-budget" if self.kind == "size" else "larger"
+
+    def complaint(self, baseline: str) -> str:
+        what = _TITLES.get(self.part, f"The part {self.part}")
+        amount, most = format_bytes(self.bytes), format_bytes(self.limit_bytes)
+        if amount == most:
+            amount, most = f"{self.bytes:,} B", f"{self.limit_bytes:,} B"
+        limit = f"{self.limit}, or {most}" if "%" in self.limit else most
+        change = f"is {amount}" if self.kind == "size" else f"grew by {amount} over {baseline}"
+        return f"{what} {change}; the limit is {limit}."
+
 
 class AppCheck(Record, frozen=True, kw_only=True):
     app: str
@@ -86,6 +107,10 @@ class AppCheck(Record, frozen=True, kw_only=True):
     def ok(self) -> bool:
         return not (self.missing_operators or self.missing_backends or self.unknown)
 
+    @property
+    def title(self) -> str:
+        return f"{self.app} ({self.abi})" if self.abi else self.app
+
 
 class ModelSize(Size, frozen=True, kw_only=True):
     difference: Difference | None
@@ -94,12 +119,17 @@ class ModelSize(Size, frozen=True, kw_only=True):
     missing_backends: list[str] | None = None  # likewise
     app_checks: list[AppCheck] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)  # the warnings on what a check could not see
+    strict: bool = False  # whether it may need no more than its baseline did
+    reasons: list[Reason] = field(default_factory=list)
 
     @property
-    def ok(self) -> bool:
-        missing = self.missing_operators or self.missing_backends
-        kept = all(check.ok for check in self.budgets)
-        return not missing and kept and all(check.ok for check in self.app_checks)
+    def has_checks(self) -> bool:
+        lists = (self.missing_operators, self.missing_backends)
+        return bool(self.budgets or self.app_checks or self.strict) or lists != (None, None)
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict(self.reasons, judged=self.has_checks)
 
 
 class SizeReport(Record, frozen=True, kw_only=True, tag_field="kind", tag="size"):
@@ -110,3 +140,8 @@ class SizeReport(Record, frozen=True, kw_only=True, tag_field="kind", tag="size"
     models: list[ModelSize]
     warnings: list[str] = field(default_factory=list)  # about budgets that were not checked
     failures: list[ModelFailure] = field(default_factory=list)  # models that have no sizes
+    reasons: list[Reason] = field(default_factory=list)  # those of every model
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict(self.reasons, judged=any(model.has_checks for model in self.models))

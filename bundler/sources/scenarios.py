@@ -5,27 +5,41 @@ from pathlib import Path
 from typing import Any
 
 from bundler.sources.inputs import Reader
+from bundler.sources.language import check_tokenizer, runner_notes
 from bundler.sources.options import Context
 from bundler.sources.spec import CallEntry, ScenarioEntry
 from bundler.sources.tokens import Tokenizer
 from bundler.support.scenarios import Call, Generation, Result, Scenario, Step, Stream
 from inflaters.errors import InvalidValueError
-from mobile_runtime.formats import ANY, Signature
+from mobile_runtime.formats import ANY, ModelInfo, Signature
+from mobile_runtime.host import default_methods
 
 
 def read_scenario(
-    entry: ScenarioEntry, folder: Path, signature: Callable[[str], Signature], context: Context
+    entry: ScenarioEntry,
+    folder: Path,
+    model: ModelInfo,
+    signature: Callable[[str], Signature],
+    context: Context,
 ) -> Scenario:
     name = "The scenario" if entry.name is None else f"Scenario {entry.name!r}"
-    calls = [
-        _step(call, folder, signature(call.method), context, f"{name}, call {position}")
-        for position, call in enumerate(entry.calls())
-    ]
+    calls = []
+    for position, call in enumerate(entry.calls()):
+        method = call.method
+        if call.prompt is not None and method == "forward":
+            method, _ = default_methods(model.signatures)
+        place = f"{name}, call {position}"
+        calls.append(_step(call, folder, model, signature(method), context, place))
     return Scenario(calls, name=entry.name, note=entry.note)
 
 
 def _step(
-    call: CallEntry, folder: Path, signature: Signature, context: Context, place: str
+    call: CallEntry,
+    folder: Path,
+    model: ModelInfo,
+    signature: Signature,
+    context: Context,
+    place: str,
 ) -> Step:
     reader, types = Reader(folder, context), {p.name: p.type for p in signature.parameters}
     rates: dict[int | str, int | None] = {}
@@ -43,7 +57,9 @@ def _step(
     args = [read(x, position, names.get(position)) for position, x in enumerate(given)]
     kwargs = {name: read(x, name, name) for name, x in named.items()}
     if call.prompt is not None:
-        prompt, end = _prompt(call, folder, place)
+        prompt, end = _prompt(call, folder, model, place)
+        for note in runner_notes(model, signature.name):
+            context.note(note)
         count = call.generate or Generation.tokens
         options: Any = {"args": args, "kwargs": kwargs, "state": call.state, "cache": call.cache}
         return Generation(prompt, count, call.method, end=(*end, *call.end), **options)
@@ -62,9 +78,13 @@ def _step(
     )
 
 
-def _prompt(call: CallEntry, folder: Path, place: str) -> tuple[list[int], tuple[int, ...]]:
+def _prompt(
+    call: CallEntry, folder: Path, model: ModelInfo, place: str
+) -> tuple[list[int], tuple[int, ...]]:
     """Return the prompt's tokens, and those that the tokenizer says end an answer."""
     tokenizer = Tokenizer(folder / call.tokenizer) if call.tokenizer else None
+    if tokenizer:
+        check_tokenizer(model, tokenizer)
     end = tokenizer.end_tokens if tokenizer else ()
     if isinstance(call.prompt, list):
         return call.prompt, end

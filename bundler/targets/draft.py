@@ -1,7 +1,7 @@
 """Builds a manifest from samples. It needs no torch, and knows the runtime only as a `Target`."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -42,6 +42,10 @@ class Draft:
         self._converters: dict[str, Converter] = {}  # for each method's steps
         self._quantized_engine = ""
         self._limits = Limits.current()
+        self._kept: dict[
+            Label, int
+        ] = {}  # the index of each named sample that a new one may replace
+        self.replaced: list[Label] = []
 
     def signature(self, name: str) -> Signature:
         if name not in self._signatures:
@@ -62,8 +66,15 @@ class Draft:
         )
         return Manifest(methods, tuple(helpers), self._quantized_engine, self.target.companion)
 
-    def keep(self, earlier: Manifest, *, other_runtime: bool = False) -> None:
-        """Start from the samples and scenarios of an earlier bundle, as they were recorded."""
+    def keep(
+        self, earlier: Manifest, *, other_runtime: bool = False, to_replace: Collection[str] = ()
+    ) -> None:
+        """Start from the samples and scenarios of an earlier bundle, as they were recorded.
+
+        The seeds of those named in `to_replace` stay free, so that a template gives them again.
+        """
+        named = earlier.by_label().items()
+        self._kept = {label: key[1] for label, key in named if isinstance(label[1], str)}
         if self.target.helpers:  # without them, the samples that use one are refused by name
             for helper in earlier.helpers:
                 self.target.helpers.restore(helper)
@@ -94,7 +105,8 @@ class Draft:
                 samples.append(replace(sample, arguments=fitted))
             self._set(signature, samples[: method.count], method.info)
             self._steps[method.name] = samples[method.count :]
-            self._packer.avoid_seeds(t for sample in samples for t in sample.tensors())
+            staying = (sample for sample in samples if sample.name not in to_replace)
+            self._packer.avoid_seeds(t for sample in staying for t in sample.tensors())
 
     def add(
         self,
@@ -102,17 +114,24 @@ class Draft:
         samples: Sequence[Sample] | None,
         info: Sequence[str] = (),
         check_options: Sequence[CheckOptions] = (),
-    ) -> None:
-        """Add to a method's samples. With None, the model's own generator makes them."""
+    ) -> list[Label]:
+        """Add to a method's samples. With None, the model's own generator makes them.
+
+        One with the name of a sample that was kept takes that one's place.
+        """
         signature, earlier = self.signature(name), self._methods.get(name, Method(name))
         self._check_count(len(samples or ()))
-        stored, seen = list(earlier.samples), self._labels(name)
+        stored, seen, labels = list(earlier.samples), self._labels(name), list[Label]()
         converter = self._converter(len(samples or ()))
         for position, sample in enumerate(samples or ()):
             index = len(stored)
             place, label = sample_place(name, sample.name or index), str(sample.name or index)
             self._progress(f"Packing {place}")
-            if label in seen:
+            labels.append((name, sample.name or index))
+            if labels[-1] in self._kept and self._kept[labels[-1]] < len(earlier.samples):
+                index = self._kept.pop(labels[-1])
+                self.replaced.append(labels[-1])
+            elif label in seen:
                 raise InvalidValueError(
                     f"Two samples are called {place}. Give the later one a name of its own."
                 )
@@ -123,15 +142,18 @@ class Draft:
             converted = _converted(signature, values, converter, place)
             arguments = self.target.fitted(signature, converted, place, carried=False)
             options = check_options[position] if check_options else CheckOptions()
-            stored.append(StoredSample(arguments, sample.name, sample.note, check_options=options))
-            self._check_memory(stored[-1], place)
+            made = StoredSample(arguments, sample.name, sample.note, check_options=options)
+            stored[index : index + 1] = [made]
+            self._check_memory(made, place)
         texts = earlier.info + tuple(checked_text(text, f"Each info of {name}") for text in info)
         self._set(signature, None if samples is None else stored, texts)
+        return labels
 
     def add_scenario(self, scenario: Scenario, options: CheckOptions) -> Label:
         """Store each of a scenario's steps with the samples of its method."""
         scenario = with_default_methods(scenario, self._signatures)
         methods = [method_name(call.method) for call in scenario.calls]
+        self._drop_kept_scenario((methods[0], scenario.name or ""))
         name = self._scenario_name(scenario, methods)
         note = None if scenario.note is None else checked_text(scenario.note, f"The note of {name}")
         self._check_count(len(methods))
@@ -150,6 +172,17 @@ class Draft:
         calls = sum(x.step.calls for steps in self._steps.values() for x in steps if x.step)
         self._limits.check("calls", calls, "The bundle")
         return methods[0], name
+
+    def _drop_kept_scenario(self, label: Label) -> None:
+        is_scenario = any(step.name == label[1] for step in self._steps.get(label[0], ()))
+        if label not in self._kept or not is_scenario:
+            return
+        del self._kept[label]
+        self.replaced.append(label)
+        for method, steps in self._steps.items():
+            steps[:] = [step for step in steps if step.name != label[1]]
+            if not steps and not self.count(method):
+                self._methods.pop(method, None)
 
     def _scenario_name(self, scenario: Scenario, methods: Sequence[str]) -> str:
         taken = {step.name for steps in self._steps.values() for step in steps}

@@ -1,28 +1,23 @@
 # The door: what `bundler` may import from here.
-from .answers import compare_answers
 from .examples import arguments_of_calls
-from .findings import answers_finding
+from .failures import error_reasons, model_failure
 from .load import LoadedModel
-from .matching import Identity, match
+from .matching import identities, surviving
 from .next_calls import run_samples
-from .pairs import open_job
 from .record import Recording, SampleFailedError, record_outputs, with_given_outputs
-from .runtime_limits import Given
 from .verify import checked
 
 __all__ = [
-    "Given",
-    "Identity",
     "LoadedModel",
     "Recording",
     "SampleFailedError",
-    "answers_finding",
     "arguments_of_calls",
     "checked",
-    "compare_answers",
-    "match",
-    "open_job",
+    "error_reasons",
+    "identities",
+    "model_failure",
     "record_outputs",
     "run_samples",
+    "surviving",
     "with_given_outputs",
 ]

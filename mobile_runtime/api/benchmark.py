@@ -18,6 +18,7 @@ from mobile_runtime.support.files import PathLike
 from mobile_runtime.support.limits import DEFAULT_TIMEOUT
 from mobile_runtime.support.progress import Progress, silent
 from mobile_runtime.support.wording import sample_place
+from mobile_runtime.verdicts import Allow, parse_allowed
 from mobile_runtime.wire import protocol
 from mobile_runtime.wire.results import Benchmark, Machine, SampleCount, SampleTiming
 
@@ -108,11 +109,12 @@ def benchmark(
     profile: bool = False,
     load_library: Sequence[PathLike] = (),
     timeout: float = DEFAULT_TIMEOUT,
+    allow: Allow = (),
     progress: Progress = silent,
 ) -> Benchmark:
     """Time each sample in several fresh processes. The options are those of `bench`."""
     settings = Settings(threads, processes, warmup, runs, seconds, precision, pause, cpus, profile)
-    devices = parse_devices(device, runner)
+    devices, allowed = parse_devices(device, runner), parse_allowed(allow)
     with open_subject(path, samples) as subject:
         job = Job.of(subject, libraries=load_library, timeout=timeout)
         selection = subject.select(method, sample)
@@ -133,7 +135,7 @@ def benchmark(
                 *subject.model.engine_notes((row.method, row.engine) for row in results),
                 *restore_notes(results),
             ],
-        )
+        ).judged(allowed)
 
 
 def measure(

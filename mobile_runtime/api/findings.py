@@ -1,4 +1,7 @@
-"""Holds a sample to each gate, and says why it passes, fails or is left in doubt."""
+"""Checks one sample's times against each limit, and says why it passes, fails or is in doubt.
+
+Each check gives a `Reason` whose message is a clause. `finding_of` and `placed` finish it.
+"""
 
 import statistics
 from collections.abc import Callable, Sequence
@@ -9,32 +12,13 @@ from msgspec.structs import replace
 from inflaters.units import format_bytes, format_time
 from mobile_runtime.stats.figures import LOAD, P90, TOKENS, Figure, Reading
 from mobile_runtime.stats.intervals import ALPHA
-from mobile_runtime.wire.results import (
-    Answers,
-    AnswerStatus,
-    Finding,
-    Outcome,
-    SampleComparison,
-    SampleTiming,
-)
+from mobile_runtime.verdicts import Limit, Reason, passed, reason, sentence
+from mobile_runtime.wire.results import Finding, SampleComparison, SampleTiming
 
-MEMORY_GATE, _LOAD_GATE, _TOKENS_GATE = "max-memory", "max-load-time", "min-tokens-per-s"
+SLOWDOWN, MEMORY = "max-slowdown", "max-memory"
+_LOAD, _TOKENS = "max-load-time", "min-tokens-per-s"
 _MEMORY_NOISE = 2_000_000  # bytes; twice the most that two runs of one model were seen to differ
-_SETTLE = "raise --seconds and --processes to settle it"
-_ANSWERS: dict[AnswerStatus, tuple[Outcome, str]] = {
-    "same": ("pass", "the answers pass"),
-    "differ": ("fail", "the answers differ"),
-    "not compared": ("not compared", "the answers were not compared"),
-}
-Judged = tuple[Outcome, str]  # with the reason
-
-
-@dataclass(frozen=True)
-class Limit:
-    gate: str  # its flag, without the leading dashes
-    text: str
-    bound: float  # in microseconds, bytes or tokens a second; if `relative`, new over old
-    relative: bool
+_SETTLE = "raise seconds and processes to settle it"
 
 
 @dataclass(frozen=True)
@@ -49,74 +33,92 @@ class _Timed:
 
 _TIMED = {
     "max-p90": _Timed("p90", P90, lambda row: row.p90_us, format_time),
-    _LOAD_GATE: _Timed("the load time", LOAD, lambda row: row.load_us, format_time),
-    _TOKENS_GATE: _Timed(
+    _LOAD: _Timed("the load time", LOAD, lambda row: row.load_us, format_time),
+    _TOKENS: _Timed(
         "decoding", TOKENS, lambda row: row.decode_tokens_per_s, "{:,.1f} tokens/s".format
     ),
 }
 
 
-def answers_finding(answers: Answers, checks: Sequence[str]) -> Finding:
-    outcome, words = _ANSWERS[answers.status]
-    reason = f"{words}: {answers.detail}" if answers.detail else words
-    return Finding(gate="answers", limit=", ".join(checks), outcome=outcome, reason=reason)
+def finding_of(check: Reason) -> Finding:
+    metric, _, bound = (check.limit or "").partition(" ")
+    finding = Finding(
+        gate=metric, limit=bound, outcome="pass", reason=check.message, kind=check.kind or None
+    )
+    if check.outcome == "partial":
+        doubt = check.kind == "inconclusive"
+        return replace(finding, outcome="inconclusive" if doubt else "not compared")
+    return finding if check.outcome == "passed" else replace(finding, outcome="fail")
 
 
-def slowdown_finding(row: SampleComparison, max_slowdown: float) -> Finding:
-    most, change = 1 + max_slowdown, f"{row.ratio:.3f} times the old model's"
-    what = "time" if row.new else "work"
-    outcome: Outcome = "inconclusive"
-    if row.too_slow:
-        outcome, reason = "fail", f"its {what} is {change}"
+def placed(check: Reason, row: SampleComparison | SampleTiming) -> Reason:
+    """Make a sentence of a check on a limit, which names the row."""
+    threads = f" with {row.threads} threads" if row.threads > 1 else ""
+    message = sentence(f"{row.place}{threads}, {check.limit}", check.message)
+    return replace(check, message=message, sample=row.place)
+
+
+def _result(kind: str | None, clause: str, limit: Limit, measured: float | None = None) -> Reason:
+    if kind is None:
+        return passed(clause, "speed", limit=limit)
+    return reason(kind, clause, "speed", measured=measured, limit=limit)
+
+
+def _beyond(limit: Limit) -> str:
+    return "slower" if limit.relative else "over-limit"
+
+
+def _bound(limit: Limit) -> float:
+    """Return the bound on the figure or, for a change, on new over old."""
+    return float(limit.bound + limit.relative)
+
+
+def check_slowdown(row: SampleComparison, limit: Limit) -> Reason:
+    most, ratio = _bound(limit), row.ratio or 1
+    kind, clause = None, f"its {'time' if row.new else 'work'} is {ratio:.3f} times the old model's"
+    if row.ratio_low and row.ratio_low > most:
+        kind = "slower"
     elif row.mean_ratio and row.mean_ratio_low and row.mean_ratio_low > most:
-        reason = f"most calls may keep to it, but the mean is {row.mean_ratio:.2f} times as long"
+        kind = "inconclusive"
+        clause = f"most calls may keep to it, but the mean is {row.mean_ratio:.2f} times as long"
     elif row.ratio_high is None or row.ratio_high > most:
         worst = f"a slowdown of {row.ratio_high - 1:.1%}" if row.ratio_high else "any slowdown"
-        reason = f"{worst} cannot be ruled out; "
-        reason += (
-            "raise --seconds to settle it" if row.new else "the work differs from call to call"
-        )
-    else:
-        outcome, reason = "pass", f"its {what} is {change}"
-    limit = f"{100 * max_slowdown:g}%"
-    return Finding(gate="max-slowdown", limit=limit, outcome=outcome, reason=reason)
+        cause = _SETTLE if row.new else "the work differs from call to call"
+        kind, clause = "inconclusive", f"{worst} cannot be ruled out; {cause}"
+    return _result(kind, clause, limit, ratio - 1)
 
 
-def on_other_inputs(finding: Finding) -> Finding:
-    """Take back the pass of a limit on a change, as smaller inputs would hide any."""
-    if finding.outcome != "pass" or not finding.limit.endswith("%"):
-        return finding
-    reason = "the two ran on other inputs; --samples gives both the same"
-    return replace(finding, outcome="inconclusive", reason=reason)
+def in_doubt(check: Reason, limit: Limit, cause: str) -> Reason:
+    """Mark a pass of a limit on a change as inconclusive, as the two runs were not alike."""
+    passes = check.outcome == "passed" and limit.relative
+    return _result("inconclusive", cause, limit) if passes else check
 
 
-def limit_findings(
+def check_limits(
     limits: Sequence[Limit],
     pairs: Sequence[tuple[SampleTiming | None, SampleTiming]],
     *,
     interleaved: bool,
-) -> list[list[Finding]]:
-    """Return the findings for each pair of an old timing, if there is one, and a new one."""
+) -> list[dict[Limit, Reason]]:
+    """Return the checks for each pair of an old timing, if there is one, and a new one."""
     alpha = ALPHA / max(len(limits) * len(pairs), 1)
     generating = {new.device for _, new in pairs if new.first_token_us is not None}
 
-    def finding(limit: Limit, old: SampleTiming | None, new: SampleTiming) -> Finding:
-        if old and interleaved and limit.gate == _LOAD_GATE:
+    def check(limit: Limit, old: SampleTiming | None, new: SampleTiming) -> Reason:
+        if old and interleaved and limit.metric == _LOAD:
             old, new = _loaded_first(old, 0), _loaded_first(new, 1)
         if limit.relative and old is None:
-            judged: Judged = "not compared", "there is no earlier model to compare with"
-        elif limit.gate == MEMORY_GATE:
-            judged = _memory(limit, old, new)
-        else:
-            judged = _timed(limit, old, new, alpha, interleaved=interleaved)
-        return Finding(gate=limit.gate, limit=limit.text, outcome=judged[0], reason=judged[1])
+            return _result("not-compared", "there is no baseline to compare with", limit)
+        if limit.metric == MEMORY:
+            return _memory(limit, old, new)
+        return _timed(limit, old, new, alpha, interleaved=interleaved)
 
     def applies(limit: Limit, new: SampleTiming) -> bool:
-        """Tokens are a generation's affair. Without any, every sample says so."""
+        """A limit on tokens is for generations. If there are none, every sample says so."""
         spared = new.first_token_us is None and new.device in generating
-        return not (limit.gate == _TOKENS_GATE and spared)
+        return not (limit.metric == _TOKENS and spared)
 
-    return [[finding(x, old, new) for x in limits if applies(x, new)] for old, new in pairs]
+    return [{x: check(x, old, new) for x in limits if applies(x, new)} for old, new in pairs]
 
 
 def _loaded_first(timing: SampleTiming, side: int) -> SampleTiming:
@@ -126,55 +128,60 @@ def _loaded_first(timing: SampleTiming, side: int) -> SampleTiming:
     return replace(timing, processes=processes, load_us=statistics.median(times or [0]))
 
 
-def _memory(limit: Limit, old: SampleTiming | None, new: SampleTiming) -> Judged:
+def _memory(limit: Limit, old: SampleTiming | None, new: SampleTiming) -> Reason:
     before, after = old.peak_memory_bytes if old else None, new.peak_memory_bytes
-    if after is None or (limit.relative and before is None):
-        return "not compared", "peak memory was not measured, as only Linux and Android tell it"
-    reason, most = f"peak memory is {format_bytes(after)}", limit.bound
-    if limit.relative and before is not None:
-        reason += f", and was {format_bytes(before)}"
-        most = before * limit.bound
+    if after is None or (limit.relative and not before):
+        clause = "peak memory was not measured, as only Linux and Android tell it"
+        return _result("not-compared", clause, limit)
+    clause, most, measured = f"peak memory is {format_bytes(after)}", _bound(limit), float(after)
+    if limit.relative and before:
+        clause += f", and was {format_bytes(before)}"
+        most, measured = before + limit.of(before), after / before - 1
         if most < after <= before + _MEMORY_NOISE:
-            return "pass", f"{reason}; up to {format_bytes(_MEMORY_NOISE)} more is taken for noise"
-    return "pass" if after <= most else "fail", reason
+            noise = f"up to {format_bytes(_MEMORY_NOISE)} more is taken for noise"
+            return _result(None, f"{clause}; {noise}", limit)
+    return _result(None if after <= most else _beyond(limit), clause, limit, measured)
 
 
 def _timed(
     limit: Limit, old: SampleTiming | None, new: SampleTiming, alpha: float, *, interleaved: bool
-) -> Judged:
-    kind = _TIMED[limit.gate]
-    value = kind.value(new)
+) -> Reason:
+    what = _TIMED[limit.metric]
+    value = what.value(new)
+    too_few = f"too few processes measured {what.title}; raise processes"
     if value is None:
-        return "not compared", "it is no generation of two tokens or more, so it decodes none"
-    too_few: Judged = "not compared", f"too few processes measured {kind.title}; raise --processes"
+        clause = "it is no generation of two tokens or more, so it decodes none"
+        return _result("not-compared", clause, limit)
     if not new.processes:
-        return too_few
+        return _result("not-compared", too_few, limit)
     if old is None or not limit.relative:
-        level = kind.figure.level(value, new, alpha)
-        return _against(limit, level, value, f"{kind.title} is {kind.show(value)}", kind.show)
-    ratio = kind.figure.ratio(old.processes, new.processes, alpha, interleaved=interleaved)
+        level = what.figure.level(value, new, alpha)
+        return _against(limit, level, value, f"{what.title} is {what.show(value)}", what.show)
+    ratio = what.figure.ratio(old.processes, new.processes, alpha, interleaved=interleaved)
     if ratio is None:
-        return "not compared", f"one side lacks raw figures of {kind.title}; measure it again"
+        clause = f"one side lacks raw figures of {what.title}; measure it again"
+        return _result("not-compared", clause, limit)
     if ratio.interval is None:
-        return too_few
-    best = max(ratio.interval) if limit.gate == _TOKENS_GATE else min(ratio.interval)
-    pace = "as fast as" if limit.gate == _TOKENS_GATE else "as long as"
-    words = f"{kind.title} is {ratio.value:.3f} times {pace} the old model's"
-    return _against(limit, ratio, best, words, "{:.3f} times".format)
+        return _result("not-compared", too_few, limit)
+    best = max(ratio.interval) if limit.metric == _TOKENS else min(ratio.interval)
+    pace = "as fast as" if limit.metric == _TOKENS else "as long as"
+    clause = f"{what.title} is {ratio.value:.3f} times {pace} the old model's"
+    return _against(limit, ratio, best, clause, "{:.3f} times".format)
 
 
 def _against(
-    limit: Limit, reading: Reading, decisive: float, words: str, show: Callable[[float], str]
-) -> Judged:
+    limit: Limit, reading: Reading, decisive: float, clause: str, show: Callable[[float], str]
+) -> Reason:
     """Fail if `decisive` is beyond the limit, and pass if the whole interval is within it."""
 
-    def beyond(value: float) -> bool:
-        return value < limit.bound if limit.gate == _TOKENS_GATE else value > limit.bound
+    def is_beyond(value: float) -> bool:
+        return value < _bound(limit) if limit.metric == _TOKENS else value > _bound(limit)
 
-    if beyond(decisive):
-        return "fail", words
-    if reading.interval is None:
-        return "inconclusive", f"{words}, but has no interval; {_SETTLE}"
-    if worst := next(filter(beyond, reading.interval), None):
-        return "inconclusive", f"{words}, but {show(worst)} cannot be ruled out; {_SETTLE}"
-    return "pass", words
+    kind = None
+    if is_beyond(decisive):
+        kind = _beyond(limit)
+    elif reading.interval is None:
+        kind, clause = "inconclusive", f"{clause}, but has no interval; {_SETTLE}"
+    elif worst := next(filter(is_beyond, reading.interval), None):
+        kind, clause = "inconclusive", f"{clause}, but {show(worst)} cannot be ruled out; {_SETTLE}"
+    return _result(kind, clause, limit, reading.value - limit.relative)

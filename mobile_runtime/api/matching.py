@@ -1,7 +1,7 @@
 """Tells which sample of a new model is which sample of an old one."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mobile_runtime.manifest.model import Key, Manifest, StoredSample
 from mobile_runtime.wire.results import SampleTiming
@@ -60,3 +60,28 @@ def match(old: Sequence[Identity], new: Sequence[Identity]) -> dict[int, int]:
             if position not in found and (alike := free.get(likeness(sample))):
                 found[position] = alike.pop(0)
     return dict(sorted(found.items()))
+
+
+def identities(manifest: Manifest) -> dict[Key, Identity]:
+    return {key: Identity.of_stored(manifest, key) for key in manifest.runnable()}
+
+
+def surviving(old: Manifest, new: Manifest, *, by_inputs: bool = True) -> dict[Key, Key | None]:
+    """Return what became of each old sample that is still there; None if its inputs changed.
+
+    Without `by_inputs` only names count, as for two runtimes, which store arguments differently.
+    """
+    before, after = (
+        {key: one if by_inputs else replace(one, inputs=None) for key, one in side.items()}
+        for side in (identities(old), identities(new))
+    )
+    old_keys, new_keys, found = list(before), list(after), dict[Key, Key | None]()
+    for ours, theirs in match(list(before.values()), list(after.values())).items():
+        then, now = old_keys[ours], new_keys[theirs]
+        shortened = _tokens(new, now) < _tokens(old, then)
+        found[then] = None if shortened or before[then].has_other_inputs(after[now]) else now
+    return found
+
+
+def _tokens(manifest: Manifest, key: Key) -> int:
+    return sum(step.decoding.count for _, step in manifest.steps(key) if step.decoding)

@@ -2,18 +2,16 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 from msgspec import structs
 
 from inflaters.errors import InvalidValueError
 from mobile_runtime.api.answers import OTHER_INPUTS, Moved, compare_answers, with_same_tokens
-from mobile_runtime.api.benchmark import Settings, measure
-from mobile_runtime.api.counting import Counting, count
 from mobile_runtime.api.matching import Identity, match
-from mobile_runtime.formats.info import ModelInfo
+from mobile_runtime.formats.info import ModelInfo, UnsupportedModelError
 from mobile_runtime.formats.table import open_model
 from mobile_runtime.host.devices.base import Device
 from mobile_runtime.host.devices.table import on_each
@@ -24,21 +22,26 @@ from mobile_runtime.manifest.model import Key
 from mobile_runtime.support.files import PathLike
 from mobile_runtime.support.progress import Progress
 from mobile_runtime.support.wording import counted
+from mobile_runtime.verdicts import Reason, reason
 from mobile_runtime.wire.results import (
     Benchmark,
     DeviceFailure,
     Machine,
     Row,
+    SampleComparison,
     SampleCount,
     SampleTiming,
     SideCheck,
     Unpaired,
 )
 
-Pair = tuple[SampleTiming, ...]  # old and new
 Choice = tuple[str | None, int | str | None]  # a method and a sample; None for all
 Side = Literal["old", "new"]
 _SIDES: tuple[Side, Side] = "old", "new"
+_SEPARATE_RUNS = (
+    "These are separate runs, so this is weaker than comparing two models: whatever changed on "
+    "the machine between them counts as a change of the model."
+)
 
 
 @dataclass
@@ -47,8 +50,10 @@ class Runs:
 
     machines: list[Machine] = field(default_factory=list)
     failures: list[DeviceFailure] = field(default_factory=list)
-    pairs: list[Pair] = field(default_factory=list)
-    counts: list[tuple[SampleCount, ...]] = field(default_factory=list)  # in place of those
+    timings: list[tuple[SampleTiming, SampleTiming]] = field(default_factory=list)  # old and new
+    counts: list[tuple[SampleCount, SampleCount]] = field(default_factory=list)  # in their place
+    untimed: list[SampleComparison] = field(default_factory=list)  # samples that have neither
+    refusals: list[str] = field(default_factory=list)  # why a device could not time them
     answers: dict[tuple[str, str, int], Moved] = field(default_factory=dict)  # by device and key
     other_inputs: set[tuple[str, str, int]] = field(default_factory=set)  # pairs in name only
     unpaired: list[Unpaired] = field(default_factory=list)
@@ -57,6 +62,24 @@ class Runs:
     notes: list[str] = field(default_factory=list)
     sizes: Sequence[int | None] = (None, None)
     source: str | None = None
+    interleaved: bool = True  # False for saved results
+    other_machine: bool = False  # whether those come from different ones
+    changes: list[Reason] = field(default_factory=list)  # to what an app depends on
+    reasons: list[Reason] = field(default_factory=list)  # why nothing was run
+
+    def add(self, other: "Runs") -> None:
+        """Take in the rows that one device gave."""
+        self.machines += other.machines
+        self.timings += other.timings
+        self.counts += other.counts
+        self.untimed += other.untimed
+        self.refusals += other.refusals
+        self.unpaired += other.unpaired
+        self.answers |= other.answers
+        self.other_inputs |= other.other_inputs
+
+
+Timer = Callable[[OnDevice, Job], Runs]  # the step that times, or counts, the two models' calls
 
 
 @contextlib.contextmanager
@@ -77,8 +100,8 @@ def open_job(
         else:
             ours = theirs = files.enter_context(open_samples(samples))
         yield Job.of(
-            Subject.of(first, ours or _lender(first, second)),
-            Subject.of(second, theirs or _lender(second, first)),
+            Subject.of(first, ours or _other_source(first, second)),
+            Subject.of(second, theirs or _other_source(second, first)),
             libraries=libraries,
             timeout=timeout,
         )
@@ -89,70 +112,68 @@ def model_runs(
     choice: Choice,
     checks: tuple[str, ...],
     devices: Sequence[Device],
-    settings: Settings,
+    timer: Timer | None,
     progress: Progress,
-    *,
-    memory: bool = False,
-    counting: Counting | None = None,
 ) -> Runs:
-    """With `memory`, each model's peak is measured apart from the other's."""
+    """On each device, compare the answers, and then time the two if there is a `timer`."""
     old, new = (subject.model for subject in job.subjects)
     runs = Runs(source=job.subjects[0].source.path)
     files = old.for_worker, new.for_worker
     runs.sizes = [sum(map(os.path.getsize, (file.path, *file.data))) for file in files]
-    same_runtime = old.format.runtime == new.format.runtime
     if old.format is new.format:  # the formats keep different sets of a module's methods
         runs.removed_methods = [name for name in old.signatures if name not in new.signatures]
+    if new.format.for_phones:
+        gone = (name for name in runs.removed_methods if not name.startswith("_"))
+        runs.changes = [reason("method-removed", f"The method {x} was removed.") for x in gone]
 
-    def run(device: Device) -> tuple[Machine, list[Pair], list[tuple[SampleCount, ...]]]:
+    def run(device: Device) -> Runs:
         executor = OnDevice(progress, device)
         joint, unpaired = _joint_job(executor, job, choice)
-        runs.unpaired += unpaired
         joint = with_same_tokens(joint)
-        answers = compare_answers(executor, joint, checks)
-        ours, theirs = (_identities(subject, subject.keys) for subject in joint.subjects)
-        for a, b, key in zip(ours, theirs, joint.subjects[1].keys, strict=True):
-            runs.answers[device.name, *key] = answers[key]
-            # The runtimes store the same inputs differently, but the workers have seen them.
-            if answers[key][0] == OTHER_INPUTS or (same_runtime and a.has_other_inputs(b)):
-                runs.other_inputs.add((device.name, *key))
-        if counting:
-            machine, counts = count(executor, joint, counting)
-            return machine, [], counts
-        machine, pairs = measure(executor, joint, settings)
-        return machine, _with_own_memory(executor, joint, settings, pairs) if memory else pairs, []
+        own = _answered(executor, joint, checks)
+        own.unpaired = unpaired
+        own.add(_timed(executor, joint, timer))
+        return own
 
     outcomes, runs.failures = on_each(devices, run)
-    runs.machines = [machine for machine, _, _ in outcomes]
-    runs.pairs = [pair for _, rows, _ in outcomes for pair in rows]
-    runs.counts = [pair for _, _, rows in outcomes for pair in rows]
+    for outcome in outcomes:
+        runs.add(outcome)
     return runs
 
 
-def _with_own_memory(
-    executor: OnDevice, job: Job, settings: Settings, pairs: Sequence[Pair]
-) -> list[Pair]:
-    brief = replace(
-        settings,
-        processes=1,
-        seconds=settings.seconds / settings.processes,
-        profile=False,
-        settle=None,
-    )
-    old, new = (measure(executor, replace(job, subjects=(x,)), brief)[1] for x in job.subjects)
-    return [
-        tuple(
-            structs.replace(timing, peak_memory_bytes=alone.peak_memory_bytes)
-            for timing, alone in zip(pair, (*ours, *theirs), strict=True)
-        )
-        for pair, ours, theirs in zip(pairs, old, new, strict=True)
+def _answered(executor: OnDevice, job: Job, checks: tuple[str, ...]) -> Runs:
+    runs, answers, device = Runs(), compare_answers(executor, job, checks), executor.device.name
+    same_runtime = len({subject.model.format.runtime for subject in job.subjects}) == 1
+    ours, theirs = (_identities(subject, subject.keys) for subject in job.subjects)
+    for a, b, key in zip(ours, theirs, job.subjects[1].keys, strict=True):
+        runs.answers[device, *key] = answers[key]
+        # The runtimes store the same inputs differently, but the workers have seen them.
+        if answers[key][0] == OTHER_INPUTS or (same_runtime and a.has_other_inputs(b)):
+            runs.other_inputs.add((device, *key))
+    return runs
+
+
+def _timed(executor: OnDevice, job: Job, timer: Timer | None) -> Runs:
+    """A model that runs here only through stand-ins for its operators cannot be timed."""
+    refusals = []
+    try:
+        if timer:
+            return timer(executor, job)
+    except UnsupportedModelError as refusal:
+        refusals.append(" ".join(str(refusal).splitlines()))
+    new, device = job.subjects[1], executor.device.name
+    labels = ((name, new.manifest.method(name).label(index), index) for name, index in new.keys)
+    rows = [
+        SampleComparison(device=device, method=name, sample=label, index=index, threads=1)
+        for name, label, index in labels
     ]
+    return Runs(untimed=rows, refusals=refusals)
 
 
-def _lender(model: ModelInfo, other: ModelInfo) -> ModelInfo | None:
-    """Return `other` if `model` has to borrow its samples, as a stripped model does."""
-    borrows = not model.bundle.manifest.methods and other.bundle.manifest.methods
-    return other if borrows else None
+def _other_source(model: ModelInfo, other: ModelInfo) -> ModelInfo | None:
+    """Return `other` if `model` has to use its samples, as a stripped model does."""
+    lacks = not model.bundle.manifest.methods and other.bundle.manifest.methods
+    return other if lacks else None
 
 
 def _identities(subject: Subject, keys: Sequence[Key]) -> list[Identity]:
@@ -215,10 +236,13 @@ def saved_runs(old: Benchmark, new: Benchmark, choice: Choice) -> Runs:
     found = match(ours, theirs)
     if not found and not failed:
         raise _nothing_in_common()
-    runs = Runs(new.machines, old.failures + new.failures, self_test=checks)
-    runs.notes = list(_saved_notes(old, new, any_name=any_name))
+    runs = Runs(new.machines, old.failures + new.failures, self_test=checks, interleaved=False)
+    differences = list(_machine_differences(old, new, any_name=any_name))
+    runs.other_machine = any(fact in ("product", "cpu") for fact, _, _ in differences)
+    runs.notes = [_SEPARATE_RUNS]
+    runs.notes += ["The machines differ in {}: {}, then {}.".format(*x) for x in differences]
     for i, j in found.items():
-        runs.pairs.append((before[i], after[j]))
+        runs.timings.append((before[i], after[j]))
         if ours[i].has_other_inputs(theirs[j]):
             runs.other_inputs.add((after[j].device, after[j].method, after[j].index))
     for side, rows, paired in zip(_SIDES, (before, after), (found, found.values()), strict=True):
@@ -231,14 +255,12 @@ def saved_runs(old: Benchmark, new: Benchmark, choice: Choice) -> Runs:
     return runs
 
 
-def _saved_notes(old: Benchmark, new: Benchmark, *, any_name: bool) -> Iterator[str]:
-    yield (
-        "These are separate runs, so this is weaker than comparing two models: whatever changed on "
-        "the machine between them counts as a change of the model."
-    )
+def _machine_differences(
+    old: Benchmark, new: Benchmark, *, any_name: bool
+) -> Iterator[tuple[str, object, object]]:
     for a in old.machines:
         for b in (machine for machine in new.machines if any_name or machine.device == a.device):
             for fact in ("device", "product", "cpu", "runtime", "governor"):
                 then, now = getattr(a, fact), getattr(b, fact)
                 if then != now:
-                    yield f"The machines differ in {fact}: {then}, then {now}."
+                    yield fact, then, now

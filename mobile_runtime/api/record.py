@@ -40,8 +40,9 @@ _OUT_OF_RANGE = re.compile(
 class SampleFailedError(InvalidValueError):
     """The model raised on a sample."""
 
-    def __init__(self, message: str, *, fits_model: bool = False) -> None:
-        super().__init__(message)
+    def __init__(self, failure: str, remedy: str = "", *, fits_model: bool = False) -> None:
+        super().__init__(f"{failure} {remedy}".rstrip())
+        self.failure = failure  # without the remedy
         self.fits_model = fits_model  # whether it has the shapes that the model declares
 
 
@@ -251,7 +252,8 @@ class _Recorder:
             )
         given = f" ({', '.join(shown)})" if shown else ""
         raise SampleFailedError(
-            f"Sample {place}{given} makes the model fail: {trial.error}. {remedy}",
+            f"Sample {place}{given} makes the model fail: {trial.error}.",
+            remedy,
             fits_model=declared is not None,
         )
 

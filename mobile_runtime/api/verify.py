@@ -1,10 +1,17 @@
 """Checks that a file regenerates its inputs and still gives the recorded answers."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
+from msgspec.structs import replace
+
+from inflaters.errors import Error
+from mobile_runtime.api.failures import error_reasons
+from mobile_runtime.api.next_calls import run_samples
+from mobile_runtime.checks.faults import fault_reasons
 from mobile_runtime.checks.trials import judge
 from mobile_runtime.formats.bundles import Selection
-from mobile_runtime.host.devices.base import Device, describe
+from mobile_runtime.host.devices.base import describe
 from mobile_runtime.host.devices.table import Devices, on_each, parse_devices
 from mobile_runtime.host.executors import chosen_keys
 from mobile_runtime.host.jobs import Job, Subject, open_subject
@@ -13,6 +20,7 @@ from mobile_runtime.manifest.model import Manifest
 from mobile_runtime.support.files import PathLike
 from mobile_runtime.support.limits import DEFAULT_TIMEOUT
 from mobile_runtime.support.progress import Progress, silent
+from mobile_runtime.verdicts import NOT_STRICT, Allow, Reason, Verdict, parse_allowed, reason
 from mobile_runtime.wire.results import Machine, SampleCheck, Verification
 from mobile_runtime.wire.trials import Trial
 
@@ -27,54 +35,78 @@ def verify(
     runner: PathLike | None = None,
     load_library: Sequence[PathLike] = (),
     timeout: float = DEFAULT_TIMEOUT,
-    strict: bool = False,
+    strict: bool = True,
+    allow: Allow = (),
     progress: Progress = silent,
 ) -> Verification:
     """Run a model's samples, or those of the companion file `samples`, and check the answers.
 
-    With `strict`, a sample whose values were not all compared fails too.
+    strict: whether a sample fails if its values could not all be compared.
+    allow: the kinds of reason that pass, such as ["training-mode"].
     """
     devices = parse_devices(device, runner)
+    allowed = parse_allowed(allow) | (frozenset() if strict else NOT_STRICT)
     with open_subject(path, samples) as subject:
         job = Job.of(subject, libraries=load_library, timeout=timeout)
-        return _verified(job, subject.select(method, sample), devices, progress, strict)
-
-
-def _verified(
-    job: Job,
-    selection: Selection | None,
-    devices: Sequence[Device],
-    progress: Progress,
-    strict: bool,
-) -> Verification:
-    (subject,), notes = job.subjects, list[str]()
-
-    def check(device: Device) -> tuple[Machine, list[SampleCheck]]:
-        executor, rows, engines = OnDevice(progress, device), [], []
-        with executor.run(job.running(chosen_keys(executor, job, subject, selection))) as reply:
-            for trial in reply.trials:
-                rows.append(
-                    checked(device.name, subject.manifest, trial, reply.started.quantized_engine)
-                )
-                engines += [(part.method, part.engine) for part in trial.steps or [trial]]
-        notes.extend(subject.model.engine_notes(engines))
-        return describe(device, reply.started), rows
-
-    outcomes, failures = on_each(devices, check)
-    results = [row for _, rows in outcomes for row in rows]
-    complete = not failures and all(result.status == "ok" for result in results)
-    notes += _state_notes(subject.manifest, results)
-    notes += _unsampled_notes(subject)
+        try:
+            selection = subject.select(method, sample)
+            runs, failures = on_each(
+                devices, lambda on: _run(OnDevice(progress, on), job, selection)
+            )
+            reasons = [*(x for run in runs for x in run.reasons), *(x.reason for x in failures)]
+        except Error as error:
+            runs, failures, reasons = [], [], error_reasons(error)
+            if not Verdict.of(reasons, allowed).ok:
+                raise
+        if message := subject.model.changed_weights():
+            reasons.append(reason("changed-weights", message))
+        results = [row for run in runs for row in run.results]
+        notes = [note for run in runs for note in run.notes]
+        notes += [*_state_notes(subject.manifest, results), *_unsampled_notes(subject)]
+    verdict = Verdict.of(reasons, allowed)
     return Verification(
         model=subject.model.path,
-        ok=complete if strict else not failures and all(result.ok for result in results),
-        complete=complete,
+        ok=verdict.ok,
+        complete=not verdict.reasons,
         strict=strict,
-        machines=[machine for machine, _ in outcomes],
+        reasons=verdict.reasons,
+        machines=[run.machine for run in runs],
         failures=failures,
         results=results,
         notes=notes,
     )
+
+
+@dataclass(frozen=True)
+class _Run:
+    """What one device gave."""
+
+    machine: Machine
+    results: list[SampleCheck]
+    reasons: list[Reason]
+    notes: list[str]
+
+
+def _run(executor: OnDevice, job: Job, selection: Selection | None) -> _Run:
+    (subject,), device = job.subjects, executor.device
+    rows, reasons, engines = [], list[Reason](), list[tuple[str, str]]()
+    with run_samples(
+        executor, job.running(chosen_keys(executor, job, subject, selection))
+    ) as reply:
+        for trial in reply.trials:
+            row = checked(device.name, subject.manifest, trial, reply.started.quantized_engine)
+            rows.append(row)
+            reasons += _reasons(row, fault_reasons(subject.model, subject.manifest, trial))
+            engines += [(part.method, part.engine) for part in trial.steps or [trial]]
+    return _Run(describe(device, reply.started), rows, reasons, subject.model.engine_notes(engines))
+
+
+def _reasons(row: SampleCheck, faults: Sequence[Reason]) -> list[Reason]:
+    """A fault such as dropout is itself why values were not compared, so it is the one reason."""
+    faults = [replace(fault, sample=row.place) for fault in faults]
+    if faults and row.status == "shapes only":
+        return [replace(fault, outcome="partial") for fault in faults]
+    return [*faults, *row.reasons]
 
 
 def checked(device: str, manifest: Manifest, trial: Trial, quantized_engine: str) -> SampleCheck:
@@ -95,7 +127,7 @@ def checked(device: str, manifest: Manifest, trial: Trial, quantized_engine: str
 
 def _unsampled_notes(subject: Subject) -> Iterator[str]:
     """Name the methods that an app could give inputs, but no sample does."""
-    model, sampled = subject.model, subject.manifest.by_name
+    model, sampled = subject.model, subject.manifest.called_methods
     if sampled and model.format.for_phones:  # full TorchScript also keeps every helper
         names = [
             name
@@ -115,8 +147,9 @@ def _state_notes(manifest: Manifest, results: Sequence[SampleCheck]) -> Iterator
         if step.calls > 1 or step.position < len(steps) - 1
     }
     for name in dict.fromkeys(row.method for row in results if row.method not in followed):
-        if any(x.expectation and x.expectation.leaves_state for x in manifest.method(name).samples):
+        stored = (x.expectation for x in manifest.method(name).samples if x.expectation)
+        if any(own.leaves_state and not own.next_call for own in stored):
             yield (
                 f"{name} changes the model's state, and no sample checks that: each starts from "
-                "the saved state. Add a scenario or a stream, whose later calls do."
+                "the saved state. `model-bundler add --record` stores its next call too."
             )

@@ -116,8 +116,12 @@ def bundle_in(container: Container, runtime: str, module: StoredObject | None = 
     return Bundle(name, runtime, Manifest(methods), counts)
 
 
-def no_samples(path: str) -> NotFoundError:
-    return NotFoundError(
+class NoSamplesError(NotFoundError):
+    """A file has no samples at all."""
+
+
+def no_samples(path: str) -> NoSamplesError:
+    return NoSamplesError(
         f"{path} has no bundled samples. Add some with `model-bundler add` or bundler.bundle."
     )
 

@@ -5,6 +5,7 @@ import functools
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Self
 
 from inflaters.errors import FormatError, InvalidValueError, ModelError
@@ -43,6 +44,7 @@ class ModelInfo(abc.ABC):
 
     # Whether the file can have samples that only running it shows, with no trace of a bundle.
     may_have_accessors = False
+    weights_named = False  # whether the user has said which files hold its weights
 
     def __init__(self, file: IO[bytes], format: Format, container: Container) -> None:
         self.file, self.format, self.container = file, format, container
@@ -97,7 +99,7 @@ class ModelInfo(abc.ABC):
     def use_weights(self, paths: Sequence[PathLike]) -> None:
         """Take these files as the model's weights, whatever lies beside it or was recorded."""
         raise InvalidValueError(
-            f"--weights names the .ptd files of a .pte, and {self.path} is {self.format.title}."
+            f"--ptd names the .ptd files of a .pte, and {self.path} is {self.format.title}."
         )
 
     @property
@@ -112,6 +114,11 @@ class ModelInfo(abc.ABC):
     @abc.abstractmethod
     def check_callable(self, methods: Sequence[str], device: str, *, native: bool) -> None:
         """Raise if the native runner, or else the Python worker, cannot call these methods."""
+
+    @functools.cached_property
+    def weights(self) -> Mapping[str, bytes | Path]:
+        """The files that hold its weights, by name, if it has those apart."""
+        return {}
 
     def check_sample(self, method: Method, index: int) -> None:  # noqa: B027
         """Raise if the runtime would misread a sample that was made for another file."""

@@ -324,6 +324,13 @@ class Manifest:
         is_step = method.count <= key[1] < len(method.samples)
         return self.scenarios[method.samples[key[1]].name or ""] if is_step else []
 
+    @property
+    def called_methods(self) -> set[str]:
+        """Every method that a sample or a scenario calls."""
+        steps = (step for steps in self.scenarios.values() for _, step in steps)
+        prefills = (step.decoding.prefill for step in steps if step.decoding)
+        return {*self.by_name, *filter(None, prefills)}
+
     def call_name(self, key: Key, number: int | None = None) -> str:
         """Name a step as messages do, and perhaps one of its calls, by its number from 0."""
         steps = self.steps(key)

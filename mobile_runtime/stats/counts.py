@@ -9,10 +9,8 @@ _MARGIN = 0.001  # for what depends on addresses, such as the path that memcpy t
 _MANY = 6  # processes
 
 
-def judge_counts(
-    old: SampleCount, new: SampleCount, count: int, max_slowdown: float | None
-) -> SampleComparison:
-    """Make one of `count` comparisons, as `judge_times` does."""
+def compare_counts(old: SampleCount, new: SampleCount, count: int) -> SampleComparison:
+    """Make one of `count` comparisons, as `compare_times` does."""
     ratio = new.instructions / old.instructions
     low, high = _interval(old, new, ALPHA / count)
     low, high = min(low, ratio) / (1 + _MARGIN), max(high, ratio) * (1 + _MARGIN)
@@ -26,7 +24,6 @@ def judge_counts(
         ratio_low=low,
         ratio_high=high,
         verdict="slower" if low > 1 else "faster" if high < 1 else "no clear change",
-        too_slow=max_slowdown is not None and low > 1 + max_slowdown,
         old=None,
         new=None,
         old_count=old,

@@ -5,25 +5,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from inflaters.errors import InvalidValueError
 from mobile_runtime.stats.figures import MEAN, P90
 from mobile_runtime.stats.intervals import ALPHA, Estimate
 from mobile_runtime.stats.summaries import estimate
-from mobile_runtime.support.wording import sample_place
 from mobile_runtime.wire.results import (
     SampleComparison,
     SampleTiming,
-    Verdict,
+    SpeedChange,
 )
 
 _EARLY = 10  # times surer
 
 
-def judge_times(
+def compare_times(
     old: SampleTiming,
     new: SampleTiming,
     count: int,
-    max_slowdown: float | None,
     *,
     interleaved: bool,
 ) -> SampleComparison:
@@ -33,13 +30,8 @@ def judge_times(
     else:
         ratio = estimate(new.processes).minus(estimate(old.processes))
     interval = ratio.interval(ALPHA / count)
-    if max_slowdown is not None and interval is None:
-        raise InvalidValueError(
-            f"{sample_place(new.method, new.sample)} had too few calls for an interval, so "
-            "--max-slowdown could never fail. Raise --processes or --runs."
-        )
     low, high = interval or (0, math.inf)
-    verdict: Verdict = "slower" if low > 1 else "faster" if high < 1 else "no clear change"
+    verdict: SpeedChange = "slower" if low > 1 else "faster" if high < 1 else "no clear change"
     mean, p90 = (
         figure.ratio(old.processes, new.processes, ALPHA / count, interleaved=interleaved)
         for figure in (MEAN, P90)
@@ -54,7 +46,6 @@ def judge_times(
         ratio_low=interval and low,
         ratio_high=interval and high,
         verdict=verdict,
-        too_slow=max_slowdown is not None and low > 1 + max_slowdown,
         old=old,
         new=new,
         p90_ratio=p90.value if p90 else None,

@@ -1,5 +1,4 @@
 # The door: what `bundler` may import from here.
-from .amounts import Amount
 from .extras import require_executorch
 from .files import (
     MODEL_SUFFIXES,
@@ -29,7 +28,6 @@ __all__ = [
     "DEFAULT_TIMEOUT",
     "LIMIT_VARIABLE",
     "MODEL_SUFFIXES",
-    "Amount",
     "Field",
     "Limits",
     "PathLike",

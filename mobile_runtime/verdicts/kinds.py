@@ -30,6 +30,7 @@ KINDS = {
     "new-operator": Kind("file", "failed"),
     "new-backend": Kind("file", "failed"),
     "new-runtime": Kind("file", "failed"),
+    "changed-weights": Kind("file", "failed"),
     "no-reference": Kind("file", "partial"),
     "no-match": Kind("file", "error"),
     "not-listed": Kind("file", "failed", allowable=False),

@@ -104,7 +104,7 @@ def _bound(example: str, change: str = "10%") -> str:
     return f"a bound such as {example}, or a change from the old model such as {change}"
 
 
-_PERCENTAGE = _Form("a percentage from 0 up, with a percent sign, as in 3%")  # not 0.03 or 3
+_PERCENTAGE = _Form("a percentage from 0% up, with a percent sign, as in 3%")  # not 0.03 or 3
 _SIZE = _Form("a size with its unit, as in 4 KB, 1.5MiB or 2%", _bytes, has_parts=True)
 _FORMS = {
     "max-size": _SIZE,

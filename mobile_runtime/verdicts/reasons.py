@@ -42,6 +42,11 @@ def reason(
     )
 
 
+def passed(message: str, area: Area, *, limit: object = None) -> Reason:
+    """Return the record of a check that passed, which a verdict does not list."""
+    return Reason(kind="", area=area, outcome="passed", message=message, limit=str(limit))
+
+
 def sentence(*clauses: str) -> str:
     """Join clauses as in "forward[0]: wrong output: it is off by 0.2." Empty ones are left out."""
     return f"{': '.join(filter(None, clauses)).rstrip('.')}."

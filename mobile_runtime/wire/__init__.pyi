@@ -10,7 +10,6 @@ from .results import (
     Finding,
     Machine,
     ModelFailure,
-    Outcome,
     Record,
     Row,
     SampleCheck,
@@ -21,7 +20,14 @@ from .results import (
     Unpaired,
     Verification,
 )
-from .saved import BASELINE, is_saved_result, kind_of, read_benchmark, read_benchmarks, read_saved
+from .saved import (
+    BASELINE,
+    is_saved_result,
+    read_benchmark,
+    read_benchmarks,
+    read_saved,
+    saved_kind,
+)
 
 __all__ = [
     "BASELINE",
@@ -34,7 +40,6 @@ __all__ = [
     "Leaf",
     "Machine",
     "ModelFailure",
-    "Outcome",
     "Record",
     "Row",
     "SampleCheck",
@@ -45,12 +50,12 @@ __all__ = [
     "Unpaired",
     "Verification",
     "is_saved_result",
-    "kind_of",
     "output_leaves",
     "path_of",
     "read_benchmark",
     "read_benchmarks",
     "read_saved",
     "replaced",
+    "saved_kind",
     "walk",
 ]

@@ -1,15 +1,20 @@
 """What `verify`, `benchmark` and `compare` return. Every report is a view of one of these."""
 
+from collections.abc import Collection
 from typing import Literal
 
+from msgspec.structs import replace
+
 from mobile_runtime.support.records import Record as Record
+from mobile_runtime.support.wording import sample_place
+from mobile_runtime.verdicts import Reason, Verdict, about, reason, sentence
 
 Status = Literal["ok", "shapes only", "unchecked", "wrong input", "wrong output", "error"]
-Verdict = Literal["faster", "slower", "no clear change"]
+SpeedChange = Literal["faster", "slower", "no clear change", "not timed"]
 AnswerStatus = Literal["same", "differ", "not compared"]
 Measure = Literal["time", "instructions"]
 CounterName = Literal["hardware", "callgrind"]
-Outcome = Literal["fail", "not compared", "inconclusive", "pass"]  # the worst first
+FindingOutcome = Literal["fail", "not compared", "inconclusive", "pass"]  # the worst first
 PASSING = ("ok", "shapes only", "unchecked")
 VERSION = 1
 
@@ -29,12 +34,22 @@ class DeviceFailure(Record, frozen=True, kw_only=True):
     device: str
     message: str
 
+    @property
+    def reason(self) -> Reason:
+        return reason("device-failed", sentence(f"{self.device} failed", self.message))
+
 
 class ModelFailure(Record, frozen=True, kw_only=True):
     """Why a model has no results."""
 
     model: str
     message: str
+    kind: str = "not-run"  # of the reason
+
+    @property
+    def reason(self) -> Reason:
+        """An error ends with 2, whatever its kind."""
+        return replace(reason(self.kind, self.message), outcome="error")
 
 
 class Report(Record, frozen=True, kw_only=True, tag_field="kind", tag=str.lower):
@@ -42,6 +57,11 @@ class Report(Record, frozen=True, kw_only=True, tag_field="kind", tag=str.lower)
     machines: list[Machine]
     failures: list[DeviceFailure]  # devices that gave no results
     notes: list[str]
+    reasons: list[Reason] = []
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict(self.reasons)
 
 
 class Row(Record, frozen=True, kw_only=True):
@@ -49,6 +69,11 @@ class Row(Record, frozen=True, kw_only=True):
     method: str
     sample: str | int  # its name, or its index if it has none
     index: int
+
+    @property
+    def place(self) -> str:
+        device = "" if self.device == "local" else f" on {self.device}"
+        return sample_place(self.method, self.sample) + device
 
 
 class TokenDifference(Record, frozen=True, kw_only=True):
@@ -74,12 +99,22 @@ class SampleCheck(Row, frozen=True, kw_only=True):
     def ok(self) -> bool:
         return self.status in PASSING
 
+    @property
+    def kind(self) -> str | None:
+        """The kind of reason that its status is, if it is any."""
+        return None if self.status == "ok" else "partly-checked" if self.ok else "wrong-answers"
+
+    @property
+    def reasons(self) -> list[Reason]:
+        message, score = sentence(self.place, self.status, self.detail), self.metrics.get("score")
+        return [reason(self.kind, message, sample=self.place, measured=score)] if self.kind else []
+
 
 class Verification(Report, frozen=True, kw_only=True):
     model: str
-    ok: bool  # nothing failed; if `strict`, the same as `complete`
-    complete: bool  # nothing failed, and every output's values were compared
-    strict: bool = False
+    ok: bool  # every reason is allowed
+    complete: bool  # there is no reason at all, not even an allowed one
+    strict: bool = True
     results: list[SampleCheck]
 
     def __bool__(self) -> bool:
@@ -165,12 +200,18 @@ class Benchmark(Report, frozen=True, kw_only=True):
     self_test: list[SampleCheck] = []  # from an app, which times no sample that fails its check
 
     @property
-    def failed_checks(self) -> list[SampleCheck]:
-        return [check for check in self.self_test if not check.ok]
+    def verdict(self) -> Verdict:
+        return Verdict(self.reasons, judged=bool(self.self_test))
 
     @property
     def ok(self) -> bool:
-        return not self.failed_checks
+        return self.verdict.ok
+
+    def judged(self, allowed: Collection[str] = ()) -> "Benchmark":
+        """Return it with the reasons that its failed devices and its self-test give."""
+        reasons = [failure.reason for failure in self.failures]
+        reasons += (one for check in self.self_test for one in check.reasons)
+        return replace(self, reasons=Verdict.of(reasons, allowed).reasons)
 
 
 class Batch(Record, frozen=True, kw_only=True, tag_field="kind", tag="batch"):
@@ -180,19 +221,25 @@ class Batch(Record, frozen=True, kw_only=True, tag_field="kind", tag="batch"):
     ok: bool  # every model has all its results, and none failed
     models: list[Verification | Benchmark]
     failures: list[ModelFailure]
+    reasons: list[Reason] = []  # those of every model
 
     @classmethod
     def of(cls, models: list[Verification | Benchmark], failures: list[ModelFailure]) -> "Batch":
-        ok = not failures and all(result.ok and not result.failures for result in models)
-        return cls(ok=ok, models=models, failures=failures)
+        reasons = [one for result in models for one in about(result.model, result.reasons)]
+        verdict = Verdict.of([*reasons, *(failure.reason for failure in failures)])
+        return cls(ok=verdict.ok, models=models, failures=failures, reasons=verdict.reasons)
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict(self.reasons, judged=any(result.verdict.judged for result in self.models))
 
 
 class Answer(Record, frozen=True, kw_only=True):
-    """The best classes of an output that has rows of scores."""
+    """The top classes of an output that has rows of scores."""
 
     path: str
     rows: int
-    kept: int  # rows whose best class is the same
+    kept: int  # rows whose top class is the same
     then: int  # this and the next are of the first row that changed, or else of the last row
     now: int
 
@@ -209,12 +256,13 @@ class Answers(Record, frozen=True, kw_only=True):
 
 
 class Finding(Record, frozen=True, kw_only=True):
-    """What one gate made of one sample."""
+    """One sample's result for one limit, or for the check of its answers."""
 
     gate: str  # "answers", or a limit's flag, such as "max-p90"
     limit: str
-    outcome: Outcome
+    outcome: FindingOutcome
     reason: str
+    kind: str | None = None  # of the reason that it gives, unless it passes
 
 
 class Unpaired(Row, frozen=True, kw_only=True):
@@ -222,6 +270,10 @@ class Unpaired(Row, frozen=True, kw_only=True):
 
     side: Literal["old", "new"]
     reason: str
+
+    @property
+    def kind(self) -> str:
+        return "sample-removed" if self.side == "old" else "not-compared"
 
 
 class SideCheck(SampleCheck, frozen=True, kw_only=True):
@@ -232,13 +284,13 @@ class SideCheck(SampleCheck, frozen=True, kw_only=True):
 
 class SampleComparison(Row, frozen=True, kw_only=True):
     threads: int
-    ratio: float  # new time over old, from pairs of calls where they were interleaved
-    ratio_low: float | None  # the interval, widened for the number of comparisons
-    ratio_high: float | None
-    verdict: Verdict
-    too_slow: bool  # clearly beyond `max_slowdown`
-    old: SampleTiming | None  # None if instructions were counted; the ratio is then theirs
-    new: SampleTiming | None
+    ratio: float | None = None  # new time over old, from pairs of calls; None if it was not timed
+    ratio_low: float | None = None  # the interval, widened for the number of comparisons
+    ratio_high: float | None = None
+    verdict: SpeedChange = "not timed"
+    too_slow: bool = False  # clearly beyond `max_slowdown`
+    old: SampleTiming | None = None  # None if instructions were counted; the ratio is then theirs
+    new: SampleTiming | None = None
     old_count: SampleCount | None = None
     new_count: SampleCount | None = None
     answers: Answers = Answers()
@@ -247,7 +299,7 @@ class SampleComparison(Row, frozen=True, kw_only=True):
     mean_ratio: float | None = None
     mean_ratio_low: float | None = None
     findings: list[Finding] = []  # one for each gate that was asked for
-    outcome: Outcome = "pass"  # this and the next are of the worst finding
+    outcome: FindingOutcome = "pass"  # this and the next are of the worst finding
     reason: str = ""
 
 
@@ -257,7 +309,7 @@ class Comparison(Report, frozen=True, kw_only=True):
     interleaved: bool
     measure: Measure = "time"
     max_slowdown: float | None
-    checks: list[str] = []  # with any, answers that fail them fail the run
+    checks: list[str] = []
     limits: list[str] = []  # such as "max-p90 10%"
     strict: bool = False
     old_bytes: int | None = None  # with any files of weights; None for saved results
@@ -268,6 +320,11 @@ class Comparison(Report, frozen=True, kw_only=True):
     unpaired: list[Unpaired] = []
     removed_methods: list[str] = []  # with samples or without
     self_test: list[SideCheck] = []
+
+    @property
+    def verdict(self) -> Verdict:
+        limited = self.limits or self.max_slowdown is not None
+        return Verdict(self.reasons, judged=bool(self.checks or limited or self.strict))
 
     def __bool__(self) -> bool:
         return self.ok

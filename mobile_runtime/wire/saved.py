@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+from collections.abc import Collection
 from typing import TypeVar
 
 import msgspec
@@ -10,7 +11,7 @@ import msgspec
 from inflaters.errors import FormatError
 from mobile_runtime.support.files import PathLike, decode, read_bytes, reading
 from mobile_runtime.support.records import Record
-from mobile_runtime.wire.results import VERSION, Batch, Benchmark
+from mobile_runtime.wire.results import VERSION, Batch, Benchmark, Verification
 
 R = TypeVar("R", bound=Record)
 BASELINE = "size baseline"  # the `kind` of that file
@@ -26,7 +27,7 @@ def is_saved_result(path: PathLike) -> bool:
     return bool(is_json) and "\0" not in head
 
 
-def kind_of(path: PathLike) -> object:
+def saved_kind(path: PathLike) -> object:
     """Return the `kind` that a JSON file of ours states, or None for any other file."""
     with contextlib.suppress(msgspec.DecodeError, RecursionError):
         if is_saved_result(path):
@@ -54,26 +55,28 @@ def read_saved(path: PathLike, kind: type[R], what: str, remedy: str) -> R:
         raise FormatError(f"{name} is not {what} ({error}). {remedy}") from error
 
 
-def read_benchmark(path: PathLike) -> Benchmark:
-    if kind_of(path) == _BATCH:
+def read_benchmark(path: PathLike, allowed: Collection[str] = ()) -> Benchmark:
+    if saved_kind(path) == _BATCH:
         raise FormatError(f"{os.fspath(path)} is a batch of models, not one's result. {_REMEDY}")
     result = read_saved(path, Benchmark, "a benchmark's result", _REMEDY)
     _check_times(path, result)
-    return result
+    return result.judged(allowed)
 
 
-def read_benchmarks(path: PathLike) -> Benchmark | Batch:
+def read_benchmarks(path: PathLike, allowed: Collection[str] = ()) -> Benchmark | Batch:
     """Read what `bench` saved, for one model or for several."""
-    if kind_of(path) != _BATCH:
-        return read_benchmark(path)
+    if saved_kind(path) != _BATCH:
+        return read_benchmark(path, allowed)
     batch = read_saved(path, Batch, "a benchmark's result", _REMEDY)
     if not (batch.models or batch.failures):
         raise FormatError(f"{os.fspath(path)} has no models. {_REMEDY}")
+    models: list[Verification | Benchmark] = []
     for result in batch.models:
         if not isinstance(result, Benchmark):
             raise FormatError(f"{os.fspath(path)} is a result of verify, with no times. {_REMEDY}")
         _check_times(path, result)
-    return Batch.of(batch.models, batch.failures)
+        models.append(result.judged(allowed))
+    return Batch.of(models, batch.failures)
 
 
 def _check_times(path: PathLike, result: Benchmark) -> None:

@@ -83,7 +83,7 @@ def test_samples_serve_a_retrained_model(frozen):
 def test_other_weights_in_a_ptd_are_not_accepted_unasked(frozen):
     overwrite("split.ptd")
     for command in ("strip", "add --record", "add -i [[3,4]] --replace"):
-        assert "--weights split.ptd" in refused(*command.split(), "split.pte", "-o", "o.pte")
+        assert "--ptd split.ptd" in refused(*command.split(), "split.pte", "-o", "o.pte")
     shutil.copy(FROZEN / "split.ptd", "backup.ptd")  # which an app would not load
     with open_model("split.pte") as model:
         assert "The weights in split.ptd are not those" in model.changed_weights()

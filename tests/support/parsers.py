@@ -89,7 +89,7 @@ def container(data):
             return model.for_worker
 
     def size():
-        report = checking.check([config.Rule([path], [])], download=False)
+        report = checking.check([config.Rule(models=(path,))], download=False)
         assert sum(map(abs, report.parts.values())) == report.total == len(data)
         return [formats.render(report, kind, 5) for kind in ("table", "operators")], list(
             treemap.tiles(*report.models)

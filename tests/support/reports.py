@@ -7,16 +7,17 @@ import numpy as np
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
-from bundler.gate.records import Gate, GatedModel, Reason
-from bundler.size.budgets import Budget
+from bundler.gate.records import Gate, GatedModel
 from bundler.size.checking import judge
-from bundler.size.weighing import measure
-from mobile_runtime.stats.ratios import judge_times
-from mobile_runtime.support import Amount
+from bundler.size.measuring import measure
+from bundler.size.rules import Rule
+from mobile_runtime import verdicts
+from mobile_runtime.api.criteria import Criteria, judged
+from mobile_runtime.api.pairs import Runs
+from mobile_runtime.verdicts import Limit, Verdict, parse_limits
 from mobile_runtime.wire.results import (
     Answers,
     Benchmark,
-    Comparison,
     DeviceFailure,
     Machine,
     SampleCheck,
@@ -45,32 +46,34 @@ def check(status, sample=0, detail=""):
     return SampleCheck(**place, status=status, detail=detail)
 
 
-def verification(*checks, model="m.ptl", **fields):
-    ok, complete = all(row.ok for row in checks), all(row.status == "ok" for row in checks)
-    found = Verification(model=model, ok=ok, complete=complete, results=list(checks), **COMMON)
-    return replace(found, **fields)
+def verification(*checks, model="m.ptl", failures=(), allow=(), **fields):
+    reasons = [*(x for row in checks for x in row.reasons), *(x.reason for x in failures)]
+    verdict = Verdict.of(reasons, allow)
+    judgement = {"ok": verdict.ok, "complete": not reasons, "reasons": verdict.reasons}
+    found = Verification(model=model, results=list(checks), **judgement, **COMMON)
+    return replace(found, failures=list(failures), **fields)
 
 
-def benchmark(*rows, model="m.ptl", **fields):
-    return replace(Benchmark(model=model, results=list(rows), **COMMON), **fields)
+def benchmark(*rows, model="m.ptl", allow=(), **fields):
+    return replace(Benchmark(model=model, results=list(rows), **COMMON), **fields).judged(allow)
 
 
-def comparison(*findings, new="m.ptl", answers="same", **fields):
+def comparison(slowdown=None, *, p90=None, new="m.ptl", answers="same", allow=(), **runs):
     """The new model takes a fifth longer."""
-    limit = fields.pop("max_slowdown", None)
-    row = judge_times(OLD, NEW, 1, limit, interleaved=True)
-    row = replace(row, answers=Answers(status=answers), findings=list(findings))
-    sides = {"old": "old.ptl", "new": new, "interleaved": True, "max_slowdown": limit}
-    return replace(Comparison(**sides, ok=True, results=[row], **COMMON), **fields)
+    slowdown = slowdown and Limit.parse("max-slowdown", slowdown)
+    criteria = Criteria((), slowdown, parse_limits("max-p90", p90), None, frozenset(allow))
+    answered = {("local", "forward", 0): (Answers(status=answers), {})}
+    found = Runs([MACHINE], timings=[(OLD, NEW)], answers=answered, **runs)
+    return judged("old.ptl", new, found, criteria, "time")
 
 
-def sized(limit=None, model="m.ptl"):
-    budgets = [Budget("total", max_size=Amount.parse(limit))] if limit else []
-    return judge(replace(SIZE, model=model), budgets)
+def sized(limit=None, model="m.ptl", allow=()):
+    rule = Rule(tuple(parse_limits("max-size", limit)))
+    return judge(replace(SIZE, model=model), [rule], None, allow)
 
 
 def reason(kind, area="answers", message="It went wrong.", allowed=False):
-    return Reason(kind=kind, area=area, message=message, allowed=allowed)
+    return replace(verdicts.reason(kind, "", area), message=message, allowed=allowed)
 
 
 def gated(*reasons, model="m.ptl", **fields):
@@ -79,7 +82,7 @@ def gated(*reasons, model="m.ptl", **fields):
 
 
 def gate(*models):
-    return Gate(ok=all(model.ok for model in models), config="pyproject.toml", models=list(models))
+    return Gate.of("pyproject.toml", list(models), [])
 
 
 class Page(HTMLParser):

@@ -34,7 +34,6 @@ _BACKEND = re.compile(
 
 class ProgramInfo(ModelInfo):
     container: PteContainer
-    weights_named = False  # whether the user has said which files hold its weights
 
     @functools.cached_property
     def signatures(self) -> Mapping[str, Signature]:
@@ -97,7 +96,7 @@ class ProgramInfo(ModelInfo):
         if not others:
             lost = min(recorded.weights - self.digest.weights).name
             return f"{self.path} got its samples with the weights in {lost}. Put that beside it."
-        flags = " ".join(f"--weights {folder / name}" for name in self.weights)
+        flags = " ".join(f"--ptd {folder / name}" for name in self.weights)
         return (
             f"The weights in {' and '.join(others)} are not those that {self.path} got its samples "
             "with. If they are damaged, copy them again. If you replaced them on purpose, run "

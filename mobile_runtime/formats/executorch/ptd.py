@@ -94,9 +94,9 @@ def named_files(program: PteContainer, paths: Sequence[PathLike]) -> list[Path]:
     """Return the files that a user has named as the program's weights, if they can be that."""
     files, missing = list(dict.fromkeys(map(Path, paths))), program.external_names()
     if not missing and program.backends() <= {"XnnpackBackend"}:
-        raise InvalidValueError(f"{program.path} holds all of its weights. Leave out --weights.")
+        raise InvalidValueError(f"{program.path} holds all of its weights. Leave out --ptd.")
     if len({file.name for file in files}) < len(files):
-        raise InvalidValueError("Two files in --weights have the same name. Rename one.")
+        raise InvalidValueError("Two files in --ptd have the same name. Rename one.")
     for file in files:
         reading(file).close()
         if not (keys := _keys(file)):
@@ -105,7 +105,7 @@ def named_files(program: PteContainer, paths: Sequence[PathLike]) -> list[Path]:
     if missing:
         raise InvalidValueError(
             f"{program.path} needs weights, such as {min(missing)}, that "
-            f"{' and '.join(map(str, files))} cannot give. Repeat --weights for each of its files."
+            f"{' and '.join(map(str, files))} cannot give. Repeat --ptd for each of its files."
         )
     return files
 
@@ -119,7 +119,7 @@ def weights_file(name: str, content: bytes | Path) -> WeightsFile:
 def _in_doubt(model: Path, cause: str) -> InvalidValueError:
     return InvalidValueError(
         f"{cause} Call the right one {model.stem}{SUFFIX}, or name it once with "
-        "`model-bundler add --weights FILE`."
+        "`model-bundler add --ptd FILE`."
     )
 
 

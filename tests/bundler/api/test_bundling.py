@@ -31,7 +31,7 @@ def test_bundling_leaves_the_model_and_its_siblings_unchanged():
     model, sibling = torch.jit.script(Net()), torch.jit.script(Net())
     before, random_state = (state(model), methods(model)), torch.get_rng_state()
     with pytest.warns(bundler.BundleWarning, match="training mode"):
-        bundled = bundler.bundle(model, BOTH)
+        bundled = bundler.bundle(model, BOTH, allow="training-mode")
     assert state(bundled) == before[0]
     assert torch.equal(torch.get_rng_state(), random_state)
     bundled(torch.randn(2, 3, 9, 9))

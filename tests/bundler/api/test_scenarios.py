@@ -1,6 +1,7 @@
 """Scenarios and streams, from Python and through each command."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ import bundler
 import inflaters
 import mobile_runtime
 from bundler import Call, Result, Scenario, Stream
+from bundler.targets.table import open_target
+from mobile_runtime.formats import bundle_of
 from tests.support.commands import module, run
 from tests.support.models import defined, script
 from tests.support.programs import Function, lowered_once, program
@@ -134,7 +137,13 @@ def test_state_is_reset_between_scenarios_and_samples():
 
 def test_state_that_no_sample_checks_is_named():
     bundler.save(bundler.bundle(script(Smoother()), [(torch.ones(1, 10),)]), "m.ptl")
-    assert "forward changes the model's state" in mobile_runtime.verify("m.ptl").notes[0]
+    assert mobile_runtime.verify("m.ptl").notes == []  # its next call is checked
+    manifest = bundle_of("m.ptl").manifest
+    sample = manifest.sample(("forward", 0))
+    released = replace(sample, expectation=replace(sample.expectation, next_call=None))
+    with open_target("m.ptl") as (_, target):
+        target.write(manifest.with_samples({("forward", 0): released}), "old.ptl")
+    assert "forward changes the model's state" in mobile_runtime.verify("old.ptl").notes[0]
 
 
 def streamed(good, bad, **options):

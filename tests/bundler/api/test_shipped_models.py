@@ -92,7 +92,7 @@ def test_outputs_of_plain_operators_pass_on_real_xnnpack(shipped, release, tmp_p
 def test_without_its_source_an_optimised_model_still_takes_samples(shipped):
     contents = {k: v for k, v in records("bare.ptl").items() if not k.startswith("code/")}
     Path("bare.ptl").write_bytes(rezipped(contents))
-    said = run("add", "bare.ptl", "--from", "m.ptl", "-o", "o.ptl").stderr
+    said = run("add", "bare.ptl", "--from", "m.ptl", "-o", "o.ptl", status=1).stderr
     assert "needs XNNPACK" in said
     assert bundle_of("o.ptl").manifest.methods[0].samples[0].expectation
 
@@ -156,7 +156,9 @@ def test_torchvisions_operators_are_found_if_it_is_installed(tmp_path, monkeypat
 def test_a_model_that_cannot_run_here_takes_outputs_from_another(operator, words):
     Path("m.ptl").write_bytes(calling(operator))
     bundler.save(bundler.bundle(script(nn.Tanh()), [(torch.ones(2),)]), "reference.ptl")
-    said = run("add", "m.ptl", "--from", "reference.ptl", "-o", "o.ptl").stderr
+    carry = "add", "m.ptl", "--from", "reference.ptl", "-o", "o.ptl"
+    assert "--allow unsupported" in run(*carry, status=1).stderr  # as nothing was checked
+    said = run(*carry, "--allow", "unsupported").stderr
     assert words in said
     assert "no expected outputs" not in said
     assert bundle_of("o.ptl").manifest.samples() == bundle_of("reference.ptl").manifest.samples()

@@ -78,18 +78,16 @@ def test_a_new_check_is_never_passed_on_the_models_own_outputs_unasked():
     )
 
 
-def test_samples_that_go_with_a_replaced_file_are_named():
-    assert (
-        "its samples: forward[0]."
-        in run("add", "same.ptl", "-i", "ones:1x4", "-o", "old.ptl").output
-    )
+def test_samples_that_would_go_with_a_replaced_file_are_named():
+    refusal = run("add", "same.ptl", "-i", "ones:1x4", "-o", "old.ptl", status=1).output
+    assert "would drop: forward[0]." in refusal
     assert "replaced" not in run("add", "old.ptl", "-i", "ones:1x4", "-o", "old.ptl").output
 
 
 def test_expect_works_with_from():
     run("add", "swapped.ptl", "--from", "old.ptl", "--expect", "none", "-o", "new.ptl")
-    assert first("verify", "new.ptl")["status"] == "unchecked"
-    run("verify", "new.ptl", "--strict", status=1)
+    assert first("verify", "new.ptl", "--no-strict")["status"] == "unchecked"
+    run("verify", "new.ptl", status=1)
     run("add", "swapped.ptl", "--from", "old.ptl", "--expect", "full", "-o", "new.ptl", status=1)
 
 

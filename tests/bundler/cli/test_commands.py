@@ -61,7 +61,8 @@ def test_verify_sets_the_exit_status_and_keeps_quiet(bundled, ptl):
 
 def test_an_unchecked_run_is_no_plain_pass(ptl):
     bundler.save(bundler.bundle(script(Identity()), [(torch.ones(1),)], expect=None), ptl)
-    assert command("verify", ptl).stdout.endswith("PARTLY CHECKED: 1 unchecked\n")
+    assert command("verify", ptl).stdout.endswith("FAILED: 1 unchecked\n")
+    assert command("verify", ptl, "--no-strict").stdout.endswith("PARTLY CHECKED: 1 unchecked\n")
 
 
 def test_bench(bundled, ptl):

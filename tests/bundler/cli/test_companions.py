@@ -56,13 +56,17 @@ def test_a_model_that_cannot_load_here_is_named_and_gets_a_companion():
         "bytecode.pkl",
         lambda code: code.replace(b"\x0a\0\0\0aten::relu", len(name).to_bytes(4, "little") + name),
     )
-    message = run("add", "m.ptl", "-i", "ones:1", "-o", "o.ptl").stderr
+    run("add", "m.ptl", "-i", "ones:1", "-o", "o.ptl", status=1)
+    assert not Path("o.ptl").exists()
+    message = run("add", "m.ptl", "-i", "ones:1", "--allow", "unsupported", "-o", "o.ptl").stderr
     assert words in message
     assert "no expected outputs" in message
     assert "--load-library" in message
     assert (
         "no expected outputs"
-        in run("add", "m.ptl", "-i", "ones:1", "--companion", "-o", "c.ptl").stderr
+        in run(
+            "add", "m.ptl", "-i", "ones:1", "--companion", "--allow", "unsupported", "-o", "c.ptl"
+        ).stderr
     )
     assert words in refused("verify", "m.ptl", "--samples", "c.ptl")
     before = Path("c.ptl").read_bytes()

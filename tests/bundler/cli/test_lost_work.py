@@ -156,5 +156,5 @@ def test_both_remedies_for_a_companion_in_the_way_work():
 def test_only_samples_that_are_gone_are_named():
     add("cat", "m.ptl")
     assert "replaced" not in add("cat", "m.ptl")
-    assert "its samples: forward['cat']." in add("cat", "m.ptl", value="zeros:2")
-    assert "its samples: forward['cat']." in run("strip", "bare.ptl", "-o", "m.ptl").stderr
+    assert "would drop: forward['cat']." in add("cat", "m.ptl", value="zeros:2", status=1)
+    assert "lost: forward['cat']." in run("strip", "bare.ptl", "-o", "m.ptl", status=2).stderr

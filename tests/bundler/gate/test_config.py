@@ -27,7 +27,7 @@ def lenient(*further, **keys):
         ({"max_slowdown": "0.03"}, "percent sign"),
         ({"max_slowdown": "-5%"}, "from 0% up"),
         ({"path": "models/**.ptl"}, "would not reach into folders"),
-        ({"max_growth": "lots"}, "'lots' is no size"),
+        ({"max_growth": "lots"}, "takes a size with its unit"),
         ({"max_growth": []}, "max-growth cannot be []"),
         ({"ops_allowed": 3}, "ops-allowed"),
         ({"max_p90": "fast"}, "max-p90"),

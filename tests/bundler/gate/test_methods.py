@@ -103,7 +103,7 @@ def test_an_output_may_not_change_its_dtype(stripped):
     configure(against="old")
     rows, change = gate(status=1), "For forward[0], output was float32, and is float64."
     assert stopped(rows) == {MODEL: {"changed-answers"}}
-    assert said(rows[MODEL]) == change
+    assert said(rows[MODEL]).endswith(change.partition(", ")[2])
     assert change in rows[MODEL]["comparison"]["notes"]
 
 

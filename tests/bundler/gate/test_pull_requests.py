@@ -65,7 +65,7 @@ BAD_COMMITS = {
     "wrong answers, recorded afresh": (
         lambda: save(SCORER, Scorer(seed=1, rounds=ROUNDS)),
         {SCORER: {"changed-answers"}},
-        "forward['noise'], held to the earlier model: the answers differ",
+        "forward['noise'], against the baseline: the answers differ",
     ),
     "a larger download of a file as large": (
         lambda: save(SCORER, Scorer(rounds=ROUNDS, padding=torch.randn(20_000))),

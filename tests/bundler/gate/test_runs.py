@@ -1,5 +1,6 @@
 """What running the models shows is never taken for a pass."""
 
+import json
 import shutil
 import zipfile
 from pathlib import Path
@@ -64,7 +65,7 @@ def test_a_sample_that_was_dropped_is_still_run(put):
     against_released(allow=["sample-removed", "new-operator"])
     rows = gate(status=1)
     assert stopped(rows) == {MODEL: {"changed-answers"}}
-    assert "forward['ones'], held to the earlier model: the answers differ" in said(rows[MODEL])
+    assert "forward['ones'], against the baseline: the answers differ" in said(rows[MODEL])
 
 
 @pytest.mark.slow
@@ -202,7 +203,7 @@ def test_answers_are_compared_where_a_model_cannot_be_timed():
     add(optimised, "released/a.ptl")
     add(optimised, MODEL, "--name", "noise")
     against_released()
-    assert "cannot be timed" in gate(status=0)[MODEL]["notes"][0]
+    assert "Only its answers" in gate(status=0)[MODEL]["comparison"]["notes"][0]
     contents = records(optimised)
     largest = max((x for x in contents if "constants/" in x), key=lambda x: len(contents[x]))
     Path("other.ptl").write_bytes(rezipped(contents | {largest: bytes(len(contents[largest]))}))
@@ -267,6 +268,11 @@ def test_weights_beside_a_program_are_part_of_it():
     row = gate(status=0)["models/a.pte"]
     assert row["size"]["total"] == Path("models/a.pte").stat().st_size + len(data)
     run("size", "models/a.pte", "--save-baseline", "sizes.json")
+    baseline = json.loads(Path("sizes.json").read_text())
+    sizes = baseline["models"]["models/a.pte"]  # as version 0.2.0 saved them
+    sizes["total"] -= sizes["parts"].pop("constants/(.ptd files)")
+    del sizes["ptd_bytes"]
+    Path("sizes.json").write_text(json.dumps(baseline))
     blind = table("budget", path="models/a.pte", max_growth="1 KB", against="sizes.json")
     configure(blind, path="models/*.pte", max_growth="1 KB")
     assert stopped(gate(status=1)) == {"models/a.pte": {"partly-checked"}}
@@ -275,5 +281,5 @@ def test_weights_beside_a_program_are_part_of_it():
     noise = torch.randn(len(zeros) // 4).numpy().tobytes()
     weights.write_bytes(data[:start] + noise + data[start + len(noise) :])
     assert stopped(gate(status=1)) == {
-        "models/a.pte": {"wrong-answers", "changed-answers", "larger"}
+        "models/a.pte": {"changed-weights", "wrong-answers", "changed-answers", "larger"}
     }

@@ -46,12 +46,16 @@ def test_an_error_fails_too_unless_another_method_is_chosen():
     good = saved("good.json", forward="ok", encode="ok")
     bad = saved("bad.json", forward="error", encode="ok")
     assert "FAILED" in run("compare", good, bad, status=1).stdout
-    assert "OK: 1 of 1 pass" in run("compare", good, bad, "--method", "encode").stdout
+    only = "compare", good, bad, "--method", "encode"
+    assert "OK" not in run(*only).stdout  # without a limit, it is a report
+    assert "OK: 1 of 1 pass" in run(*only, "--strict").stdout
 
 
 def test_an_unchecked_sample_is_no_pass():
     good, unsure = saved("good.json", forward="ok"), saved("unsure.json", forward="unchecked")
-    assert "PARTLY CHECKED" in run("bench", unsure).stdout
-    assert "PARTLY CHECKED" in run("compare", good, unsure).stdout
+    run("bench", unsure, status=1)
+    allow = "--allow", "partly-checked"
+    assert "PARTLY CHECKED" in run("bench", unsure, *allow).stdout
+    assert "PARTLY CHECKED" in run("compare", good, unsure, "--strict", *allow).stdout
     run("compare", good, unsure, "--strict", status=1)
-    run("compare", good, good, "--strict")
+    run("compare", good, saved("same.json", forward="ok"), "--strict")

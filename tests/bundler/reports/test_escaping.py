@@ -44,7 +44,7 @@ OWN_TAGS |= {"table", "thead", "tbody", "tr", "th", "td"}
 
 def results(text):
     one = verification(check("error", text, text), model=text, notes=[text])
-    several = Batch(ok=False, models=[one, verification(check("ok"))], failures=[])
+    several = Batch.of([one, verification(check("ok"))], [])
     return [one, several, gate(gated(reason("slower", message=text), model=text))]
 
 

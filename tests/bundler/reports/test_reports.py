@@ -12,10 +12,10 @@ from PIL import Image
 
 from bundler.cli.size import SIZE_FORMATS
 from bundler.reports.formats import WRITERS, render
-from mobile_runtime.stats.ratios import judge_times
+from mobile_runtime.stats.ratios import compare_times
 from mobile_runtime.wire.results import Benchmark, Comparison, OperatorTime
 from tests.support.browser import browse
-from tests.support.reports import MACHINE
+from tests.support.reports import MACHINE, comparison
 from tests.support.text import NAME
 from tests.support.timings import noisy, timing
 
@@ -32,7 +32,7 @@ COMPARISON = Comparison(
     interleaved=True,
     max_slowdown=0.02,
     ok=False,
-    results=[judge_times(OLD, NEW, 1, 0.02, interleaved=True)],
+    results=[compare_times(OLD, NEW, 1, interleaved=True)],
     **COMMON,
 )
 
@@ -43,7 +43,8 @@ def test_the_flag_offers_every_format():
 
 def test_the_table_shows_the_machine():
     assert "(c, r, g, 41 °C, battery 80%), 1 thread" in render(BENCHMARK, "table")
-    assert render(COMPARISON, "table").endswith("FAILED: 1 of 1 clearly more than 2% slower")
+    verdict = render(comparison("2%"), "table").splitlines()[-1]
+    assert verdict == "FAILED: 1 of 1 clearly more than 2% slower, 1 of 1 pass their checks"
 
 
 def test_csv():

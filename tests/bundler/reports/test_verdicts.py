@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from bundler.reports.formats import render
 from bundler.size.checking import report
-from mobile_runtime.wire.results import Batch, Finding, ModelFailure, SampleCount, Unpaired
+from mobile_runtime.wire.results import Batch, ModelFailure, SampleCount, Unpaired
 from tests.support.reports import (
     OLD,
     UNPLUGGED,
@@ -26,56 +26,60 @@ from tests.support.reports import (
     workflow_commands,
 )
 
-GOOD, PARTIAL = verification(check("ok")), verification(check("ok"), check("unchecked", 1))
+GOOD, UNCHECKED = verification(check("ok")), [check("ok"), check("unchecked", 1)]
+PARTIAL = verification(*UNCHECKED, allow=["partly-checked"])
 WRONG = verification(check("ok"), check("wrong output", 1), model="wrong.ptl")
-DAMAGED = ModelFailure(model="damaged.ptl", message="It is damaged.")
-REMOVED = [Unpaired(device="local", method="f", sample=1, index=1, side="old", reason="gone")]
+DAMAGED = ModelFailure(model="damaged.ptl", message="It is damaged.", kind="unreadable")
+ADDED = [Unpaired(device="local", method="f", sample=1, index=1, side="new", reason="alone")]
+UNMATCHED = [reason("no-match", "file")]
+AT_THE_LIMIT = "20%"  # which the made-up times neither keep nor clearly exceed
 
 
-def finding(outcome, gate="max-slowdown", limit="30%"):
-    return Finding(gate=gate, limit=limit, outcome=outcome, reason="for a reason")
-
-
-def batch(*models, failures=(), ok):
-    return Batch(ok=ok, models=list(models), failures=list(failures))
+def batch(*models, failures=()):
+    return Batch.of(list(models), list(failures))
 
 
 FAILED = {
     "wrong answer": WRONG,
-    "strict and unchecked": replace(PARTIAL, strict=True, ok=False),
-    "verify lost a device": replace(GOOD, ok=False, complete=False, failures=UNPLUGGED),
+    "unchecked": verification(*UNCHECKED),
+    "verify lost a device": verification(check("ok"), failures=UNPLUGGED),
     "bench lost a device": benchmark(OLD, failures=UNPLUGGED),
-    "compare lost a device": comparison(ok=False, failures=UNPLUGGED),
+    "compare lost a device": comparison(failures=UNPLUGGED),
     "an app's self-test": benchmark(self_test=[check("wrong output")]),
-    "too slow": comparison(finding("fail", limit="2%"), max_slowdown=0.02, ok=False),
-    "over a limit": comparison(finding("fail", "max-p90"), limits=["max-p90 30%"], ok=False),
-    "strict and in doubt": comparison(finding("inconclusive"), strict=True, ok=False),
-    "strict and unpaired": comparison(unpaired=REMOVED, strict=True, ok=False),
-    "for no reason that a row gives": comparison(ok=False),
-    "one of several wrong": batch(GOOD, WRONG, ok=False),
-    "one of several unreadable": batch(GOOD, failures=[DAMAGED], ok=False),
-    "none readable": batch(failures=[DAMAGED], ok=False),
+    "an app's unchecked sample": benchmark(OLD, self_test=[check("unchecked")]),
+    "too slow": comparison("2%"),
+    "over a limit": comparison(p90="2%"),
+    "in doubt": comparison(AT_THE_LIMIT),
+    "unpaired": comparison("30%", unpaired=ADDED),
+    "fast enough, with other answers": comparison("30%", answers="differ"),
+    "for a reason that no row gives": comparison("30%", changes=[reason("method-removed")]),
+    "one of several wrong": batch(GOOD, WRONG),
+    "one of several unreadable": batch(GOOD, failures=[DAMAGED]),
+    "none readable": batch(failures=[DAMAGED]),
     "over budget": report([sized("1 MB", "a.ptl"), sized("1 KB")]),
-    "size of an unreadable model": replace(report([sized("1 MB")]), ok=False, failures=[DAMAGED]),
+    "a budget has a gap": report([sized("102%")]),
+    "a budget matches nothing": report([sized("1 MB")], reasons=UNMATCHED),
+    "size of an unreadable model": report([sized("1 MB")], [DAMAGED]),
     "gate, whose inner result passes": gate(gated(reason("new-operator"), verification=GOOD)),
     "gate, with no results": gate(gated(), gated(reason("unreadable", "file"), model="b.ptl")),
 }
 PARTLY = {
     "unchecked": PARTIAL,
-    "an app's unchecked sample": benchmark(OLD, self_test=[check("unchecked")]),
-    "in doubt": comparison(finding("inconclusive"), max_slowdown=0.3),
-    "unpaired": comparison(finding("pass"), max_slowdown=0.3, unpaired=REMOVED),
-    "one of several": batch(GOOD, replace(PARTIAL, model="b.ptl"), ok=True),
-    "a budget matches nothing": replace(report([sized("1 MB")]), warnings=["It was not checked."]),
-    "a budget has a gap": report([replace(sized("1 MB"), gaps=["It does not see delegates."])]),
+    "a lost device": verification(check("ok"), failures=UNPLUGGED, allow=["device-failed"]),
+    "in an app": benchmark(OLD, self_test=[check("unchecked")], allow=["partly-checked"]),
+    "in doubt": comparison(AT_THE_LIMIT, allow=["inconclusive"]),
+    "unpaired": comparison("30%", unpaired=ADDED, allow=["not-compared"]),
+    "one of several": batch(GOOD, replace(PARTIAL, model="b.ptl")),
+    "a budget matches nothing": report([sized("1 MB")], reasons=UNMATCHED, allowed=["no-match"]),
+    "a budget has a gap": report([sized("102%", allow=["partly-checked"])]),
     "gate allows a gap": gate(gated(reason("inconclusive", "speed", allowed=True))),
 }
 OK = {
     "verify": GOOD,
-    "several": batch(GOOD, replace(GOOD, model="b.ptl"), ok=True),
-    "compare": comparison(finding("pass"), max_slowdown=0.3),
+    "several": batch(GOOD, replace(GOOD, model="b.ptl")),
+    "compare": comparison("30%"),
     "size": report([sized("1 MB")]),
-    "gate, whose inner result fails": gate(gated(comparison=comparison(ok=False), size=sized())),
+    "gate": gate(gated(comparison=comparison("30%"), size=sized())),
 }
 CASES = [
     pytest.param(result, word, id=name)
@@ -86,6 +90,7 @@ CASES = [
 
 @pytest.mark.parametrize(("result", "word"), CASES)
 def test_every_format_gives_the_same_verdict(result, word):
+    assert bool(result.verdict.exit_status) == (not result.ok) == (word == "FAILED")
     assert render(result, "table").splitlines()[-1].startswith(f"{word}: ")
     icon = {"FAILED": "❌", "PARTLY CHECKED": "⚠️", "OK": "✅"}[word]
     assert render(result, "markdown").startswith(f"### {icon} {word}: ")
@@ -112,7 +117,7 @@ def test_what_no_limit_holds_is_not_called_ok(result):
 
 
 def test_junit_has_a_suite_for_each_model_and_counts_what_it_holds():
-    result = batch(PARTIAL, WRONG, failures=[DAMAGED], ok=False)
+    result = batch(PARTIAL, WRONG, failures=[DAMAGED])
     xml = JUnitXml.fromstring(render(result, "junit").encode())
     assert [(s.name, s.tests, s.failures, s.errors, s.skipped) for s in xml] == [
         ("damaged.ptl", 1, 0, 1, 0),
@@ -133,17 +138,15 @@ def test_a_gates_tests_keep_their_names_whatever_fails():
 
 
 def test_limits_have_a_table_and_a_part_of_the_verdict():
-    findings = finding("fail", "max-p90", "10%"), finding("pass", "max-memory", "9 MB")
-    result = comparison(*findings, limits=["max-p90 10%", "max-memory 9 MB"], ok=False)
-    lines = [" ".join(line.split()) for line in render(result, "table").splitlines()]
-    assert "forward[0] max-p90 10% fail for a reason" in lines
-    assert lines[-1] == "FAILED: 0 of 1 keep max-p90 10%, 1 of 1 keep max-memory 9 MB"
+    text = render(comparison(p90=["2%", "9 s"]), "table")
+    lines = [" ".join(line.split()) for line in text.splitlines()]
+    assert "forward[0] max-p90 2% fail p90 is 1.200 times as long as the old model's" in lines
+    assert lines[-1].endswith(", 0 of 1 keep max-p90 2%, 1 of 1 keep max-p90 9 s")
+    assert lines[-2] == "If that is intended, pass --allow slower."
 
 
-def test_answers_that_differ_are_a_warning_where_no_check_holds_them():
-    log = render(
-        comparison(finding("pass"), max_slowdown=0.3, answers="differ"), "github-annotations"
-    )
+def test_answers_that_differ_are_a_warning_in_a_report_without_a_verdict():
+    log = render(comparison(answers="differ"), "github-annotations")
     assert [(level, text) for level, _, text in workflow_commands(log)] == [
         ("warning", "answers of forward[0]: differ")
     ]
@@ -172,7 +175,7 @@ def test_counts_of_instructions_are_never_shown_as_times():
     facts = {"engine": "lite", "inputs": None, "counter": "callgrind", "processes": []}
     old, new = (SampleCount(**place, **facts, instructions=n) for n in (1_000_000, 1_200_000))
     row = replace(comparison().results[0], old=None, new=None, old_count=old, new_count=new)
-    counted = comparison(measure="instructions", results=[row])
+    counted = replace(comparison(), measure="instructions", results=[row])
     for result in (counted, gate(gated(reason("slower", "speed"), comparison=counted))):
         for kind in ("table", "markdown", "html", "github-action-benchmark"):
             text = render(result, kind)

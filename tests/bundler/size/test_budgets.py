@@ -12,7 +12,7 @@ from torch import nn
 
 import bundler
 import inflaters
-from mobile_runtime.support import Amount
+from mobile_runtime.verdicts import Limit
 from tests.support.commands import module, python, run
 from tests.support.models import script
 from tests.support.text import NAME
@@ -49,13 +49,13 @@ def report(*arguments, status=0):
     ],
 )
 def test_amounts(text, count):
-    assert Amount.parse(text).of(1000) == count
+    assert Limit.parse("max-size", text).of(1000) == count
 
 
 @pytest.mark.parametrize("text", ["", "KB", "-1 KB", "1,5 MB", "1,500 KB", "0.02", "4 TBs", True])
 def test_an_unclear_amount_is_refused(text):
-    with pytest.raises(bundler.Error, match=r"is no size|needs a unit"):
-        Amount.parse(text)
+    with pytest.raises(bundler.Error, match="max-size takes a size with its unit"):
+        Limit.parse("max-size", text)
 
 
 @pytest.mark.parametrize("against", ["old.ptl", "sizes.json"])
@@ -245,7 +245,8 @@ def test_a_project_passes_under_pytest_then_fails_then_is_refreshed():
 def test_a_wrong_sample_fails_only_its_own_test():
     samples = [bundler.Sample((inflaters.randn(100),), name="noise"), (torch.zeros(3),)]
     bundler.save(bundler.bundle("old.ptl", samples, expect=None), "b.ptl")
-    done = run_pytest("--bundled-samples", "b.ptl")
+    assert "2 failed" in run_pytest("--bundled-samples", "b.ptl").stdout
+    done = run_pytest("--bundled-samples", "b.ptl", "--bundled-allow", "partly-checked")
     assert "1 failed, 1 passed, 1 warning" in done.stdout
     assert "FAILED b.ptl::forward[1]" in done.stdout
     done = run_pytest("--bundled-samples", "*.pte", "-n2")

@@ -59,13 +59,17 @@ def test_a_model_is_not_held_to_another_unasked():
     limit = 'path = "*.ptl"\nmax-growth = "2%"\nagainst = "sizes.json"'
     Path("pyproject.toml").write_text(BUDGET + limit)
     assert "has no sizes for b.ptl" in run("size", "b.ptl", status=2).output
-    assert "compared with itself" in run("size", "a.ptl", "--against", "./a.ptl").stdout
+    assert "with itself" in run("size", "a.ptl", "--against", "./a.ptl", status=1).stdout
 
 
 @pytest.mark.parametrize("path", ["model/*.ptl", "n.ptl"])
 def test_a_budget_that_matches_nothing_is_named(path):
     Path("pyproject.toml").write_text(f'{BUDGET}path = "{path}"\nmax-size = 1')
-    assert f"budget 1 was not checked for {path}" in run("size", linear("m.ptl")).stdout
+    warning = f"budget 1 was not checked for {path}"
+    assert warning in run("size", linear("m.ptl"), status=2).stdout  # it may be meant for this one
+    with open("pyproject.toml", "a") as file:
+        file.write(f'\n{BUDGET}path = "m.ptl"\nmax-size = "1MB"')
+    assert warning in run("size", "m.ptl").stdout  # a model that is not built yet
 
 
 @pytest.mark.parametrize(
@@ -76,6 +80,10 @@ def test_a_budget_that_matches_nothing_is_named(path):
         ("weights/*:float64=1KB", torch.float32, 0),
         ("extra/notes.txt=0", torch.float32, 0),
         ("weights/bias=0", torch.float32, 1),
+        ("weights/bais=0", torch.float32, 1),
+        ("weights/Bias=0", torch.float32, 1),
+        ("extra/bias=0", torch.float32, 1),
+        ("weights/teacher=0", torch.float32, 0),
         ("*:flaot64=0", torch.float64, 2),
         ("weights/*:flaot64=0", torch.float64, 2),
         ("wieghts/*:float64=0", torch.float64, 2),
@@ -88,15 +96,18 @@ def test_a_ban_can_pass_and_a_typo_cannot(budget, dtype, status):
 
 
 def test_a_ban_says_what_it_cannot_see():
-    assert "inside delegates" in run("size", DELEGATED, "--max-size", "*:float64=0").stdout
-    assert "spelled rightly" in run("size", DELEGATED, "--max-size", "delegates/Xnpack=0").stdout
+    ban = "size", DELEGATED, "--max-size"
+    assert "inside delegates" in run(*ban, "*:float64=0", status=1).stdout
+    assert "is delegates/XnnpackBackend" in run(*ban, "delegates/Xnpack=0", status=1).stdout
+    assert "PARTLY CHECKED" in run(*ban, "*:float64=0", "--no-strict").stdout
+    assert "OK" in run(*ban, "delegates/VulkanBackend=0").stdout
     run("size", DELEGATED, "--max-size", "weights/*:int64=0", status=2)
 
 
 def test_full_torchscript_is_told_from_a_lite_file():
     script(nn.ReLU()).save("m.ptl")
     Path("ops.yaml").write_text("- aten::relu.out\n- aten::relu_")
-    text = run("size", "m.ptl", "--ops-allowed", "ops.yaml").stdout
+    text = run("size", "m.ptl", "--ops-allowed", "ops.yaml", status=2).stdout
     assert "lite interpreter cannot load it" in text
     assert "hides overloads" in text
     assert measure(linear("real.ptl")).warnings == []
@@ -128,7 +139,9 @@ def test_backends_are_listed(plain):
     text = Path("ops.yaml").read_text()
     assert "XnnpackBackend" in text
     assert all(name.startswith("aten::") for name in yaml.safe_load(text))
-    assert "not cover backends" in run("size", DELEGATED, "--ops-allowed", "ops.yaml").stdout
+    listed = "size", DELEGATED, "--ops-allowed", "ops.yaml"
+    assert "not cover backends" in run(*listed, status=1).stdout
+    run(*listed, "--backends-allowed", "XnnpackBackend")
     bundler.save(plain, "plain.pte")
     assert "New backends: XnnpackBackend" in run("size", DELEGATED, "--against", "plain.pte").stdout
 
@@ -167,14 +180,18 @@ def test_each_sample_and_call_has_its_arena_listed(plain):
 
 def test_a_budget_that_misses_the_weights_or_cannot_fail_says_so():
     def gaps(path, limit):
-        return json.loads(run("size", path, "--max-size", limit, "--json").stdout)["models"][0][
-            "gaps"
-        ]
+        words = "size", path, "--max-size", limit, "--json"
+        (found,) = json.loads(run(*words, "--allow", "partly-checked").stdout)["models"]
+        run(*words, status=1 if found["gaps"] else 0)
+        return found["gaps"]
 
     layer = nn.Linear(100, 100).eval()
     apart = program({"forward": (layer, (torch.ones(1, 100),))}, external_constants=True)
     bundler.save(apart, "apart.pte")
-    assert ".ptd" in gaps("apart.pte", "20KB")[0]  # of 40 kB
+    run("size", "apart.pte", "--max-size", "20KB", status=1)  # of 40 kB, in its .ptd
+    assert gaps("apart.pte", "50KB") == []
+    next(Path().glob("*.ptd")).unlink()
+    assert ".ptd" in gaps("apart.pte", "20KB")[0]
     assert gaps("apart.pte", "memory=1MB") == []
     bundler.save(torch.jit.freeze(script(layer), preserved_attrs=["bias"]), "frozen.pt")
     assert "does not see the 40.0 kB" in gaps("frozen.pt", "weights=1KB")[0]

@@ -16,9 +16,9 @@ import bundler
 import inflaters
 import mobile_runtime
 from bundler.targets.executorch import evaluator, method
-from bundler.targets.executorch.spliced import Stretch, spliced
 from inflaters import recipes as r
 from inflaters.evaluator import evaluate
+from mobile_runtime.formats.executorch import Stretch, spliced
 from mobile_runtime.formats.table import model_in
 from samples.common import photo
 from tests.support.commands import python, run

@@ -104,10 +104,12 @@ def test_a_sample_without_any_kernel_runs_on_1_0(on_1_0, tmp_path):
 def test_an_early_program_takes_samples_though_it_cannot_run_here(early, tmp_path):
     (tmp_path / "early.pte").write_bytes(early)
     for flags in (("m.pte",), ("c.pte", "--companion")):
-        said = run("add", "early.pte", "-i", "randn:1x3", "-o", *flags).stderr
+        said = run(
+            "add", "early.pte", "-i", "randn:1x3", "--allow", "unsupported", "-o", *flags
+        ).stderr
         assert "as early releases of ExecuTorch did" in said
         assert len(bundle_of(flags[0]).manifest.samples()) == 1
-    run("add", "early.pte", "--from", "c.pte", "-o", "both.pte")
+    run("add", "early.pte", "--from", "c.pte", "--allow", "unsupported", "-o", "both.pte")
     assert "the app's release" in refused("verify", "both.pte")
     size = bundler.size.measure("both.pte")
     assert sum(size.parts.values()) == size.total

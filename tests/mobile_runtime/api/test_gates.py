@@ -11,7 +11,7 @@ from msgspec.structs import replace
 import bundler
 import mobile_runtime
 from mobile_runtime import RuntimeLimits
-from mobile_runtime.api.findings import limit_findings
+from mobile_runtime.api.findings import check_limits
 from mobile_runtime.manifest.steps import Decoding, IntegerInput, Step
 from mobile_runtime.stats.steps import with_steps
 from mobile_runtime.wire import Benchmark, Machine
@@ -91,9 +91,9 @@ def test_a_limit_passes_only_what_was_measured_within_it(limit, new, outcome):
     result = compared(*sides, limits=RuntimeLimits(**limit))
     assert result.results[0].outcome == outcome
     assert result.results[0].reason
-    assert result.ok == (outcome in ("pass", "inconclusive"))
+    assert result.ok == (outcome == "pass")
     assert any("inconclusive" in note for note in result.notes) == (outcome == "inconclusive")
-    assert compared(*sides, limits=RuntimeLimits(**limit), strict=True).ok == (outcome == "pass")
+    assert compared(*sides, limits=RuntimeLimits(**limit), strict=False).ok == (outcome != "fail")
 
 
 @pytest.mark.parametrize(
@@ -139,11 +139,9 @@ def test_only_the_first_load_of_a_process_counts():
         return replace(made, processes=[replace(p, load_us=time) for p, time in cycled])
 
     limits = RuntimeLimits(max_load_time=["5%", "11 ms"]).each
-    for cold, outcome in ((10_000, "pass"), (12_000, "fail")):
-        (found,) = limit_findings(
-            limits, [(loads(10_000, 900), loads(900, cold))], interleaved=True
-        )
-        assert [finding.outcome for finding in found] == [outcome] * 2
+    for cold, outcome in ((10_000, "passed"), (12_000, "failed")):
+        (found,) = check_limits(limits, [(loads(10_000, 900), loads(900, cold))], interleaved=True)
+        assert [finding.outcome for finding in found.values()] == [outcome] * 2
 
 
 def test_the_command_takes_limits_and_names_the_one_that_fails():
@@ -249,5 +247,5 @@ def test_waits_for_a_cpu_are_no_change_of_p90():
     ]
     waiting = [replace(p, waits_us=w.tolist()) for p, w in zip(slow.processes, waits, strict=True)]
     pairs = [(row(), slow), (row(), replace(slow, processes=waiting))]
-    found = limit_findings(RuntimeLimits(max_p90="5%").each, pairs, interleaved=True)
-    assert [finding.outcome for (finding,) in found] == ["fail", "pass"]
+    found = check_limits(RuntimeLimits(max_p90="5%").each, pairs, interleaved=True)
+    assert [x.outcome for own in found for x in own.values()] == ["failed", "passed"]

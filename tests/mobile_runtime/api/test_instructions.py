@@ -16,7 +16,6 @@ from mobile_runtime.host import counters
 from mobile_runtime.host.devices.local import Local
 from mobile_runtime.host.jobs import Job, open_subject
 from mobile_runtime.host.replies import checked_reply
-from mobile_runtime.stats.counts import judge_counts
 from mobile_runtime.wire import protocol
 from mobile_runtime.wire.protocol import PerfEvent
 from mobile_runtime.wire.results import SampleCount
@@ -24,6 +23,7 @@ from tests.support.commands import run
 from tests.support.hosts import linux_only
 from tests.support.models import defined, script
 from tests.support.programs import program
+from tests.support.timings import judged_row
 
 pytestmark = pytest.mark.usefixtures("inside")
 # Counters that every Linux has, and none has. Few virtual machines count instructions.
@@ -64,7 +64,7 @@ def counts(processes):
     ],
 )
 def test_verdicts_on_counts_with_a_limit_of_half_a_percent(new, verdict, too_slow):
-    row = judge_counts(counts([[10_000, 10_000]] * len(new)), counts(new), 1, 0.005)
+    row = judged_row(counts([[10_000, 10_000]] * len(new)), counts(new), "0.5%")
     assert (row.verdict, row.too_slow) == (verdict, too_slow)
     assert row.ratio_low < row.ratio < row.ratio_high
 
@@ -86,13 +86,14 @@ def test_without_any_counter_the_error_names_valgrind(monkeypatch):
     assert "apt-get install valgrind" in run("compare", model, model, *counting, status=2).output
 
 
-def test_times_from_an_older_runner_are_never_taken_for_counts():
+@pytest.mark.parametrize("counts", [[0], [1000, 1000]])
+def test_a_count_of_zero_or_of_other_runs_is_refused(counts):
     timing = protocol.Timing(1, 0, 1, 0, None, 0, False, TASK_CLOCK)
-    times = protocol.Measurement("lite", 1, [1], 1, [], [1000], None, [])
-    events = [protocol.Started("torch", ""), protocol.Timed(0, [times])]
+    measured = protocol.Measurement("lite", 1, [1], 1, [], counts, None, [])
+    events = [protocol.Started("torch", ""), protocol.Timed(0, [measured])]
     with open_subject(sines("model.ptl", 1), None) as subject:
         job = Job((subject,), timing=timing).running([("forward", 0)])
-        with pytest.raises(bundler.Error, match="times in place of counts"):
+        with pytest.raises(bundler.Error, match="counts that were not asked for"):
             checked_reply(job.request({"model.ptl": "model.ptl"}), events, io.BytesIO(), subject)
 
 

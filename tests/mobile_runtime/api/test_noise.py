@@ -13,17 +13,17 @@ import bundler
 import inflaters
 import mobile_runtime
 from mobile_runtime.api import benchmark
-from mobile_runtime.stats.ratios import is_settled, judge_times
+from mobile_runtime.stats.ratios import is_settled
 from tests.support.commands import python
 from tests.support.hosts import linux_only
 from tests.support.models import Identity, defined, script
-from tests.support.timings import noisy, timing
+from tests.support.timings import judged_row, noisy, timing
 
 
 def test_waits_for_a_cpu_stay_in_the_times_and_out_of_the_ratio():
     old, new = timing([[1000] * 9] * 6), timing([[5030] * 9] * 6)
     new = replace(new, processes=[replace(x, waits_us=[4000] * 9) for x in new.processes])
-    row = judge_times(old, new, 1, 0.05, interleaved=True)
+    row = judged_row(old, new, "5%")
     assert (row.ratio, row.mean_ratio) == pytest.approx((1.03, 1.03))
     assert (row.too_slow, row.new.median_us) == (False, 5030)
 

@@ -10,7 +10,6 @@ from torch import nn
 
 import bundler
 import inflaters
-import mobile_runtime
 from inflaters.errors import CheckError, InvalidValueError
 from mobile_runtime.api.record import record_outputs
 from mobile_runtime.checks.judge import judge_leaves
@@ -96,7 +95,8 @@ def test_an_output_that_is_zero_but_for_rounding_passes_with_other_threads():
 )
 def test_training_mode_is_read_from_the_graph_and_not_from_the_flag(layer, words, ptl):
     in_training = torch.jit.trace(layer.train(), X, check_trace=False).eval()
-    assert f"runs {words} in training mode" in bundled(in_training)[1]
+    with pytest.raises(CheckError, match=f"runs {words} in training mode"):
+        bundled(in_training)
     evaluating = torch.jit.trace(layer.eval(), X).train()
     assert "training" not in bundled(evaluating)[1]
     for traced, expected in ((in_training, True), (evaluating, False)):
@@ -105,11 +105,10 @@ def test_training_mode_is_read_from_the_graph_and_not_from_the_flag(layer, words
             assert (words in model.precision.of_method("forward")) == expected
 
 
-def test_a_model_of_nan_is_noted_and_never_ok(ptl):
+def test_a_model_of_nan_is_refused():
     model = defined("def forward(self, x):\n  return (x - x) / (x - x)\n")
-    with pytest.warns(bundler.BundleWarning, match="nothing but NaN, so it can never verify"):
-        bundler.save(bundler.bundle(model, [(X,)]), ptl)
-    assert not mobile_runtime.verify(ptl).complete
+    with pytest.raises(CheckError, match="nothing but NaN"):
+        bundler.bundle(model, [(X,)])
 
 
 def test_like_notes_are_given_once():
@@ -154,7 +153,7 @@ def recorded_against(ptl, expected, *checks):
         manifest = model.bundle.manifest
         sample = replace(manifest.samples()[key], check_options=CheckOptions(checks=checks))
         job = Job((Subject(model, model, manifest.with_samples({key: sample}), [key]),))
-        recorded, _ = record_outputs(InProcess(), job, {key: output_leaves(expected)})
+        recorded = record_outputs(InProcess(), job, {key: output_leaves(expected)}).manifest
     return recorded.samples()[key].expectation
 
 

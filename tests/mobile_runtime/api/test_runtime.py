@@ -58,7 +58,8 @@ def test_upstreams_bundles_run_but_are_no_plain_pass(saver, tmp_path):
     )
     SAVERS[saver](model, str(ptl))
     assert mobile_runtime.load(ptl).inputs("forward", 0)[0].tolist() == [1, 1]
-    result = mobile_runtime.verify(ptl)
+    assert not mobile_runtime.verify(ptl).ok
+    result = mobile_runtime.verify(ptl, strict=False)
     assert (result.ok, result.complete) == (True, False)
     assert [r.status for r in result.results] == ["unchecked"] * 2
 

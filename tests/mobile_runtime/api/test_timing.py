@@ -13,14 +13,14 @@ import inflaters
 import mobile_runtime
 from mobile_runtime.manifest.model import Method
 from mobile_runtime.stats.intervals import t_quantile
-from mobile_runtime.stats.ratios import judge_times
+from mobile_runtime.stats.ratios import compare_times
 from mobile_runtime.stats.summaries import summarise
 from mobile_runtime.wire.profiles import typical_call
 from mobile_runtime.wire.protocol import Measurement
 from tests.support.commands import command
 from tests.support.models import Identity, Net, defined, script
 from tests.support.samples import SAMPLES
-from tests.support.timings import noisy, timing
+from tests.support.timings import judged_row, noisy, timing
 
 QUICK = {"runs": 3, "processes": 2, "warmup": 1}
 WORK = "def forward(self, x):\n  for _ in range({}):\n    x = x.sin()\n  return x\n"
@@ -53,7 +53,9 @@ def test_verdicts_allow_for_the_number_of_comparisons(interleaved):
 
     def compared(factor, count, limit):
         old, new = timing(noisy(generator)), timing(noisy(generator) * factor)
-        return judge_times(old, new, count, limit, interleaved=interleaved)
+        if count > 1:
+            return compare_times(old, new, count, interleaved=interleaved)
+        return judged_row(old, new, f"{limit:%}", interleaved=interleaved)
 
     alarms = [
         any(compared(1, 10, 0).verdict != "no clear change" for _ in range(10)) for _ in range(40)
@@ -73,18 +75,18 @@ def test_interleaving_cancels_what_both_models_suffer():
     generator = np.random.default_rng(2)
     weather = np.exp(generator.normal(0, 0.3, (12, 1)))
     old, new = timing(noisy(generator) * weather), timing(noisy(generator) * weather * 1.05)
-    assert judge_times(old, new, 1, 0.02, interleaved=True).too_slow
-    assert not judge_times(old, new, 1, 0.02, interleaved=False).too_slow
+    assert judged_row(old, new, "2%").too_slow
+    assert not judged_row(old, new, "2%", interleaved=False).too_slow
 
 
 @pytest.mark.parametrize("interleaved", [True, False])
 def test_a_few_calls_give_no_interval_no_verdict_and_no_gate(interleaved):
     old, new = timing([[100, 101, 99]]), timing([[80, 81, 79]])
-    row = judge_times(old, new, 1, None, interleaved=interleaved)
+    row = compare_times(old, new, 1, interleaved=interleaved)
     assert (row.verdict, row.ratio_low, row.ratio_high) == ("no clear change", None, None)
     assert (old.median_low_us, old.median_high_us) == (None, None)
     with pytest.raises(bundler.Error, match="could never fail"):
-        judge_times(old, new, 1, 0.03, interleaved=interleaved)
+        judged_row(old, new, "3%", interleaved=interleaved)
 
 
 def test_warnings_name_their_remedy():

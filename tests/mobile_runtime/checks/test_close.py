@@ -137,9 +137,10 @@ def test_each_rows_best_class_must_stay(rows, full):
     verdict = judge(changed(logits, (row, [17, 99]), logits[row, [99, 17]]))
     assert verdict.metrics["distance"] < 0.03
     if full or rows < 500:
-        assert f"has the best class 99 at [{row}, :]; it was 17" in verdict.detail
+        where = f" at [{row}, :]" if rows > 1 else ""
+        assert f"top class changed from 17 to 99{where} (17 is now second" in verdict.detail
     else:
-        assert "has another best class between [312, :] and [374, :]" in verdict.detail
+        assert "has another top class between [312, :] and [374, :]" in verdict.detail
 
 
 @either_way
@@ -155,7 +156,7 @@ def test_the_runner_up_must_stay_too():
     verdict = judge_of(logits, arithmetic=INT8)(
         changed(logits, (0, [2, 3]), torch.tensor([7.0, 8]))
     )
-    assert "in place 2 the class 3" in verdict.detail
+    assert "the class in place 2 changed from 2 to 3" in verdict.detail
 
 
 @pytest.mark.parametrize("arithmetic", [["float16"], INT8])

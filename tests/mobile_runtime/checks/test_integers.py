@@ -56,12 +56,12 @@ def test_atol_and_outliers_go_together(full):
     assert not judge(with_errors(0.2, 3)).passes
 
 
-def test_integers_that_rounding_moves_stay_exact_and_are_noted():
+def test_integers_that_rounding_moves_stay_exact_and_are_noted_if_the_user_asks_for_that():
     moved = changed(PICTURE, (0, 0, 0, slice(3)), PICTURE[0, 0, 0, :3] + 1)
-    assert (
-        "changes in 3 of 196,608 elements, by up to 1" in recording(PICTURE, probed=[moved])[1][0]
-    )
-    assert not judge_of(PICTURE, probed=[moved])(moved).passes
+    notes = recording(PICTURE, probed=[moved], atol=0)[1]
+    assert "changes in 3 of 196,608 elements, by up to 1" in notes[0]
+    assert not judge_of(PICTURE, probed=[moved], atol=0)(moved).passes
+    assert judge_of(PICTURE, probed=[moved])(moved).status == "ok"
     assert recording(PICTURE, probed=[moved], atol=1)[1] == []
 
 

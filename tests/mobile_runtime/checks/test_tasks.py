@@ -112,7 +112,7 @@ def test_top1_holds_every_row_and_nothing_else(full):
     judge = judge_of(LOGITS, "top1", full=full)
     assert judge((LOGITS * 3 - 1).half()).status == "ok"
     verdict = judge(changed(LOGITS, (2, 500), 13))
-    assert "has the best class 500 at [2, :]; it was 0, which is now number 2" in verdict.detail
+    assert "top class changed from 0 to 500 at [2, :] (0 is now second, 1 behind)" in verdict.detail
     assert verdict.metrics["top1"] == 0.75
     assert not judge(changed(LOGITS, (1, 700), math.nan)).passes
     assert not judge_of(LOGITS.flip(1), "top1", full=full)(LOGITS * 0).passes

@@ -106,7 +106,7 @@ def test_a_model_that_cannot_load_here_takes_samples_even_custom_ones():
     write("model.ptl", rezipped(lacking))
     reference = bundler.bundle(script(Identity()), [(inflaters.custom(torch.ones(2), "{} * 3"),)])
     bundler.save(reference, "reference.ptl")
-    run("add", "model.ptl", "--from", "reference.ptl", "-o", "model.ptl")
+    run("add", "model.ptl", "--from", "reference.ptl", "--allow", "unsupported", "-o", "model.ptl")
     write(
         "mended.ptl",
         rezipped({n: x.replace(b"nope", b"relu") for n, x in records("model.ptl").items()}),
@@ -256,5 +256,5 @@ def test_the_growth_of_a_file_that_torch_saved_counts_only_its_samples(assert_sa
         "stock.ptl", lite_bytes(bundler.bundle(script(Net()), [(inflaters.like(X),)], expect=None))
     )
     assert_sample_growth("stock.ptl", "3 kB")
-    with pytest.raises(AssertionError, match="over 2 kB"):
+    with pytest.raises(AssertionError, match=r"the limit is 2\.0 kB"):
         assert_sample_growth("stock.ptl", "2 kB")

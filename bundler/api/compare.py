@@ -1,4 +1,4 @@
-"""Compares two models, lending one's samples to the other even if it is for another runtime."""
+"""Compares two models, on the samples of one even if the other is for another runtime."""
 
 import contextlib
 import os
@@ -9,8 +9,8 @@ from typing import Any
 from msgspec.structs import replace
 
 import mobile_runtime
-from bundler.api.add import Addition, add
-from bundler.sources.spec import CheckSettings
+from bundler.api.add import add
+from bundler.api.addition import Addition
 from bundler.targets.table import kind_of
 from mobile_runtime.formats import ModelInfo, bundle_of, open_model
 from mobile_runtime.support import PathLike, as_path, silent
@@ -20,7 +20,7 @@ from mobile_runtime.wire import Comparison, is_saved_result
 def compare(
     old: PathLike, new: PathLike, *, samples: PathLike | None = None, **options: Any
 ) -> Comparison:
-    """Do what `mobile_runtime.compare` does, and also lend samples between a .ptl and a .pte."""
+    """Do what `mobile_runtime.compare` does, and also share samples between a .ptl and a .pte."""
     if isinstance(samples, tuple) or is_saved_result(old) or is_saved_result(new):
         return mobile_runtime.compare(old, new, samples=samples, **options)
     with contextlib.ExitStack() as stack:
@@ -42,10 +42,10 @@ def _source(
         return None
     if samples is not None and not os.path.exists(as_path(samples)):
         return samples  # for `compare` to explain
-    lender = other.bundle if samples is None else bundle_of(samples)
-    if lender.runtime == model.format.runtime or not lender.manifest.methods:
+    source = other.bundle if samples is None else bundle_of(samples)
+    if source.runtime == model.format.runtime or not source.manifest.methods:
         return samples
     model.check_is_model()
     companion = f"{stem}{kind_of(model).phone_suffix}"
-    add(Addition(model, companion, (), lender, CheckSettings(), companion=True, run=False), silent)
+    add(Addition(model, companion, source=source, companion=True, run=False), silent)
     return companion

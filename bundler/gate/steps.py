@@ -1,0 +1,106 @@
+"""Runs the single commands on one model of a gate, and collects their reasons as they are."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+import mobile_runtime
+from bundler.api.compare import compare
+from bundler.gate.config import GateConfig
+from bundler.gate.versions import Version
+from bundler.size.baselines import Earlier
+from bundler.size.checking import judge, limits_stripped
+from bundler.size.measuring import measure
+from bundler.size.records import ModelSize
+from bundler.size.rules import Rule
+from inflaters.errors import Error
+from mobile_runtime.api import error_reasons
+from mobile_runtime.formats import UnsupportedModelError
+from mobile_runtime.support import Progress
+from mobile_runtime.verdicts import Reason, reason
+from mobile_runtime.wire import Benchmark, Comparison, Verification
+
+
+@dataclass
+class Steps:
+    """Each step gives its result, or None if an error ended it."""
+
+    new: Version
+    old: Version | None
+    config: GateConfig
+    allowed: frozenset[str]
+    progress: Progress
+    reasons: list[Reason] = field(default_factory=list)
+
+    def verify(self) -> Verification | None:
+        if not self.new.has_samples:
+            message = "It has no samples, so it was not run. Add some with `model-bundler add`."
+            self.reasons.append(reason("no-samples", message))
+            return None
+        with self._errors_as("not-run"):
+            result = mobile_runtime.verify(self.new.path, samples=self.new.companion, **self._run)
+            self.reasons += result.reasons
+            return result if result.results else None
+        return None
+
+    def measure(self, rules: Sequence[Rule]) -> ModelSize | None:
+        """A budget with no baseline of its own limits the growth over the gate's, if any."""
+        new, old, stripped = self.new, self.old, limits_stripped(rules)
+        with self._errors_as("budget-unchecked"):
+            size, before = replace(measure(new.path, stripped=stripped), model=new.label), None
+            if old:
+                earlier = size if new.is_same_model(old) else measure(old.path, stripped=stripped)
+                before = Earlier(earlier, old.label)
+            rules = [rule if old or rule.against else rule.without_growth() for rule in rules]
+            result = judge(size, rules, before, self.allowed, strict=True)
+            self.reasons += result.reasons
+            return result
+        return None
+
+    def compare(self, old: Version) -> Comparison | None:
+        """Run both on the baseline's samples, so that its answers and tolerances decide."""
+        source, config = old if old.has_samples else self.new, self.config
+        with self._errors_as("incomparable", f"It could not be compared with {old.label}. "):
+            result = compare(
+                str(old.path),
+                str(self.new.path),
+                samples=str(source.companion or source.path),
+                check=config.checks,
+                strict=True,
+                max_slowdown=config.max_slowdown,
+                limits=config.limits,
+                **self._run,
+                **config.timing,
+            )
+            self.reasons += result.reasons
+            return result
+        return None
+
+    def benchmark(self) -> Benchmark | None:
+        """Time the model alone, for the limits that need no baseline."""
+        timing = {key: value for key, value in self.config.timing.items() if key != "measure"}
+        try:
+            result = mobile_runtime.benchmark(
+                self.new.path, samples=self.new.companion, **self._run, **timing
+            )
+        except Error as error:
+            kind = "not-timed" if isinstance(error, UnsupportedModelError) else "not-run"
+            self.reasons.append(reason(kind, f"It could not be timed. {error}", "speed"))
+            return None
+        self.reasons += [*result.reasons, *self.config.limits.bound_reasons(result)]
+        return result
+
+    @property
+    def _run(self) -> dict[str, Any]:
+        return {"progress": self.progress, "allow": self.allowed, **self.config.running}
+
+    @contextlib.contextmanager
+    def _errors_as(self, kind: str, context: str = "") -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            found = error_reasons(error, kind)
+            self.reasons += (replace(one, message=context + one.message) for one in found)
