@@ -89,6 +89,31 @@ def test_other_weights_in_a_ptd_are_not_accepted_unasked(frozen):
         assert "The weights in split.ptd are not those" in model.changed_weights()
 
 
+@pytest.mark.slow
+def test_weights_that_were_swapped_on_purpose_are_accepted_by_the_remedy(frozen):
+    overwrite("split.ptd")
+    (reason,) = mobile_runtime.verify("split.pte").reasons
+    assert reason.kind == "changed-weights"
+    assert mobile_runtime.verify("split.pte", allow="changed-weights").ok
+    run(*reason.message.split("`")[1].split()[1:])
+    assert mobile_runtime.verify("split.pte").ok
+
+
+def test_a_ptd_is_named_once_where_two_fit(frozen):
+    run("strip", "split.pte", "-o", "out/")
+    Path("out/split.ptd").rename("out/base.ptd")
+    shutil.copy("out/base.ptd", "out/tuned.ptd")
+    overwrite("out/tuned.ptd")
+    add = "add", "out/split.pte", *SAMPLE, "-o", "out/split.pte"
+    assert "add --ptd FILE" in refused(*add)
+    assert "is not a .ptd" in refused(*add, "--ptd", "whole.pte")
+    run(*add, "--ptd", "out/tuned.ptd")
+    assert weights_of("out/split.pte") == ["tuned.ptd"]
+    flags = *SAMPLE, "--ptd", "out/tuned.ptd", "-o", "split.pte"
+    assert "which holds other ones" in refused("add", "split.pte", *flags)
+    assert "holds all of its weights" in refused("add", "whole.pte", *flags)
+
+
 def test_a_pair_can_be_renamed_and_copied(frozen):
     before = digest("split.pte")
     Path("out").mkdir()
