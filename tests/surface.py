@@ -39,6 +39,7 @@ REPORTS = {
     "bench": results.Benchmark,
     "several models": results.Batch,
     "compare": results.Comparison,
+    "several candidates": results.Candidates,
     "size": records.SizeReport,
     "baseline": baselines.Baseline,
     "gate": Gate,
@@ -159,6 +160,8 @@ def reference():
             own = [path.rpartition(".")[2] for path in paths if path.rpartition(".")[0] == parent]
             # The sides of a comparison are results of bench, and a batch holds whole results.
             whole = kind is results.Batch and parent.startswith("models")
+            whole |= kind is results.Candidates and parent.startswith("comparisons")
+            whole |= parent.startswith("other_data")
             inner = ("verification", "size", "comparison", "benchmark")
             whole |= kind is Gate and parent.startswith(tuple(f"models.{x}" for x in inner))
             if not whole and not parent.startswith(("results.old", "results.new")):

@@ -1,37 +1,95 @@
-"""Compares two models, on the samples of one even if the other is for another runtime."""
+"""Compares new models with an old one: on samples, across runtimes too, and on a data set."""
 
 import contextlib
 import os
 import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 from msgspec.structs import replace
 
 import mobile_runtime
 from bundler.api.add import add
 from bundler.api.addition import Addition
+from bundler.data.runs import DataOptions, SharedData
 from bundler.targets.table import kind_of
+from inflaters.errors import InvalidValueError
+from mobile_runtime.data import DataRun, Metric
 from mobile_runtime.formats import ModelInfo, bundle_of, open_model
 from mobile_runtime.support import PathLike, as_path, silent
-from mobile_runtime.wire import Comparison, is_saved_result
+from mobile_runtime.wire import Candidates, Comparison, is_saved_result
 
 
+@overload
+def compare(old: PathLike, new: PathLike, **options: Any) -> Comparison: ...
+@overload
+def compare(old: PathLike, new: list[Any] | tuple[PathLike, ...], **options: Any) -> Candidates: ...
 def compare(
-    old: PathLike, new: PathLike, *, samples: PathLike | None = None, **options: Any
-) -> Comparison:
-    """Do what `mobile_runtime.compare` does, and also share samples between a .ptl and a .pte."""
-    if isinstance(samples, tuple) or is_saved_result(old) or is_saved_result(new):
-        return mobile_runtime.compare(old, new, samples=samples, **options)
+    old: PathLike,
+    new: PathLike | Sequence[PathLike],
+    *,
+    samples: PathLike | None = None,
+    data: Any = None,
+    min_agreement: str | None = None,
+    max_accuracy_drop: str | None = None,
+    classes: PathLike | Sequence[str] | None = None,
+    metrics: Mapping[str, Metric] | None = None,
+    **options: Any,
+) -> Comparison | Candidates:
+    """Do what `mobile_runtime.compare` does, also for a list of new models, and on a data set.
+
+    A .ptl and a .pte can share their samples.
+
+    data: a spec's path, or a DataLoader or any iterable of (input…, label) batches.
+    min_agreement, max_accuracy_drop: limits over `data`, such as "97%" and "1%" (one point).
+    classes: the classes' names, or a file that has them.
+    metrics: your own, by name. Each takes an output, the baseline's and the label.
+    """
+    wanted = DataOptions.of(data, min_agreement, max_accuracy_drop, classes, metrics)
+    several = isinstance(new, list | tuple)
+    paths: list[Any] = list(new) if isinstance(new, list | tuple) else [new]
+    if not paths:
+        raise InvalidValueError("There is no new model to compare. Name at least one.")
+    if any(map(is_saved_result, (old, *paths))):
+        if wanted:
+            raise InvalidValueError("Saved results cannot run a data set. Name models.")
+        results = [mobile_runtime.compare(old, x, samples=samples, **options) for x in paths]
+        return Candidates.of(results) if several else results[0]
+    options.setdefault("memory", several or wanted is not None)
     with contextlib.ExitStack() as stack:
-        first, second = (stack.enter_context(open_model(path)) for path in (old, new))
+        first, *others = models = [stack.enter_context(open_model(x)) for x in (old, *paths)]
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="model-bundler-")))
-        sources = (
-            _source(first, second, samples, folder / "old"),
-            _source(second, first, samples, folder / "new"),
-        )
-        result = mobile_runtime.compare(first, second, samples=sources, **options)
-    return replace(result, samples=os.fspath(samples or new)) if sources[0] else result
+        shared = wanted and SharedData(wanted, models, options.get("method"), options.get("check"))
+        results = []
+        for at, second in enumerate(others):
+            sampled = samples or any(
+                x.bundle.manifest.methods or x.added_methods for x in (first, second)
+            )
+            run = shared.run_for(at, gives_sample=not sampled) if shared else None
+            stems = folder / f"old{at}", folder / f"new{at}"
+            if shared and not sampled:
+                sources = shared.companion(first, stems[0]), shared.companion(second, stems[1])
+                result = mobile_runtime.compare(first, second, samples=sources, data=run, **options)
+                results.append(replace(result, samples=None))
+            else:
+                results.append(_on_samples((first, second), samples, stems, run, options))
+    return Candidates.of(results) if several else results[0]
+
+
+def _on_samples(
+    models: tuple[ModelInfo, ModelInfo],
+    samples: PathLike | None,
+    stems: tuple[Path, Path],
+    data: DataRun | None,
+    options: Mapping[str, Any],
+) -> Comparison:
+    old, new = models
+    if isinstance(samples, tuple):
+        return mobile_runtime.compare(old, new, samples=samples, data=data, **options)
+    sources = _source(old, new, samples, stems[0]), _source(new, old, samples, stems[1])
+    result = mobile_runtime.compare(old, new, samples=sources, data=data, **options)
+    return replace(result, samples=os.fspath(samples or new.path)) if sources[0] else result
 
 
 def _source(

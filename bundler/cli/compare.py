@@ -17,6 +17,7 @@ from bundler.cli.common import (
 )
 from bundler.cli.destination import FORMATS, report_options
 from bundler.cli.run_options import (
+    data_options,
     deliver,
     is_saved,
     refuse_for_saved_results,
@@ -51,6 +52,7 @@ _runtime_limit_options = together(
 )
 @_runtime_limit_options
 @check_option
+@data_options
 @click.option(
     "--strict/--no-strict",
     default=None,
@@ -64,11 +66,12 @@ _runtime_limit_options = together(
 @report_options(FORMATS)
 @limit_option
 @click.argument("old")
-@click.argument("new")
-def compare(old: str, new: str, **flags: Any) -> None:
-    """Compare NEW with OLD in speed, size and answers: two models, or two saved results.
+@click.argument("new", nargs=-1, required=True, metavar="NEW...")
+def compare(old: str, new: tuple[str, ...], **flags: Any) -> None:
+    """Compare NEW with OLD in speed, size and answers: models, or saved results.
 
-    Without a limit or a check it only reports. With one, changed answers fail too.
+    Several NEW give one table, with a row for each. Without a limit or a check it only reports.
+    With one, changed answers fail too.
 
     \b
     Examples:
@@ -76,12 +79,12 @@ def compare(old: str, new: str, **flags: Any) -> None:
       model-bundler compare old.ptl new.ptl --measure instructions --max-slowdown 0.5%
       model-bundler compare old.pte new.pte --max-p90 10% --max-memory 200MB
       model-bundler compare float.ptl int8.pte --check top1 -o report.html
+      model-bundler compare float.pte int8.pte int4.pte --data val.toml --max-accuracy-drop 1%
       model-bundler compare old.json new.json --format markdown
     """
     limits = mobile_runtime.RuntimeLimits(**{name: flags.pop(name) for name in _LIMITS})
-    if is_saved(old) and is_saved(new):
+    if all(map(is_saved, (old, *new))):
         useful = "old", "new", "max_slowdown", "strict", "allow", "method", "sample"
         refuse_for_saved_results(*useful, *_LIMITS)
-        deliver(functools.partial(mobile_runtime.compare, old, new, limits=limits), flags, old, new)
-    else:
-        deliver(functools.partial(bundler.compare, old, new, limits=limits), flags, old, new)
+    candidates = list(new) if new[1:] else new[0]
+    deliver(functools.partial(bundler.compare, old, candidates, limits=limits), flags, old, *new)

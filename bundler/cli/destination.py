@@ -126,7 +126,7 @@ class ReportDestination:
             "table" if self.shown == kind else self.shown, files, self.annotate
         )
 
-    def write(self, result: "Result", **options: int) -> None:
+    def write(self, result: "Result", **options: Any) -> None:
         """Files come first, so that they are whole even if nothing reads stdout to its end."""
         from bundler.reports.formats import render
 
@@ -151,7 +151,7 @@ class ReportDestination:
                     click.echo(Batch.of([], [failure]).to_json())
             raise
 
-    def _write_files(self, result: "Result", files: Sequence[ReportFile], **options: int) -> None:
+    def _write_files(self, result: "Result", files: Sequence[ReportFile], **options: Any) -> None:
         """A file that cannot be written does not stop the others."""
         from bundler.reports.formats import render
 

@@ -7,7 +7,7 @@ import click
 
 from bundler.cli.common import Command, limit_option
 from bundler.cli.destination import FORMATS, ReportDestination, report_options
-from bundler.cli.run_options import finish
+from bundler.cli.run_options import data_files, data_options, finish
 
 
 @click.command(cls=Command)
@@ -32,6 +32,7 @@ from bundler.cli.run_options import finish
     metavar="DEVICE",
     help="Run here, in place of each gate's devices. Repeat it for several.",
 )
+@data_options
 @report_options(FORMATS)
 @limit_option
 def gate(
@@ -39,6 +40,10 @@ def gate(
     against: str | None,
     allow: tuple[str, ...],
     device: tuple[str, ...],
+    data: str | None,
+    min_agreement: str | None,
+    max_accuracy_drop: str | None,
+    show_inputs: bool,
     **flags: Any,
 ) -> None:
     """Check every model that pyproject.toml names: its answers, size and speed against a baseline.
@@ -68,9 +73,11 @@ def gate(
         raise click.UsageError("There is no pyproject.toml here or above. Name one with --config.")
     destination = ReportDestination.of(flags, FORMATS, [path])
     with destination.reporting_errors(str(path)), progress_bar(None) as progress:
-        gates = read_gates(path, Overrides(against, device, allow))
+        overrides = Overrides(against, device, allow, data, min_agreement, max_accuracy_drop)
+        gates = read_gates(path, overrides)
         rules = read_rules(path, [], lenient=True)
         destination.spare(rule.ops_allowed for rule in [*rules, *(one.rule for one in gates)])
+        destination.spare(file for one in gates for file in data_files(one.data.get("data")))
         result = run_gates(path, gates, rules, progress)
-    destination.write(result)
+    destination.write(result, show_inputs=show_inputs)
     finish(result.verdict)

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -17,8 +18,9 @@ from bundler.cli.common import (
 )
 from bundler.cli.destination import FORMATS, OPTION_NAMES, ReportDestination
 from inflaters.errors import Error
+from mobile_runtime.support import PathLike
 from mobile_runtime.verdicts import Verdict, parse_share
-from mobile_runtime.wire import Batch, is_saved_result
+from mobile_runtime.wire import Batch, Candidates, is_saved_result
 
 
 class Percent(click.ParamType):  # type: ignore[type-arg]
@@ -96,6 +98,37 @@ timing_options = together(
 )
 
 
+data_options = together(
+    click.option(
+        "--data", metavar="SPEC", help="Also run the models over this data set. It is not stored."
+    ),
+    click.option(
+        "--min-agreement",
+        metavar="PERCENT",
+        help="Exit with 1 unless the models clearly agree on this much of the data, such as 97%.",
+    ),
+    click.option(
+        "--max-accuracy-drop",
+        metavar="POINTS",
+        help="Exit with 1 unless accuracy on the data clearly falls by less, such as 1%.",
+    ),
+    click.option(
+        "--show-inputs",
+        is_flag=True,
+        help="In HTML, also show images from a companion file or a data set, which may be private.",
+    ),
+)
+
+
+def data_files(spec: PathLike | None) -> list[Path]:
+    """Return the files of a data set, which no report may replace."""
+    if spec is None:
+        return []
+    from bundler.data.specs import files_of
+
+    return files_of(Path(spec))
+
+
 def deliver(work: Callable[..., Any], flags: dict[str, Any], *files: str) -> None:
     """Call `work` with the flags that were given, report its result, and set the exit status.
 
@@ -106,8 +139,11 @@ def deliver(work: Callable[..., Any], flags: dict[str, Any], *files: str) -> Non
     if flags.get("runs") and (flags["seconds"], flags["precision"]) != (None, None):
         raise click.UsageError("--runs takes the place of --seconds and --precision. Drop one.")
     output = ReportDestination.of(
-        flags, FORMATS, [*files, flags["samples"], flags.get("tokenizer")]
+        flags,
+        FORMATS,
+        [*files, flags["samples"], flags.get("tokenizer"), *data_files(flags.get("data"))],
     )
+    show_inputs = flags.pop("show_inputs", False)
     with output.reporting_errors(files[-1]):
         tokenizer = None
         if path := flags.pop("tokenizer", None):
@@ -120,12 +156,14 @@ def deliver(work: Callable[..., Any], flags: dict[str, Any], *files: str) -> Non
         if tokenizer:
             from bundler.api.tokens import with_text
 
-            result = (
-                replace(result, models=[with_text(own, tokenizer) for own in _parts(result)])
-                if isinstance(result, Batch)
-                else with_text(result, tokenizer)
-            )
-    output.write(result)
+            if isinstance(result, Batch):
+                result = replace(result, models=[with_text(x, tokenizer) for x in _parts(result)])
+            elif isinstance(result, Candidates):
+                spelled = [with_text(x, tokenizer) for x in result.comparisons]
+                result = replace(result, comparisons=spelled)
+            else:
+                result = with_text(result, tokenizer)
+    output.write(result, show_inputs=show_inputs)
     finish(result.verdict)
 
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
+from bundler.data.runs import DataOptions
 from bundler.size.config import read_tables
 from bundler.size.rules import Amounts, Rule, RuleKeys, Text
 from bundler.sources.options import Count, Positive, validated
@@ -15,7 +16,7 @@ from inflaters.errors import InvalidValueError
 from mobile_runtime import RuntimeLimits
 from mobile_runtime.checks import parse_checks
 from mobile_runtime.host import parse_devices
-from mobile_runtime.support import relative_path
+from mobile_runtime.support import reading, relative_path
 from mobile_runtime.verdicts import Limit, parse_allowed
 
 TABLE = "[[tool.model-bundler.gate]]"
@@ -32,6 +33,9 @@ class _GateTable(RuleKeys, kw_only=True):
     against: Text | None = None
     samples: Text | None = None
     check: _Texts | None = None
+    data: Text | None = None
+    min_agreement: float | str | None = None
+    max_accuracy_drop: float | str | None = None
     max_slowdown: float | str | None = None
     max_p90: Amounts | None = None
     max_memory: Amounts | None = None
@@ -57,6 +61,9 @@ class Overrides:
     against: str | None = None
     devices: Sequence[str] = ()
     allow: Sequence[str] = ()
+    data: str | None = None
+    min_agreement: str | None = None
+    max_accuracy_drop: str | None = None
 
 
 @dataclass(frozen=True)
@@ -89,6 +96,7 @@ class GateConfig:
     samples: str | None
     allowances: Sequence[Allowance]
     checks: tuple[str, ...]
+    data: Mapping[str, Any]  # the options of `compare` for a data set, if there is one
     rule: Rule  # its own budgets and lists
     max_slowdown: str | None
     limits: RuntimeLimits
@@ -163,6 +171,7 @@ def _gate(given: _GateTable, folder: Path, where: str, overrides: Overrides) -> 
         samples=given.samples,
         allowances=[Allowance.parse(text, folder) for text in _listed(given.allow)],
         checks=parse_checks(given.check),
+        data=_data(given, folder, overrides),
         rule=Rule.of(msgspec.structs.replace(given, allow=[]), folder),
         max_slowdown=None if slowdown is None else Limit.parse("max-slowdown", slowdown).text,
         limits=limits,
@@ -183,6 +192,18 @@ def _against(given: str | None, folder: Path) -> str | Path | None:
             f"against is {given!r}. Give it a folder, a file, or a ref as in {GIT}origin/main."
         )
     return given.removeprefix(GIT).strip() if given.startswith(GIT) else folder / given
+
+
+def _data(given: _GateTable, folder: Path, overrides: Overrides) -> dict[str, Any]:
+    options: dict[str, Any] = {
+        "data": overrides.data or (given.data and folder / given.data),
+        "min_agreement": overrides.min_agreement or given.min_agreement,
+        "max_accuracy_drop": overrides.max_accuracy_drop or given.max_accuracy_drop,
+    }
+    if DataOptions.of(**options) is None:
+        return {}
+    reading(options["data"]).close()  # as a model that has not changed would never show its lack
+    return options
 
 
 def _running(given: _GateTable, folder: Path, overrides: Overrides) -> dict[str, Any]:

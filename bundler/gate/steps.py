@@ -37,6 +37,8 @@ class Steps:
 
     def verify(self) -> Verification | None:
         if not self.new.has_samples:
+            if self.config.data and self.old:  # the data set runs it
+                return None
             message = "It has no samples, so it was not run. Add some with `model-bundler add`."
             self.reasons.append(reason("no-samples", message))
             return None
@@ -67,11 +69,13 @@ class Steps:
             result = compare(
                 str(old.path),
                 str(self.new.path),
-                samples=str(source.companion or source.path),
+                samples=str(source.companion or source.path) if source.has_samples else None,
                 check=config.checks,
                 strict=True,
                 max_slowdown=config.max_slowdown,
                 limits=config.limits,
+                memory=False,
+                **config.data,
                 **self._run,
                 **config.timing,
             )

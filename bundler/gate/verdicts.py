@@ -34,7 +34,7 @@ def judge_pair(
         reasons += own_check_reasons(old, new, gate_has_check=bool(config.checks))
     # Whatever kept a model with samples from running would keep it from being compared.
     ran = row.verification is not None
-    if old and is_changed and (ran or (not new.has_samples and old.has_samples)):
+    if old and is_changed and (ran or (not new.has_samples and (old.has_samples or config.data))):
         row = replace(row, comparison=run.compare(old))
     untimed = row.comparison is None or (old and old.has_samples and _added(old, new))
     if config.limits.bounds and is_changed and untimed and ran:

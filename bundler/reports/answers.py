@@ -29,9 +29,13 @@ def metric_columns(rows: Sequence[Mapping[str, float]]) -> tuple[tuple[str, ...]
     return tuple(titles[name] for name in names), cells
 
 
+def sqnr_text(decibels: float) -> str:
+    return "exact" if decibels >= _IDENTICAL_DB else f"{decibels:.1f} dB"
+
+
 def _metric(name: str, value: float) -> str:
     if name == "sqnr_db":
-        return "exact" if value >= _IDENTICAL_DB else f"{value:.1f} dB"
+        return sqnr_text(value)
     if name in _SHARES:  # rounded down, so that 100% means all
         return f"{int(value * 1000 + 1e-6) / 10:g}%"
     return f"{value:.4f}" if name == "cosine" else f"{value:.2g}"
@@ -81,12 +85,12 @@ def answer_outcome(row: SampleComparison, result: Comparison) -> Outcome:
     """In a report without a verdict, answers that differ are still a warning."""
     if kinds := [finding.kind for finding in row.findings if finding.gate == "answers"]:
         return worst(map(result.verdict.outcome_of, kinds))
-    return "measured" if row.answers.status == "same" else "partial"
+    return "measured" if row.answers.status == "same" or result.data else "partial"
 
 
 def answers_tables(result: Comparison) -> Iterator[Table]:
     """Yield a table for each device. Saved results have no answers."""
-    every = once_each(result) if result.interleaved else []
+    every = answered(result)
     for device in dict.fromkeys(row.device for row in every):
         results = [row for row in every if row.device == device]
         titles, cells = metric_columns([row.metrics for row in results])
@@ -112,11 +116,16 @@ def once_each(result: Comparison) -> list[SampleComparison]:
     return list({(row.device, row.method, row.index): row for row in result.results}.values())
 
 
-def headline(result: Comparison) -> str:
+def answered(result: Comparison) -> list[SampleComparison]:
+    """Return those rows if their answers were compared, which those of saved results are not."""
+    return once_each(result) if result.interleaved and result.samples_compared else []
+
+
+def headline(result: Comparison, on_answers: Sequence[str]) -> str:
     """Say in one line what became of speed, size and answers."""
     if not result.results:
         return ""
-    parts = filter(None, [speed_change(result), size_change(result), *agreement(result)])
+    parts = filter(None, [speed_change(result), size_change(result), *on_answers])
     return f"{result.new} against {result.old}: {', '.join(parts)}"
 
 
@@ -145,7 +154,7 @@ def size_change(result: Comparison) -> str:
 
 def agreement(result: Comparison) -> list[str]:
     """Return clauses on the answers, the most telling first."""
-    rows = once_each(result) if result.interleaved else []
+    rows = answered(result)
     return list(_agreement(rows, gated=bool(result.checks)))
 
 

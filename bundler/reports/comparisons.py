@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from bundler.reports import answers
+from bundler.reports.data import choice_tables, data_cases, data_clauses, data_parts, data_tables
 from bundler.reports.layout import WORDS, Case, Mark, Table, View
 from bundler.reports.runs import device_cases, device_parts, other_cases, run_remarks
 from bundler.reports.timings import detail_tables, groups, row_names
@@ -17,13 +18,17 @@ _ANSWERS, _SLOWDOWN = "answers", "max-slowdown"  # the gates that are not among 
 def comparison_view(result: Comparison) -> View:
     verdict = result.verdict
     agreement = [*_answer_cases(result), *_self_test_cases(result), *_unpaired(result)]
-    speed, others = list(_speed_cases(result)), other_cases(verdict, KINDS)
+    on_data = list(data_cases(result))
+    agreement += on_data
+    shown = {case.message for case in on_data}
+    others = [case for case in other_cases(verdict, KINDS) if case.message not in shown]
+    speed, clauses = list(_speed_cases(result)), data_clauses(result) or answers.agreement(result)
     self_tests = list(_self_test_parts(result))
     kinds = dict.fromkeys(case.kind for case in others)
-    parts = [*kinds, *_gate_parts(result), *self_tests, *device_parts(result)]
+    parts = [*kinds, *data_parts(result), *_gate_parts(result), *self_tests, *device_parts(result)]
     summary: dict[Area, Mark] = {
         "answers": Mark(
-            ", ".join([*answers.agreement(result), *self_tests]),
+            ", ".join([*clauses, *self_tests]),
             worst(case.outcome for case in agreement),
         ),
         "size": Mark(_sizes(result), "measured"),
@@ -31,6 +36,8 @@ def comparison_view(result: Comparison) -> View:
     }
     said = ", ".join([*parts, *_doubt_parts(result)]) or "nothing to check"
     tables = [*_ratio_tables(result), *_limit_tables(result), *answers.answers_tables(result)]
+    if result.data:
+        tables = [*choice_tables([result]), *data_tables(result), *tables]
     noted = {f"Note: {case.message}" for case in others}
     remarks = [remark for remark in run_remarks(result) if remark not in noted]
     return View(
@@ -38,12 +45,16 @@ def comparison_view(result: Comparison) -> View:
         against=result.old,
         outcome=verdict.outcome,
         verdict="" if verdict.outcome == "measured" else f"{WORDS[verdict.outcome]}: {said}",
-        headline=answers.headline(result),
+        headline=answers.headline(result, clauses),
         cases=[*device_cases(result), *others, *agreement, *speed],
         summary={area: mark for area, mark in summary.items() if mark.text},
         tables=[*tables, *_self_test_tables(result), *detail_tables(result)],
-        remarks=[*remarks, *(case.remark for case in others)],
+        remarks=[
+            *remarks,
+            *(case.remark for case in (*others, *on_data) if case.outcome != "passed"),
+        ],
         records=[result],
+        choice=[result] if result.data else [],
     )
 
 
@@ -66,7 +77,7 @@ def _speed_cases(result: Comparison) -> Iterator[Case]:
 
 
 def _answer_cases(result: Comparison) -> Iterator[Case]:
-    if result.interleaved:
+    if answers.answered(result):
         for name, row in zip(row_names(result), result.results, strict=True):
             outcome = answers.answer_outcome(row, result)
             yield Case(f"answers of {name}", outcome, row.answers.detail or row.answers.status)
@@ -148,16 +159,16 @@ def _gate_parts(result: Comparison) -> Iterator[str]:
         worse = "slower" if result.measure == "time" else "up in instructions"
         limit = f"clearly more than {100 * result.max_slowdown:g}% {worse}"
         yield f"{over:,} of {len(result.results):,} {limit}"
-    if result.verdict.judged and result.interleaved and result.results:
-        yield _answers_part(result)
     findings = [finding for row in result.results for finding in row.findings]
+    if any(finding.gate == _ANSWERS for finding in findings):
+        yield _answers_part(result)
     for limit in result.limits:
         outcomes = [own.outcome for own in findings if f"{own.gate} {own.limit}" == limit]
         yield f"{outcomes.count('pass'):,} of {len(outcomes):,} keep {limit}"
 
 
 def _answers_part(result: Comparison) -> str:
-    rows = answers.once_each(result)
+    rows = [x for x in answers.answered(result) if any(f.gate == _ANSWERS for f in x.findings)]
     count, checks = counted(len(rows), "sample"), ", ".join(result.checks)
     if changed := sum(row.answers.status == "differ" for row in rows):
         fail = f"fail{'s' if changed == 1 else ''} {checks}" if checks else "changed answers"
@@ -169,9 +180,7 @@ def _answers_part(result: Comparison) -> str:
 
 
 def _doubt_parts(result: Comparison) -> Iterator[str]:
-    if result.interleaved and (
-        unknown := sum(row.answers.status == "not compared" for row in answers.once_each(result))
-    ):
+    if unknown := sum(row.answers.status == "not compared" for row in answers.answered(result)):
         yield f"{unknown:,} not compared"
     unsure = [any(own.outcome == "inconclusive" for own in row.findings) for row in result.results]
     if any(unsure):

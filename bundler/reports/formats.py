@@ -1,6 +1,7 @@
 """Writes any result in any format. In all of them, users' text stays text."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from bundler.reports.annotations import as_annotations
 from bundler.reports.history import as_history
@@ -39,6 +40,8 @@ WRITERS: dict[str, Callable[[View], str]] = {
 }
 
 
-def render(result: Result, kind: str, top: int = TOP) -> str:
+def render(result: Result, kind: str, top: int = TOP, *, show_inputs: bool = False) -> str:
     """`top` is the number of a model's parts to list by name."""
-    return result.to_json() if kind == "json" else WRITERS[kind](view(result, top))
+    if kind == "json":
+        return result.to_json()
+    return WRITERS[kind](replace(view(result, top), show_inputs=show_inputs))

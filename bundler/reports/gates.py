@@ -7,6 +7,7 @@ from dataclasses import replace
 from bundler.gate.records import Gate, GatedModel
 from bundler.reports import answers, sizes
 from bundler.reports.comparisons import comparison_view
+from bundler.reports.data import data_clauses
 from bundler.reports.layout import AREAS, WORDS, Case, Mark, View, tally
 from bundler.reports.runs import benchmark_view, verification_view
 from bundler.support.repeats import without_repeats
@@ -85,7 +86,10 @@ def _parts(model: GatedModel, top: int) -> Iterator[View]:
     if model.comparison is not None:
         view = comparison_view(model.comparison)
         if "answers" in view.summary and model.comparison.results:
-            short = Mark(answers.agreement(model.comparison)[0], "measured")
+            short = Mark(
+                ", ".join(data_clauses(model.comparison)) or answers.agreement(model.comparison)[0],
+                "measured",
+            )
             view = replace(view, summary=view.summary | {"answers": short})
         yield view
     if model.benchmark is not None:

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import jinja2
 
 from bundler.reports import gallery, plots, treemap
+from bundler.reports.data_plots import quality_plots, worst_images
 from bundler.reports.layout import AREAS, FAILING, WORDS, Mark, View, overview
 from bundler.reports.problems import BRIEF, problem_lines
 from bundler.reports.timings import Sides, timed_samples
 from bundler.size.records import ModelSize
 from bundler.support.text import printable
 from inflaters.units import format_time
-from mobile_runtime.wire import Benchmark, Comparison
+from mobile_runtime.wire import Benchmark, Comparison, Disagreement
 
 # For each of several models, which keeps the page of fifty small enough to open.
 _MOST_FIGURES, _MOST_CARDS, _MAP_HEIGHT = 4, 8, 220
@@ -21,6 +22,7 @@ _MOST_FIGURES, _MOST_CARDS, _MAP_HEIGHT = 4, 8, 220
 @dataclass(frozen=True)
 class Charts:
     cards: list[gallery.Card]
+    worst: list[tuple[Disagreement, str]]  # of a data set, each with its image
     maps: list[tuple[ModelSize, list[treemap.Tile]]]
     map_height: int
     figures: list[plots.Figure]
@@ -28,7 +30,7 @@ class Charts:
 
 
 def as_html(view: View) -> str:
-    charts_of = functools.partial(_charts, brief=bool(view.sections))
+    charts_of = functools.partial(_charts, brief=bool(view.sections), show_inputs=view.show_inputs)
     return _page().render(view=view, overview=overview(view.sections), charts_of=charts_of)
 
 
@@ -48,6 +50,7 @@ def _page() -> jinja2.Template:
         WORDS=WORDS,
         plot={"width": plots.WIDTH, "height": plots.HEIGHT},
         map_width=treemap.WIDTH,
+        quality_plots=quality_plots,
         time=format_time,
         problem_lines=problem_lines,
         BRIEF=BRIEF,
@@ -55,16 +58,19 @@ def _page() -> jinja2.Template:
     return environment.get_template("page.html.jinja")
 
 
-def _charts(view: View, *, brief: bool) -> Charts:
+def _charts(view: View, *, brief: bool, show_inputs: bool) -> Charts:
     height = _MAP_HEIGHT if brief else treemap.HEIGHT
     cards, maps, timed = [], [], list[tuple[str, Sides]]()
+    worst: list[tuple[Disagreement, str]] = []
     for record in view.records:
         if isinstance(record, ModelSize):
             maps.append((record, list(treemap.tiles(record, height))))
         if isinstance(record, Comparison):
-            cards += gallery.cards(record, _MOST_CARDS) if brief else gallery.cards(record)
+            most = [_MOST_CARDS] if brief else []
+            cards += gallery.cards(record, *most, show_inputs=show_inputs)
+            worst += worst_images(record) if show_inputs else []
         if isinstance(record, Benchmark | Comparison):
             timed += plots.slowest_first(record) if brief else timed_samples(record)
     drawn = timed[:_MOST_FIGURES] if brief else timed
     figures = [plots.figure(name, sides) for name, sides in drawn]
-    return Charts(cards, maps, height, figures, len(timed) - len(drawn))
+    return Charts(cards, worst, maps, height, figures, len(timed) - len(drawn))

@@ -23,6 +23,7 @@ _TEXT_COLUMNS = {
     *AREAS,
     *("model", "state", "result", "method", "sample", "check", "verdict"),
     *("operator", "part", "change", "budget", "gate", "reason", "why"),
+    *("figure", "input", "worst input", "baseline says", "model says", "label"),
 }
 
 
@@ -91,6 +92,8 @@ class View:
     remarks: list[str] = field(default_factory=list)
     records: list[ModelRecord] = field(default_factory=list)  # for charts and exact figures
     sections: list["View"] = field(default_factory=list)
+    choice: list[Comparison] = field(default_factory=list)  # the models that one table ranks
+    show_inputs: bool = False  # whether a page may hold images that are not in the models
     state: str = ""  # how a gated model stands to its baseline
     essential: list[Table] | None = None  # if given, the only tables that the terminal shows
 
@@ -127,6 +130,11 @@ class View:
 
 def _ranked(views: Iterable[View]) -> list[View]:
     return sorted(views, key=lambda view: OUTCOMES.index(view.outcome))
+
+
+def leading_tables(view: View) -> list[Table]:
+    """Return the tables with a row for each section: the view's own, or else the usual one."""
+    return view.tables or [overview(view.sections)]
 
 
 def overview(sections: Sequence[View]) -> Table:

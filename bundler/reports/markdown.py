@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from bundler.reports.layout import FAILING, Mark, Table, View, overview
+from bundler.reports.layout import FAILING, Mark, Table, View, leading_tables
 from bundler.reports.problems import ROOMS, Room, problem_lines
 from bundler.support.text import printable
 from mobile_runtime.support import counted
@@ -85,7 +85,7 @@ def _problems(
 
 def _optional_blocks(view: View) -> Iterator[Iterator[str]]:
     """Yield the rest in order of importance: for each block its forms, from long to short."""
-    tables = [overview(view.sections)] if view.sections else view.tables
+    tables = leading_tables(view) if view.sections else view.tables
     for part in tables:
         yield (_table(part, rows) for rows in (len(part.rows), *_FEWER_ROWS))
     yield (_remarks(view, count) for count in (len(view.remarks), *_FEWER_ROWS))

@@ -11,7 +11,7 @@ import msgspec
 from bundler.reports.layout import AREAS, FAILING, WORDS, ModelRecord, View
 from bundler.reports.problems import problem_lines
 from bundler.size.records import ModelSize
-from mobile_runtime.wire import Benchmark, Comparison
+from mobile_runtime.wire import Benchmark, Comparison, DataResult
 
 Row = dict[str, Any]
 _FORMULA = re.compile(r"\s*[-=+@]|[\t\r\n]")  # what a spreadsheet would run
@@ -38,7 +38,9 @@ def _model_rows(view: View) -> list[Row]:
     if view.state:
         return [_gate_row(view)]
     rows = [row for record in view.records for row in _rows(record)]
-    if view.sections or any(isinstance(record, ModelSize) for record in view.records):
+    if (view.sections and not view.choice) or any(
+        isinstance(record, ModelSize) for record in view.records
+    ):
         return rows + [
             {"kind": "check", "name": case.name, "outcome": case.outcome, "detail": case.message}
             for case in view.cases
@@ -53,6 +55,8 @@ def _rows(record: ModelRecord) -> Iterator[Row]:
     if isinstance(record, ModelSize):
         yield from _size_rows(record)
         return
+    if isinstance(record, Comparison):
+        yield from map(_data_row, record.every_data)
     checks = record.self_test if isinstance(record, Benchmark | Comparison) else []
     for row in msgspec.to_builtins([*record.results, *checks]):
         if "ratio" in row:
@@ -65,6 +69,18 @@ def _rows(record: ModelRecord) -> Iterator[Row]:
             row |= {"answers": row["answers"]["status"], "detail": row["answers"]["detail"]}
         row |= row.get("metrics", {})
         yield {key: value for key, value in row.items() if not isinstance(value, list | dict)}
+
+
+def _data_row(data: DataResult) -> Row:
+    row: Row = {}
+    for key, value in msgspec.structs.asdict(data).items():
+        if isinstance(value, tuple):
+            row[key.replace("interval", "low")], row[key.replace("interval", "high")] = value
+        elif value is not None and not isinstance(value, list | dict):
+            row[key] = value
+    for name, figure in data.figures.items():
+        row |= {name: figure.value} | ({} if figure.old is None else {f"old_{name}": figure.old})
+    return row
 
 
 def _size_rows(size: ModelSize) -> Iterator[Row]:

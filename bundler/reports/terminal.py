@@ -14,7 +14,9 @@ _COMMAND = re.compile(r"^( *:):|(##)\[", re.MULTILINE)
 def as_text(view: View) -> str:
     if view.sections:
         blocks = [_body(section) for section in view.sections if section.essential != []]
-        closing = [*_table_lines(overview(view.sections))[1:], *view.remarks, *_problems(view)]
+        tables = [line for part in view.tables for line in (*_table_lines(part), "")][:-1]
+        tables = tables or _table_lines(overview(view.sections))[1:]
+        closing = [*tables, *view.remarks, *_problems(view)]
         text = "\n\n".join(filter(None, [*blocks, "\n".join(map(printable, closing))]))
     else:
         text = _body(view)

@@ -6,15 +6,18 @@ from dataclasses import replace
 from bundler.gate.records import Gate
 from bundler.reports import sizes
 from bundler.reports.comparisons import comparison_view
+from bundler.reports.data import choice_tables
 from bundler.reports.gates import gate_view
 from bundler.reports.layout import WORDS, Case, View, tally
 from bundler.reports.runs import benchmark_view, verification_view
 from bundler.size.records import SizeReport
 from mobile_runtime.support import counted
 from mobile_runtime.verdicts import Outcome
-from mobile_runtime.wire import Batch, Benchmark, Comparison, ModelFailure, Verification
+from mobile_runtime.wire import Batch, Benchmark, Candidates, Comparison, ModelFailure, Verification
 
-Result = Verification | Benchmark | Comparison | Batch | SizeReport | Gate | ModelFailure
+Result = (
+    Verification | Benchmark | Comparison | Candidates | Batch | SizeReport | Gate | ModelFailure
+)
 
 
 def view(result: Result, top: int = sizes.TOP) -> View:
@@ -25,6 +28,8 @@ def view(result: Result, top: int = sizes.TOP) -> View:
             found = benchmark_view(result)
         case Comparison():
             found = comparison_view(result)
+        case Candidates():
+            found = _candidates_view(result)
         case Batch():
             sections = [view(own) for own in (*result.models, *result.failures)]
             found = _several(sections, result.verdict.outcome)
@@ -57,6 +62,25 @@ def _several(sections: Sequence[View], outcome: Outcome) -> View:
         verdict=f"{WORDS[outcome]}: {tally(sections)} of {count}" if judged else "",
         headline="" if judged else f"Measured {count}",
         sections=list(sections),
+    )
+
+
+def _candidates_view(result: Candidates) -> View:
+    """The terminal shows only the table of all models, and what is wrong with each."""
+    views = list(map(comparison_view, result.comparisons))
+    notes = dict.fromkeys(f"Note: {note}" for own in result.comparisons for note in own.notes)
+    sections = [
+        replace(
+            view, tables=view.tables[len(choice_tables(view.choice)) :], choice=[], essential=[]
+        )
+        for view in views
+    ]
+    return replace(
+        _several(sections, result.verdict.outcome),
+        headline=f"{counted(len(views), 'model')} against {result.old}",
+        tables=choice_tables(result.comparisons),
+        remarks=list(notes),
+        choice=result.comparisons,
     )
 
 

@@ -67,6 +67,18 @@ class SampleEntry(_Inputs, kw_only=True):
     """One sample, or with a glob one for each file."""
 
     expected: Any = None
+    # For a data set: its class, one for each row, or "{folder}"; or else a table of them.
+    label: int | str | list[int | str] | None = None
+    labels: str | None = None
+
+
+class TextEntry(msgspec.Struct, kw_only=True):
+    """A text over which language models are compared."""
+
+    file: str
+    tokenizer: str
+    context: Annotated[int, msgspec.Meta(ge=4, lt=2**31)] | None = None
+    method: str | None = None
 
 
 class CallEntry(_Inputs, kw_only=True):
@@ -127,6 +139,16 @@ class _Spec(CheckSettings, kw_only=True):
     version: int = VERSION
     sample: list[dict[str, Any]] | dict[str, Any] = []
     scenario: list[dict[str, Any]] | dict[str, Any] = []
+    text: list[dict[str, Any]] | dict[str, Any] = []
+    classes: str | None = None
+
+
+class WholeSpec(msgspec.Struct):
+    """A spec with what only a data set uses."""
+
+    entries: list[Entry]
+    texts: list[TextEntry]
+    classes: str | None
 
 
 def _given(call: CallEntry, keys: Iterable[str]) -> list[str]:
@@ -134,6 +156,16 @@ def _given(call: CallEntry, keys: Iterable[str]) -> list[str]:
 
 
 def read_spec(path: Path) -> list[Entry]:
+    spec = read_whole_spec(path)
+    if spec.texts:
+        raise InvalidValueError(
+            f"{path}: [[text]] is for `compare --data`, and is never stored. To store a "
+            "generation, write [[scenario]] with a prompt."
+        )
+    return spec.entries
+
+
+def read_whole_spec(path: Path) -> WholeSpec:
     text, where = read_text(path), str(path)
     # Counted as text, since parsing so many would take seconds.
     Limits.current().check("samples", len(_HEADING.findall(text)), where)
@@ -142,7 +174,7 @@ def read_spec(path: Path) -> list[Entry]:
         spec = validated(document, _Spec, "the top of a spec")
         if spec.version > VERSION:
             raise FormatError(f"It has version {spec.version}. Upgrade model-bundler.")
-        if not spec.sample and not spec.scenario:
+        if not spec.sample and not spec.scenario and not spec.text:
             raise InvalidValueError("It has no samples. Start each one with [[sample]].")
         entries: list[Entry] = []
         for kind, tables in (("sample", spec.sample), ("scenario", spec.scenario)):
@@ -150,9 +182,14 @@ def read_spec(path: Path) -> list[Entry]:
                 where = f"{path}, {kind} {number}"
                 entry: Any = validated(table, _KINDS[kind], f"a {kind}")
                 entries.append(checked_entry(msgspec.structs.replace(entry, **entry.over(spec))))
+        where = f"{path}, text"
+        tables = spec.text if isinstance(spec.text, list) else [spec.text]
+        if not all({"file", "tokenizer"} <= table.keys() for table in tables):
+            raise InvalidValueError('It needs both file = "…" and tokenizer = "…". Add them.')
+        texts = [validated(table, TextEntry, "a text") for table in tables]
     except Error as error:
         raise type(error)(f"{where}: {error}") from error
-    return entries
+    return WholeSpec(entries, texts, spec.classes)
 
 
 def checked_entry(entry: Entry) -> Entry:
@@ -160,6 +197,8 @@ def checked_entry(entry: Entry) -> Entry:
     entry.options()
     if isinstance(entry, ScenarioEntry):
         entry.calls()
+    elif entry.label is not None and entry.labels is not None:
+        raise InvalidValueError("A sample has label or labels, not both. Drop one.")
     return entry
 
 
@@ -169,37 +208,48 @@ class Globs:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._matches: dict[Path, list[Path]] = {}
-        self._turn = 0
+        self.turn = 0  # which match each pattern stands for
+        self.located: Path | None = None  # the last one that was asked for
         self._stems: collections.Counter[str] = collections.Counter()
 
     def turns(self) -> Iterator[None]:
         """Read the entry once in each turn. The first reading finds the patterns."""
         yield
-        for self._turn in range(1, max(map(len, self._matches.values()), default=0)):  # noqa: B020
+        for self.turn in range(1, max(map(len, self._matches.values()), default=0)):  # noqa: B020
             yield
 
+    @property
+    def files(self) -> list[Path]:
+        """The matches of the first pattern, once the entry has been read."""
+        return next(iter(self._matches.values()), [])
+
     def locate(self, path: Path) -> Path:
+        if path not in self._matches and not self._expand(path):
+            return path
+        self.located = self._matches[path][self.turn]
+        return self.located
+
+    def _expand(self, path: Path) -> bool:
         inside = path.is_relative_to(self._folder)  # the folder's own name is no pattern
         pattern = str(path.relative_to(self._folder) if inside else path)
         if not is_pattern(pattern):
-            return path
-        if path not in self._matches:
-            found = expand(pattern, self._folder)
-            for other, files in self._matches.items():
-                if len(files) != len(found):
-                    raise InvalidValueError(
-                        f"It matches {len(found)} files, but {other} matches {len(files)}. "
-                        "The patterns of one sample must match equally many."
-                    )
-            self._matches[path] = found
-        return self._matches[path][self._turn]
+            return False
+        found = expand(pattern, self._folder)
+        for other, files in self._matches.items():
+            if len(files) != len(found):
+                raise InvalidValueError(
+                    f"It matches {len(found)} files, but {other} matches {len(files)}. "
+                    "The patterns of one sample must match equally many."
+                )
+        self._matches[path] = found
+        return True
 
     def name(self, prefix: str | None) -> str | None:
         """Name a sample after its file's stem, or after its path where stems would repeat."""
         if not self._matches:
             return prefix
-        files = next(iter(self._matches.values()))
-        file = files[self._turn]
+        files = self.files
+        file = files[self.turn]
         self._stems = self._stems or collections.Counter(other.stem for other in files)
         if self._stems[file.stem] > 1:
             own = (

@@ -12,6 +12,9 @@ def is_pattern(text: str) -> bool:
 
 def expand(pattern: str, folder: Path) -> list[Path]:
     names = glob.glob(pattern, root_dir=folder, recursive=True)
+    for name in names:  # which would otherwise be left out without a word
+        if not (folder / name).exists():
+            raise MissingFileError(f"{folder / name} is a link to nothing. Fix it, or remove it.")
     found = sorted(file for name in names if (file := folder / name).is_file())
     if not found:
         raise MissingFileError(

@@ -47,8 +47,13 @@ def with_same_tokens(job: Job) -> Job:
     return replace(job, subjects=(old, replace(new, manifest=new.manifest.with_samples(changed))))
 
 
-def compare_answers(executor: Executor, job: Job, checks: tuple[str, ...]) -> dict[Key, Moved]:
-    """Return what became of each sample's answers, by its key in the new model."""
+def compare_answers(
+    executor: Executor, job: Job, checks: tuple[str, ...], classes: Sequence[str] = ()
+) -> dict[Key, Moved]:
+    """Return what became of each sample's answers, by its key in the new model.
+
+    `classes` are names for messages.
+    """
     old, new = job.subjects
     found: dict[Key, Moved] = {}
     misfits: dict[str, list[InvalidValueError]] = {check: [] for check in checks}
@@ -60,7 +65,7 @@ def compare_answers(executor: Executor, job: Job, checks: tuple[str, ...]) -> di
             found[pair.new.key] = structs.replace(obstacle, retyped=_retyped(pair)), {}
             continue
         try:
-            agreement = _agreement(old, pair, replace(own, checks=checks or own.checks))
+            agreement = _agreement(old, pair, replace(own, checks=checks or own.checks), classes)
         except InvalidValueError:  # a check may be meant for another method; the rest still hold
             fitting = []
             for check in checks:
@@ -69,7 +74,7 @@ def compare_answers(executor: Executor, job: Job, checks: tuple[str, ...]) -> di
                     fitting.append(check)
                 except InvalidValueError as misfit:
                     misfits[check].append(misfit)
-            agreement = _agreement(old, pair, replace(own, checks=tuple(fitting)))
+            agreement = _agreement(old, pair, replace(own, checks=tuple(fitting)), classes)
         found[pair.new.key] = _answers(old, pair, agreement)
     for refusals in misfits.values():
         if len(refusals) == len(new.keys):
@@ -119,9 +124,11 @@ def _tensors(trial: Trial) -> collections.Counter[tuple[str, int]]:
     return collections.Counter((x.dtype, x.checksum) for x in reports if x.checksum)
 
 
-def _agreement(old: Subject, pair: _Runs, options: CheckOptions) -> Agreement:
+def _agreement(
+    old: Subject, pair: _Runs, options: CheckOptions, classes: Sequence[str] = ()
+) -> Agreement:
     evidence = evidence_of(pair.old, pair.probed, old.model.precision)
-    first = compare_leaves(pair.old.leaves, pair.new.leaves, options, evidence)
+    first = compare_leaves(pair.old.leaves, pair.new.leaves, options, evidence, classes)
     ours, theirs = pair.old.next_call, pair.new.next_call
     if not (first.judgement.passes and ours and theirs) or ours.error or ours.randomness:
         return first
@@ -132,7 +139,7 @@ def _agreement(old: Subject, pair: _Runs, options: CheckOptions) -> Agreement:
         )
     later = next_evidence(evidence, pair.probed)
     try:
-        second = compare_leaves(ours.leaves, theirs.leaves, options, later)
+        second = compare_leaves(ours.leaves, theirs.leaves, options, later, classes)
     except InvalidValueError:  # its outputs have a form that the given checks do not fit
         second = compare_leaves(ours.leaves, theirs.leaves, replace(options, checks=()), later)
     return replace(first, judgement=with_next_call(first.judgement, second.judgement))

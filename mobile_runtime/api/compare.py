@@ -2,17 +2,20 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 
 from inflaters.errors import Error, InvalidValueError
+from mobile_runtime.api.answers import compare_answers
 from mobile_runtime.api.benchmark import Settings, check_amount
 from mobile_runtime.api.counting import Counting, check_measure
 from mobile_runtime.api.criteria import Criteria, judged
 from mobile_runtime.api.failures import error_reasons
 from mobile_runtime.api.findings import MEMORY, SLOWDOWN
-from mobile_runtime.api.pairs import Runs, Timer, model_runs, open_job, saved_runs
+from mobile_runtime.api.pairs import Answerer, Runs, Timer, model_runs, open_job, saved_runs
 from mobile_runtime.api.runtime_limits import RuntimeLimits
 from mobile_runtime.api.timers import by_clock, by_instructions
 from mobile_runtime.checks.texts import parse_checks
+from mobile_runtime.data import DataRun, Setting
 from mobile_runtime.formats.info import ModelInfo
 from mobile_runtime.host.devices.table import Devices, parse_devices
 from mobile_runtime.support.files import PathLike
@@ -52,6 +55,8 @@ def compare(
     load_library: Sequence[PathLike] = (),
     timeout: float = DEFAULT_TIMEOUT,
     progress: Progress = silent,
+    memory: bool = False,
+    data: DataRun | None = None,
 ) -> Comparison:
     """Compare two models' answers, and their times by turns; or else two saved results.
 
@@ -65,9 +70,14 @@ def compare(
     strict: True gives a verdict even without a limit. False passes what could not be checked.
     allow: the kinds of reason that pass, such as ["changed-answers"].
     samples: a companion file for both, or a pair with one for each.
+    memory: also measure each model's peak memory by itself, as a limit on that does.
+    data: a data set as `bundler.compare` prepares it. Call that to compare on one.
     The other options are those of `benchmark`.
     """
+    if not isinstance(data, DataRun | None):
+        raise InvalidValueError("To compare on a data set, call bundler.compare, which reads it.")
     criteria = _criteria(check, max_slowdown, limits, strict, allow)
+    criteria = replace(criteria, data_limits=data.limits if data else ())
     old_path, new_path = (x.path if isinstance(x, ModelInfo) else x for x in (old, new))
     saved = _are_saved(old_path, new_path, criteria)
     for_timing = {"seconds": seconds, "precision": precision, "pause": pause, "profile": profile}
@@ -90,19 +100,33 @@ def compare(
         profile,
         settle=float(criteria.slowdown.bound) if criteria.slowdown and settles else None,
     )
-    memory = any(limit.metric == MEMORY for limit in criteria.limits)
+    memory = memory or any(limit.metric == MEMORY for limit in criteria.limits)
     timer: Timer = functools.partial(by_clock, settings=settings, memory=memory)
     if measure == "instructions":
         timer = functools.partial(by_instructions, counting=Counting(processes, warmup, runs, cpus))
     devices = parse_devices(device, runner)
     with open_job(old, new, samples, load_library, timeout) as job:
+        setting = Setting(devices, max(settings.sweep), cpus, load_library, timeout, progress)
+        evaluations = data.run(setting) if data else []
         try:
-            found = model_runs(job, (method, sample), criteria.checks, devices, timer, progress)
+            answerer = _answerer(criteria, data)
+            found = model_runs(job, (method, sample), answerer, devices, timer, progress)
+            found.evaluations = evaluations
+            found.notes += data.notes if data else ()
         except Error as error:
             found = Runs(reasons=error_reasons(error, "incomparable"))
             if not Verdict.of(found.reasons, criteria.allowed).ok:
                 raise
     return judged(old_path, new_path, found, criteria, measure)
+
+
+def _answerer(criteria: Criteria, data: DataRun | None) -> Answerer | None:
+    """A sample that a data set gave for timing is judged only if nothing else judges answers."""
+    judged_anyway = criteria.checks or criteria.data_limits or not criteria.gives_verdict
+    if data and data.gives_sample and judged_anyway:
+        return None
+    classes = data.classes if data else ()
+    return functools.partial(compare_answers, checks=criteria.checks, classes=classes)
 
 
 def _criteria(

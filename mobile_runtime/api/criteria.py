@@ -46,6 +46,7 @@ class Criteria:
     limits: Sequence[Limit]  # the others
     strict: bool | None
     allowed: frozenset[str]
+    data_limits: Sequence[Limit] = ()
 
     @property
     def every_limit(self) -> list[Limit]:
@@ -53,12 +54,13 @@ class Criteria:
 
     @property
     def gives_verdict(self) -> bool:
-        return bool(self.checks or self.every_limit or self.strict)
+        return bool(self.checks or self.every_limit or self.data_limits or self.strict)
 
     @property
     def judges_change(self) -> bool:
         """Whether it needs two different models, which bounds such as 20 ms do not."""
-        return bool(self.checks or self.strict or any(x.relative for x in self.every_limit))
+        limits = [*self.every_limit, *self.data_limits]
+        return bool(self.checks or self.strict or any(x.relative for x in limits))
 
 
 def judged(
@@ -75,8 +77,12 @@ def judged(
         notes.append("The two are one file, so this shows only the noise.")
         if criteria.judges_change:
             reasons.append(reason("no-reference", "It is compared with itself. Name another OLD."))
+    on_data = list(_data_checks(runs))
     if criteria.gives_verdict:
-        reasons += _gaps(runs, criteria)
+        reasons += [*_gaps(runs, criteria), *on_data]
+    else:
+        notes, on_data = [*notes, *(check.message for check in on_data)], []
+    data = [evaluation.result for evaluation in runs.evaluations]
     verdict = Verdict.of(reasons, criteria.allowed)
     notes += [*restore_notes(itertools.chain(*runs.timings, *runs.counts)), *_notes(runs, rows)]
     return Comparison(
@@ -99,8 +105,19 @@ def judged(
         unpaired=runs.unpaired,
         removed_methods=runs.removed_methods,
         self_test=runs.self_test,
+        data=next(iter(data), None),
+        other_data=data[1:],
+        data_findings=list(map(finding_of, on_data)),
+        samples_compared=runs.answered,
         notes=list(dict.fromkeys(notes)),
     )
+
+
+def _data_checks(runs: Runs) -> Iterator[Reason]:
+    for evaluation in runs.evaluations:
+        device = f"On {evaluation.result.device}: " if runs.evaluations[1:] else ""
+        for check in evaluation.checks:
+            yield replace(check, message=device + check.message, limit=check.limit or check.kind)
 
 
 def _checked_rows(
@@ -137,8 +154,11 @@ def _judged_row(
     if doubt := _OTHER_INPUTS if other_inputs else _OTHER_MACHINE if runs.other_machine else "":
         checks = {limit: in_doubt(check, limit, doubt) for limit, check in checks.items()}
     on_answers = []
-    if criteria.gives_verdict and runs.interleaved:  # saved results hold no answers
+    if criteria.gives_verdict and runs.interleaved and runs.answered:  # saved results hold none
         on_answers = list(_check_answers(answers, criteria.checks, other_inputs=other_inputs))
+    covered = any(row.method in evaluation.result.methods for evaluation in runs.evaluations)
+    if covered and criteria.data_limits and not criteria.checks:  # they replace the default check
+        on_answers = [reason("method-changed", x, limit="answers") for x in answers.retyped]
     findings = list(map(finding_of, [*on_answers, *checks.values()]))
     too_slow = any(x.gate == SLOWDOWN and x.kind == "slower" for x in findings)
     row = replace(row, answers=answers, metrics=metrics, findings=findings, too_slow=too_slow)

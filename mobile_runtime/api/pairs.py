@@ -9,8 +9,9 @@ from typing import Literal
 from msgspec import structs
 
 from inflaters.errors import InvalidValueError
-from mobile_runtime.api.answers import OTHER_INPUTS, Moved, compare_answers, with_same_tokens
+from mobile_runtime.api.answers import OTHER_INPUTS, Moved, with_same_tokens
 from mobile_runtime.api.matching import Identity, match
+from mobile_runtime.data import Evaluation
 from mobile_runtime.formats.info import ModelInfo, UnsupportedModelError
 from mobile_runtime.formats.table import open_model
 from mobile_runtime.host.devices.base import Device
@@ -65,6 +66,8 @@ class Runs:
     interleaved: bool = True  # False for saved results
     other_machine: bool = False  # whether those come from different ones
     changes: list[Reason] = field(default_factory=list)  # to what an app depends on
+    evaluations: list[Evaluation] = field(default_factory=list)  # of a data set, by device
+    answered: bool = True  # whether the samples' answers were to be compared
     reasons: list[Reason] = field(default_factory=list)  # why nothing was run
 
     def add(self, other: "Runs") -> None:
@@ -79,6 +82,7 @@ class Runs:
         self.other_inputs |= other.other_inputs
 
 
+Answerer = Callable[[OnDevice, Job], dict[Key, Moved]]  # the step that compares their answers
 Timer = Callable[[OnDevice, Job], Runs]  # the step that times, or counts, the two models' calls
 
 
@@ -110,14 +114,14 @@ def open_job(
 def model_runs(
     job: Job,
     choice: Choice,
-    checks: tuple[str, ...],
+    answerer: Answerer | None,
     devices: Sequence[Device],
     timer: Timer | None,
     progress: Progress,
 ) -> Runs:
-    """On each device, compare the answers, and then time the two if there is a `timer`."""
+    """On each device, compare the answers and then time the two, each if that step is given."""
     old, new = (subject.model for subject in job.subjects)
-    runs = Runs(source=job.subjects[0].source.path)
+    runs = Runs(source=job.subjects[0].source.path, answered=answerer is not None)
     files = old.for_worker, new.for_worker
     runs.sizes = [sum(map(os.path.getsize, (file.path, *file.data))) for file in files]
     if old.format is new.format:  # the formats keep different sets of a module's methods
@@ -130,7 +134,7 @@ def model_runs(
         executor = OnDevice(progress, device)
         joint, unpaired = _joint_job(executor, job, choice)
         joint = with_same_tokens(joint)
-        own = _answered(executor, joint, checks)
+        own = _answered(executor, joint, answerer) if answerer else Runs()
         own.unpaired = unpaired
         own.add(_timed(executor, joint, timer))
         return own
@@ -141,8 +145,8 @@ def model_runs(
     return runs
 
 
-def _answered(executor: OnDevice, job: Job, checks: tuple[str, ...]) -> Runs:
-    runs, answers, device = Runs(), compare_answers(executor, job, checks), executor.device.name
+def _answered(executor: OnDevice, job: Job, answerer: Answerer) -> Runs:
+    runs, answers, device = Runs(), answerer(executor, job), executor.device.name
     same_runtime = len({subject.model.format.runtime for subject in job.subjects}) == 1
     ours, theirs = (_identities(subject, subject.keys) for subject in job.subjects)
     for a, b, key in zip(ours, theirs, job.subjects[1].keys, strict=True):

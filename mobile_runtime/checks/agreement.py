@@ -27,14 +27,17 @@ def compare_leaves(
     new: Sequence[Leaf],
     options: CheckOptions | None = None,
     evidence: Evidence | None = None,
+    classes: Sequence[str] = (),
 ) -> Agreement:
     """Judge `new` by the checks in `options`. `evidence` of `old` sets the default's tolerance."""
     expectation, _ = record_leaves(old, replace(options or CheckOptions(), full=True), evidence)
     before = {leaf.path: leaf for leaf in old}
-    answers = (_answer(before[leaf.path], leaf) for leaf in new if leaf.path in before)
+    answers = (_answer(before[leaf.path], leaf, classes) for leaf in new if leaf.path in before)
     alike = [as_dtype_of(leaf, before.get(leaf.path)) for leaf in new]
     checks = list(dict.fromkeys(x.check for x in tolerances_in_force(expectation)))
-    return Agreement(judge_leaves(expectation, alike), list(filter(None, answers)), checks)
+    return Agreement(
+        judge_leaves(expectation, alike, classes=classes), list(filter(None, answers)), checks
+    )
 
 
 def as_dtype_of(leaf: Leaf, model: Leaf | None) -> Leaf:
@@ -47,7 +50,7 @@ def as_dtype_of(leaf: Leaf, model: Leaf | None) -> Leaf:
         return replace(leaf, dtype=model.dtype, values=leaf.values.astype(model.values.dtype))
 
 
-def _answer(old: Leaf, new: Leaf) -> Answer | None:
+def _answer(old: Leaf, new: Leaf, classes: Sequence[str]) -> Answer | None:
     rows = Rows.of(old.shape)
     if rows is None or old.values is None or new.values is None or old.shape != new.shape:
         return None
@@ -56,10 +59,13 @@ def _answer(old: Leaf, new: Leaf) -> Answer | None:
     then, now = (rows.table(values).argmax(1) for values in (old.values, new.values))
     changed = np.flatnonzero(then != now)
     row = changed[0] if changed.size else -1
+    named = len(classes) == rows.classes
     return Answer(
         path=old.path,
         rows=rows.count,
         kept=rows.count - changed.size,
         then=int(then[row]),
         now=int(now[row]),
+        then_name=classes[then[row]] if named else None,
+        now_name=classes[now[row]] if named else None,
     )

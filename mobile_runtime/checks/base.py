@@ -40,6 +40,7 @@ class OutputPair:
     values: Values  # of `now`
     distance: Distance | None  # None if the shapes differ, or nothing is stored to measure it by
     siblings: Mapping[str, Leaf]  # the later outputs, by path
+    classes: Sequence[str] = ()  # their names, if the user gave any
 
     def measured(self) -> Distance:
         if self.distance is None:
@@ -59,6 +60,7 @@ class CheckResult:
     detail: str = ""  # follows the output's name, and matters only on a failure
     remedy: str = RECORD_AGAIN
     metrics: Mapping[str, float] = field(default_factory=dict)
+    counts: tuple[int, int] = (0, 0)  # of pixels or detections: those that agree, and all
     joiner: str = " "  # between that name and `detail`
 
     @property

@@ -120,13 +120,17 @@ class Boxes(Check):
         metrics = Distance.between(Values.of(ours, math.inf), Values.of(theirs, math.inf)).metrics()
         least = min((overlap for _, overlap in pairs.values()), default=1.0)
         metrics |= {"boxes": len(pairs) / len(ours) if len(ours) else 1.0, "iou": least}
+        sure = sum(max(then.scores[i], now.scores[j]) >= confident for i, (j, _) in pairs.items())
+        counts = int(sure), int(sure) + len(lost) + len(new)
         if not lost and not new:
-            return CheckResult(ratio(1 - least, 1 - self.iou), metrics=metrics)
+            return CheckResult(ratio(1 - least, 1 - self.iou), metrics=metrics, counts=counts)
         side, at, word = (then, lost[0], "lost") if lost else (now, new[0], "new")
         corners = ", ".join(f"{x:.3g}" for x in side.corners[at])
+        label = int(side.labels[at])
+        name = pair.classes[label] if 0 <= label < len(pair.classes) else f"class {label}"
         detail = (
             f"lost {len(lost):,} of {(then.scores >= confident).sum():,} detections and has "
-            f"{len(new):,} new; one {word} is class {side.labels[at]} at ({corners}), "
+            f"{len(new):,} new; one {word} is {name} at ({corners}), "
             f"with a score of {side.scores[at]:.2f}"
         )
         remedy = _REMEDY
@@ -135,7 +139,7 @@ class Boxes(Check):
                 " If the box is near the model's score threshold, give that as a second number, "
                 f"as in boxes:{self.iou:g}:0.7."
             )
-        return CheckResult(math.inf, detail, remedy, metrics)
+        return CheckResult(math.inf, detail, remedy, metrics, counts)
 
 
 def _least_partner(score: "float | Array") -> Array:

@@ -101,7 +101,7 @@ class Close(Check):
             )
         rows = Rows.of(pair.now.shape)
         if stored.leaders and rows:
-            ranks = stored.leaders.compare(then, now, rows)
+            ranks = stored.leaders.compare(then, now, rows, pair.classes)
             results.append(replace(ranks, remedy=f"{ranks.remedy} {_on_purpose(pair)}"))
         if stored.peaks:
             results.append(stored.peaks.compare(now.ordinary))

@@ -48,6 +48,7 @@ class Judgement:
     metrics: Mapping[str, float] = field(default_factory=dict)  # each of the worst output
     tokens: Sequence[int] = ()  # that a generation chose
     token: TokenDifference | None = None
+    counts: tuple[int, int] = (0, 0)  # of pixels or detections: those that agree, and all
 
     @property
     def passes(self) -> bool:
@@ -56,9 +57,12 @@ class Judgement:
 
 @np.errstate(all="ignore")
 def judge_leaves(
-    expectation: Expectation | None, leaves: Sequence[Leaf], engines: tuple[str, str] = ("", "")
+    expectation: Expectation | None,
+    leaves: Sequence[Leaf],
+    engines: tuple[str, str] = ("", ""),
+    classes: Sequence[str] = (),
 ) -> Judgement:
-    """`engines` are the quantized engines of the recording and of this run."""
+    """`engines` are the quantized engines of the recording and of this run. `classes` are names."""
     if expectation is None:
         return Judgement("unchecked", "it ran, but the file holds no expected outputs")
     if not expectation.outputs:
@@ -66,13 +70,14 @@ def judge_leaves(
     reason, other_engine = expectation.reason, engines[0] not in ("", engines[1])
     if other_engine and any(map(needs_same_engine, expectation.outputs)):
         reason = f"recorded with the quantized engine {engines[0]}, but run with {engines[1]}"
-    found = list(_results(expectation.outputs, leaves, other_engine=other_engine))
+    found = list(_results(expectation.outputs, leaves, classes, other_engine=other_engine))
     metrics = _worst(result for _, result in found)
+    counts = sum(x.counts[0] for _, x in found), sum(x.counts[1] for _, x in found)
     for path, result in found:
         if not result.passed:
             detail = f"{name_of(path)}{result.joiner}{result.detail}"
-            return Judgement("wrong output", detail, result.remedy, metrics)
-    return Judgement("shapes only" if reason else "ok", reason, "", metrics)
+            return Judgement("wrong output", detail, result.remedy, metrics, counts=counts)
+    return Judgement("shapes only" if reason else "ok", reason, "", metrics, counts=counts)
 
 
 def with_next_call(first: Judgement, second: Judgement) -> Judgement:
@@ -94,7 +99,11 @@ def needs_same_engine(output: RecordedOutput) -> bool:
 
 
 def _results(
-    outputs: Sequence[RecordedOutput], leaves: Sequence[Leaf], *, other_engine: bool
+    outputs: Sequence[RecordedOutput],
+    leaves: Sequence[Leaf],
+    classes: Sequence[str],
+    *,
+    other_engine: bool,
 ) -> Iterator[tuple[str, CheckResult]]:
     actual = {leaf.path: leaf for leaf in leaves}
     expected = {output.path for output in outputs}
@@ -108,7 +117,7 @@ def _results(
         return
     for output in outputs:
         try:
-            found = list(_compare(output, actual, other_engine=other_engine))
+            found = list(_compare(output, actual, classes, other_engine=other_engine))
         except Error:
             raise
         except DAMAGE:
@@ -121,7 +130,11 @@ def _results(
 
 
 def _compare(
-    output: RecordedOutput, actual: Mapping[str, Leaf], *, other_engine: bool
+    output: RecordedOutput,
+    actual: Mapping[str, Leaf],
+    classes: Sequence[str],
+    *,
+    other_engine: bool,
 ) -> Iterator[CheckResult]:
     leaf = actual[output.path]
     checks = [(stored_check(check.text), check) for check in output.checks]
@@ -135,7 +148,7 @@ def _compare(
         result = format1.compare(output, leaf.values)
         yield CheckResult(0, metrics=result.metrics) if other_engine else result
         return
-    pair = _pair(output, leaf, leaf.values, actual)
+    pair = replace(_pair(output, leaf, leaf.values, actual), classes=classes)
     in_order = not all(check.any_shape for check, _ in checks)
     if pair.distance and pair.now.size and in_order:
         yield CheckResult(0, metrics=pair.distance.metrics())

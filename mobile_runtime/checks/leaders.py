@@ -1,6 +1,7 @@
 """The leading classes of each row, which must keep their places unless they were nearly tied."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from mobile_runtime.checks.packing import (
     short,
     unpack_integers,
 )
-from mobile_runtime.checks.rows import Rows, top_class_change
+from mobile_runtime.checks.rows import Rows, class_name, top_class_change
 from mobile_runtime.checks.scales import Tolerances
 from mobile_runtime.checks.tolerances import MARGIN, Movement
 from mobile_runtime.checks.values import Values, hashes, peak
@@ -72,10 +73,12 @@ class Leaders(Packed, frozen=True):
         count = len(range(0, rows.count, self.stride))
         return np.unpackbits(np.frombuffer(inflated(self.ties, count), np.uint8))[:count].view(bool)
 
-    def compare(self, then: Values | None, now: Values, rows: Rows) -> CheckResult:
+    def compare(
+        self, then: Values | None, now: Values, rows: Rows, names: Sequence[str]
+    ) -> CheckResult:
         table = _table(now, rows)
         if then is not None or self.listed:
-            return self._ranks(self.listed_in(then, rows), table, rows)
+            return self._ranks(self.listed_in(then, rows), table, rows, names)
         best = table[:: self.stride].argmax(1)
         wrong = np.flatnonzero(_checksums(best, self.tied(rows)) != unpack_integers(self.checksums))
         if not wrong.size:
@@ -84,7 +87,7 @@ class Leaders(Packed, frozen=True):
         first, last = (rows.place(int(row) * self.stride) for row in (start, stop - 1))
         return CheckResult(math.inf, f"has another top class between {first} and {last}", _REMEDY)
 
-    def _ranks(self, listed: Array, table: Array, rows: Rows) -> CheckResult:
+    def _ranks(self, listed: Array, table: Array, rows: Rows, names: Sequence[str]) -> CheckResult:
         """Score each leader by how far one that was behind it has come ahead."""
         every, rest = np.arange(rows.count), table.copy()
         worst = CheckResult(0)
@@ -99,13 +102,16 @@ class Leaders(Packed, frozen=True):
             if score > worst.score and worst.passed:
                 then, scores = int(classes[row]), table[row]
                 if rank:
+                    old, new = (
+                        class_name(x, rows.classes, names) for x in (then, int(rest[row].argmax()))
+                    )
                     detail = (
-                        f"the class in place {rank + 1} changed from {then} to {rest[row].argmax()}"
-                        f"{rows.at(row)} ({then} is now {lead[row]:.2g} behind it)"
+                        f"the class in place {rank + 1} changed from {old} to {new}"
+                        f"{rows.at(row)} ({old} is now {lead[row]:.2g} behind it)"
                     )
                 else:
                     place = max(int((scores > scores[then]).sum()) + 1, 2)
-                    detail = top_class_change(scores, then, place, rows.at(row))
+                    detail = top_class_change(scores, then, place, rows.at(row), names)
                 worst = CheckResult(score, detail, _REMEDY, joiner=": ")
         return worst
 

@@ -65,7 +65,8 @@ class Mask(Check):
             f"{100 * (1 - self.share):.3g}% may change"
         )
         score = ratio(changes.share, 1 - self.share + _ROUNDING)
-        return CheckResult(score, detail, _REMEDY, {"mask": 1 - changes.share})
+        counts = round((1 - changes.share) * now.size), now.size
+        return CheckResult(score, detail, _REMEDY, {"mask": 1 - changes.share}, counts)
 
 
 def _reading(values: Array) -> tuple[int | None, float | None]:

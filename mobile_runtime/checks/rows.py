@@ -1,6 +1,7 @@
 """Reads an output as rows of scores, one score for each class."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -67,10 +68,16 @@ class Rows:
         return f" at {self.place(row)}" if self.count > 1 else ""
 
 
-def top_class_change(scores: Array, then: int, rank: int, where: str) -> str:
+def class_name(number: int, count: int, names: Sequence[str]) -> str:
+    """Return a class's name, if `names` are for an output of `count` classes."""
+    return names[number] if len(names) == count else str(number)
+
+
+def top_class_change(scores: Array, then: int, rank: int, where: str, names: Sequence[str]) -> str:
     """Say which class leads a row of scores now, and how far the recorded one has fallen behind."""
     now = next(int(x) for x in np.argsort(-scores.astype(np.float64), kind="stable") if x != then)
     behind = float(scores[now]) - float(scores[then])
     margin = f"{behind:.2g} behind" if behind else "with the same score"
     place = _PLACES.get(rank, f"number {rank}")
-    return f"top class changed from {then} to {now}{where} ({then} is now {place}, {margin})"
+    old, new = (class_name(number, len(scores), names) for number in (then, now))
+    return f"top class changed from {old} to {new}{where} ({old} is now {place}, {margin})"

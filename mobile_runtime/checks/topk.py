@@ -8,7 +8,7 @@ import numpy as np
 from inflaters.dtypes import Array
 from mobile_runtime.checks.base import Check, CheckResult, Observed, OutputPair, is_numeric
 from mobile_runtime.checks.packing import pack_integers, unpack_integers
-from mobile_runtime.checks.rows import Rows, class_axis, top_class_change
+from mobile_runtime.checks.rows import Rows, class_axis, class_name, top_class_change
 from mobile_runtime.wire.leaves import Leaf
 
 _REMEDY = "Check the order of the classes, the preprocessing and any calibration."
@@ -34,7 +34,7 @@ class RankCheck(Check):
     def notes(self, observed: Observed, data: bytes) -> list[str]:
         array = observed.array
         rows, best = Rows(array.shape, class_axis(array.shape) or 0), _best(array)
-        ranks = (_ranks(rows.table(array + error), best) for error in observed.errors)
+        ranks = (ranks_of(rows.table(array + error), best) for error in observed.errors)
         if np.isnan(array).any() or all(moved.max() <= self.worst_rank for moved in ranks):
             return []
         return [f"has near ties, so that rounding alone fails {self.name}; choose a clearer sample"]
@@ -45,13 +45,17 @@ class RankCheck(Check):
         table = rows.table(pair.now)
         if len(best) != rows.count:
             raise ValueError("a check has classes for other rows")
-        ranks = _ranks(table, best)
+        ranks = ranks_of(table, best)
         row, lost = int(ranks.argmax()), int((ranks > self.worst_rank).sum())
         metrics = {"top1": float((ranks == 1).mean()), self.name: 1 - lost / rows.count}
         then, rank = int(best[row]), int(ranks[row])
-        detail, remedy = top_class_change(table[row], then, rank, rows.at(row)), _REMEDY
+        detail, remedy = (
+            top_class_change(table[row], then, rank, rows.at(row), pair.classes),
+            _REMEDY,
+        )
         if np.isnan(table[row]).any():
-            detail = f"NaN at {rows.place(row)}, where the top class was {then}"
+            detail = f"NaN at {rows.place(row)}, where the top class was "
+            detail += class_name(then, rows.classes, pair.classes)
         elif _is_near_tie(table[row], then):
             remedy = (
                 f"The classes are nearly tied. Choose a clearer sample, or use topk:{rank} "
@@ -59,7 +63,7 @@ class RankCheck(Check):
             )
         if rows.count > 1:
             detail += f"; {lost:,} of {rows.count:,} rows fail"
-        return CheckResult(rank / self.worst_rank, detail, remedy, metrics, ": ")
+        return CheckResult(rank / self.worst_rank, detail, remedy, metrics, joiner=": ")
 
 
 def _is_near_tie(scores: Array, then: int) -> bool:
@@ -70,7 +74,7 @@ def _is_near_tie(scores: Array, then: int) -> bool:
     return bool(finite.max() - scores[then] < _NEAR_TIE * (finite.max() - np.median(finite)))
 
 
-def _ranks(table: Array, best: Array) -> Array:
+def ranks_of(table: Array, best: Array) -> Array:
     """Return the place of one class in each row, from 1. NaN counts as ahead of it."""
     own = np.take_along_axis(table, best[:, None], 1)
     ahead = ~(table <= own) | ((table == own) & (np.arange(table.shape[1]) < best[:, None]))

@@ -39,6 +39,8 @@ KINDS = {
     "sample-removed": Kind("answers", "failed"),
     "sample-changed": Kind("answers", "failed"),
     "check-changed": Kind("answers", "failed"),
+    "low-agreement": Kind("answers", "failed"),
+    "lower-accuracy": Kind("answers", "failed"),
     "nan-output": Kind("answers", "failed"),
     "training-mode": Kind("answers", "failed"),
     "no-samples": Kind("answers", "partial"),

@@ -1,5 +1,6 @@
 """Limits as people type them, in a flag, a config or Python: 2%, 20 ms, samples=4 KB."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -40,7 +41,7 @@ class Limit:
         part, _, amount = map(str.strip, text.rpartition("=") if form.has_parts else ("", "", text))
         share = _share("0%" if amount == "0" and not form.read else amount)
         if share is not None:
-            bound, valid = share, -1 < share <= 0 if form.falls else share >= 0
+            bound, valid = share, -1 < share <= 0 if form.falls else 0 <= share <= form.most
         elif form.read and (number := form.read(amount.lower())) is not None:
             bound, valid = number, number > 0 or form.has_parts  # a size of 0 bans a part
         else:
@@ -98,6 +99,7 @@ class _Form:
     read: Callable[[str], Fraction | None] | None = None  # for a bound that is no percentage
     falls: bool = False  # whether a change needs a minus, as "5%" and "95%" could mean the same
     has_parts: bool = False
+    most: float = math.inf  # of a percentage, as a share
 
 
 def _bound(example: str, change: str = "10%") -> str:
@@ -110,6 +112,8 @@ _FORMS = {
     "max-size": _SIZE,
     "max-growth": _SIZE,
     "max-slowdown": _PERCENTAGE,
+    "min-agreement": _Form("a percentage up to 100, with a percent sign, as in 97%", most=1),
+    "max-accuracy-drop": _Form("percentage points, with a percent sign, as in 1%", most=1),
     "max-p90": _Form(_bound("20 ms"), _time),
     "max-memory": _Form(_bound("200 MB"), _bytes),
     "max-load-time": _Form(_bound("0.5 s"), _time),

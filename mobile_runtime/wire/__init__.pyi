@@ -1,4 +1,5 @@
 # The door: what `bundler` may import from here.
+from .data import DataFigure, DataResult, Disagreement
 from .leaves import Leaf, output_leaves, replaced, walk
 from .protocol import path_of
 from .results import (
@@ -6,6 +7,7 @@ from .results import (
     Answers,
     Batch,
     Benchmark,
+    Candidates,
     Comparison,
     Finding,
     Machine,
@@ -35,7 +37,11 @@ __all__ = [
     "Answers",
     "Batch",
     "Benchmark",
+    "Candidates",
     "Comparison",
+    "DataFigure",
+    "DataResult",
+    "Disagreement",
     "Finding",
     "Leaf",
     "Machine",

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from mobile_runtime.support.records import Record as Record
 from mobile_runtime.support.wording import sample_place
 from mobile_runtime.verdicts import Reason, Verdict, about, reason, sentence
+from mobile_runtime.wire.data import DataResult
 
 Status = Literal["ok", "shapes only", "unchecked", "wrong input", "wrong output", "error"]
 SpeedChange = Literal["faster", "slower", "no clear change", "not timed"]
@@ -242,6 +243,8 @@ class Answer(Record, frozen=True, kw_only=True):
     kept: int  # rows whose top class is the same
     then: int  # this and the next are of the first row that changed, or else of the last row
     now: int
+    then_name: str | None = None  # if the classes were given names
+    now_name: str | None = None
 
 
 class Answers(Record, frozen=True, kw_only=True):
@@ -320,11 +323,42 @@ class Comparison(Report, frozen=True, kw_only=True):
     unpaired: list[Unpaired] = []
     removed_methods: list[str] = []  # with samples or without
     self_test: list[SideCheck] = []
+    data: DataResult | None = None  # of a data set, on the first device
+    other_data: list[DataResult] = []  # on the others
+    data_findings: list[Finding] = []  # for each of its limits, on each device
+    samples_compared: bool = True  # False if the only sample was made to time the models
+
+    @property
+    def every_data(self) -> list[DataResult]:
+        return [*filter(None, [self.data]), *self.other_data]
 
     @property
     def verdict(self) -> Verdict:
-        limited = self.limits or self.max_slowdown is not None
+        limited = self.limits or self.max_slowdown is not None or self.data_findings
         return Verdict(self.reasons, judged=bool(self.checks or limited or self.strict))
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+class Candidates(Record, frozen=True, kw_only=True, tag_field="kind", tag="candidates"):
+    """What `compare` gives for several new models."""
+
+    version: int = VERSION
+    old: str
+    ok: bool  # every one passes
+    comparisons: list[Comparison]
+    reasons: list[Reason] = []  # those of every model
+
+    @classmethod
+    def of(cls, comparisons: list[Comparison]) -> "Candidates":
+        verdict = Verdict.of(one for x in comparisons for one in about(x.new, x.reasons))
+        old = comparisons[0].old
+        return cls(old=old, ok=verdict.ok, comparisons=comparisons, reasons=verdict.reasons)
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict(self.reasons, judged=any(x.verdict.judged for x in self.comparisons))
 
     def __bool__(self) -> bool:
         return self.ok

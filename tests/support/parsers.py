@@ -78,7 +78,8 @@ def container(data):
             signatures = model.signatures.values()
             defaults = [p.fallback() for x in signatures for p in x.parameters if p.fallback]
             return (
-                model.precision,
+                (model.precision.quantized, model.precision.floats),
+                list(map(model.precision.behaviour, model.signatures)),
                 list(map(str, signatures)),
                 defaults,
                 model.container.extra_files(),

@@ -1,0 +1,1 @@
+"""Data sets as users give them: specs with labels, texts, and Python's loaders."""

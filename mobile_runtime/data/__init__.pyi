@@ -1,0 +1,18 @@
+# The door: what `bundler` may import from here.
+from .examples import Contestant, DataSet, Example, Metric, Window
+from .limits import ACCURACY_DROP, AGREEMENT
+from .running import DataRun, Evaluation, Setting, evaluate
+
+__all__ = [
+    "ACCURACY_DROP",
+    "AGREEMENT",
+    "Contestant",
+    "DataRun",
+    "DataSet",
+    "Evaluation",
+    "Example",
+    "Metric",
+    "Setting",
+    "Window",
+    "evaluate",
+]
