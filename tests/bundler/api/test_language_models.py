@@ -163,6 +163,10 @@ class Staged(nn.Module):
         self.step = Cached()
 
     @torch.jit.export
+    def other(self, input_ids):
+        return input_ids
+
+    @torch.jit.export
     def prefill(self, input_ids, cache_position):
         assert int(cache_position[0]) == 0
         return self.step(input_ids, cache_position)
@@ -178,10 +182,10 @@ def test_torchscript_may_have_the_two_methods_too():
     bundler.save(bundler.bundle(script(Staged()), scenarios=[Generation(PROMPT, 8)]), "m.ptl")
     assert mobile_runtime.verify("m.ptl").results[0].tokens == ANSWER
     for prefill, words in (("fill", "no method 'fill'"), ("other", "take the same arguments")):
-        model = script(Staged())
-        model.define("def other(self, input_ids):\n  return input_ids\n")
         with pytest.raises(bundler.Error, match=words):
-            bundler.bundle(model, scenarios=[Generation(PROMPT, 8, "decode", prefill=prefill)])
+            bundler.bundle(
+                script(Staged()), scenarios=[Generation(PROMPT, 8, "decode", prefill=prefill)]
+            )
 
 
 class Accumulator(nn.Module):

@@ -45,7 +45,8 @@ def test_a_core_ml_model_is_refused_and_does_fail_in_the_app(app, tmp_path):
     bundler.save(edge, "coreml.pte")
     twin = program({"forward": (model, args)}, xnnpack=True)
     bundler.save(bundler.bundle(twin, [args], self_test=True), "xnnpack.pte")
-    run("add", "coreml.pte", "--from", "xnnpack.pte", "--self-test", "-o", "coreml.pte")
+    flags = "--from", "xnnpack.pte", "--self-test", "--allow", "unsupported"
+    run("add", "coreml.pte", *flags, "-o", "coreml.pte")
     with zipfile.ZipFile("app.apk", "w") as apk:
         for abi in COMPILERS:
             apk.write(native_library(abi), f"lib/{abi}/libexecutorch.so")

@@ -11,12 +11,15 @@ import bundler
 import inflaters
 import mobile_runtime
 from inflaters.dtypes import BY_NAME
+from mobile_runtime.formats import open_model
+from mobile_runtime.host import Job, OnDevice, Subject
+from mobile_runtime.host.devices.local import Native
 from samples.common import photo
 from samples.demo import TinyMobileNet
 from tests.support.arm64 import emulated_runner, optimise_for_mobile
 from tests.support.commands import command
 from tests.support.kinds import KINDS
-from tests.support.models import Anything, script
+from tests.support.models import Anything, defined, script
 from tests.support.primitives import CASES, as_template
 
 pytestmark = [pytest.mark.compiler, pytest.mark.tools]
@@ -32,6 +35,20 @@ def failures(model, path, runner):
     result = mobile_runtime.verify(path, device="native", runner=runner)
     assert result.machines[0].runtime.removeprefix("torch ") in str(runner)
     return [(row.sample, row.status, row.detail) for row in result.results if row.status != "ok"]
+
+
+def test_arguments_from_the_host_keep_their_types_and_layout(arm64, ptl):
+    model = defined(
+        "def forward(self, d: Dict[str, Tensor], sizes: List[int], n: Optional[float]):\n"
+        "  return d, sizes, n, d['x'].stride()\n"
+    )
+    model._save_for_lite_interpreter(str(ptl))
+    x = torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
+    with open_model(ptl) as opened:
+        job = Job.of(Subject.of(opened), libraries=(), timeout=60)
+        with OnDevice(device=Native(arm64)).session(job) as session:
+            leaves = session.call("forward", [{"x": x}, [4, 2], 0.1])
+    assert [leaf.values.tolist() for leaf in leaves] == [x.tolist(), [4, 2], 0.1, [*x.stride()]]
 
 
 def test_every_inflater_gives_the_hosts_bits(arm64, ptl):
