@@ -6,7 +6,7 @@ from bundler.api.addition import Added, Addition
 from bundler.api.allowed import check_finished, cost_notes, restrict, restricted
 from bundler.api.entries import add_entries
 from bundler.api.existing import existing_samples
-from bundler.api.kept import keep_samples, no_recipes
+from bundler.api.kept import interface_changes, keep_samples, no_recipes
 from bundler.api.trial_run import Plan, check_and_record
 from bundler.sources.options import Context
 from bundler.sources.screening import screen
@@ -27,6 +27,7 @@ def add(addition: Addition, progress: Progress) -> Added:
 
     # Gather the samples: those that are kept, and then the new ones.
     draft = _empty_draft(addition, progress)
+    changes = interface_changes(addition, executor)
     kept = keep_samples(addition, draft, executor)
     new = add_entries(addition.entries, draft, context, progress)
     manifest = _within_runtime(addition, draft, context, progress)
@@ -39,6 +40,7 @@ def add(addition: Addition, progress: Progress) -> Added:
     # Do that on a temporary file.
     manifest, added = check_and_record(addition, draft.target, manifest, plan, executor)
 
+    added.reasons += changes
     progress("Saving")
     manifest = replace(manifest, self_test=_has_self_test(addition))
     if addition.allowed:

@@ -12,7 +12,7 @@ from inflaters import recipes
 from inflaters.deflate import deflated_size
 from inflaters.errors import Error
 from mobile_runtime.checks import Tolerance, tolerances_in_force
-from mobile_runtime.formats import Bundle, ModelInfo
+from mobile_runtime.formats import Bundle, Interface, ModelInfo
 from mobile_runtime.manifest import (
     FREE,
     CheckId,
@@ -113,6 +113,7 @@ class Inspection(Record, frozen=True, kw_only=True, tag_field="kind", tag="inspe
     companion: bool
     self_test: bool = False
     quantized_engine: str | None
+    interface: Interface | None = None  # None for a companion, which has no model
     methods: list[MethodSummary]
     scenarios: list[ScenarioSummary] = []  # noqa: RUF012
     nested: list[NestedBundle] = []  # noqa: RUF012
@@ -131,6 +132,7 @@ def inspect(model: ModelInfo) -> Inspection:
         oldest_runtime=needs.oldest_runtime,
         digest=str(digest) if digest else None,
         weights={x.name: x.sha256.hex() for x in sorted(digest.weights)} if digest else {},
+        interface=None if model.is_companion else model.interface,
         bundle_bytes=bundle.size,
         companion=bundle.manifest.companion,
         self_test=bundle.manifest.self_test,

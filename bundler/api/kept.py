@@ -8,11 +8,12 @@ from bundler.api.draft_run import check_outputs
 from bundler.sources.spec import CheckSettings
 from bundler.targets.draft import Draft
 from inflaters.errors import InvalidValueError
-from mobile_runtime.api import record_outputs
+from mobile_runtime.api import computed_constant_reasons, interface_reasons, record_outputs
 from mobile_runtime.checks import FAULTS, with_tolerances
 from mobile_runtime.formats import ModelInfo, UnsupportedModelError, no_samples, open_model
-from mobile_runtime.host import Executor, Job, Subject
+from mobile_runtime.host import Executor, Job, OnDevice, Subject
 from mobile_runtime.manifest import Manifest, StoredSample
+from mobile_runtime.verdicts import Reason, Verdict, VerdictError
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def keep_samples(addition: Addition, draft: Draft, executor: Executor) -> Kept:
     if any(method.opaque for method in earlier.manifest.methods):
         raise no_recipes(earlier.path, "torch.utils.bundled_inputs or from its own generator")
     manifest, again = revised(earlier.manifest, addition.checks), changes_form(addition.checks)
-    if again and not addition.record and earlier is not own:
+    if (again or _lacks_next_calls(manifest)) and not addition.record and earlier is not own:
         # The new model is checked against the old one's answers, in the new form.
         with open_model(earlier.path) as old:
             fresh = recorded_again(executor, old, manifest, addition.libraries, addition.timeout)
@@ -48,10 +49,28 @@ def keep_samples(addition: Addition, draft: Draft, executor: Executor) -> Kept:
                 "here. Name the model that gave them with --from, or pass --record to take this "
                 "model's own."
             )
-        manifest, again = fresh or manifest, fresh is None
+        manifest, again = fresh or manifest, again and fresh is None
     named = {entry.name for entry, _ in addition.entries if entry.name}
     draft.keep(manifest, other_runtime=earlier.runtime != own.runtime, to_replace=named)
     return Kept(draft.manifest(), again or addition.record)
+
+
+def interface_changes(addition: Addition, executor: OnDevice) -> list[Reason]:
+    """Raise if the model would break an app that calls the source. Return what was allowed."""
+    source, model = addition.source, addition.model
+    if not source or source.manifest.companion or not addition.run or addition.name:
+        return []
+    with open_model(source.path) as old:
+        reasons = interface_reasons(old, model)
+        job = Job((Subject(old, old, source.manifest),), "", addition.libraries, addition.timeout)
+        with contextlib.suppress(UnsupportedModelError):  # which running the samples will report
+            reasons += computed_constant_reasons(old, model, executor, job)
+    verdict = Verdict.of(reasons, addition.allow)
+    if not verdict.ok:
+        head = f"An app that calls {source.path} could break on this model, so nothing was written."
+        lines = [head, *(f"  {one.message}" for one in verdict.failures)]
+        raise VerdictError(verdict.reasons, "\n".join(lines))
+    return verdict.reasons
 
 
 def no_recipes(path: str, origin: str) -> InvalidValueError:
@@ -59,6 +78,12 @@ def no_recipes(path: str, origin: str) -> InvalidValueError:
         f"{path} has samples from {origin}. They have no recipes, so they cannot be kept.\n"
         "Pass --replace to drop them, or --companion to leave the model as it is."
     )
+
+
+def _lacks_next_calls(manifest: Manifest) -> bool:
+    """Return whether version 0.2.0 recorded a stateful method, and so only its first call."""
+    stored = (sample.expectation for sample in manifest.samples().values() if sample.expectation)
+    return any(own.leaves_state and not own.next_call for own in stored)
 
 
 def changes_form(checks: CheckSettings) -> bool:

@@ -47,7 +47,7 @@ def run_add(
     if not entries and not source and not revising:
         if as_json:
             raise click.UsageError("Without an input, add prints a spec. Leave out --json.")
-        click.echo(starter_spec(list(model.signatures.values()), kind_of(model).phone_suffix))
+        click.echo(starter_spec(model, kind_of(model).phone_suffix))
         if output:
             raise click.UsageError(f"{output} was not written: pass --input or --spec.")
         return

@@ -14,7 +14,7 @@ from bundler.cli.common import (
 @json_option
 @model_argument
 def inspect(model: str, as_json: bool) -> None:
-    """Show a model's samples, running nothing from the file.
+    """Show what a model takes and returns, and its samples, running nothing from the file.
 
     \b
     Example:

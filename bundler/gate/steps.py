@@ -17,8 +17,8 @@ from bundler.size.measuring import measure
 from bundler.size.records import ModelSize
 from bundler.size.rules import Rule
 from inflaters.errors import Error
-from mobile_runtime.api import error_reasons
-from mobile_runtime.formats import UnsupportedModelError
+from mobile_runtime.api import error_reasons, interface_reasons
+from mobile_runtime.formats import UnsupportedModelError, open_model
 from mobile_runtime.support import Progress
 from mobile_runtime.verdicts import Reason, reason
 from mobile_runtime.wire import Benchmark, Comparison, Verification
@@ -61,6 +61,18 @@ class Steps:
             self.reasons += result.reasons
             return result
         return None
+
+    def check_interface(self, old: Version) -> None:
+        """`compare` does this too, but only if both models run."""
+        if old.bundle.manifest.self_test and not self.new.bundle.manifest.self_test:
+            message = "Its self-test was removed. Add it with `add --self-test`."
+            self.reasons.append(reason("method-removed", message))
+        with (
+            self._errors_as("unreadable"),
+            open_model(old.path) as a,
+            open_model(self.new.path) as b,
+        ):
+            self.reasons += interface_reasons(a, b)
 
     def compare(self, old: Version) -> Comparison | None:
         """Run both on the baseline's samples, so that its answers and tolerances decide."""

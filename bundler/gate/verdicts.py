@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from bundler.gate.config import GateConfig
-from bundler.gate.methods import method_reasons, uncompared
 from bundler.gate.pairing import Pairing
 from bundler.gate.records import GatedModel
 from bundler.gate.samples import matched, own_check_reasons, sample_reasons
@@ -26,8 +25,8 @@ def judge_pair(
     run, reasons = Steps(new, old, config, allowed, progress), list(pair.reasons)
     row = replace(row, verification=run.verify(), size=run.measure([config.rule, *rules]))
     is_changed = old is None or not new.is_same_model(old)
-    if old:
-        reasons += method_reasons(old, new)
+    if old and is_changed:
+        run.check_interface(old)
     if old and old.has_samples:
         reasons += sample_reasons(old, new)
     elif old and is_changed:
@@ -61,5 +60,3 @@ def _notes(old: Version | None, new: Version) -> Iterator[str]:
         yield f"{old.label} has {none}, so both ran on the new model's samples."
     elif old and (added := _added(old, new)):
         yield f"New samples were verified, and not compared: {', '.join(added)}."
-    if old and (names := uncompared(old, new)):
-        yield f"No sample calls {', '.join(names)}, so that is not compared."

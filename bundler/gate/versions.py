@@ -1,12 +1,11 @@
 """One version of a model, now or earlier: its files, and what they tell without being run."""
 
 import filecmp
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from inflaters.errors import InvalidValueError, MissingFileError
-from mobile_runtime.formats import Bundle, Format, Signature, ValueType, bundle_of, open_model
+from mobile_runtime.formats import Bundle, Format, bundle_of, open_model
 
 
 @dataclass(frozen=True)
@@ -16,9 +15,6 @@ class Version:
     companion: Path | None
     weights: tuple[Path, ...]  # its .ptd files
     format: Format
-    signatures: Mapping[str, Signature]
-    results: Mapping[str, ValueType]
-    metadata: Mapping[str, Sequence[float]]
     bundle: Bundle  # the companion's, if it has one
 
     @classmethod
@@ -42,9 +38,6 @@ class Version:
                 companion,
                 tuple(map(Path, model.for_worker.data)),
                 model.format,
-                model.signatures,
-                model.results(),
-                model.metadata(),
                 bundle_of(companion) if companion else model.bundle,
             )
 

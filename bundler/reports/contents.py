@@ -10,6 +10,7 @@ from bundler.api.inspect import (
     ScenarioSummary,
 )
 from bundler.reports.answers import check_text, checks_table
+from bundler.reports.interfaces import interface_lines
 from bundler.reports.layout import Mark, View
 from bundler.reports.requirements import requirement_lines
 from bundler.reports.terminal import as_text
@@ -44,6 +45,7 @@ def inspection_lines(result: Inspection) -> Iterator[str]:
         yield "It has a self-test."
     if result.quantized_engine:
         yield f"Recorded with the quantized engine {printable(result.quantized_engine)}."
+    yield from interface_lines(result.interface) if result.interface else ()
     for method in result.methods:
         yield ""
         yield from _method_lines(method, upstream=not result.bundle_bytes)

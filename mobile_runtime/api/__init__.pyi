@@ -1,6 +1,7 @@
 # The door: what `bundler` may import from here.
 from .examples import arguments_of_calls
 from .failures import error_reasons, model_failure
+from .interface_changes import computed_constant_reasons, interface_reasons
 from .load import LoadedModel
 from .matching import identities, surviving
 from .next_calls import run_samples
@@ -13,8 +14,10 @@ __all__ = [
     "SampleFailedError",
     "arguments_of_calls",
     "checked",
+    "computed_constant_reasons",
     "error_reasons",
     "identities",
+    "interface_reasons",
     "model_failure",
     "record_outputs",
     "run_samples",

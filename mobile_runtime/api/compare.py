@@ -12,6 +12,7 @@ from mobile_runtime.api.criteria import Criteria, judged
 from mobile_runtime.api.failures import error_reasons
 from mobile_runtime.api.findings import MEMORY, SLOWDOWN
 from mobile_runtime.api.pairs import Answerer, Runs, Timer, model_runs, open_job, saved_runs
+from mobile_runtime.api.interface_changes import interface_reasons
 from mobile_runtime.api.runtime_limits import RuntimeLimits
 from mobile_runtime.api.timers import by_clock, by_instructions
 from mobile_runtime.checks.texts import parse_checks
@@ -106,6 +107,7 @@ def compare(
         timer = functools.partial(by_instructions, counting=Counting(processes, warmup, runs, cpus))
     devices = parse_devices(device, runner)
     with open_job(old, new, samples, load_library, timeout) as job:
+        changes = interface_reasons(*(subject.model for subject in job.subjects))
         setting = Setting(devices, max(settings.sweep), cpus, load_library, timeout, progress)
         evaluations = data.run(setting) if data else []
         try:
@@ -115,8 +117,9 @@ def compare(
             found.notes += data.notes if data else ()
         except Error as error:
             found = Runs(reasons=error_reasons(error, "incomparable"))
-            if not Verdict.of(found.reasons, criteria.allowed).ok:
-                raise
+            if not (changes or Verdict.of(found.reasons, criteria.allowed).ok):
+                raise  # or else the changes tell best why it failed
+    found.changes[:0] = changes
     return judged(old_path, new_path, found, criteria, measure)
 
 

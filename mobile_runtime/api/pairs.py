@@ -10,6 +10,7 @@ from msgspec import structs
 
 from inflaters.errors import InvalidValueError
 from mobile_runtime.api.answers import OTHER_INPUTS, Moved, with_same_tokens
+from mobile_runtime.api.interface_changes import computed_constant_reasons
 from mobile_runtime.api.matching import Identity, match
 from mobile_runtime.data import Evaluation
 from mobile_runtime.formats.info import ModelInfo, UnsupportedModelError
@@ -23,7 +24,7 @@ from mobile_runtime.manifest.model import Key
 from mobile_runtime.support.files import PathLike
 from mobile_runtime.support.progress import Progress
 from mobile_runtime.support.wording import counted
-from mobile_runtime.verdicts import Reason, reason
+from mobile_runtime.verdicts import Reason
 from mobile_runtime.wire.results import (
     Benchmark,
     DeviceFailure,
@@ -78,6 +79,7 @@ class Runs:
         self.untimed += other.untimed
         self.refusals += other.refusals
         self.unpaired += other.unpaired
+        self.changes += other.changes
         self.answers |= other.answers
         self.other_inputs |= other.other_inputs
 
@@ -126,9 +128,6 @@ def model_runs(
     runs.sizes = [sum(map(os.path.getsize, (file.path, *file.data))) for file in files]
     if old.format is new.format:  # the formats keep different sets of a module's methods
         runs.removed_methods = [name for name in old.signatures if name not in new.signatures]
-    if new.format.for_phones:
-        gone = (name for name in runs.removed_methods if not name.startswith("_"))
-        runs.changes = [reason("method-removed", f"The method {x} was removed.") for x in gone]
 
     def run(device: Device) -> Runs:
         executor = OnDevice(progress, device)
@@ -136,6 +135,7 @@ def model_runs(
         joint = with_same_tokens(joint)
         own = _answered(executor, joint, answerer) if answerer else Runs()
         own.unpaired = unpaired
+        own.changes = list(computed_constant_reasons(old, new, executor, job))
         own.add(_timed(executor, joint, timer))
         return own
 

@@ -2,6 +2,7 @@
 from .bundles import Bundle, bundle_attributes, no_samples, read_blob, regenerated
 from .container import Container, StoredObject, StoredTensor, damaged, named_tensors, parsing
 from .info import Format, ModelInfo, UnsupportedModelError
+from .interface import Interface, LanguageModel, MethodInterface, Slot
 from .signatures import ANY, NONE, TENSOR, Signature, ValueType, parse_type
 from .table import MODEL_FORMATS, bundle_of, is_companion, model_in, open_model, recognise
 
@@ -13,8 +14,12 @@ __all__ = [
     "Bundle",
     "Container",
     "Format",
+    "Interface",
+    "LanguageModel",
+    "MethodInterface",
     "ModelInfo",
     "Signature",
+    "Slot",
     "StoredObject",
     "StoredTensor",
     "UnsupportedModelError",

@@ -176,6 +176,10 @@ class Container(abc.ABC):
     def extra_files(self) -> dict[str, bytes]:
         return {}
 
+    def extra_checksums(self) -> dict[str, tuple[int, int]]:
+        """Return the size and the CRC-32 of each extra file."""
+        return {name: (len(data), zlib.crc32(data)) for name, data in self.extra_files().items()}
+
     def planned_memory(self) -> dict[str, int]:
         """Return the bytes that each method reserves, in a format that plans them ahead."""
         return {}

@@ -11,8 +11,9 @@ from typing import IO, TYPE_CHECKING, Any, Self
 from inflaters.errors import FormatError, InvalidValueError, ModelError
 from mobile_runtime.formats.bundles import Bundle, bundle_in
 from mobile_runtime.formats.container import Container, parser
+from mobile_runtime.formats.interface import Interface
 from mobile_runtime.formats.precision import Precision
-from mobile_runtime.formats.signatures import Signature, ValueType
+from mobile_runtime.formats.signatures import Signature
 from mobile_runtime.manifest.model import COMPANION_CLASS, Method, ModelDigest
 from mobile_runtime.support.files import PathLike
 from mobile_runtime.wire.protocol import EngineName, Keys, ModelFile
@@ -82,6 +83,10 @@ class ModelInfo(abc.ABC):
 
     @property
     @abc.abstractmethod
+    def interface(self) -> Interface: ...
+
+    @property
+    @abc.abstractmethod
     def precision(self) -> Precision: ...
 
     @property
@@ -140,10 +145,6 @@ class ModelInfo(abc.ABC):
     ) -> list[tuple[Keys, Keys]]:
         """Return `engine_keys` paired with where the engine gives an earlier method's result."""
         return [(keys, source)]
-
-    def results(self) -> Mapping[str, ValueType]:
-        """Return the type of each method's result, where the file declares it."""
-        return {}
 
     def metadata(self) -> Mapping[str, Sequence[float]]:
         """Return the numbers that methods without arguments give, where the file shows them."""

@@ -27,6 +27,7 @@ KINDS = {
     "deleted": Kind("file", "failed"),
     "method-removed": Kind("file", "failed"),
     "method-changed": Kind("file", "failed"),
+    "extra-file-changed": Kind("file", "failed"),
     "new-operator": Kind("file", "failed"),
     "new-backend": Kind("file", "failed"),
     "new-runtime": Kind("file", "failed"),

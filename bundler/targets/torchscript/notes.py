@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from bundler.targets.torchscript.accessors import operators
-from mobile_runtime.formats import StoredObject
 from mobile_runtime.formats.torchscript import (
     NEWEST_ZIP,
     SAMPLES,
@@ -15,19 +14,6 @@ from mobile_runtime.formats.torchscript import (
 from mobile_runtime.manifest import Manifest
 
 _COMPANION = "--companion keeps them in a file of their own."
-
-
-def trains(model: ScriptInfo) -> bool:
-    """quantize_dynamic leaves the flag set on its new layers, which ignore it."""
-    pending, seen = [model.container.root], set()
-    while pending:
-        part = pending.pop()
-        if part not in seen and isinstance(part.state, dict):
-            seen.add(part)
-            if part.state.get("training") is True and ".quantized." not in part.type_name:
-                return True
-            pending += [value for value in part.state.values() if isinstance(value, StoredObject)]
-    return False
 
 
 def runtime_notes(model: ScriptInfo, manifest: Manifest, *, lite: bool) -> Iterator[str]:

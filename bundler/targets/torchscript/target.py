@@ -18,11 +18,10 @@ from bundler.targets.torchscript.debug import debug_records, drop_debug
 from bundler.targets.torchscript.editor import BYTECODE, Editor
 from bundler.targets.torchscript.helpers import ScriptHelpers
 from bundler.targets.torchscript.machine import code_bytes
-from bundler.targets.torchscript.notes import runtime_notes, trains
+from bundler.targets.torchscript.notes import runtime_notes
 from bundler.targets.torchscript.receipt import RECEIPT
 from bundler.targets.torchscript.self_test import SelfTest
 from bundler.targets.torchscript.stand_ins import companion_archive
-from bundler.targets.torchscript.state_changes import changes_state
 from bundler.targets.torchscript.tidying import compact_code, foreign_records, tidied
 from bundler.targets.torchscript.zips import Archive
 from inflaters.recipes import Op, Recipe
@@ -67,10 +66,7 @@ class ScriptTarget(Target):
         return least_operators(recipe)
 
     def changes_state(self, method: str) -> bool:
-        model, root = self.model, self.model.container.root.type_name
-        return self.companion or changes_state(
-            model.definitions, root, method, training=trains(model)
-        )
+        return self.companion or self.model.changes_state(method)
 
     def write(self, manifest: Manifest | None, path: PathLike) -> None:
         lite = self._is_lite(path)

@@ -11,11 +11,13 @@ from inflaters.errors import FormatError, InvalidValueError, ModelError, NotFoun
 from mobile_runtime.formats.bundles import recorded_digest
 from mobile_runtime.formats.container import parser
 from mobile_runtime.formats.executorch.bare import program_digest
+from mobile_runtime.formats.executorch.interface import method_interface
 from mobile_runtime.formats.executorch.plans import FlatValue, Plan, filled
 from mobile_runtime.formats.executorch.precision import precision_of
 from mobile_runtime.formats.executorch.ptd import data_files, named_files, weights_file
 from mobile_runtime.formats.executorch.pte import IDENTIFIER, PteContainer
 from mobile_runtime.formats.info import Format, ModelInfo, UnsupportedModelError
+from mobile_runtime.formats.interface import Interface
 from mobile_runtime.formats.precision import Precision
 from mobile_runtime.formats.signatures import Parameter, Signature, parse_type
 from mobile_runtime.manifest.model import Method, ModelDigest
@@ -45,6 +47,13 @@ class ProgramInfo(ModelInfo):
     @property
     def added_methods(self) -> Collection[str]:
         return self.container.added_methods
+
+    @functools.cached_property
+    @parser
+    def interface(self) -> Interface:
+        plans, named = self.container.plans, self.signatures
+        methods = [method_interface(self.container, plans[x], named[x].names) for x in plans]
+        return Interface.of(methods, [])
 
     @functools.cached_property
     @parser

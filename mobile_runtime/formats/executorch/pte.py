@@ -94,6 +94,13 @@ class PteContainer(PagedContainer):
         """The model's own methods."""
         return {name: Plan.of(table) for name, table in self._own.items()}
 
+    def table_of(self, method: str) -> Fields:
+        return self._own[method]
+
+    def stored_constant(self, value: Fields) -> StoredTensor | None:
+        """Return the tensor that a value holds, if it is a constant in this file."""
+        return self._constant(value)[0] if _is_constant(value.child(EValue.VALUE)) else None
+
     def _tensors(self) -> Iterator[tuple[Fields, Fields]]:
         """Yield each value of the model's own methods that is a tensor, and that tensor."""
         for table in self._own.values():
@@ -129,11 +136,7 @@ class PteContainer(PagedContainer):
     @parser
     def _constants(self) -> dict[StoredTensor, Extent]:
         return dict(
-            self._constant(value)
-            for value, tensor in self._tensors()
-            if tensor.number(Tensor.CONSTANT)
-            and not tensor.has(Tensor.ALLOCATION)
-            and _external_name(tensor) is None
+            self._constant(value) for value, tensor in self._tensors() if _is_constant(tensor)
         )
 
     @functools.cached_property
@@ -288,6 +291,11 @@ def _added_methods(names: Collection[str]) -> set[str]:
 
 def _planned_bytes(plan: Fields) -> int:
     return sum(plan.numbers(ExecutionPlan.MEMORY_SIZES, "q")[1:])  # the runtime ignores the first
+
+
+def _is_constant(tensor: Fields) -> bool:
+    stored = tensor.number(Tensor.CONSTANT) and not tensor.has(Tensor.ALLOCATION)
+    return bool(stored) and _external_name(tensor) is None
 
 
 def _external_name(tensor: Fields) -> str | None:

@@ -13,6 +13,19 @@ class ExecutionPlan:
     NAME, NESTING, VALUES, INPUTS, OUTPUTS, CHAINS, OPERATORS, DELEGATES, MEMORY_SIZES = range(9)
 
 
+class Chain:
+    INSTRUCTIONS = 2
+
+
+class Instruction:
+    KIND, ARGUMENTS = range(2)
+    KERNEL_CALL = 1  # a KIND
+
+
+class KernelCall:
+    OPERATOR, ARGUMENTS = range(2)
+
+
 class Nesting:
     INPUTS, OUTPUTS = range(2)
 

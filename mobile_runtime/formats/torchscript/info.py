@@ -6,6 +6,8 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import IO, Any
 
+from msgspec import UNSET
+
 from inflaters.errors import Error, InvalidValueError, ModelError
 from mobile_runtime.formats.bundles import Bundle, bundle_attributes, bundle_in
 from mobile_runtime.formats.container import (
@@ -16,10 +18,12 @@ from mobile_runtime.formats.container import (
     parser,
 )
 from mobile_runtime.formats.info import Format, ModelInfo
+from mobile_runtime.formats.interface import ExtraFile, Interface, MethodInterface
 from mobile_runtime.formats.precision import Precision
-from mobile_runtime.formats.signatures import Signature, ValueType
+from mobile_runtime.formats.signatures import Signature
 from mobile_runtime.formats.torchscript.digest import zip_digest
 from mobile_runtime.formats.torchscript.flatbuffer import FlatbufferContainer
+from mobile_runtime.formats.torchscript.interface import constant_value, input_slots, output_slots
 from mobile_runtime.formats.torchscript.load_errors import load_error
 from mobile_runtime.formats.torchscript.plain_operators import PLAIN_ENGINE
 from mobile_runtime.formats.torchscript.precision import precision_of
@@ -27,9 +31,11 @@ from mobile_runtime.formats.torchscript.source import (
     METHOD,
     Unstorable,
     definitions_in,
+    method_spans,
     result_types,
     signatures_of,
 )
+from mobile_runtime.formats.torchscript.state_changes import changes_state
 from mobile_runtime.formats.torchscript.zipped import ZipContainer
 from mobile_runtime.manifest.model import (
     ATTRIBUTE,
@@ -130,9 +136,34 @@ class ScriptInfo(ModelInfo):
         added = {**self.nested_methods, self.container.root.type_name: self.added_methods}
         return ModelDigest(zip_digest(self.container, self.definitions, added))
 
+    def changes_state(self, method: str) -> bool:
+        """Return whether a call may change the model, erring towards yes."""
+        return changes_state(self.definitions, self.container.root, method)
+
+    @functools.cached_property
     @parser
-    def results(self) -> Mapping[str, ValueType]:
-        return result_types(self.definitions[self.container.root.type_name], self.definitions)
+    def interface(self) -> Interface:
+        source, methods = self.definitions[self.container.root.type_name], []
+        results, spans = result_types(source, self.definitions), method_spans(source)
+        for name, signature in self.signatures.items():
+            value: object = UNSET
+            if not signature.parameters:
+                body, constants = source[slice(*spans[name])], self.container.source_constants
+                value = constant_value(body, self.container, constants)
+            method = MethodInterface(
+                name=name,
+                inputs=list(input_slots(signature, self.bundle.manifest.method(name).input_specs)),
+                outputs=output_slots(results.get(name)),
+                returns=str(results[name]) if name in results else None,
+                value=value,
+                stateful=self.changes_state(name),
+            )
+            methods.append(method)
+        files = (
+            ExtraFile(name=name, bytes=size, crc32=f"{checksum:08x}")
+            for name, (size, checksum) in sorted(self.container.extra_checksums().items())
+        )
+        return Interface.of(methods, list(files))
 
     @functools.cached_property
     def precision(self) -> Precision:

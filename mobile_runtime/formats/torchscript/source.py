@@ -88,7 +88,7 @@ def signatures_of(
                 argument.arg,
                 parse_type(annotation, named),
                 ast.get_source_segment(text, default) if default else None,
-                functools.partial(_value, default, constant) if default else None,
+                functools.partial(literal_value, default, constant) if default else None,
             )
 
     found = {}
@@ -113,11 +113,15 @@ def result_types(class_source: str, definitions: Mapping[str, str]) -> dict[str,
     }
 
 
-def _value(node: ast.expr, constant: Callable[[int], Any]) -> Any:
-    """Evaluate a default value, in any of the forms that torch prints."""
+def literal_value(
+    node: ast.expr,
+    constant: Callable[[int], Any],
+    other: Callable[[ast.expr], Any] = lambda node: Unstorable(),
+) -> Any:
+    """Evaluate a literal, in any of the forms that torch prints. `other` evaluates the rest."""
 
     def each(nodes: list[Any]) -> list[Any]:
-        return [_value(item, constant) for item in nodes]
+        return [literal_value(item, constant, other) for item in nodes]
 
     match node:
         case ast.Constant(value=value):
@@ -125,7 +129,7 @@ def _value(node: ast.expr, constant: Callable[[int], Any]) -> Any:
         case ast.Name(id=name) if name in _NAMED_NUMBERS:
             return _NAMED_NUMBERS[name]
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float()) | ast.Name()):
-            magnitude = _value(node.operand, constant)
+            magnitude = literal_value(node.operand, constant)
             return magnitude if isinstance(magnitude, Unstorable) else -magnitude
         case ast.List(elts=items):
             return each(items)
@@ -138,10 +142,10 @@ def _value(node: ast.expr, constant: Callable[[int], Any]) -> Any:
         case ast.Call(func=function, args=[*_, last]):
             called = ast.unparse(function)
             if called in ("annotate", "torch.device"):
-                return _value(last, constant)
+                return literal_value(last, constant, other)
             if called.startswith("__torch__."):  # a NamedTuple
                 return tuple(each(node.args))
-    return Unstorable()
+    return other(node)
 
 
 def _is_scalar(node: ast.expr | None) -> bool:

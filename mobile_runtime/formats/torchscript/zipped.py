@@ -114,6 +114,10 @@ class ZipContainer(Container):
         names = [name for name in self.records if name.startswith("extra/")]
         return {name.removeprefix("extra/"): self.read(name) for name in names}
 
+    def extra_checksums(self) -> dict[str, tuple[int, int]]:
+        records = ((name, x) for name, x in self.records.items() if name.startswith("extra/"))
+        return {name.removeprefix("extra/"): (x.file_size, x.CRC) for name, x in records}
+
     def chunks(self, storage: str) -> Iterator[bytes]:
         with parsing(self.path), self.open(storage) as record:
             while chunk := record.read(CHUNK):

@@ -9,8 +9,8 @@ import torch
 from torch.jit.mobile import _load_for_lite_interpreter
 
 import bundler
-from bundler.gate.methods import method_reasons
-from bundler.gate.versions import Version
+from mobile_runtime.api import interface_reasons
+from mobile_runtime.formats import open_model
 from tests.support.archives import lite_bytes, records, rezipped
 from tests.support.commands import run
 from tests.support.gates import SAMPLES, commit, configure, gate, git, said, save, stopped
@@ -22,8 +22,8 @@ SCALED = "(self, x, scale: float = 1.0):\n  return x * scale, x\n"
 
 
 def reasons(suffix):
-    versions = (Version.read(Path(name + suffix), name, None) for name in ("old", "new"))
-    return [(reason.kind, reason.message) for reason in method_reasons(*versions)]
+    with open_model(f"old{suffix}") as old, open_model(f"new{suffix}") as new:
+        return [(reason.kind, reason.message) for reason in interface_reasons(old, new)]
 
 
 def write(path, source, *, bare=False):
@@ -37,8 +37,8 @@ def write(path, source, *, bare=False):
     [
         ("scale", "factor", None),
         ("1.0", "1.0, shift: int = 0", None),
-        ("1.0", "255.0", "scale: float = 1.) is now forward(x: Tensor, scale: float = 255.)"),
-        (" = 1.0", "", "is now forward(x: Tensor, scale: float)"),
+        ("1.0", "255.0", "was float = 1., and is float = 255."),
+        (" = 1.0", "", "was float = 1., and is float: "),
         ("x * scale, x", "[x * scale, x]", "Tuple[Tensor, Tensor], and returns List[Tensor]"),
     ],
 )
@@ -78,21 +78,21 @@ def test_removing_the_source_changes_no_result():
 
 
 @pytest.mark.slow
-def test_the_numbers_that_a_program_states_are_answers():
+def test_the_numbers_that_a_program_states_are_its_interface():
     for name, end in (("old.pte", 2), ("new.pte", 7)):
         constants = {"get_eos_id": end, "get_limit": float("nan")}
         methods = {"forward": (Identity(), (torch.ones(1),))}
         bundler.save(program(methods, constant_methods=constants), name)
-    assert reasons(".pte") == [("changed-answers", "get_eos_id() gave 2, and gives 7.")]
+    assert reasons(".pte") == [("method-changed", "get_eos_id() was 2, and is 7.")]
 
 
 @pytest.mark.slow
-def test_a_method_without_arguments_or_samples_is_named():
+def test_a_method_without_arguments_or_samples_is_compared():
     source = "def forward(self, x):\n  return x\ndef labels(self):\n  return {}\n"
     write("old/a.ptl", source.format(["cat", "dog"]))
     write(MODEL, source.format(["cat"]))
     configure(against="old")
-    assert gate(status=0)[MODEL]["notes"] == ["No sample calls labels, so that is not compared."]
+    assert said(gate(status=1)[MODEL]) == "labels() had 2 items, and has 1."
 
 
 @pytest.mark.slow

@@ -12,7 +12,8 @@ import re
 import textwrap
 from collections.abc import Mapping, Sequence
 
-from mobile_runtime.formats.torchscript import method_spans
+from mobile_runtime.formats.container import StoredObject
+from mobile_runtime.formats.torchscript.source import method_spans
 
 _ALLOCATING = re.compile(
     r"conv|linear|_norm|pool|matmul|softmax|relu|embedding|lstm|gru|quantize|_run$"
@@ -36,17 +37,28 @@ class _ChangeError(Exception):
     """Ends the search."""
 
 
-def changes_state(
-    definitions: Mapping[str, str], class_name: str, method: str, *, training: bool
-) -> bool:
-    """`definitions` has the source by qualified name. `training` tells if any module trains."""
-    search = _Search(definitions, training)
-    own = definitions.get(class_name, "")
+def changes_state(definitions: Mapping[str, str], root: StoredObject, method: str) -> bool:
+    """`definitions` has the source by qualified name."""
+    search = _Search(definitions, _trains(root))
+    own = definitions.get(root.type_name, "")
     try:
         start, end = method_spans(own)[method]
         search.run(own[start:end])
     except (_ChangeError, LookupError, SyntaxError, RecursionError):
         return True
+    return False
+
+
+def _trains(root: StoredObject) -> bool:
+    """quantize_dynamic leaves the flag set on its new layers, which ignore it."""
+    pending, seen = [root], set()
+    while pending:
+        part = pending.pop()
+        if part not in seen and isinstance(part.state, dict):
+            seen.add(part)
+            if part.state.get("training") is True and ".quantized." not in part.type_name:
+                return True
+            pending += [value for value in part.state.values() if isinstance(value, StoredObject)]
     return False
 
 
