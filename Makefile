@@ -39,6 +39,7 @@ benchmarks: $(VENV)/.pretrained system-packages
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.runner
 	$(BIN)/python -m benchmarks.gating
+	$(BIN)/python -m benchmarks.data
 	$(BIN)/python -m benchmarks.decoding
 	$(BIN)/python -m benchmarks.streaming
 	$(BIN)/python -m benchmarks.verdicts

@@ -63,8 +63,9 @@ def _read(
     signature, globs = draft.signature(entry.method), Globs(folder)
     reader = Reader(folder, context, globs.locate)
     args, kwargs = entry.arguments()
-    for index, _ in enumerate(globs.turns(), draft.count(entry.method) + pending):
-        place = sample_place(entry.method, entry.name or index)
+    first, lookalikes = draft.count(entry.method) + pending, context.lookalikes
+    for turn, _ in enumerate(globs.turns()):
+        place = sample_place(entry.method, entry.name or first + turn)
         values = [
             given
             if isinstance(given, Exact)
@@ -74,4 +75,7 @@ def _read(
             )
         ]
         expected = read_outputs(reader, entry.expected, f"The expected output of {place}")
-        yield Sample(values, name=globs.name(entry.name), note=entry.note, expected=expected)
+        name = globs.name(entry.name)
+        if name != entry.name and context.lookalikes > lookalikes:  # a file's name is private too
+            name = entry.name and f"{entry.name}-{turn}"
+        yield Sample(values, name=name, note=entry.note, expected=expected)

@@ -4,6 +4,7 @@ Every method takes and gives files by the paths that they have, or would have, t
 """
 
 import contextlib
+import glob
 import itertools
 import os
 import tempfile
@@ -13,9 +14,8 @@ from typing import Protocol
 
 from bundler.gate.config import GIT, GateConfig
 from bundler.gate.git import Commit
-from bundler.size.config import matches
 from bundler.support.patterns import is_pattern
-from inflaters.errors import Error, MissingFileError, NotFoundError
+from inflaters.errors import Error, NotFoundError
 from mobile_runtime.support import relative_path
 
 
@@ -33,9 +33,10 @@ class Reference(Protocol):
 
 
 def existing(pattern: str, folder: Path) -> list[Path]:
-    with contextlib.suppress(MissingFileError):
-        return [Path(os.path.normpath(x)) for x in matches(pattern, folder) if x.is_file()]
-    return []
+    """Return the files that match. A link to nothing is no file, and so counts as deleted."""
+    is_literal = (folder / pattern).is_file() or not is_pattern(pattern)
+    names = [pattern] if is_literal else glob.glob(pattern, root_dir=folder, recursive=True)
+    return sorted(Path(os.path.normpath(folder / x)) for x in names if (folder / x).is_file())
 
 
 class InCommit:

@@ -11,8 +11,8 @@ from mobile_runtime.api.counting import Counting, check_measure
 from mobile_runtime.api.criteria import Criteria, judged
 from mobile_runtime.api.failures import error_reasons
 from mobile_runtime.api.findings import MEMORY, SLOWDOWN
-from mobile_runtime.api.pairs import Answerer, Runs, Timer, model_runs, open_job, saved_runs
 from mobile_runtime.api.interface_changes import interface_reasons
+from mobile_runtime.api.pairs import Answerer, Runs, Timer, model_runs, open_job, saved_runs
 from mobile_runtime.api.runtime_limits import RuntimeLimits
 from mobile_runtime.api.timers import by_clock, by_instructions
 from mobile_runtime.checks.texts import parse_checks

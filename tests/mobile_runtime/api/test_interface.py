@@ -277,7 +277,9 @@ def test_a_harmless_change_passes(old, new):
 @pytest.mark.slow
 def test_a_dicts_inputs_are_followed_into_a_program_that_has_no_names_for_them():
     def made(first, second):
-        return program({"forward": (Function(lambda d: d["a"] - d["b"]), ({first: X, second: -X},))})
+        return program(
+            {"forward": (Function(lambda d: d["a"] - d["b"]), ({first: X, second: -X},))}
+        )
 
     bundler.save(bundler.bundle(made("a", "b"), [({"a": X, "b": X},)]), "old.pte")
     Path("new.pte").write_bytes(made("b", "a").buffer)
