@@ -83,7 +83,7 @@ def _clashes(kept: Manifest, keys: Collection[Key], addition: Addition) -> Itera
                 f"Two samples are called {place}, and their inputs differ. Give the later one a "
                 "name of its own, or pass --allow sample-changed to replace the earlier one."
             )
-        yield replace(reason("sample-changed", f"{place} was replaced."), allowed=True)
+        yield structs.replace(reason("sample-changed", f"{place} was replaced."), allowed=True)
 
 
 def _losses(output: Bundle, pairs: Mapping[Key, Key | None]) -> Iterator[Reason]:

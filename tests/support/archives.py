@@ -4,7 +4,10 @@ import io
 import zipfile
 from pathlib import Path
 
+from torch import nn
 from torch.jit.mobile import _backport_for_mobile_to_buffer
+
+from tests.support.models import script
 
 
 def records(source):
@@ -42,3 +45,17 @@ def rezipped(contents, *, level=0, zip64=False, streamed=False, comment=b""):
             with zipped.open(f"modèle/{name}", "w", force_zip64=zip64) as record:
                 record.write(data)
     return file.getvalue()
+
+
+def calling(operator):
+    """Return a lite file whose forward calls an operator that torch does not have."""
+    contents, name = records(lite_bytes(script(nn.Tanh()))), operator.encode()
+    source = f"ops.{operator.replace('::', '.')}".encode()
+    counted = len(name).to_bytes(4, "little") + name
+    return rezipped(
+        {
+            key: data.replace(b"torch.tanh", source).replace(b"\x0a\0\0\0aten::tanh", counted)
+            for key, data in contents.items()
+            if "debug" not in key
+        }
+    )

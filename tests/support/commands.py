@@ -29,7 +29,7 @@ def command(*arguments):
 
 
 def run(*arguments, status=0):
-    """A command in this process, which spares importing torch again."""
+    """A command in this process, which spares importing torch again. None takes any status."""
     result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
+    assert status is None or result.exit_code == status, result.output
     return result

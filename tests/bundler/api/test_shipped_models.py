@@ -10,7 +10,7 @@ from torch import nn
 import bundler
 import mobile_runtime
 from mobile_runtime.formats.table import bundle_of
-from tests.support.archives import lite_bytes, records, rezipped
+from tests.support.archives import calling, records, rezipped
 from tests.support.arm64 import emulated_runner, optimise_for_mobile
 from tests.support.commands import python, run
 from tests.support.mixed import refused
@@ -109,20 +109,6 @@ def test_a_lite_file_from_a_gpu_fails_as_in_an_app_and_the_remedy_works():
     assert "bundler.save(torch.jit.load(path, map_location='cpu'), path)" in message
     bundler.save(torch.jit.load("m.ptl", map_location="cpu"), "m.ptl")
     assert mobile_runtime.verify("m.ptl").complete
-
-
-def calling(operator):
-    """Return a lite file whose forward calls an operator that torch does not have."""
-    contents, name = records(lite_bytes(script(nn.Tanh()))), operator.encode()
-    source = f"ops.{operator.replace('::', '.')}".encode()
-    counted = len(name).to_bytes(4, "little") + name
-    return rezipped(
-        {
-            key: data.replace(b"torch.tanh", source).replace(b"\x0a\0\0\0aten::tanh", counted)
-            for key, data in contents.items()
-            if "debug" not in key
-        }
-    )
 
 
 @pytest.mark.slow
