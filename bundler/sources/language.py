@@ -15,9 +15,15 @@ def check_tokenizer(model: ModelInfo, tokenizer: Tokenizer) -> None:
 
 
 def runner_notes(model: ModelInfo, method: str) -> Iterator[str]:
-    """Name the metadata without which ExecuTorch's LLM runner cannot run a program like this."""
+    """Say what keeps ExecuTorch's LLM runner from running a program that is in its style."""
     if model.format.runtime != "executorch" or method != default_methods(model.signatures)[0]:
         return
+    if method == "decode" and model.for_worker.shared_state:
+        yield (
+            "prefill and decode share their cache only in a Module that is made with "
+            "share_memory_arenas. The LLM runner of ExecuTorch 1.5 does not do that, and so "
+            "gives other tokens."
+        )
     inputs = sum(1 for x in model.signatures[method].parameters for _ in walk(x.exported))
     # The runner passes tokens, and also a position unless it is told that there is no cache.
     needed = {1: ["get_max_seq_len", "use_kv_cache"], 2: ["get_max_seq_len"]}.get(inputs, [])

@@ -135,7 +135,8 @@ def two_methods(share):
 @pytest.mark.slow
 def test_prefill_takes_the_prompt_and_decode_the_rest(runner):
     Path("g.toml").write_text(f"[[scenario]]\nprompt = {PROMPT}\ngenerate = 8\n")
-    run("add", saved(two_methods(share=True)), "--spec", "g.toml", "-o", "out.pte")
+    added = run("add", saved(two_methods(share=True)), "--spec", "g.toml", "-o", "out.pte")
+    assert "share_memory_arenas" in added.output
     run("add", "m.pte", "--from", "out.pte", "-o", "carried.pte")
     for there in ({}, {"device": "native", "runner": runner}):
         (row,) = mobile_runtime.verify("carried.pte", **there).results

@@ -203,7 +203,9 @@ def test_a_sample_that_java_cannot_pass_on_is_reported_and_is_no_pass(report):
     assert report.status("masked.pte") == "skipped"
     assert "masked takes a tensor of bool" in report.message("masked.pte")
     assert [row["method"] for row in report.result("masked.pte")["results"]] == ["forward"]
-    assert "PARTLY CHECKED" in run("bench", report.path("masked.pte")).stdout
+    showing = "bench", report.path("masked.pte")
+    run(*showing, status=1)
+    assert "PARTLY CHECKED" in run(*showing, "--allow", "partly-checked").stdout
 
 
 @pytest.mark.parametrize(("model", "timed"), [("bool.pte", 0), ("unrecorded.pte", 1)])
