@@ -7,6 +7,7 @@ from typing import Any
 from bundler.sources.inputs import Reader
 from bundler.sources.options import Context
 from bundler.support.notices import warn
+from bundler.support.tensors import tensor_like
 from inflaters.errors import InvalidTypeError
 from mobile_runtime.formats import ValueType
 from mobile_runtime.support import PathLike
@@ -16,7 +17,8 @@ def read_input(path: PathLike, **options: Any) -> Any:
     """Read a file as `add --input` does, into a value that stands for a tensor in a sample.
 
     It takes the same options, as in `read_input("speech.wav", features="whisper")`. Floats are
-    float32 unless `dtype` says otherwise, and the size limit does not apply.
+    float32 unless `dtype` says otherwise, and the size limit does not apply. An eager model takes
+    the value too, and gets what the device will: a lossy image is decoded.
     """
     if not isinstance(path, str | os.PathLike):
         raise InvalidTypeError(f"read_input needs a path, but got {type(path).__name__}.")
@@ -27,7 +29,7 @@ def read_input(path: PathLike, **options: Any) -> Any:
     )
     for note in context.notes:
         warn(note)
-    return value
+    return tensor_like(value)
 
 
 def _as_in_a_spec(value: Any) -> Any:

@@ -1,6 +1,7 @@
 # The door: what `bundler` may import from here.
 from .examples import Contestant, DataSet, Example, Metric, Window
-from .limits import ACCURACY_DROP, AGREEMENT
+from .limits import ACCURACY_DROP, AGREEMENT, check_measurable, checks_of
+from .outputs import Scorer
 from .running import DataRun, Evaluation, Setting, evaluate
 
 __all__ = [
@@ -12,7 +13,10 @@ __all__ = [
     "Evaluation",
     "Example",
     "Metric",
+    "Scorer",
     "Setting",
     "Window",
+    "check_measurable",
+    "checks_of",
     "evaluate",
 ]

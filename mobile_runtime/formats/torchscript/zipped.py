@@ -55,6 +55,11 @@ class ZipContainer(Container):
                 f"{name} is TorchScript from torch 1.2 or earlier, which is too old to load. "
                 "Load and save it with torch 1.4, or script the model again."
             )
+        if "archive_format" in self.records or "serialized_exported_program.json" in self.records:
+            raise FormatError(
+                f"{name} is a .pt2 from torch.export.save, which no phone runs. Make a .pte of it "
+                f"with `model-bundler export {name} -o model.pte`."
+            )
         if "data.pkl" not in self.records:
             raise FormatError(
                 f"{name} is a zip archive, but not a TorchScript model. "
