@@ -38,7 +38,8 @@ def keep_samples(addition: Addition, draft: Draft, executor: Executor) -> Kept:
     if any(method.opaque for method in earlier.manifest.methods):
         raise no_recipes(earlier.path, "torch.utils.bundled_inputs or from its own generator")
     manifest, again = revised(earlier.manifest, addition.checks), changes_form(addition.checks)
-    if (again or _lacks_next_calls(manifest)) and not addition.record and earlier is not own:
+    lacking = addition.run and not addition.name and _lacks_answers(manifest, addition.checks)
+    if (again or lacking) and not addition.record and earlier is not own:
         # The new model is checked against the old one's answers, in the new form.
         with open_model(earlier.path) as old:
             fresh = recorded_again(executor, old, manifest, addition.libraries, addition.timeout)
@@ -80,10 +81,11 @@ def no_recipes(path: str, origin: str) -> InvalidValueError:
     )
 
 
-def _lacks_next_calls(manifest: Manifest) -> bool:
-    """Return whether version 0.2.0 recorded a stateful method, and so only its first call."""
-    stored = (sample.expectation for sample in manifest.samples().values() if sample.expectation)
-    return any(own.leaves_state and not own.next_call for own in stored)
+def _lacks_answers(manifest: Manifest, checks: CheckSettings) -> bool:
+    """Return whether a sample has no outputs or, as version 0.2.0 recorded them, no next call."""
+    stored = (manifest.sample(key).expectation for key in manifest.runnable())
+    lacking = (own is None or (own.leaves_state and not own.next_call) for own in stored)
+    return checks.expect != "none" and any(lacking)
 
 
 def changes_form(checks: CheckSettings) -> bool:

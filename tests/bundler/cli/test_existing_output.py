@@ -144,6 +144,14 @@ def test_a_generation_is_checked_against_the_recorded_tokens():
     assert mobile_runtime.verify(OUT).ok
 
 
+def test_a_source_without_recorded_answers_is_run_for_them():
+    export()
+    add("--expect", "none")
+    run("add", "m.ptl", "--from", OUT, "-o", "same.ptl")
+    export(seed=1)
+    run("add", "m.ptl", "--from", OUT, "-o", "broken.ptl", status=1)
+
+
 def test_samples_come_from_a_commit(recorded, monkeypatch, tmp_path):
     isolate_git(monkeypatch, tmp_path)
     git("init", "-q")
