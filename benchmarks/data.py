@@ -3,9 +3,11 @@
 Usage: python -m benchmarks.data [IMAGES]
 """
 
+import os
 import statistics
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -71,6 +73,13 @@ def write_data_set(folder: Path, count: int) -> Path:
     return spec
 
 
+def cost(command: Sequence[object]) -> tuple[float, float, int]:
+    """Return the seconds that Python takes for this, those of all its processes, and its memory."""
+    before = sum(os.times()[2:4])
+    seconds, memory = measure.process([sys.executable, *command])
+    return seconds, sum(os.times()[2:4]) - before, memory
+
+
 def main() -> None:
     measure.start()
     count = int(sys.argv[1]) if sys.argv[1:] else 1000
@@ -94,20 +103,20 @@ def main() -> None:
                 *brief,
             ],
         }
-        rounds = [
-            [measure.process([sys.executable, *command]) for command in commands.values()]
-            for _ in range(ROUNDS)
-        ]
+        rounds = [[cost(command) for command in commands.values()] for _ in range(ROUNDS)]
         rows = [
             (
                 title,
                 f"{count / statistics.median(x[at][0] for x in rounds):.0f}",
                 f"{statistics.median(x[0][0] / x[at][0] for x in rounds):.2f}",
+                f"{statistics.median(x[0][1] / x[at][1] for x in rounds):.2f}",
             )
             for at, title in enumerate(commands)
         ]
-        measure.report((f"{count:,} images, two models", "images/s", "against the loop"), rows)
-        workers = rounds[0][1][1], measure.process([sys.executable, "-c", _PASS, *models, large])[1]
+        measure.report(
+            (f"{count:,} images, two models", "images/s", "against the loop", "by CPU time"), rows
+        )
+        workers = rounds[0][1][2], cost(["-c", _PASS, *models, large])[2]
         hosts = (1024 * int(x.with_suffix(".memory").read_text()) for x in (small, large))
         memory = [
             (size, f"{host / 1e6:.0f} MB", f"{worker / 1e6:.0f} MB")

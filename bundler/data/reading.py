@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,10 @@ def write_companion(model: ModelInfo, item: Example | Window, stem: Path) -> Pat
             sample = Sample([exact(x) for x in given], name=_SAMPLE)
         draft.add(item.method, [sample])
     path = stem.with_suffix(kind_of(model).phone_suffix)
-    draft.target.write(draft.manifest(), path)
+    # A companion assumes state, as it may meet any model. That would reload this one for nothing.
+    manifest, changes_state = draft.manifest(), contestant(model).changes_state
+    methods = tuple(replace(x, stateful=changes_state(x.name)) for x in manifest.methods)
+    draft.target.write(replace(manifest, methods=methods), path)
     return path
 
 

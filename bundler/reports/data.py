@@ -67,9 +67,10 @@ def standings(results: Sequence[Comparison]) -> Iterator[tuple[str, list[Standin
         models = [Standing(first.old, data[0], *_measured(every, "old", first.old_bytes))]
         for result, own, found in zip(results, rows, data, strict=True):
             ratio = _typical([row.ratio for row in own])
-            # Each pair was timed at another moment, so only its ratio compares with the others.
-            _, size, memory = _measured(own, "new", result.new_bytes)
-            median = ratio and models[0].median_us and ratio * models[0].median_us
+            median, size, memory = _measured(own, "new", result.new_bytes)
+            # Each pair was timed at another moment, so the baseline's drift is taken out.
+            then, overall = _measured(own, "old", None)[0], models[0].median_us
+            median = median * overall / then if median and overall and then else None
             models.append(Standing(result.new, found, median, size, memory, result, ratio))
         over = (
             f", over {counted(data[0].count, data[0].unit)} of {data[0].source}" if data[0] else ""

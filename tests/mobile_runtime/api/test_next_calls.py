@@ -14,6 +14,8 @@ from mobile_runtime.checks.trials import judge
 from mobile_runtime.formats.table import open_model
 from mobile_runtime.host.executors import InProcess
 from mobile_runtime.host.jobs import Job, Subject
+from tests.support.commands import run
+from tests.support.programs import program
 from tests.support.saving import manifest_of
 
 X = torch.linspace(-1, 1, 8)
@@ -101,3 +103,31 @@ def test_a_wider_tolerance_holds_for_the_next_call_too(tmp_path):
             for key, x in manifest.samples().items()
         }
         assert [x.status for x in judged(new, old, manifest.with_samples(wider))] == ["ok"] * 2
+
+
+class Exported(Smoother):
+    def forward(self, x):
+        result = (x + self.state).tanh()
+        self.state.copy_(result * self.keeps)
+        return result
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", [".ptl", ".pte"])
+def test_the_commands_stop_a_model_that_lost_or_changed_its_state(suffix, inside):
+    def write(name, module):
+        scripted = suffix == ".ptl"
+        model = (
+            torch.jit.script(module.eval()) if scripted else program({"forward": (module, (X,))})
+        )
+        bundler.save(model, name + suffix)
+        return name + suffix
+
+    old = write("old", Exported())
+    run("add", old, "-i", "randn:8", "-o", old)
+    run("verify", old)
+    for new in (write("lost", Stateless()), write("other", Exported(0.4))):
+        done = run("verify", new, "--samples", old, status=1)
+        assert "when called a second time" in done.stdout
+        done = run("add", new, "--from", old, "-o", f"out{suffix}", status=1)
+        assert "when called a second time" in done.stdout + done.stderr

@@ -2,13 +2,19 @@
 
 import numpy as np
 import pytest
+import torch
+from torch import nn
 
+import bundler
+import inflaters
 from mobile_runtime.checks.in_force import tolerances_in_force
 from mobile_runtime.checks.judge import judge_leaves
 from mobile_runtime.checks.recording import Evidence, record_leaves
 from mobile_runtime.checks.revising import with_tolerances
 from mobile_runtime.manifest.model import CheckOptions
 from mobile_runtime.wire.leaves import Leaf
+from tests.support.models import script
+from tests.support.saving import manifest_of
 
 RANDOM = np.random.default_rng(0)
 WAVE = np.sin(np.arange(16000) / 9) * 9000 + RANDOM.normal(size=16000) * 500
@@ -127,3 +133,23 @@ def test_advice_does_not_offer_what_was_given(values, options, unwanted):
     judgement = judge_leaves(recorded(values, **options)[0], leaves(values[::-1].copy()))
     assert judgement.status == "wrong output"
     assert unwanted not in judgement.remedy
+
+
+class Vocoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Conv1d(8, 32, 7), nn.GELU(), nn.Conv1d(32, 1, 7))
+
+    def forward(self, x):
+        return (self.layers(x).tanh() * 32767).to(torch.int16)
+
+
+@pytest.mark.slow
+def test_a_vocoder_gets_its_measured_tolerance_and_keeps_its_self_test():
+    samples = [(inflaters.randn(1, 8, 16000),)]
+    model = bundler.bundle(script(Vocoder()), samples, self_test=True)
+    expectation = manifest_of(model).sample(("forward", 0)).expectation
+    assert tolerances_in_force(expectation)[0].words == "within 1"
+    assert model.run_bundled_self_test()["forward[0]"] <= 1
+    getattr(model.layers, "2").bias.data += 0.001
+    assert model.run_bundled_self_test()["forward[0]"] > 1
