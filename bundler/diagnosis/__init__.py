@@ -1,0 +1,1 @@
+"""`diagnose`: chooses the call to look into, and says what is wrong with it."""

@@ -1,0 +1,60 @@
+"""Makes a model of any kind ready to be traced."""
+
+import contextlib
+import tempfile
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import cast
+
+import torch
+
+from bundler.layers.eager import TracedModule
+from bundler.layers.pte import traced_program
+from bundler.layers.torchscript import traced_script
+from bundler.layers.traces import Opener, Session, Traced
+from inflaters.errors import Error, NotFoundError
+from mobile_runtime.api import local_session
+from mobile_runtime.formats import ModelInfo
+from mobile_runtime.formats.executorch import ProgramInfo
+from mobile_runtime.formats.torchscript import ScriptInfo
+from mobile_runtime.host import Job, Subject
+
+Reference = ModelInfo | torch.nn.Module | torch.export.ExportedProgram
+Keywords = Mapping[str, Sequence[str]]
+
+
+def here(model: ModelInfo) -> AbstractContextManager[Session]:
+    return local_session(Job((Subject.of(model),)))
+
+
+def keywords_of(model: ModelInfo) -> Keywords:
+    """Return the arguments that each method was exported to take by name."""
+    plans = model.container.plans if isinstance(model, ProgramInfo) else {}
+    return {name: plan.keywords for name, plan in plans.items()}
+
+
+@contextlib.contextmanager
+def traced(
+    model: Reference, methods: Collection[str], opener: Opener, *, keywords: Keywords | None = None
+) -> Iterator[Traced]:
+    """Run a file's copy where `opener` says. A reference needs the `keywords` of its model."""
+    if not isinstance(model, ModelInfo):
+        yield TracedModule(model, keywords or {})
+        return
+    model.check_is_model()
+    model.check_intact()
+    for name in sorted(set(methods) - set(model.signatures)):
+        raise NotFoundError(f"{model.path} has no method {name!r}. Choose another with --method.")
+    with tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
+        copy, cut = Path(folder, "tapped"), keywords is not None
+        try:
+            with (
+                traced_program(model, methods, copy, opener, cut=cut)
+                if isinstance(model, ProgramInfo)
+                else traced_script(cast(ScriptInfo, model), methods, copy, opener, cut=cut)
+            ) as ready:
+                yield ready
+        except Error as error:  # which is to name the user's file
+            error.args = (str(error).replace(str(copy), f"the tapped copy of {model.path}"),)
+            raise
