@@ -164,7 +164,7 @@ def stated_ends(model: ModelInfo) -> list[int]:
 def generation_flaw(model: ModelInfo, method: str, decoding: Decoding, passes_state: bool) -> str:
     """Say why the tokens of this generation would not be the model's own, if the file shows it."""
     size = decoding.tokens.size
-    if any(end - start < size for start, end in decoding.spans()):
+    if size > 1 and (decoding.cached or len(decoding.prompt) < size):  # so zeros fill a call
         shape = model.logits_shape(method)
         if shape and math.prod(shape[:-1]) < size:
             return (

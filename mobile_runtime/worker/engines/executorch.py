@@ -80,7 +80,8 @@ class ExecuTorch:
         wheel = Path(binding.__file__).parents[2]
         for namespace in sorted(missing & _KERNEL_LIBRARIES.keys()):
             for library in wheel.glob(_KERNEL_LIBRARIES[namespace]):
-                ctypes.CDLL(str(library))
+                if library.suffix in (".so", ".dylib", ".dll"):
+                    ctypes.CDLL(str(library))
 
     def set_threads(self, count: int) -> None:
         with _explained():
