@@ -8,6 +8,7 @@ from bundler.size.apps import check_app, kernels_in
 from bundler.size.operators import read_allowed
 from bundler.size.records import Size
 from inflaters.errors import CheckError, InvalidValueError
+from mobile_runtime.formats import MODEL_FORMATS
 
 
 class Allowed:
@@ -24,7 +25,9 @@ class Allowed:
 
     def allows(self, name: str, kind: str) -> bool:
         """Return whether a model of the format `kind` may use this operator."""
-        return (self._kernels is None or name in self._kernels) and self._list_allows(name, kind)
+        in_app = self._kernels is None or name in self._kernels
+        always = MODEL_FORMATS[kind].in_every_release(name)
+        return always or (in_app and self._list_allows(name, kind))
 
     def check(self, size: Size, *, self_test: bool = False) -> None:
         """Raise where `size --app` or `size --ops-allowed` would fail."""

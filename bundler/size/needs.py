@@ -60,8 +60,10 @@ def _unseen_by_list(size: ModelSize, old: Snapshot | None) -> Iterator[str]:
 
 def _new_needs(old: Snapshot, size: ModelSize) -> Iterator[Reason]:
     change = difference(replace(old, sample_operators=[]), replace(size, sample_operators=[]), "")
+    always = MODEL_FORMATS[size.format].in_every_release
+    operators = [name for name in change.new_operators if not always(name)]
     for kind, names, listed, key in (
-        ("new-operator", change.new_operators, size.missing_operators, "ops-allowed"),
+        ("new-operator", operators, size.missing_operators, "ops-allowed"),
         ("new-backend", change.new_backends, size.missing_backends, "backends-allowed"),
     ):
         if names and listed is None:

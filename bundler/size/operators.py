@@ -59,6 +59,8 @@ def read_allowed(path: Path) -> Allows:
         takes a bare name for all of them. Full TorchScript does not tell which one it calls.
         """
         family = name.partition(".")[0]
+        if MODEL_FORMATS[kind].is_built_in(name):
+            return True
         if not MODEL_FORMATS[kind].for_phones:
             return family in families
         return name in listed or (

@@ -34,6 +34,9 @@ class Format:
     for_phones: bool = True  # whether an app can load it, and so it lists every operator in full
     named_weights: bool = True
     kernel_names: bool = False  # whether its runtime's library names kernels, alone or by family
+    # Whether every build of its runtime has an operator: of the newest release, and of any.
+    is_built_in: Callable[[str], bool] = lambda operator: False
+    in_every_release: Callable[[str], bool] = lambda operator: False
 
 
 class UnsupportedModelError(ModelError):

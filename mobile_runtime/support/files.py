@@ -104,6 +104,8 @@ def check_writable(path: PathLike) -> None:
     """Find a mistake in an output's path before the work is done."""
     try:
         _check_target(as_path(path))
+    except Error:
+        raise
     except OSError as error:
         raise access_error("write", path, error) from error
 

@@ -25,7 +25,8 @@ def test_a_file_in_a_cache_is_not_replaced_through_a_link(blob, access):
     shutil.copy(FIXTURES / "exported.ptl", blob)
     os.chmod(blob, access)
     os.symlink(blob, "model.ptl")
-    assert "it is a link" in refused("strip", "model.ptl", "-o", "model.ptl")
+    message = refused("strip", "model.ptl", "-o", "model.ptl")
+    assert message.startswith("Error: Cannot write model.ptl: it is a link")
     assert Path(blob).read_bytes() == (FIXTURES / "exported.ptl").read_bytes()
     run("strip", "model.ptl", "-o", "other.ptl")
 

@@ -16,6 +16,7 @@ from mobile_runtime.formats.executorch.plans import FlatValue, Plan, filled
 from mobile_runtime.formats.executorch.precision import precision_of
 from mobile_runtime.formats.executorch.ptd import data_files, named_files, weights_file
 from mobile_runtime.formats.executorch.pte import IDENTIFIER, PteContainer
+from mobile_runtime.formats.executorch.versions import in_every_release, is_built_in
 from mobile_runtime.formats.info import Format, ModelInfo, UnsupportedModelError
 from mobile_runtime.formats.interface import Interface
 from mobile_runtime.formats.precision import Precision
@@ -240,4 +241,6 @@ EXECUTORCH = Format(
     _read,
     named_weights=False,
     kernel_names=True,
+    is_built_in=is_built_in,
+    in_every_release=in_every_release,
 )

@@ -16,6 +16,17 @@ _KERNELS = {
     ),
 }
 _XNNPACK_NODES = {"1.1": (45, 46, 47)}  # of the union XNodeUnion: sin, copy and cos
+# With executorch_prim::*, the core registers these itself, in kernels/prim_ops.
+_ATEN_PRIMS = ("aten::sym_size.int", "aten::sym_numel", "aten::_local_scalar_dense")
+
+
+def is_built_in(operator: str) -> bool:
+    """Return whether a build has the operator, whichever kernels were selected for it."""
+    return operator.startswith("executorch_prim::") or operator in _ATEN_PRIMS
+
+
+def in_every_release(operator: str) -> bool:
+    return is_built_in(operator) and oldest_release([operator], ()) == OLDEST
 
 
 def oldest_release(operators: Collection[str], xnnpack_nodes: Collection[int]) -> str:
