@@ -1,7 +1,6 @@
 """Takes the bundle out of a model, or some of its samples."""
 
 import os
-from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -18,20 +17,17 @@ from mobile_runtime.support import is_same_file
 _NAMED = 5  # samples in a message
 
 
-def strip(
-    model: Any, *, method: str | None = None, sample: int | str | Iterable[int | str] | None = None
-) -> Any:
+def strip(model: Any, *, method: str | None = None, sample: int | str | None = None) -> Any:
     """Return a copy of `model` without its samples, whether ours or upstream's, at any depth.
 
-    method, sample: remove only these. A sample is a name or an index, and a list names several.
+    method, sample: remove only these. A sample is a name or an index.
     """
-    samples = [sample] if isinstance(sample, int | str) else list(() if sample is None else sample)
     with open_target(model) as (_, target):
         if method is None and sample is None:
             return target.in_memory(None)
         if target.model.is_companion:
             refuse_companion(target.model.path)
-        gone = _chosen(target.model.bundle, method, samples) if samples or sample is None else set()
+        gone = _chosen(target.model.bundle, method, sample)
         return target.in_memory(_without(target, target.model, gone))
 
 
@@ -41,11 +37,11 @@ def strip_file(
     libraries: tuple[str, ...],
     *,
     method: str | None = None,
-    samples: Sequence[str] = (),
+    sample: str | None = None,
     replace: bool = False,
 ) -> list[str]:
     """Write `output`, a companion if the samples come from one. Return notes for the user."""
-    model, source, partly = subject.model, subject.source, method is not None or bool(samples)
+    model, source, partly = subject.model, subject.source, (method, sample) != (None, None)
     companion = None if source is model else source
     check_output(output, kind_of(model))
     if companion:
@@ -59,7 +55,7 @@ def strip_file(
 
         load_libraries(libraries)
     target = kind_of(model).for_file(model, bool(companion))
-    left = _without(target, source, _chosen(source.bundle, method, samples)) if partly else None
+    left = _without(target, source, _chosen(source.bundle, method, sample)) if partly else None
     if companion and left is None:
         raise InvalidValueError(f"No sample would be left. Delete {companion.path} instead.")
     target.write(left, output)
@@ -109,22 +105,19 @@ def _spare_samples(output: str, source: ModelInfo) -> None:
         )
 
 
-def _chosen(bundle: Bundle, method: str | None, samples: Sequence[int | str]) -> set[Key]:
+def _chosen(bundle: Bundle, method: str | None, sample: int | str | None) -> set[Key]:
     """Return the samples to remove, and every step of the scenarios to remove."""
     if any(x.opaque for x in bundle.manifest.methods):
         raise InvalidValueError(
             f"{bundle.path} has samples from torch.utils.bundled_inputs or from its own generator, "
             "which can only be removed all together. Leave out --sample and --method."
         )
-    keys = set[Key]()
-    choices: Sequence[int | str | None] = samples or [None]
-    for sample in choices:
-        selection = bundle.select(method, sample)
-        if sample is not None and len(selection) > 1:
-            raise InvalidValueError(
-                f"{' and '.join(selection)} each have a sample {sample!r}. Add --method."
-            )
-        keys |= {(name, index) for name, indices in selection.items() for index in indices or ()}
+    selection = bundle.select(method, sample)
+    if sample is not None and len(selection) > 1:
+        raise InvalidValueError(
+            f"{' and '.join(selection)} each have a sample {sample!r}. Add --method."
+        )
+    keys = {(name, index) for name, indices in selection.items() for index in indices or ()}
     return keys | {step for key in keys for step, _ in bundle.manifest.steps(key)}
 
 

@@ -24,9 +24,7 @@ from mobile_runtime.verdicts import BAD_INPUT
     help="The .ptl, .pt or .pte to write, which may be MODEL. For several models, a folder.",
 )
 @click.option("--method", help="Remove only this method's samples.")
-@click.option(
-    "--sample", multiple=True, help="Remove only this sample, by name or index. Repeat for several."
-)
+@click.option("--sample", help="Remove only this sample, by name or index.")
 @click.option(
     "--samples", metavar="FILE", help="Remove them from this companion file, and write a companion."
 )
@@ -81,7 +79,7 @@ def _strip_one(
     output: str,
     *,
     method: str | None,
-    sample: tuple[str, ...],
+    sample: str | None,
     samples: str | None,
     replace: bool,
     load_library: tuple[str, ...],
@@ -96,7 +94,7 @@ def _strip_one(
         refuse_companion(path)
     with taking_turns(output), open_subject(path, samples) as subject:
         notes = strip_file(
-            subject, output, load_library, method=method, samples=sample, replace=replace
+            subject, output, load_library, method=method, sample=sample, replace=replace
         )
     show_notes(notes)
     click.echo(contents.written(output, os.path.getsize(output), subject.source.size))

@@ -160,7 +160,8 @@ def test_a_model_that_calls_a_submodules_samples_is_refused(inner):
 
 def test_one_sample_leaves_with_its_data_and_its_code(inner):
     run("add", inner, "-i", "ones:300", "--name", "public", "--expect", "none", "-o", "all.ptl")
-    run("strip", "all.ptl", "--sample", f"{WORD} name", "--sample", "custom", "-o", "out.ptl")
+    run("strip", "all.ptl", "--sample", f"{WORD} name", "-o", "out.ptl")
+    run("strip", "out.ptl", "--sample", "custom", "-o", "out.ptl")
     assert markers_in("out.ptl") == set()
     assert list(bundle_of("out.ptl").manifest.by_label()) == [("forward", "public")]
 

@@ -51,7 +51,7 @@ def answers(path):
     ("flags", "left"),
     [
         ("--sample dog", {"forward.cat", "embed.cat", "embed.both"}),
-        ("--sample both --sample dog", {"forward.cat", "embed.cat"}),
+        ("--sample both", {"forward.cat", "forward.dog", "embed.cat"}),
         ("--method forward --sample 0", {"forward.dog", "embed.cat", "embed.both"}),
         ("--method forward", {"embed.cat"}),
     ],
@@ -79,12 +79,12 @@ def test_removing_the_last_sample_strips_the_model(model):
     assert Path(model).read_bytes() == Path("plain.ptl").read_bytes()
 
 
-def test_python_removes_samples_and_later_custom_values_get_names_of_their_own():
+def test_python_removes_a_sample_with_its_custom_code():
     values = [inflaters.custom(torch.ones(1), f"{{}} * {n}") for n in (2, 3)]
     model = bundler.bundle(script(Identity()), [(value,) for value in values], expect=None)
-    assert len(manifest_of(bundler.strip(model, sample=[])).samples()) == 2
     left = bundler.strip(model, sample=0)
     assert [x.item() for (x,) in left.get_all_bundled_inputs()] == [3]
+    assert len(manifest_of(left).helpers) == 1
 
 
 @pytest.mark.slow

@@ -33,4 +33,5 @@ def test_a_model_that_gains_a_dynamic_size_needs_no_new_kernel():
     run("size", "m.pte", "--ops-allowed", "ops.yaml")
     Path("ops.yaml").write_text("- aten::relu.out")
     report = run("size", "m.pte", "--ops-allowed", "ops.yaml", status=1).stdout
-    assert "The build lacks: aten::sigmoid.out\n" in report
+    assert "aten::sigmoid.out" in report
+    assert "sym_size" not in report
