@@ -1,4 +1,5 @@
 # The door: what `bundler` may import from here.
+from .calls import LocalSession, MadeCall, local_session, made_calls
 from .examples import arguments_of_calls
 from .failures import error_reasons, model_failure
 from .interface_changes import computed_constant_reasons, interface_reasons
@@ -10,6 +11,8 @@ from .verify import checked
 
 __all__ = [
     "LoadedModel",
+    "LocalSession",
+    "MadeCall",
     "Recording",
     "SampleFailedError",
     "arguments_of_calls",
@@ -18,6 +21,8 @@ __all__ = [
     "error_reasons",
     "identities",
     "interface_reasons",
+    "local_session",
+    "made_calls",
     "model_failure",
     "record_outputs",
     "run_samples",

@@ -1,5 +1,6 @@
 # The door: what `bundler` may import from here.
 from .extras import require_executorch
+from .fields import Fields
 from .files import (
     MODEL_SUFFIXES,
     PathLike,
@@ -29,6 +30,7 @@ __all__ = [
     "LIMIT_VARIABLE",
     "MODEL_SUFFIXES",
     "Field",
+    "Fields",
     "Limits",
     "PathLike",
     "Progress",

@@ -11,6 +11,7 @@ Field = Ref | tuple[str, int] | tuple[str, int, int] | None
 _FLAGS = {
     "b": flatbuffers.number_types.Int8Flags,
     "B": flatbuffers.number_types.Uint8Flags,
+    "h": flatbuffers.number_types.Int16Flags,
     "i": flatbuffers.number_types.Int32Flags,
     "I": flatbuffers.number_types.Uint32Flags,
     "q": flatbuffers.number_types.Int64Flags,

@@ -1,11 +1,23 @@
 # The door: what `bundler` may import from here.
+from . import xnnpack
 from .bare import moved_head, without_bundle
 from .flat_lists import REFUSED, placed, refusal
 from .info import ProgramInfo, signature_of
-from .plans import FlatValue, Plan, Tree
+from .instructions import Instruction, instructions_of
+from .plans import FlatValue, Plan, Tree, tensor_in
 from .ptd import SUFFIX, data_files, weights_file
 from .pte import HEADER, IDENTIFIER, RECEIPT, RECEIPT_AT, RECEIPT_MAGIC, Extent, Graft, PteContainer
-from .schema import Buffer, Program, Segment, Subsegments, ValueKind
+from .schema import (
+    Buffer,
+    Delegate,
+    ExecutionPlan,
+    Program,
+    Segment,
+    Subsegments,
+    Tensor,
+    ValueKind,
+    XnnGraph,
+)
 from .splicing import Part, Stretch, spliced
 
 __all__ = [
@@ -17,9 +29,12 @@ __all__ = [
     "REFUSED",
     "SUFFIX",
     "Buffer",
+    "Delegate",
+    "ExecutionPlan",
     "Extent",
     "FlatValue",
     "Graft",
+    "Instruction",
     "Part",
     "Plan",
     "Program",
@@ -28,14 +43,19 @@ __all__ = [
     "Segment",
     "Stretch",
     "Subsegments",
+    "Tensor",
     "Tree",
     "ValueKind",
+    "XnnGraph",
     "data_files",
+    "instructions_of",
     "moved_head",
     "placed",
     "refusal",
     "signature_of",
     "spliced",
+    "tensor_in",
     "weights_file",
     "without_bundle",
+    "xnnpack",
 ]
