@@ -3,7 +3,7 @@ from .bundles import Bundle, bundle_attributes, no_samples, read_blob, regenerat
 from .container import Container, StoredObject, StoredTensor, damaged, named_tensors, parsing
 from .info import Format, ModelInfo, UnsupportedModelError
 from .interface import Interface, LanguageModel, MethodInterface, Slot
-from .signatures import ANY, NONE, TENSOR, Signature, ValueType, parse_type
+from .signatures import ANY, NONE, TENSOR, Parameter, Signature, ValueType, parse_type
 from .table import MODEL_FORMATS, bundle_of, is_companion, model_in, open_model, recognise
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "LanguageModel",
     "MethodInterface",
     "ModelInfo",
+    "Parameter",
     "Signature",
     "Slot",
     "StoredObject",
