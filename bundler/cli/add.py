@@ -110,6 +110,7 @@ def add(model: str, output: str | None, spec: Path | None, as_json: bool, **flag
       a scalar     16000, true, none, some text, or a JSON list
       a tensor     x.npy, x.npz, x.safetensors, x.pt, x.json, x.csv
                    key=, dtype=, shape=; bare values in x.bin need the last two
+                   like=true stores noise in place of any file's private values
       a picture    cat.jpg,resize=256,crop=224,normalize=imagenet
                    or preprocessor=preprocessor_config.json; psnr=38 stores it with loss
                    also letterbox=, interpolation=, layout=, channels=, mean=, std=
