@@ -33,7 +33,7 @@ def add(addition: Addition, progress: Progress) -> Added:
     manifest = _within_runtime(addition, draft, context, progress)
 
     # Decide which to check against recorded answers, and which to record.
-    existing = existing_samples(addition, manifest, kept.manifest, draft.replaced)
+    existing = existing_samples(addition, manifest, kept.manifest, draft.replaced, executor)
     plan = Plan.of(addition, manifest, kept, new, existing)
     manifest = with_given_outputs(manifest, plan.expected, addition.model.precision)
 

@@ -11,10 +11,12 @@ from dataclasses import dataclass, field, replace
 from msgspec import structs
 
 from bundler.api.addition import Addition
+from bundler.api.kept import recorded_again
 from inflaters.errors import Error, InvalidValueError
 from mobile_runtime.api import surviving
 from mobile_runtime.checks import with_tolerances
-from mobile_runtime.formats import Bundle, bundle_of, recognise
+from mobile_runtime.formats import Bundle, bundle_of, open_model, recognise
+from mobile_runtime.host import Executor
 from mobile_runtime.manifest import Key, Label, Manifest, StoredSample
 from mobile_runtime.support import is_same_file, reading
 from mobile_runtime.verdicts import Reason, Verdict, VerdictError, reason
@@ -39,7 +41,11 @@ class Existing:
 
 
 def existing_samples(
-    addition: Addition, manifest: Manifest, kept: Manifest, replaced: Collection[Label]
+    addition: Addition,
+    manifest: Manifest,
+    kept: Manifest,
+    replaced: Collection[Label],
+    executor: Executor,
 ) -> Existing:
     """Find the new sample for each of the output's, and for each that was `replaced` by name."""
     found, reasons = Existing(manifest), list[Reason]()
@@ -55,7 +61,8 @@ def existing_samples(
         if not losses.ok:
             raise VerdictError(losses.reasons, _refusal(addition, losses.failures))
         reasons += losses.reasons
-        found = _with_answers(found, output.manifest, pairs)
+        answers = _under_new_checks(addition, output, manifest, pairs, executor)
+        found = _with_answers(found, answers, pairs)
     return replace(found, keys=list(dict.fromkeys(found.keys)), reasons=reasons)
 
 
@@ -112,6 +119,26 @@ def _refusal(addition: Addition, losses: Collection[Reason]) -> str:
         f"{addition.output} has samples that this would drop: {', '.join(places[:_NAMED])}{more}. "
         f"Nothing was written.\n{keep}, or pass --replace to drop all its samples and answers."
     )
+
+
+def _under_new_checks(
+    addition: Addition,
+    output: Bundle,
+    new: Manifest,
+    pairs: Mapping[Key, Key | None],
+    executor: Executor,
+) -> Manifest:
+    """Where the command names another check, run the output for its answers in that form."""
+    old, changed = output.manifest, {}
+    for then, now in pairs.items():
+        sample, options = old.sample(then), new.sample(now).check_options if now else None
+        if options and sample.expectation and options.checks != sample.check_options.checks:
+            changed[then] = replace(sample, check_options=options)
+    if not changed or addition.record_over_output:
+        return old
+    with open_model(output.path) as model:
+        wanted = old.with_samples(changed)
+        return recorded_again(executor, model, wanted, addition.libraries, addition.timeout) or old
 
 
 def _with_answers(found: Existing, old: Manifest, pairs: Mapping[Key, Key | None]) -> Existing:

@@ -29,7 +29,7 @@ class AnswersMovedError(VerdictError):
     def __init__(
         self, reasons: Sequence[Reason], message: str, results: Sequence[SampleCheck]
     ) -> None:
-        super().__init__(reasons, message)
+        super().__init__(reasons, message, advise=not message)
         self.results = list(results)
 
 
@@ -173,11 +173,11 @@ class _Run:
         source = self.addition.source
         answers = f"the answers in {origin}" if origin else "the recorded answers"
         if origin and source and not self.addition.name:  # --record would drop the source's too
-            accept = f"--replace takes those of {source.path} in their place."
+            accept = f"To take the answers of {source.path} in their place, pass --replace."
         elif self.addition.name and not origin:
-            accept = ""
+            accept = verdict.advice
         else:
-            accept = "If the model was meant to change, --record takes its answers in their place."
+            accept = "To accept this model's answers, pass --record."
         lines = [
             f"The model does not give {answers}, so nothing was written.",
             *(f"  {one.message}" for one in verdict.failures),

@@ -40,6 +40,8 @@ def comparison_view(result: Comparison) -> View:
         tables = [*choice_tables([result]), *data_tables(result), *tables]
     noted = {f"Note: {case.message}" for case in others}
     remarks = [remark for remark in run_remarks(result) if remark not in noted]
+    if not result.checks and verdict.outcome_of("changed-answers") == "failed":
+        remarks.append("Judge a quantized or converted model by a check, such as top1 or sqnr:25.")
     return View(
         title=result.new,
         against=result.old,

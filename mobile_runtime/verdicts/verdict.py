@@ -67,7 +67,9 @@ class Verdict:
 class VerdictError(CheckError):
     """A model fails for these reasons, so the work on it was not finished."""
 
-    def __init__(self, reasons: Sequence[Reason], message: str = "") -> None:
+    def __init__(
+        self, reasons: Sequence[Reason], message: str = "", *, advise: bool = True
+    ) -> None:
         self.verdict = Verdict(list(reasons))
         said = [message] if message else [one.message for one in self.verdict.failures]
-        super().__init__("\n".join(filter(None, [*said, self.verdict.advice])))
+        super().__init__("\n".join(filter(None, [*said, self.verdict.advice if advise else ""])))

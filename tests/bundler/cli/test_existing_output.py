@@ -90,6 +90,14 @@ def test_a_wider_tolerance_applies_to_the_answers_in_the_output(recorded):
     assert mobile_runtime.verify(OUT).ok
 
 
+def test_another_check_applies_to_the_answers_in_the_output(recorded):
+    export(scale=1.01)
+    assert "a check such as top1 or sqnr:25" in add(status=1).stderr
+    add("--check", "sqnr:25")
+    export(scale=1.3)
+    assert "such as" not in add("--check", "sqnr:30", status=1).stderr
+
+
 def test_each_flag_that_a_refusal_names_does_what_it_says(recorded):
     said = add(name="dog", value="ones:1x4", status=1).stderr
     assert "would drop: forward['cat']" in said
