@@ -84,6 +84,8 @@ def shell(text):
         if NEEDS_A_DEVICE.search(line):
             name = " ".join(words[: 1 + (words[0] == "runner")])
             dict(surface.commands())[name].make_context(name, words[len(name.split()) :])
+        elif words[0] == "compare" and {"--max-slowdown", "--max-p90"} & set(words):
+            run(*words, "--allow", "inconclusive")  # which depends on the machine's noise
         else:
             run(*words)
 
