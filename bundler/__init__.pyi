@@ -7,6 +7,7 @@ from .api.save import save
 from .api.strip import strip
 from .checkpoints.optimizers import load_optimizer, optimizer_state
 from .checkpoints.weights import load_weights
+from .diagnosis.diagnose import diagnose
 from .exporter.export import export
 from .exporter.input_specs import InputSpec
 from .support.errors import Error
@@ -29,6 +30,7 @@ __all__ = [
     "bundled_inputs",
     "capture",
     "compare",
+    "diagnose",
     "export",
     "load_optimizer",
     "load_weights",

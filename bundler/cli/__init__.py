@@ -7,6 +7,7 @@ from bundler.cli import (
     bench,
     compare,
     convert,
+    diagnose,
     export,
     extract,
     gate,
@@ -32,6 +33,7 @@ def main() -> None:
       model-bundler verify model.ptl
       model-bundler bench model.ptl --device adb
       model-bundler compare old.ptl new.ptl --max-slowdown 3%
+      model-bundler diagnose int8.pte --against float.pte
       model-bundler size new.ptl --against old.ptl --max-growth 2%
       model-bundler gate
       model-bundler extract model.ptl -o samples
@@ -49,6 +51,7 @@ for _command in (
     verify.verify,
     bench.bench,
     compare.compare,
+    diagnose.diagnose,
     size.size,
     gate.gate,
     extract.extract,

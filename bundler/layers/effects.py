@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -44,6 +44,8 @@ class Pair:
     error: float
     own_error: float
     effect: float | None = None
+    # Inputs that the reference had to round again, as it quantizes them in its own way.
+    rounded_again: list[Node] = field(default_factory=list)
 
     @property
     def node(self) -> Node:
@@ -121,9 +123,11 @@ def measure(
     for node, match in pairs.items():
         value, expected = given[match.node], forced.values[match.node]
         inside, sources = span(node, pairs)
-        errors = (relative_error(value, x) for x in (free.values[match.node], expected))
+        error, own = (relative_error(value, x) for x in (free.values[match.node], expected))
         theirs = span(match.node, given)[0]
-        layers.append(Pair(inside, theirs, sources, value, expected, match, *errors))
+        layers.append(Pair(inside, theirs, sources, value, expected, match, error, own))
+        read = ((source, pairs[source].node) for source in sources)
+        layers[-1].rounded_again = [y for x, y in read if y.grid not in (None, x.grid)]
     ranked = sorted(layers, key=lambda layer: -layer.own_error)
     for number, layer in enumerate(ranked):
         if layer.own_error < _EXACT:

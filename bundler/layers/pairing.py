@@ -143,7 +143,8 @@ def _by_structure(pairs: Pairs, ours: Trace, theirs: Trace) -> Pairs:
                 continue
             own = operators(their_inside)
             odd = (own - wanted) + (wanted - own)
-            if odd.total() <= (node.operator in HEAVY) and not any(x in odd for x in HEAVY):
+            spare = node.operator in HEAVY or node.operator == other.operator
+            if odd.total() <= spare and not any(x in odd for x in HEAVY):
                 match, error = _best_layout(value, other, theirs)
                 # A batch norm that was folded in comes after its convolution.
                 unfolded = any(x.operator == "batch_norm" and other in x.parents for x in layers)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from bundler.reports.layout import WORDS, Case, Mark, Table, View
 from bundler.reports.requirements import requirement_lines
-from bundler.size.records import AppCheck, BudgetCheck, Difference, ModelSize
-from inflaters.units import format_bytes
+from bundler.size.records import AppCheck, BudgetCheck, Difference, ModelSize, PlannedTensor
+from inflaters.units import format_bytes, format_tensor
 from mobile_runtime.formats import MODEL_FORMATS
 from mobile_runtime.support import counted
 
@@ -69,22 +69,33 @@ def _largest(sizes: Mapping[str, int]) -> list[tuple[str, int]]:
     return sorted(sizes.items(), key=lambda item: (-item[1], item[0]))
 
 
+def _member_rows(
+    members: Sequence[tuple[str, int]], top: int, *, typed: bool
+) -> Iterator[tuple[str, int]]:
+    dtypes: collections.Counter[str] = collections.Counter()
+    for name, count in members if typed else ():
+        dtypes[name.rpartition(":")[2]] += count if ":" in name else 0
+    yield from ((f"all {name}", n) for name, n in _largest(+dtypes) if len(+dtypes) > 1)
+    shown = members[:top] if len(members) > top + 1 else members
+    yield from shown
+    if rest := members[len(shown) :]:
+        yield f"{len(rest):,} more", sum(count for _, count in rest)
+
+
 def _parts(model: ModelSize, top: int, folded: bool) -> Table:
     groups: dict[str, dict[str, int]] = collections.defaultdict(dict)
     for name, size in model.parts.items():
         groups[name.partition("/")[0]][name] = size
     rows = []
     for group, size in _largest({name: sum(parts.values()) for name, parts in groups.items()}):
-        members = [] if group in groups[group] else _largest(groups[group])
-        shown = members[:top] if len(members) > top + 1 else members
+        listed = [] if group in groups[group] else _largest(groups[group])
+        members = [(name.partition("/")[2], count) for name, count in listed]
         rows.append((group, size))
-        dtypes: collections.Counter[str] = collections.Counter()
-        for name, count in members if group in ("weights", "constants") else ():
-            dtypes[name.rpartition(":")[2]] += count if ":" in name else 0
-        rows += [(f"  all {name}", n) for name, n in _largest(+dtypes) if len(+dtypes) > 1]
-        rows += [(f"  {name.partition('/')[2]}", count) for name, count in shown]
-        if rest := members[len(shown) :]:
-            rows.append((f"  {len(rest):,} more", sum(count for _, count in rest)))
+        for name, count in _member_rows(members, top, typed=group in ("weights", "constants")):
+            rows.append((f"  {name}", count))
+            if (group, name) == ("delegates", "(weights)"):
+                inner = _member_rows(_largest(model.delegate_weights), top, typed=True)
+                rows += [(f"    {own}", size) for own, size in inner]
     title = f"{model.model}: {MODEL_FORMATS[model.format].title}, {format_bytes(model.total)}"
     if model.download is not None:
         title += f", about {format_bytes(model.download)} to download"
@@ -139,6 +150,7 @@ def _remarks(model: ModelSize, top: int) -> Iterator[str]:
     for method, size in model.planned_memory.items():
         if size:
             yield f"Planned memory of {method}: {format_bytes(size)}."
+        yield from _plan_remarks(method, model.planned_tensors.get(method, ()))
     for place, size in _largest(model.sample_memory)[:top]:
         yield f"Arena of sample {place}: {format_bytes(size)}."
     if len(model.sample_memory) > top:
@@ -158,6 +170,15 @@ def _remarks(model: ModelSize, top: int) -> Iterator[str]:
     yield from _operator_remarks(model)
     for check in model.app_checks:
         yield from _app_remarks(model, check)
+
+
+def _plan_remarks(method: str, tensors: Sequence[PlannedTensor]) -> Iterator[str]:
+    for tensor in tensors:
+        shape = format_tensor(tensor.dtype, tensor.shape) + " at most" * tensor.dynamic
+        alike = f", and {tensor.count - 1:,} like it" if tensor.count > 1 else ""
+        yield f"  {format_bytes(tensor.bytes)} in {method}: {shape}, {tensor.source}{alike}."
+    if tensors and tensors[0].dynamic:
+        yield f"  Memory is planned for the largest shapes. Export {method} with lower bounds."
 
 
 def _backend_remarks(model: ModelSize) -> Iterator[str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from bundler.size.advice import advise
 from bundler.size.parts import Ledger
+from bundler.size.programs import delegate_weights, planned_tensors
 from bundler.size.records import WEIGHT_FILES, Size
 from inflaters.errors import FormatError, MissingFileError
 from mobile_runtime.formats import ModelInfo, open_model
@@ -53,6 +54,8 @@ def measure(path: PathLike, *, download: bool = True, stripped: bool = False) ->
             advice=advise(container, ledger),
             external_tensors=0 if weights else len(container.external_names()),
             planned_memory=planned,
+            delegate_weights=delegate_weights(model),
+            planned_tensors=planned_tensors(model),
             sample_memory=dict(_arenas(model)) if planned else {},
             backends=sorted(container.backends()),
             warnings=[*filter(None, [unloadable]), *_warnings(own if planned else set())],

@@ -20,6 +20,15 @@ class Advice(Record, frozen=True, kw_only=True):
     message: str
 
 
+class PlannedTensor(Record, frozen=True, kw_only=True):
+    source: str  # such as "input 0", "state" or "result of aten::bmm"
+    dtype: str
+    shape: list[int]
+    dynamic: bool  # then the shape is the largest that the export allows
+    bytes: int
+    count: int  # of tensors like it, which share memory if they are not needed at once
+
+
 class Snapshot(Record, frozen=True, kw_only=True):
     """The facts about a model's size that a baseline keeps, for comparing a later model with."""
 
@@ -45,6 +54,9 @@ class Size(Snapshot, frozen=True, kw_only=True):
     advice: list[Advice]
     external_tensors: int  # how many tensors lie in a .ptd that is missing, and so are not counted
     sample_memory: dict[str, int] = field(default_factory=dict)  # of a .pte: each sample's arena
+    # Of a .pte: delegates/(weights) by shape and dtype, and the largest tensors of large plans.
+    delegate_weights: dict[str, int] = field(default_factory=dict)
+    planned_tensors: dict[str, list[PlannedTensor]] = field(default_factory=dict)
     backends: list[str] = field(default_factory=list)  # that a .pte delegates to
     warnings: list[str] = field(default_factory=list)  # on the file, or on gaps in a check
     unloadable: str | None = None  # why no app can load it, where its format tells

@@ -80,26 +80,29 @@ def local_session(job: Job) -> Iterator[LocalSession]:
         yield LocalSession(job.subjects[0].model)
 
 
-def made_calls(job: Job, key: Key) -> list[MadeCall]:
-    """Return a sample's one call, or those of a scenario, for which the model has to run here."""
-    subject: Subject = job.subjects[0]
-    model, place, nesting = (
-        subject.model,
-        subject.manifest.place(key),
-        subject.model.argument_nesting(),
-    )
-    calls, made = calls_of(model, subject.manifest, key, timing=False), []
+def made_calls(job: Job, keys: Sequence[Key]) -> Iterator[list[MadeCall]]:
+    """Yield each sample's one call, or those of a scenario, for which the model has to run here."""
+    (subject,) = job.subjects
     with local_session(job) as session:
-        source = session if subject.source is model else LocalSession(subject.source)
-        with source.explaining(place):
-            feeder = Feeder(source.loaded().inputs)
-        for number, call in enumerate(calls, 1):
-            where = f"{place}, call {number}" if calls[1:] else place
-            with source.explaining(where):
-                feeder.advance(call)
-                arguments = feeder.arguments(call)
-            nested = nesting.get(call.called, tuple)(copy.deepcopy(arguments))
-            made.append(MadeCall(call.called, nested, where))
-            if number < len(calls):
-                feeder.finish(call, session.result(call.called, arguments, where))
-    return made
+        source = LocalSession(subject.source)
+        for key in keys:
+            session.reset()
+            yield list(_made(subject, key, session, source))
+
+
+def _made(
+    subject: Subject, key: Key, session: LocalSession, source: LocalSession
+) -> Iterator[MadeCall]:
+    model, place = subject.model, subject.manifest.place(key)
+    calls, nesting = calls_of(model, subject.manifest, key, timing=False), model.argument_nesting()
+    feeder = Feeder(lambda method, index: source.loaded().inputs(method, index))
+    for number, call in enumerate(calls, 1):
+        where = f"{place}, call {number}" if calls[1:] else place
+        with source.explaining(where):
+            feeder.advance(call)
+            arguments = feeder.arguments(call)
+        yield MadeCall(
+            call.called, nesting.get(call.called, tuple)(copy.deepcopy(arguments)), where
+        )
+        if number < len(calls):
+            feeder.finish(call, session.result(call.called, arguments, where))

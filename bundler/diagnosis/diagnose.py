@@ -1,0 +1,196 @@
+"""`diagnose`: opens the model, its reference and its samples."""
+
+import contextlib
+import dataclasses
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bundler.api.save import save
+from bundler.checkpoints.files import read_weights
+from bundler.diagnosis.examining import Findings, Run, against_reference, without_reference
+from bundler.diagnosis.preprocessing import check_input
+from bundler.diagnosis.records import Diagnosis
+from bundler.exporter.agreement import concrete
+from bundler.exporter.loading import load_source
+from bundler.gate.config import GIT
+from bundler.gate.references import source_file
+from bundler.layers.opening import Reference, keywords_of, traced
+from bundler.support.samples import Sample, Samples, by_method
+from inflaters.errors import InvalidTypeError, InvalidValueError, NotFoundError
+from mobile_runtime.api import MadeCall, local_session, made_calls
+from mobile_runtime.formats import ModelInfo, open_model
+from mobile_runtime.host import (
+    Devices,
+    InProcess,
+    Job,
+    OnDevice,
+    Subject,
+    chosen_keys,
+    parse_devices,
+)
+from mobile_runtime.support import DEFAULT_TIMEOUT, PathLike, Progress, silent
+from mobile_runtime.verdicts import Allow, Verdict, parse_allowed, reason, sentence
+
+
+def diagnose(
+    model: Any,
+    against: Any = None,
+    samples: Samples | PathLike | None = None,
+    *,
+    names: Any = None,
+    input: PathLike | None = None,
+    method: str | None = None,
+    sample: int | str | None = None,
+    device: Devices = "local",
+    runner: PathLike | None = None,
+    load_library: Sequence[PathLike] = (),
+    timeout: float = DEFAULT_TIMEOUT,
+    allow: Allow = (),
+    progress: Progress = silent,
+) -> Diagnosis:
+    """Find the layers in which a model goes wrong. Its file is not changed.
+
+    model: a .pte or TorchScript file, or such a model in memory.
+    against: the reference: a module, an `ExportedProgram`, a model file, a .pt2, "MODULE:FACTORY"
+        or "git:REF". For another device than `local`, the default is the model itself on `local`.
+    samples: as for `bundle`, or a companion file. The default is the model's, or the reference's.
+    names: a checkpoint or a state dict, whose weights give the layers their names.
+    input: a file with the tensor that an app made of the same image or audio as a sample.
+    allow: the kinds of reason that pass, such as ["suspect-layer"].
+    """
+    (where, *others), allowed = parse_devices(device, runner), parse_allowed(allow)
+    if others:
+        raise InvalidValueError("diagnose looks at one device at a time. Name only one.")
+
+    def job_of(*files: ModelInfo) -> Job:
+        job = Job.of(Subject.of(*files), libraries=load_library, timeout=timeout)
+        return dataclasses.replace(job, quantized_engine=job.quantized_engine or engine)
+
+    with contextlib.ExitStack() as stack:
+        ours = stack.enter_context(_opened(model))
+        engine = ours.bundle.manifest.quantized_engine
+        reference, label = stack.enter_context(_reference(against, ours))
+        if reference is None and input is None and where.name != "local":
+            reference, label = ours, f"{ours.path} on local"
+        if samples is None or isinstance(samples, str | os.PathLike):
+            files = [ours] if samples is None else [ours, stack.enter_context(open_model(samples))]
+            if not samples and not ours.added_methods and isinstance(reference, ModelInfo):
+                files = [reference] if reference.added_methods else files
+            runs = _stored_runs(job_of(*files), method, sample)
+        else:
+            runs = _given_runs(ours, samples, method, sample)
+        checked = None if input is None else check_input(input, [run[0] for run in runs])
+        found: Findings | None = None
+        if reference is not None or input is None:
+            state = None if names is None else read_weights(names, assign=False).state
+            methods = list(dict.fromkeys(call.method for run in runs for call in run))
+            executor = OnDevice(progress, where)
+            tapped = stack.enter_context(
+                traced(ours, methods, lambda x: executor.session(job_of(x)))
+            )
+            if reference is None:
+                found = without_reference(tapped, runs, state, progress)
+            else:
+                here = traced(
+                    reference,
+                    methods,
+                    lambda x: local_session(job_of(x)),
+                    keywords=keywords_of(ours),
+                )
+                found = against_reference(tapped, stack.enter_context(here), runs, state, progress)
+    fields = dict(vars(found)) if found else {}
+    reasons = [
+        reason("wrong-preprocessing", sentence(mistake.message), sample=checked.sample)
+        for mistake in (checked.mistakes if checked else ())
+        if checked
+    ]
+    verdict = Verdict.of([*reasons, *fields.pop("reasons", ())], allowed)
+    return Diagnosis(
+        model=os.fspath(model) if isinstance(model, str | os.PathLike) else "the model",
+        against=label,
+        device=where.name,
+        ok=verdict.ok,
+        input=checked,
+        reasons=verdict.reasons,
+        **fields,
+    )
+
+
+@contextlib.contextmanager
+def _opened(model: Any) -> Iterator[ModelInfo]:
+    with contextlib.ExitStack() as stack:
+        if not isinstance(model, str | os.PathLike):
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="model-bundler-"))
+            path = Path(folder, "model.pt" if isinstance(model, torch.nn.Module) else "model.pte")
+            save(model, path)
+            model = path
+        yield stack.enter_context(open_model(model))
+
+
+@contextlib.contextmanager
+def _reference(against: Any, model: ModelInfo) -> Iterator[tuple[Reference | None, str | None]]:
+    """Give the reference, and what reports call it."""
+    text = os.fspath(against) if isinstance(against, str | os.PathLike) else None
+    if text is not None:
+        is_factory = text.rpartition(":")[2].replace(".", "_").isidentifier() and ":" in text[2:]
+        is_factory &= not text.startswith(GIT) and not os.path.exists(text)
+        if not is_factory and not text.lower().endswith(".pt2"):
+            with source_file(text, model.path) as path, open_model(str(path)) as file:
+                yield file, text
+            return
+        with source_file(text, model.path) as path:
+            against = load_source(str(path))[0]
+        if against is None:
+            raise InvalidTypeError(f"{text} returns None. Make it return the module.")
+    if isinstance(against, torch.jit.ScriptModule) or hasattr(against, "write_to_file"):
+        with _opened(against) as file:
+            yield file, text or "the reference"
+    elif isinstance(against, torch.nn.Module | torch.export.ExportedProgram):
+        yield against, text or "the reference"
+    elif against is None:
+        yield None, None
+    else:
+        raise InvalidTypeError(
+            f"The reference is {type(against).__name__}. Give a module or a model's file."
+        )
+
+
+def _stored_runs(job: Job, method: str | None, sample: int | str | None) -> list[Run]:
+    (subject,) = job.subjects
+    keys = chosen_keys(InProcess(), job, subject, subject.select(method, sample))
+    return list(made_calls(job, keys))
+
+
+def _given_runs(
+    model: ModelInfo, samples: Samples, method: str | None, sample: int | str | None
+) -> list[Run]:
+    runs: list[Run] = [
+        [_call(model, name, row, f"{name}[{row.name or index!r}]")]
+        for name, rows in by_method(samples).items()
+        for index, row in enumerate(rows)
+        if method in (None, name) and (sample is None or sample in (index, row.name))
+    ]
+    if not runs:
+        raise NotFoundError("No sample fits `method` and `sample`. Leave them out.")
+    return runs
+
+
+def _call(model: ModelInfo, method: str, row: Sample, place: str) -> MadeCall:
+    if method not in model.signatures:
+        raise NotFoundError(
+            f"{model.path} has no method {method!r}. Choose from: {', '.join(model.signatures)}."
+        )
+    signature, named, arguments = model.signatures[method], dict(row.kwargs or {}), list(row.args)
+    for parameter in signature.parameters[len(arguments) :]:
+        if parameter.name not in named and not parameter.fallback:
+            raise InvalidTypeError(f"{place} lacks {parameter.name} for {signature}. Add it.")
+        fallback = parameter.name not in named and parameter.fallback
+        arguments.append(fallback() if fallback else named.pop(parameter.name))
+    for name in named:
+        raise InvalidTypeError(f"{place} has an argument {name!r}, which {signature} lacks.")
+    return MadeCall(method, tuple(concrete(arguments)), place)
