@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import jinja2
 
+from bundler.diagnosis.records import Diagnosis, percent
 from bundler.reports import gallery, plots, treemap
 from bundler.reports.data_plots import quality_plots, worst_images
+from bundler.reports.diagnoses import Chart, error_chart
 from bundler.reports.layout import AREAS, FAILING, WORDS, Mark, View, overview
 from bundler.reports.problems import BRIEF, problem_lines
 from bundler.reports.timings import Sides, timed_samples
@@ -27,6 +29,7 @@ class Charts:
     map_height: int
     figures: list[plots.Figure]
     undrawn: int  # timings that have no figure
+    errors: list[Chart]  # along a network
 
 
 def as_html(view: View) -> str:
@@ -52,6 +55,7 @@ def _page() -> jinja2.Template:
         map_width=treemap.WIDTH,
         quality_plots=quality_plots,
         time=format_time,
+        percent=percent,
         problem_lines=problem_lines,
         BRIEF=BRIEF,
     )
@@ -73,4 +77,5 @@ def _charts(view: View, *, brief: bool, show_inputs: bool) -> Charts:
             timed += plots.slowest_first(record) if brief else timed_samples(record)
     drawn = timed[:_MOST_FIGURES] if brief else timed
     figures = [plots.figure(name, sides) for name, sides in drawn]
-    return Charts(cards, worst, maps, height, figures, len(timed) - len(drawn))
+    errors = [error_chart(x) for x in view.records if isinstance(x, Diagnosis) and x.against]
+    return Charts(cards, worst, maps, height, figures, len(timed) - len(drawn), errors)

@@ -4,11 +4,12 @@ import collections
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from bundler.diagnosis.records import Diagnosis
 from bundler.size.records import ModelSize
 from mobile_runtime.verdicts import OUTCOMES, Area, Outcome, Reason, Verdict
 from mobile_runtime.wire import Benchmark, Comparison, Verification
 
-ModelRecord = Verification | Benchmark | Comparison | ModelSize
+ModelRecord = Verification | Benchmark | Comparison | ModelSize | Diagnosis
 
 AREAS: tuple[Area, ...] = ("answers", "size", "speed")  # that have a summary and tables
 FAILING: tuple[Outcome, ...] = ("error", "failed")
@@ -24,6 +25,7 @@ _TEXT_COLUMNS = {
     *("model", "state", "result", "method", "sample", "check", "verdict"),
     *("operator", "part", "change", "budget", "gate", "reason", "why"),
     *("figure", "input", "worst input", "baseline says", "model says", "label"),
+    *("layer", "dtype", "likely cause", "side", "mistake"),
 }
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from bundler.diagnosis.records import Diagnosis
 from bundler.reports.layout import AREAS, FAILING, WORDS, ModelRecord, View
 from bundler.reports.problems import problem_lines
 from bundler.size.records import ModelSize
@@ -55,6 +56,9 @@ def _rows(record: ModelRecord) -> Iterator[Row]:
     if isinstance(record, ModelSize):
         yield from _size_rows(record)
         return
+    if isinstance(record, Diagnosis):
+        yield from _diagnosis_rows(record)
+        return
     if isinstance(record, Comparison):
         yield from map(_data_row, record.every_data)
     checks = record.self_test if isinstance(record, Benchmark | Comparison) else []
@@ -69,6 +73,13 @@ def _rows(record: ModelRecord) -> Iterator[Row]:
             row |= {"answers": row["answers"]["status"], "detail": row["answers"]["detail"]}
         row |= row.get("metrics", {})
         yield {key: value for key, value in row.items() if not isinstance(value, list | dict)}
+
+
+def _diagnosis_rows(result: Diagnosis) -> Iterator[Row]:
+    mistakes = result.input.mistakes if result.input else []
+    lists = {"suspect": result.suspects, "layer": result.layers, "unpaired": result.unpaired}
+    for name, rows in (lists | {"preprocessing": mistakes}).items():
+        yield from ({"row": name, **row} for row in msgspec.to_builtins(rows))
 
 
 def _data_row(data: DataResult) -> Row:

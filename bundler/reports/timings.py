@@ -47,7 +47,11 @@ def detail_tables(result: Benchmark | Comparison) -> list[Table]:
         for place, sides in timed_samples(result)
         for side, timing in sides.items()
     ]
-    profiles = [_profile(place, timing) for place, timing in timings if timing.operators]
+    profiles = [
+        _profile(place, sides[""]) if "" in sides else _profile_change(place, **sides)
+        for place, sides in timed_samples(result)
+        if any(timing.operators for timing in sides.values())
+    ]
     return [*scenario_tables(timings), *profiles]
 
 
@@ -103,6 +107,24 @@ def timing_tables(result: Benchmark) -> list[Table]:
         Table(title, header, [cells(r) for r in result.results if (r.device, r.threads) == key])
         for title, key in groups(result, result.model)
     ]
+
+
+def _profile_change(place: str, old: SampleTiming, new: SampleTiming) -> Table:
+    """List the operators whose time changed most, and also those that only one side has."""
+    sides = [{op.name: op for op in timing.operators} for timing in (old, new)]
+
+    def change(name: str) -> float:
+        before, after = (side[name].time_us if name in side else 0 for side in sides)
+        return after - before
+
+    def cells(name: str) -> tuple[object, ...]:
+        calls = [side[name].calls if name in side else 0 for side in sides]
+        times = [format_time(side[name].time_us) if name in side else "-" for side in sides]
+        return name, *calls, *times, f"{'+-'[change(name) < 0]}{format_time(abs(change(name)))}"
+
+    names = sorted(sides[0] | sides[1], key=lambda name: -abs(change(name)))
+    header = ("operator", "old calls", "new calls", "old", "new", "difference")
+    return Table(f"{place}: change by operator", header, list(map(cells, names[:_SHOWN_OPERATORS])))
 
 
 def _profile(place: str, timing: SampleTiming) -> Table:

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from bundler.diagnosis.records import Diagnosis
 from bundler.gate.records import Gate
 from bundler.reports import sizes
 from bundler.reports.comparisons import comparison_view
 from bundler.reports.data import choice_tables
+from bundler.reports.diagnoses import diagnosis_view, pointers
 from bundler.reports.gates import gate_view
 from bundler.reports.layout import WORDS, Case, View, tally
 from bundler.reports.runs import benchmark_view, verification_view
@@ -16,7 +18,15 @@ from mobile_runtime.verdicts import Outcome
 from mobile_runtime.wire import Batch, Benchmark, Candidates, Comparison, ModelFailure, Verification
 
 Result = (
-    Verification | Benchmark | Comparison | Candidates | Batch | SizeReport | Gate | ModelFailure
+    Verification
+    | Benchmark
+    | Comparison
+    | Candidates
+    | Batch
+    | SizeReport
+    | Gate
+    | Diagnosis
+    | ModelFailure
 )
 
 
@@ -37,9 +47,12 @@ def view(result: Result, top: int = sizes.TOP) -> View:
             found = _size_view(result, top)
         case Gate():
             found = gate_view(result, top)
+        case Diagnosis():
+            return diagnosis_view(result)
         case ModelFailure():
             return _failure_view(result)
-    return replace(found, advice=result.verdict.advice)
+    advice = [result.verdict.advice, *list(pointers(result))[:1]]
+    return replace(found, advice=" ".join(filter(None, advice)))
 
 
 def _failure_view(failure: ModelFailure) -> View:

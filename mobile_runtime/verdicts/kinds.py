@@ -42,6 +42,8 @@ KINDS = {
     "check-changed": Kind("answers", "failed"),
     "low-agreement": Kind("answers", "failed"),
     "lower-accuracy": Kind("answers", "failed"),
+    "suspect-layer": Kind("answers", "failed"),
+    "wrong-preprocessing": Kind("answers", "failed"),
     "nan-output": Kind("answers", "failed"),
     "training-mode": Kind("answers", "failed"),
     "no-samples": Kind("answers", "partial"),

@@ -130,3 +130,10 @@ def test_a_missing_random_device_is_named(phone, xnnpack_ptl):
         (phone.root / "dev/null").unlink()
     assert done.returncode == 2
     assert "needs /dev/urandom" in done.stderr
+
+
+def test_diagnose_reads_the_layers_on_the_phone(phone, pte):
+    found = report(phone.bundler("diagnose", pte, "--json"))
+    assert (found["ok"], found["against"]) == (True, f"{pte} on local")
+    assert "conv" in {layer["operator"] for layer in found["layers"]}
+    assert max(layer["own_error"] for layer in found["layers"]) < 1e-4
