@@ -14,6 +14,7 @@ from bundler.support.samples import Sample
 from bundler.targets.binding import bind
 from bundler.targets.draft import Draft
 from inflaters.wrappers import Exact
+from mobile_runtime.formats import Signature
 from mobile_runtime.manifest import Label
 from mobile_runtime.support import Progress, sample_place
 from mobile_runtime.wire import Leaf
@@ -40,7 +41,13 @@ def add_entries(
         if isinstance(entry, ScenarioEntry):
             continue
         rows = samples.setdefault(entry.method, [])
-        for sample in _read(entry, folder, draft, len(rows), context):
+        for sample in read_samples(
+            entry,
+            folder,
+            draft.signature(entry.method),
+            draft.count(entry.method) + len(rows),
+            context,
+        ):
             progress(f"Reading {sample_place(entry.method, sample.name or len(rows))}")
             rows.append((sample, entry))
     for method, rows in samples.items():
@@ -57,13 +64,14 @@ def add_entries(
     return new
 
 
-def _read(
-    entry: SampleEntry, folder: Path, draft: Draft, pending: int, context: Context
+def read_samples(
+    entry: SampleEntry, folder: Path, signature: Signature, first: int, context: Context
 ) -> Iterator[Sample]:
-    signature, globs = draft.signature(entry.method), Globs(folder)
+    """Yield the samples of one entry. `first` is the index that the first of them will have."""
+    globs = Globs(folder)
     reader = Reader(folder, context, globs.locate)
     args, kwargs = entry.arguments()
-    first, lookalikes = draft.count(entry.method) + pending, context.lookalikes
+    first, lookalikes = first, context.lookalikes
     for turn, _ in enumerate(globs.turns()):
         place = sample_place(entry.method, entry.name or first + turn)
         values = [

@@ -13,7 +13,7 @@ from bundler.cli.common import (
     json_option,
     model_argument,
     outliers_option,
-    tokenizer_option,
+    sample_options,
     tolerance_options,
     worker_options,
 )
@@ -31,23 +31,7 @@ from bundler.cli.common import (
     metavar="INPUT",
     help="The input for one argument. Give one for each, in order.",
 )
-@click.option("--method", help="The method that the inputs are for.  [default: forward]")
-@click.option("--name", help="A name for the sample.")
-@click.option("--note", help="A note for people.")
-@click.option("--spec", type=Path, metavar="FILE", help="A TOML file of samples.")
-@click.option("--chunk", type=int, metavar="N", help="Stream the first input, in chunks of N.")
-@click.option(
-    "--state",
-    multiple=True,
-    metavar="ARGUMENT=KEY",
-    help="Feed this part of each result back to that argument.",
-)
-@click.option("--prompt", metavar="TEXT", help="Generate tokens from this prompt.")
-@tokenizer_option
-@click.option("--chat", is_flag=True, help="Put the prompt into the tokenizer's chat template.")
-@click.option(
-    "--generate", type=int, metavar="N", help="The most tokens to generate.  [default: 32]"
-)
+@sample_options
 @click.option(
     "--expect",
     type=click.Choice(["fingerprint", "full", "none"]),

@@ -34,7 +34,7 @@ def run_add(
 ) -> None:
     model.check_is_model()
     own, source, checks = model.bundle, flags["source"], check_settings(flags)
-    entries = _entries(model.signatures, spec, flags)
+    entries = entries_of(model.signatures, spec, flags)
     if not entries and (flags["name"] or flags["note"]) is not None:
         raise click.UsageError("--name and --note describe a new sample. Pass --input or --method.")
     if flags["expect"] == "none" and flags["record"]:
@@ -93,7 +93,7 @@ def _check_replaces_companion(path: str, *, meant: bool) -> None:
         )
 
 
-def _entries(
+def entries_of(
     methods: Mapping[str, Signature], spec: Path | None, flags: dict[str, Any]
 ) -> list[tuple[Entry, Path]]:
     given: dict[str, Any] = typed_flags(flags, ScenarioEntry) | {"inputs": []}

@@ -1,7 +1,7 @@
 """What `add`, `convert` and `export` share: flags on checks, and the report on the new file."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
@@ -57,7 +57,12 @@ def reporting_failure(model: str, as_json: bool) -> Iterator[None]:
 
 
 def report_addition(
-    output: str, added: Added, before: int, as_json: bool, against: str = ""
+    output: str,
+    added: Added,
+    before: int,
+    as_json: bool,
+    against: str = "",
+    summary: Sequence[str] = (),
 ) -> None:
     verdict = Verdict.of(added.reasons)
     shown = {row.place for row in added.results if not row.ok}  # in the table of moved answers
@@ -68,6 +73,8 @@ def report_addition(
             inspect(written), results=added.results, reasons=verdict.reasons
         )
     show(result, lambda result: contents.addition_lines(result, added.keys, before), as_json)
+    for line in summary:
+        click.echo(printable(line), err=as_json)
     if not verdict.ok:
         raise VerdictError(verdict.reasons)
     if against and not as_json and verdict.outcome == "passed":

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -158,4 +159,23 @@ tokenizer_option = click.option(
 tolerance_options = together(
     click.option("--rtol", type=float, help="The tolerance, as a share of an output's norm."),
     click.option("--atol", type=float, help="The tolerance for each element."),
+)
+sample_options = together(
+    click.option("--method", help="The method that the inputs are for.  [default: forward]"),
+    click.option("--name", help="A name for the sample."),
+    click.option("--note", help="A note for people."),
+    click.option("--spec", type=Path, metavar="FILE", help="A TOML file of samples."),
+    click.option("--chunk", type=int, metavar="N", help="Stream the first input, in chunks of N."),
+    click.option(
+        "--state",
+        multiple=True,
+        metavar="ARGUMENT=KEY",
+        help="Feed this part of each result back to that argument.",
+    ),
+    click.option("--prompt", metavar="TEXT", help="Generate tokens from this prompt."),
+    tokenizer_option,
+    click.option("--chat", is_flag=True, help="Put the prompt into the tokenizer's chat template."),
+    click.option(
+        "--generate", type=int, metavar="N", help="The most tokens to generate.  [default: 32]"
+    ),
 )

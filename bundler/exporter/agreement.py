@@ -1,27 +1,29 @@
-"""Runs the eager model, and holds an export's recorded answers to its own."""
+"""Runs the eager model: on the specs and samples, and twice in a row to find its state."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from bundler.exporter import input_specs as input_specs
 from bundler.exporter.folding import eval_copy
 from bundler.exporter.input_specs import mapped
 from bundler.exporter.methods import ExportedMethod
+from bundler.support.tensors import as_torch
 from bundler.targets.arguments import unconverted
+from bundler.targets.input_specs import check_sample
 from inflaters.dtypes import as_dtype
-from inflaters.errors import CheckError, Error, InvalidTypeError, InvalidValueError
+from inflaters.errors import Error, InvalidTypeError, InvalidValueError
 from inflaters.pictures import Image
 from inflaters.templates import Template
-from inflaters.tensors import HostTensor, TensorRecipe, capture
+from inflaters.tensors import HostTensor, TensorRecipe
 from inflaters.user_code import user_code
 from inflaters.wrappers import Custom, Exact
-from mobile_runtime.checks import default_rtol, judge_leaves, with_tolerances
-from mobile_runtime.manifest import Expectation, Manifest, StoredSample
-from mobile_runtime.support import cause, quantized_engine
-from mobile_runtime.wire import output_leaves
+from mobile_runtime.manifest import StoredSample
+from mobile_runtime.support import cause
+from mobile_runtime.wire import output_leaves, path_of, walk
 
 
 def concrete(value: Any) -> Any:
@@ -34,28 +36,29 @@ def concrete(value: Any) -> Any:
             )
         if isinstance(x, Exact):
             return concrete(x.value)
-        x = x.resolve(0) if isinstance(x, Template) else x
-        if isinstance(x, TensorRecipe | Image | HostTensor | np.ndarray):
-            return _tensor(
-                x.regenerate()
-                if isinstance(x, TensorRecipe)
-                else x.host
-                if isinstance(x, Image)
-                else capture(x)
-            )
+        if isinstance(x, Template | TensorRecipe | Image | HostTensor | np.ndarray):
+            return as_torch(x)
         return x.detach().cpu().clone() if isinstance(x, torch.Tensor) else x
 
     return mapped(value, leaf)
 
 
-def _tensor(host: HostTensor) -> torch.Tensor:
-    values = torch.from_numpy(np.array(host.array)).view(getattr(torch, host.dtype.plain.name))
-    if scheme := host.quantization:
-        scales, points = map(torch.from_numpy, scheme.arrays)
-        if scheme.axis is None:
-            return torch._make_per_tensor_quantized_tensor(values, scales.item(), int(points))
-        return torch._make_per_channel_quantized_tensor(values, scales, points, scheme.axis)
-    return values
+def rows(method: ExportedMethod) -> list[list[Any]]:
+    """Return the arguments of each sample, and then of those from the specs that are not stored."""
+    return [concrete(list(sample.args)) for sample in (*method.samples, *method.unstored)]
+
+
+def regenerated(names: Sequence[str], sample: StoredSample) -> tuple[Any, ...]:
+    """Return a stored sample's arguments, as the device will make them."""
+    return tuple(concrete(list(map(unconverted, sample.arguments, names))))
+
+
+def with_pruned(method: ExportedMethod, kept: Mapping[str, Any], own: Sequence[Any]) -> list[Any]:
+    """Return all arguments, with those of `own` for the ones that the export does not take."""
+    return [
+        _like(given, kept[name]) if name in kept else concrete(given)
+        for name, given in zip(method.names, own, strict=True)
+    ]
 
 
 @contextlib.contextmanager
@@ -63,47 +66,82 @@ def running(place: str) -> Iterator[None]:
     def explain(error: Exception) -> Error:
         return InvalidValueError(
             f"The eager model fails on {place}: {cause(error)}. Check the specs: a free size can "
-            "be a tuple of sizes to try, and integers take low= and high=."
+            "be a tuple of sizes to try, or 16..256 in --input, and integers take low= and high=."
         )
 
     with user_code(explain, keep_ours=True), torch.no_grad(), torch.random.fork_rng(devices=[]):
         yield
 
 
-def check(
-    module: torch.nn.Module, methods: Sequence[ExportedMethod], manifest: Manifest, dtype: object
+def check_fits(method: ExportedMethod, row: Sequence[Any], place: str) -> None:
+    tensors = {
+        name + path_of(keys): (as_dtype(x.dtype).name, tuple(x.shape))
+        for name, tree in zip(method.names, row, strict=True)
+        for keys, x in walk(tree)
+        if isinstance(x, torch.Tensor)
+    }
+    check_sample(input_specs.stored(method.input_specs, method.names), tensors, place)
+
+
+def first_answers(original: torch.nn.Module, methods: Sequence[ExportedMethod]) -> list[Any]:
+    """Raise on a sample that does not fit. Return one whole result of each method."""
+    answers, module = [], eval_copy(original)
+    for method in methods:
+        for index, row in enumerate(rows(method)):
+            check_fits(method, row, method.place(index))
+            with running(method.place(index)):
+                answer = method.answer(module, row)
+        method.keys(answer)
+        answers.append(answer)
+    return answers
+
+
+def refuse_lost_state(
+    original: torch.nn.Module, methods: Sequence[ExportedMethod], tool: str, or_else: str = ""
 ) -> None:
-    """Raise unless the user's own `module` agrees, so that folding is checked too.
+    """Raise if a method keeps state in a plain attribute, which `tool` would make a constant.
 
-    The export's weights were rounded to `dtype`, if that is not None.
+    A cache, or a copy of the last result, is the same after each of two equal calls. So state is an
+    attribute that goes on changing, or one after whose change the answer differs.
     """
-    with quantized_engine(manifest.quantized_engine):
-        reference = None
-        for method in methods:
-            stored = manifest.method(method.name)
-            for index, sample in enumerate(stored.samples):
-                # Arguments as the device will make them. Those that were pruned are not stored.
-                own = method.samples[index].args
-                kept = dict(zip(stored.argument_names, sample.arguments, strict=True))
-                arguments = [
-                    _like(given, unconverted(kept[name], name)) if name in kept else given
-                    for name, given in zip(method.names, own, strict=True)
-                ]
-                reference = eval_copy(module) if reference is None or stored.stateful else reference
-                with running(method.place(index)):
-                    leaves = output_leaves(method.call(reference, concrete(arguments)))
-                judgement = judge_leaves(_allowing(dtype, sample), leaves)
-                if not judgement.passes:
-                    place = method.place(index)
-                    raise CheckError(f"On {place}, the eager model's {judgement.detail}.")
+    module = eval_copy(original)
+    for method in methods:
+        states, answers = [_attributes(module)], []
+        buffers = [x.clone() for x in module.buffers()]
+        for _ in range(2):
+            with running(method.place(0)):
+                answers.append(method.call(module, concrete(list(method.samples[0].args))))
+            states.append(_attributes(module))
+        before, first, second = states
+        lost = [name for name in second if not _same(first.get(name), second[name])]
+        if not lost and not _same(*answers) and _same(buffers, list(module.buffers())):
+            lost = [name for name in first if not _same(before.get(name), first[name])]
+        if lost:
+            raise InvalidValueError(
+                f"{method.name} assigns to {lost[0]}, and {tool} does not keep that, so later "
+                "calls could be wrong. Make it a buffer with register_buffer and write into it "
+                f"with copy_(), or pass it in and return it{or_else}."
+            )
 
 
-def _allowing(dtype: object, sample: StoredSample) -> Expectation | None:
-    expectation = sample.expectation
-    if expectation is None or dtype is None or sample.check_options.rtol is not None:
-        return expectation
-    recorded = (output.rtol for output in expectation.outputs)
-    return with_tolerances(expectation, max([default_rtol([as_dtype(dtype).name]), *recorded]))
+def _attributes(module: torch.nn.Module) -> dict[str, Any]:
+    return {
+        f"{path}.{name}".lstrip("."): value
+        for path, part in module.named_modules()
+        for name, value in vars(part).items()
+        if not isinstance(part, torch.jit.ScriptModule) and name != "_flat_weights"
+        if isinstance(value, torch.Tensor | int | float | tuple | None)
+    }
+
+
+def _same(first: Any, second: Any) -> bool:
+    if first is second:
+        return True
+    ours, theirs = output_leaves(first), output_leaves(second)
+    return len(ours) == len(theirs) and all(
+        a.shape == b.shape and np.asarray(a.values).tobytes() == np.asarray(b.values).tobytes()
+        for a, b in zip(ours, theirs, strict=True)
+    )
 
 
 def _like(given: Any, stored: Any) -> Any:

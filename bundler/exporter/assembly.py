@@ -186,5 +186,6 @@ def _method(body: Body, function: str) -> list[str]:
         f"def {body.method.name}({', '.join(['self', *parameters])}):",
         *(f"  {statement}" for name, statement in body.guards if name in body.parameters),
         f"  {RESULT} = {function}({', '.join(['self', *(feed for _, feed in body.feeds)])})",
+        *(f"  {statement}" for statement in body.checks),
         f"  return {body.result}",
     ]

@@ -10,6 +10,7 @@ import torch
 from bundler.exporter.dead_code import leave_out_others, untie_losses
 from bundler.exporter.input_specs import mapped
 from bundler.exporter.methods import ExportedMethod, Function
+from bundler.exporter.size_branches import SizeBranches
 from bundler.targets.arguments import infer_type
 from bundler.targets.torchscript import private
 from bundler.targets.torchscript.literals import key_path, source_of
@@ -28,6 +29,7 @@ class Body:
     feeds: list[tuple[str, str]]  # the parameter and expression that feed each later input
     result: str  # what the method returns, as an expression of RESULT
     guards: list[tuple[str, str]] = field(default_factory=list)  # checks, by parameter
+    checks: list[str] = field(default_factory=list)  # statements that follow the call
 
     def needed(self) -> set[str]:
         inputs = zip(self.feeds, list(self.graph.inputs())[1:], strict=True)
@@ -101,10 +103,10 @@ def traced(
     module: torch.nn.Module,
     methods: Sequence[ExportedMethod],
     examples: Sequence[list[Any]],
-    notes: list[str],
 ) -> tuple[Module, list[Body]]:
     """Trace the methods. The tracer sees only flat tensors, so generated code handles nesting."""
     facade, results = torch.nn.Module().eval(), {}
+    branches = {method.name: SizeBranches(method) for method in methods}
     for name in ("_parameters", "_buffers", "_modules"):
         setattr(facade, name, dict(getattr(module, name)))
 
@@ -112,18 +114,17 @@ def traced(
         def call(*tensors: torch.Tensor) -> Any:
             given = iter(tensors)
             arguments = mapped(example, lambda x: next(given) if isinstance(x, torch.Tensor) else x)
-            before = _assigned(module)
-            results[method.name] = method.call(module, arguments)
-            buffers = dict(module.named_buffers())
-            for name, value in _assigned(module).items():
-                if name in before and value is not before[name]:
-                    lost = f"{method.name} assigns to {name}, and a trace does not keep that"
-                    if name in buffers:
-                        raise InvalidValueError(
-                            f"{lost}. Write into it with copy_(), or script the model."
-                        )
-                    notes.append(f"{lost}. If later calls read it, script the model.")
-            return tuple(x for _, x in _tensors(results[method.name])) or (torch.zeros(()),)
+            before = dict(module.named_buffers())
+            with branches[method.name]:
+                results[method.name] = method.call(module, arguments)
+            for name, value in module.named_buffers():
+                if value is not before.get(name, value):
+                    raise InvalidValueError(
+                        f"{method.name} assigns to {name}, and a trace does not keep that. "
+                        "Write into it with copy_(), or script the model."
+                    )
+            outputs = [x for _, x in _tensors(results[method.name])] or [torch.zeros(())]
+            return (*outputs, *branches[method.name].conditions)
 
         return call
 
@@ -133,23 +134,16 @@ def traced(
         inputs[f"traced_{method.name}"] = tuple(x.clone() for _, x in _tensors(example))
     state = [(x, x.detach().clone()) for x in (*module.parameters(), *module.buffers())]
     with warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")  # they guess at what the comparison then finds out
+        warnings.simplefilter("ignore")  # the guards and the comparison take their place
         compiled = torch.jit.trace_module(facade, inputs, check_trace=False)
         for tensor, before in state:
             if not torch.equal(tensor, before):
                 tensor.copy_(before)
     graphs = (private.method(compiled, name).inlined_graph.copy() for name in inputs)
-    return compiled, list(map(_traced, methods, graphs, examples, results.values()))
-
-
-def _assigned(module: torch.nn.Module) -> dict[str, object]:
-    """Return the attributes and buffers that could hold state, by their paths."""
-    return {
-        f"{path}.{name}".lstrip("."): value
-        for path, part in module.named_modules()
-        for name, value in (*vars(part).items(), *part.named_buffers(recurse=False))
-        if isinstance(value, torch.Tensor | int | float | None) and not isinstance(part, Module)
-    }
+    made = list(map(_traced, methods, graphs, examples, results.values()))
+    for body in made:
+        body.checks = branches[body.method.name].statements(RESULT)
+    return compiled, made
 
 
 def _tensors(tree: Any) -> Iterator[tuple[tuple[Any, ...], torch.Tensor]]:

@@ -99,15 +99,22 @@ def samples_from(input_specs: Sequence[Any]) -> Iterator[list[Any]]:
 
 
 def _value(leaf: Any, turn: int) -> Any:
-    """Return a sample's value for one leaf. A large example is replaced by similar noise."""
+    """Return a sample's value for one leaf. An example's own values are never used.
+
+    Only a large one gives the noise its statistics, which would betray a small one.
+    """
     if isinstance(leaf, InputSpec):
         return _template(leaf, turn)
     if is_dataclass(leaf) and any(isinstance(x, InputSpec) for x in vars(leaf).values()):
         raise InvalidTypeError(
             "No runtime takes a dataclass. Have the method take a dict or a tuple."
         )
-    large = is_tensor(leaf) and capture(leaf).array.nbytes > _SMALL_BYTES
-    return inflaters.like(leaf) if large else leaf
+    if not is_tensor(leaf):
+        return leaf
+    example = capture(leaf)
+    if example.array.nbytes > _SMALL_BYTES or example.quantization:
+        return inflaters.like(leaf)
+    return _template(InputSpec(example.layout.shape, example.dtype.name), turn)
 
 
 def stored(input_specs: Sequence[Any], names: Sequence[str]) -> tuple[StoredInputSpec, ...]:

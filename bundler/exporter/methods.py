@@ -9,11 +9,14 @@ from typing import Any
 
 import torch
 
+from bundler.exporter.free_sizes import bounded, specs_of
 from bundler.exporter.input_specs import InputSpec, mapped, samples_from
 from bundler.support.samples import Sample
 from inflaters.errors import InvalidTypeError, InvalidValueError, NotFoundError
+from inflaters.templates import Template
 from mobile_runtime.manifest import ACCESSORS
 from mobile_runtime.support import choices, counted, sample_place
+from mobile_runtime.wire import walk
 
 Choice = str | int | Sequence[str | int] | None
 
@@ -35,12 +38,17 @@ class ExportedMethod:
     places: list[int | str]  # where each goes in the module's method: a position or a keyword
     samples: list[Sample]  # with one positional argument for each input spec
     choice: Choice
+    unstored: list[Sample]  # made from the specs, to export and check with
+    real: list[int]  # the indices of the user's samples that are not noise
+    open_below: bool  # whether a range is only the samples', so that an app may go below it
 
     def answer(self, module: torch.nn.Module, arguments: Sequence[Any]) -> Any:
         given = dict(zip(self.places, arguments, strict=True))
         args = [value for place, value in given.items() if isinstance(place, int)]
         kwargs = {place: value for place, value in given.items() if isinstance(place, str)}
         method = module if self.attribute == "forward" else getattr(module, self.attribute)
+        if self.attribute == "forward" and _returns_a_cache(module):
+            kwargs.setdefault("use_cache", False)
         return method(*args, **kwargs)
 
     def call(self, module: torch.nn.Module, arguments: Sequence[Any]) -> Any:
@@ -84,7 +92,13 @@ class ExportedMethod:
         return [known[key] for key in chosen]
 
     def place(self, index: int) -> str:
-        return sample_place(self.name, self.samples[index].name or index)
+        return sample_place(self.name, [*self.samples, *self.unstored][index].name or index)
+
+
+def _returns_a_cache(module: torch.nn.Module) -> bool:
+    """A transformers model returns its cache as an object, which no runtime can."""
+    wants = getattr(getattr(module, "config", None), "use_cache", False)
+    return bool(wants) and "use_cache" in inspect.signature(module.forward).parameters
 
 
 def _plain(value: Any) -> Any:
@@ -112,7 +126,7 @@ def check_name(name: str, what: str) -> str:
     return name
 
 
-def _parameters(method: Any) -> list[inspect.Parameter]:
+def parameters_of(method: Any) -> list[inspect.Parameter]:
     schema = getattr(method, "schema", None)
     if schema is None:
         try:
@@ -130,14 +144,7 @@ def _parameters(method: Any) -> list[inspect.Parameter]:
     ]
 
 
-def bound(
-    module: torch.nn.Module,
-    name: str,
-    attribute: str,
-    given: Any,
-    samples: Sequence[Sample],
-    choice: Choice,
-) -> ExportedMethod:
+def method_of(module: torch.nn.Module, attribute: str) -> Any:
     method = getattr(module, attribute, None) if isinstance(attribute, str) else None
     if not callable(method) or getattr(method, "__name__", "") == "_forward_unimplemented":
         own = [n for n in dir(type(module)) if not hasattr(torch.nn.Module, n) and n[0] != "_"]
@@ -149,26 +156,72 @@ def bound(
         raise InvalidTypeError(
             f"{attribute} is a submodule. Export it alone, or call it in a method."
         )
+    return method
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What the user has said of one method."""
+
+    name: str
+    attribute: str
+    specs: Any  # None: as the samples have them
+    samples: Sequence[Sample]
+    choice: Choice
+    calls: Sequence[Sample] = ()  # of scenarios, which show its shapes if nothing else does
+    keywords: Sequence[str] = ()  # a name for each spec, if the module's signature has none
+
+
+def bound(
+    module: torch.nn.Module, wanted: Wanted, *, needs_bounds: bool, quantizes: bool
+) -> ExportedMethod:
+    name, given = check_name(wanted.name, "a method"), wanted.specs
+    parameters = parameters_of(method_of(module, wanted.attribute))
+    keywords: list[str | None] = list(wanted.keywords)
+    shown = wanted.samples or wanted.calls
+    if given is None:
+        named = dict(shown[0].kwargs or {})
+        given, keywords = [*shown[0].args, *named.values()], [*[None] * len(shown[0].args), *named]
     several = isinstance(given, tuple | list) and not hasattr(given, "_fields")
     input_specs = mapped(list(given) if several else [given], lambda leaf: leaf)
-    names, places = _places(name, _parameters(method), input_specs)
-    made = [
-        Sample(arguments, note="made from the specs") for arguments in samples_from(input_specs)
-    ]
-    own_samples = [_aligned(name, names, input_specs, sample) for sample in samples]
+    names, places = _places(name, parameters, input_specs, keywords)
+    own = [_aligned(name, names, input_specs, sample) for sample in wanted.samples]
+    stated = input_specs
+    if wanted.specs is None:
+        input_specs = specs_of([_aligned(name, names, input_specs, x).args for x in shown])
+    elif needs_bounds:
+        input_specs = bounded(input_specs, names, [sample.args for sample in own])
+    made = []
+    if wanted.specs is not None or not own:
+        made = [Sample(row, note="made from the specs") for row in samples_from(input_specs)]
+    real = [at for at, sample in enumerate(own) if not _is_noise(sample)]
+    # A model that is calibrated on real inputs need not be close on noise.
+    stored, unstored = ([], made) if quantizes and real else (made, [])
     return ExportedMethod(
-        check_name(name, "a method"),
-        attribute,
+        name,
+        wanted.attribute,
         input_specs,
         names,
         places,
-        made + own_samples,
-        choice,
+        stored + own,
+        wanted.choice,
+        unstored,
+        [len(stored) + at for at in real],
+        open_below=input_specs is not stated,
     )
 
 
+def _is_noise(sample: Sample) -> bool:
+    leaves = [leaf for _, leaf in walk(list(sample.args))]
+    others = (x for x in leaves if not isinstance(x, Template | bool | int | float | str | None))
+    return next(others, None) is None or any(isinstance(x, Template) and x.random for x in leaves)
+
+
 def _places(
-    method: str, parameters: list[inspect.Parameter], input_specs: list[Any]
+    method: str,
+    parameters: list[inspect.Parameter],
+    input_specs: list[Any],
+    keywords: Sequence[str | None],
 ) -> tuple[list[str], list[int | str]]:
     positional = [
         p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
@@ -179,6 +232,7 @@ def _places(
     for position, input_spec in enumerate(input_specs):
         own = positional[position] if position < len(positional) else None
         wanted = input_spec.name if isinstance(input_spec, InputSpec) else None
+        wanted = wanted or (keywords[position] if keywords else None)
         in_line = all(isinstance(place, int) for place in places)
         fits = in_line and (own or inspect.Parameter.VAR_POSITIONAL in open_ended)
         known = wanted in [p.name for p in named]
@@ -229,4 +283,4 @@ def _aligned(method: str, names: list[str], input_specs: list[Any], sample: Samp
         raise InvalidTypeError(
             f"{place} has {name!r} twice, or no spec has that name. {choices(str(name), names)}"
         )
-    return Sample(arguments, name=sample.name, note=sample.note)
+    return dataclasses.replace(sample, args=arguments, kwargs=None)

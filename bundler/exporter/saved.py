@@ -10,6 +10,7 @@ from bundler.api.add import add
 from bundler.api.addition import Added, Addition
 from bundler.api.draft_run import check_outputs
 from bundler.api.save import save
+from bundler.targets.executorch.program import Program
 from bundler.targets.table import suffix_of
 from inflaters.errors import CheckError, ModelError
 from mobile_runtime.formats import ModelInfo, open_model
@@ -26,7 +27,9 @@ def write_verified(model: Any, output: str, options: Mapping[str, Any]) -> Added
     """Write the model once its file passes. `options` are fields of an `Addition`."""
     with _saved(model, suffix_of(output)) as saved:
         addition = Addition(saved, output, name=output, **options)
-        reasons = _verify(saved, OnDevice(), addition.libraries, addition.timeout)
+        reasons = []
+        if not isinstance(model, Program):  # which was checked as a file already
+            reasons = _verify(saved, OnDevice(), addition.libraries, addition.timeout)
         added = add(addition, silent)
         added.keys = list(saved.bundle.manifest.samples())
     added.reasons += Verdict.of(reasons, addition.allow).reasons

@@ -28,22 +28,30 @@ def lower(
     programs: Mapping[str, Any],
     constants: Mapping[str, Any] | None = None,
     first: Sequence[Any] = (),
+    *,
+    partitioners: Sequence[Any] | None = None,
+    fuse: bool = False,
 ) -> Program:
     """Return one program that has all the methods. `constants` become methods without arguments.
 
-    The partitioners in `first` take their parts before XNNPACK's usual one does.
+    The partitioners in `first` take their parts before XNNPACK's usual one does, or before
+    `partitioners` if those are given. `fuse` makes one kernel of a quantized embedding.
     """
     with quiet():
         from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-        from executorch.exir import to_edge_transform_and_lower
+        from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
 
         try:
             edge = to_edge_transform_and_lower(
                 dict(programs),
-                partitioner=[*first, XnnpackPartitioner()],
+                partitioner=[
+                    *first,
+                    *([XnnpackPartitioner()] if partitioners is None else partitioners),
+                ],
                 constant_methods=dict(constants) if constants else None,
             )
-            return from_manager(edge.to_executorch())
+            config = ExecutorchBackendConfig(do_quant_fusion_and_const_prop=fuse)
+            return from_manager(edge.to_executorch(config))
         except Exception as error:  # ExecuTorch's pass manager raises a bare Exception
             raise ModelError(
                 f"ExecuTorch cannot lower this model: {cause(error.__cause__ or error)}. "

@@ -30,7 +30,14 @@ def test_the_command_ends_in_a_verified_file(suffix, tmp_path, monkeypatch):
     (tmp_path / "my_nets.py").write_text(FACTORY)
     trained = nn.Sequential(nn.Embedding(9, 4), nn.Linear(4, 2))
     torch.save({"model": nn.DataParallel(trained).state_dict()}, "last.pt")
-    flags = ("--weights", "last.pt", "-i", "ids=Nx6,high=9", "-o", f"m{suffix}")
+    flags = (
+        "--weights",
+        "last.pt",
+        "-i",
+        f"ids={'1..5' if suffix == '.pte' else 'N'}x6,high=9",
+        "-o",
+        f"m{suffix}",
+    )
     report = json.loads(run("export", "my_nets:build", *flags, "--json").stdout)
     assert report["methods"][0]["signature"] == "forward(ids: Tensor)"
     ids = torch.randint(9, (2, 6))

@@ -138,7 +138,7 @@ def test_weights_can_be_stored_in_another_float_type(mode):
     ("function", "words"),
     [
         (lambda x: x.reshape(int(x.shape[0]), 2, 2), "fails where the eager model does not"),
-        (lambda x: x / len(x), r"forward\[0\], the eager model's output is off"),
+        (lambda x: x / len(x), r"other answers than the eager model.*forward\[0\].*output is off"),
         (lambda x: x if x.sum() > -99 else -x, r"forward\['low'\]"),
     ],
 )
@@ -175,7 +175,7 @@ def test_a_hook_on_the_top_module_is_kept():
 def test_state_that_a_trace_would_lose_is_named():
     with pytest.raises(bundler.Error, match="assign assigns to seen"):
         bundler.export(Memory(), {"forward": ROWS, "assign": ROWS}, mode="trace")
-    with pytest.warns(bundler.BundleWarning, match="count assigns to calls"):
+    with pytest.raises(bundler.Error, match="count assigns to calls"):
         bundler.export(Memory(), {"count": ROWS}, mode="trace")
 
 

@@ -39,7 +39,7 @@ def test_specs_nest_examples_serve_and_outputs_keep_their_order(mode):
         Nested(), [{"a": ROWS, "b": large}, [ROWS, torch.ones(1)], 3], mode=mode
     )
     arguments = exported.get_bundled_input_for_forward(1)
-    assert arguments[1][1].tolist() == [1]
+    assert arguments[1][1].shape == (1,)
     assert exported._bundled_inputs_deflated_forward.numel() < 4000
     assert facts(lite(exported)(*arguments)) == facts(Nested()(*arguments))
     if mode == "trace":

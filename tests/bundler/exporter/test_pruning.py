@@ -55,7 +55,8 @@ def test_state_is_not_lost_to_a_dtype_or_to_pruning(mode):
 def test_executorch_gets_the_same_pruning_sizes_and_constants(tmp_path):
     model, x = Trainer().eval(), torch.randn(3, 4)
     parametrizations.spectral_norm(model.body[0]).eval()
-    specs = {"forward": LABELLED, "loss": [LABELLED[1]] * 2}
+    labelled = [bundler.InputSpec(((1, 5), 4)), bundler.InputSpec(((1, 5), 3))]
+    specs = {"forward": labelled, "loss": [labelled[1]] * 2}
     exported = bundler.export(
         model, specs, outputs="logits", constants={"version": 3}, mode="executorch"
     )
@@ -63,6 +64,6 @@ def test_executorch_gets_the_same_pruning_sizes_and_constants(tmp_path):
     assert stock(exported.buffer, "version") == [3]
     with pytest.raises(bundler.Error, match=r"\.x is"):
         bundler.bundle(exported, [(torch.ones(1, 3),)])
-    alone = bundler.export(model, LABELLED, outputs="logits", mode="executorch")
+    alone = bundler.export(model, labelled, outputs="logits", mode="executorch")
     assert model.weights.numpy().tobytes() not in alone.buffer
     assert model.critic[0].weight.detach().numpy().tobytes() not in alone.buffer

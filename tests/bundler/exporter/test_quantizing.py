@@ -1,0 +1,83 @@
+"""Quantized exports, run on ExecuTorch itself and judged against the eager model."""
+
+import pytest
+import torch
+from torch import nn
+
+import bundler
+import mobile_runtime
+from bundler import InputSpec
+from tests.support.programs import stock
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::bundler.BundleWarning")]
+
+
+class Spiky(nn.Module):
+    """One channel of `spike` is huge, and is dropped, so int8 leaves the others no levels."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.first, self.spike, self.last = nn.Linear(64, 64), nn.Linear(64, 65), nn.Linear(64, 64)
+        self.spike.bias.data[-1] = 500
+
+    def forward(self, x):
+        return self.last(self.spike(self.first(x).tanh())[:, :-1].tanh())
+
+
+def rows(count, seed):
+    return torch.randn(count, 1, 64, generator=torch.Generator().manual_seed(seed))
+
+
+def error(program, model, x):
+    return float((stock(program.buffer, "forward", x)[0] - model(x)).norm() / model(x).norm())
+
+
+def test_only_the_layer_that_breaks_the_check_stays_in_float(tmp_path):
+    model = Spiky().requires_grad_(False)
+    with pytest.warns(bundler.BundleWarning) as said:
+        program = bundler.export(
+            model,
+            samples=[(rows(1, 1)[0],)],
+            data=list(rows(16, 2)),
+            quantize="int8",
+            check="sqnr:20",
+            self_test=True,
+        )
+    report = str(said[-1].message).splitlines()
+    assert "2 of 3 layers in int8, calibrated on 16 inputs" in report[-2]
+    assert report[-1].startswith("  spike (linear): effect")
+    assert all(1e-3 < error(program, model, x) < 0.1 for x in rows(4, 3))
+    bundler.save(program, tmp_path / "m.pte")
+    (result,) = mobile_runtime.verify(tmp_path / "m.pte").results
+    assert result.status == "ok"
+    assert result.metrics["sqnr_db"] < 60  # so the stored answer is not the file's own
+
+
+def test_a_check_that_no_choice_passes_says_how_close_it_came():
+    with pytest.raises(bundler.Error, match=r"keeps 2 of 3 layers in float: on forward\[0\].* dB"):
+        bundler.export(Spiky(), samples=[(rows(1, 1)[0],)], quantize="int8", check="sqnr:80")
+
+
+def test_a_limit_on_the_data_set_chooses_layers_too():
+    options = {"data": list(rows(40, 2)), "min_agreement": "60%", "quantize": "int8", "rtol": 9}
+    with pytest.warns(bundler.BundleWarning, match=r"spike \(linear\)"):
+        bundler.export(Spiky(), [InputSpec((1, 64))], **options)
+
+
+@pytest.mark.parametrize(
+    ("kind", "share", "most"),
+    [("fp16", 0.6, 0.005), ("int8-dynamic", 0.35, 0.03), ("int4", 0.27, 0.1)],
+)
+def test_each_kind_shrinks_the_file_and_takes_any_length(kind, share, most):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Embedding(500, 128), nn.Linear(128, 1024)).requires_grad_(False)
+    spec = InputSpec((1, (1, 12)), torch.int64, high=500)
+    program = bundler.export(model, [spec], quantize=kind)
+    assert len(program.buffer) < share * 4 * sum(x.numel() for x in model.parameters())
+    assert 0 < error(program, model, torch.arange(7)[None]) < most
+
+
+def test_noise_does_not_calibrate():
+    with pytest.raises(bundler.Error, match="has only noise"):
+        bundler.export(Spiky(), [InputSpec((1, 64))], quantize="int8")

@@ -1,0 +1,123 @@
+"""An export that would be wrong on some later call is refused, or raises on that call."""
+
+import pytest
+import torch
+from torch import nn
+
+import bundler
+import inflaters
+import mobile_runtime
+from bundler import InputSpec
+from tests.support.exports import close
+from tests.support.saving import lite
+
+pytestmark = pytest.mark.filterwarnings("error::bundler.BundleWarning")
+
+
+class Window(nn.Module):
+    def forward(self, frames):
+        if frames.shape[1] > 128:
+            frames = frames[:, -128:] * 2
+        return frames.mean(1)
+
+
+@pytest.mark.parametrize("outputs", [None, 0])
+def test_a_trace_raises_on_the_branch_that_it_did_not_take(outputs):
+    class Pair(Window):
+        def forward(self, frames):
+            return super().forward(frames), frames
+
+    exported = bundler.export(Pair(), [InputSpec((1, None, 2))], mode="trace", outputs=outputs)
+    x = torch.rand(1, 128, 2)
+    close(lite(exported)(x)[0].flatten(), x.mean(1).flatten())
+    with pytest.raises(torch.jit.Error, match="take the other branch in forward, line"):
+        lite(exported)(torch.rand(1, 129, 2))
+
+
+@pytest.mark.slow
+def test_a_program_that_fixed_a_branch_names_the_stage_and_the_argument():
+    with pytest.raises(bundler.Error, match=r"(?s)torch.export made.*frames.* > 128"):
+        bundler.export(Window(), [InputSpec((1, (4, 200), 2))], mode="executorch")
+
+
+class Difference(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.previous = torch.zeros(3)
+
+    def forward(self, x):
+        change, self.previous = x - self.previous, x
+        return change
+
+
+@pytest.mark.parametrize("mode", ["trace", "executorch"])
+def test_state_in_an_attribute_is_refused(mode):
+    with pytest.raises(bundler.Error, match="forward assigns to previous"):
+        bundler.export(Difference(), [InputSpec((3,))], mode=mode)
+
+
+def test_a_cache_or_a_copy_of_the_result_is_no_state():
+    class Cached(nn.Module):
+        table = None
+
+        def forward(self, x):
+            self.table = torch.arange(3.0) if self.table is None else self.table
+            self.last = x + self.table
+            return self.last
+
+    exported = bundler.export(Cached(), [InputSpec((3,))], mode="trace")
+    assert exported(torch.ones(3)).tolist() == [1, 2, 3]
+
+
+def test_state_that_only_a_second_call_shows_is_refused():
+    class History(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.seen = {"calls": 0}
+
+        def forward(self, x):
+            self.seen["calls"] += 1
+            return x * self.seen["calls"]
+
+    with pytest.raises(bundler.Error, match="called a second time"):
+        bundler.export(History(), [InputSpec((3,))], mode="trace")
+
+
+def test_a_free_size_of_a_program_needs_a_bound():
+    with pytest.raises(bundler.Error, match=r"Size 1 of input is free.*1\.\.256"):
+        bundler.export(nn.Tanh(), [InputSpec((1, None))], mode="executorch")
+
+
+def test_the_values_of_an_example_do_not_ship(ptl):
+    ids = torch.tensor([list(b"a private sentence")])
+    bundler.save(bundler.export(nn.Embedding(256, 2), [ids]), ptl)
+    (stored,) = mobile_runtime.load(ptl).inputs("forward", 0)
+    assert stored.shape == ids.shape
+    assert not set(stored.flatten().tolist()) & set(ids.flatten().tolist())
+
+
+def test_the_eager_model_gets_the_decoded_image():
+    ramp = torch.arange(32 * 32 * 3).reshape(1, 3, 32, 32).mul(0.37).sin()
+    exported = bundler.export(nn.Conv2d(3, 2, 3), samples=[(inflaters.image(ramp, 25),)])
+    assert not torch.allclose(exported.get_bundled_input_for_forward(0)[0], ramp, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_failure_of_torch_export_names_the_layer_or_the_argument():
+    class Gate(nn.Module):
+        def forward(self, x):
+            return x if x.sum() > 0 else -x
+
+    with pytest.raises(bundler.Error, match=r"torch.export cannot export forward, in 1 \(Gate\)"):
+        bundler.export(nn.Sequential(nn.Tanh(), Gate()), [InputSpec((3,))], mode="executorch")
+
+    class Tagger(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.memory = nn.LSTM(4, 6, batch_first=True)
+
+        def forward(self, frames):
+            return self.memory(frames)[0]
+
+    with pytest.raises(bundler.Error, match=r"size 1 of frames.*memory \(LSTM\)"):
+        bundler.export(Tagger(), [InputSpec((1, (3, 5), 4))], mode="executorch")
