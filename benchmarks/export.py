@@ -92,10 +92,10 @@ def spec(name: str, part: str) -> Path:
 
 def stock(name: str, kind: str) -> None:
     """Export as ExecuTorch's tutorial does, on the same calibration inputs."""
+    import executorch.kernels.quantized  # noqa: F401
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
     from executorch.exir import to_edge_transform_and_lower
-    import executorch.kernels.quantized  # noqa: F401
     from torchao.quantization.pt2e import quantize_pt2e  # type: ignore[import-untyped]
 
     class One(torch.nn.Module):
@@ -155,12 +155,12 @@ def measure(name: str) -> None:
     )
     print(f"{name}: export took {own:.0f} s of CPU, {own / theirs:.1f} times the stock recipe")
     for path, one in zip(files[1:], result.comparisons, strict=True):
-        assert one.data
+        data: Any = one.data
         speed = 1 / statistics.geometric_mean(row.ratio or 0 for row in one.results)
-        cosine, passing = one.data.figures["cosine"], one.data.figures["passing"]
+        cosine, passing = data.figures["cosine"], data.figures["passing"]
         print(
             f"  {path.name}: {path.stat().st_size / files[0].stat().st_size:.0%} of float32's size,"
-            f" {passing.value:.0%} of {one.data.count} pass {task.check}, mean cosine "
+            f" {passing.value:.0%} of {data.count} pass {task.check}, mean cosine "
             f"{cosine.value:.4f}, worst {cosine.worst:.4f}, {speed:.2f} times as fast"
         )
 

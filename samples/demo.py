@@ -1,11 +1,12 @@
 """A small MobileNet-style model with two methods: bundled, verified and benchmarked."""
 
+import warnings
+
 import torch
 from torch import nn
 
 import bundler
 import inflaters
-from mobile_runtime.support.torch_messages import quiet_torch
 from samples.common import inspect_verify_bench, output, photo
 
 
@@ -45,7 +46,7 @@ class TinyMobileNet(nn.Module):
 
 def main() -> None:
     torch.manual_seed(0)
-    with quiet_torch():
+    with warnings.catch_warnings(action="ignore"):
         model = torch.jit.script(TinyMobileNet().eval())
     bundled = bundler.bundle(
         model,

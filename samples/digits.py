@@ -3,6 +3,7 @@
 `python -m samples.digits` writes the three models and a data set, and chooses between them.
 """
 
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from PIL import Image
 from sklearn.datasets import load_digits  # type: ignore[import-untyped]
 from torch import nn
 
-from bundler.lowering.xnnpack import lower, quiet
+import bundler
 from samples.common import command, output
 
 NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
@@ -49,13 +50,15 @@ def trained(images: torch.Tensor, labels: torch.Tensor) -> nn.Module:
 
 
 def write_models(folder: Path, model: nn.Module, images: torch.Tensor) -> list[Path]:
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
+    from executorch.exir import to_edge_transform_and_lower
     from torchao.quantization.pt2e import quantize_pt2e  # type: ignore[import-untyped]
 
     paths, example = [], (images[:1],)
     # The bad one is calibrated on pixels that nobody scaled.
     for name, scale in (("float", None), ("int8", 1), ("int8_bad", 255)):
-        with quiet(), torch.no_grad():
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
             program = torch.export.export(model, example)
             if scale:
                 config = xnnpack.get_symmetric_quantization_config(is_per_channel=True)
@@ -65,7 +68,9 @@ def write_models(folder: Path, model: nn.Module, images: torch.Tensor) -> list[P
                     observed(image[None] * scale)
                 program = torch.export.export(quantize_pt2e.convert_pt2e(observed), example)
         paths.append(folder / f"{name}.pte")
-        lower({"forward": program}).save(paths[-1])
+        bundler.save(
+            to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()]), paths[-1]
+        )
     return paths
 
 

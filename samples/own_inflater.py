@@ -1,5 +1,6 @@
 """An inflater of your own, for a structure that the built-in search does not look for."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,6 @@ import torch
 
 import bundler
 from inflaters import recipes
-from mobile_runtime.support.torch_messages import quiet_torch
 from samples.common import inspect_verify_bench, output
 
 
@@ -26,7 +26,7 @@ def outer_product(array: npt.NDArray[Any]) -> recipes.Recipe | None:
 def main() -> None:
     taper = torch.hann_window(257, periodic=False)
     window = torch.outer(taper, taper)  # 264 kB, so over the limit without our inflater
-    with quiet_torch():
+    with warnings.catch_warnings(action="ignore"):
         model = torch.jit.script(torch.nn.Linear(257, 8).eval())
     path = output("own_inflater.ptl")
     bundler.save(bundler.bundle(model, [(window,)], inflaters=[outer_product]), path)

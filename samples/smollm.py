@@ -4,16 +4,19 @@ With all 30 layers, each export takes over ten minutes.
 """
 
 import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
 import torch
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.exir import to_edge_transform_and_lower
 from huggingface_hub import hf_hub_download
 from torchao import quantization as ao  # type: ignore[import-untyped]
 from transformers import AutoModelForCausalLM
 from transformers.integrations.executorch import TorchExportableModuleWithStaticCache
 
-from bundler.lowering.xnnpack import lower, quiet
+import bundler
 from samples.common import command, output
 
 NAME, LONGEST = "HuggingFaceTB/SmolLM2-135M-Instruct", 128
@@ -29,7 +32,7 @@ def pretrained(layers: int) -> Any:
 
 def export(model: Any, path: Path, *, int8: bool) -> Path:
     """Write a program that takes tokens and their positions, and keeps its cache inside."""
-    with quiet(), torch.no_grad():
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
         if int8:
             model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())  # it is tied
             ao.quantize_(model, ao.Int8DynamicActivationIntxWeightConfig(torch.int8, ao.PerAxis(0)))
@@ -43,7 +46,9 @@ def export(model: Any, path: Path, *, int8: bool) -> Path:
             strict=True,
         )
     metadata = {"get_eos_ids": [model.config.eos_token_id], "get_max_context_len": LONGEST}
-    lower({"forward": program}, metadata).save(path)
+    partitioners = [XnnpackPartitioner()]
+    edge = to_edge_transform_and_lower(program, partitioner=partitioners, constant_methods=metadata)
+    bundler.save(edge, path)
     return path
 
 

@@ -35,6 +35,7 @@ class Case:
             raise InvalidValueError(f"Sample {self.place}: {error}") from error
         judgement = found.judgement
         score = judgement.metrics.get("score", 0)
+        score = 0 if score == 1 else score  # a top class that is kept has no room to spare
         said = judgement.detail or "the output only just passes"
         return score if judgement.passes or score > 1 else math.inf, f"on {self.place}, {said}"
 

@@ -19,9 +19,13 @@ from bundler.exporter.methods import ExportedMethod
 from bundler.exporter.options import Result
 from bundler.exporter.programs import Exported, graph_runner, keeping_buffers, lowered
 from bundler.exporter.quantizing import HEADROOM, MOST_CALIBRATED, Quantized, halved
-from inflaters.errors import CheckError, InvalidValueError
+from bundler.layers.effects import layer_effects
+from bundler.targets.executorch.program import Program
+from inflaters.errors import CheckError, Error, InvalidValueError
 from inflaters.units import format_tensor
+from mobile_runtime.api import SampleFailedError
 from mobile_runtime.checks import parse_checks
+from mobile_runtime.formats import model_in
 from mobile_runtime.host import CallError, Job, OnDevice, Session
 from mobile_runtime.manifest import CheckOptions
 from mobile_runtime.support import counted
@@ -44,6 +48,10 @@ class _Part:
     quantized: Quantized | None = None
     graph: Any = None  # as it is lowered
 
+    def kept(self, arguments: Sequence[Any]) -> list[Any]:
+        named = dict(zip(self.method.names, arguments, strict=True))
+        return [named[name] for name in self.names]
+
 
 def export_program(work: Export) -> Result:
     backend, progress = work.options.lowering, work.host.progress
@@ -62,19 +70,17 @@ def export_program(work: Export) -> Result:
             calibration = _calibration(part, static=backend.quantize == "int8")
             part.quantized = Quantized(part.exported, backend, part.cases, calibration, progress)
         for headroom in HEADROOM:
+            program = _lowered(work, parts, headroom)
             try:
-                result = _attempt(work, parts, headroom)
+                result = _checked(work, parts, program)
                 break
             except MismatchError as error:
                 again = [x.quantized.keep_more() for x in parts if x.quantized]
                 if headroom == HEADROOM[-1] or not any(again):
-                    raise CheckError(f"{error}\n{_blame(work, parts)}") from error
+                    raise CheckError(f"{error}\n{_blame(work, parts, program, error)}") from error
     result.notes[:0] = notes
     for part in parts:
-        rows = [
-            [dict(zip(part.method.names, x, strict=True))[n] for n in part.names]
-            for x in agreement.rows(part.method)
-        ]
+        rows = [part.kept(row) for row in agreement.rows(part.method)]
         if sizes := list(free_sizes.ranges(part.names, rows)):
             result.summary.append(f"{part.method.name} takes {', '.join(sizes)}.")
         if part.quantized:
@@ -205,7 +211,7 @@ def _read_data(work: Export, reference: torch.nn.Module, parts: Sequence[_Part])
     return data.notes
 
 
-def _attempt(work: Export, parts: Sequence[_Part], headroom: float) -> Result:
+def _lowered(work: Export, parts: Sequence[_Part], headroom: float) -> Program:
     backend, programs = work.options.lowering, {}
     for part in parts:
         part.graph = None
@@ -218,7 +224,12 @@ def _attempt(work: Export, parts: Sequence[_Part], headroom: float) -> Result:
     for part in parts:
         programs[part.method.name] = part.exported.taking(part.names, part.graph)
     names = {part.method.name: part.names for part in parts}
-    with work.bundled(lowered(programs, names, work.constants, backend), names) as (result, job):
+    return lowered(programs, names, work.constants, backend)
+
+
+def _checked(work: Export, parts: Sequence[_Part], program: Program) -> Result:
+    backend = work.options.lowering
+    with work.bundled(program, program.argument_names) as (result, job):
         with _runners(work, parts, job) as runners:
             for part in parts:
                 _check_rest(
@@ -244,8 +255,7 @@ def _runners(work: Export, parts: Sequence[_Part], job: Job | None) -> Iterator[
         def run(case: Case) -> Sequence[Leaf]:
             if manifest.method(case.method).stateful:
                 session.reset()
-            named = dict(zip(part.method.names, case.arguments, strict=True))
-            return session.call(case.method, [named[name] for name in part.names], case.place)
+            return session.call(case.method, part.kept(case.arguments), case.place)
 
         return run
 
@@ -283,7 +293,7 @@ def _check_rest(part: _Part, run: Run, *, ran: bool, rounds: bool) -> None:
             )
 
 
-def _blame(work: Export, parts: Sequence[_Part]) -> str:
+def _blame(work: Export, parts: Sequence[_Part], program: Program, error: Exception) -> str:
     """Name the stage that is at fault. torch.export's graph has passed by now."""
     backend = work.options.lowering
     for part in parts:
@@ -294,8 +304,25 @@ def _blame(work: Export, parts: Sequence[_Part]) -> str:
             )
     suspects = sorted({name for part in parts for name in part.exported.control_flow()})
     hint = f" Suspect {' and '.join(suspects)}, whose results can share memory." if suspects else ""
+    if not (hint or backend.quantize or isinstance(error.__cause__, SampleFailedError)):
+        hint = _worst_layer(parts, program)
     other = "" if backend.name == "none" else ", or try the backend none to rule out the delegate"
     return (
         "torch.export's graph gives the right answers on the samples, so the fault is in lowering "
         f"or in the runtime.{hint} For a small difference, loosen the check{other}."
     )
+
+
+def _worst_layer(parts: Sequence[_Part], program: Program) -> str:
+    """Return a sentence on the layer that does most to the output, if one can be found."""
+    layers = []
+    for part in parts:
+        whole = part.exported.taking(part.names, None)
+        arguments = part.kept(part.cases.samples[-1].arguments)
+        with contextlib.suppress(Error), model_in(program.buffer, "The export") as model:
+            layers += layer_effects(model, whole, arguments, part.method.name).layers
+    worst = max(layers, key=lambda layer: layer.effect or 0, default=None)
+    if worst is None or not worst.effect:
+        return ""
+    name = worst.name.removeprefix("module.")
+    return f" It arises in {name} ({worst.operator}), which is {worst.own_error:.2%} off."

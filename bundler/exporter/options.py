@@ -93,10 +93,14 @@ class Options:
 
     def checks(self, own: Any = None) -> CheckOptions:
         """Return how a sample is judged. `own` is its check, or all of its settings."""
-        if not isinstance(own, CheckOptions):
-            checks = parse_checks(own) or parse_checks(self.check)
-            own = CheckOptions(self.expect == "full", self.rtol, self.atol, self.outliers, checks)
-        return own if own.rtol is not None else replace(own, rtol=self._rtol)
+        own = own if isinstance(own, CheckOptions) else CheckOptions(checks=parse_checks(own))
+        return CheckOptions(
+            own.full or self.expect == "full",
+            _first(own.rtol, self.rtol, self._rtol),
+            _first(own.atol, self.atol),
+            _first(own.outliers, self.outliers),
+            own.checks or parse_checks(self.check),
+        )
 
     @property
     def _rtol(self) -> float | None:
@@ -106,6 +110,10 @@ class Options:
         if self.quantize or self.lowering.name == "coreml":
             return _HALF_RTOL
         return None if self.dtype is None else default_rtol([as_dtype(self.dtype).name])
+
+
+def _first(*values: float | None) -> float | None:
+    return next((value for value in values if value is not None), None)
 
 
 @dataclass(frozen=True)

@@ -134,7 +134,7 @@ class Quantized:
 
     def _choose(self, headroom: float) -> None:
         """Bisect on the few inputs that are known to be hard, and only then try all."""
-        cases = self._cases
+        cases, least = self._cases, self.kept
         while failure := self._failure(self.kept, headroom):
             if not self._ranked:
                 self._rank(failure.case or next(cases.examples()))
@@ -142,7 +142,10 @@ class Quantized:
             if self.kept >= most:  # any more, and no weight would be quantized
                 if failure := cases.failure(self._runner(most)):
                     raise self._refusal(failure)
-                return
+                if least == most:
+                    return
+                self.kept, headroom = least, 1  # it can pass, though with no room to spare
+                continue
             self._hard += [failure.case] if failure.case else []
             self._progress(f"Choosing the layers of {self._name} to keep in float")
             passes = functools.partial(self._passes, headroom=headroom, limits=not failure.case)

@@ -81,3 +81,10 @@ def test_each_kind_shrinks_the_file_and_takes_any_length(kind, share, most):
 def test_noise_does_not_calibrate():
     with pytest.raises(bundler.Error, match="has only noise"):
         bundler.export(Spiky(), [InputSpec((1, 64))], quantize="int8")
+
+
+def test_a_top_class_that_is_kept_keeps_no_layer_in_float():
+    model = nn.Sequential(nn.Linear(64, 64), nn.Linear(64, 4))
+    model[1].bias.data[2] = 9
+    program = bundler.export(model, samples=[(rows(1, 1)[0],)], quantize="int8", check="top1")
+    assert model[0].weight.detach().numpy().tobytes() not in program.buffer
