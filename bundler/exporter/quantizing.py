@@ -37,7 +37,7 @@ def halved(graph: torch.fx.GraphModule) -> torch.fx.GraphModule:
         return torch.float16 if value is torch.float32 else value
 
     for node in nodes:
-        node.args, node.kwargs = torch.fx.node.map_aggregate((node.args, node.kwargs), narrow)  # type: ignore[arg-type]
+        node.args, node.kwargs = torch.fx.node.map_aggregate((node.args, node.kwargs), narrow)
     first = next(x for x in nodes if x.op not in ("placeholder", "get_attr"))
     for node in filter(is_single, nodes):
         if node.op == "get_attr":
@@ -50,7 +50,7 @@ def halved(graph: torch.fx.GraphModule) -> torch.fx.GraphModule:
             place = graph.graph.inserting_before(first if node.op == "placeholder" else node.next)
             with place:
                 half = graph.graph.call_function(cast, (node, torch.float16))
-            node.replace_all_uses_with(half, lambda user, half=half: user is not half)  # type: ignore[misc]
+            node.replace_all_uses_with(half, lambda user, half=half: user is not half)
     with graph.graph.inserting_before(nodes[-1]):
         for node in nodes[-1].all_input_nodes:
             if is_single(node):

@@ -158,7 +158,8 @@ def _rounded(value: torch.Tensor, observer: Any, reader: Node) -> torch.Tensor:
         rows = value.reshape(1, -1) if rows is None else rows
         least, most = rows.amin(1, keepdim=True).clamp(max=0), rows.amax(1, keepdim=True).relu()
         step = ((most - least) / (high - low)).clamp(min=1e-12)
-        return ((rows / step).round() * step).reshape(value.shape)
+        rounded: torch.Tensor = ((rows / step).round() * step).reshape(value.shape)
+        return rounded
     scale, point = observer.calculate_qparams()
     if hasattr(observer, "ch_axis"):
         form = scale, point, observer.ch_axis, low, high, kind

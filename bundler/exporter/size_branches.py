@@ -22,7 +22,7 @@ class SizeBranches(TorchFunctionMode):
     """
 
     def __init__(self, method: ExportedMethod) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         specs = input_specs.stored(method.input_specs, method.names)
         self._method, self._has_free = method, any(FREE in spec.shape for spec in specs)
         self.conditions: list[torch.Tensor] = []
@@ -32,7 +32,7 @@ class SizeBranches(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         if self._has_free and func is torch.Tensor.__bool__ and torch._C._get_tracing_state():
             caller = traceback.extract_stack(limit=2)[0]
-            sizes = _sizes_in(torch._C._get_value_trace(args[0]))
+            sizes = _sizes_in(torch._C._get_value_trace(args[0]))  # type: ignore[attr-defined]
             # torch's own branches check arguments. One that compares the sizes of two inputs
             # would keep an input that is to be pruned.
             prunable = sizes > 1 and self._method.choice is not None
