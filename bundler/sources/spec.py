@@ -1,6 +1,8 @@
 """Spec files: many samples in TOML. See docs/command-line.md."""
 
 import collections
+import glob
+import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -234,6 +236,13 @@ class Globs:
         pattern = str(path.relative_to(self._folder) if inside else path)
         if not is_pattern(pattern):
             return False
+        # glob passes over a folder that it cannot list.
+        for parent in (x for x in Path(pattern).parents if is_pattern(str(x))):
+            for name in glob.glob(str(parent), root_dir=self._folder, recursive=True):
+                if (own := self._folder / name).is_dir() and not os.access(own, os.X_OK | os.R_OK):
+                    raise InvalidValueError(
+                        f"The folder {own} cannot be read. Check its permissions."
+                    )
         found = expand(pattern, self._folder)
         for other, files in self._matches.items():
             if len(files) != len(found):

@@ -78,6 +78,12 @@ def test_a_template_gives_other_noise_for_each_sample():
     assert examples[0][1] != examples[1][1]
 
 
+def test_a_folder_that_cannot_be_listed_is_named(monkeypatch):
+    monkeypatch.setattr("os.access", lambda path, _: Path(path).name != "dog")  # root may read all
+    with pytest.raises(Error, match="dog cannot be read"):
+        read(f"[[sample]]\n{INPUTS}")
+
+
 def damaged(path):
     Path(path).write_bytes(Path("val/cat/a.png").read_bytes()[:40])
 
