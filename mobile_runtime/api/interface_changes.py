@@ -239,6 +239,8 @@ def _state_changes(model: ModelInfo, old: MethodInterface, new: MethodInterface)
     had_state = old.state or any(x.expectation and x.expectation.leaves_state for x in samples)
     if had_state and old.stateful and not new.stateful:
         yield f"{old.name} carried state from call to call, and no longer does"
+    elif new.state and not old.stateful:
+        yield f"{old.name} kept no state from call to call, and now does"
     elif old.shares_state and not new.shares_state:
         yield (
             f"{old.name} shared its buffers with the other methods, and now has its own. Export "

@@ -92,7 +92,7 @@ def test_one_changed_token_does_not_spoil_the_rest_and_is_named_as_text():
 def test_a_generation_moves_to_a_model_that_takes_its_tokens_another_way():
     bundler.save(MODELS["one-by-one.pte"](), "new.pte")
     for old in ("cached.ptl", "cached.pte"):
-        run("add", "new.pte", "--from", write(old), "-o", "out.pte")
+        run("add", "new.pte", "--from", write(old), "--allow", "method-changed", "-o", "out.pte")
         assert mobile_runtime.verify("out.pte").results[0].tokens == ANSWER
 
 

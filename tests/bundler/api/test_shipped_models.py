@@ -58,9 +58,11 @@ def test_an_optimised_model_lends_its_samples(shipped):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("words", ["bench m.ptl", "compare m.ptl m.ptl"])
-def test_times_of_plain_operators_are_not_given_as_the_models(shipped, words):
-    message = refused(*words.split())
+@pytest.mark.parametrize(
+    ("words", "status"), [("bench m.ptl", 2), ("compare m.ptl m.ptl --max-p90 1s", 1)]
+)
+def test_times_of_plain_operators_are_not_given_as_the_models(shipped, words, status):
+    message = run(*words.split(), status=status).output
     assert "times would not be the model's" in message
     assert "runner build --libtorch" in message
 
@@ -115,7 +117,7 @@ def test_a_lite_file_from_a_gpu_fails_as_in_an_app_and_the_remedy_works():
 def test_torchvisions_operators_are_found_if_it_is_installed(tmp_path, monkeypatch):
     Path("m.ptl").write_bytes(calling("torchvision::twice"))
     add = ("-m", "bundler", "add", "m.ptl", "-i", "ones:1", "--expect", "full", "-o", "o.ptl")
-    assert "needs torchvision::twice" in run(*add[2:]).stderr
+    assert "needs torchvision::twice" in run(*add[2:], "--allow", "unsupported").stderr
     assert "Install the torchvision" in refused("verify", "o.ptl")
     (tmp_path / "site").mkdir()
     (tmp_path / "site/torchvision.py").write_text(

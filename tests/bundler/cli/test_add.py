@@ -69,7 +69,16 @@ def test_adding_keeps_samples_unless_told_to_replace_them():
 def test_only_record_lets_a_model_give_other_answers():
     run("add", "net.pt", "-i", NOISE, "-o", "old.ptl")
     torch.jit.save(script(Net()), "other.pt")
-    carry = ("add", "other.pt", "--from", "old.ptl", "-o", "new.ptl")
+    carry = (
+        "add",
+        "other.pt",
+        "--from",
+        "old.ptl",
+        "--allow",
+        "extra-file-changed",
+        "-o",
+        "new.ptl",
+    )
     assert "--record" in run(*carry, "--expect", "full", status=1).stderr
     assert "2 added" in run(*carry, "--record", "-i", NOISE).stdout
     assert mobile_runtime.verify("new.ptl").complete

@@ -171,6 +171,7 @@ BREAKING = {
     ),
     "a program's method is gone": (pte(more=["embed"]), PLAIN, REMOVED, "embed was removed"),
     "a program loses its state": (pte(Total()), pte(Forgetful()), CHANGED, "carried state"),
+    "a program gains state": (pte(Forgetful()), pte(Total()), CHANGED, "and now does"),
     "a program's state decays": (pte(Total()), pte(Total(0.5)), "changed-answers", "second"),
     "arguments change places": (
         lite(source("x, mask", "x * mask"), sample=(X, X)),

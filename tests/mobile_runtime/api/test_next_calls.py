@@ -129,5 +129,7 @@ def test_the_commands_stop_a_model_that_lost_or_changed_its_state(suffix, inside
     for new in (write("lost", Stateless()), write("other", Exported(0.4))):
         done = run("verify", new, "--samples", old, status=1)
         assert "when called a second time" in done.stdout
-        done = run("add", new, "--from", old, "-o", f"out{suffix}", status=1)
+        done = run(
+            "add", new, "--from", old, "--allow", "method-changed", "-o", f"out{suffix}", status=1
+        )
         assert "when called a second time" in done.stdout + done.stderr

@@ -223,7 +223,8 @@ def test_saved_results_gate_a_release_and_say_that_they_are_weaker(ptl, tmp_path
         "inputs of forward[0] differ",
     ):
         assert words in done.stdout
-    assert command("compare", old, new, "--max-slowdown", "20%").returncode == 0
+    unlike = "compare", old, new, "--max-slowdown", "20%"  # on other inputs and another CPU
+    assert [command(*unlike, *x).returncode for x in ([], ["--no-strict"])] == [1, 0]
     failure = {"device": "adb", "message": "adb was lost"}
     (tmp_path / "part.json").write_text(json.dumps(report | {"failures": [failure]}))
     done = command("compare", old, tmp_path / "part.json", "--max-slowdown", "20%")
