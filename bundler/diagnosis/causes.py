@@ -19,7 +19,7 @@ QUANTIZED = ("int8", "int4")
 FLOAT16_MAX = 65504
 _STEP_ERROR = 12**-0.5  # the mean error of rounding, in steps
 _GROSS = 0.1
-_ACTIVATIONS = {"relu", "gelu", "silu", "sigmoid", "tanh", "hardswish", "leaky_relu", "elu"}
+_ACTIVATIONS = {"relu", "gelu", "sigmoid", "tanh", "hardswish", "leaky_relu", "elu"}
 _OUTLIER = 8  # times the usual channel's range
 
 
@@ -40,7 +40,7 @@ def precision_of(*traces: Trace) -> str:
 
 
 def suspects_in(effects: Effects, output_error: float) -> list[tuple[Pair, Cause]]:
-    """Return where NaN starts, then mistakes, then losses to quantization, each by their effect."""
+    """Return mistakes, then badly clipped layers, then other losses, each by their effect."""
     broken = {pair.node for pair in effects.layers if math.isinf(pair.own_error)}
     overall = TOLERANCES[precision_of(effects.ours, effects.theirs)]
     too_far, negligible = output_error > overall, min(overall / 10, output_error / 2)
@@ -61,10 +61,11 @@ def suspects_in(effects: Effects, output_error: float) -> list[tuple[Pair, Cause
         if cause.is_mistake or (too_far and effect > max(tolerance, min(output_error, 1)) / 4):
             found.append((pair, cause))
 
-    def rank(pair: Pair, cause: Cause) -> tuple[bool, float]:
+    def rank(pair: Pair, cause: Cause) -> tuple[bool, bool, float]:
         """Of several gross mistakes the first comes first, as it may have misled the pairing."""
         most = max(output_error / 2, _GROSS) if cause.is_mistake else math.inf
-        return not cause.is_mistake, -min(pair.effect or 0, most)
+        miscalibrated = cause.kind == "clipped-range" and pair.own_error > 2 * _GROSS
+        return not cause.is_mistake, not miscalibrated, -min(pair.effect or 0, most)
 
     return sorted(found, key=lambda x: rank(*x))
 
@@ -94,10 +95,12 @@ def _cause(pair: Pair, effects: Effects, precision: str) -> Cause:
     unexplained = pair.own_error > _rounding(pair, effects, precision)
     if (unexplained or precision in QUANTIZED) and (cause := _other_weights(pair)):
         return cause
-    clipped = _clipped(pair, effects)
+    # Without its activation, a layer's input also leaves the range that was calibrated with it.
     lost = _ACTIVATIONS & {*operators(pair.theirs)} - {*operators(pair.ours)}
-    # Without its activation, a layer's input leaves the range that was calibrated with it.
-    if clipped and clipped[0] > pair.own_error / 2 and not (lost - {"silu"} and unexplained):
+    if lost and pair.own_error > _GROSS and (cause := _other_operators(pair)):
+        return cause
+    clipped = _clipped(pair, effects)
+    if clipped and clipped[0] > pair.own_error / 2:
         return clipped[1]
     if unexplained and (cause := _other_operators(pair) or _other_constants(pair)):
         return cause

@@ -14,6 +14,7 @@ _ORDERS: dict[int, list[Order]] = {3: [(0, 2, 1)], 4: [(0, 3, 1, 2), (0, 2, 3, 1
 _SAMPLED = 1024  # elements by which two values are recognised
 _NEAR, _NEAR_AND_ALIKE = 0.2, 0.7  # distances, for any two operators and for the same one
 _ROUNDS, _MOST_DOUBTED = 8, 48
+_DECOMPOSED = {"silu": ["sigmoid", "mul"]}
 _FOLDED = ("batch_norm", "output")
 
 
@@ -31,10 +32,10 @@ Rerun = Callable[[Values], Trace]  # runs the reference with some of its values 
 
 
 def operators(nodes: Iterable[Node]) -> collections.Counter[str]:
-    """Count the operators, without those that an export folds into weights."""
-    nodes = [node for node in nodes if node.computes and node.operator not in _FOLDED]
-    fused = ["relu" for node in nodes if node.fused_relu]
-    return collections.Counter([*(node.operator for node in nodes), *fused])
+    """Count the operators as an export has them, but for those that it folds, or adds for masks."""
+    nodes = [x for x in nodes if x.computes and x.operator not in (*_FOLDED, "where")]
+    names = [name for x in nodes for name in _DECOMPOSED.get(x.operator, [x.operator])]
+    return collections.Counter([*names, *("relu" for node in nodes if node.fused_relu)])
 
 
 def forcing(pairs: Pairs, ours: Trace, theirs: Trace) -> Values:
@@ -144,7 +145,8 @@ def _by_structure(pairs: Pairs, ours: Trace, theirs: Trace) -> Pairs:
             own = operators(their_inside)
             odd = (own - wanted) + (wanted - own)
             spare = node.operator in HEAVY or node.operator == other.operator
-            if odd.total() <= spare and not any(x in odd for x in HEAVY):
+            replaced = own.total() == wanted.total() == 1  # one operator by another
+            if (odd.total() <= spare or replaced) and not any(x in odd for x in HEAVY):
                 match, error = _best_layout(value, other, theirs)
                 # A batch norm that was folded in comes after its convolution.
                 unfolded = any(x.operator == "batch_norm" and other in x.parents for x in layers)

@@ -33,6 +33,7 @@ _FAMILIES = {
     "max_pool2d": r"max_pool2d_with_indices",
     "mean": r"adaptive_avg_pool2d",
     "add": r"add_relu",
+    "pow": r"square",
     "embedding": r"embedding_\w+",
 }
 HEAVY = ("conv", "linear", "matmul")

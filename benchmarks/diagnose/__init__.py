@@ -1,0 +1,1 @@
+"""Plants faults in pretrained models, and counts how often `diagnose` names the layer."""
