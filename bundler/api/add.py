@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from bundler.api.addition import Added, Addition
 from bundler.api.allowed import check_finished, cost_notes, restrict, restricted
+from bundler.api.backend_tolerances import for_backends
 from bundler.api.entries import add_entries
 from bundler.api.existing import existing_samples
 from bundler.api.kept import interface_changes, keep_samples, no_recipes
@@ -30,7 +31,7 @@ def add(addition: Addition, progress: Progress) -> Added:
     changes = interface_changes(addition, executor)
     kept = keep_samples(addition, draft, executor)
     new = add_entries(addition.entries, draft, context, progress)
-    manifest = _within_runtime(addition, draft, context, progress)
+    manifest = for_backends(_within_runtime(addition, draft, context, progress), addition.model)
 
     # Decide which to check against recorded answers, and which to record.
     existing = existing_samples(addition, manifest, kept.manifest, draft.replaced, executor)
@@ -42,7 +43,7 @@ def add(addition: Addition, progress: Progress) -> Added:
 
     added.reasons += changes
     progress("Saving")
-    manifest = replace(manifest, self_test=_has_self_test(addition))
+    manifest = replace(for_backends(manifest, addition.model), self_test=_has_self_test(addition))
     if addition.allowed:
         check_finished(draft.target, manifest, addition.allowed, addition.output)
     draft.target.write(manifest, addition.output)

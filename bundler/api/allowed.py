@@ -40,6 +40,7 @@ def restrict(target: Target, allowed: Allowed, output: str) -> None:
     # Full TorchScript shows its operators only once it is written, and the samples may yet change.
     own = size.operators if model.format.for_phones else []
     allowed.check(structs.replace(size, operators=own, sample_operators=[]))
+    target.notes |= dict.fromkeys(allowed.notes(size))
     kind = next(name for name, known in MODEL_FORMATS.items() if known.suffix == suffix)
     target.allows = functools.partial(allowed.allows, kind=kind)
 

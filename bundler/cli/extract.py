@@ -8,6 +8,7 @@ import click
 from bundler.cli.common import (
     Command,
     model_argument,
+    samples_option,
     selection_options,
     show_notes,
     worker_options,
@@ -15,7 +16,9 @@ from bundler.cli.common import (
 
 
 @click.command(cls=Command)
-@click.option("-o", "--output", type=Path, required=True, help="The folder or the .bpte to write.")
+@click.option(
+    "-o", "--output", type=Path, required=True, help="The folder, .bpte or .pte to write."
+)
 @click.option(
     "--format",
     "kind",
@@ -24,6 +27,7 @@ from bundler.cli.common import (
     "[default: npy, or bpte for a name that ends so]",
 )
 @click.option("--run", is_flag=True, help="For a .bpte: run the model, to get its outputs in full.")
+@samples_option
 @selection_options
 @worker_options
 @model_argument
@@ -32,6 +36,7 @@ def extract(
     output: Path,
     kind: Literal["npy", "safetensors", "raw", "bpte"] | None,
     run: bool,
+    samples: str | None,
     method: str | None,
     sample: str | None,
     load_library: tuple[str, ...],
@@ -39,17 +44,34 @@ def extract(
 ) -> None:
     """Write a model's samples as files with pictures to look at, or as ExecuTorch's .bpte.
 
+    With a name that ends in .pte, write a program whose forward() is the model's self-test.
+
     \b
     Examples:
       model-bundler extract model.ptl -o samples
       model-bundler extract model.ptl --sample cat --format safetensors -o samples
       model-bundler extract model.pte --run -o model.bpte
+      model-bundler extract release.pte --samples samples.pte -o test.pte
     """
     from bundler.api.bpte import bpte_job, write_bpte
     from bundler.api.extract import extract
     from bundler.support.text import printable
     from mobile_runtime.formats import open_model
 
+    if output.suffix.lower() == ".pte":
+        from bundler.api.self_test_program import write_test_program
+
+        if kind or run or method or sample:
+            raise click.UsageError(
+                "A test program has all the samples. Leave out --format, --run, --method and "
+                "--sample, or name a folder."
+            )
+        with open_model(model) as info, open_model(samples or model) as source:
+            show_notes(write_test_program(info, source if samples else info, output))
+        click.echo(printable(output))
+        return
+    if samples:
+        raise click.UsageError("--samples is for a .pte. For files, name the companion as MODEL.")
     named = output.suffix.lower() == ".bpte"
     kind = kind or ("bpte" if named else "npy")
     with open_model(model) as info:

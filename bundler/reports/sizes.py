@@ -5,7 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from bundler.reports.layout import WORDS, Case, Mark, Table, View
 from bundler.reports.requirements import requirement_lines
-from bundler.size.records import AppCheck, BudgetCheck, Difference, ModelSize, PlannedTensor
+from bundler.size.records import (
+    AppCheck,
+    BudgetCheck,
+    Difference,
+    ModelSize,
+    PlannedTensor,
+    other_abis_notes,
+)
 from inflaters.units import format_bytes, format_tensor
 from mobile_runtime.formats import MODEL_FORMATS
 from mobile_runtime.support import counted
@@ -170,6 +177,7 @@ def _remarks(model: ModelSize, top: int) -> Iterator[str]:
     yield from _operator_remarks(model)
     for check in model.app_checks:
         yield from _app_remarks(model, check)
+    yield from other_abis_notes(model.app_checks)
 
 
 def _plan_remarks(method: str, tensors: Sequence[PlannedTensor]) -> Iterator[str]:

@@ -70,8 +70,12 @@ def groups(result: Benchmark | Comparison, subject: str) -> list[tuple[str, tupl
     """Return the title of each table of timings, with its device and number of threads."""
     keys = dict.fromkeys((row.device, row.threads) for row in result.results)
     titles = {machine.device: machine_title(subject, machine) for machine in result.machines}
-    return [
-        (f"{titles.get(device, subject)}, {counted(threads, 'thread')}", (device, threads))
+    return [  # an app's result has 0 where it left its thread pool alone
+        (
+            f"{titles.get(device, subject)}, "
+            + (counted(threads, "thread") if threads else "the app's threads"),
+            (device, threads),
+        )
         for device, threads in keys
     ]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bundler.size.apps import check_app, kernels_in
 from bundler.size.operators import read_allowed
-from bundler.size.records import Size
+from bundler.size.records import Size, other_abis_notes
 from inflaters.errors import CheckError, InvalidValueError
 from mobile_runtime.formats import MODEL_FORMATS
 
@@ -45,6 +45,9 @@ class Allowed:
             if self_test:
                 remedy += " The self-test needs operators of its own; --no-self-test leaves it out."
             raise CheckError("\n".join([*lines, f"Nothing was written. {remedy}"]))
+
+    def notes(self, size: Size) -> list[str]:
+        return list(other_abis_notes(check_app(self._app, size))) if self._app else []
 
     def _missing(self, size: Size) -> Iterator[tuple[str, Sequence[str]]]:
         needed = [*size.operators, *size.sample_operators]

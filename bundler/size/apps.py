@@ -35,9 +35,10 @@ _NOT_EXECUTORCH = (
 
 
 def check_app(app: Path, size: Size) -> list[AppCheck]:
-    """Return what the app lacks for this model, for each of its ABIs."""
+    """Return what the app lacks for this model, for each ABI that has ExecuTorch."""
     kernels = [*size.operators, *size.sample_operators]
-    by_abi = _names_by_abi(app, [*kernels, *size.backends])
+    everything = _names_by_abi(app, [*kernels, *size.backends])
+    by_abi = _with_runtime(everything)
     if not MODEL_FORMATS[size.format].kernel_names:
         return [AppCheck(app=str(app), abi=None, unknown=_NOT_EXECUTORCH)]
     return [
@@ -46,6 +47,7 @@ def check_app(app: Path, size: Size) -> list[AppCheck]:
             abi=abi,
             missing_operators=[name for name in kernels if _c_string(name) not in found],
             missing_backends=[name for name in size.backends if _c_string(name) not in found],
+            other_abis=[other for other in everything if other and other not in by_abi],
         )
         if _RUNTIME in found
         else AppCheck(app=str(app), abi=abi, unknown=_NO_RUNTIME)
@@ -54,9 +56,14 @@ def check_app(app: Path, size: Size) -> list[AppCheck]:
 
 
 def kernels_in(app: Path) -> set[str]:
-    """Return the ATen kernels that the app names for every one of its ABIs."""
-    common = set.intersection(*_names_by_abi(app, ()).values())
+    """Return the ATen kernels that the app names for every ABI that has ExecuTorch."""
+    common = set.intersection(*_with_runtime(_names_by_abi(app, ())).values())
     return {name[:-1].decode() for name in common if _ATEN_KERNEL.fullmatch(name)}
+
+
+def _with_runtime(by_abi: dict[str | None, set[bytes]]) -> dict[str | None, set[bytes]]:
+    """Gradle packs every ABI that any library has, and fbjni has more of them than ExecuTorch."""
+    return {abi: found for abi, found in by_abi.items() if _RUNTIME in found} or by_abi
 
 
 def _names_by_abi(app: Path, names: Iterable[str]) -> dict[str | None, set[bytes]]:

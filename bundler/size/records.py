@@ -1,5 +1,6 @@
 """What `size` finds. Every report is a view of these, and so is a baseline."""
 
+from collections.abc import Iterable, Iterator
 from typing import Annotated
 
 import msgspec
@@ -114,6 +115,7 @@ class AppCheck(Record, frozen=True, kw_only=True):
     missing_operators: list[str] = field(default_factory=list)
     missing_backends: list[str] = field(default_factory=list)
     unknown: str | None = None  # why the libraries do not tell
+    other_abis: list[str] = field(default_factory=list)  # that the app has without ExecuTorch
 
     @property
     def ok(self) -> bool:
@@ -122,6 +124,16 @@ class AppCheck(Record, frozen=True, kw_only=True):
     @property
     def title(self) -> str:
         return f"{self.app} ({self.abi})" if self.abi else self.app
+
+
+def other_abis_notes(checks: Iterable[AppCheck]) -> Iterator[str]:
+    for app, abis in dict.fromkeys(
+        (x.app, ", ".join(x.other_abis)) for x in checks if x.other_abis
+    ):
+        yield (
+            f"{app} has no ExecuTorch for {abis}, so the model will not load on those devices. "
+            "Leave them out with ndk.abiFilters in build.gradle."
+        )
 
 
 class ModelSize(Size, frozen=True, kw_only=True):

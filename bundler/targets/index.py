@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from mobile_runtime.formats import ModelInfo
-from mobile_runtime.manifest import Decoding, Key, Manifest, Step, input_digest
+from mobile_runtime.manifest import Decoding, Key, Manifest, ModelDigest, Step, input_digest
 
 INDEX_VERSION = 1
 Json = dict[str, Any]
@@ -14,21 +14,28 @@ Json = dict[str, Any]
 def bundled_index(
     model: ModelInfo,
     manifest: Manifest,
+    digest: ModelDigest | None,
     unchecked: Callable[[Key], str],
+    left_out: Mapping[Key, str],
     not_in_java: Mapping[Key, str] | None = None,
 ) -> str:
-    """Return the index, in ASCII. `unchecked` says why a sample or step has no score, if so."""
+    """Return the index, in ASCII. `unchecked` says why a step is not judged, if so.
+
+    `left_out` has the samples and scenarios without a place among the scores, with the reasons.
+    """
     samples = [
         _without_blanks(
             name=manifest.sample(key).name,
             digest=input_digest(manifest.sample(key)),
             reload=_needs_saved_state(manifest, key),
+            left_out=left_out.get(key),
             not_in_java=(not_in_java or {}).get(key),
         )
         | {"steps": list(_steps(model, manifest, key, unchecked))}
         for key in manifest.runnable()
     ]
-    return json.dumps({"version": INDEX_VERSION, "samples": samples}, separators=(",", ":"))
+    index = _without_blanks(version=INDEX_VERSION, model=digest and str(digest), samples=samples)
+    return json.dumps(index, separators=(",", ":"))
 
 
 def _without_blanks(**fields: Any) -> Json:

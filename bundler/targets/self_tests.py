@@ -5,13 +5,22 @@ import collections
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
-from inflaters.errors import ModelError
+from inflaters.errors import InvalidValueError, ModelError
 from mobile_runtime.manifest import WRITTEN, Key, Manifest, RecordedOutput
 from mobile_runtime.selftest import HostOnlyError, outputs_to_judge
 
 T = TypeVar("T")
 Keys = tuple[Any, ...]
 _NAMED = 3  # samples in one note
+_JUDGES_NOTHING = "The self-test would judge nothing, so nothing was written."
+_REMEDY = (
+    "Add a sample that it can judge, or do without it: `add --no-self-test`. "
+    "If outputs are yet to be recorded, add the self-test after that."
+)
+
+
+class OtherFormError(HostOnlyError):
+    """The model does not return what was recorded, so the sample must fail."""
 
 
 class Judges(Generic[T]):
@@ -21,19 +30,33 @@ class Judges(Generic[T]):
         """`judge` takes a call and its expected outputs, and may raise `HostOnlyError`."""
         self._manifest, self._reasons = manifest, dict[Key, str]()
         self.found: dict[Key, T] = {}
+        self.failing: dict[Key, str] = {}
         for key in manifest.samples():
             try:
                 outputs = {_keys(x.path): x for x in outputs_to_judge(manifest, key)}
                 self.found[key] = judge(key, outputs)
+            except OtherFormError as error:
+                self.failing[key] = str(error)
             except HostOnlyError as error:
                 self._reasons[key] = str(error)
+        self.left_out = {  # the samples and scenarios of which no step is judged
+            key: self._reasons[key]
+            for key in manifest.runnable()
+            if {key, *(step for step, _ in manifest.steps(key))} <= self._reasons.keys()
+        }
+        self.scored = [key for key in manifest.runnable() if key not in self.left_out]
+        if not self.scored:
+            lines = [f"  {places}: {why}." for places, why in by_reason(manifest, self._reasons)]
+            raise InvalidValueError("\n".join([_JUDGES_NOTHING, *lines, _REMEDY]))
 
     def reason(self, key: Key) -> str:
         return self._reasons.get(key, "")
 
     def notes(self) -> Iterator[str]:
         for places, reason in by_reason(self._manifest, self._reasons):
-            yield f"The self-test cannot judge {places}, and so gives NaN, which fails: {reason}."
+            yield f"The self-test cannot judge {places}, and so gives no score: {reason}."
+        for places, reason in by_reason(self._manifest, self.failing):
+            yield f"The self-test fails {places}: {reason}."
 
 
 def by_reason(manifest: Manifest, reasons: Mapping[Key, str]) -> Iterator[tuple[str, str]]:

@@ -26,6 +26,7 @@ class Precision:
     quantized: bool  # in any method
     floats: tuple[str, ...]  # the float dtypes that it uses, the most telling first
     behaviour: Callable[[str], Behaviour]  # of a method, by its name
+    half_backends: frozenset[str] = frozenset()  # methods that a device's backend runs in float16
 
     def of_method(self, name: str) -> frozenset[str]:
         return self.behaviour(name).possibly

@@ -15,7 +15,9 @@ import java.io.InputStream;
 import java.io.OutputStream;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.HashSet;
 import java.util.List;
+import java.util.Set;
 import org.junit.Test;
 import org.junit.runner.RunWith;
 import org.junit.runners.Parameterized;
@@ -30,15 +32,31 @@ import org.junit.runners.Parameterized;
 public final class BundledModelsTest {
   private static final String OF_THE_TEST = "androidTest/"; // starts the names of its own assets
   private static final int COPY_BYTES = 1 << 16;
+  private static final int LONGEST_TITLE = 120;
 
   private final String name;
 
-  public BundledModelsTest(String name) {
+  public BundledModelsTest(String name, String title) {
     this.name = name;
   }
 
-  @Parameterized.Parameters(name = "{0}")
-  public static List<String> models() throws IOException {
+  /** Android Test Orchestrator names a file after each test, and crashes on a slash. */
+  @Parameterized.Parameters(name = "{1}")
+  public static List<Object[]> tests() throws IOException {
+    List<Object[]> tests = new ArrayList<>();
+    Set<String> titles = new HashSet<>();
+    for (String name : models()) {
+      String title = name.replaceAll("[^\\w.-]", "_");
+      title = title.substring(Math.max(title.length() - LONGEST_TITLE, 0));
+      while (!titles.add(title)) {
+        title += "_";
+      }
+      tests.add(new Object[] {name, title});
+    }
+    return tests;
+  }
+
+  private static List<String> models() throws IOException {
     String named = arguments().getString("models");
     if (named != null) {
       return Arrays.asList(named.trim().split("\\s*,\\s*", -1));

@@ -1,18 +1,26 @@
 package modelbundler;
 
 import java.io.File;
+import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
 import java.util.Locale;
 import org.json.JSONException;
 import org.json.JSONObject;
 import org.pytorch.executorch.EValue;
+import org.pytorch.executorch.Module;
+import org.pytorch.executorch.Tensor;
 
 /** What became of one sample or scenario. */
 public final class Check {
+  private static final String ONE_CALL = "run_bundled_self_test";
+  private static final String OLDER =
+      "its self-test is older than this library; renew it with `model-bundler add --self-test`";
+
   /** Only {@code OK} is a pass. */
   public enum Status {
     OK,
-    /** Java cannot run it, or the model cannot judge all of its outputs. */
+    /** The model cannot judge all of its outputs. */
     UNCHECKED,
     WRONG_OUTPUT,
     ERROR;
@@ -39,37 +47,63 @@ public final class Check {
     this.score = score;
   }
 
-  static Check of(File model, int threads, Sample sample) {
-    if (!sample.notInJava.isEmpty()) {
-      return new Check(sample, Status.UNCHECKED, sample.notInJava, Float.NaN);
-    }
-    String place = "";
+  /** Checks every sample, on one load of the model and in one call, as far as that reaches. */
+  static List<Check> all(File model, int threads, List<Sample> samples) {
+    float[] scores = null;
+    String failure = null;
     RuntimeLog log = new RuntimeLog();
-    try (Replay replay = new Replay(model, threads, sample)) {
-      String unchecked = null;
-      float worst = Float.NaN;
-      for (int position = 0; position < sample.steps.size(); position++) {
-        Step step = sample.steps.get(position);
-        place = sample.at(step);
-        List<EValue[]> parts = replay.run(position);
-        if (!step.unchecked.isEmpty()) {
-          unchecked = place + step.unchecked;
-          continue;
-        }
-        float score = replay.score(step, step.joined(parts));
-        if (!(score <= 1)) { // so that NaN fails
-          return new Check(sample, Status.WRONG_OUTPUT, place + excess(score), score);
-        }
-        worst = Float.isNaN(worst) ? score : Math.max(worst, score);
+    Module module = Replay.load(model, threads);
+    try {
+      if (Arrays.asList(module.getMethods()).contains(ONE_CALL)) {
+        scores = module.execute(ONE_CALL)[0].toTensor().getDataAsFloatArray();
       }
-      return unchecked == null
-          ? new Check(sample, Status.OK, "", worst)
-          : new Check(sample, Status.UNCHECKED, unchecked, worst);
-    } catch (Replay.RefusedOutputs refused) {
-      return new Check(sample, Status.WRONG_OUTPUT, place + refused.getMessage(), Float.NaN);
     } catch (RuntimeException | OutOfMemoryError error) {
-      return error(sample, place + log.explain(error));
+      failure = log.explain(error);
+    } finally {
+      module.destroy();
     }
+    List<Check> checks = new ArrayList<>();
+    int next = 0;
+    for (Sample sample : samples) {
+      if (!sample.leftOut.isEmpty() || (scores == null && failure == null)) {
+        checks.add(alone(model, threads, sample));
+      } else {
+        checks.add(failure == null ? scored(sample, scores[next++]) : error(sample, failure));
+      }
+    }
+    return checks;
+  }
+
+  /** A sample that the one call leaves out still has a check of its own. A scenario has not. */
+  private static Check alone(File model, int threads, Sample sample) {
+    Step step = sample.steps.get(0);
+    String gap = sample.unchecked().isEmpty() ? sample.notInJava : sample.unchecked();
+    if (gap.isEmpty() && (sample.steps.size() > 1 || step.getClass() != Step.class)) {
+      gap = sample.leftOut.isEmpty() ? OLDER : sample.leftOut;
+    }
+    if (!gap.isEmpty()) {
+      return new Check(sample, Status.UNCHECKED, gap, Float.NaN);
+    }
+    RuntimeLog log = new RuntimeLog();
+    Module module = Replay.load(model, threads);
+    try {
+      EValue[] inputs = Values.copies(module.execute(step.inputs));
+      EValue[] outputs = Values.copies(module.execute(step.method, inputs));
+      Tensor score = module.execute(step.check, outputs)[0].toTensor();
+      return scored(sample, score.getDataAsFloatArray()[0]);
+    } catch (RuntimeException | OutOfMemoryError error) {
+      return error(sample, log.explain(error));
+    } finally {
+      module.destroy();
+    }
+  }
+
+  private static Check scored(Sample sample, float score) {
+    if (!(score <= 1)) { // so that NaN fails
+      return new Check(sample, Status.WRONG_OUTPUT, excess(score), score);
+    }
+    String gap = sample.unchecked();
+    return new Check(sample, gap.isEmpty() ? Status.OK : Status.UNCHECKED, gap, score);
   }
 
   static Check error(Sample sample, String detail) {

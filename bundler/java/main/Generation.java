@@ -6,14 +6,11 @@ import java.util.List;
 import org.json.JSONArray;
 import org.json.JSONException;
 import org.json.JSONObject;
-import org.pytorch.executorch.DType;
 import org.pytorch.executorch.EValue;
 import org.pytorch.executorch.Tensor;
 
 /** Gives a language model its prompt, and then the recorded tokens one by one. */
 final class Generation extends Step {
-  private static final List<DType> FLOATS = Arrays.asList(DType.HALF, DType.FLOAT, DType.DOUBLE);
-
   /** An argument that takes tokens, their positions, the first position, or a mask. */
   private static final class Feed {
     final int to;
@@ -114,30 +111,6 @@ final class Generation extends Step {
       narrow[i] = (int) padded[i];
     }
     return EValue.from(Tensor.fromBlob(narrow, shape));
-  }
-
-  /** Returns the row of logits that the next token is chosen from. */
-  @Override
-  EValue[] checkedPart(EValue[] outputs, int call) {
-    if (call < prefillCalls - 1) {
-      return null;
-    }
-    for (EValue output : outputs) {
-      if (output.isTensor() && FLOATS.contains(output.toTensor().dtype())) {
-        Values logits = Values.of(output.toTensor());
-        long words = logits.shape[logits.shape.length - 1];
-        long rows = logits.count() / words;
-        int row = (int) Math.min(ends.get(call) - start(call), rows) - 1;
-        Values chosen = logits.reshaped(rows, words).slice(0, row, 1).reshaped(words);
-        return new EValue[] {chosen.toEValue()};
-      }
-    }
-    throw new IllegalStateException("it returns no logits to choose a token from");
-  }
-
-  @Override
-  EValue[] joined(List<EValue[]> parts) {
-    return Values.joinEach(parts);
   }
 
   @Override

@@ -2,13 +2,16 @@ package modelbundler;
 
 /** How samples are timed. Each setter returns this object. */
 public final class Options {
-  int threads = 1;
+  int threads = 0; // as many as the app uses
   int loads = 5;
   int warmup = 5;
   int runs = 0; // as many as fit into the time
   double seconds = 1.5;
 
-  /** Sets the number of threads. Some releases of ExecuTorch apply it to the whole process. */
+  /**
+   * Sets the number of threads. ExecuTorch then replaces the thread pool of the whole process, so a
+   * model that the app has loaded may crash on its next call. Without this, the pool stays as it is.
+   */
   public Options threads(int count) {
     threads = atLeast(1, count, "threads");
     return this;

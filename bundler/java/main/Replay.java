@@ -3,31 +3,14 @@ package modelbundler;
 import java.io.Closeable;
 import java.io.File;
 import java.util.ArrayList;
-import java.util.Arrays;
 import java.util.List;
 import org.pytorch.executorch.EValue;
 import org.pytorch.executorch.Module;
-import org.pytorch.executorch.Tensor;
 
-/** A freshly loaded model, and so one in its saved state, that makes the calls of one sample. */
+/** A freshly loaded model, and so one in its saved state, that times the calls of one sample. */
 final class Replay implements Closeable {
-  /** A check takes only the shapes, dtypes and plain numbers that were recorded. */
-  static final class RefusedOutputs extends Exception {
-    private static final long serialVersionUID = 1;
-
-    RefusedOutputs(EValue[] outputs, Throwable cause) {
-      super("its outputs are " + described(outputs) + ", which is not what was recorded", cause);
-    }
-
-    private static List<String> described(EValue[] outputs) {
-      List<String> words = new ArrayList<>();
-      for (EValue output : outputs) {
-        Tensor tensor = output.isTensor() ? output.toTensor() : null;
-        words.add(tensor == null ? "a number" : tensor.dtype() + Arrays.toString(tensor.shape()));
-      }
-      return words;
-    }
-  }
+  // Module.load takes 0 for half of the processors, and leaves the pool alone only below that.
+  private static final int KEEP_THREAD_POOL = -1;
 
   final double loadUs;
   final double regenerateUs; // of the first step's inputs
@@ -61,7 +44,7 @@ final class Replay implements Closeable {
   }
 
   static Module load(File model, int threads) {
-    return Module.load(model.getPath(), Module.LOAD_MODE_MMAP, threads);
+    return Module.load(model.getPath(), Module.LOAD_MODE_MMAP, threads > 0 ? threads : KEEP_THREAD_POOL);
   }
 
   /** Makes the arguments of a step's calls, and returns the time that the model took for that. */
@@ -100,31 +83,6 @@ final class Replay implements Closeable {
       }
     }
     return times;
-  }
-
-  /** Makes the calls of the next step, and returns what its check takes of each. */
-  List<EValue[]> run(int position) {
-    Step step = sample.steps.get(position);
-    List<EValue[]> parts = new ArrayList<>();
-    for (int call = 0; call < callCount(position); call++) {
-      feed(position, call);
-      EValue[] outputs = module.execute(step.method, arguments);
-      keep(position, outputs);
-      EValue[] part = step.checkedPart(outputs, call);
-      if (part != null) {
-        parts.add(part);
-      }
-    }
-    return parts;
-  }
-
-  float score(Step step, EValue[] outputs) throws RefusedOutputs {
-    module.loadMethod(step.check); // apart, as a kernel that the app lacks is no wrong output
-    try {
-      return module.execute(step.check, outputs)[0].toTensor().getDataAsFloatArray()[0];
-    } catch (RuntimeException error) {
-      throw new RefusedOutputs(outputs, error);
-    }
   }
 
   private void feed(int position, int call) {

@@ -17,6 +17,7 @@ final class Sample {
   final String digest;
   final boolean reload;
   final String notInJava;
+  final String leftOut; // why the one call has no score for it; empty if it has
   final List<Step> steps = new ArrayList<>();
 
   private Sample(JSONObject json) throws JSONException {
@@ -28,6 +29,17 @@ final class Sample {
     digest = json.getString("digest");
     reload = json.optBoolean("reload");
     notInJava = json.optString("not_in_java");
+    leftOut = json.optString("left_out");
+  }
+
+  /** Returns why the model cannot judge one of its steps, or nothing. */
+  String unchecked() {
+    for (Step step : steps) {
+      if (!step.unchecked.isEmpty()) {
+        return at(step) + step.unchecked;
+      }
+    }
+    return "";
   }
 
   static List<Sample> listedIn(Module module, String model) throws JSONException {
@@ -58,7 +70,7 @@ final class Sample {
   }
 
   /** Returns the words that put a message at one step, if there are several. */
-  String at(Step step) {
+  private String at(Step step) {
     return steps.size() > 1 ? "call " + steps.indexOf(step) + " (" + step.method + "): " : "";
   }
 

@@ -25,8 +25,8 @@ public final class SelfTest {
   public static Result run(File model, String name, Options options) {
     try {
       Result result = new Result(name);
-      for (Sample sample : samples(model, name, options)) {
-        Check check = Check.of(model, options.threads, sample);
+      for (Check check : Check.all(model, options.threads, samples(model, name, options))) {
+        Sample sample = check.sample;
         if (!check.failed() && sample.notInJava.isEmpty() && options.loads > 0) {
           RuntimeLog log = new RuntimeLog();
           try {

@@ -60,16 +60,6 @@ class Step {
     return calls;
   }
 
-  /** Returns a copy of what is checked of one call's outputs, or null if nothing is. */
-  EValue[] checkedPart(EValue[] outputs, int call) {
-    return Values.copies(outputs);
-  }
-
-  /** Returns the arguments of the check, from the checked part of each call. */
-  EValue[] joined(List<EValue[]> parts) {
-    return parts.get(0);
-  }
-
   /** Adds the figures that only this kind of step has to a row of the result. */
   void addFigures(JSONObject row, CallTimes before, CallTimes own) throws JSONException {}
 }

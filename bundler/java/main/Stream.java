@@ -37,11 +37,6 @@ final class Stream extends Step {
   }
 
   @Override
-  EValue[] joined(List<EValue[]> parts) {
-    return Values.joinEach(parts);
-  }
-
-  @Override
   void addFigures(JSONObject row, CallTimes before, CallTimes own) throws JSONException {
     double[] chunks = own.all();
     row.put("chunk_us", CallTimes.median(chunks));

@@ -70,7 +70,7 @@ class Host:
     def __init__(self, bare: IO[bytes], name: str) -> None:
         self._file, self._name = bare, name
         with parsing(name):
-            old = self._old = PteContainer(bare, name)
+            old = self._old = self.container = PteContainer(bare, name)
             if any(old.program.slots[Program.SLOTS :]):
                 raise FormatError(
                     f"{name} comes from a newer ExecuTorch than model-bundler can add to. "
@@ -85,10 +85,21 @@ class Host:
             self.first_constant = len(old.inline_constants or self._offsets)
 
     def with_methods(
-        self, tables: Tables, plans: list[Ref], blob: bytes, constants: list[Extent]
+        self,
+        tables: Tables,
+        plans: list[Ref],
+        blob: bytes,
+        constants: list[Extent],
+        *,
+        alone: bool = False,
     ) -> IO[bytes]:
-        """`constants` are the stretches of `blob` that go by `first_constant` and on."""
+        """`constants` are the stretches of `blob` that go by `first_constant` and on.
+
+        With `alone`, the program no longer lists its own methods.
+        """
         with parsing(self._name):
+            if not alone:
+                plans = [-at for at in self._old.program.targets(Program.PLANS)] + plans
             place = self._inline if self._old.inline_constants else self._in_segment
             insertion = place(tables, blob, constants)
             return spliced(self._parts(tables, self._root(tables, plans, insertion), insertion))
@@ -131,7 +142,7 @@ class Host:
         program = self._old.program
         fields: list[Field] = [("I", program.number(Program.VERSION))]
         fields += [-program.target(s) if program.has(s) else None for s in range(1, Program.SLOTS)]
-        fields[Program.PLANS] = tables.refs([-at for at in program.targets(Program.PLANS)] + plans)
+        fields[Program.PLANS] = tables.refs(plans)
         root = tables.table(*(insertion.fields.get(slot, x) for slot, x in enumerate(fields)))
         if tables.visits[root] > _MOST_TABLES:
             raise InvalidValueError(

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from bundler.targets.executorch.linker import CHECK_ARENA
 from bundler.targets.executorch.method import Argument, Calls, Held
 from inflaters import recipes
 from inflaters.dtypes import as_dtype
@@ -54,7 +55,7 @@ def _as_number(instruction: Instruction) -> float | None:
 
 class Translator:
     def __init__(self) -> None:
-        self.calls = Calls()
+        self.calls = Calls(arena_id=CHECK_ARENA)
         self._starts: dict[Buffer, int] = {}  # in the arena
 
     def input(self, view: View, given: FlatValue) -> Held:
@@ -66,7 +67,7 @@ class Translator:
             taken = dense = calls.new(kind, given.shape)
         else:
             taken = replace(calls.new(kind, given.shape), order=given.order)
-            in_memory = Held(kind, tuple(given.shape[axis] for axis in given.order), taken.offset)
+            in_memory = replace(taken, shape=tuple(given.shape[x] for x in given.order), order=None)
             dense = own if kind == own.kind else calls.new(kind, given.shape)
             axes = [given.order.index(axis) for axis in range(len(given.shape))]
             calls.call("permute_copy.out", in_memory, axes, out=dense)
@@ -124,4 +125,5 @@ class Translator:
             return Held(kind, view.shape, constant=read)
         if buffer not in self._starts:
             self._starts[buffer] = self.calls.new(kind, (buffer.size,)).offset
-        return Held(kind, view.shape, self._starts[buffer] + view.offset * kind.size)
+        offset = self._starts[buffer] + view.offset * kind.size
+        return Held(kind, view.shape, offset, arena=CHECK_ARENA)

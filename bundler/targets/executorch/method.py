@@ -21,6 +21,8 @@ _JUMP = "jump"  # stands among the calls in place of an operator
 _MOST_AXES = 16
 # With share_memory_arenas, methods share arenas 1 and 2, where the model would overwrite a sample.
 _ARENA = 3
+NO_ARENA = 0  # of a view, which gets its memory while the method runs
+_PADDING = 8  # unused values that are worth their bytes for each instruction that is shared
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Held:
     constant: Recipe | None = None  # or else the step that reads it from the payload
     order: tuple[int, ...] | None = None
     borrowed: bool = False  # it is needed again, so it is neither overwritten nor freed
+    arena: int | None = None  # its id, if it is not that of the samples
+    dynamic: bool = False  # then `shape` holds upper bounds
 
     @property
     def size(self) -> int:
@@ -43,7 +47,15 @@ class Held:
         return self.constant is None and not self.borrowed
 
 
-Argument = Held | bool | int | float | str | None | Sequence[int] | Sequence[Held]
+@dataclass(frozen=True)
+class Slot:
+    """A value by its index in the method."""
+
+    index: int
+
+
+Stated = Held | bool | int | float | str | None | Sequence[int] | Sequence[Held]
+Argument = Stated | Slot
 
 
 @dataclass
@@ -52,6 +64,7 @@ class Calls:
 
     calls: list[tuple[str, tuple[Argument, ...]]] = field(default_factory=list)
     arena: int = 0  # its size in bytes
+    arena_id: int = field(default_factory=lambda: _ARENA)
     _taken: dict[int, int] = field(default_factory=dict)  # each live tensor's start, and its end
 
     @property
@@ -73,7 +86,8 @@ class Calls:
             offset = end
         self._taken[offset] = offset + size
         self.arena = max(self.arena, offset + size)
-        return Held(kind, tuple(shape), offset)
+        own = None if self.arena_id == _ARENA else self.arena_id
+        return Held(kind, tuple(shape), offset, arena=own)
 
     def free(self, *tensors: Argument) -> None:
         for tensor in tensors:
@@ -95,48 +109,109 @@ class Calls:
         return out
 
 
+@dataclass
+class Numbering:
+    """A method's values and operators. Instructions name them by index."""
+
+    values: list[Ref] = field(default_factory=list)
+    operators: list[Ref] = field(default_factory=list)
+    known: dict[Ref, int] = field(default_factory=dict)  # the index of each that may be used again
+    used: set[Ref] = field(default_factory=set)
+
+    def index(self, ref: Ref, among: list[Ref]) -> int:
+        if ref not in self.known:
+            self.known[ref] = len(among)
+            among.append(ref)
+        self.used.add(ref)
+        return self.known[ref]
+
+    def only_used(self, among: list[Ref], filler: Ref | None = None) -> list[Ref]:
+        """Return the list with `filler`, or else a used item, in place of each unused one."""
+        kept = [index for index, ref in enumerate(among) if ref in self.used]
+        needed = among[: max(kept, default=-1) + 1]
+        return [ref if ref in self.used else filler or needed[-1] for ref in needed]
+
+
 class MethodWriter:
     def __init__(self, tables: Tables, constant: Callable[[Recipe], int]) -> None:
         """`constant` gives the index, among the program's constants, of what a step reads."""
         self._tables, self._constant = tables, constant
-        self._values: dict[Ref, int] = {}
 
     def write(
-        self, name: str, method: Calls, outputs: Sequence[Argument], inputs: Sequence[Argument] = ()
+        self,
+        name: str,
+        method: Calls,
+        outputs: Sequence[Argument],
+        inputs: Sequence[Argument] = (),
+        *,
+        like: Numbering | None = None,
     ) -> Ref:
-        tables, operators, self._values = self._tables, method.operators, {}
-        instructions = [
-            self._jump(*arguments)
-            if operator == _JUMP
-            else self._instruction(operators.index(operator), arguments)
-            for operator, arguments in method.calls
-        ]
-        results = tables.numbers("i", [self._value(output) for output in outputs])
-        taken = tables.numbers("i", [self._value(x) for x in inputs])
-        none, blank = tables.refs([]), tables.text("")
-        names = (map(tables.text, operator.split(".")) for operator in operators)
+        """`like` is of a method with the same calls, whose instructions this one can then share."""
+        own = Numbering()
+        if like and len(like.values) < _PADDING * len(method.calls):
+            own = Numbering([*like.values], [*like.operators], {**like.known})
+        chain = self.chain(self.instructions(method, own))
+        results = [self.index(x, own) for x in outputs]
+        taken = [self.index(x, own) for x in inputs]
+        own = Numbering(
+            own.only_used(own.values, self.encoded(None, own)), own.only_used(own.operators)
+        )
+        arenas = [0] * method.arena_id + [method.arena] if method.arena else [0]
+        return self.plan(name, own, (taken, results), [chain], arenas)
+
+    def plan(
+        self,
+        name: str,
+        numbering: Numbering,
+        inputs_and_outputs: tuple[Sequence[int], Sequence[int]],
+        chains: Sequence[Ref],
+        arenas: Sequence[int],
+        delegates: Sequence[Ref] = (),
+    ) -> Ref:
+        tables, blank = self._tables, self._tables.text("")
         return tables.table(
             tables.text(name),
             tables.table(blank, blank),
-            tables.refs(list(self._values)),
-            taken,
-            results,
-            tables.refs([tables.table(none, none, tables.refs(instructions))]),
-            tables.refs([tables.table(*parts) for parts in names]),
-            none,
-            tables.numbers("q", [0] * _ARENA + [method.arena] if method.arena else [0]),
+            tables.refs(numbering.values),
+            *(tables.numbers("i", indices) for indices in inputs_and_outputs),
+            tables.refs(chains),
+            tables.refs(numbering.operators),
+            tables.refs(delegates),
+            tables.numbers("q", arenas),
         )
 
-    def _instruction(self, operator: int, arguments: Sequence[Argument]) -> Ref:
-        tables = self._tables
-        indices = tables.numbers("i", [self._value(x) for x in arguments])
-        return tables.table(("B", _KERNEL_CALL), tables.table(("i", operator), indices))
+    def chain(self, instructions: Sequence[Ref]) -> Ref:
+        none = self._tables.refs([])
+        return self._tables.table(none, none, self._tables.refs(instructions))
 
-    def _jump(self, condition: Argument, destination: Argument) -> Ref:
-        jump = self._tables.table(("i", self._value(condition)), ("i", cast(int, destination)))
+    def instructions(self, method: Calls, numbering: Numbering) -> list[Ref]:
+        return [
+            self.jump(arguments[0], cast(int, arguments[1]), numbering)
+            if operator == _JUMP
+            else self.instruction(operator, arguments, numbering)
+            for operator, arguments in method.calls
+        ]
+
+    def instruction(
+        self, operator: str, arguments: Sequence[Argument], numbering: Numbering
+    ) -> Ref:
+        tables = self._tables
+        name = tables.table(*map(tables.text, operator.split(".")))
+        indices = tables.numbers("i", [self.index(x, numbering) for x in arguments])
+        call = tables.table(("i", numbering.index(name, numbering.operators)), indices)
+        return tables.table(("B", _KERNEL_CALL), call)
+
+    def jump(self, condition: Argument, destination: int, numbering: Numbering) -> Ref:
+        """Return the instruction that goes to `destination` unless the condition holds."""
+        jump = self._tables.table(("i", self.index(condition, numbering)), ("i", destination))
         return self._tables.table(("B", _JUMP_UNLESS), jump)
 
-    def _value(self, value: Argument) -> int:
+    def index(self, value: Argument, numbering: Numbering) -> int:
+        if isinstance(value, Slot):
+            return value.index
+        return numbering.index(self.encoded(value, numbering), numbering.values)
+
+    def encoded(self, value: Stated, numbering: Numbering) -> Ref:
         tables = self._tables
         fields: Sequence[Field]
         if value is None:
@@ -154,9 +229,9 @@ class MethodWriter:
         else:  # a list holds the indices of its items
             tensors = any(isinstance(item, Held) for item in value)
             kind = ValueKind.TENSOR_LIST if tensors else ValueKind.INT_LIST
-            fields = [tables.numbers("i" if tensors else "q", [self._value(x) for x in value])]
-        ref = tables.table(("B", kind), tables.table(*fields))
-        return self._values.setdefault(ref, len(self._values))
+            items = [self.index(x, numbering) for x in value]
+            fields = [tables.numbers("i" if tensors else "q", items)]
+        return tables.table(("B", kind), tables.table(*fields))
 
     def _tensor(self, x: Held) -> list[Field]:
         if len(x.shape) > _MOST_AXES or max(x.shape, default=0) >= 2**31:
@@ -164,6 +239,7 @@ class MethodWriter:
                 f"ExecuTorch cannot hold a tensor of shape {list(x.shape)}. Use a smaller sample."
             )
         tables, (high, low) = self._tables, divmod(x.offset, 2**32)
+        arena = NO_ARENA if x.constant else _ARENA if x.arena is None else x.arena
         return [
             ("b", x.kind.code),
             None,
@@ -171,5 +247,7 @@ class MethodWriter:
             tables.numbers("B", x.order or range(len(x.shape))),
             None,
             ("I", self._constant(x.constant) if x.constant else 0),
-            None if x.constant else tables.table(("I", _ARENA), ("I", low), ("I", high)),
+            tables.table(("I", arena), ("I", low), ("I", high)) if arena else None,
+            None,
+            ("b", x.dynamic),
         ]

@@ -2,14 +2,22 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import IO, cast
 
 from bundler.targets.base import Target
 from bundler.targets.executorch.evaluator import code_bytes, evaluated, least_operators
 from bundler.targets.executorch.graft import Host, empty_program, read_whole
-from bundler.targets.executorch.method import ALIGNMENT, Argument, Calls, Held, MethodWriter
+from bundler.targets.executorch.method import (
+    ALIGNMENT,
+    Argument,
+    Calls,
+    Held,
+    MethodWriter,
+    Numbering,
+)
+from bundler.targets.executorch.one_call import Accessor
 from bundler.targets.executorch.program import Program, save_program
 from bundler.targets.executorch.self_test import SelfTest
 from bundler.targets.self_tests import check_names_are_free
@@ -29,8 +37,9 @@ from mobile_runtime.manifest import (
     ATTRIBUTE,
     GET_COUNT,
     GET_INDEX,
+    RUN_SELF_TEST,
+    Key,
     Manifest,
-    Method,
     ModelDigest,
     Payload,
     Value,
@@ -139,8 +148,17 @@ class ProgramTarget(Target):
             raise FormatError(change)
         if manifest is None:
             return self._bare
-        manifest = replace(manifest, model=self._digest(manifest))
         self._check_names(manifest)
+        return self._grafted(manifest, alone=False)
+
+    def write_test(self, manifest: Manifest, path: PathLike) -> None:
+        """Write a program with the self-test as its forward(), the index, and no other method."""
+        if change := self.model.changed_weights():
+            raise FormatError(change)
+        self._save(self._grafted(replace(manifest, self_test=True), alone=True), path)
+
+    def _grafted(self, manifest: Manifest, *, alone: bool) -> IO[bytes]:
+        manifest = replace(manifest, model=self._digest(manifest))
         host, payload, tables = Host(self._bare, self.model.path), Payload(ALIGNMENT), Tables()
         constants: dict[Extent, int] = {}
 
@@ -148,23 +166,41 @@ class ProgramTarget(Target):
             extent = offset, len(read.data)
             return constants.setdefault(extent, host.first_constant + 1 + len(constants))
 
-        writer = MethodWriter(tables, lambda x: constant(payload.offset_of(x), x))
-        plans = [plan for method in manifest.methods for plan in self._accessors(method, writer)]
-        if manifest.self_test:  # whose many small constants lie close together
-            writer = MethodWriter(tables, lambda x: constant(payload.add(x.data, x.kind.size), x))
-            self_test = SelfTest(self.model, manifest)
-            plans += self_test.methods(writer)
-            self.notes |= dict.fromkeys(self_test.notes(weights_outside=bool(self._data)))
+        for_samples = MethodWriter(tables, lambda x: constant(payload.offset_of(x), x))
+        # A self-test's many small constants lie close together.
+        for_checks = MethodWriter(tables, lambda x: constant(payload.add(x.data, x.kind.size), x))
+        accessors = {key: self._accessor(manifest, key) for key in manifest.samples()}
+        like: dict[Key, Numbering] = {}
+        tests: list[Ref] = []
+        if manifest.self_test:
+            bare = None if self.companion else host.container
+            test = SelfTest(self.model, manifest, bare, "forward" if alone else RUN_SELF_TEST)
+            if test.one_call and test.one_call.scored:
+                writers = for_samples, for_checks
+                plan, numbering = test.one_call.write(tables, writers, accessors, test.checks)
+                tests, like = [plan], {test.one_call.scored[0]: numbering}
+            elif alone:
+                raise InvalidValueError(
+                    f"No one method can test {self.model.path}: {min(test.left_out.values())}. "
+                    "Use `add --self-test`, and make the calls of each sample in the app."
+                )
+            tests += [] if alone else test.check_methods(for_checks, like)
+            tests.append(test.index_method(for_checks))
+            self.notes |= dict.fromkeys(test.notes(weights_outside=bool(self._data)))
+        plans = []
+        for method in () if alone else manifest.methods:
+            for key in ((method.name, index) for index in range(len(method.samples))):
+                name, made = sample_method(*key), accessors[key]
+                plans.append(for_samples.write(name, made.calls, made.outputs, like=like.get(key)))
+            plans.append(for_samples.write(GET_COUNT + method.name, Calls(), [method.count]))
+        plans += tests
         blob = write_bundle(manifest, payload)
-        whole = Recipe(Op.READ, as_dtype("uint8"), (len(blob),), data=blob)
-        plans.append(
-            MethodWriter(tables, lambda _: host.first_constant).write(
-                ATTRIBUTE + manifest.methods[0].name,
-                Calls(),
-                [Held(whole.kind, whole.shape, constant=whole)],
-            )
-        )
-        return host.with_methods(tables, plans, blob, [(0, len(blob)), *constants])
+        if not alone:
+            whole = Recipe(Op.READ, as_dtype("uint8"), (len(blob),), data=blob)
+            holder = MethodWriter(tables, lambda _: host.first_constant)
+            held = Held(whole.kind, whole.shape, constant=whole)
+            plans.append(holder.write(ATTRIBUTE + manifest.methods[0].name, Calls(), [held]))
+        return host.with_methods(tables, plans, blob, [(0, len(blob)), *constants], alone=alone)
 
     def _digest(self, manifest: Manifest) -> ModelDigest | None:
         if not self.companion:
@@ -178,18 +214,16 @@ class ProgramTarget(Target):
         counts = [GET_COUNT + method.name for method in manifest.methods]
         check_names_are_free([*counts, *(sample_method(*x) for x in keys)], own, self_test=False)
         if manifest.self_test:
-            check_names_are_free([GET_INDEX, *(check_method(*x) for x in keys)], own)
+            check_names_are_free([GET_INDEX, RUN_SELF_TEST, *(check_method(*x) for x in keys)], own)
 
-    def _accessors(self, method: Method, writer: MethodWriter) -> Iterator[Ref]:
-        plan = self._plans[method.name]
-        for index, sample in enumerate(method.samples):
-            leaves = placed(plan, method.argument_names, sample.arguments, "")
-            tensors = {position: value.tensor for position, _, value in leaves if value.tensor}
-            calls, made = evaluated([tensor.values for tensor in tensors.values()], self.allows)
-            # A placeholder is 0, as Java drops a method's results if one of them is None.
-            outputs: list[Argument] = [0 if x.type == "Tensor" else x.value for x in plan.inputs]
-            for (position, tensor), held in zip(tensors.items(), made, strict=True):
-                order = plan.inputs[position].order
-                outputs[position] = replace(held, shape=tensor.layout.shape, order=order)
-            yield writer.write(sample_method(method.name, index), calls, outputs)
-        yield writer.write(GET_COUNT + method.name, Calls(), [method.count])
+    def _accessor(self, manifest: Manifest, key: Key) -> Accessor:
+        plan, names = self._plans[key[0]], manifest.method(key[0]).argument_names
+        leaves = placed(plan, names, manifest.sample(key).arguments, "")
+        tensors = {position: value.tensor for position, _, value in leaves if value.tensor}
+        calls, made = evaluated([tensor.values for tensor in tensors.values()], self.allows)
+        # A placeholder is 0, as Java drops a method's results if one of them is None.
+        outputs: list[Argument] = [0 if x.type == "Tensor" else x.value for x in plan.inputs]
+        for (position, tensor), held in zip(tensors.items(), made, strict=True):
+            order = plan.inputs[position].order
+            outputs[position] = replace(held, shape=tensor.layout.shape, order=order)
+        return Accessor(calls, outputs)

@@ -38,6 +38,8 @@ eq.int(int, int) bool
 eq.int_list(List, List) bool
 eq.str(str, str) bool
 ne.int(int, int) bool
+ne.str(str, str) bool
+str(Any) str
 ne.bool(bool, bool) bool
 gt.int(int, int) bool
 Int.Tensor(Tensor) int

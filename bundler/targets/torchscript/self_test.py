@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from bundler.targets.index import bundled_index
-from bundler.targets.self_tests import Judges, Keys, written_inputs
+from bundler.targets.self_tests import Judges, Keys, OtherFormError, written_inputs
 from bundler.targets.torchscript.accessors import is_plain_row
 from bundler.targets.torchscript.judge import Encoded, judge_source
 from bundler.targets.torchscript.literals import literal, source_of
@@ -31,6 +31,7 @@ _NUMBERS = {"bool": BY_NAME["bool"], "int": BY_NAME["int64"], "float": BY_NAME["
 _DECLARED = ("Tensor", "List", "Dict", "str", *_NUMBERS)  # whose operators `bytecode` picks by type
 _KNOWN = (*_DECLARED, "Tuple", "Optional", "NoneType")
 _MOST_CONDITIONS = 60  # as Python parses only so many levels of indentation
+_FROZEN = "frozen since: add the self-test last"
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class SelfTest:
         results: Mapping[str, ValueType],
         manifest: Manifest,
         uncallable: Collection[str],
+        class_name: str,
     ) -> None:
         """`results` has the type that each method returns. No method can call the `uncallable`."""
         if manifest.companion:
@@ -55,7 +57,7 @@ class SelfTest:
                 "Leave out --self-test or --companion."
             )
         self._model, self._results, self._manifest = model, results, manifest
-        self._uncallable = uncallable
+        self._uncallable, self._class_name = uncallable, class_name
         self._changing: Key | None = None  # the one sample that may change the model; it runs last
         self._judges = Judges(manifest, self._call)
 
@@ -74,19 +76,25 @@ class SelfTest:
             encoded = Encoded(call.program, call.forms, payload)
             instructions |= encoded.instructions
             groups[call.lines, key == self._changing].append((key, encoded))
-        names = ", ".join(self._name(key) for key in manifest.runnable())
-        positions = {key: position for position, key in enumerate(manifest.runnable())}
+        names = ", ".join(self._name(key) for key in self._judges.scored)
+        positions = {key: position for position, key in enumerate(self._judges.scored)}
+        own_class = f"(<{self._class_name} "
         lines = [
             f"def {RUN_SELF_TEST}(self) -> Dict[str, float]:",
             f"  names: List[str] = [{names}]",
             "  scores: Dict[str, float] = {}",
             "  for name in names:",
             "    scores[name] = nan",
+            # Freezing inlines the model's methods, and gives the module a class of another name.
+            f"  if str((self,))[:{len(own_class.encode())}] != {literal(own_class.encode())}:",
+            f"    scores[{literal(_FROZEN.encode())}] = inf",
+            *(["  else:"] if groups else []),
         ]
         for (own, _), members in groups.items():
             rows = [[positions[key], key[1], x.start, x.end] for key, x in members]
-            lines += [f"  for row in {rows}:", *(f"    {line}" for line in own)]
-        index = bundled_index(self._model, manifest, self._judges.reason)
+            lines += [f"    for row in {rows}:", *(f"      {line}" for line in own)]
+        model, judges = self._model, self._judges
+        index = bundled_index(model, manifest, model.digest, judges.reason, judges.left_out)
         lines += [
             "  return scores",
             f"def {GET_INDEX}(self):",
@@ -193,8 +201,10 @@ class _Reader:
             self._require(f"len({name}) == {len(inside)}")
             for key in inside:
                 self.read(f"{name}[{source_of(key)}]", kind.items[-1], (*keys, key))
+        elif kind.kind == "Dict" and kind.items[0].kind not in ("str", "int"):
+            raise HostOnlyError(f"its method returns a value of the type {kind}")
         else:
-            raise HostOnlyError(f"its method returns a {kind} of another form than was recorded")
+            raise OtherFormError(f"its method returns a {kind} of another form than was recorded")
 
     def _take(self, tensor: str, dtype: DType, leaf: RecordedOutput) -> None:
         self.add(f"y.append({tensor})")

@@ -165,7 +165,9 @@ class ScriptTarget(Target):
         # A flatbuffer has no source to tell the types, but the zip that is made of it has.
         editor = Editor(archive)
         results = result_types(editor.class_source(), self.model.definitions)
-        self_test = SelfTest(self.model, results, manifest, editor.unbound_methods)
+        self_test = SelfTest(
+            self.model, results, manifest, editor.unbound_methods, editor.class_name
+        )
         self.notes |= dict.fromkeys(self_test.notes())
         return self_test
 

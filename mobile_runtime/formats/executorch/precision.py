@@ -7,6 +7,8 @@ from inflaters.dtype_codes import NAMES
 from mobile_runtime.formats.executorch.plans import operators_of, tensor_in
 from mobile_runtime.formats.executorch.pte import PteContainer
 from mobile_runtime.formats.executorch.schema import (
+    CompileSpec,
+    Delegate,
     ExecutionPlan,
     Program,
     Tensor,
@@ -37,6 +39,12 @@ def precision_of(program: PteContainer) -> Precision:
     dtypes = [*taken, *weight_dtypes(program), *sorted(set().union(*delegated.values()))]
     operators = program.all_operators()
     quantized = "qint8" in dtypes or any(op.startswith("quantized_") for op in operators)
+    halves = frozenset(
+        name
+        for name in program.plans
+        if any(map(_computes_in_float16, plans[name].children(ExecutionPlan.DELEGATES)))
+    )
+    delegated |= {name: delegated[name] | {"float16"} for name in halves}
     found = {name: frozenset(_doings(plans[name], delegated[name])) for name in program.plans}
     return Precision(
         quantized,
@@ -44,7 +52,16 @@ def precision_of(program: PteContainer) -> Precision:
         lambda name: Behaviour(
             found.get(name, frozenset()), found.get(name, frozenset()) & {DROPOUT}
         ),
+        halves,
     )
+
+
+def _computes_in_float16(delegate: Fields) -> bool:
+    backend, specs = delegate.text(Delegate.BACKEND), delegate.children(Delegate.SPECS)
+    options = {spec.text(CompileSpec.KEY): spec.data(CompileSpec.VALUE) for spec in specs}
+    if backend == "CoreMLBackend":
+        return options.get("model_compute_precision", b"float16") == b"float16"
+    return any(options.get("force_fp16", b"") + options.get("use_fp16", b""))  # Vulkan, and MPS
 
 
 def _doings(plan: Fields, delegated: set[str]) -> Iterator[str]:

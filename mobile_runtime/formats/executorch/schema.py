@@ -59,7 +59,11 @@ class Operator:
 
 
 class Delegate:
-    BACKEND, DATA = range(2)
+    BACKEND, DATA, SPECS = range(3)
+
+
+class CompileSpec:
+    KEY, VALUE = range(2)
 
 
 class DelegateData:

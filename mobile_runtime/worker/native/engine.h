@@ -107,9 +107,11 @@ struct Model {
   virtual int64_t count(const std::string& method) = 0;
   virtual std::shared_ptr<Inputs> inputs(const std::string& method, int64_t index) = 0;
   virtual std::unique_ptr<Method> method(const std::string& name) = 0;
-  // The JSON that comes with a self-test, or nothing; and the score of the sample at `position` in it.
+  // The JSON that comes with a self-test, or nothing.
   virtual std::string index() = 0;
-  virtual double score(const std::string& method, int64_t index, size_t position) = 0;
+  // What run_bundled_self_test() gives, if there is one; and the score of a sample that it leaves out.
+  virtual std::vector<double> scores() = 0;
+  virtual double score(const std::string&, int64_t) { throw std::runtime_error("it has no check of its own"); }
 };
 
 struct Engine {

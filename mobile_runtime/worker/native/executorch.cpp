@@ -53,7 +53,14 @@ class Program : public Model, public std::enable_shared_from_this<Program> {
     return {text.data(), text.size()};
   }
 
-  double score(const std::string& method, int64_t index, size_t) override {
+  std::vector<double> scores() override {
+    if (!module_->has_method(kSelfTest)) return {};
+    Sample returned(Loaded(opened(), kSelfTest));
+    auto scores = returned.values.at(0).toTensor();
+    return std::vector<double>(scores.const_data_ptr<float>(), scores.const_data_ptr<float>() + scores.numel());
+  }
+
+  double score(const std::string& method, int64_t index) override {
     auto sample = method + "_" + std::to_string(index);
     Sample inputs(own("get_bundled_input_for_" + sample));
     Sample outputs(Loaded(opened(), method), inputs.values);  // afresh, as the method may keep state
@@ -74,6 +81,7 @@ class Program : public Model, public std::enable_shared_from_this<Program> {
  private:
   static constexpr const char* kCount = "get_num_bundled_inputs_for_";
   static constexpr const char* kIndex = "get_bundled_index";
+  static constexpr const char* kSelfTest = "run_bundled_self_test";
 
   Loaded own(const std::string& name) const {
     if (!module_->has_method(name)) throw std::runtime_error("there is no method " + name);

@@ -240,13 +240,11 @@ class LiteModel : public Model {
     return has("get_bundled_index") ? module_.run_method("get_bundled_index").toStringRef() : "";
   }
 
-  // One call scores all samples, in the order of the index.
-  double score(const std::string&, int64_t, size_t position) override {
-    if (scores_.empty()) {
-      auto scores = module_.run_method("run_bundled_self_test").toGenericDict();
-      for (const auto& entry : scores) scores_.push_back(entry.value().toDouble());
-    }
-    return scores_.at(position);
+  std::vector<double> scores() override {
+    std::vector<double> scores;
+    auto named = module_.run_method("run_bundled_self_test").toGenericDict();
+    for (const auto& entry : named) scores.push_back(entry.value().toDouble());
+    return scores;
   }
 
  private:
@@ -262,7 +260,6 @@ class LiteModel : public Model {
   }
 
   torch::jit::mobile::Module module_;
-  std::vector<double> scores_;
 };
 
 struct Lite : Engine {

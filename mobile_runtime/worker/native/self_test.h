@@ -8,11 +8,16 @@
 
 namespace self_test {
 
-// Returns why the runner has no score for an entry of the model's index, or nothing.
-inline std::string gap(Model& model, const json::Value& step) {
-  if (std::count(step.keys.begin(), step.keys.end(), "unchecked")) return step["unchecked"].text;
-  bool is_sample = step["index"].integer() < model.count(step["method"].text);
-  return is_sample ? "" : "by itself, the runner runs no scenarios";
+inline std::string field(const json::Value& entry, const std::string& name) {
+  return std::count(entry.keys.begin(), entry.keys.end(), name) ? entry[name].text : "";
+}
+
+// Returns why a step of an entry of the model's index is not judged, or nothing.
+inline std::string unchecked(const json::Value& sample) {
+  for (const auto& step : sample["steps"].items) {
+    if (auto reason = field(step, "unchecked"); !reason.empty()) return reason;
+  }
+  return "";
 }
 
 // Prints each sample's score, and returns whether all were checked and passed.
@@ -22,17 +27,35 @@ inline bool run(const Engine& engine, Model& model) {
     throw std::runtime_error("the model has no self-test; add one with `model-bundler add --self-test`, "
                              "or run `model-bundler verify` with --device");
   }
-  auto samples = json::Parser(text).parse()["samples"].items;
-  size_t passed = 0, failed = 0;
-  for (size_t position = 0; position < samples.size(); ++position) {
-    const auto& step = samples[position]["steps"].items.at(0);
+  auto index = json::Parser(text).parse();
+  const auto& samples = index["samples"].items;
+  std::vector<double> scores;
+  try {
+    scores = model.scores();
+  } catch (const std::exception& error) {
+    std::cout << "FAILED: error (" << cause(error) << ") on " << engine.runtime() << kBuildNote << std::endl;
+    return false;
+  }
+  size_t passed = 0, failed = 0, next = 0;
+  for (const auto& sample : samples) {
+    const auto& step = sample["steps"].items.at(0);
     std::cout << step["method"].text << "[" << step["index"].text << "]: ";
     try {
-      if (auto reason = gap(model, step); !reason.empty()) {
-        std::cout << "unchecked (" << reason << ")\n";
+      auto left_out = field(sample, "left_out"), gap = unchecked(sample);
+      double score = 0;
+      if (left_out.empty() && !scores.empty()) {
+        score = scores.at(next++);
+        // Lite files of version 0.2.0 give NaN for what they cannot judge.
+        if (!gap.empty() && field(index, "model").empty()) score = 0;
+      } else if (gap.empty() && step["index"].integer() < model.count(step["method"].text)) {
+        score = model.score(step["method"].text, step["index"].integer());
+      } else if (gap.empty()) {
+        gap = left_out.empty() ? "its self-test is older; renew it with `model-bundler add --self-test`" : left_out;
+      }
+      if (score <= 1 && !gap.empty()) {
+        std::cout << "unchecked (" << gap << ")\n";
         continue;
       }
-      double score = model.score(step["method"].text, step["index"].integer(), position);
       ++(score <= 1 ? passed : failed);  // NaN fails
       std::cout << (score <= 1 ? "ok" : "wrong output") << " (score " << score << ")\n";
     } catch (const std::exception& error) {

@@ -62,7 +62,8 @@ def test_the_other_samples_keep_their_answers_and_the_self_test(model, flags, le
     assert answers(model) == {name: before[name] for name in left}
     assert mobile_runtime.verify(model).ok
     scores = torch.jit.load(model).run_bundled_self_test()
-    assert set(scores) == {"{}[{!r}]".format(*name.split(".")) for name in left}
+    judged = left - {"embed.both"}  # on lite, only the host runs scenarios
+    assert set(scores) == {"{}[{!r}]".format(*name.split(".")) for name in judged}
 
 
 def test_a_choice_that_is_unclear_removes_nothing(model):

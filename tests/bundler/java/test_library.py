@@ -1,6 +1,7 @@
 """The instrumented test runs every kind of sample on ExecuTorch's Android library for x86-64."""
 
 import json
+import re
 import shutil
 import statistics
 
@@ -30,7 +31,7 @@ from tests.support.sequences import (
 
 pytestmark = [
     pytest.mark.tools,
-    pytest.mark.filterwarnings("ignore:(?s).*(Java|self-test|only the host)"),
+    pytest.mark.filterwarnings("ignore:(?s).*(Java|self-test|only the host|blank mask)"),
 ]
 DTYPES = ("uint8", "int8", "int32", "int64", "float16", "float32", "float64")
 NAME = 'Käse "🧀" <\\>'
@@ -121,7 +122,8 @@ def sound_models():
     yield "overrunning", program({"forward": (Overrunning(), ROW)}, passes=passes), [ROW], []
     yield "sine", function(torch.sin, *ROW), [ROW], []
     yield "masked", *masked()
-    yield "bool", function(lambda x: x > 0, *ROW), [ROW], []
+    labels = function(lambda x: (x.repeat(90, 1) > 0).long(), *ROW)
+    yield "partly", labels, [Sample(ROW), Sample(ROW, check="mask:0.9")], []
 
 
 def broken_models():
@@ -142,8 +144,7 @@ def models(tmp_path_factory):
         bundler.save(bundled, folder / f"{name}.pte")
     for name, model, original in broken_models():
         write_twin(model, folder / f"{original}.pte", folder / f"broken_{name}.pte")
-    unrecorded = "--from", folder / "sine.pte", "--replace", "--expect", "none", "--self-test"
-    run("add", folder / "sine.pte", *unrecorded, "-o", folder / "unrecorded.pte")
+    shutil.copy(FIXTURES.with_name("5828111") / "self_test.pte", folder / "released.pte")
     shutil.copy(FIXTURES / "exported.pte", folder / "old.pte")
     (folder / "text.pte").write_text("version https://git-lfs.github.com/spec/v1\n" * 9)
     return folder
@@ -183,12 +184,12 @@ def test_a_sound_model_passes_with_the_rows_that_the_host_gives(name, report, mo
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("chain", "encode['chain']: wrong output: call 1 (decode): its outputs are off by"),
+        ("chain", "encode['chain']: wrong output: its outputs are off by"),
         ("inside", "forward['stream']: wrong output"),
         ("fed", "forward['stream']: wrong output"),
         ("cached", "forward['hello']: wrong output"),
         ("nan", "forward[0]: wrong output"),
-        ("shape", "wrong output: its outputs are [FLOAT[1, 9]]"),
+        ("shape", "wrong output: its outputs are not the recorded ones"),
     ],
 )
 def test_a_broken_model_fails_the_test_and_every_report(name, words, report):
@@ -199,20 +200,22 @@ def test_a_broken_model_fails_the_test_and_every_report(name, words, report):
     assert "wrong output" in run("compare", *[report.path(model)] * 2, status=1).stdout
 
 
-def test_a_sample_that_java_cannot_pass_on_is_reported_and_is_no_pass(report):
-    assert report.status("masked.pte") == "skipped"
-    assert "masked takes a tensor of bool" in report.message("masked.pte")
-    assert [row["method"] for row in report.result("masked.pte")["results"]] == ["forward"]
-    showing = "bench", report.path("masked.pte")
+def test_a_sample_that_java_cannot_pass_on_is_checked_but_not_timed(report):
+    result = report.result("masked.pte")
+    assert [check["status"] for check in result["self_test"]] == ["ok", "ok"]
+    assert [row["method"] for row in result["results"]] == ["forward"]
+
+
+def test_a_sample_that_the_model_cannot_judge_is_reported_and_is_no_pass(report):
+    assert report.status("partly.pte") == "skipped"
+    assert "only the host has the check mask" in report.message("partly.pte")
+    showing = "bench", report.path("partly.pte")
     run(*showing, status=1)
     assert "PARTLY CHECKED" in run(*showing, "--allow", "partly-checked").stdout
 
 
-@pytest.mark.parametrize(("model", "timed"), [("bool.pte", 0), ("unrecorded.pte", 1)])
-def test_a_run_that_checks_nothing_fails(model, timed, report):
-    assert report.status(model) == "failed"
-    assert "No sample could be checked" in report.message(model)
-    assert len(report.result(model)["results"]) == timed
+def test_a_file_without_the_one_call_still_passes(report):
+    assert report.outcomes["released.pte"] == ["passed", ""]
 
 
 def test_a_file_without_a_self_test_fails_and_leaves_no_result(report):
@@ -246,8 +249,8 @@ def test_models_are_found_among_both_sets_of_assets(app, models, tmp_path):
         (tmp_path / "src" / place).mkdir(parents=True)
         shutil.copy(models / f"{source}.pte", tmp_path / "src" / place / "a.pte")
     report = app.instrument(tmp_path, [], additionalTestOutputDir="gradle", seconds=0)
-    assert report.status("nets/a.pte") == "passed"
-    assert report.status("androidTest/nets/a.pte") == "failed"
+    statuses = {name: status for name, (status, _) in report.outcomes.items()}
+    assert statuses == {"nets_a.pte": "passed", "androidTest_nets_a.pte": "failed"}  # no slash
     result = json.loads((tmp_path / "gradle/model-bundler/nets/a.pte.json").read_text())
     assert [len(x["times_us"]) for x in result["results"][0]["processes"]] == [5] * 5
     assert not list((tmp_path / "cache").iterdir())
@@ -257,5 +260,5 @@ def test_a_model_can_be_named_by_its_path_and_no_model_is_a_failure(app, models,
     assert [x[0] for x in app.instrument(tmp_path, []).outcomes.values()] == ["failed"]
     sine = str(models / "sine.pte")
     report = app.instrument(tmp_path, [], models=f"{sine}, absent.pte", loads=0)
-    assert report.status(sine) == "passed"
+    assert report.status(re.sub(r"[^\w.-]", "_", sine)[-120:]) == "passed"
     assert report.status("absent.pte") == "failed"

@@ -11,7 +11,6 @@ from tests.support.self_tests import cases, with_self_test
 
 pytestmark = pytest.mark.tools
 PER_PROGRAM = 40  # as each load of a Module goes through all its methods
-NOT_IN_JAVA = (torch.bool, torch.bfloat16, torch.int16)
 
 
 @pytest.fixture(scope="module")
@@ -30,10 +29,7 @@ def table(tmp_path_factory):
         samples = {method: [bundler.Sample((), name=row[0])] for method, row in own.items()}
         bundled = with_self_test(bare, samples, [row[3] for row in own.values()])
         bundler.save(bundled, folder / f"{start}.pte")
-    return folder, {
-        name: "unchecked" if now.dtype in NOT_IN_JAVA else "ok" if passes else "wrong output"
-        for name, now, passes, _ in rows
-    }
+    return folder, {name: "ok" if passes else "wrong output" for name, _, passes, _ in rows}
 
 
 @pytest.mark.parametrize("abi", COMPILERS)

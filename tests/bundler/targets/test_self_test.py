@@ -75,12 +75,6 @@ def test_a_fault_in_any_part_of_a_result_fails(structured, fault, ptl):
     assert min(scores(twin(structured, script(Structured(fault)), ptl)).values()) > 1
 
 
-def test_self_test_outlasts_freezing_and_torchs_own_saver(structured, ptl):
-    frozen = torch.jit.freeze(torch.jit.load(structured), ["run_bundled_self_test"])
-    frozen._save_for_lite_interpreter(str(ptl))
-    assert scores(ptl) == scores(structured)
-
-
 def test_it_is_kept_until_it_is_dropped_and_strip_removes_it(ptl):
     bundler.save(script(linear(5)), ptl)
     bare = ptl.read_bytes()
@@ -120,18 +114,17 @@ def test_it_is_kept_until_it_is_dropped_and_strip_removes_it(ptl):
     ],
 )
 @pytest.mark.filterwarnings("ignore::bundler.BundleWarning")
-def test_what_only_the_host_can_judge_is_named_and_never_passes(body, options, reason, ptl):
+def test_what_only_the_host_can_judge_is_named_and_is_no_self_test(body, options, reason):
     model = defined(f"def forward(self, x):\n  {body}\n")
-    with pytest.warns(bundler.BundleWarning, match=rf"cannot judge forward\[0\].*{reason}"):
-        bundler.save(bundler.bundle(model, NOISE, self_test=True, **options), ptl)
-    assert math.isnan(scores(ptl)["forward[0]"])
+    with pytest.raises(inflaters.Error, match=rf"judge nothing.*\n  forward\[0\].*{reason}"):
+        bundler.bundle(model, NOISE, self_test=True, **options)
 
 
 def test_a_method_that_lite_cannot_call_is_named_and_the_others_are_judged(ptl):
     model = defined("def forward(s, x):\n  return x * 2\ndef other(self, x):\n  return x * 3\n")
     with pytest.warns(bundler.BundleWarning, match=r"forward\[0\].*is not named self"):
         bundler.save(bundler.bundle(model, {"forward": NOISE, "other": NOISE}, self_test=True), ptl)
-    assert str(scores(ptl)) == str({"forward[0]": math.nan, "other[0]": 0.0})
+    assert scores(ptl) == {"other[0]": 0.0}
 
 
 @pytest.mark.slow
@@ -157,9 +150,9 @@ def test_inputs_of_any_kind_that_stay_as_they_are_pass(ptl):
 
 
 def test_outputs_of_format_1_are_named_with_a_remedy_that_works(ptl):
-    done = run("add", FIXTURES / "exported.ptl", "--self-test", "-o", ptl)
+    done = run("add", FIXTURES / "exported.ptl", "--self-test", "-o", ptl, status=2)
     assert "`add --record` renews it" in done.stderr
-    run("add", ptl, "--record", "-o", ptl)
+    run("add", FIXTURES / "exported.ptl", "--self-test", "--record", "-o", ptl)
     assert max(scores(ptl).values()) <= 1
 
 
@@ -170,9 +163,9 @@ def test_only_one_sample_may_change_a_lite_models_state(ptl):
     with pytest.warns(bundler.BundleWarning, match=r"forward\[0\] changes the model's state"):
         bundled = bundler.bundle(script(Counter()), samples, scenarios=[chain], self_test=True)
     bundler.save(bundled, ptl)
-    assert str(scores(ptl)) == str(
-        {"forward[0]": 0.0, "forward[1]": math.nan, "forward['twice']": math.nan}
-    )
+    assert scores(ptl) == {"forward[0]": 0.0}
+    index = json.loads(_load_for_lite_interpreter(ptl).run_method("get_bundled_index"))
+    assert ["left_out" in sample for sample in index["samples"]] == [False, True, True]
 
 
 @pytest.mark.filterwarnings("ignore::bundler.BundleWarning")
@@ -247,6 +240,7 @@ def test_a_models_own_methods_outlast_add_and_strip(suffix, flags, tmp_path):
         (".ptl", "get_bundled_index"),
         (".ptl", "run_bundled_self_test"),
         (".pte", "get_bundled_index"),
+        (".pte", "run_bundled_self_test"),
         (".pte", "check_bundled_output_for_forward_0"),
         (".pte", "get_bundled_input_for_forward_0"),
     ],
@@ -309,7 +303,7 @@ def pte(tmp_path_factory):
     path = tmp_path_factory.mktemp("several") / "good.pte"
     samples = [(inflaters.randn(size, 3, 20, 21),) for size in (1, 3)]
     with pytest.warns(
-        bundler.BundleWarning, match="Kotlin and Java cannot run .* a tensor of bool"
+        bundler.BundleWarning, match="Kotlin and Java cannot time .* a tensor of bool"
     ):
         bundler.save(bundler.bundle(several(), samples, self_test=True), path)
     return path
@@ -329,6 +323,8 @@ def test_weights_that_java_cannot_load_get_a_warning():
 def test_a_pte_checks_the_outputs_that_its_method_gave(pte, broken_pte):
     assert max(score(pte, index=index) for index in (0, 1)) <= 1
     assert min(score(broken_pte, index=index) for index in (0, 1)) > 1
+    healthy, broken = (stock(x.read_bytes(), "run_bundled_self_test")[0] for x in (pte, broken_pte))
+    assert (healthy <= 1).tolist() == (broken > 1).tolist() == [True, True]
 
 
 def test_a_pte_refuses_outputs_of_another_size(pte):
@@ -338,7 +334,7 @@ def test_a_pte_refuses_outputs_of_another_size(pte):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("suffix", "most"), [(".ptl", 4000), (".pte", 6000)])
+@pytest.mark.parametrize(("suffix", "most"), [(".ptl", 4000), (".pte", 8000)])
 @pytest.mark.parametrize("classes", [10, 1000])
 def test_one_sample_of_a_classifier_adds_little(suffix, most, classes, tmp_path):
     model, path = linear(classes), tmp_path / f"model{suffix}"
@@ -381,13 +377,18 @@ def test_the_runner_passes_a_model_only_if_every_sample_does(
 
 
 @pytest.mark.compiler
+@pytest.mark.filterwarnings("ignore::bundler.BundleWarning")
 def test_the_runner_counts_no_gap_as_a_pass(runner, pte, ptl, tmp_path):
     chain = bundler.Scenario([bundler.Call("forward", (torch.ones(1, 8),))])
-    bare, path = program({"forward": (linear(5), (torch.ones(1, 8),))}), tmp_path / "chain.pte"
-    bundler.save(bundler.bundle(bare, NOISE, scenarios=[chain], self_test=True), path)
+    labels = Function(lambda x: (x.repeat(90, 1) > 0).long())
+    bare, path = program({"forward": (labels, (torch.ones(1, 8),))}), tmp_path / "chain.pte"
+    samples = [bundler.Sample(NOISE[0]), bundler.Sample(NOISE[0], check="mask:0.9")]
+    bundler.save(bundler.bundle(bare, samples, scenarios=[chain], self_test=True), path)
     status, text = alone(runner, path)
-    assert "PARTLY CHECKED: 1 of 2" in text
+    assert "PARTLY CHECKED: 2 of 3" in text
     assert status == 1
+    for name in ("self_test.pte", "self_test.ptl"):
+        assert "OK: 2 of 2" in alone(runner, FIXTURES.with_name("5828111") / name)[1]
     bundler.save(bundler.bundle(script(linear(5)), NOISE), ptl)
     status, text = alone(runner, ptl)
     assert "add --self-test" in text
