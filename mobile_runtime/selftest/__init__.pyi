@@ -1,7 +1,7 @@
 # The door: what `bundler` may import from here.
 from .judges import outputs_to_judge, program_for, takes_any_float
 from .outputs import HostOnlyError
-from .program import Buffer, Instruction, Op, Program, View, constant
+from .program import Buffer, Instruction, Op, Program, Slice, constant
 
 __all__ = [
     "Buffer",
@@ -9,7 +9,7 @@ __all__ = [
     "Instruction",
     "Op",
     "Program",
-    "View",
+    "Slice",
     "constant",
     "outputs_to_judge",
     "program_for",

@@ -6,13 +6,13 @@ from inflaters.dtypes import Array
 from mobile_runtime.checks.sketch import BITS, HALVES, Sketch
 from mobile_runtime.selftest.outputs import LEAST_ALLOWED, HostOnlyError, Output
 from mobile_runtime.selftest.passes import Digit, Pass
-from mobile_runtime.selftest.program import Code, Op, View, constant, empty, number
+from mobile_runtime.selftest.program import Code, Op, Slice, constant, empty, number
 
 _NORM_ROUNDING = 1e-13
 _MOST_NORM = 1e100  # and its inverse the least, so that squares of errors stay within float64
 
 
-def hold_distance(output: Output, walk: Pass, x: View, allowed: float) -> None:
+def hold_distance(output: Output, walk: Pass, x: Slice, allowed: float) -> None:
     """Score the norm of the difference. `x` is a turn's ordinary elements."""
     _check_norm(output)
     then, after = output.then, walk.after
@@ -33,7 +33,7 @@ def hold_distance(output: Output, walk: Pass, x: View, allowed: float) -> None:
     after.update(_sum_of_squares(after, errors, output.score()), Op.SQRT)
 
 
-def hold_cosine(output: Output, walk: Pass, x: View, least: float) -> None:
+def hold_cosine(output: Output, walk: Pass, x: Slice, least: float) -> None:
     _check_norm(output)
     then, after = output.then, walk.after
     if not then.norm:
@@ -57,15 +57,15 @@ def _check_norm(output: Output) -> None:
         raise HostOnlyError(f"its norm of {norm:.0e} is too extreme to be squared")
 
 
-def difference(walk: Pass, x: View, then: Array) -> View:
+def difference(walk: Pass, x: Slice, then: Array) -> Slice:
     return walk.each.new(Op.ADD, "float64", _widened(walk, x), walk.load_constant(then), p=-1)
 
 
-def _widened(walk: Pass, x: View) -> View:
+def _widened(walk: Pass, x: Slice) -> Slice:
     return x if "float" in x.dtype else walk.each.new(Op.COPY, "float64", x)
 
 
-def _sketch(walk: Pass, x: View, expected: Array, scale: float) -> View:
+def _sketch(walk: Pass, x: Slice, expected: Array, scale: float) -> Slice:
     """Return the sums of `signed_sums`, less the expected ones."""
     count, low = expected.size // HALVES, 2 ** (BITS - 1)
     halves = [
@@ -82,5 +82,5 @@ def _sketch(walk: Pass, x: View, expected: Array, scale: float) -> View:
     return halves[0].reshape(expected.size)
 
 
-def _sum_of_squares(code: Code, x: View, out: View) -> View:
+def _sum_of_squares(code: Code, x: Slice, out: Slice) -> Slice:
     return code.reduce(Op.SUM, out, code.update(x, Op.MULTIPLY, x))

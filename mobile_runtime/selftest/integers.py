@@ -12,7 +12,7 @@ from mobile_runtime.selftest.distances import hold_distance
 from mobile_runtime.selftest.outputs import HostOnlyError, Output
 from mobile_runtime.selftest.parts import tile_place
 from mobile_runtime.selftest.passes import HASH_BITS, Digit, Pass
-from mobile_runtime.selftest.program import Code, Op, View, constant, number
+from mobile_runtime.selftest.program import Code, Op, Slice, constant, number
 
 _ODD_HASH = Digit(2, 2 ** (HASH_BITS - 1), 2, 1, hashed=True)
 _NONE = 0.5  # allowed of a count, where even one is too many
@@ -41,7 +41,7 @@ def hold_equal(output: Output, code: Code, check: equal.Equal, data: bytes) -> N
 
 
 def _hold_each(
-    output: Output, code: Code, now: View, then: Array, atol: float, allowed: float
+    output: Output, code: Code, now: Slice, then: Array, atol: float, allowed: float
 ) -> None:
     """Count the elements that are off by more than `atol`."""
     then, walk = then.astype(np.uint8) if then.dtype == bool else then, Pass(now.size)

@@ -24,7 +24,16 @@ from mobile_runtime.selftest.integers import hold_equal
 from mobile_runtime.selftest.outputs import HostOnlyError, Output
 from mobile_runtime.selftest.parts import hold_parts
 from mobile_runtime.selftest.passes import Pass, padded
-from mobile_runtime.selftest.program import Buffer, Code, Op, Program, View, constant, empty, number
+from mobile_runtime.selftest.program import (
+    Buffer,
+    Code,
+    Op,
+    Program,
+    Slice,
+    constant,
+    empty,
+    number,
+)
 from mobile_runtime.selftest.ranks import hold_leaders, hold_ranks
 
 _AS_FLOAT32 = ("float16", "bfloat16", "float32", "qint8", "quint8", "qint32")
@@ -66,10 +75,10 @@ def program_for(outputs: Sequence[RecordedOutput]) -> Program:
         if recorded.dtype not in _HELD_AS:
             raise HostOnlyError(f"{name} is of the type {recorded.dtype}")
         size = math.prod(recorded.shape)
-        now = View(Buffer(_HELD_AS[recorded.dtype], padded(size)), recorded.shape or (1,))
+        now = Slice(Buffer(_HELD_AS[recorded.dtype], padded(size)), recorded.shape or (1,))
         program.inputs.append(now)
         if now.buffer.size > size:
-            program.code.emit(Op.FILL, View(now.buffer, (now.buffer.size - size,), size), p=0)
+            program.code.emit(Op.FILL, Slice(now.buffer, (now.buffer.size - size,), size), p=0)
         try:
             if size:
                 _judge(Output(recorded, now, scores), program.code)
@@ -80,7 +89,7 @@ def program_for(outputs: Sequence[RecordedOutput]) -> Program:
     if not scores.size:
         program.code.emit(Op.FILL, program.result, p=0)
         return program
-    worst = program.code.reduce(Op.AMAX, empty("float64", 1), View(scores, (scores.size,)))
+    worst = program.code.reduce(Op.AMAX, empty("float64", 1), Slice(scores, (scores.size,)))
     program.code.emit(Op.COPY, program.result, worst)
     return program
 

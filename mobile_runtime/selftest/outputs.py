@@ -13,7 +13,7 @@ from mobile_runtime.checks.sketch import Sketch
 from mobile_runtime.checks.values import Values
 from mobile_runtime.manifest.model import CheckId, RecordedOutput
 from mobile_runtime.selftest.passes import HASH_BITS, Digit, Pass
-from mobile_runtime.selftest.program import Buffer, Code, Op, View, constant, extend, number
+from mobile_runtime.selftest.program import Buffer, Code, Op, Slice, constant, extend, number
 
 LEAST_ALLOWED = 1e-150  # stands for zero, so that a score can be a product
 _WHOLE_FLOATS = 2**53
@@ -30,21 +30,21 @@ class HostOnlyError(Exception):
 @dataclass(frozen=True)
 class Output:
     recorded: RecordedOutput
-    now: View
+    now: Slice
     scores: Buffer  # of all outputs; the program's result is the highest
 
-    def score(self, *shape: int) -> View:
+    def score(self, *shape: int) -> Slice:
         """Return the place for further scores."""
         return extend(self.scores, *(shape or (1,)))
 
-    def limit(self, code: Code, errors: View, allowed: float = 1) -> None:
+    def limit(self, code: Code, errors: Slice, allowed: float = 1) -> None:
         """Score signed errors, which are float64."""
         scores = self.score(*errors.shape)
         if allowed != 1:
             errors = code.emit(Op.MULTIPLY, scores, errors, number(1 / max(allowed, LEAST_ALLOWED)))
         code.emit(Op.ABS, scores, errors)
 
-    def require_zero(self, code: Code, integers: View) -> None:
+    def require_zero(self, code: Code, integers: Slice) -> None:
         scores = code.emit(Op.COPY, self.score(*integers.shape), integers)
         code.update(code.update(scores, Op.ABS), Op.ADD, scores, p=1)
 
@@ -61,7 +61,7 @@ class Output:
             return unpacked(self.recorded.data, Sketch)
         return Values.of(self.whole)
 
-    def ordinary(self, walk: Pass, *, fill_rtol: float | None = None) -> View:
+    def ordinary(self, walk: Pass, *, fill_rtol: float | None = None) -> Slice:
         """Return a turn's elements with zeros for the special ones, and hold those in their places.
 
         Where none was recorded, a NaN or an infinity needs no code: it spoils each sum.
@@ -87,7 +87,7 @@ class Output:
             self._hold_fill(walk, x, code.new(Op.LESS, "bool", usual, finite), fill_rtol)
         return code.new(Op.WHERE, "float64", usual, x, zero)
 
-    def _hold_fill(self, walk: Pass, x: View, is_fill: View, rtol: float) -> None:
+    def _hold_fill(self, walk: Pass, x: Slice, is_fill: Slice, rtol: float) -> None:
         code, fill = walk.each, number(self.then.fill)
         # Subtracting first keeps a fill that has not moved at exactly zero.
         moved = code.new(

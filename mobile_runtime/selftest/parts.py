@@ -14,7 +14,7 @@ from mobile_runtime.checks.tiles import grid_of
 from mobile_runtime.selftest.distances import difference
 from mobile_runtime.selftest.outputs import Output
 from mobile_runtime.selftest.passes import HASH_BITS, Digit, Pass, Place, stretch
-from mobile_runtime.selftest.program import Op, View, constant, empty, number
+from mobile_runtime.selftest.program import Op, Slice, constant, empty, number
 from mobile_runtime.selftest.ranks import row_digits
 
 _CENTRE = 2 ** (HASH_BITS - 1)
@@ -32,7 +32,7 @@ def tile_place(shape: tuple[int, ...]) -> Place:
     return terms
 
 
-def hold_parts(output: Output, walk: Pass, x: View, parts: Parts) -> None:
+def hold_parts(output: Output, walk: Pass, x: Slice, parts: Parts) -> None:
     """`x` is a turn's ordinary elements."""
     if isinstance(output.then, Sketch) and not parts.sums:
         raise ValueError("a check lacks the sums that it needs")
@@ -43,7 +43,7 @@ def hold_parts(output: Output, walk: Pass, x: View, parts: Parts) -> None:
 
 
 def _hold_plain_tiles(
-    output: Output, walk: Pass, x: View, parts: Parts, sums: tuple[Rounded, Rounded]
+    output: Output, walk: Pass, x: Slice, parts: Parts, sums: tuple[Rounded, Rounded]
 ) -> None:
     """The usual case, in the fewest operations: each limit is folded into its sum."""
     shape, (allowed,), after = output.now.shape, parts.scales.allowed, walk.after
@@ -84,7 +84,7 @@ def _hold_plain_tiles(
 class _Judge:
     """Any other case: groups, centred rows, or an output that is stored whole."""
 
-    def __init__(self, output: Output, walk: Pass, x: View, parts: Parts) -> None:
+    def __init__(self, output: Output, walk: Pass, x: Slice, parts: Parts) -> None:
         self._output, self._walk, self._parts = output, walk, parts
         self._shape, self._scales = output.now.shape, parts.scales
         self._then = None if isinstance(output.then, Sketch) else output.then.ordinary
@@ -112,7 +112,7 @@ class _Judge:
         if self._then is not None:
             self._hold_elements()
 
-    def _groups(self, x: View) -> View:
+    def _groups(self, x: Slice) -> Slice:
         scales, walk, code = self._scales, self._walk, self._walk.each
         if scales.axis is not None:
             along = Digit(math.prod(self._shape[scales.axis + 1 :]), self._shape[scales.axis])
@@ -124,7 +124,7 @@ class _Judge:
             groups = code.new(Op.LESS, "bool", code.new(Op.ABS, x.dtype, x), number(scales.gap))
         return code.new(Op.COPY, "int64", groups)
 
-    def _centred(self, x: View) -> View:
+    def _centred(self, x: Slice) -> Slice:
         if self._scales.rows is None:
             return x
         rows, walk, first = Rows(self._shape, self._scales.rows), self._walk, Pass(self._walk.size)
@@ -135,7 +135,7 @@ class _Judge:
         own = walk.each.gather(means, walk.index(*row_digits(rows)))
         return walk.without_padding(walk.each.new(Op.ADD, "float64", x, own, p=-1))
 
-    def _hold(self, place: Place, first: int, counts: View) -> None:
+    def _hold(self, place: Place, first: int, counts: Slice) -> None:
         """Hold the tiles or the groups, which are the stored parts from `first` on."""
         walk, after, parts, count = self._walk, self._walk.after, self._parts, counts.size
         sizes = walk.sum(
@@ -175,7 +175,7 @@ class _Judge:
         if self._scales.rows is not None:
             self._hold_overall(walk.sum(errors, errors), walk.size, 1)
 
-    def _hold_overall(self, squares: View, count: int, sigmas: float) -> None:
+    def _hold_overall(self, squares: Slice, count: int, sigmas: float) -> None:
         """Hold the root mean square of `count` errors, from the sum of their `squares`."""
         after, room = self._walk.after, self._parts.overall * (1 + 1 / math.sqrt(count))
         self._output.limit(after, after.update(squares, Op.SQRT), room * math.sqrt(count) / sigmas)

@@ -20,7 +20,7 @@ from mobile_runtime.selftest.program import (
     Code,
     Instruction,
     Op,
-    View,
+    Slice,
     constant,
     empty,
     extend,
@@ -46,7 +46,7 @@ class Digit:
 
 
 ONE = Digit(offset=1)
-Place = Sequence[tuple[Digit | View, int]]  # an index, as terms that each have a factor
+Place = Sequence[tuple[Digit | Slice, int]]  # an index, as terms that each have a factor
 
 
 def stretch(stride: int, size: int, cuts: int) -> Digit:
@@ -56,10 +56,10 @@ def stretch(stride: int, size: int, cuts: int) -> Digit:
 
 @dataclass(frozen=True)
 class _Sum:
-    result: View
-    factors: tuple[View, ...]
+    result: Slice
+    factors: tuple[Slice, ...]
     index: Digit
-    further: tuple[tuple[Digit | View, int], ...]  # terms of the index
+    further: tuple[tuple[Digit | Slice, int], ...]  # terms of the index
     weight: Digit
     scale: float
     start: Array
@@ -81,16 +81,16 @@ class Pass:
         self._sums: list[_Sum] = []
         self.position = self.before.emit(Op.COUNT, empty("int64", self.width))
 
-    def load(self, x: View) -> View:
+    def load(self, x: Slice) -> Slice:
         """Return this turn's elements of a tensor whose buffer is padded with zeros."""
         if self._turns == 1:
             return x.flat
         return self.each.gather(x.reshape(padded(self.size)), self.position)
 
-    def load_constant(self, values: Array) -> View:
+    def load_constant(self, values: Array) -> Slice:
         return self.load(constant(np.pad(values.reshape(-1), (0, padded(self.size) - self.size))))
 
-    def without_padding(self, x: View) -> View:
+    def without_padding(self, x: Slice) -> Slice:
         """Set to zero, in place, what lies beyond the tensor's end."""
         if padded(self.size) > self.size:
             inside = self.each.new(Op.LESS, "bool", self.position, constant(self.size))
@@ -98,7 +98,7 @@ class Pass:
         return x
 
     @functools.cached_property
-    def _hash_and_position(self) -> View:
+    def _hash_and_position(self) -> Slice:
         """Return `hash * size + position`, of which one division gives a digit of either."""
         code, multiplier = self.each, constant(noise.MULTIPLIER)
         h, high, last = empty("int32", self.width), empty("int32", self.width), self.position
@@ -108,10 +108,10 @@ class Pass:
             code.update(h, Op.XOR, code.emit(Op.SHIFT_RIGHT, high, h, p=noise.SHIFT))
         return code.new(Op.ADD, "int64", self.position, h, p=self.size)
 
-    def _digits(self, digits: Sequence[Digit]) -> View:
+    def _digits(self, digits: Sequence[Digit]) -> Slice:
         """Return a row for each digit."""
 
-        def column(values: Sequence[int]) -> View:
+        def column(values: Sequence[int]) -> Slice:
             return constant(np.array(values)[:, None])
 
         code, hashed = self.each, any(x.hashed for x in digits)
@@ -125,7 +125,7 @@ class Pass:
             code.update(rows, Op.FLOOR_DIVIDE, column([x.shrink for x in digits]))
         return rows
 
-    def index(self, *digits: Digit) -> View:
+    def index(self, *digits: Digit) -> Slice:
         """Return the sum of some digits, for each of this turn's elements."""
         rows = self._digits(digits)
         if len(digits) == 1:
@@ -134,13 +134,13 @@ class Pass:
 
     def sum(
         self,
-        *factors: View,
+        *factors: Slice,
         place: Place = (),
         count: int = 1,
         weight: Digit = ONE,
         expected: Array | float = 0,
         scale: Array | float = 1,
-    ) -> View:
+    ) -> Slice:
         """Return `(sum - expected) * scale`, for each of `count` places. Results lie side by side.
 
         Each element adds its weight times the `factors` to its place.
@@ -186,7 +186,7 @@ class Pass:
             for start, stop, factors in _runs([x.factors[depth : depth + 1] for x in sums]):
                 if factors:
                     code.update(values.rows(start, stop), Op.MULTIPLY, *factors)
-        totals = View(self._totals, (self._totals.size,))
+        totals = Slice(self._totals, (self._totals.size,))
         if starts.any():
             self.before.emit(Op.COPY, totals, constant(starts))
         else:

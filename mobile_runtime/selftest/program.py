@@ -51,7 +51,7 @@ class Buffer:
 
 
 @dataclass(frozen=True)
-class View:
+class Slice:
     """Consecutive elements of a buffer, as a tensor."""
 
     buffer: Buffer
@@ -67,39 +67,39 @@ class View:
         return math.prod(self.shape)
 
     @property
-    def flat(self) -> "View":
+    def flat(self) -> "Slice":
         return self.reshape(self.size)
 
-    def reshape(self, *shape: int) -> "View":
+    def reshape(self, *shape: int) -> "Slice":
         return replace(self, shape=shape)
 
-    def rows(self, start: int, stop: int) -> "View":
+    def rows(self, start: int, stop: int) -> "Slice":
         """Return a stretch of the first axis."""
         offset = self.offset + start * math.prod(self.shape[1:])
-        return View(self.buffer, (stop - start, *self.shape[1:]), offset)
+        return Slice(self.buffer, (stop - start, *self.shape[1:]), offset)
 
 
-def empty(dtype: str, *shape: int) -> View:
-    return View(Buffer(dtype, math.prod(shape)), shape)
+def empty(dtype: str, *shape: int) -> Slice:
+    return Slice(Buffer(dtype, math.prod(shape)), shape)
 
 
-def extend(buffer: Buffer, *shape: int) -> View:
+def extend(buffer: Buffer, *shape: int) -> Slice:
     """Make a buffer longer, and return the new part."""
-    view = View(buffer, shape, buffer.size)
+    view = Slice(buffer, shape, buffer.size)
     buffer.size += view.size
     return view
 
 
-def constant(values: ArrayLike, dtype: str | None = None) -> View:
+def constant(values: ArrayLike, dtype: str | None = None) -> Slice:
     """Without a `dtype`, integers and floats take four bytes where that is exact."""
     array = np.atleast_1d(np.asarray(values, dtype))
     if dtype is None and array.itemsize == 8:
         narrow = array.astype(f"{array.dtype.kind}4")
         array = narrow if np.array_equal(narrow, array) else array
-    return View(Buffer(array.dtype.name, array.size, array.reshape(-1)), array.shape)
+    return Slice(Buffer(array.dtype.name, array.size, array.reshape(-1)), array.shape)
 
 
-def number(value: float) -> View:
+def number(value: float) -> Slice:
     """Return a float64, which makes an operation compute in that type."""
     return constant(value, "float64")
 
@@ -107,32 +107,32 @@ def number(value: float) -> View:
 @dataclass(frozen=True)
 class Instruction:
     op: Op
-    out: View
-    inputs: tuple[View, ...] = ()
+    out: Slice
+    inputs: tuple[Slice, ...] = ()
     parameter: int | float = 0
     turns: int = 1  # how often it runs
 
 
 class Code(list[Instruction]):
-    def emit(self, op: Op, out: View, *inputs: View, p: float = 0) -> View:
+    def emit(self, op: Op, out: Slice, *inputs: Slice, p: float = 0) -> Slice:
         self.append(Instruction(op, out, inputs, p))
         return out
 
-    def new(self, op: Op, dtype: str, *inputs: View, p: float = 0) -> View:
+    def new(self, op: Op, dtype: str, *inputs: Slice, p: float = 0) -> Slice:
         """Apply an elementwise operation, into new memory."""
         shape = np.broadcast_shapes(*(x.shape for x in inputs))
         return self.emit(op, empty(dtype, *shape), *inputs, p=p)
 
-    def update(self, x: View, op: Op, *others: View, p: float = 0) -> View:
+    def update(self, x: Slice, op: Op, *others: Slice, p: float = 0) -> Slice:
         """Apply an operation to `x` in place."""
         return self.emit(op, x, x, *others, p=p)
 
-    def reduce(self, op: Op, out: View, x: View, axis: int = 0) -> View:
+    def reduce(self, op: Op, out: Slice, x: Slice, axis: int = 0) -> Slice:
         """Reduce an axis of `x`. `out` may have any shape of the right size."""
         self.emit(op, out.reshape(*x.shape[:axis], 1, *x.shape[axis + 1 :]), x, p=axis)
         return out
 
-    def gather(self, table: View, index: View) -> View:
+    def gather(self, table: Slice, index: Slice) -> Slice:
         """Return `table[index]`, for a flat table."""
         out = empty(table.dtype, *index.shape)
         self.emit(Op.GATHER, out.flat, table.flat, index.flat)
@@ -141,6 +141,6 @@ class Code(list[Instruction]):
 
 @dataclass(frozen=True)
 class Program:
-    inputs: list[View] = field(default_factory=list)  # into which the outputs are to be copied
+    inputs: list[Slice] = field(default_factory=list)  # into which the outputs are to be copied
     code: Code = field(default_factory=Code)
-    result: View = field(default_factory=lambda: empty("float32", 1))  # the score
+    result: Slice = field(default_factory=lambda: empty("float32", 1))  # the score

@@ -11,7 +11,7 @@ from mobile_runtime.checks.rows import Rows
 from mobile_runtime.checks.values import Values
 from mobile_runtime.selftest.outputs import HostOnlyError, Output
 from mobile_runtime.selftest.passes import Digit, Pass, padded, stretch
-from mobile_runtime.selftest.program import Code, Op, View, constant, empty, number
+from mobile_runtime.selftest.program import Code, Op, Slice, constant, empty, number
 
 _LEAST_MARGIN = 1e-30
 _LOST_MARGIN = 1e-35  # so small a lead no longer takes a score from _JUST_FAILS down to 1
@@ -90,7 +90,7 @@ def _hold_checksums(output: Output, code: Code, rows: Rows, leaders: Leaders) ->
     code += walk.finished()
 
 
-def _flags(walk: Pass, flags: Array) -> View:
+def _flags(walk: Pass, flags: Array) -> Slice:
     """Return a turn's share of many flags that come in long runs, from where the runs end."""
     whole = np.pad(flags, (0, padded(flags.size) - flags.size)).astype(np.uint8)
     changes = np.flatnonzero(np.diff(whole, prepend=0))

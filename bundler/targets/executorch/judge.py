@@ -7,7 +7,7 @@ from bundler.targets.executorch.method import Argument, Calls, Held
 from inflaters import recipes
 from inflaters.dtypes import as_dtype
 from mobile_runtime.formats.executorch import FlatValue
-from mobile_runtime.selftest import Buffer, Instruction, Op, Program, View, constant
+from mobile_runtime.selftest import Buffer, Instruction, Op, Program, Slice, constant
 
 _KERNELS = {
     Op.COPY: "_to_copy.out",
@@ -58,7 +58,7 @@ class Translator:
         self.calls = Calls(arena_id=CHECK_ARENA)
         self._starts: dict[Buffer, int] = {}  # in the arena
 
-    def input(self, view: View, given: FlatValue) -> Held:
+    def input(self, view: Slice, given: FlatValue) -> Held:
         """Return the input through which a tensor of the `given` form reaches `view`."""
         calls, kind, own = self.calls, as_dtype(given.dtype), self._held(view)
         if list(given.order) == sorted(given.order):
@@ -118,7 +118,7 @@ class Translator:
                 return [out, 0, *inputs, p]
         return [*inputs]
 
-    def _held(self, view: View) -> Held:
+    def _held(self, view: Slice) -> Held:
         buffer, kind = view.buffer, as_dtype(view.dtype)
         if buffer.data is not None:
             read = recipes.read(buffer.data[view.offset : view.offset + view.size])

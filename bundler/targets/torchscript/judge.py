@@ -9,7 +9,7 @@ import numpy as np
 
 from inflaters.dtypes import as_dtype
 from mobile_runtime.manifest import JUDGE, Payload
-from mobile_runtime.selftest import Buffer, Instruction, Op, Program, View, constant
+from mobile_runtime.selftest import Buffer, Instruction, Op, Program, Slice, constant
 
 _READ, _ZEROS, _VIEW, _INPUT = range(-4, 0)  # instructions that make the tensors, beside each Op
 _WORD = as_dtype("int32")
@@ -104,8 +104,8 @@ class Encoded:
         self, program: Program, forms: Sequence[tuple[int, Sequence[int]]], payload: Payload
     ) -> None:
         """`forms` has the dtype's code and the shape that each output must have."""
-        self._payload, self._registers = payload, dict[Buffer | View, int]()
-        self._parameters: dict[tuple[float, str], View] = {}
+        self._payload, self._registers = payload, dict[Buffer | Slice, int]()
+        self._parameters: dict[tuple[float, str], Slice] = {}
         self._set_up: list[tuple[int, ...]] = []
         self._register(program.result)
         for view, (dtype, shape) in zip(program.inputs, forms, strict=True):
@@ -129,7 +129,7 @@ class Encoded:
         numbers[1 : len(inputs) + 1] = map(self._register, inputs)
         return op, *numbers
 
-    def _register(self, view: View) -> int:
+    def _register(self, view: Slice) -> int:
         """Return a tensor's place in the list, and have it made if it is new."""
         buffer, kind = view.buffer, as_dtype(view.dtype)
         if buffer not in self._registers:
@@ -145,6 +145,6 @@ class Encoded:
             self._make(view, _VIEW, self._registers[buffer], *stretch, *view.shape)
         return self._registers[view]
 
-    def _make(self, tensor: Buffer | View, *instruction: int) -> None:
+    def _make(self, tensor: Buffer | Slice, *instruction: int) -> None:
         self._registers[tensor] = len(self._registers)
         self._set_up.append(instruction)
