@@ -43,6 +43,8 @@ benchmarks: $(VENV)/.pretrained system-packages
 	$(BIN)/python -m benchmarks.decoding
 	$(BIN)/python -m benchmarks.streaming
 	$(BIN)/python -m benchmarks.verdicts
+	$(BIN)/python -m benchmarks.diagnose build/diagnose
+	$(BIN)/python -m benchmarks.export
 
 # Ten minutes for each parser. Faults are left in build/fuzz.
 fuzz: $(VENV)/.dev

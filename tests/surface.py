@@ -13,6 +13,7 @@ import inflaters
 import mobile_runtime
 from bundler.api.inspect import Inspection
 from bundler.cli import main
+from bundler.diagnosis.records import Diagnosis
 from bundler.gate import config as gate_config
 from bundler.gate.records import Gate
 from bundler.size import baselines, config, records
@@ -43,6 +44,7 @@ REPORTS = {
     "size": records.SizeReport,
     "baseline": baselines.Baseline,
     "gate": Gate,
+    "diagnose": Diagnosis,
 }
 TABLES = {"gate": gate_config._GateTable, "budget": config._BudgetTable}
 
