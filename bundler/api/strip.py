@@ -1,11 +1,13 @@
 """Takes the bundle out of a model, or some of its samples."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from bundler.targets.base import Target
 from bundler.targets.draft import Draft
+from bundler.targets.self_tests import NothingToJudgeError
 from bundler.targets.table import check_output, kind_of, open_target, spare_companion
 from inflaters.errors import Error, InvalidValueError
 from inflaters.packing import Packer
@@ -14,6 +16,7 @@ from mobile_runtime.host import Subject
 from mobile_runtime.manifest import Key, Kind, Manifest, input_digest
 from mobile_runtime.support import is_same_file
 
+T = TypeVar("T")
 _NAMED = 5  # samples in a message
 
 
@@ -28,7 +31,7 @@ def strip(model: Any, *, method: str | None = None, sample: int | str | None = N
         if target.model.is_companion:
             refuse_companion(target.model.path)
         gone = _chosen(target.model.bundle, method, sample)
-        return target.in_memory(_without(target, target.model, gone))
+        return _written(target, _without(target, target.model, gone), target.in_memory)
 
 
 def strip_file(
@@ -58,11 +61,20 @@ def strip_file(
     left = _without(target, source, _chosen(source.bundle, method, sample)) if partly else None
     if companion and left is None:
         raise InvalidValueError(f"No sample would be left. Delete {companion.path} instead.")
-    target.write(left, output)
+    _written(target, left, lambda manifest: target.write(manifest, output))
     if left and not companion and (nested := model.nested_bundles()):
         note = f"The samples in the submodule {min(nested)} stay. A plain `strip` removes them."
         target.notes[note] = None
     return list(target.notes)
+
+
+def _written(target: Target, left: Manifest | None, write: Callable[[Manifest | None], T]) -> T:
+    """A self-test never keeps a sample from being removed."""
+    try:
+        return write(left)
+    except NothingToJudgeError:
+        target.notes["The self-test is gone too, as it can judge none of the other samples."] = None
+        return write(left and replace(left, self_test=False))
 
 
 def refuse_companion(path: str) -> NoReturn:

@@ -19,6 +19,10 @@ _REMEDY = (
 )
 
 
+class NothingToJudgeError(InvalidValueError):
+    """A self-test would have no score, and so would pass any model."""
+
+
 class OtherFormError(HostOnlyError):
     """The model does not return what was recorded, so the sample must fail."""
 
@@ -47,7 +51,7 @@ class Judges(Generic[T]):
         self.scored = [key for key in manifest.runnable() if key not in self.left_out]
         if not self.scored:
             lines = [f"  {places}: {why}." for places, why in by_reason(manifest, self._reasons)]
-            raise InvalidValueError("\n".join([_JUDGES_NOTHING, *lines, _REMEDY]))
+            raise NothingToJudgeError("\n".join([_JUDGES_NOTHING, *lines, _REMEDY]))
 
     def reason(self, key: Key) -> str:
         return self._reasons.get(key, "")
