@@ -35,10 +35,11 @@ from mobile_runtime.formats.executorch import (
     ProgramInfo,
     PteContainer,
     Tensor,
+    XnnpackGraph,
+    XnnpackNode,
     instructions_of,
     spliced,
     tensor_in,
-    xnnpack,
 )
 from mobile_runtime.support import Fields
 from mobile_runtime.wire import walk
@@ -61,7 +62,7 @@ class Layers:
         graphs = {
             step: graph
             for step, x in enumerate(steps)
-            if x.blob and (graph := xnnpack.Graph.at(program, x.blob))
+            if x.blob and (graph := XnnpackGraph.at(program, x.blob))
         }
         skipped = {
             between
@@ -134,7 +135,7 @@ class Layers:
     def _storages(self) -> set[str]:
         return set(self._program.storages())
 
-    def _add_graph(self, step: int, call: Instruction, graph: xnnpack.Graph, hidden: str) -> None:
+    def _add_graph(self, step: int, call: Instruction, graph: XnnpackGraph, hidden: str) -> None:
         makers = {
             key: self._makers[call.arguments[value.argument]]
             for key, value in graph.values.items()
@@ -154,7 +155,7 @@ class Layers:
             readable = node.grid or value.dtype in _FLOATS
             self._add(node, Tap(step, key, own), hidden or ("" if readable else "XNNPACK hides it"))
 
-    def _filter(self, graph: xnnpack.Graph, node: xnnpack.Node) -> Weight | None:
+    def _filter(self, graph: XnnpackGraph, node: XnnpackNode) -> Weight | None:
         value = next((graph.values[key] for key in node.ids("w")), None)
         if value is None or not value.tensor.number(value.CONSTANT):
             return None

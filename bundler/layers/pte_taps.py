@@ -13,6 +13,8 @@ from inflaters.errors import ModelError
 from mobile_runtime.formats.executorch import (
     HEADER,
     IDENTIFIER,
+    NODE_KINDS,
+    XNNPACK_HEADER,
     Delegate,
     ExecutionPlan,
     FlatValue,
@@ -24,13 +26,15 @@ from mobile_runtime.formats.executorch import (
     Tensor,
     ValueKind,
     XnnGraph,
-    xnnpack,
+    XnnpackGraph,
+    XnnpackNode,
+    XnnpackValue,
 )
 from mobile_runtime.support import Field, Fields, Ref, Tables
 
 TAPPED = " with taps"  # after a method's name
 _CODES = {name: code for code, name in NAMES.items()}
-_KINDS = {name: kind for kind, (name, _) in enumerate(xnnpack.NODE_KINDS)}
+_KINDS = {name: kind for kind, (name, _) in enumerate(NODE_KINDS)}
 _ALIGNMENT, _PAGE = 64, 4096
 _MOST_ARGUMENTS = 4096  # of a call to XNNPACK
 _BOUNDED = 1  # a tensor whose sizes may shrink
@@ -43,14 +47,14 @@ class Tap:
 
     step: int  # the instruction that computes it
     value: int
-    node: xnnpack.Node | None = None
+    node: XnnpackNode | None = None
 
 
 @dataclass(frozen=True)
 class Method:
     table: Fields
     instructions: Sequence[Instruction]
-    graphs: Mapping[int, xnnpack.Graph]  # by instruction
+    graphs: Mapping[int, XnnpackGraph]  # by instruction
     taps: Sequence[Tap]
 
 
@@ -205,13 +209,13 @@ class _PlanWriter:
 class _GraphWriter:
     """Rewrites one XNNPACK graph, and adds to the arguments of its call."""
 
-    def __init__(self, plan: _PlanWriter, graph: xnnpack.Graph, arguments: list[int]) -> None:
+    def __init__(self, plan: _PlanWriter, graph: XnnpackGraph, arguments: list[int]) -> None:
         self._plan, self._graph, self._arguments = plan, graph, arguments
         self._tables, self._start = Tables(share=False), graph.extent[0]
         self._values = {key: self._start - x.table.position for key, x in graph.values.items()}
         self._next_id = max(graph.values) + 1
 
-    def write(self, tapped: Sequence[xnnpack.Node]) -> bytes:
+    def write(self, tapped: Sequence[XnnpackNode]) -> bytes:
         tables, graph, pages = self._tables, self._graph, self._plan.program.pages
         chosen, nodes = set(tapped), []
         for node in graph.nodes:
@@ -239,8 +243,8 @@ class _GraphWriter:
         start = _up(8 + len(ours))
         flat = struct.pack("<I4s", start - root, old[4:8]) + ours.rjust(start - 8, b"\0") + old
         end = _ALIGNMENT + _up(len(flat))
-        header = xnnpack.HEADER.pack(
-            b"XH00", xnnpack.HEADER.size, _ALIGNMENT, len(flat), end, graph.constants[1]
+        header = XNNPACK_HEADER.pack(
+            b"XH00", XNNPACK_HEADER.size, _ALIGNMENT, len(flat), end, graph.constants[1]
         )
         return (header.ljust(_ALIGNMENT, b"\0") + flat).ljust(end, b"\0") + pages.read(
             *graph.constants
@@ -252,16 +256,16 @@ class _GraphWriter:
     def _tap(self, key: int) -> None:
         value = self._graph.values[key]
         if value.argument is None:
-            self._value(value, xnnpack.Value.OUTPUT, key=key)
+            self._value(value, XnnpackValue.OUTPUT, key=key)
         else:
             self._plan.keep(self._arguments[value.argument])
 
-    def _cut(self, node: xnnpack.Node) -> list[Ref]:
+    def _cut(self, node: XnnpackNode) -> list[Ref]:
         """Return the node with a new output, and nodes that clamp that into the old one."""
         key = node.ids("o")[0]
         old = self._graph.values[key]
         quantized = old.quantization is not None
-        last = self._value(old, xnnpack.Value.OUTPUT)
+        last = self._value(old, XnnpackValue.OUTPUT)
         nodes = [self._redirected(node, last)]
         steps = (
             ["convert", "maximum", "minimum", "convert"] if quantized else ["maximum", "minimum"]
@@ -269,13 +273,13 @@ class _GraphWriter:
         for number, operator in enumerate(steps, 1):
             ids = [last]
             if operator != "convert":
-                ids.append(self._value(old, xnnpack.Value.INPUT, as_float=quantized))
+                ids.append(self._value(old, XnnpackValue.INPUT, as_float=quantized))
             last = key if number == len(steps) else self._value(old, 0, as_float=quantized)
             fields = self._tables.table(*(("I", x) for x in (*ids, last)))
             nodes.append(self._tables.table(("B", _KINDS[operator]), fields))
         return nodes
 
-    def _redirected(self, node: xnnpack.Node, output: int) -> Ref:
+    def _redirected(self, node: XnnpackNode, output: int) -> Ref:
         old, roles = node.table.child(node.FIELDS), node.roles
         fields: list[Field] = [
             self._link(old, slot)
@@ -289,7 +293,7 @@ class _GraphWriter:
         return self._tables.table(kind, self._tables.table(*fields), None, limits)
 
     def _value(
-        self, like: xnnpack.Value, flags: int, *, as_float: bool = False, key: int | None = None
+        self, like: XnnpackValue, flags: int, *, as_float: bool = False, key: int | None = None
     ) -> int:
         """Define a value of the same shape as another. With `flags`, it is a new argument."""
         tables, plan = self._tables, self._plan

@@ -12,9 +12,9 @@ from mobile_runtime.formats.executorch import (
     Program,
     ProgramInfo,
     Tensor,
+    XnnpackGraph,
     instructions_of,
     tensor_in,
-    xnnpack,
 )
 from mobile_runtime.support import Fields
 
@@ -30,7 +30,7 @@ def delegate_weights(model: ModelInfo) -> dict[str, int]:
     program = model.container
     with parsing(model.path):
         names = dict.fromkeys(program.named_data().values(), SCALES)
-        graphs = (xnnpack.Graph.at(program, blob) for blob in program.delegates) if names else ()
+        graphs = (XnnpackGraph.at(program, blob) for blob in program.delegates) if names else ()
         for graph in filter(None, graphs):
             for value in graph.values.values():
                 if (extent := graph.data_of(value)) and extent in names:

@@ -56,11 +56,12 @@ class LocalSession:
 
     @contextlib.contextmanager
     def explaining(self, place: str) -> Iterator[None]:
+        failures: tuple[type[Exception], ...] = (FeedError, *torch_errors())
         try:
             yield
         except LoadError as error:
             raise self.model.load_error(self.model.path, error.reason) from error
-        except (FeedError, *torch_errors()) as error:
+        except failures as error:
             raise ModelError(
                 f"{self.model.path} failed in {place}: {cause(error)}. "
                 "Check that this input is one that the model takes."

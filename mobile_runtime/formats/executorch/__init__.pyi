@@ -1,5 +1,4 @@
 # The door: what `bundler` may import from here.
-from . import xnnpack
 from .bare import moved_head, without_bundle
 from .flat_lists import REFUSED, placed, refusal
 from .info import ProgramInfo, signature_of
@@ -19,15 +18,18 @@ from .schema import (
     XnnGraph,
 )
 from .splicing import Part, Stretch, spliced
+from .xnnpack import NODE_KINDS, XNNPACK_HEADER, XnnpackGraph, XnnpackNode, XnnpackValue
 
 __all__ = [
     "HEADER",
     "IDENTIFIER",
+    "NODE_KINDS",
     "RECEIPT",
     "RECEIPT_AT",
     "RECEIPT_MAGIC",
     "REFUSED",
     "SUFFIX",
+    "XNNPACK_HEADER",
     "Buffer",
     "Delegate",
     "ExecutionPlan",
@@ -47,6 +49,9 @@ __all__ = [
     "Tree",
     "ValueKind",
     "XnnGraph",
+    "XnnpackGraph",
+    "XnnpackNode",
+    "XnnpackValue",
     "data_files",
     "instructions_of",
     "moved_head",
@@ -57,5 +62,4 @@ __all__ = [
     "tensor_in",
     "weights_file",
     "without_bundle",
-    "xnnpack",
 ]

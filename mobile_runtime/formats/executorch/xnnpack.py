@@ -11,7 +11,7 @@ from mobile_runtime.support.fields import Fields
 
 BACKEND = "XnnpackBackend"
 # XH00, its length, and the offset and size of the graph and then of the constants.
-HEADER = struct.Struct("<4x4sHIIIQ")
+XNNPACK_HEADER = struct.Struct("<4x4sHIIIQ")
 _DTYPES = (
     "other float32 float16 int8 uint8 int32 int8 int32 int4 dynamic int4 dynamic int32 float32 "
     "bfloat16"
@@ -33,7 +33,7 @@ NODE_KINDS: list[tuple[str, str]] = [("", ""), *re.findall(r"(\w+):(\S+)", _NODE
 
 
 @dataclass(frozen=True)
-class Value:
+class XnnpackValue:
     """A tensor of the graph."""
 
     table: Fields  # the XValue
@@ -44,7 +44,7 @@ class Value:
     INPUT, OUTPUT = 1, 2  # flags
 
     @classmethod
-    def of(cls, table: Fields) -> "Value":
+    def of(cls, table: Fields) -> "XnnpackValue":
         inner = table.child(XnnValue.VALUE)
         if table.number(XnnValue.KIND, "B") == XnnValue.UNQUANTIZED:
             return cls(table, inner, None)
@@ -68,18 +68,18 @@ class Value:
 
 
 @dataclass(frozen=True)
-class Node:
+class XnnpackNode:
     table: Fields  # the XNode
 
     KIND, FIELDS, DEBUG_HANDLE, LIMITS = range(4)
 
     @property
     def operator(self) -> str:
-        return NODE_KINDS[self.table.number(self.KIND, "B")][0]
+        return NODE_KINDS[int(self.table.number(self.KIND, "B"))][0]
 
     @property
     def roles(self) -> str:
-        return NODE_KINDS[self.table.number(self.KIND, "B")][1]
+        return NODE_KINDS[int(self.table.number(self.KIND, "B"))][1]
 
     def ids(self, roles: str) -> list[int]:
         """Return the ids of the values in these roles, which are letters as in `NODE_KINDS`."""
@@ -93,30 +93,30 @@ class Node:
         return limits is not None and min(abs(limits.number(x, "f")) for x in (0, 1)) < 1e38
 
 
-class Graph:
+class XnnpackGraph:
     """One delegate. The positions of its tables are those in the program's file."""
 
     def __init__(self, program: PteContainer, blob: Extent) -> None:
         self._program, start = program, blob[0]
-        _, _, at, size, constants_at, constants_size = HEADER.unpack(
-            program.pages.read(start, HEADER.size)
+        _, _, at, size, constants_at, constants_size = XNNPACK_HEADER.unpack(
+            program.pages.read(start, XNNPACK_HEADER.size)
         )
         self.extent: Extent = start + at, size
         self.constants: Extent = start + constants_at, constants_size
         self.table = program.pages.table(start + at)
-        self.nodes = list(map(Node, self.table.children(XnnGraph.NODES)))
-        values = map(Value.of, self.table.children(XnnGraph.VALUES))
-        self.values: dict[int, Value] = {x.tensor.number(Value.ID): x for x in values}
+        self.nodes = list(map(XnnpackNode, self.table.children(XnnGraph.NODES)))
+        values = map(XnnpackValue.of, self.table.children(XnnGraph.VALUES))
+        self.values: dict[int, XnnpackValue] = {x.tensor.number(XnnpackValue.ID): x for x in values}
 
     @classmethod
-    def at(cls, program: PteContainer, blob: Extent) -> "Graph | None":
+    def at(cls, program: PteContainer, blob: Extent) -> "XnnpackGraph | None":
         """Return None for another backend's data, or for nodes of a newer ExecuTorch."""
-        if program.delegates[blob] != BACKEND or blob[1] < HEADER.size:
+        if program.delegates[blob] != BACKEND or blob[1] < XNNPACK_HEADER.size:
             return None
         if program.pages.read(blob[0] + 4, 4) != b"XH00":
             return None
         graph = cls(program, blob)
-        known = all(x.table.number(Node.KIND, "B") < len(NODE_KINDS) for x in graph.nodes)
+        known = all(x.table.number(XnnpackNode.KIND, "B") < len(NODE_KINDS) for x in graph.nodes)
         return graph if known else None
 
     @functools.cached_property
@@ -132,7 +132,7 @@ class Graph:
             for entry in entries
         ]
 
-    def data_of(self, value: Value) -> Extent | None:
+    def data_of(self, value: XnnpackValue) -> Extent | None:
         """Return where a constant lies. None means that it is no constant, or is in a .ptd."""
-        index = value.tensor.number(Value.CONSTANT)
+        index = value.tensor.number(XnnpackValue.CONSTANT)
         return self._stored[index] if index else None
