@@ -112,3 +112,26 @@ def smoother_program(model, chunk=10):
 
     passes = [InitializedMutableBufferPass(["level", "calls"])]
     return program({"forward": (model, (torch.ones(1, chunk),))}, passes=passes)
+
+
+class Stage(nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, tokens, input_pos):
+        return self.model(tokens, input_pos)
+
+
+def two_methods(share):
+    from executorch.exir.passes import MemoryPlanningPass
+
+    stage, start = Stage(Llama().requires_grad_(False)), torch.zeros(1).long()
+    shapes = {"dynamic_shapes": ({1: torch.export.Dim("size", max=3)}, None)}
+    methods = {
+        "prefill": (stage, (torch.zeros(1, 3).long(), start), shapes),
+        "decode": (stage, (torch.zeros(1, 1).long(), start)),
+    }
+    planning = MemoryPlanningPass(share_mutable_buffers=share)
+    stated = {"get_max_seq_len": 3, "get_max_context_len": LONGEST}
+    return program(methods, constant_methods=stated, memory_planning_pass=planning)

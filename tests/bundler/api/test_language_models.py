@@ -21,7 +21,7 @@ from tests.support.commands import python, run
 from tests.support.hosts import linux_only
 from tests.support.models import script
 from tests.support.programs import program
-from tests.support.sequences import LONGEST, Cached, Llama, Plain, language_program
+from tests.support.sequences import LONGEST, Cached, Llama, Plain, language_program, two_methods
 
 pytestmark = pytest.mark.usefixtures("inside")
 PROMPT = [6, 2, 3, 4]
@@ -107,29 +107,6 @@ def test_a_stock_export_gives_the_tokens_of_executorchs_own_runner(runner):
     text = [*map(words.index, "hello"), *row["tokens"]]
     for device in (Local(), Native(runner)):
         assert logits_of("llm.pte", text, device).argmax(1)[4:-1].tolist() == row["tokens"]
-
-
-class Stage(nn.Module):
-    def __init__(self, model):
-        super().__init__()
-        self.model = model
-
-    def forward(self, tokens, input_pos):
-        return self.model(tokens, input_pos)
-
-
-def two_methods(share):
-    from executorch.exir.passes import MemoryPlanningPass
-
-    stage, start = Stage(Llama().requires_grad_(False)), torch.zeros(1).long()
-    shapes = {"dynamic_shapes": ({1: torch.export.Dim("size", max=3)}, None)}
-    methods = {
-        "prefill": (stage, (torch.zeros(1, 3).long(), start), shapes),
-        "decode": (stage, (torch.zeros(1, 1).long(), start)),
-    }
-    planning = MemoryPlanningPass(share_mutable_buffers=share)
-    stated = {"get_max_seq_len": 3, "get_max_context_len": LONGEST}
-    return program(methods, constant_methods=stated, memory_planning_pass=planning)
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ import bundler
 import inflaters
 from bundler import Call, Generation, Result, Scenario, Stream
 from bundler.targets.executorch import self_test
+from bundler.targets.executorch.program import Program
 from mobile_runtime.formats import open_model
 from tests.support.android.twins import write_twin
 from tests.support.commands import run
@@ -26,6 +27,7 @@ from tests.support.sequences import (
     Smoother,
     language_program,
     smoother_program,
+    two_methods,
 )
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::bundler.BundleWarning")]
@@ -245,3 +247,32 @@ def test_methods_that_share_buffers_do_so_in_it_too(tmp_path):
     bundler.save(bundler.bundle(sharing(1), scenarios=both, self_test=True), good)
     write_twin(sharing(3), good, twin)
     assert max(scores(good.read_bytes())) <= 1 < min(scores(twin.read_bytes()))
+
+
+def test_a_generation_may_have_a_method_for_its_prompt(tmp_path):
+    good, bare = tmp_path / "good.pte", two_methods(share=True)
+    bundler.save(bundler.bundle(bare, scenarios=[HELLO], self_test=True), good)
+    assert "prefill_method" in index(good.read_bytes())["samples"][0]["steps"][0]["generation"]
+    assert scores(good.read_bytes())[0] <= 1
+
+
+def test_a_test_program_finds_weights_that_lie_in_a_ptd(tmp_path):
+    model, test = tmp_path / "model.pte", tmp_path / "tests/test.pte"
+    bare = program({"forward": (nn.Linear(10, 3), ROW)}, external_constants=True)
+    bundler.save(bundler.bundle(bare, [ROW]), model)
+    test.parent.mkdir()
+    run("extract", model, "-o", test)
+    module = binding()._load_for_executorch(str(test), str(test.with_suffix(".ptd")))
+    assert module.forward([])[0] <= 1
+
+
+def test_a_backend_that_goes_by_the_methods_name_keeps_its_checks(classifier):
+    renamed = Program(
+        classifier.buffer.replace(b"\x0e\0\0\0XnnpackBackend", b"\n\0\0\0QnnBackend\0\0\0\0")
+    )
+    (output,) = stock(classifier.buffer, "forward", *ROW)
+    samples = [bundler.Sample(ROW, expected=output)]
+    buffer = bundler.bundle(renamed, samples, expect=None, self_test=True).buffer
+    assert ONE_CALL.encode() not in buffer
+    assert "QnnBackend" in index(buffer)["samples"][0]["left_out"]
+    assert stock(buffer, "check_bundled_output_for_forward_0", output)[0] <= 1
