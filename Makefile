@@ -44,6 +44,7 @@ benchmarks: $(VENV)/.pretrained system-packages
 	$(BIN)/python -m benchmarks.streaming
 	$(BIN)/python -m benchmarks.verdicts
 	$(BIN)/python -m benchmarks.diagnose build/diagnose
+	$(BIN)/python -m benchmarks.diagnose.speed build/diagnose/resnet18-int8-samples.pte build/diagnose/resnet18-float32.pte
 	$(BIN)/python -m benchmarks.export
 
 # Ten minutes for each parser. Faults are left in build/fuzz.

@@ -31,7 +31,7 @@ def _table(trials: Sequence[Trial], by: str) -> str:
 def main(folder: Path, names: Sequence[str], faults: int, seed: int) -> None:
     """FOLDER keeps the lowered models from run to run."""
     torch.set_num_threads(1)
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     trials: list[Trial] = []
     for name in names or networks.NAMES:
         for precision in networks.PRECISIONS:

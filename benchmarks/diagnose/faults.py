@@ -8,12 +8,7 @@ from typing import Any
 import numpy as np
 
 from bundler.layers.pte import layers_of
-from mobile_runtime.formats.executorch import (
-    NODE_KINDS,
-    ProgramInfo,
-    XnnpackGraph,
-    XnnpackNode,
-)
+from mobile_runtime.formats.executorch import NODE_KINDS, DelegateGraph, DelegateNode, ProgramInfo
 
 Edit = Callable[[bytearray], None]
 _NUMBERS = {name: kind for kind, (name, _) in enumerate(NODE_KINDS)}
@@ -44,7 +39,7 @@ def faults_of(model: ProgramInfo) -> Iterator[Fault]:
                 yield Fault(kind, places[node], edit, tuple(readers(node)) if gone else ())
 
 
-def _edits(graph: XnnpackGraph, node: XnnpackNode) -> Iterator[tuple[str, Edit]]:
+def _edits(graph: DelegateGraph, node: DelegateNode) -> Iterator[tuple[str, Edit]]:
     output = graph.values[node.ids("o")[0]]
 
     def become(operator: str) -> Edit:
@@ -90,7 +85,7 @@ def _edits(graph: XnnpackGraph, node: XnnpackNode) -> Iterator[tuple[str, Edit]]
         yield "clipped range", clip
 
 
-def _constant(data: bytearray, graph: XnnpackGraph, key: int) -> Any:
+def _constant(data: bytearray, graph: DelegateGraph, key: int) -> Any:
     value = graph.values[key]
     extent = graph.data_of(value)
     if extent is None:

@@ -28,6 +28,8 @@ from inflaters.units import format_tensor
 from mobile_runtime.api import MadeCall
 from mobile_runtime.formats import open_model, parsing
 from mobile_runtime.formats.executorch import (
+    DelegateGraph,
+    DelegateNode,
     ExecutionPlan,
     FlatValue,
     Instruction,
@@ -35,8 +37,6 @@ from mobile_runtime.formats.executorch import (
     ProgramInfo,
     PteContainer,
     Tensor,
-    XnnpackGraph,
-    XnnpackNode,
     instructions_of,
     spliced,
     tensor_in,
@@ -62,7 +62,7 @@ class Layers:
         graphs = {
             step: graph
             for step, x in enumerate(steps)
-            if x.blob and (graph := XnnpackGraph.at(program, x.blob))
+            if x.blob and (graph := DelegateGraph.at(program, x.blob))
         }
         skipped = {
             between
@@ -135,7 +135,7 @@ class Layers:
     def _storages(self) -> set[str]:
         return set(self._program.storages())
 
-    def _add_graph(self, step: int, call: Instruction, graph: XnnpackGraph, hidden: str) -> None:
+    def _add_graph(self, step: int, call: Instruction, graph: DelegateGraph, hidden: str) -> None:
         makers = {
             key: self._makers[call.arguments[value.argument]]
             for key, value in graph.values.items()
@@ -155,7 +155,7 @@ class Layers:
             readable = node.grid or value.dtype in _FLOATS
             self._add(node, Tap(step, key, own), hidden or ("" if readable else "XNNPACK hides it"))
 
-    def _filter(self, graph: XnnpackGraph, node: XnnpackNode) -> Weight | None:
+    def _filter(self, graph: DelegateGraph, node: DelegateNode) -> Weight | None:
         value = next((graph.values[key] for key in node.ids("w")), None)
         if value is None or not value.tensor.number(value.CONSTANT):
             return None

@@ -16,6 +16,9 @@ from mobile_runtime.formats.executorch import (
     NODE_KINDS,
     XNNPACK_HEADER,
     Delegate,
+    DelegateGraph,
+    DelegateNode,
+    DelegateValue,
     ExecutionPlan,
     FlatValue,
     Instruction,
@@ -26,9 +29,6 @@ from mobile_runtime.formats.executorch import (
     Tensor,
     ValueKind,
     XnnGraph,
-    XnnpackGraph,
-    XnnpackNode,
-    XnnpackValue,
 )
 from mobile_runtime.support import Field, Fields, Ref, Tables
 
@@ -47,14 +47,14 @@ class Tap:
 
     step: int  # the instruction that computes it
     value: int
-    node: XnnpackNode | None = None
+    node: DelegateNode | None = None
 
 
 @dataclass(frozen=True)
 class Method:
     table: Fields
     instructions: Sequence[Instruction]
-    graphs: Mapping[int, XnnpackGraph]  # by instruction
+    graphs: Mapping[int, DelegateGraph]  # by instruction
     taps: Sequence[Tap]
 
 
@@ -209,13 +209,13 @@ class _PlanWriter:
 class _GraphWriter:
     """Rewrites one XNNPACK graph, and adds to the arguments of its call."""
 
-    def __init__(self, plan: _PlanWriter, graph: XnnpackGraph, arguments: list[int]) -> None:
+    def __init__(self, plan: _PlanWriter, graph: DelegateGraph, arguments: list[int]) -> None:
         self._plan, self._graph, self._arguments = plan, graph, arguments
         self._tables, self._start = Tables(share=False), graph.extent[0]
         self._values = {key: self._start - x.table.position for key, x in graph.values.items()}
         self._next_id = max(graph.values) + 1
 
-    def write(self, tapped: Sequence[XnnpackNode]) -> bytes:
+    def write(self, tapped: Sequence[DelegateNode]) -> bytes:
         tables, graph, pages = self._tables, self._graph, self._plan.program.pages
         chosen, nodes = set(tapped), []
         for node in graph.nodes:
@@ -256,16 +256,16 @@ class _GraphWriter:
     def _tap(self, key: int) -> None:
         value = self._graph.values[key]
         if value.argument is None:
-            self._value(value, XnnpackValue.OUTPUT, key=key)
+            self._value(value, DelegateValue.OUTPUT, key=key)
         else:
             self._plan.keep(self._arguments[value.argument])
 
-    def _cut(self, node: XnnpackNode) -> list[Ref]:
+    def _cut(self, node: DelegateNode) -> list[Ref]:
         """Return the node with a new output, and nodes that clamp that into the old one."""
         key = node.ids("o")[0]
         old = self._graph.values[key]
         quantized = old.quantization is not None
-        last = self._value(old, XnnpackValue.OUTPUT)
+        last = self._value(old, DelegateValue.OUTPUT)
         nodes = [self._redirected(node, last)]
         steps = (
             ["convert", "maximum", "minimum", "convert"] if quantized else ["maximum", "minimum"]
@@ -273,13 +273,13 @@ class _GraphWriter:
         for number, operator in enumerate(steps, 1):
             ids = [last]
             if operator != "convert":
-                ids.append(self._value(old, XnnpackValue.INPUT, as_float=quantized))
+                ids.append(self._value(old, DelegateValue.INPUT, as_float=quantized))
             last = key if number == len(steps) else self._value(old, 0, as_float=quantized)
             fields = self._tables.table(*(("I", x) for x in (*ids, last)))
             nodes.append(self._tables.table(("B", _KINDS[operator]), fields))
         return nodes
 
-    def _redirected(self, node: XnnpackNode, output: int) -> Ref:
+    def _redirected(self, node: DelegateNode, output: int) -> Ref:
         old, roles = node.table.child(node.FIELDS), node.roles
         fields: list[Field] = [
             self._link(old, slot)
@@ -293,7 +293,7 @@ class _GraphWriter:
         return self._tables.table(kind, self._tables.table(*fields), None, limits)
 
     def _value(
-        self, like: XnnpackValue, flags: int, *, as_float: bool = False, key: int | None = None
+        self, like: DelegateValue, flags: int, *, as_float: bool = False, key: int | None = None
     ) -> int:
         """Define a value of the same shape as another. With `flags`, it is a new argument."""
         tables, plan = self._tables, self._plan

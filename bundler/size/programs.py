@@ -7,12 +7,12 @@ from bundler.size.records import PlannedTensor
 from inflaters.dtype_codes import element_size
 from mobile_runtime.formats import ModelInfo, parsing
 from mobile_runtime.formats.executorch import (
+    DelegateGraph,
     ExecutionPlan,
     FlatValue,
     Program,
     ProgramInfo,
     Tensor,
-    XnnpackGraph,
     instructions_of,
     tensor_in,
 )
@@ -30,7 +30,7 @@ def delegate_weights(model: ModelInfo) -> dict[str, int]:
     program = model.container
     with parsing(model.path):
         names = dict.fromkeys(program.named_data().values(), SCALES)
-        graphs = (XnnpackGraph.at(program, blob) for blob in program.delegates) if names else ()
+        graphs = (DelegateGraph.at(program, blob) for blob in program.delegates) if names else ()
         for graph in filter(None, graphs):
             for value in graph.values.values():
                 if (extent := graph.data_of(value)) and extent in names:

@@ -18,7 +18,7 @@ from .schema import (
     XnnGraph,
 )
 from .splicing import Part, Stretch, spliced
-from .xnnpack import NODE_KINDS, XNNPACK_HEADER, XnnpackGraph, XnnpackNode, XnnpackValue
+from .xnnpack import NODE_KINDS, XNNPACK_HEADER, DelegateGraph, DelegateNode, DelegateValue
 
 __all__ = [
     "HEADER",
@@ -32,6 +32,9 @@ __all__ = [
     "XNNPACK_HEADER",
     "Buffer",
     "Delegate",
+    "DelegateGraph",
+    "DelegateNode",
+    "DelegateValue",
     "ExecutionPlan",
     "Extent",
     "FlatValue",
@@ -49,9 +52,6 @@ __all__ = [
     "Tree",
     "ValueKind",
     "XnnGraph",
-    "XnnpackGraph",
-    "XnnpackNode",
-    "XnnpackValue",
     "data_files",
     "instructions_of",
     "moved_head",

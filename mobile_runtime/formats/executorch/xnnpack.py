@@ -33,7 +33,7 @@ NODE_KINDS: list[tuple[str, str]] = [("", ""), *re.findall(r"(\w+):(\S+)", _NODE
 
 
 @dataclass(frozen=True)
-class XnnpackValue:
+class DelegateValue:
     """A tensor of the graph."""
 
     table: Fields  # the XValue
@@ -44,7 +44,7 @@ class XnnpackValue:
     INPUT, OUTPUT = 1, 2  # flags
 
     @classmethod
-    def of(cls, table: Fields) -> "XnnpackValue":
+    def of(cls, table: Fields) -> "DelegateValue":
         inner = table.child(XnnValue.VALUE)
         if table.number(XnnValue.KIND, "B") == XnnValue.UNQUANTIZED:
             return cls(table, inner, None)
@@ -68,7 +68,7 @@ class XnnpackValue:
 
 
 @dataclass(frozen=True)
-class XnnpackNode:
+class DelegateNode:
     table: Fields  # the XNode
 
     KIND, FIELDS, DEBUG_HANDLE, LIMITS = range(4)
@@ -93,7 +93,7 @@ class XnnpackNode:
         return limits is not None and min(abs(limits.number(x, "f")) for x in (0, 1)) < 1e38
 
 
-class XnnpackGraph:
+class DelegateGraph:
     """One delegate. The positions of its tables are those in the program's file."""
 
     def __init__(self, program: PteContainer, blob: Extent) -> None:
@@ -104,19 +104,21 @@ class XnnpackGraph:
         self.extent: Extent = start + at, size
         self.constants: Extent = start + constants_at, constants_size
         self.table = program.pages.table(start + at)
-        self.nodes = list(map(XnnpackNode, self.table.children(XnnGraph.NODES)))
-        values = map(XnnpackValue.of, self.table.children(XnnGraph.VALUES))
-        self.values: dict[int, XnnpackValue] = {x.tensor.number(XnnpackValue.ID): x for x in values}
+        self.nodes = list(map(DelegateNode, self.table.children(XnnGraph.NODES)))
+        values = map(DelegateValue.of, self.table.children(XnnGraph.VALUES))
+        self.values: dict[int, DelegateValue] = {
+            x.tensor.number(DelegateValue.ID): x for x in values
+        }
 
     @classmethod
-    def at(cls, program: PteContainer, blob: Extent) -> "XnnpackGraph | None":
+    def at(cls, program: PteContainer, blob: Extent) -> "DelegateGraph | None":
         """Return None for another backend's data, or for nodes of a newer ExecuTorch."""
         if program.delegates[blob] != BACKEND or blob[1] < XNNPACK_HEADER.size:
             return None
         if program.pages.read(blob[0] + 4, 4) != b"XH00":
             return None
         graph = cls(program, blob)
-        known = all(x.table.number(XnnpackNode.KIND, "B") < len(NODE_KINDS) for x in graph.nodes)
+        known = all(x.table.number(DelegateNode.KIND, "B") < len(NODE_KINDS) for x in graph.nodes)
         return graph if known else None
 
     @functools.cached_property
@@ -132,7 +134,7 @@ class XnnpackGraph:
             for entry in entries
         ]
 
-    def data_of(self, value: XnnpackValue) -> Extent | None:
+    def data_of(self, value: DelegateValue) -> Extent | None:
         """Return where a constant lies. None means that it is no constant, or is in a .ptd."""
-        index = value.tensor.number(XnnpackValue.CONSTANT)
+        index = value.tensor.number(DelegateValue.CONSTANT)
         return self._stored[index] if index else None

@@ -15,6 +15,7 @@ from torch.ao import quantization
 import bundler
 from bundler.reports.formats import render
 from inflaters.errors import Error
+from mobile_runtime.formats.executorch import DelegateGraph
 from tests.support.commands import run
 from tests.support.programs import program
 
@@ -69,11 +70,11 @@ def pte():
 
 
 def quantized(model, x, calibration):
-    from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
+    from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as stock
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-    quantizer = xnnpack.XNNPACKQuantizer()
-    quantizer.set_global(xnnpack.get_symmetric_quantization_config(is_per_channel=True))
+    quantizer = stock.XNNPACKQuantizer()
+    quantizer.set_global(stock.get_symmetric_quantization_config(is_per_channel=True))
     prepared = prepare_pt2e(torch.export.export(copy.deepcopy(model), (x,)).module(), quantizer)
     prepared(calibration)
     converted = convert_pt2e(prepared)
@@ -340,3 +341,24 @@ def test_size_names_the_tensor_behind_a_large_plan():
     bundler.save(program({"forward": (Outer(), (torch.ones(4),), sizes)}), "m.pte")
     said = run("size", "m.pte").stdout
     assert "1.6 GB in forward: float32[20000,20000] at most, result of aten::mul." in said
+
+
+def test_a_delegate_that_cannot_be_read_is_one_layer(pte, monkeypatch):
+    monkeypatch.setattr(DelegateGraph, "at", lambda *_: None)
+    first = bundler.diagnose(pte, pte)
+    operators = [layer.operator for layer in first.layers]
+    assert first.ok
+    assert operators == ["XnnpackBackend", "layer_norm", "XnnpackBackend"]
+    assert bundler.diagnose(pte, noisy("head")).suspects[0].operator == "XnnpackBackend"
+
+
+@pytest.mark.parametrize(("quantize", "dtype"), [("int8-dynamic", "int8"), ("int4", "int4")])
+def test_dynamically_quantized_layers_are_measured(quantize, dtype):
+    model, x = nn.Sequential(nn.Linear(64, 64), nn.Linear(64, 32)).eval(), torch.randn(8, 64)
+    made = bundler.export(
+        model, samples=[(x,)], quantize=quantize, check="sqnr:5", backend="xnnpack"
+    )
+    found = bundler.diagnose(made, model)
+    assert found.ok
+    assert [(layer.name, layer.dtype) for layer in found.layers] == [("0", dtype), ("1", dtype)]
+    assert all(0.001 < layer.own_error < 0.2 for layer in found.layers)
