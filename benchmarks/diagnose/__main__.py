@@ -27,14 +27,15 @@ def _table(trials: Sequence[Trial], by: str) -> str:
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 @click.argument("names", nargs=-1, type=click.Choice(networks.NAMES))
 @click.option("--faults", default=13, help="For each network and precision.")
+@click.option("--precision", "only", type=click.Choice(networks.PRECISIONS))
 @click.option("--seed", default=2)
-def main(folder: Path, names: Sequence[str], faults: int, seed: int) -> None:
+def main(folder: Path, names: Sequence[str], faults: int, only: str | None, seed: int) -> None:
     """FOLDER keeps the lowered models from run to run."""
     torch.set_num_threads(1)
     folder.mkdir(parents=True, exist_ok=True)
     trials: list[Trial] = []
     for name in names or networks.NAMES:
-        for precision in networks.PRECISIONS:
+        for precision in [only] if only else networks.PRECISIONS:
             healthy = () if precision == "int8" else healthy_trials(name, precision, folder)
             for trial in (*healthy, *faulty_trials(name, precision, folder, faults, seed)):
                 print(trial, file=sys.stderr, flush=True)

@@ -27,11 +27,16 @@ def main() -> None:
         )
         program.load_method("forward").execute([x])
         program.write_etdump_result_to_file(dump, values)
-        gaps = Inspector(dump, etrecord=record, debug_buffer_path=values).calculate_numeric_gap(
-            "SNR"
-        )
-    print(f"{len(gaps)} rows")
-    print(gaps[["aot_ops", "runtime_ops", "gap"]].to_string(max_colwidth=70))
+        inspector = Inspector(dump, etrecord=record, debug_buffer_path=values)
+        events = [event for block in inspector.event_blocks for event in block.events]
+        inside = [event for event in events if event.is_delegated_op]
+        calls = sum(event.name == "DELEGATE_CALL" for event in events)
+        valued = sum(bool(event.debug_data) for event in inside)
+        print(f"{calls} delegate calls. Of {len(inside)} events inside them, {valued} have values.")
+        try:
+            print(inspector.calculate_numeric_gap("SNR")[["aot_ops", "gap"]].to_string())
+        except ValueError as error:
+            print(f"calculate_numeric_gap raises ValueError: {error}")
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ from bundler.cli.run_options import deliver, running_options
 @click.option("--names", metavar="CHECKPOINT", help="Name the layers after this file's weights.")
 @click.option(
     "--input",
+    multiple=True,
     metavar="FILE",
     help="Check the preprocessing of this tensor, which an app made of a sample's image or audio.",
 )
@@ -38,5 +39,5 @@ def diagnose(model: str, **flags: Any) -> None:
       model-bundler diagnose model.pte --device adb
       model-bundler diagnose model.pte --input dumped.bin
     """
-    read = [flags[name] for name in ("against", "names", "input") if flags[name]]
+    read = filter(None, [flags["against"], flags["names"], *flags["input"]])
     deliver(lambda **options: bundler.diagnose(model, **options), flags, *read, model)

@@ -43,7 +43,7 @@ def diagnose(
     samples: Samples | PathLike | None = None,
     *,
     names: Any = None,
-    input: PathLike | None = None,
+    input: PathLike | Sequence[PathLike] = (),
     method: str | None = None,
     sample: int | str | None = None,
     device: Devices = "local",
@@ -60,10 +60,12 @@ def diagnose(
         or "git:REF". For another device than `local`, the default is the model itself on `local`.
     samples: as for `bundle`, or a companion file. The default is the model's, or the reference's.
     names: a checkpoint or a state dict, whose weights give the layers their names.
-    input: a file with the tensor that an app made of the same image or audio as a sample.
+    input: a file with the tensor that an app made of the same image or audio as a sample,
+        or several such files.
     allow: the kinds of reason that pass, such as ["suspect-layer"].
     """
     (where, *others), allowed = parse_devices(device, runner), parse_allowed(allow)
+    dumps = [input] if isinstance(input, str | os.PathLike) else list(input or ())
     if others:
         raise InvalidValueError("diagnose looks at one device at a time. Name only one.")
 
@@ -75,7 +77,7 @@ def diagnose(
         ours = stack.enter_context(_opened(model))
         engine = ours.bundle.manifest.quantized_engine
         reference, label = stack.enter_context(_reference(against, ours))
-        if reference is None and input is None and where.name != "local":
+        if reference is None and not dumps and where.name != "local":
             reference, label = ours, f"{ours.path} on local"
         if samples is None or isinstance(samples, str | os.PathLike):
             files = [ours] if samples is None else [ours, stack.enter_context(open_model(samples))]
@@ -84,9 +86,9 @@ def diagnose(
             runs = _stored_runs(job_of(*files), method, sample)
         else:
             runs = _given_runs(ours, samples, method, sample)
-        checked = None if input is None else check_input(input, [run[0] for run in runs])
+        checked = [check_input(dump, [run[0] for run in runs]) for dump in dumps]
         found: Findings | None = None
-        if reference is not None or input is None:
+        if reference is not None or not dumps:
             state = None if names is None else read_weights(names, assign=False).state
             methods = list(dict.fromkeys(call.method for run in runs for call in run))
             executor = OnDevice(progress, where)
@@ -105,9 +107,9 @@ def diagnose(
                 found = against_reference(tapped, stack.enter_context(here), runs, state, progress)
     fields = dict(vars(found)) if found else {}
     reasons = [
-        reason("wrong-preprocessing", sentence(mistake.message), sample=checked.sample)
-        for mistake in (checked.mistakes if checked else ())
-        if checked
+        reason("wrong-preprocessing", sentence(mistake.message), sample=own.sample)
+        for own in checked
+        for mistake in own.mistakes
     ]
     verdict = Verdict.of([*reasons, *fields.pop("reasons", ())], allowed)
     return Diagnosis(
@@ -115,7 +117,7 @@ def diagnose(
         against=label,
         device=where.name,
         ok=verdict.ok,
-        input=checked,
+        inputs=checked,
         reasons=verdict.reasons,
         **fields,
     )

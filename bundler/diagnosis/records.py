@@ -80,7 +80,7 @@ class Diagnosis(Record, frozen=True, kw_only=True, tag_field="kind", tag="diagno
     layers: list[Layer] = field(default_factory=list)  # in execution order
     unpaired: list[UnpairedLayer] = field(default_factory=list)
     prediction: Prediction | None = None
-    input: InputCheck | None = None
+    inputs: list[InputCheck] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     reasons: list[Reason] = field(default_factory=list)
 

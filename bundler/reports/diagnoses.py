@@ -27,7 +27,8 @@ def diagnosis_view(result: Diagnosis) -> View:
     remarks = [Case.of(one).remark for one in result.reasons if one.kind not in tabled]
     parts = [counted(len(result.suspects), "suspect")] if result.call else []
     parts += ["without a reference"] if result.call and not result.against else []
-    parts += [counted(len(result.input.mistakes), "preprocessing mistake")] if result.input else []
+    mistakes = sum(len(own.mistakes) for own in result.inputs)
+    parts += [counted(mistakes, "preprocessing mistake")] if result.inputs else []
     parts += [f"{counted(len(result.unpaired), 'layer')} unpaired"] if result.unpaired else []
     parts += [one.kind for one in result.reasons if one.kind not in tabled]
     brief = [*leading, *_unpaired_tables(result, _SHOWN)]
@@ -48,7 +49,7 @@ def diagnosis_view(result: Diagnosis) -> View:
 
 def _headline(result: Diagnosis) -> str:
     if result.call is None:
-        return f"{result.input.file} against {result.input.sample}" if result.input else ""
+        return ", ".join(f"{own.file} against {own.sample}" for own in result.inputs)
     device = "" if result.device == "local" else f" on {result.device}"
     subject, count = f"{result.model}{device}, {result.call}", counted(len(result.layers), "layer")
     if result.output_error is None:
@@ -89,9 +90,9 @@ def _unpaired_tables(result: Diagnosis, most: int | None) -> Iterator[Table]:
 
 
 def _input_tables(result: Diagnosis) -> Iterator[Table]:
-    if result.input and result.input.mistakes:
-        rows: list[tuple[object, ...]] = [(x.kind, x.message) for x in result.input.mistakes]
-        yield Table("Preprocessing", ("mistake", "why"), rows, area="answers")
+    for own in (own for own in result.inputs if own.mistakes):
+        rows: list[tuple[object, ...]] = [(x.kind, x.message) for x in own.mistakes]
+        yield Table(f"Preprocessing of {own.file}", ("mistake", "why"), rows, area="answers")
 
 
 def _remarks(result: Diagnosis) -> Iterator[str]:
@@ -101,8 +102,8 @@ def _remarks(result: Diagnosis) -> Iterator[str]:
             f"would be about {percent(plan.output_error)} off, and the file "
             f"{format_bytes(plan.added_bytes)} larger."
         )
-    if result.input and not result.input.mistakes:
-        yield f"The input is the sample's, within {percent(result.input.remaining_error)}."
+    for own in (own for own in result.inputs if not own.mistakes):
+        yield f"{own.file} is the sample's input, within {percent(own.remaining_error)}."
     if result.call and not result.against and not result.suspects:
         yield "To compare each layer with a reference, pass --against."
     yield from (f"Note: {note}" for note in result.notes)
