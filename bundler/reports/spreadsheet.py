@@ -76,7 +76,7 @@ def _rows(record: ModelRecord) -> Iterator[Row]:
 
 
 def _diagnosis_rows(result: Diagnosis) -> Iterator[Row]:
-    mistakes = result.input.mistakes if result.input else []
+    mistakes = [mistake for own in result.inputs for mistake in own.mistakes]
     lists = {"suspect": result.suspects, "layer": result.layers, "unpaired": result.unpaired}
     for name, rows in (lists | {"preprocessing": mistakes}).items():
         yield from ({"row": name, **row} for row in msgspec.to_builtins(rows))

@@ -51,8 +51,8 @@ def view(result: Result, top: int = sizes.TOP) -> View:
             return diagnosis_view(result)
         case ModelFailure():
             return _failure_view(result)
-    advice = [result.verdict.advice, *list(pointers(result))[:1]]
-    return replace(found, advice=" ".join(filter(None, advice)))
+    remarks = [*found.remarks, *list(pointers(result))[:1]]
+    return replace(found, advice=result.verdict.advice, remarks=remarks)
 
 
 def _failure_view(failure: ModelFailure) -> View:
