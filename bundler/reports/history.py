@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from bundler.reports.layout import ModelRecord, View
+from bundler.reports.timings import threads_used
 from bundler.size.records import ModelSize
-from mobile_runtime.support import counted
 from mobile_runtime.wire import Benchmark, Comparison, SampleCount, SampleTiming
 
 Entry = dict[str, object]
@@ -47,7 +47,7 @@ def _sizes(size: ModelSize) -> dict[str, int]:
 
 
 def _speed(row: SampleTiming | SampleCount, prefix: str) -> Entry:
-    name = f"{prefix}{row.method}[{row.sample}] on {row.device}, {counted(row.threads, 'thread')}"
+    name = f"{prefix}{row.method}[{row.sample}] on {row.device}, {threads_used(row.threads)}"
     if isinstance(row, SampleCount):  # under its own name, so as not to join a history of times
         name += f", instructions ({row.counter})"
         return {"name": name, "unit": "instructions", "value": row.instructions}

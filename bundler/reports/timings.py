@@ -26,7 +26,7 @@ def row_names(result: Verification | Benchmark | Comparison) -> Iterator[str]:
     for row in result.results:
         place = sample_place(row.method, row.sample)
         if sweep and not isinstance(row, SampleCheck):
-            place += f", {counted(row.threads, 'thread')}"
+            place += f", {threads_used(row.threads)}"
         yield f"{place} on {row.device}" if len(devices) > 1 else place
 
 
@@ -66,16 +66,17 @@ def machine_title(subject: str, machine: Machine) -> str:
     return f"{subject} on {machine.device} ({', '.join(filter(None, facts))})"
 
 
+def threads_used(count: int) -> str:
+    """An app's result has 0 where it left its thread pool alone."""
+    return counted(count, "thread") if count else "the app's threads"
+
+
 def groups(result: Benchmark | Comparison, subject: str) -> list[tuple[str, tuple[str, int]]]:
     """Return the title of each table of timings, with its device and number of threads."""
     keys = dict.fromkeys((row.device, row.threads) for row in result.results)
     titles = {machine.device: machine_title(subject, machine) for machine in result.machines}
-    return [  # an app's result has 0 where it left its thread pool alone
-        (
-            f"{titles.get(device, subject)}, "
-            + (counted(threads, "thread") if threads else "the app's threads"),
-            (device, threads),
-        )
+    return [
+        (f"{titles.get(device, subject)}, {threads_used(threads)}", (device, threads))
         for device, threads in keys
     ]
 

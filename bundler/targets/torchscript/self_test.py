@@ -22,6 +22,7 @@ from mobile_runtime.manifest import (
     CheckId,
     Key,
     Manifest,
+    ModelDigest,
     Payload,
     RecordedOutput,
 )
@@ -49,6 +50,7 @@ class SelfTest:
         manifest: Manifest,
         uncallable: Collection[str],
         class_name: str,
+        digest: ModelDigest,
     ) -> None:
         """`results` has the type that each method returns. No method can call the `uncallable`."""
         if manifest.companion:
@@ -57,7 +59,7 @@ class SelfTest:
                 "Leave out --self-test or --companion."
             )
         self._model, self._results, self._manifest = model, results, manifest
-        self._uncallable, self._class_name = uncallable, class_name
+        self._uncallable, self._class_name, self._digest = uncallable, class_name, digest
         self._changing: Key | None = None  # the one sample that may change the model; it runs last
         self._judges = Judges(manifest, self._call)
 
@@ -94,7 +96,7 @@ class SelfTest:
             rows = [[positions[key], key[1], x.start, x.end] for key, x in members]
             lines += [f"    for row in {rows}:", *(f"      {line}" for line in own)]
         model, judges = self._model, self._judges
-        index = bundled_index(model, manifest, model.digest, judges.reason, judges.left_out)
+        index = bundled_index(model, manifest, self._digest, judges.reason, judges.left_out)
         lines += [
             "  return scores",
             f"def {GET_INDEX}(self):",

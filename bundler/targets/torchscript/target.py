@@ -156,17 +156,21 @@ class ScriptTarget(Target):
             )
 
     def _nested_methods(self, archive: Archive) -> Mapping[str, Collection[str]]:
-        if not self.model.nested_methods or archive.comes_from(self.model.file):
-            return self.model.nested_methods
+        return self.model.nested_methods and self._model_in(archive).nested_methods
+
+    def _model_in(self, archive: Archive) -> ScriptInfo:
+        if archive.comes_from(self.model.file):
+            return self.model
         archive.write(converted := io.BytesIO())  # in which torch has given classes other names
-        return cast(ScriptInfo, model_in(converted.getvalue(), self.model.path)).nested_methods
+        return cast(ScriptInfo, model_in(converted.getvalue(), self.model.path))
 
     def _self_test(self, archive: Archive, manifest: Manifest) -> SelfTest:
         # A flatbuffer has no source to tell the types, but the zip that is made of it has.
         editor = Editor(archive)
         results = result_types(editor.class_source(), self.model.definitions)
+        digest = self._model_in(archive).digest
         self_test = SelfTest(
-            self.model, results, manifest, editor.unbound_methods, editor.class_name
+            self.model, results, manifest, editor.unbound_methods, editor.class_name, digest
         )
         self.notes |= dict.fromkeys(self_test.notes())
         return self_test

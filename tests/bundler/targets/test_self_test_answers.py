@@ -50,9 +50,14 @@ def test_a_frozen_self_test_fails(ptl):
         assert verdicts == {"forward[0]": False, "frozen since: add the self-test last": False}
 
 
-def test_a_lite_index_has_the_digest_of_the_model(ptl):
-    bundler.save(script(nn.Linear(4, 2).eval()), ptl)
-    run("add", ptl, "-i", "ones:1x4", "--self-test", "-o", ptl)
+@pytest.mark.parametrize("name", ["source.ptl", "source.pt", "source.ff"])
+def test_a_lite_index_has_the_digest_of_the_model(name, ptl):
+    source, model = ptl.with_name(name), script(nn.Sequential(nn.Linear(4, 2), nn.ReLU()).eval())
+    if name.endswith(".ff"):
+        model._save_for_lite_interpreter(str(source), _use_flatbuffer=True)
+    else:
+        bundler.save(model, source)
+    run("add", source, "-i", "ones:1x4", "--self-test", "-o", ptl)
     index = json.loads(_load_for_lite_interpreter(ptl).run_method("get_bundled_index"))
     with open_model(ptl) as model:
         assert index["model"] == str(model.digest)
