@@ -15,8 +15,8 @@ from mobile_runtime.support import choices
 QUANTIZATIONS = ("fp16", "int8", "int8-dynamic", "int4")
 _SUPPORTED = {
     "xnnpack": QUANTIZATIONS,
-    "coreml": ("fp16", "int8"),
-    "vulkan": ("fp16", "int8-dynamic", "int4"),
+    "coreml": ("fp16",),
+    "vulkan": ("fp16",),
     "none": ("fp16",),
 }
 
@@ -63,17 +63,14 @@ class Backend:
     def has_quantizer(self) -> bool:
         return self.quantize not in (None, "fp16")
 
-    @property
-    def chooses_layers(self) -> bool:
-        """Only XNNPACK's quantizer can be told to leave single operators out."""
-        return self.has_quantizer and self.name == "xnnpack"
-
     def partitioners(self) -> Sequence[Any]:
         if self.given is not None or self.name == "none":
             return self.given or []
         with quiet(), contextlib.redirect_stderr(io.StringIO()):
             if self.name == "coreml":
-                return [self._coreml_partitioner()]
+                from executorch.backends.apple.coreml.partition import CoreMLPartitioner
+
+                return [CoreMLPartitioner()]
             if self.name == "vulkan":
                 from executorch.backends.vulkan.partitioner import vulkan_partitioner as vulkan
 
@@ -83,31 +80,8 @@ class Backend:
 
             return [xnnpack.XnnpackPartitioner()]
 
-    def _coreml_partitioner(self) -> Any:
-        import coremltools  # type: ignore[import-untyped]
-        from executorch.backends.apple.coreml.compiler import CoreMLBackend
-        from executorch.backends.apple.coreml.partition import CoreMLPartitioner
-
-        target = coremltools.target.iOS17 if self.has_quantizer else None
-        specs = CoreMLBackend.generate_compile_specs(minimum_deployment_target=target)
-        return CoreMLPartitioner(compile_specs=specs)
-
-    def quantizer(self, quantizes: Callable[[torch.fx.Node], bool] = lambda _: True) -> Any:
-        if self.name == "coreml":
-            from coremltools.optimize.torch import quantization  # type: ignore[import-untyped]
-            from executorch.backends.apple.coreml.quantizer import CoreMLQuantizer
-
-            config = quantization.ModuleLinearQuantizerConfig(activation_dtype=torch.quint8)
-            return CoreMLQuantizer(quantization.LinearQuantizerConfig(global_config=config))
-        if self.name == "vulkan":
-            from executorch.backends.vulkan.quantizer import vulkan_quantizer as vulkan
-
-            bits = 4 if self.quantize == "int4" else 8
-            config = vulkan.get_symmetric_quantization_config(is_dynamic=True, weight_bits=bits)
-            return vulkan.VulkanQuantizer().set_global(config)
-        return self._xnnpack_quantizer(quantizes)
-
-    def _xnnpack_quantizer(self, quantizes: Callable[[torch.fx.Node], bool]) -> Any:
+    def quantizer(self, quantizes: Callable[[torch.fx.Node], bool]) -> Any:
+        """Return XNNPACK's quantizer and that for embeddings, for the nodes that are chosen."""
         import executorch.kernels.quantized  # noqa: F401  # lowering needs these kernels
         from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
         from torchao.quantization.pt2e.quantizer import (  # type: ignore[import-untyped]

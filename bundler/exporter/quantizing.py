@@ -112,9 +112,7 @@ class Quantized:
         from torchao.quantization.pt2e import quantize_pt2e
 
         with self._stage():
-            observed = (
-                self._with_choice(headroom) if self._backend.chooses_layers else self._observed
-            )
+            observed = self._with_choice(headroom)
             converted: torch.fx.GraphModule = quantize_pt2e.convert_pt2e(observed)
         return converted
 
@@ -169,8 +167,6 @@ class Quantized:
 
     def keep_more(self) -> bool:
         """Keep at least one more layer in float. Return False if no weight would be quantized."""
-        if not self._backend.chooses_layers:
-            return False
         if not self._ranked:
             with self._stage():
                 self._rank(next(itertools.chain(self._cases.samples, self._cases.examples())))

@@ -121,3 +121,11 @@ def test_a_failure_of_torch_export_names_the_layer_or_the_argument():
 
     with pytest.raises(bundler.Error, match=r"size 1 of frames.*memory \(LSTM\)"):
         bundler.export(Tagger(), [InputSpec((1, (3, 5), 4))], mode="executorch")
+
+
+@pytest.mark.slow
+def test_an_answer_that_lowering_changes_names_the_stage():
+    torch.manual_seed(0)
+    model, x = nn.Sequential(nn.Linear(1000, 64), nn.GELU()), torch.randn(1, 1000)
+    with pytest.raises(bundler.Error, match="the fault is in lowering or in the runtime"):
+        bundler.export(model, samples=[(x,)], mode="executorch", rtol=1e-12, atol=0)
