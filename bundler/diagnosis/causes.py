@@ -18,6 +18,7 @@ _ROUNDING = {"float32": 5e-5, "float16": 0.01, "bfloat16": 0.03, "int8": 0.02, "
 QUANTIZED = ("int8", "int4")
 FLOAT16_MAX = 65504
 _STEP_ERROR = 12**-0.5  # the mean error of rounding, in steps
+_FEW_LEVELS = 24
 _GROSS = 0.1
 _ACTIVATIONS = {"relu", "gelu", "sigmoid", "tanh", "hardswish", "leaky_relu", "elu"}
 _OUTLIER = 8  # times the usual channel's range
@@ -32,7 +33,7 @@ class Cause:
     @property
     def is_mistake(self) -> bool:
         """Whether the two compute different things, and not one thing in two precisions."""
-        return self.kind not in ("clipped-range", "outlier-channel", "rounding")
+        return self.kind not in ("clipped-range", "wide-range", "outlier-channel", "rounding")
 
 
 def precision_of(*traces: Trace) -> str:
@@ -103,6 +104,8 @@ def _cause(pair: Pair, effects: Effects, precision: str) -> Cause:
     if clipped and clipped[0] > pair.own_error / 2:
         return clipped[1]
     if unexplained and (cause := _other_operators(pair) or _other_constants(pair)):
+        return cause
+    if not unexplained and not clipped and (cause := _too_wide(pair, effects)):
         return cause
     if cause := (clipped[1] if clipped else _outlier(pair, effects)):
         return cause
@@ -216,6 +219,15 @@ def _clipped(pair: Pair, effects: Effects) -> tuple[float, Cause] | None:
             )
             found.append((error, Cause("clipped-range", text)))
     return max(found, key=lambda x: x[0], default=None)
+
+
+def _too_wide(pair: Pair, effects: Effects) -> Cause | None:
+    for side, grid, value in _quantized(pair, effects):
+        levels = float(value.max() - value.min()) / grid.scale + 1
+        if value.numel() > _FEW_LEVELS and levels < _FEW_LEVELS:
+            text = f"range too wide: its {side} uses {levels:.0f} of 256 levels"
+            return Cause("wide-range", f"{text}; calibrate on inputs like this one")
+    return None
 
 
 def _outlier(pair: Pair, effects: Effects) -> Cause | None:

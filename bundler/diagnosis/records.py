@@ -15,6 +15,7 @@ CauseKind = Literal[
     "different-bias",
     "different-scale",
     "clipped-range",
+    "wide-range",
     "outlier-channel",
     "rounding",
     "unknown",

@@ -157,14 +157,15 @@ def test_an_outlier_channel_is_named_with_a_prediction():
     assert 0.005 < found.prediction.output_error < 0.05
 
 
-def test_a_clipped_range_shows_with_a_reference_and_without():
-    model, x = nn.Sequential(nn.Linear(32, 32)).eval(), torch.randn(64, 32)
+def test_a_range_that_is_clipped_or_too_wide_shows():
+    model, x = nn.Sequential(nn.Linear(32, 32, bias=False)).eval(), torch.randn(64, 32)
     bundler.save(quantized(model, x, x / 4), "m.pte")
     for reference in (model, None):
         found = bundler.diagnose("m.pte", reference, [(x,)])
         assert not found.ok
         assert found.suspects[0].cause_kind == "clipped-range"
     assert bundler.diagnose("m.pte", None, [(x / 8,)]).ok
+    assert bundler.diagnose("m.pte", model, [(x / 400,)]).suspects[0].cause_kind == "wide-range"
 
 
 def test_float16_overflow_is_found_where_it_starts():
