@@ -14,15 +14,17 @@ from bundler.support.scenarios import Generation, Scenario, Stream, as_scenarios
 from bundler.targets.base import TargetKind
 from bundler.targets.draft import Draft
 from bundler.targets.table import open_target
-from inflaters.errors import InvalidValueError
+from inflaters.errors import CheckError, InvalidValueError
 from inflaters.packing import Packer
+from inflaters.pictures import Image
 from inflaters.plugins import Inflater
 from mobile_runtime.api import record_outputs, with_given_outputs
 from mobile_runtime.checks import parse_checks
 from mobile_runtime.host import InProcess, OnDevice
 from mobile_runtime.manifest import CheckOptions, Manifest
 from mobile_runtime.support import Progress, sample_place
-from mobile_runtime.verdicts import Allow, parse_allowed
+from mobile_runtime.verdicts import Allow, VerdictError, parse_allowed
+from mobile_runtime.wire import walk
 
 DEFAULT_LIMIT = 4096
 
@@ -104,11 +106,25 @@ def filled(
         return with_given_outputs(manifest, expected, target.model.precision), [*target.notes]
     executor = InProcess(progress) if target.runs_in_process else OnDevice(progress)
     with DraftRun(kind.suffixes[0], target.model.path).job(target, manifest) as job:
-        recording = record_outputs(
-            executor, job.running(manifest.runnable()), expected, allow=allowed
-        )
+        try:
+            recording = record_outputs(
+                executor, job.running(manifest.runnable()), expected, allow=allowed
+            )
+        except CheckError as error:
+            lossy = any(_expects_of_lossy(row) for rows in samples.values() for row in rows)
+            if isinstance(error, VerdictError) or not lossy:
+                raise
+            raise CheckError(
+                f"{error}\nAn image is stored with loss, so expected outputs must be those of the "
+                "decoded image. Pass the eager model the value from read_input, or use export."
+            ) from error
     faults = (one.message for one in recording.reasons)
     return recording.manifest, [*target.notes, *recording.notes, *faults]
+
+
+def _expects_of_lossy(row: Sample) -> bool:
+    leaves = walk([list(row.args), dict(row.kwargs or {})])
+    return row.expected is not None and any(isinstance(x, Image) for _, x in leaves)
 
 
 def _with_check(options: CheckOptions, check: str | Sequence[str] | None) -> CheckOptions:

@@ -129,3 +129,10 @@ def test_an_answer_that_lowering_changes_names_the_stage():
     model, x = nn.Sequential(nn.Linear(1000, 64), nn.GELU()), torch.randn(1, 1000)
     with pytest.raises(bundler.Error, match="the fault is in lowering or in the runtime"):
         bundler.export(model, samples=[(x,)], mode="executorch", rtol=1e-12, atol=0)
+
+
+def test_outputs_of_the_image_before_its_loss_are_explained():
+    ramp, model = torch.arange(3072).reshape(1, 3, 32, 32).mul(0.37).sin(), nn.Conv2d(3, 2, 3)
+    sample = bundler.Sample((inflaters.image(ramp, 25),), expected=model(ramp))
+    with pytest.raises(bundler.Error, match="stored with loss"):
+        bundler.bundle(bundler.export(model, [ramp]), [sample])
