@@ -86,8 +86,8 @@ from bundler.cli.common import (
 @worker_options
 @json_option
 @limit_option
-@click.argument("source")
-def export(source: str, output: str, weights: str | None, as_json: bool, **flags: Any) -> None:
+@click.argument("factory", metavar="SOURCE")
+def export(factory: str, output: str, weights: str | None, as_json: bool, **flags: Any) -> None:
     """Export a Python model as a verified, bundled file.
 
     SOURCE is a .pt2, or MODULE:FACTORY: a class or a function without arguments. That returns the
@@ -106,4 +106,4 @@ def export(source: str, output: str, weights: str | None, as_json: bool, **flags
     """
     from bundler.cli.export_flags import run  # which needs torch
 
-    run(source, output, weights, as_json, flags)
+    run(factory, output, weights, as_json, flags)

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 
+from bundler.api.draft_run import check_outputs
 from bundler.api.save import save
 from bundler.checkpoints.files import read_weights
 from bundler.diagnosis.examining import Findings, Run, against_reference, without_reference
@@ -34,7 +36,7 @@ from mobile_runtime.host import (
     parse_devices,
 )
 from mobile_runtime.support import DEFAULT_TIMEOUT, PathLike, Progress, silent
-from mobile_runtime.verdicts import Allow, Verdict, parse_allowed, reason, sentence
+from mobile_runtime.verdicts import Allow, Reason, Verdict, parse_allowed, reason, sentence
 
 
 def diagnose(
@@ -79,11 +81,14 @@ def diagnose(
         reference, label = stack.enter_context(_reference(against, ours))
         if reference is None and not dumps and where.name != "local":
             reference, label = ours, f"{ours.path} on local"
+        own_job = None
         if samples is None or isinstance(samples, str | os.PathLike):
             files = [ours] if samples is None else [ours, stack.enter_context(open_model(samples))]
             if not samples and not ours.added_methods and isinstance(reference, ModelInfo):
                 files = [reference] if reference.added_methods else files
-            runs = _stored_runs(job_of(*files), method, sample)
+            job = _chosen(job_of(*files), method, sample)
+            runs = list(made_calls(job, job.subjects[0].keys))
+            own_job = job if files[0] is ours else None
         else:
             runs = _given_runs(ours, samples, method, sample)
         checked = [check_input(dump, [run[0] for run in runs]) for dump in dumps]
@@ -105,6 +110,8 @@ def diagnose(
                     keywords=keywords_of(ours),
                 )
                 found = against_reference(tapped, stack.enter_context(here), runs, state, progress)
+            if own_job and not found.reasons:
+                found.reasons += _wrong_answers(own_job, executor)
     fields = dict(vars(found)) if found else {}
     reasons = [
         reason("wrong-preprocessing", sentence(mistake.message), sample=own.sample)
@@ -162,10 +169,20 @@ def _reference(against: Any, model: ModelInfo) -> Iterator[tuple[Reference | Non
         )
 
 
-def _stored_runs(job: Job, method: str | None, sample: int | str | None) -> list[Run]:
+def _chosen(job: Job, method: str | None, sample: int | str | None) -> Job:
     (subject,) = job.subjects
-    keys = chosen_keys(InProcess(), job, subject, subject.select(method, sample))
-    return list(made_calls(job, keys))
+    return job.running(chosen_keys(InProcess(), job, subject, subject.select(method, sample)))
+
+
+def _wrong_answers(job: Job, executor: OnDevice) -> list[Reason]:
+    """A model that fails its own checks is not healthy, though no layer stands out."""
+    rows = check_outputs(InProcess() if executor.device.name == "local" else executor, job)[0]
+    return [
+        replace(found, message=f"{found.message} No layer stands out.")
+        for row in rows
+        if not row.ok
+        for found in row.reasons
+    ]
 
 
 def _given_runs(

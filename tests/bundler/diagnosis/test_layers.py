@@ -363,3 +363,13 @@ def test_dynamically_quantized_layers_are_measured(quantize, dtype):
     assert found.ok
     assert [(layer.name, layer.dtype) for layer in found.layers] == [("0", dtype), ("1", dtype)]
     assert all(0.001 < layer.own_error < 0.2 for layer in found.layers)
+
+
+def test_a_model_that_fails_its_own_check_never_passes_for_lack_of_a_suspect():
+    bundler.save(bundler.bundle(lowered(), SAMPLES), "good.pte")
+    bundler.save(program({"forward": (noisy("head"), (X,))}), "bad.pte")
+    assert bundler.diagnose("good.pte", "good.pte").ok
+    for against in ("bad.pte", None):
+        found = bundler.diagnose("bad.pte", against, "good.pte")
+        assert (found.ok, found.suspects) == (False, [])
+        assert [reason.kind for reason in found.reasons] == ["wrong-answers"]

@@ -77,10 +77,17 @@ def test_budgets_that_could_not_fail_on_a_program(files):
 
 def test_changed_weights_fail(files, net):
     data = bytearray((files / "net.pte").read_bytes())
+    (files / "good.pte").write_bytes(data)
     at = data.index(net[0].net.head.bias.detach().numpy().tobytes())
     data[at : at + 4] = struct.pack("<f", 9)
     (files / "net.pte").write_bytes(data)
-    assert "2 wrong output, 1 ok" in run("verify", "net.pte", status=1).stdout
+    assert "its weights or code have changed" in refused("verify", "net.pte")
+    bare = bytearray((files / "bare.pte").read_bytes())
+    at = bare.index(net[0].net.head.bias.detach().numpy().tobytes())
+    bare[at : at + 4] = struct.pack("<f", 9)
+    (files / "bare.pte").write_bytes(bare)
+    done = run("verify", "bare.pte", "--samples", "good.pte", status=1)
+    assert "2 wrong output, 1 ok" in done.stdout
 
 
 @pytest.mark.parametrize("device", ["local", "native"])

@@ -130,10 +130,12 @@ def test_a_program_for_qualcomms_backend_takes_samples_and_crashes_nothing(layer
 
 
 def test_a_missing_kernel_is_named(layer):
-    buffer = bundler.bundle(program({"forward": (layer, (X,))}), [(X,)]).buffer
+    exported = program({"forward": (layer, (X,))})
+    bundler.save(bundler.bundle(exported, [(X,)]), "good.pte")
     with open("m.pte", "wb") as file:
-        file.write(buffer.replace(b"aten::addmm", b"mine::addmm"))
-    assert "needs the kernel mine::addmm.out, which" in refused("verify", "m.pte")
+        file.write(exported.buffer.replace(b"aten::addmm", b"mine::addmm"))
+    said = refused("verify", "m.pte", "--samples", "good.pte")
+    assert "needs the kernel mine::addmm.out, which" in said
 
 
 @pytest.mark.slow

@@ -17,15 +17,16 @@ def index_of(ptl):
     def index(model, samples=(), scenarios=(), unchecked=""):
         bundler.save(bundler.bundle(script(model), samples, scenarios=scenarios), ptl)
         with open_model(ptl) as info:
-            return bundled_index(info, info.bundle.manifest, lambda key: unchecked)
+            return bundled_index(info, info.bundle.manifest, info.digest, lambda key: unchecked, {})
 
     return index
 
 
 def test_one_sample_takes_under_150_bytes(index_of):
     text = index_of(Smoother(), [bundler.Sample((torch.ones(1, 2),), name="cat")])
-    assert len(text) < 150
-    (sample,) = json.loads(text)["samples"]
+    index = json.loads(text)
+    assert len(text) - len(f'"model":"{index["model"]}",') < 150
+    (sample,) = index["samples"]
     assert sample["name"] == "cat"
     assert sample["steps"] == [{"method": "forward", "index": 0}]
 
