@@ -87,7 +87,7 @@ def diagnose(
             if not samples and not ours.added_methods and isinstance(reference, ModelInfo):
                 files = [reference] if reference.added_methods else files
             job = _chosen(job_of(*files), method, sample)
-            runs = list(made_calls(job, job.subjects[0].keys))
+            runs: list[Run] = list(made_calls(job, job.subjects[0].keys))
             own_job = job if files[0] is ours else None
         else:
             runs = _given_runs(ours, samples, method, sample)
