@@ -15,6 +15,7 @@ import torch
 from PIL import Image
 from skimage import data
 from tokenizers import Tokenizer, models, pre_tokenizers
+from torch import nn
 
 import bundler
 import inflaters
@@ -26,7 +27,7 @@ from tests.support.commands import module, run
 from tests.support.gates import git, isolate_git
 from tests.support.models import defined, script
 from tests.support.paths import ROOT
-from tests.support.programs import program
+from tests.support.programs import Function, program
 from tests.support.sequences import Cached, Pipeline, Recurrent, language_program
 
 PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
@@ -78,6 +79,50 @@ def props(tmp_path_factory):
     return folder, net
 
 
+def for_data():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Flatten(), nn.Linear(64, 2)).eval()
+    wrong = Function(lambda x: -model(x), model)
+    images = torch.randint(256, (200, 1, 8, 8), dtype=torch.uint8)
+    for name, own in {"float": model, "int8": model, "int4": model, "int8_bad": wrong}.items():
+        bundler.save(program({"forward": (own, (images[:1] / 255,))}), f"{name}.pte")
+    for at, image in enumerate(images):
+        Path(f"val/{at % 2}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image[0].numpy()).save(f"val/{at % 2}/{at}.png")
+    Path("classes.txt").write_text("0\n1\n")
+    Path("wiki.test.txt").write_text("the ? the the ? " * 4)
+    return {"loader": [(images / 255, torch.arange(200) % 2)], "names": ["0", "1"]}
+
+
+def for_diagnose():
+    model, image = nn.Conv2d(3, 2, 1).eval(), torch.rand(1, 3, 4, 4)
+    bundler.save(program({"forward": (model, (image,))}), "int8.pte")
+    return {"module": model, "image": image}
+
+
+def for_executorch():
+    methods = {"forward": (nn.Linear(8, 2), (torch.ones(1, 8),))}
+    split = program(methods, external_constants=lambda node: "tuned")
+    Path("adapter.pte").write_bytes(split.buffer)
+    split.write_tensor_data_to_file(".")
+    return {}
+
+
+def for_self_test():
+    shutil.copy("exported.pte", "release.pte")
+    run("add", "release.pte", "-i", "randn:1x3x224x224", "--companion", "-o", "samples.pte")
+    return {}
+
+
+# What one page needs besides the props. Each writes files, and returns names for Python.
+STAND_INS = {
+    "docs/data.md": for_data,
+    "docs/diagnose.md": for_diagnose,
+    "docs/executorch.md": for_executorch,
+    "docs/self-test.md": for_self_test,
+}
+
+
 def shell(text):
     for line in re.findall(r"^(?:\$ )?model-bundler (.*)", text.replace("\\\n", " "), re.MULTILINE):
         words = shlex.split(line, comments=True)
@@ -87,11 +132,17 @@ def shell(text):
         elif words[0] == "compare" and {"--max-slowdown", "--max-p90"} & set(words):
             run(*words, "--allow", "inconclusive")  # which depends on the machine's noise
         else:
-            run(*words)
+            run(*words, status=int(words[0] == "compare" and "FAILED" in text))
 
 
 def toml(text):
-    if "[[sample]]" in text or "[[scenario]]" in text:
+    if text.startswith("# val.toml"):
+        Path("val.toml").write_text(text)
+    elif "[[text]]" in text:
+        Path("text.toml").write_text(text)
+        shutil.copy("llm.pte", "llm2.pte")
+        assert "perplexity" in run("compare", "llm.pte", "llm2.pte", "--data", "text.toml").stdout
+    elif "[[sample]]" in text or "[[scenario]]" in text:
         model = re.match(r"# add (.*)", text)
         Path("samples.toml").write_text(text)
         run("add", model[1] if model else "model.pt", "--spec", "samples.toml", "-o", "spec.ptl")
@@ -112,8 +163,7 @@ def toml(text):
 def cpp(text):
     root = Path(next(iter(importlib.util.find_spec("executorch").submodule_search_locations)))
     source = "#include <executorch/extension/module/module.h>\n"
-    works = "passes" if "bool passes" in text else "count == 1 && outputs.ok()"
-    source += f"int main() {{\n{text}return !({works});\n}}\n"
+    source += f"int main() {{\n{text}return !(count == 1 && outputs.ok());\n}}\n"
     flags = [f"-I{root}/include{x}" for x in ("", "/executorch/runtime/core/portable_type/c10")]
     flags += ["-DC10_USING_CUSTOM_GENERATED_MACROS", f"-L{root}/lib", f"-Wl,-rpath,{root}/lib"]
     flags += ["-Wl,--no-as-needed", "-lexecutorch", "-lexecutorch_kernels_optimized"]
@@ -135,6 +185,7 @@ def test_the_examples_run(page, props, tmp_path, monkeypatch):
     names |= {"samples": [(torch.zeros(1, 3, 9, 9),)], "adam": torch.optim.Adam(model.parameters())}
     names["pipeline"] = script(Pipeline())
     names["loader"] = [(torch.rand(4, 3, 9, 9), torch.arange(4))]
+    names |= STAND_INS.get(page, dict)()
     for language, text in blocks(page):
         if "def test_" in text:
             Path("test_it.py").write_text(text)
@@ -148,10 +199,10 @@ def test_the_examples_run(page, props, tmp_path, monkeypatch):
             shell(text)
         elif language == "toml":
             toml(text)
-        elif language == "cpp":
+        elif language == "cpp" and page != "docs/self-test.md":
             cpp(text)
-        else:
-            assert language in ("kotlin", "objc")  # see tests/bundler/java, or their page
+        else:  # see tests/bundler/java, or their page
+            assert language in ("kotlin", "objc", "swift", "cpp", "ts", "dart", "text")
 
 
 @pytest.mark.parametrize("page", PAGES)

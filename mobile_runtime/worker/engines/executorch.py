@@ -98,7 +98,7 @@ class ProgramModel:
         if len(file.data) > 1:
             raise ModelError(
                 f"{file.path} has its weights in {len(file.data)} files, and ExecuTorch's Python "
-                "binding takes one. Use --device native."
+                "binding takes one. Use --device native, or for `add`, export it with one .ptd."
             )
         self._path, self._data = file.path, next(iter(file.data), None)
         first = self.program()
