@@ -86,7 +86,7 @@ def step(data):
     manifest = read_bundle(write_bundle(manifest.with_samples({key: changed}), Payload()), "it")
     if changed.step.calls <= _MOST_CALLS:
         with open_model(path) as model:
-            bundled_index(model, manifest, lambda key: "")
+            bundled_index(model, manifest, None, lambda key: "", {})
             for first in manifest.runnable():
                 calls_of(model, manifest, first, timing=False)
 

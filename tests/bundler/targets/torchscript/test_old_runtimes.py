@@ -37,9 +37,9 @@ def release(request):
     return request.param
 
 
-def add_from(reference, samples, path):
+def add_from(reference, samples, path, *flags):
     bundler.save(bundler.bundle(reference, samples), path.with_name("reference.ptl"))
-    run("add", path, "--from", path.with_name("reference.ptl"), "-o", path)
+    run("add", path, "--from", path.with_name("reference.ptl"), *flags, "-o", path)
 
 
 def statuses(path, factory, release):
@@ -87,7 +87,8 @@ def test_a_model_with_a_custom_operator(release, ptl, tmp_path_factory, monkeypa
         lite_bytes(defined("def forward(self, x):\n  return torch.ops.shipped.twice(x)\n"))
     )
     del library
-    add_from(defined("def forward(self, x):\n  return x * 2\n"), IMAGES, ptl)
+    reference = defined("def forward(self, x):\n  return x * 2\n")
+    add_from(reference, IMAGES, ptl, "--allow", "unsupported")
 
     root, built = TOOLS / release / "torch", ptl.with_name("twice.so")
     flags = ["-std=c++17", "-w", "-D_GLIBCXX_USE_CXX11_ABI=0", "-I", root / "include"]
