@@ -46,11 +46,12 @@ class Task:
     output: str
     check: str
     flags: tuple[str, ...] = ()
+    quantize: str = "int8"
 
 
 TASKS = {
     "resnet18": Task("logits", "cosine:0.98"),
-    "dinov2": Task("pooler_output", "cosine:0.95"),
+    "dinov2": Task("pooler_output", "cosine:0.95", quantize="int8-dynamic"),
     "minilm": Task("last_hidden_state", "cosine:0.99", ("-i", f"1x1..{LONGEST},high=30522")),
 }
 
@@ -138,7 +139,8 @@ def measure(name: str) -> None:
     own = cpu_seconds(
         *("-m", "bundler", "export", f"benchmarks.export:{name}", *task.flags),
         *("--spec", spec(name, "samples"), "--data", spec(name, "data"), "--outputs", task.output),
-        *("--quantize", "int8", "--check", task.check, "--self-test", "--replace", "-o", ours),
+        *("--quantize", task.quantize, "--check", task.check),
+        *("--self-test", "--replace", "-o", ours),
     )
     code = "from benchmarks.export import stock; stock({!r}, {!r})"
     theirs, _ = (cpu_seconds("-c", code.format(name, kind)) for kind in ("int8", "float32"))
