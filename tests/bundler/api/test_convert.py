@@ -45,7 +45,8 @@ def test_methods_sizes_samples_and_outputs_come_across(tmp_path, runner):
         assert [(row.old.engine, row.new.engine) for row in result.results] == [
             ("lite", "executorch")
         ] * 3
-        assert ["embed['last'] differ" in note for note in result.notes] == [True]
+        (note,) = result.notes
+        assert f"embed['last']{' on native' * bool(options)} differ" in note
 
 
 @pytest.mark.slow

@@ -84,7 +84,7 @@ def test_a_memory_format_is_never_misread(exported, tmp_path):
     assert torch.equal(stock(bundled.buffer, "forward", made)[0], x * 2)
     bundler.save(bundled, tmp_path / "a.pte")
     bundler.save(foreign, tmp_path / "b.pte")
-    assert mobile_runtime.verify(tmp_path / "a.pte").ok
+    assert mobile_runtime.verify(tmp_path / "a.pte", strict=False).ok  # it has no outputs
     with pytest.raises(bundler.Error, match="would be misread"):
         mobile_runtime.verify(tmp_path / "b.pte", samples=tmp_path / "a.pte")
 
@@ -140,7 +140,8 @@ def test_weights_in_a_data_file_travel_along(xnnpack, tmp_path, monkeypatch, run
     for output in ("o.pte", "out/o.pte"):
         run("add", "bare.pte", "-i", "ones:1x3", "-o", output)
     assert len(list(tmp_path.glob("*.ptd"))) == 1
-    assert "Not counted: 2 tensors" in run("size", "o.pte").stdout
+    files = [tmp_path / "o.pte", *tmp_path.glob("*.ptd")]
+    assert bundler.size.measure("o.pte").total == sum(file.stat().st_size for file in files)
     devices = ("--device", "local", "--device", "native", "--runner", runner)
     assert "OK: 2 ok" in run("verify", "out/o.pte", *devices).stdout
 

@@ -92,10 +92,11 @@ def test_changed_weights_fail(files, net):
 
 @pytest.mark.parametrize("device", ["local", "native"])
 def test_a_missing_backend_is_named(files, device, runner):
-    data = (files / "net.pte").read_bytes().replace(b"XnnpackBackend", b"UnheardBackend")
-    (files / "net.pte").write_bytes(data)
+    data = (files / "bare.pte").read_bytes().replace(b"XnnpackBackend", b"UnheardBackend")
+    (files / "bare.pte").write_bytes(data)
+    run("add", "bare.pte", "-i", NOISE, "--expect", "none", "-o", "m.pte")
     flags = ("--device", device, *(("--runner", runner) if device == "native" else ()))
-    assert "needs the backend UnheardBackend, which" in refused("verify", "net.pte", *flags)
+    assert "needs the backend UnheardBackend, which" in refused("verify", "m.pte", *flags)
 
 
 @pytest.mark.parametrize("device", ["local", "native"])

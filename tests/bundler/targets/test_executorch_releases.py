@@ -124,8 +124,9 @@ def test_a_program_for_qualcomms_backend_takes_samples_and_crashes_nothing(layer
     buffer = program({"forward": (layer, (X,))}, xnnpack=True).buffer
     with open("qnn.pte", "wb") as file:
         file.write(buffer.replace(b"\x0e\0\0\0XnnpackBackend", b"\x0a\0\0\0QnnBackend\0\0\0\0"))
-    said = run("add", "qnn.pte", "-i", "ones:1x3", "-o", "m.pte").stderr
-    assert "needs the backend QnnBackend" in said
+    add = "add", "qnn.pte", "-i", "ones:1x3", "-o", "m.pte"
+    assert "qnn.pte needs the backend QnnBackend" in run(*add, status=1).stderr
+    run(*add, "--allow", "unsupported")
     assert "Set QNN_SDK_ROOT" in refused("verify", "m.pte")
 
 

@@ -70,12 +70,10 @@ def test_a_pte_verifies_and_its_broken_twin_does_not(phone, pte):
     model = Net()
     exported = program({"forward": (model, (torch.ones(1, 3, 32, 32),))})
     twin = phone.folder / "twin.pte"
-    bundler.save(bundler.bundle(exported, [PICTURE]), twin)
+    bundler.save(bundler.bundle(exported, [PICTURE]), good := phone.folder / "good.pte")
     bias = model.head.bias.detach()
-    twin.write_bytes(
-        twin.read_bytes().replace(bias.numpy().tobytes(), (bias + 1).numpy().tobytes())
-    )
-    result = report(phone.bundler("verify", twin, "--json"))
+    twin.write_bytes(exported.buffer.replace(bias.numpy().tobytes(), (bias + 1).numpy().tobytes()))
+    result = report(phone.bundler("verify", twin, "--samples", good, "--json"))
     assert [row["status"] for row in result["results"]] == ["wrong output"]
 
 
