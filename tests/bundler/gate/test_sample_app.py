@@ -59,4 +59,4 @@ def test_the_workflow_passes_a_harmless_pull_request_and_stops_a_wider_model(pro
     assert module("build_models", 40).returncode == 0
     shown, summary = pull_request("wider", status=1)
     assert "::error file=models/keywords.ptl" in shown
-    assert "The download grew" in summary
+    assert "larger: The file grew by" in summary
