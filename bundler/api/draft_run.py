@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from bundler.support.temporary import shown_as
 from bundler.targets.base import Target
-from inflaters.errors import Error
 from mobile_runtime.api import checked, run_samples
 from mobile_runtime.checks import fault_reasons
 from mobile_runtime.formats import open_model
@@ -31,11 +31,8 @@ class DraftRun:
         with written(target, manifest, self.suffix) as path, open_model(path) as draft:
             subject = Subject(target.model if target.companion else draft, draft, manifest)
             engine = manifest.quantized_engine
-            try:
+            with shown_as(path, self.name):
                 yield Job((subject,), engine, self.libraries, self.timeout, name=self.name)
-            except Error as error:  # name the user's file, and not the temporary one
-                error.args = (str(error).replace(str(path), self.name),)
-                raise
 
 
 @contextlib.contextmanager

@@ -71,7 +71,7 @@ def read_samples(
     globs = Globs(folder)
     reader = Reader(folder, context, globs.locate)
     args, kwargs = entry.arguments()
-    first, lookalikes = first, context.lookalikes
+    lookalikes = context.lookalikes
     for turn, _ in enumerate(globs.turns()):
         place = sample_place(entry.method, entry.name or first + turn)
         values = [

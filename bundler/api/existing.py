@@ -12,6 +12,7 @@ from msgspec import structs
 
 from bundler.api.addition import Addition
 from bundler.api.kept import recorded_again
+from bundler.support.text import first_few
 from inflaters.errors import Error, InvalidValueError
 from mobile_runtime.api import surviving
 from mobile_runtime.checks import with_tolerances
@@ -23,7 +24,6 @@ from mobile_runtime.verdicts import Reason, Verdict, VerdictError, reason
 
 _HEAD_BYTES = 32
 _LFS_POINTER = b"version https://git-lfs"
-_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -110,13 +110,12 @@ def _losses(output: Bundle, pairs: Mapping[Key, Key | None]) -> Iterator[Reason]
 
 def _refusal(addition: Addition, losses: Collection[Reason]) -> str:
     places = [str(one.sample) for one in losses]
-    more = f" and {len(places) - _NAMED:,} more" if places[_NAMED:] else ""
     has_own = addition.model.bundle.manifest.methods and not addition.companion
     # Only `add` has --from, and it takes the place of any other samples to start from.
     can_keep = not (addition.name or addition.source or has_own)
     keep = f"Pass --from {addition.output} to keep them" if can_keep else "Name another file"
     return (
-        f"{addition.output} has samples that this would drop: {', '.join(places[:_NAMED])}{more}. "
+        f"{addition.output} has samples that this would drop: {first_few(places)}. "
         f"Nothing was written.\n{keep}, or pass --replace to drop all its samples and answers."
     )
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NoReturn, TypeVar
 
+from bundler.support.text import first_few
 from bundler.targets.base import Target
 from bundler.targets.draft import Draft
 from bundler.targets.self_tests import NothingToJudgeError
@@ -17,7 +18,6 @@ from mobile_runtime.manifest import Key, Kind, Manifest, input_digest
 from mobile_runtime.support import is_same_file
 
 T = TypeVar("T")
-_NAMED = 5  # samples in a message
 
 
 def strip(model: Any, *, method: str | None = None, sample: int | str | None = None) -> Any:
@@ -110,9 +110,8 @@ def _spare_samples(output: str, source: ModelInfo) -> None:
     held = {facts(own, key) for key in own.samples()}
     places = [old.place(key) for key in old.samples() if facts(old, key) not in held]
     if lost := [*dict.fromkeys(places), *(x.name for x in old.methods if x.opaque)]:
-        more = f" and {len(lost) - _NAMED:,} more" if lost[_NAMED:] else ""
         raise InvalidValueError(
-            f"{output} has samples that would be lost: {', '.join(lost[:_NAMED])}{more}. "
+            f"{output} has samples that would be lost: {first_few(lost)}. "
             "Name another file, or pass --replace."
         )
 

@@ -63,11 +63,11 @@ def run(
         ):
             raise click.UsageError("Say what the model takes, as in --input 1x3x224x224 or --spec.")
         host = Host(progress, writing["libraries"], writing["timeout"], inputs.generations)
-        result = run_export(model, specs, samples, Options(**options), host)
+        wanted = Options(**options)
+        result = run_export(model, specs, samples, wanted, host)
         progress(f"Writing {output}")
         with taking_turns(output):
-            allowed = Options(**options).allowed
-            added = write_verified(result.model, output, writing | {"allow": allowed})
+            added = write_verified(result.model, output, writing | {"allow": wanted.allowed})
     notes = [str(w.message) for w in caught if issubclass(w.category, bundler.BundleWarning)]
     if not weights and not isinstance(module, ProgramModule):
         notes.append("No --weights were given, so the model has those that the factory gave it.")

@@ -28,7 +28,7 @@ def labels_of_files(path: Path, files: Sequence[Path]) -> tuple[list[Label], lis
     """Return each file's label, and notes. A row names its file by the end of its path."""
     text, index = read_text(path), _index(files)
     with naming(path):
-        rows, column = max(_readings(text, index), key=lambda x: _matches(x[0], x[1], index))
+        rows, column = max(_readings(text), key=lambda x: _matches(x[0], x[1], index))
         named = [
             (line, cells)
             for line, cells in rows
@@ -101,7 +101,7 @@ def _index(files: Sequence[Path]) -> dict[str, list[int]]:
     return index
 
 
-def _readings(text: str, index: dict[str, list[int]]) -> Iterator[tuple[list[Row], int]]:
+def _readings(text: str) -> Iterator[tuple[list[Row], int]]:
     """Yield the table under each delimiter, with each column that may name the files."""
     for delimiter in _DELIMITERS:
         rows = _rows(text, delimiter)

@@ -79,11 +79,11 @@ class Quantized:
         self._hard: list[Case] = []  # which have failed some choice
         self._calibrated = 0
         with self._stage():
-            self._observed = self._prepared(())
-            run = graph_runner(self._observed)
+            observed = self._prepared(())
+            run = graph_runner(observed)
             for self._calibrated, case in enumerate(calibration, 1):
                 run(case)
-            self._simulation = Simulation(self._observed)
+            self._simulation = Simulation(observed)
         if not any(layer.growth for layer in self._simulation.layers):
             raise ModelError(
                 f"Quantizing {self._name} would change nothing: the {backend.quantize} quantizer "

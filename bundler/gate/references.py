@@ -15,6 +15,7 @@ from typing import Protocol
 from bundler.gate.config import GIT, GateConfig
 from bundler.gate.git import Commit
 from bundler.support.patterns import is_pattern
+from bundler.support.temporary import shown_as
 from inflaters.errors import Error, NotFoundError
 from mobile_runtime.support import relative_path
 
@@ -145,11 +146,8 @@ def source_file(given: str | None, default: str) -> Iterator[str | None]:
             raise NotFoundError(
                 f"There is no {commit.label(path)}. Name another file, as in {GIT}{ref}:FILE."
             )
-        try:
+        with shown_as(f"{folder}{os.sep}", f"{ref}:"):
             yield str(copy)
-        except Error as error:  # which is to name the commit, and not the copy
-            error.args = (str(error).replace(f"{folder}{os.sep}", f"{ref}:"),)
-            raise
 
 
 def _fixed_folder(pattern: str) -> PurePath:

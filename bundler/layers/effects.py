@@ -1,9 +1,8 @@
 """Measures each paired layer: its accumulated error, its own, and its effect on the output."""
 
-import contextlib
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -154,14 +153,8 @@ def layer_effects(
 ) -> Effects:
     """Measure one call, with both models in this process."""
     calls = [MadeCall(method, tuple(arguments), method)]
-    with _both(model, reference, method) as (ours, theirs):
-        return measure(ours.trace(calls, {}), theirs, calls)
-
-
-@contextlib.contextmanager
-def _both(model: ModelInfo, reference: Reference, method: str) -> Iterator[tuple[Traced, Traced]]:
     with (
         traced(model, [method], here) as ours,
         traced(reference, [method], here, keywords=keywords_of(model)) as theirs,
     ):
-        yield ours, theirs
+        return measure(ours.trace(calls, {}), theirs, calls)

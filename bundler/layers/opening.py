@@ -13,7 +13,8 @@ from bundler.layers.eager import TracedModule
 from bundler.layers.pte import traced_program
 from bundler.layers.torchscript import traced_script
 from bundler.layers.traces import Opener, Session, Traced
-from inflaters.errors import Error, NotFoundError
+from bundler.support.temporary import shown_as
+from inflaters.errors import NotFoundError
 from mobile_runtime.api import local_session
 from mobile_runtime.formats import ModelInfo
 from mobile_runtime.formats.executorch import ProgramInfo
@@ -48,13 +49,10 @@ def traced(
         raise NotFoundError(f"{model.path} has no method {name!r}. Choose another with --method.")
     with tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
         copy, cut = Path(folder, "tapped"), keywords is not None
-        try:
-            with (
-                traced_program(model, methods, copy, opener, cut=cut)
-                if isinstance(model, ProgramInfo)
-                else traced_script(cast(ScriptInfo, model), methods, copy, opener, cut=cut)
-            ) as ready:
-                yield ready
-        except Error as error:  # which is to name the user's file
-            error.args = (str(error).replace(str(copy), f"the tapped copy of {model.path}"),)
-            raise
+        with (
+            shown_as(copy, f"the tapped copy of {model.path}"),
+            traced_program(model, methods, copy, opener, cut=cut)
+            if isinstance(model, ProgramInfo)
+            else traced_script(cast(ScriptInfo, model), methods, copy, opener, cut=cut) as ready,
+        ):
+            yield ready

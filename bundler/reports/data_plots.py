@@ -1,8 +1,6 @@
 """A data set on the HTML page: quality against time, and the images that models disagree on."""
 
-import base64
 import contextlib
-import io
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +9,7 @@ from pathlib import Path
 from PIL import Image
 
 from bundler.reports.data import Interval, Standing, standings
+from bundler.reports.gallery import thumbnail_url
 from bundler.sources.options import Context
 from bundler.sources.pictures import PictureOptions, read_picture
 from inflaters.errors import Error
@@ -19,7 +18,6 @@ from mobile_runtime.wire import Comparison, Disagreement
 
 _ROOM = 0.08  # of the range of values, above and below
 _TIME_ROOM = 1.15
-_SIDE = 192  # pixels
 _TICKS = 4  # about
 
 
@@ -82,10 +80,7 @@ def worst_images(result: Comparison) -> Iterator[tuple[Disagreement, str]]:
         path = Path(result.data.source if result.data else "").parent / found.input
         with contextlib.suppress(Error):  # it is no image, or it is gone
             pixels = read_picture(path, PictureOptions(dtype="uint8", layout="hwc"), Context())
-            image = Image.fromarray(pixels)
-            image.thumbnail((_SIDE, _SIDE))
-            image.save(file := io.BytesIO(), "JPEG", quality=85)
-            yield found, f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+            yield found, thumbnail_url(Image.fromarray(pixels))
 
 
 def _quality(own: Standing) -> tuple[str, float, Interval] | None:

@@ -5,6 +5,8 @@ import contextlib
 import io
 from dataclasses import dataclass
 
+from PIL.Image import Image
+
 from bundler.reports.answers import once_each
 from bundler.support.previews import previews
 from inflaters.errors import Error
@@ -47,7 +49,12 @@ def cards(result: Comparison, most: int = _MOST_CARDS, *, show_inputs: bool = Fa
 def _picture(sample: StoredSample) -> str | None:
     for tensor in sample.tensors():
         for _, picture in previews(tensor.regenerate()):
-            picture.thumbnail((_SIDE, _SIDE))
-            picture.save(file := io.BytesIO(), "JPEG", quality=85)
-            return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+            return thumbnail_url(picture)
     return None
+
+
+def thumbnail_url(image: Image) -> str:
+    """Shrink the image in place, and return it as a data URL."""
+    image.thumbnail((_SIDE, _SIDE))
+    image.save(file := io.BytesIO(), "JPEG", quality=85)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

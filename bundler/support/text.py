@@ -25,3 +25,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], right: str = 
         return padding + cell if name in numeric else cell + padding
 
     return ["  ".join(map(padded, header, widths, row)).rstrip() for row in cells]
+
+
+def first_few(names: Sequence[str], most: int = 5) -> str:
+    """Join names as in "a, b and 3 more"."""
+    more = f" and {len(names) - most:,} more" if names[most:] else ""
+    return ", ".join(names[:most]) + more

@@ -159,5 +159,5 @@ def _are_saved(old: PathLike, new: PathLike, criteria: Criteria) -> bool:
             "`model-bundler bench MODEL -o FILE.json` and name two results."
         )
     if saved and criteria.checks:
-        raise InvalidValueError("Saved results hold no answers to check. Name two models.")
+        raise InvalidValueError("Saved results have no answers to check. Name two models.")
     return saved

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from inflaters.errors import CheckError, InvalidValueError, NotFoundError
 from mobile_runtime.formats.info import ModelInfo
+from mobile_runtime.formats.interface import CONTEXT_LENGTHS
 from mobile_runtime.formats.signatures import Signature
 from mobile_runtime.manifest.steps import Decoding, IntegerInput, Keys
 from mobile_runtime.support.wording import choices
@@ -151,7 +152,7 @@ def default_methods(methods: Collection[str]) -> tuple[str, str]:
 
 def stated_context(model: ModelInfo) -> int:
     """Return the number of tokens that a program says it can hold, or 0."""
-    return max(_stated(model, "get_max_context_len", "get_max_seq_len") or 0, 0)
+    return max(_stated(model, *CONTEXT_LENGTHS) or 0, 0)
 
 
 def stated_ends(model: ModelInfo) -> list[int]:
