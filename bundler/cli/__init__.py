@@ -24,29 +24,29 @@ from bundler.cli.common import Commands
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="model-bundler")
 def main() -> None:
-    """Make a PyTorch model file its own test and benchmark.
+    """Test a PyTorch model on the device that it ships to.
+
+    model-bundler stores samples (inputs with their expected outputs) inside an ExecuTorch .pte or a
+    TorchScript .ptl or .pt file. Any machine, phone or app can then check and time the model.
 
     \b
     Examples:
-      model-bundler add model.pt --input randn:1x3x224x224 -o model.ptl
-      model-bundler inspect model.ptl
-      model-bundler verify model.ptl
-      model-bundler bench model.ptl --device adb
-      model-bundler compare old.ptl new.ptl --max-slowdown 3%
-      model-bundler diagnose int8.pte --against float.pte
-      model-bundler size new.ptl --against old.ptl --max-growth 2%
+      model-bundler export app.nets:build -i cat.jpg,resize=224x224 --self-test -o model.pte
+      model-bundler add model.pte -i dog.jpg,resize=224x224 -o model.pte
+      model-bundler verify model.pte --device adb
+      model-bundler compare float.pte int8.pte --data val.toml
+      model-bundler diagnose int8.pte --against app.nets:build
       model-bundler gate
-      model-bundler extract model.ptl -o samples
-      model-bundler strip model.ptl -o release.ptl
-      model-bundler export app.nets:build --weights last.pt -i Nx3x224x224 -o model.ptl
-      model-bundler convert model.ptl -o model.pte
 
-    Exit status: 0 fine, 1 a check failed, 2 bad input or usage.
+    Run `model-bundler COMMAND --help` for a command's options. The exit status is 0 for success,
+    1 if a check failed, and 2 for bad input or usage.
     """
 
 
-for _command in (
+for _command in (  # in the order of the work: make a file, test it, ship it
+    export.export,
     add.add,
+    convert.convert,
     inspect.inspect,
     verify.verify,
     bench.bench,
@@ -54,11 +54,9 @@ for _command in (
     diagnose.diagnose,
     size.size,
     gate.gate,
-    extract.extract,
-    strip.strip,
-    export.export,
-    convert.convert,
     runner.runner,
     java.java,
+    extract.extract,
+    strip.strip,
 ):
     main.add_command(_command)

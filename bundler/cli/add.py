@@ -17,9 +17,18 @@ from bundler.cli.common import (
     tolerance_options,
     worker_options,
 )
+from bundler.cli.option_groups import COMMON
 
 
-@click.command(cls=Command)
+@click.command(
+    cls=Command,
+    groups={
+        COMMON: "--output --input --spec --check --self-test",
+        "Describing the sample": "--name --note --method",
+        "Existing samples": "--from --record --replace",
+        "The file to write": "--companion --app --ops-allowed --ptd --keep-debug",
+    },
+)
 @click.option(
     "-o", "--output", metavar="FILE", help="The .ptl, .pt or .pte to write. It may be MODEL."
 )
@@ -29,13 +38,14 @@ from bundler.cli.common import (
     "inputs",
     multiple=True,
     metavar="INPUT",
-    help="The input for one argument. Give one for each, in order.",
+    help="The input for one argument of the model. Give one for each, in order.",
 )
 @sample_options
 @click.option(
     "--expect",
     type=click.Choice(["fingerprint", "full", "none"]),
-    help="How to record outputs; none does not run the model.  [default: fingerprint]",
+    help="How to store the expected outputs: as a summary of a few hundred bytes, in full, or not "
+    "at all, which does not run the model.  [default: fingerprint]",
 )
 @check_option
 @tolerance_options
@@ -43,78 +53,94 @@ from bundler.cli.common import (
 @click.option(
     "--record",
     is_flag=True,
-    help="Accept this model's answers for the samples that are kept, or that the output has.",
+    help="Accept this model's outputs as the expected ones for existing samples, as after "
+    "retraining.",
 )
 @allow_option
-@click.option("--replace", is_flag=True, help="Drop the samples that the model or the output has.")
-@click.option("--companion", is_flag=True, help="Write only the samples, as a file of their own.")
+@click.option(
+    "--replace", is_flag=True, help="Discard the samples that MODEL or the output file already has."
+)
+@click.option(
+    "--companion",
+    is_flag=True,
+    help="Write only the samples, to a separate file, and leave the model as it is. Other commands "
+    "read that file with --samples.",
+)
 @click.option(
     "--self-test/--no-self-test",
     default=None,
-    help="Add methods with which the model judges its outputs inside an app, or remove them.",
+    help="Add or remove a self-test: methods that an app calls to check the model's outputs on the "
+    "device.",
 )
 @click.option(
     "--keep-debug",
     is_flag=True,
-    help="Keep the debug records, which hold source paths. Then strip gives back the same bytes.",
+    help="Keep TorchScript's debug records, which hold source paths. `strip` then restores the "
+    "original file byte for byte.",
 )
 @click.option(
     "--from",
     "source",
     metavar="FILE",
-    help="Start from the samples of another model or companion. git:REF is the output in that "
-    "commit, and git:REF:FILE another file.",
+    help="Copy the samples of another model or companion file, and check this model against them. "
+    "git:REF means the output file in that commit, and git:REF:FILE any other file.",
 )
 @click.option(
     "--ptd",
     multiple=True,
     metavar="FILE",
-    help="Take this .ptd as the program's weights, whatever lies beside it.",
+    help="Use this .ptd file as the weights of the .pte, instead of looking for one beside it.",
 )
 @click.option(
     "--app",
     type=Path,
     metavar="FILE",
-    help="Use only the kernels that this APK, AAB, AAR or native library has, in a .pte.",
+    help="For a .pte: regenerate the inputs with only the kernels that this APK, AAB, AAR or "
+    "native library has.",
 )
 @click.option(
-    "--ops-allowed", type=Path, metavar="FILE", help="Use only the operators in this list."
+    "--ops-allowed",
+    type=Path,
+    metavar="FILE",
+    help="Regenerate the inputs with only the operators listed in this file.",
 )
 @worker_options
 @json_option
 @model_argument
 def add(model: str, output: str | None, spec: Path | None, as_json: bool, **flags: Any) -> None:
-    """Add samples to a model. Without any, show its methods and a spec to start from.
+    """Store samples in a model file that you already have.
+
+    A sample is the inputs of one call, with the outputs that the model gives for them now.
+    `verify`, `bench` and `compare` run it later. With only MODEL, add prints a spec: a TOML file of
+    samples to edit and pass to --spec.
+
+    \b
+    Examples:
+      model-bundler add model.pte -i cat.jpg,resize=224x224 --name cat -o model.pte
+      model-bundler add model.pte > samples.toml
+      model-bundler add model.pte --spec samples.toml --self-test -o model.pte
+      model-bundler add int8.pte --from float.pte --check top1 -o int8.pte
+      model-bundler add retrained.pte --from git:HEAD --record -o models/model.pte
+      model-bundler add shipped.pte -i randn:1x80 --companion -o samples.pte
+      model-bundler add llm.pte --prompt "Hello" --tokenizer tokenizer.json -o llm.pte
+      model-bundler add vad.pt -i speech.wav -i 16000 --chunk 512 -o vad.ptl
 
     \b
     An INPUT is one of these, with options after commas:
+      an image     cat.jpg,resize=256,crop=224,normalize=imagenet
+                   or preprocessor=preprocessor_config.json, from Hugging Face
+                   also letterbox=, interpolation=, layout=, channels=, mean=, std=
+                   psnr=38 stores it with lossy compression
+      audio        speech.wav,rate=16000,length=1s
+                   also start=, channels=, features=whisper
+      text         "tokenizer.json,text=Hello there,key=input_ids,length=128"
+      a tensor     x.npy, x.npz, x.safetensors, x.pt, x.json, x.csv
+                   key=, dtype=, shape=; raw values in x.bin need the last two
       a template   randn:1x3x224x224,dtype=float16,memory_format=channels_last
                    also zeros, ones, rand, full (value=), randint (low=, high=),
                    arange (start=, step=)
       a scalar     16000, true, none, some text, or a JSON list
-      a tensor     x.npy, x.npz, x.safetensors, x.pt, x.json, x.csv
-                   key=, dtype=, shape=; bare values in x.bin need the last two
-                   like=true stores noise in place of any file's private values
-      a picture    cat.jpg,resize=256,crop=224,normalize=imagenet
-                   or preprocessor=preprocessor_config.json; psnr=38 stores it with loss
-                   also letterbox=, interpolation=, layout=, channels=, mean=, std=
-      a sound      speech.wav,rate=16000,length=1s
-                   also start=, channels=, features=whisper
-      a sentence   "tokenizer.json,text=Hello there,key=input_ids,length=128"
-
-    \b
-    Examples:
-      model-bundler add model.pt > samples.toml
-      model-bundler add model.pt --spec samples.toml -o model.ptl
-      model-bundler add model.pt --input cat.jpg,resize=224x224 --name cat -o model.ptl
-      model-bundler add shipped.ptl --input randn:1x80 --companion -o samples.ptl
-      model-bundler add vad.ptl --input speech.wav --input 16000 --chunk 512 -o vad.ptl
-      model-bundler add llm.pte --prompt "Hello" --tokenizer tokenizer.json -o llm.pte
-      model-bundler add model.pte --input cat.jpg,resize=224x224 --app app.apk -o model.pte
-      model-bundler add model.pte --self-test -o model.pte
-      model-bundler add new.pte --from old.ptl -o bundled.pte
-      model-bundler add exported.pte --from git:HEAD -o models/model.pte
-      model-bundler add retrained.pt --from old.ptl --record -o new.ptl
+    For private data, like=true stores noise with the same statistics instead.
     """
     from bundler.cli.add_flags import run_add  # which needs NumPy
     from bundler.cli.model_output import taking_turns

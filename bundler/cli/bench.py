@@ -8,6 +8,7 @@ import mobile_runtime
 from bundler.cli.batches import for_each, model_paths, models_argument
 from bundler.cli.common import Command, allow_option
 from bundler.cli.destination import FORMATS, report_options
+from bundler.cli.option_groups import COMMON
 from bundler.cli.run_options import (
     deliver,
     is_saved,
@@ -19,20 +20,23 @@ from mobile_runtime.verdicts import parse_allowed
 from mobile_runtime.wire import Batch, Benchmark, read_benchmarks
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, groups={COMMON: "--device --threads --profile --output"})
 @allow_option
 @timing_options
 @running_options
 @report_options(FORMATS)
 @models_argument
 def bench(model: tuple[str, ...], **flags: Any) -> None:
-    """Time each method on its samples. Given a saved result, report on that instead.
+    """Measure a model's latency, load time and memory.
+
+    Each sample in the model is timed. MODEL may also be a JSON result of an earlier run, to show it
+    again or in another format.
 
     \b
     Examples:
-      model-bundler bench model.ptl
-      model-bundler bench model.ptl --device adb --threads 1,4 --profile -o report.html
-      model-bundler bench models/*.ptl -o result.json -o github-action-benchmark=history.json
+      model-bundler bench model.pte
+      model-bundler bench model.pte --device adb --threads 1,4 --profile -o report.html
+      model-bundler bench models/*.pte -o result.json -o github-action-benchmark=history.json
       model-bundler bench result.json --format markdown
     """
     paths = model_paths(model)

@@ -4,12 +4,13 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from bundler.cli.option_groups import grouped
 from inflaters.errors import CheckError, Error
 from mobile_runtime.support import DEFAULT_TIMEOUT, LIMIT_VARIABLE, access_error
 from mobile_runtime.verdicts import BAD_INPUT, CHECK_FAILED
@@ -20,6 +21,21 @@ R = TypeVar("R", bound=Record)
 
 
 class Command(click.Command):
+    """A subcommand. `groups` maps the titles in its `--help` to the flags that go under them."""
+
+    def __init__(self, *args: Any, groups: Mapping[str, str] | None = None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.groups = groups or {}
+
+    def option_groups(self, ctx: click.Context) -> dict[str, list[click.Option]]:
+        options = (x for x in self.get_params(ctx) if isinstance(x, click.Option))
+        return grouped(options, self.groups)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, options in self.option_groups(ctx).items():
+            with formatter.section(title):
+                formatter.write_dl([row for x in options if (row := x.get_help_record(ctx))])
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Refuse a repeated option, of which click would keep the last without a word."""
         given = self.make_parser(ctx).parse_args(list(args))[2]
@@ -95,7 +111,7 @@ limit_option = click.option(
     metavar="N",
     expose_value=False,
     callback=_set_limit_factor,
-    help="Multiply the limits on a bundle's size by N.",
+    help="Multiply the safety limits, such as 4 GiB of tensors in one sample, by N.",
 )
 
 
@@ -113,69 +129,114 @@ def model_argument(command: F) -> F:
 
 
 def selection_options(command: F) -> F:
-    command = click.option("--sample", help="Use only this sample, by name or index.")(command)
-    return click.option("--method", help="Use only this method.")(command)
+    command = click.option(
+        "--sample", metavar="NAME", help="Use only this sample, by name or index."
+    )(command)
+    return click.option("--method", metavar="NAME", help="Use only this method.")(command)
 
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print the result as JSON, and nothing else, on stdout."
+)
 _timeout_option = click.option(
     "--timeout",
     type=click.FloatRange(0, min_open=True),
     default=DEFAULT_TIMEOUT,
     show_default=True,
     metavar="SECONDS",
-    help="Give up on a call that takes longer.",
+    help="Stop if one call of the model takes longer than this.",
 )
 library_option = click.option(
-    "--load-library", multiple=True, metavar="FILE", help="Load custom operators from this library."
+    "--load-library",
+    multiple=True,
+    metavar="FILE",
+    help="Load custom operators from this shared library. Repeat it for several.",
 )
 worker_options = together(library_option, _timeout_option)  # for each command that runs the model
 samples_option = click.option(
-    "--samples", metavar="FILE", help="Take the samples from this companion file."
+    "--samples",
+    metavar="FILE",
+    help="Take the samples from this companion file, as written by `add --companion`.",
 )
 check_option = click.option(
     "--check",
     multiple=True,
     metavar="CHECK",
-    help="Judge outputs by top1, topk:K, sqnr:DB, cosine:MIN, mask:SHARE or boxes. "
-    "PATH=CHECK is for one output. Repeat it for several.",
+    help="How to compare outputs, in place of the default numeric tolerance: top1, topk:K, "
+    "sqnr:DB, cosine:MIN, mask:SHARE or boxes. OUTPUT=CHECK, as in logits=top1, applies to one "
+    "output. Repeat it for several.",
 )
 allow_option = click.option(
     "--allow",
     multiple=True,
     metavar="KINDS",
-    help="Let these kinds of reason pass, such as partly-checked,changed-answers.",
+    help="Do not fail on these kinds of problem, such as partly-checked,changed-answers. A failure "
+    "names the kind to allow.",
 )
 existing_output_options = together(
-    click.option("--record", is_flag=True, help="Accept other answers than the output has."),
-    click.option("--replace", is_flag=True, help="Drop the samples that the output has."),
+    click.option(
+        "--record",
+        is_flag=True,
+        help="If the output file exists with other expected outputs, accept the new ones.",
+    ),
+    click.option("--replace", is_flag=True, help="If the output file exists, discard its samples."),
 )
 outliers_option = click.option(
-    "--outliers", type=float, metavar="SHARE", help="The share of integers that may differ by more."
+    "--outliers",
+    type=float,
+    metavar="SHARE",
+    help="For integer outputs, the fraction of elements that may differ by more than --atol, such "
+    "as 0.01.",
 )
 tokenizer_option = click.option(
-    "--tokenizer", metavar="FILE", help="The model's tokenizer.json, for tokens as text."
+    "--tokenizer",
+    metavar="FILE",
+    help="The model's tokenizer.json, to convert between text and tokens.",
 )
 tolerance_options = together(
-    click.option("--rtol", type=float, help="The tolerance, as a share of an output's norm."),
-    click.option("--atol", type=float, help="The tolerance for each element."),
+    click.option(
+        "--rtol",
+        type=float,
+        help="The relative tolerance, as a fraction of an output's L2 norm.  [default: chosen from "
+        "the model's precision]",
+    ),
+    click.option("--atol", type=float, help="The absolute tolerance, per element."),
 )
 sample_options = together(
-    click.option("--method", help="The method that the inputs are for.  [default: forward]"),
+    click.option(
+        "--method", metavar="NAME", help="The method that the inputs are for.  [default: forward]"
+    ),
     click.option("--name", help="A name for the sample."),
-    click.option("--note", help="A note for people."),
-    click.option("--spec", type=Path, metavar="FILE", help="A TOML file of samples."),
-    click.option("--chunk", type=int, metavar="N", help="Stream the first input, in chunks of N."),
+    click.option("--note", help="A description of the sample, which `inspect` shows."),
+    click.option(
+        "--spec",
+        type=Path,
+        metavar="FILE",
+        help="Read samples from this TOML file, to give several at once.",
+    ),
+    click.option(
+        "--chunk",
+        type=int,
+        metavar="N",
+        help="Test a streaming model: cut the first input into chunks of N along its last axis, "
+        "and call the model on each.",
+    ),
     click.option(
         "--state",
         multiple=True,
         metavar="ARGUMENT=KEY",
-        help="Feed this part of each result back to that argument.",
+        help="Pass part of each call's result to the next call. hidden=1 passes result[1] as the "
+        "argument `hidden`.",
     ),
-    click.option("--prompt", metavar="TEXT", help="Generate tokens from this prompt."),
-    tokenizer_option,
-    click.option("--chat", is_flag=True, help="Put the prompt into the tokenizer's chat template."),
     click.option(
-        "--generate", type=int, metavar="N", help="The most tokens to generate.  [default: 32]"
+        "--prompt", metavar="TEXT", help="Test a language model: generate tokens from this prompt."
+    ),
+    tokenizer_option,
+    click.option("--chat", is_flag=True, help="Wrap the prompt in the tokenizer's chat template."),
+    click.option(
+        "--generate",
+        type=int,
+        metavar="N",
+        help="The maximum number of tokens to generate.  [default: 32]",
     ),
 )

@@ -16,6 +16,7 @@ from bundler.cli.common import (
     tokenizer_option,
 )
 from bundler.cli.destination import FORMATS, report_options
+from bundler.cli.option_groups import COMMON
 from bundler.cli.run_options import (
     data_options,
     deliver,
@@ -26,11 +27,14 @@ from bundler.cli.run_options import (
 )
 
 _LIMITS = {
-    "max_p90": "Exit with 1 if p90 is over this, such as 20ms, or grows by more, such as 10%.",
-    "max_memory": "Likewise for peak memory, such as 200MB or 10%.",
-    "max_load_time": "Likewise for the time to load, such as 0.5s or 25%.",
-    "min_tokens_per_s": "Exit with 1 if a generation decodes fewer tokens a second, such as 20, "
-    "or falls by more, such as -5%.",
+    "max_p90": "Fail if the 90th percentile of latency is above a bound, such as 20ms, or grows by "
+    "more than a percentage, such as 10%.",
+    "max_memory": "Fail if peak memory is above a bound, such as 200MB, or grows by more than a "
+    "percentage, such as 10%.",
+    "max_load_time": "Fail if load time is above a bound, such as 0.5s, or grows by more than a "
+    "percentage, such as 25%.",
+    "min_tokens_per_s": "Fail if decoding speed is below a bound, such as 20, or falls by more "
+    "than a percentage, such as -5%.",
 }
 _runtime_limit_options = together(
     *(
@@ -40,15 +44,23 @@ _runtime_limit_options = together(
 )
 
 
-@click.command(cls=Command)
+@click.command(
+    cls=Command,
+    groups={
+        COMMON: "--data --check --max-slowdown --device --output",
+        "Limits on speed and memory": "--max-p90 --max-memory --max-load-time --min-tokens-per-s",
+    },
+)
 @click.option(
-    "--max-slowdown", metavar="PERCENT", help="Exit with 1 if NEW may be this much slower."
+    "--max-slowdown",
+    metavar="PERCENT",
+    help="Fail unless NEW's slowdown is below this, such as 3%, with 95% confidence.",
 )
 @click.option(
     "--measure",
     type=click.Choice(["time", "instructions"]),
-    help="Time the calls (the default), or count their instructions, which other work on the "
-    "machine does not disturb.",
+    help="Measure time, or count CPU instructions, which stay steady on a busy machine.  [default: "
+    "time]",
 )
 @_runtime_limit_options
 @check_option
@@ -56,8 +68,8 @@ _runtime_limit_options = together(
 @click.option(
     "--strict/--no-strict",
     default=None,
-    help="--strict gives a verdict even without a limit or a check. --no-strict passes what "
-    "could not be checked.",
+    help="--strict fails on changed outputs even without a limit or a check. --no-strict does not "
+    "fail on what could not be checked.",
 )
 @allow_option
 @tokenizer_option
@@ -68,18 +80,21 @@ _runtime_limit_options = together(
 @click.argument("old")
 @click.argument("new", nargs=-1, required=True, metavar="NEW...")
 def compare(old: str, new: tuple[str, ...], **flags: Any) -> None:
-    """Compare NEW with OLD in speed, size and answers: models, or saved results.
+    """Compare models in accuracy, speed, size and outputs.
 
-    Several NEW give one table, with a row for each. Without a limit or a check it only reports.
-    With one, changed answers fail too.
+    OLD is the baseline. Several NEW models give one table, with a row for each. OLD and NEW may
+    also be JSON results of `bench`.
+
+    Without a limit or --check, compare only reports. With one, it exits with 1 if the limit is
+    broken or the outputs changed.
 
     \b
     Examples:
-      model-bundler compare old.ptl new.ptl --max-slowdown 3%
-      model-bundler compare old.ptl new.ptl --measure instructions --max-slowdown 0.5%
-      model-bundler compare old.pte new.pte --max-p90 10% --max-memory 200MB
-      model-bundler compare float.ptl int8.pte --check top1 -o report.html
       model-bundler compare float.pte int8.pte int4.pte --data val.toml --max-accuracy-drop 1%
+      model-bundler compare float.pte int8.pte --check top1 -o report.html
+      model-bundler compare old.pte new.pte --max-slowdown 3%
+      model-bundler compare old.pte new.pte --measure instructions --max-slowdown 0.5%
+      model-bundler compare old.ptl new.ptl --max-p90 10% --max-memory 200MB
       model-bundler compare old.json new.json --format markdown
     """
     limits = mobile_runtime.RuntimeLimits(**{name: flags.pop(name) for name in _LIMITS})

@@ -15,9 +15,13 @@ from bundler.cli.common import (
     tolerance_options,
     worker_options,
 )
+from bundler.cli.option_groups import COMMON
 
 
-@click.command(cls=Command)
+@click.command(
+    cls=Command,
+    groups={COMMON: "--output --check", "If the output file exists": "--record --replace"},
+)
 @click.option("-o", "--output", required=True, metavar="FILE", help="The .pte to write.")
 @check_option
 @tolerance_options
@@ -28,7 +32,10 @@ from bundler.cli.common import (
 @json_option
 @model_argument
 def convert(model: str, output: str, as_json: bool, **flags: Any) -> None:
-    """Convert bundled TorchScript to ExecuTorch with XNNPACK, and verify its samples there.
+    """Convert a TorchScript model to an ExecuTorch .pte.
+
+    MODEL needs samples, which `add` stores. The .pte uses the XNNPACK backend, gets the same
+    samples, and is written only if it passes them.
 
     \b
     Example:

@@ -44,19 +44,24 @@ _SUFFIXES = {
 def report_options(formats: Sequence[str]) -> Callable[[F], F]:
     return together(
         json_option,
-        click.option("--format", "kind", type=click.Choice(formats), help="The kind of report."),
+        click.option(
+            "--format",
+            "kind",
+            type=click.Choice(formats),
+            help="The format of the report.  [default: table, or by the suffix of -o]",
+        ),
         click.option(
             "-o",
             "--output",
             multiple=True,
             metavar="[FORMAT=]FILE",
-            help="Write the report here, in the format of its suffix. Repeat it for several. "
-            "Without --json, the table still shows.",
+            help="Also write a report to this file. Its suffix sets the format: .html, .md, .json, "
+            ".csv, .xml (JUnit) or .txt. Repeat it for several.",
         ),
         click.option(
             "--github",
             is_flag=True,
-            help="In GitHub Actions, also add to the step summary, and annotate what failed.",
+            help="In GitHub Actions, add the report to the job summary, and annotate failures.",
         ),
     )
 

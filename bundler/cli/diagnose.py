@@ -7,29 +7,38 @@ import click
 import bundler
 from bundler.cli.common import Command, allow_option
 from bundler.cli.destination import CHECK_FORMATS, report_options
+from bundler.cli.option_groups import COMMON
 from bundler.cli.run_options import deliver, running_options
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, groups={COMMON: "--against --names --input --device --output"})
 @click.argument("model")
 @click.option(
     "--against",
     metavar="REF",
-    help="The reference: a model file, a .pt2, MODULE:FACTORY or git:REF.  "
-    "[default: with --device, MODEL on local]",
+    help="The reference to compare with: a model file, a .pt2, MODULE:FACTORY as for `export`, or "
+    "git:REF.  [default: with --device, MODEL on this machine]",
 )
-@click.option("--names", metavar="CHECKPOINT", help="Name the layers after this file's weights.")
+@click.option(
+    "--names",
+    metavar="CHECKPOINT",
+    help="Name the layers by matching their weights with those in this checkpoint.",
+)
 @click.option(
     "--input",
     multiple=True,
     metavar="FILE",
-    help="Check the preprocessing of this tensor, which an app made of a sample's image or audio.",
+    help="Find preprocessing mistakes. FILE is the tensor that your app computed from a sample's "
+    "image or audio.",
 )
 @allow_option
 @running_options
 @report_options(CHECK_FORMATS)
 def diagnose(model: str, **flags: Any) -> None:
-    """Find the layers in which a model goes wrong, and the likely cause.
+    """Find the layers that make a model's outputs wrong.
+
+    Runs MODEL and a reference on the samples, compares them layer by layer, and names the likely
+    cause.
 
     \b
     Examples:

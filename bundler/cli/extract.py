@@ -13,9 +13,10 @@ from bundler.cli.common import (
     show_notes,
     worker_options,
 )
+from bundler.cli.option_groups import COMMON
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, groups={COMMON: "--output --format --run"})
 @click.option(
     "-o", "--output", type=Path, required=True, help="The folder, .bpte or .pte to write."
 )
@@ -23,10 +24,12 @@ from bundler.cli.common import (
     "--format",
     "kind",
     type=click.Choice(["npy", "safetensors", "raw", "bpte"]),
-    help="The kind of files; raw is bare values in .bin files.  "
-    "[default: npy, or bpte for a name that ends so]",
+    help="The file format. raw writes each tensor's bytes to a .bin file.  [default: npy, or bpte "
+    "if -o ends in .bpte]",
 )
-@click.option("--run", is_flag=True, help="For a .bpte: run the model, to get its outputs in full.")
+@click.option(
+    "--run", is_flag=True, help="For a .bpte: run the model, to include its full outputs."
+)
 @samples_option
 @selection_options
 @worker_options
@@ -42,14 +45,16 @@ def extract(
     load_library: tuple[str, ...],
     timeout: float,
 ) -> None:
-    """Write a model's samples as files with pictures to look at, or as ExecuTorch's .bpte.
+    """Write a model's samples to files.
 
-    With a name that ends in .pte, write a program whose forward() is the model's self-test.
+    -o FOLDER writes each input tensor, with a PNG for those that look like images. -o NAME.bpte
+    writes an ExecuTorch BundledProgram. -o NAME.pte writes a program whose forward() runs the
+    self-test.
 
     \b
     Examples:
-      model-bundler extract model.ptl -o samples
-      model-bundler extract model.ptl --sample cat --format safetensors -o samples
+      model-bundler extract model.pte -o samples
+      model-bundler extract model.pte --sample cat --format safetensors -o samples
       model-bundler extract model.pte --run -o model.bpte
       model-bundler extract release.pte --samples samples.pte -o test.pte
     """

@@ -8,17 +8,20 @@ from bundler.cli.common import (
     model_argument,
     show,
 )
+from bundler.cli.option_groups import COMMON
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, groups={COMMON: "--json"})
 @json_option
 @model_argument
 def inspect(model: str, as_json: bool) -> None:
-    """Show what a model takes and returns, and its samples, running nothing from the file.
+    """Show a model's inputs, outputs and samples.
+
+    The file is only read. No code in it is run.
 
     \b
     Example:
-      model-bundler inspect model.ptl
+      model-bundler inspect model.pte
     """
     from bundler.api.inspect import inspect
     from bundler.reports import contents

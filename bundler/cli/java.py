@@ -6,18 +6,26 @@ from pathlib import Path
 import click
 
 from bundler.cli.common import Command
+from bundler.cli.option_groups import COMMON
 
 
-@click.command(cls=Command)
-@click.option("--force", is_flag=True, help="Replace files that were edited, or are older.")
+@click.command(cls=Command, groups={COMMON: "--force"})
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Overwrite library files that were edited, or are from another version.",
+)
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path, readable=False))
 def java(folder: Path, force: bool) -> None:
-    """Write a Java library into an Android module, with a test that checks and times each .pte.
+    """Add a test of your models to an Android app.
 
-    The models need `add --self-test`.
+    Writes a Java library and an instrumented test into DIR, the app's Gradle module. The test
+    checks and times each .pte in the app's assets. Each needs a self-test, from `export
+    --self-test` or `add --self-test`.
 
     \b
     Examples:
+      model-bundler add app/src/main/assets/model.pte --self-test -o app/src/main/assets/model.pte
       model-bundler java app
       ./gradlew connectedAndroidTest
     """

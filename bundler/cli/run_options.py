@@ -48,11 +48,13 @@ running_options = together(
         "--device",
         multiple=True,
         metavar="DEVICE",
-        help="Where to run: local (the default), native, adb[:SERIAL] or ssh://[USER@]HOST. "
-        "Repeat it for several devices.",
+        help="Where to run the model: local (in Python; the default), native (the C++ runner on "
+        "this machine), adb[:SERIAL] or ssh://[USER@]HOST. Repeat it for several devices.",
     ),
     click.option(
-        "--runner", metavar="PATH", help="Use this native runner, not the one built last."
+        "--runner",
+        metavar="PATH",
+        help="Use this C++ runner.  [default: the last one from `runner build`]",
     ),
     samples_option,
     selection_options,
@@ -67,25 +69,31 @@ timing_options = together(
     click.option(
         "--processes",
         type=click.IntRange(1),
-        help="Number of fresh processes that time each sample.  [default: 5, or 12 in compare]",
+        metavar="N",
+        help="Number of separate processes that time each sample.  [default: 5, or 12 in compare]",
     ),
     click.option(
         "--seconds",
         type=click.FloatRange(0),
+        metavar="SECONDS",
         help="Total time to spend on each sample.  [default: 1.5, or 5 in compare]",
     ),
     click.option(
         "--precision",
         type=Percent(),
-        help="Stop early once the median is known within this, such as 1%.",
+        help="Stop early once the median is known to within this, such as 1%.",
     ),
     click.option(
-        "--runs", type=click.IntRange(1), help="Make exactly this many timed calls in each process."
+        "--runs",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Make exactly this many timed calls in each process.",
     ),
     click.option(
         "--warmup",
         type=click.IntRange(0),
-        help="Number of untimed calls to make first.  [default: until steady]",
+        metavar="N",
+        help="Number of untimed calls to make first.  [default: until times stop falling]",
     ),
     click.option(
         "--pause",
@@ -93,29 +101,34 @@ timing_options = together(
         metavar="SECONDS",
         help="Wait this long before each call.",
     ),
-    click.option("--cpus", type=Numbers(), help="Pin to these CPUs, such as 4-7."),
-    click.option("--profile", is_flag=True, help="Also show the time by operator."),
+    click.option("--cpus", type=Numbers(), help="Pin the model to these CPU cores, such as 4-7."),
+    click.option("--profile", is_flag=True, help="Also show the time spent in each operator."),
 )
 
 
 data_options = together(
     click.option(
-        "--data", metavar="SPEC", help="Also run the models over this data set. It is not stored."
+        "--data",
+        metavar="SPEC",
+        help="Measure accuracy and agreement on the data set that this TOML file describes.",
     ),
     click.option(
         "--min-agreement",
         metavar="PERCENT",
-        help="Exit with 1 unless the models clearly agree on this much of the data, such as 97%.",
+        help="Fail unless the model agrees with its baseline on at least this much of the data, "
+        "such as 97%, with 95% confidence.",
     ),
     click.option(
         "--max-accuracy-drop",
         metavar="POINTS",
-        help="Exit with 1 unless accuracy on the data clearly falls by less, such as 1%.",
+        help="Fail unless accuracy on the data falls by less than this many points, such as 1%, "
+        "with 95% confidence.",
     ),
     click.option(
         "--show-inputs",
         is_flag=True,
-        help="In HTML, also show images from a companion file or a data set, which may be private.",
+        help="Include images from a companion file or a data set in the HTML report. By default "
+        "they are left out, as they may be private.",
     ),
 )
 

@@ -7,19 +7,30 @@ import click
 from bundler.cli.common import (
     Command,
 )
+from bundler.cli.option_groups import COMMON
 
 
 @click.group()
 def runner() -> None:
-    """The native runner, which runs models on devices that have no Python.
+    """Build the program that runs models on a device.
+
+    The runner is a small C++ program for phones and boards that have no Python. Once it is built,
+    --device adb, ssh://HOST and native use it.
 
     \b
-    Example:
-      model-bundler runner build
+    Examples:
+      model-bundler runner build --arm64
+      model-bundler verify model.pte --device adb
     """
 
 
-@runner.command(cls=Command)
+@runner.command(
+    cls=Command,
+    groups={
+        COMMON: "--arm64 --engine --output",
+        "Custom builds": "--executorch --libtorch --toolchain --define",
+    },
+)
 @click.option(
     "--arm64",
     is_flag=True,
@@ -29,8 +40,9 @@ def runner() -> None:
     "--engine",
     multiple=True,
     type=click.Choice(["lite", "executorch"]),
-    help="An engine to build in.  [default: both with --arm64; else those whose folder is "
-    "named, or all that are installed]",
+    help="The runtime to include: executorch for .pte, lite for .ptl. Repeat it for both.  "
+    "[default: both with --arm64; otherwise those whose folder is given, or all that are "
+    "installed]",
 )
 @click.option(
     "--executorch",
@@ -62,7 +74,7 @@ def build(
     define: tuple[str, ...],
     output: Path | None,
 ) -> None:
-    """Build the runner with CMake, and print its path.
+    """Build the C++ runner with CMake, and print its path.
 
     \b
     Examples:

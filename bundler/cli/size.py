@@ -9,6 +9,7 @@ import click
 from bundler.cli.batches import model_paths
 from bundler.cli.common import Command, allow_option, limit_option, show_notes
 from bundler.cli.destination import FORMATS, ReportDestination, report_options
+from bundler.cli.option_groups import COMMON
 from bundler.cli.run_options import finish
 from mobile_runtime.verdicts import NOT_STRICT
 
@@ -19,76 +20,104 @@ if TYPE_CHECKING:
 SIZE_FORMATS = (*FORMATS, "operators")
 
 
-@click.command(cls=Command)
-@click.option(
-    "--against", type=Path, metavar="OLD", help="Compare with this older model or baseline."
+@click.command(
+    cls=Command,
+    groups={
+        COMMON: "--against --max-size --max-growth --output",
+        "Baselines and budgets": "--save-baseline --prune --config --strict --allow",
+        "What the app supports": "--app --ops-allowed --backends-allowed",
+        "Reports": "--top --no-download",
+    },
 )
-@click.option("--save-baseline", type=Path, metavar="FILE", help="Write the sizes, to commit them.")
 @click.option(
-    "--prune", is_flag=True, help="With --save-baseline, drop the models whose files are gone."
+    "--against",
+    type=Path,
+    metavar="OLD",
+    help="The baseline to compare with: an older model, or a file from --save-baseline.",
+)
+@click.option(
+    "--save-baseline",
+    type=Path,
+    metavar="FILE",
+    help="Save the sizes as JSON, to commit and later pass to --against.",
+)
+@click.option(
+    "--prune",
+    is_flag=True,
+    help="With --save-baseline, remove the entries of models that no longer exist.",
 )
 @click.option(
     "--max-size",
     multiple=True,
     metavar="[PART=]SIZE",
-    help="Fail above this size, such as 25MB or samples=4KB.",
+    help="Fail if the file or one of its parts is larger than this, such as 25MB or samples=4KB.",
 )
 @click.option(
     "--max-growth",
     multiple=True,
     metavar="[PART=]SIZE",
-    help="Fail on more growth, such as 2% or weights=1.5MiB.",
+    help="Fail if the file or one of its parts grew by more than this, such as 2% or "
+    "weights=1.5MiB.",
 )
 @click.option(
-    "--ops-allowed", type=Path, metavar="FILE", help="Fail on an operator that this list lacks."
+    "--ops-allowed",
+    type=Path,
+    metavar="FILE",
+    help="Fail if the model needs an operator that is not listed in this file.",
 )
 @click.option(
     "--backends-allowed",
     metavar="NAMES",
-    help="Fail on a backend that is not among these, such as XnnpackBackend,VulkanBackend.",
+    help="Fail if the model needs a backend other than these, such as "
+    "XnnpackBackend,VulkanBackend.",
 )
 @click.option(
     "--app",
     type=Path,
     metavar="FILE",
-    help="Fail unless this APK, AAB, AAR or native library has a .pte's kernels and backends.",
+    help="Fail if a .pte needs a kernel or a backend that this APK, AAB, AAR or native library "
+    "lacks.",
 )
 @click.option(
     "--config",
     type=Path,
     metavar="FILE",
-    help="Read budgets here, not in the nearest pyproject.toml.",
+    help="Read the budgets from this file.  [default: the nearest pyproject.toml]",
 )
 @click.option(
-    "--no-download", is_flag=True, help="Skip the download size, which reads the whole file."
+    "--no-download",
+    is_flag=True,
+    help="Do not estimate the compressed download size, which takes reading the whole file.",
 )
 @click.option(
     "--top",
     type=click.IntRange(0),
+    metavar="N",
     default=10,
     show_default=True,
-    help="Number of parts to list by name.",
+    help="Number of largest parts to list.",
 )
 @click.option(
     "--strict/--no-strict",
     default=None,
-    help="--strict also fails on an operator, a backend or a runtime that the baseline did not "
-    "need. --no-strict passes what could not be checked.",
+    help="--strict also fails if the model needs an operator, a backend or a runtime that the "
+    "baseline did not. --no-strict does not fail on what could not be checked.",
 )
 @allow_option
 @report_options(SIZE_FORMATS)
 @limit_option
 @click.argument("models", nargs=-1, metavar="[MODEL]...")
 def size(models: tuple[str, ...], **flags: Any) -> None:
-    """Explain each byte of a model, and check it against budgets. Nothing from the file is run.
+    """Break down a model's size, and check it against limits.
 
-    Without a MODEL, check all the budgets in pyproject.toml.
+    Without MODEL, check all the size budgets in pyproject.toml. No code in the file is run.
 
     \b
     Examples:
-      model-bundler size model.ptl
-      model-bundler size model.ptl --save-baseline sizes.json
-      model-bundler size model.ptl --against sizes.json --max-growth 2% -o comment.md
+      model-bundler size model.pte
+      model-bundler size model.pte --save-baseline sizes.json
+      model-bundler size model.pte --against sizes.json --max-growth 2% -o comment.md
+      model-bundler size model.pte --app app.apk
       model-bundler size model.ptl --format operators > operators.yaml
     """
     from bundler.size import checking, config

@@ -9,13 +9,14 @@ import click
 
 from bundler.cli.batches import model_paths, models_argument
 from bundler.cli.common import Command, library_option, show_notes
+from bundler.cli.option_groups import COMMON
 from bundler.support.patterns import expand, is_pattern
 from inflaters.errors import Error, InvalidValueError
 from mobile_runtime.support import MODEL_SUFFIXES, make_folder
 from mobile_runtime.verdicts import BAD_INPUT
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, groups={COMMON: "--output --replace"})
 @click.option(
     "-o",
     "--output",
@@ -23,22 +24,31 @@ from mobile_runtime.verdicts import BAD_INPUT
     metavar="FILE",
     help="The .ptl, .pt or .pte to write, which may be MODEL. For several models, a folder.",
 )
-@click.option("--method", help="Remove only this method's samples.")
-@click.option("--sample", help="Remove only this sample, by name or index.")
+@click.option("--method", metavar="NAME", help="Remove only this method's samples.")
+@click.option("--sample", metavar="NAME", help="Remove only this sample, by name or index.")
 @click.option(
-    "--samples", metavar="FILE", help="Remove them from this companion file, and write a companion."
+    "--samples",
+    metavar="FILE",
+    help="Remove samples from this companion file instead, and write the rest to -o.",
 )
-@click.option("--replace", is_flag=True, help="Overwrite another model even if it has samples.")
+@click.option(
+    "--replace",
+    is_flag=True,
+    help="Overwrite the output even if it is another model whose samples would be lost.",
+)
 @library_option
 @models_argument
 def strip(model: tuple[str, ...], output: str, **options: Any) -> None:
-    """Write a model without its samples, whether ours or upstream's, or without some of them.
+    """Remove the samples from a model, for release.
+
+    This also removes inputs that torch.utils.bundled_inputs added. --sample and --method remove
+    only some samples.
 
     \b
     Examples:
-      model-bundler strip model.ptl -o release.ptl
+      model-bundler strip model.pte -o release.pte
       model-bundler strip "models/*.pte" -o release/
-      model-bundler strip model.ptl --sample cat -o model.ptl
+      model-bundler strip model.pte --sample cat -o model.pte
     """
     several = len(model) > 1 or (is_pattern(model[0]) and not os.path.exists(model[0]))
     if not several and not output.endswith(("/", os.sep)) and not os.path.isdir(output):
