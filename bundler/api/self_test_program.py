@@ -8,6 +8,7 @@ from inflaters.errors import InvalidValueError
 from mobile_runtime.formats import ModelInfo, no_samples, open_model
 from mobile_runtime.host import Subject
 from mobile_runtime.manifest import GET_INDEX
+from mobile_runtime.support import no_method_for_samples
 
 
 def write_test_program(model: ModelInfo, source: ModelInfo, path: Path) -> list[str]:
@@ -22,8 +23,7 @@ def write_test_program(model: ModelInfo, source: ModelInfo, path: Path) -> list[
         raise no_samples(source.path)
     if lacking := subject.manifest.called_methods - {*model.signatures}:
         raise InvalidValueError(
-            f"{model.path} has no method {min(lacking)!r}, so the samples in {source.path} are "
-            "for another model. Name this model's companion."
+            f"{no_method_for_samples(model.path, min(lacking))} Name this model's companion file."
         )
     subject.select(None, None)  # which refuses samples that do not fit the model
     if path.exists() and not _is_test_program(path):

@@ -35,7 +35,7 @@ from mobile_runtime.host import (
     chosen_keys,
     parse_devices,
 )
-from mobile_runtime.support import DEFAULT_TIMEOUT, PathLike, Progress, silent
+from mobile_runtime.support import DEFAULT_TIMEOUT, PathLike, Progress, no_method, silent
 from mobile_runtime.verdicts import Allow, Reason, Verdict, parse_allowed, reason, sentence
 
 
@@ -201,9 +201,7 @@ def _given_runs(
 
 def _call(model: ModelInfo, method: str, row: Sample, place: str) -> MadeCall:
     if method not in model.signatures:
-        raise NotFoundError(
-            f"{model.path} has no method {method!r}. Choose from: {', '.join(model.signatures)}."
-        )
+        raise NotFoundError(no_method(model.path, method, model.signatures))
     signature, named, arguments = model.signatures[method], dict(row.kwargs or {}), list(row.args)
     for parameter in signature.parameters[len(arguments) :]:
         if parameter.name not in named and not parameter.fallback:

@@ -20,6 +20,7 @@ from mobile_runtime.formats import ModelInfo
 from mobile_runtime.formats.executorch import ProgramInfo
 from mobile_runtime.formats.torchscript import ScriptInfo
 from mobile_runtime.host import Job, Subject
+from mobile_runtime.support import no_method
 
 Reference = ModelInfo | torch.nn.Module | torch.export.ExportedProgram
 Keywords = Mapping[str, Sequence[str]]
@@ -46,7 +47,7 @@ def traced(
     model.check_is_model()
     model.check_intact()
     for name in sorted(set(methods) - set(model.signatures)):
-        raise NotFoundError(f"{model.path} has no method {name!r}. Choose another with --method.")
+        raise NotFoundError(no_method(model.path, name, model.signatures))
     with tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
         copy, cut = Path(folder, "tapped"), keywords is not None
         with (

@@ -12,6 +12,7 @@ from mobile_runtime.host.jobs import Job, Subject
 from mobile_runtime.host.scenarios import calls_of
 from mobile_runtime.manifest.model import Key
 from mobile_runtime.support.torch_messages import cause, torch_errors
+from mobile_runtime.support.wording import no_method
 from mobile_runtime.wire.leaves import Leaf, output_leaves
 from mobile_runtime.worker import driver
 from mobile_runtime.worker.engines.base import LoadError, Model, OtherEngineError
@@ -70,7 +71,7 @@ class LocalSession:
     def _run(self, loaded: Model, name: str, arguments: Sequence[Any]) -> Any:
         method = loaded.method(name)
         if method is None:
-            raise NotFoundError(f"{self.model.path} has no method {name!r}. Name one that it has.")
+            raise NotFoundError(no_method(self.model.path, name, self.model.signatures))
         return method.run(tuple(arguments))
 
 

@@ -25,3 +25,13 @@ def counted(count: int, noun: str) -> str:
 def sample_place(method: str, label: str | int) -> str:
     """Name a sample as messages do: forward[1], or forward['cat']."""
     return f"{method}[{label!r}]"
+
+
+def no_method(model: str, name: str, known: Iterable[str]) -> str:
+    """Return the message for a method that the user named and the model lacks."""
+    return f"{model} has no method {name!r}. {choices(name, known)}"
+
+
+def no_method_for_samples(model: str, name: str) -> str:
+    """Return the message for a method that stored samples call and the model lacks."""
+    return f"{model} has no method {name!r}, so these samples are for another model."
