@@ -54,7 +54,14 @@ class Slot:
     index: int
 
 
-Stated = Held | bool | int | float | str | None | Sequence[int] | Sequence[Held]
+@dataclass(frozen=True)
+class Indices:
+    """The argument of type `Tensor?[]` that indexes a tensor's first axis."""
+
+    rows: Held
+
+
+Stated = Held | Indices | bool | int | float | str | None | Sequence[int] | Sequence[Held]
 Argument = Stated | Slot
 
 
@@ -97,6 +104,10 @@ class Calls:
     def call(self, operator: str, *arguments: Argument, out: Held) -> Held:
         self.calls.append((f"aten::{operator}", (*arguments, out, out)))
         return out
+
+    def put_rows(self, target: Held, rows: Held, values: Held) -> None:
+        """Do `target[rows] = values` in place. Every kernel with an `out` would copy all of it."""
+        self.calls.append(("aten::index_put_", (target, Indices(rows), values, False, target)))
 
     def repeat_unless(self, done: Held, count: int) -> None:
         """Make the last `count` calls again, until `done` is true."""
@@ -226,6 +237,9 @@ class MethodWriter:
             kind, fields = ValueKind.DOUBLE, [double(value)]
         elif isinstance(value, str):
             kind, fields = ValueKind.STRING, [tables.text(value)]
+        elif isinstance(value, Indices):
+            items = [self.index(value.rows, numbering)]
+            kind, fields = ValueKind.OPTIONAL_TENSOR_LIST, [tables.numbers("i", items)]
         else:  # a list holds the indices of its items
             tensors = any(isinstance(item, Held) for item in value)
             kind = ValueKind.TENSOR_LIST if tensors else ValueKind.INT_LIST

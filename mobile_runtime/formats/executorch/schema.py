@@ -38,7 +38,7 @@ class ValueKind:
     """The members of the union KernelTypes."""
 
     NULL, INT, BOOL, DOUBLE, TENSOR, STRING, INT_LIST = range(1, 8)
-    TENSOR_LIST = 10
+    TENSOR_LIST, OPTIONAL_TENSOR_LIST = 10, 11
 
 
 class Scalar:
