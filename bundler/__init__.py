@@ -1,4 +1,4 @@
-"""Attaches sample inputs to a PyTorch model, so that the file is its own test and benchmark."""
+"""Stores sample inputs and outputs in a PyTorch model file, so that it can be tested and timed."""
 
 import lazy_loader
 

@@ -1,6 +1,6 @@
 """A drop-in for `torch.utils.bundled_inputs`: change the import, and keep the calls.
 
-Like upstream, it does not run the model, so it records no expected outputs.
+Like torch's version, it does not run the model, so it records no expected outputs.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ Inputs = Sequence[tuple[Any, ...]] | None
 
 
 class InflatableArg(NamedTuple):
-    """A stored `value`, and TorchScript that turns it into the argument.
+    """A stored `value`, with TorchScript code that turns it into the argument on the device.
 
     `fmt` is an expression with `{}` for the value. `fmt_fn` is instead a whole method, with `{}`
     for its name. Both are format strings, so other braces are doubled.
@@ -57,7 +57,7 @@ def bundle_inputs(
     *,
     _receive_inflate_expr: list[str] | None = None,
 ) -> Module:
-    """Return a copy of `model` with these inputs, in place of any that it had."""
+    """Return a copy of `model` with these inputs, which replace any that it had."""
     if info is not None and isinstance(info, Mapping) != isinstance(inputs, Mapping):
         raise InvalidTypeError("inputs and info must both be lists, or both be dicts by method.")
     return _bundled(model, _by_name(inputs), _by_name(info), _receive_inflate_expr, False)
@@ -70,7 +70,7 @@ def augment_model_with_bundled_inputs(
     info: list[str] | None = None,
     skip_size_check: bool = False,
 ) -> None:
-    """Add inputs for `forward` to `model` itself."""
+    """Add inputs for `forward` to `model`, in place."""
     _augment(model, {"forward": inputs}, {"forward": info}, _receive_inflate_expr, skip_size_check)
 
 
@@ -81,7 +81,7 @@ def augment_many_model_functions_with_bundled_inputs(
     info: Mapping[Function, list[str]] | None = None,
     skip_size_check: bool = False,
 ) -> None:
-    """Add inputs for several methods to `model` itself.
+    """Add inputs for several methods to `model`, in place.
 
     A method's inputs are None where the model defines `_generate_bundled_inputs_for_<method>`.
     """
@@ -89,7 +89,7 @@ def augment_many_model_functions_with_bundled_inputs(
 
 
 def bundle_randn(*size: Any, dtype: Any = None) -> InflatableArg:
-    """Normal noise. Unlike upstream's it is seeded, so every call gives the same values."""
+    """Return a normal noise input. Unlike torch's version it is seeded, so its values are fixed."""
     import torch
 
     shape = inflaters.randn(*size, dtype=dtype).layout.shape  # which checks them
@@ -97,7 +97,7 @@ def bundle_randn(*size: Any, dtype: Any = None) -> InflatableArg:
 
 
 def bundle_large_tensor(t: Any) -> InflatableArg:
-    """Store a tensor whatever its size."""
+    """Mark a tensor to be stored in the model whatever its size."""
     return InflatableArg(t)
 
 

@@ -1,4 +1,4 @@
-"""Reads a bundled model file and runs it. Nothing here changes a model."""
+"""Loads, verifies and times model files that have samples. Nothing here changes a model."""
 
 import lazy_loader
 

@@ -1,1 +1,1 @@
-"""One file for each job. The command line and the Python functions both call these."""
+"""The work behind each command, shared by the command line and the Python API."""

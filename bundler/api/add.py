@@ -22,8 +22,11 @@ from mobile_runtime.support import Progress
 
 
 def add(addition: Addition, progress: Progress) -> Added:
-    """Write the output, or raise and leave it as it was."""
-    context, executor = Context(_floats(addition.model), addition.output), OnDevice(progress)
+    """Write the model with its samples to `addition.output`.
+
+    On an error, that file is unchanged.
+    """
+    context, executor = Context(_float_dtype(addition.model), addition.output), OnDevice(progress)
     screen(addition.entries, addition.model.signatures, context.floats)
 
     # Gather the samples: those that are kept, and then the new ones.
@@ -51,8 +54,11 @@ def add(addition: Addition, progress: Progress) -> Added:
     return added
 
 
-def _floats(model: ModelInfo) -> str:
-    """Return the dtype that the model takes its floats in, as far as its file tells."""
+def _float_dtype(model: ModelInfo) -> str:
+    """Return the model's float dtype, from its input specs or its weights.
+
+    The default is float32.
+    """
     methods = model.bundle.manifest.methods
     dtypes = (*(x.dtype for method in methods for x in method.input_specs), *model.precision.floats)
     return next((dtype for dtype in dtypes if "float" in dtype), "float32")
@@ -89,10 +95,11 @@ def _within_runtime(
 
 
 def _has_self_test(addition: Addition) -> bool:
+    """Return whether to write a self-test: as asked, or else if the kept samples had one."""
     if addition.self_test is not None:
         return addition.self_test
     earlier = addition.source or (None if addition.replace else addition.model.bundle)
-    # What one kind of file can hold, the other may not: a companion cannot call the model.
+    # A companion cannot call the model, so it does not inherit a model's self-test.
     return bool(
         earlier
         and earlier.manifest.self_test

@@ -27,7 +27,7 @@ class Addition:
     companion: bool = False
     keep_debug: bool = False
     self_test: bool | None = None  # None: if the samples that are kept had one
-    allowed: Allowed | None = None  # the operators that the output must keep to
+    allowed: Allowed | None = None  # the only operators that the output may use
     allow: frozenset[str] = frozenset()  # the kinds of reason that pass
     run: bool = True  # whether the model may be run at all
     libraries: tuple[str, ...] = ()
@@ -36,7 +36,7 @@ class Addition:
 
     @property
     def carries(self) -> bool:
-        """Whether samples go from another file into this kind of file, and so are new to it."""
+        """Whether samples are copied from another file, other than between two companion files."""
         return bool(self.source and not (self.companion and self.source.manifest.companion))
 
 

@@ -1,4 +1,4 @@
-"""`add --app` and `--ops-allowed`: holds a bundle to the operators that one runtime has.
+"""`add --app` and `--ops-allowed`: limits a bundle to the operators that one runtime has.
 
 Only recipes change, and never values, so recorded outputs and checksums stay true.
 """
@@ -29,12 +29,12 @@ _NAMED = 5
 
 
 def restrict(target: Target, allowed: Allowed, output: str) -> None:
-    """Tell the target what it may call. Raise if the model is beyond the runtime by itself."""
+    """Limit the operators that `target` may use. Raise if the model itself needs others."""
     model, suffix = target.model, kind_of(target.model).phone_suffix
     if not model.format.for_phones and suffix_of(output) != suffix:
         raise InvalidValueError(
             f"{output} would be full TorchScript, which hides overloads and some operators, so it "
-            f"cannot be held to {allowed}. Write a {suffix}."
+            f"cannot be checked against {allowed}. Write a {suffix}."
         )
     size = measure(model.path, download=False)
     # Full TorchScript shows its operators only once it is written, and the samples may yet change.
@@ -46,7 +46,7 @@ def restrict(target: Target, allowed: Allowed, output: str) -> None:
 
 
 def restricted(target: Target, manifest: Manifest, progress: Progress) -> Manifest:
-    """Return the manifest with recipes that the target allows, wherever there are any."""
+    """Return the manifest with recipes that use only allowed operators, where possible."""
     costs = Costs(
         target.deflates,
         target.costs(len(manifest.samples())),
@@ -66,17 +66,17 @@ def restricted(target: Target, manifest: Manifest, progress: Progress) -> Manife
 
 
 def check_finished(target: Target, manifest: Manifest, allowed: Allowed, output: str) -> None:
-    """Read the file as it will be written, so that no method of it escapes the check."""
+    """Write the file to a temporary folder, and raise if any method needs a forbidden operator."""
     with written(target, manifest, suffix_of(output)) as path:
         allowed.check(measure(path, download=False), self_test=manifest.self_test)
 
 
 def cost_notes(target: Target, free: Manifest, held: Manifest, allowed: Allowed) -> Iterator[str]:
-    """Say what `held` stores beyond `free`, whose recipes could use any operator."""
+    """Yield notes on how much more the restricted manifest `held` stores than `free` does."""
     before, after = _tensors(free), _tensors(held)
     changed = [place for place in before if before[place] != after[place]]
     if not changed:
-        yield f"Keeping to {allowed} changed no recipe."
+        yield f"The samples already use only operators that are in {allowed}."
         return
     size_of = functools.cache(deflated_size if target.deflates else len)
 
@@ -88,9 +88,10 @@ def cost_notes(target: Target, free: Manifest, held: Manifest, allowed: Allowed)
 
     needed = {name for place in changed for name in target.least_operators(before[place].values)}
     yield (
-        f"To keep to {allowed}, the samples store {format_bytes(stored(after.values()))} in place "
-        f"of {format_bytes(stored(before.values()))}, with the same values. The usual recipes "
-        f"need {', '.join(sorted(name for name in needed if not target.allows(name)))}."
+        f"To use only operators that are in {allowed}, the samples store "
+        f"{format_bytes(stored(after.values()))} in place of "
+        f"{format_bytes(stored(before.values()))}, with the same values. The usual recipes need "
+        f"{', '.join(sorted(name for name in needed if not target.allows(name)))}."
     )
     changed.sort(key=lambda place: stored([before[place]]) - stored([after[place]]))
     for place in changed[:_NAMED]:

@@ -10,7 +10,7 @@ _RTOL = default_rtol(["float16"])
 
 
 def for_backends(manifest: Manifest, model: ModelInfo) -> Manifest:
-    """Return the manifest with float16's tolerance at least, wherever the user has set none."""
+    """Raise `rtol` to float16's for samples on a float16 backend, unless the user set it."""
     changed = {}
     for key in manifest.runnable():
         sample, methods = manifest.sample(key), {key[0], *(x[0] for x, _ in manifest.steps(key))}

@@ -1,4 +1,4 @@
-"""ExecuTorch's own bundled programs. Fields follow its bundled_program_schema.fbs."""
+"""Writes a .bpte, ExecuTorch's BundledProgram. Fields follow its bundled_program_schema.fbs."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -33,8 +33,8 @@ def bpte_job(
     """Return the job that lists the samples for `write_bpte`."""
     if model.format.runtime != "executorch" or model.is_companion:
         raise InvalidValueError(
-            f"A .bpte holds an ExecuTorch program, and {model.path} is none. Name a bundled .pte; "
-            "`model-bundler convert` makes one."
+            f"A .bpte holds an ExecuTorch program, and {model.path} is not one. Name a .pte with "
+            "samples; `model-bundler convert` makes one."
         )
     selection = model.bundle.select(method, sample)
     keys = [(name, index) for name, indices in selection.items() for index in indices or ()]
@@ -65,7 +65,7 @@ def write_bpte(job: Job, path: Path, *, run: bool, folder: bool) -> list[str]:
 
 
 def _answers(job: Job) -> dict[Key, list[Leaf]]:
-    """Run the samples, and check them, so that a wrong answer does not become the right one."""
+    """Run the samples and return their outputs. Raise if one fails its check."""
     answers, manifest = {}, job.subjects[0].manifest
     with OnDevice().run(job) as reply:
         for trial in reply.trials:
@@ -158,7 +158,10 @@ def _stored(plan: Plan, method: Method, index: int) -> list[Leaf]:
 
 
 def _outputs(tables: Tables, plan: Plan, leaves: Sequence[Leaf]) -> list[Ref]:
-    """Write outputs only if all are tensors, as ExecuTorch's verifier compares nothing else."""
+    """Write the expected outputs, or none unless all are tensors.
+
+    ExecuTorch's verifier compares only tensors.
+    """
     if len(leaves) != len(plan.outputs) or any(flat.type != "Tensor" for flat in plan.outputs):
         return []
     return [

@@ -1,4 +1,4 @@
-"""Gives a model samples, from Python."""
+"""`bundler.bundle`: adds samples to a model, from Python."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -45,28 +45,32 @@ def bundle(
     self_test: bool = False,
     allow: Allow = (),
 ) -> Any:
-    """Return a copy of `model` that carries `samples`, in place of any that it had.
+    """Return a copy of `model` with `samples` and their outputs stored in it.
+
+    Any samples that it had are replaced. Write the result with `bundler.save`.
 
     model: a ScriptModule, an ExecuTorch program, or the path of either. Extra files are kept.
     samples: a list for `forward`, or a dict of lists by method. Each sample is a tuple of
         arguments or a `Sample`.
     scenarios: sequences of calls that share the model's state. With any, samples may be empty.
-    expect: how outputs are recorded. With None, the model is not run.
-    check: how outputs are judged, in place of the default check, as in "top1" or "sqnr:25".
+    expect: how to store the expected outputs: "fingerprint" (a summary of a few hundred bytes)
+        or "full". With None, none are stored and the model is not run.
+    check: how to compare outputs, such as "top1" or "sqnr:25". The default is a numeric tolerance.
     rtol, atol: an output passes while its distance from the recorded one is at most
         `rtol * norm + atol * sqrt(elements)`. The defaults follow the model's precision.
     outliers: the share of an integer output's elements that may differ by more than `atol`.
-    limit: the most bytes that one plain tensor may store, or None for no limit.
-    inflaters: your own, to try beside the built-in and the registered ones.
+    limit: the most bytes that one input tensor may add to the file, or None for no limit. Tensors
+        from `read_input`, `inflaters.exact` and `inflaters.image` are exempt.
+    inflaters: your own tensor encoders, to try besides the built-in and the registered ones.
     compressed: whether the payload will be deflated, as `save` does. Pass False if you will
         save with torch's own functions, so that recipes are chosen by their raw size.
-    self_test: whether to add methods with which the model judges its outputs inside an app.
+    self_test: whether to add methods that an app calls to check the model's outputs on the device.
     allow: "nan-output" records a model whose output is all NaN, and "training-mode" one that runs
         dropout or batch norm in training mode. Both are refused otherwise.
     """
     validate_options(expect, rtol=rtol, atol=atol, outliers=outliers, limit=limit)
     if outliers and outliers >= 1:
-        raise InvalidValueError(f"outliers is a share below 1, such as 0.01, not {outliers!r}.")
+        raise InvalidValueError(f"outliers is a fraction below 1, such as 0.01, not {outliers!r}.")
     sequences, allowed = as_scenarios(scenarios), parse_allowed(allow)
     methods = by_method(samples, may_be_empty=bool(sequences))
     options = CheckOptions(expect == "full", rtol, atol, outliers, parse_checks(check))
@@ -93,7 +97,7 @@ def filled(
     *,
     run: bool = True,
 ) -> tuple[Manifest, list[str]]:
-    """Give `draft` its samples. Return its manifest with their outputs, and what to warn of."""
+    """Add `samples` to `draft`, and record their outputs. Return the manifest and any warnings."""
     expected = {}
     for name, rows in samples.items():
         draft.add(name, rows, check_options=[_with_check(options, row.check) for row in rows])
@@ -115,8 +119,9 @@ def filled(
             if isinstance(error, VerdictError) or not lossy:
                 raise
             raise CheckError(
-                f"{error}\nAn image is stored with loss, so expected outputs must be those of the "
-                "decoded image. Pass the eager model the value from read_input, or use export."
+                f"{error}\nAn image is stored with lossy compression, so expected outputs must be "
+                "those of the decoded image. Pass the eager model the value from read_input, or "
+                "use export."
             ) from error
     faults = (one.message for one in recording.reasons)
     return recording.manifest, [*target.notes, *recording.notes, *faults]

@@ -37,8 +37,8 @@ def capture(
 ) -> list[Sample]:
     """Return up to `count` varied samples for `bundle`, from a DataLoader or any batches.
 
-    Each is one example, as a batch of one. The extremes of shape and of values come first, and
-    the same data gives the same samples. About a thousand examples are looked at.
+    Each sample is one example, as a batch of one. Of the first 1,024 examples, those with the most
+    extreme shapes and values are picked first. The same data always gives the same samples.
 
     inputs: what the model takes from a batch: how many leading items of a tuple, or which keys
         of a dict, in the order of its arguments. By default, everything but the labels.
@@ -71,7 +71,7 @@ class _Candidate:
 
 
 class _Picker:
-    """Keeps the example at each extreme, and `count` others that their digests choose."""
+    """Keeps the example at each extreme, and `count` others, picked by their lowest hashes."""
 
     def __init__(self, count: int) -> None:
         self._count = count

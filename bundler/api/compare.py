@@ -1,4 +1,4 @@
-"""Compares new models with an old one: on samples, across runtimes too, and on a data set."""
+"""`bundler.compare`: compares new models with a baseline, on samples and on a data set."""
 
 import contextlib
 import os
@@ -37,14 +37,15 @@ def compare(
     metrics: Mapping[str, Metric] | None = None,
     **options: Any,
 ) -> Comparison | Candidates:
-    """Do what `mobile_runtime.compare` does, also for a list of new models, and on a data set.
+    """Compare a new model, or a list of them, with the baseline `old` in outputs, speed and size.
 
-    A .ptl and a .pte can share their samples.
+    Other options are those of `mobile_runtime.compare`. Unlike that, this can run a data set, and
+    can run a .pte on the samples of a .ptl or the reverse.
 
-    data: a spec's path, or a DataLoader or any iterable of (input…, label) batches.
+    data: a data set: the path of a TOML spec, or any iterable of (input…, label) batches.
     min_agreement, max_accuracy_drop: limits over `data`, such as "97%" and "1%" (one point).
     classes: the classes' names, or a file that has them.
-    metrics: your own, by name. Each takes an output, the baseline's and the label.
+    metrics: your own functions, by name. Each takes an output, the baseline's output and the label.
     """
     wanted = DataOptions.of(data, min_agreement, max_accuracy_drop, classes, metrics)
     several = isinstance(new, list | tuple)
@@ -95,7 +96,10 @@ def _on_samples(
 def _source(
     model: ModelInfo, other: ModelInfo, samples: PathLike | None, stem: Path
 ) -> PathLike | None:
-    """Return the file that `model` takes its samples from, or None for `compare`'s own choice."""
+    """Return the file that `model` takes its samples from, or None to leave that to `compare`.
+
+    Samples of the other runtime are first converted into a companion file at `stem`.
+    """
     if samples is None and model.bundle.manifest.methods:
         return None
     if samples is not None and not os.path.exists(as_path(samples)):

@@ -19,7 +19,7 @@ from mobile_runtime.support import Progress, load_libraries, read_bytes
 
 
 def convert(addition: Addition, progress: Progress) -> Added:
-    """Convert the addition's model, which `check_convertible` has let through."""
+    """Convert `addition.model`, and write the .pte. Call `check_convertible` first."""
     model, output, libraries = addition.model, addition.output, addition.libraries
     bundle, notes = model.bundle, list[str]()
     load_libraries(libraries)
@@ -57,7 +57,7 @@ def convert(addition: Addition, progress: Progress) -> Added:
 
 
 def _module(model: ModelInfo) -> Module:
-    """Load the model. torch's converter knows plain operators, but none of XNNPACK's."""
+    """Load the model, with XNNPACK's prepacked operators replaced, as the converter lacks them."""
     if not model.for_worker.prepacked:
         return cast(Module, kind_of(model).for_file(model, False).in_memory(None))
     with plain_copy(model.path) as copy:

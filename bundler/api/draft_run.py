@@ -27,7 +27,7 @@ class DraftRun:
 
     @contextlib.contextmanager
     def job(self, target: Target, manifest: Manifest) -> Iterator[Job]:
-        """Write the draft, and give a job for it that names no samples yet."""
+        """Write the draft to a temporary file, and yield a job for it with no samples selected."""
         with written(target, manifest, self.suffix) as path, open_model(path) as draft:
             subject = Subject(target.model if target.companion else draft, draft, manifest)
             engine = manifest.quantized_engine

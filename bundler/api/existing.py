@@ -1,4 +1,4 @@
-"""Samples that a command would write over. They are treated as snapshot tests treat theirs.
+"""Protects the samples in an output file that a command would overwrite, as a snapshot test does.
 
 A new sample with the same inputs is checked against the recorded answers, and keeps them. A sample
 that would be lost stops the command.
@@ -28,7 +28,7 @@ _LFS_POINTER = b"version https://git-lfs"
 
 @dataclass(frozen=True)
 class Existing:
-    """The recorded answers that new samples must give, by the keys of the new manifest."""
+    """The expected outputs already on disk, which new samples with the same inputs must match."""
 
     manifest: Manifest  # the new one, with those answers in place
     keys: list[Key] = field(default_factory=list)
@@ -47,7 +47,10 @@ def existing_samples(
     replaced: Collection[Label],
     executor: Executor,
 ) -> Existing:
-    """Find the new sample for each of the output's, and for each that was `replaced` by name."""
+    """Match the output file's samples, and those `replaced` by name, with the new ones.
+
+    Raise if one would be lost, unless that is allowed.
+    """
     found, reasons = Existing(manifest), list[Reason]()
     if replaced:
         places = {kept.by_label()[label] for label in replaced}
@@ -67,7 +70,10 @@ def existing_samples(
 
 
 def _output_bundle(addition: Addition) -> Bundle | None:
-    """Return the output's samples, unless the command starts from those, or is to drop them."""
+    """Return the bundle in the existing output file.
+
+    Return None if there is none, if the command reads its samples anyway, or with --replace.
+    """
     path, sources = addition.output, [addition.source.path] if addition.source else []
     sources += [] if addition.companion else [addition.model.path]
     is_source = any(is_same_file(source, path) for source in sources)
@@ -79,7 +85,7 @@ def _output_bundle(addition: Addition) -> Bundle | None:
         return bundle_of(path) if recognise(head) or head.startswith(_LFS_POINTER) else None
     except Error as error:
         raise InvalidValueError(
-            f"{error}\nSo any answers in it cannot be checked. Pass --replace to write over it."
+            f"{error}\nSo its expected outputs cannot be checked. Pass --replace to overwrite it."
         ) from error
 
 
@@ -127,7 +133,7 @@ def _under_new_checks(
     pairs: Mapping[Key, Key | None],
     executor: Executor,
 ) -> Manifest:
-    """Where the command names another check, run the output for its answers in that form."""
+    """Return the output file's manifest, recorded again for samples whose checks are changing."""
     old, changed = output.manifest, {}
     for then, now in pairs.items():
         sample, options = old.sample(then), new.sample(now).check_options if now else None
@@ -141,6 +147,7 @@ def _under_new_checks(
 
 
 def _with_answers(found: Existing, old: Manifest, pairs: Mapping[Key, Key | None]) -> Existing:
+    """Return `found` with the expected outputs of `old` copied to the paired new samples."""
     manifest, changed, keys = found.manifest, dict[Key, StoredSample](), list(found.keys)
     for then, now in pairs.items():
         if now is None or not (answers := old.sample(then).expectation):

@@ -63,8 +63,8 @@ def _check_has_recipes(method: Method, indices: list[int]) -> None:
     remedy = "Choose others with --method and --sample, or use mobile_runtime.load(...).inputs."
     if method.opaque:
         raise InvalidValueError(
-            f"The samples of {method.name} were made by upstream or by the model's own code, so "
-            f"only torch can regenerate them.\n{remedy}"
+            f"The samples of {method.name} were made by torch.utils.bundled_inputs or by the "
+            f"model's own code, so only torch can regenerate them.\n{remedy}"
         )
     for index in indices:
         if any(value.kind is Kind.CUSTOM for value in method.samples[index].values()):
@@ -74,7 +74,7 @@ def _check_has_recipes(method: Method, indices: list[int]) -> None:
 
 
 class _Names:
-    """Makes file names of users' text: never a path, and distinct even where case is ignored."""
+    """Turns users' text into safe file names, which are distinct even if case is ignored."""
 
     def __init__(self) -> None:
         self._taken: set[str] = set()

@@ -1,4 +1,4 @@
-"""What a file's bundle holds. It is read as data: no torch, and nothing from the file is run."""
+"""`inspect`: describes a model and its samples, without importing torch or running the file."""
 
 import contextlib
 import functools
@@ -65,7 +65,7 @@ class StepSummary(Record, frozen=True, kw_only=True):
 
 
 class ScenarioSummary(SampleSummary, frozen=True, kw_only=True):
-    """Its `index` and `arguments` are those of its first step."""
+    """A scenario. Its `index` and `arguments` are those of its first step."""
 
     method: str
     steps: list[StepSummary]
@@ -84,7 +84,7 @@ class InputSpecSummary(Record, frozen=True, kw_only=True):
 class MethodSummary(Record, frozen=True, kw_only=True):
     name: str
     signature: str
-    opaque: bool  # made by upstream or by the model's own generator: it runs, but has no recipes
+    opaque: bool  # from torch.utils.bundled_inputs or the model's own code, so without recipes
     count: int | None  # None where only running the model would tell
     samples: list[SampleSummary]
     specs: list[InputSpecSummary]
@@ -152,7 +152,7 @@ def inspect(model: ModelInfo) -> Inspection:
 
 
 def _digest(model: ModelInfo) -> ModelDigest | None:
-    """Prefer what the bundle has recorded, which takes no reading of weights."""
+    """Return the model's digest: the one stored in the bundle, or else hash the weights."""
     recorded = model.bundle.manifest.model
     if recorded or model.is_companion:
         return recorded
@@ -257,7 +257,7 @@ def _about(method: Method, index: int) -> dict[str, Any]:
 
 
 def _fed(method: Method, step: Step) -> dict[str, str]:
-    """Say, by its path, what is fed to each placeholder."""
+    """Describe each argument that a scenario fills in at run time, by the argument's path."""
     fed = {x.keys: f"result{path_of(x.source)} of call {x.step}" for x in step.links}
     if decoding := step.decoding:
         inputs = {"tokens": decoding.tokens, "positions": decoding.positions, "mask": decoding.mask}

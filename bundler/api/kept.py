@@ -23,7 +23,7 @@ class Kept:
 
 
 def keep_samples(addition: Addition, draft: Draft, executor: Executor) -> Kept:
-    """Give the draft the samples that it starts from."""
+    """Copy the model's own samples, or those of --from, into the draft."""
     own, source = addition.model.bundle, addition.source
     stays = not addition.replace and not addition.companion  # a companion's model keeps its own
     if source and not source.manifest.methods:
@@ -46,9 +46,9 @@ def keep_samples(addition: Addition, draft: Draft, executor: Executor) -> Kept:
         recorded = any(sample.expectation for sample in manifest.samples().values())
         if fresh is None and recorded and addition.checks.check:
             raise InvalidValueError(
-                f"--check needs the old answers in full, and {earlier.path} cannot give them again "
-                "here. Name the model that gave them with --from, or pass --record to take this "
-                "model's own."
+                f"--check needs the old outputs in full, and {earlier.path} cannot compute them "
+                "here. Pass the model that computed them with --from, or pass --record to accept "
+                "this model's outputs."
             )
         manifest, again = fresh or manifest, again and fresh is None
     named = {entry.name for entry, _ in addition.entries if entry.name}
@@ -57,7 +57,10 @@ def keep_samples(addition: Addition, draft: Draft, executor: Executor) -> Kept:
 
 
 def interface_changes(addition: Addition, executor: OnDevice) -> list[Reason]:
-    """Raise if the model would break an app that calls the source. Return what was allowed."""
+    """Compare the model's interface with that of --from. Return the changes that were allowed.
+
+    Raise on any other change that could break an app.
+    """
     source, model = addition.source, addition.model
     if not source or source.manifest.companion or not addition.run or addition.name:
         return []
@@ -82,19 +85,22 @@ def no_recipes(path: str, origin: str) -> InvalidValueError:
 
 
 def _lacks_answers(manifest: Manifest, checks: CheckSettings) -> bool:
-    """Return whether a sample has no outputs or, as version 0.2.0 recorded them, no next call."""
+    """Return whether a sample lacks expected outputs, including those of a stateful second call.
+
+    Version 0.2.0 did not record the second call.
+    """
     stored = (manifest.sample(key).expectation for key in manifest.runnable())
     lacking = (own is None or (own.leaves_state and not own.next_call) for own in stored)
     return checks.expect != "none" and any(lacking)
 
 
 def changes_form(checks: CheckSettings) -> bool:
-    """Return whether these settings need the outputs' values, which a fingerprint lacks."""
+    """Return whether these settings need the outputs to be recorded again."""
     return checks.expect in ("fingerprint", "full") or bool(checks.check)
 
 
 def revised(manifest: Manifest, checks: CheckSettings) -> Manifest:
-    """Return the manifest with these settings. Recorded outputs take only the new tolerances."""
+    """Return the manifest with these check settings. Recorded outputs only get new tolerances."""
     samples = {key: _revised(manifest.sample(key), checks) for key in manifest.runnable()}
     return manifest.with_samples(samples)
 

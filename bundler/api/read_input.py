@@ -1,4 +1,4 @@
-"""The command line's inputs, from Python."""
+"""`bundler.read_input`: reads an input file from Python, as the command line does."""
 
 import os
 from pathlib import Path
@@ -14,11 +14,11 @@ from mobile_runtime.support import PathLike
 
 
 def read_input(path: PathLike, **options: Any) -> Any:
-    """Read a file as `add --input` does, into a value that stands for a tensor in a sample.
+    """Read an image, audio or tensor file, for use as a tensor argument of a sample.
 
-    It takes the same options, as in `read_input("speech.wav", features="whisper")`. Floats are
-    float32 unless `dtype` says otherwise, and the size limit does not apply. An eager model takes
-    the value too, and gets what the device will: a lossy image is decoded.
+    It takes the options of `add --input`, as in `read_input("speech.wav", features="whisper")`.
+    Floats are float32 unless `dtype` is given, and `bundle`'s size limit does not apply. You can
+    also pass the value to a Python model, which sees the same tensor as the device will.
     """
     if not isinstance(path, str | os.PathLike):
         raise InvalidTypeError(f"read_input needs a path, but got {type(path).__name__}.")

@@ -28,7 +28,7 @@ def record_from_device(
     allow: Allow = (),
     progress: Progress,
 ) -> Sequence[str]:
-    """Rewrite the file that holds the samples, and return what to warn the user of."""
+    """Run the samples on the device, and store its outputs in their file. Return any warnings."""
     executor = OnDevice(progress, *parse_devices(device, runner))
     waiting = functools.partial(progress, f"Waiting for another command to write {samples or path}")
     with locked(samples or path, waiting), open_subject(path, samples) as subject:
@@ -37,16 +37,17 @@ def record_from_device(
         selection = subject.select(method, sample)
         if samples and not manifest.companion and not is_same_file(samples, path):
             raise InvalidValueError(
-                f"{samples} is another model, and would lose its own outputs. "
-                "Record into a companion."
+                f"{samples} is another model, and would lose its own outputs. Record into a "
+                "companion file, from `add --companion`."
             )
         check_output(source.path, kind_of(source))
         if not selection:
             raise no_samples(source.path)
         if any(manifest.method(name).opaque for name in selection):
             raise InvalidValueError(
-                f"{source.path} has samples from upstream or from its own generator, which cannot "
-                "hold outputs. Bundle them again with `model-bundler add --replace`."
+                f"{source.path} has samples from torch.utils.bundled_inputs or from its own "
+                "generator, which cannot store outputs. Add them again with `model-bundler add "
+                "--replace`."
             )
         target = kind_of(source).for_file(subject.model, manifest.companion)
         # The recipes stay, and so a file that was made for one runtime must gain no kernel.

@@ -16,7 +16,7 @@ def save(
     debug: bool = False,
     extra_files: Mapping[str, str | bytes] | None = None,
 ) -> None:
-    """Write `model` for the lite interpreter (.ptl), full TorchScript (.pt) or ExecuTorch (.pte).
+    """Save `model` as ExecuTorch (.pte), lite interpreter (.ptl) or full TorchScript (.pt).
 
     debug: keep the source records that tracebacks use. They hold paths and comments.
     extra_files: added to those that the model was loaded with, as in `torch.jit.save`.

@@ -15,8 +15,8 @@ def write_test_program(model: ModelInfo, source: ModelInfo, path: Path) -> list[
     """Write the test of `model` on the samples of `source`, and return notes."""
     if model.format.runtime != "executorch":
         raise InvalidValueError(
-            f"Only an ExecuTorch program becomes a test program, and {model.path} is none. "
-            "Give it a self-test with `model-bundler add --self-test`."
+            f"Only an ExecuTorch program becomes a test program, and {model.path} is not one. Give "
+            "it a self-test with `model-bundler add --self-test`."
         )
     subject = Subject.of(model, source)
     if not subject.manifest.methods:

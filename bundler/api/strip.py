@@ -1,4 +1,4 @@
-"""Takes the bundle out of a model, or some of its samples."""
+"""`strip`: removes all of a model's samples, or some of them."""
 
 import os
 from collections.abc import Callable
@@ -21,7 +21,9 @@ T = TypeVar("T")
 
 
 def strip(model: Any, *, method: str | None = None, sample: int | str | None = None) -> Any:
-    """Return a copy of `model` without its samples, whether ours or upstream's, at any depth.
+    """Return a copy of `model` without samples.
+
+    This includes those of submodules, and those from `torch.utils.bundled_inputs`.
 
     method, sample: remove only these. A sample is a name or an index.
     """
@@ -69,11 +71,11 @@ def strip_file(
 
 
 def _written(target: Target, left: Manifest | None, write: Callable[[Manifest | None], T]) -> T:
-    """A self-test never keeps a sample from being removed."""
+    """Call `write` with the remaining samples. Drop the self-test if it can check none of them."""
     try:
         return write(left)
     except NothingToJudgeError:
-        target.notes["The self-test is gone too, as it can judge none of the other samples."] = None
+        target.notes["The self-test is gone too, as it can check none of the other samples."] = None
         return write(left and replace(left, self_test=False))
 
 

@@ -1,4 +1,4 @@
-"""Spells out the tokens in a result, with a tokenizer that must be the model's own."""
+"""Adds the decoded text to the tokens in a result, after checking that the tokenizer fits."""
 
 from typing import TypeVar
 

@@ -24,7 +24,7 @@ from mobile_runtime.wire import Leaf, SampleCheck
 
 
 class AnswersMovedError(VerdictError):
-    """A model does not give the answers that were recorded before."""
+    """A model's outputs differ from the recorded ones."""
 
     def __init__(
         self, reasons: Sequence[Reason], message: str, results: Sequence[SampleCheck]
@@ -35,13 +35,15 @@ class AnswersMovedError(VerdictError):
 
 @dataclass(frozen=True)
 class Plan:
+    """Which samples `add` checks against recorded outputs, and which it records."""
+
     shown: list[Key]  # the samples that are new to the output
-    check: list[Key]  # kept samples, against the answers that they bring
-    compare: list[Key]  # against the answers that they would write over
+    check: list[Key]  # kept samples, to check against their own expected outputs
+    compare: list[Key]  # samples to check against those in the existing output file
     record: list[Key]
     expected: Mapping[Key, Sequence[Leaf]]  # outputs that the user gave
     existing: Existing
-    unproven: int  # samples from another file that bring no answers
+    without_outputs: int  # how many samples from another file have no expected outputs
 
     @classmethod
     def of(
@@ -74,10 +76,13 @@ class Plan:
 def check_and_record(
     addition: Addition, target: Target, manifest: Manifest, plan: Plan, executor: OnDevice
 ) -> tuple[Manifest, Added]:
-    """Return the manifest to write. Raise if a reason against that is not allowed."""
+    """Carry out `plan`, and return the manifest to write.
+
+    Raise on a failure that is not allowed.
+    """
     run = _Run(addition, plan, executor, Added(plan.shown, reasons=[*plan.existing.reasons]))
-    if plan.unproven:
-        count = counted(plan.unproven, "sample")
+    if plan.without_outputs:
+        count = counted(plan.without_outputs, "sample")
         run.added.notes.append(f"For {count}, there were no outputs to compare with.")
     # Without a run, nothing shows that other answers are right, so the existing ones stay.
     unrun = run.with_existing(manifest, [x for x in plan.existing.keys if x not in plan.compare])
@@ -101,7 +106,7 @@ class _Run:
     added: Added
 
     def with_existing(self, manifest: Manifest, keys: Sequence[Key]) -> Manifest:
-        """Give these samples the existing answers, unless the user or a source gave others."""
+        """Give these samples the output file's expected outputs, unless they were given others."""
         existing, given = self.plan.existing, {*self.plan.expected}
         given |= {*self.plan.check} if self.addition.source else set()
         samples = (existing.samples_of(key) for key in keys if key not in given)
@@ -136,7 +141,7 @@ class _Run:
         record = [key for key in dict.fromkeys([*plan.record, *again]) if key not in staying]
         drifted = {(x.method, x.index) for x in self.added.results if x.metrics.get("distance")}
         if not addition.record and drifted.intersection(record) - {*moved, *outdated}:
-            note = "The earlier outputs passed their checks, and give way to this model's own."
+            note = "The earlier outputs passed their checks, and were replaced with this model's."
             self.added.notes.append(note)
         return self._record(job, manifest, record) if record else manifest
 
@@ -150,7 +155,10 @@ class _Run:
         accepted: bool,
         origin: str = "",
     ) -> list[Key]:
-        """Return the samples whose answers moved, if that is `accepted` or allowed."""
+        """Run the samples, and return those whose outputs changed.
+
+        Raise unless the change is `accepted`, or its `kind` is allowed.
+        """
         if not keys:
             return []
         addition, added = self.addition, self.added
@@ -203,7 +211,10 @@ class _Run:
         return recording.manifest
 
     def not_run(self, error: UnsupportedModelError, manifest: Manifest) -> Manifest:
-        """A file whose samples all bring answers is still written, for a device to check."""
+        """Handle a model that cannot run here: return the manifest to write, or raise.
+
+        It is written if every sample already has expected outputs, or if `unsupported` is allowed.
+        """
         remedy = "`model-bundler verify --record` takes outputs from a device."
         if self.addition.record:
             raise ModelError(f"{error}\nSo nothing was recorded or written. {remedy}") from error
@@ -220,7 +231,10 @@ class _Run:
 def _reasons(
     results: Sequence[SampleCheck], kind: str, accepted: bool, *, asked: bool
 ) -> Iterator[Reason]:
-    """A sample that was only partly compared counts where the comparison was `asked` for."""
+    """Yield a reason of this `kind` for each failed sample, marked as allowed if `accepted`.
+
+    If the user `asked` for the comparison, also yield the reasons of partly checked samples.
+    """
     for row in results:
         if not row.ok and accepted:
             message = f"{row.place} has new answers: {row.detail}."
@@ -238,7 +252,7 @@ def _with(job: Job, manifest: Manifest) -> Job:
 
 
 def _records_alike(new: Manifest, old: Manifest, key: Key) -> bool:
-    """Return whether the command asks for the same checks, and for as many tokens."""
+    """Return whether a sample has the same checks and token counts in both manifests."""
     ours, theirs = (
         (
             side.sample(key).check_options,

@@ -1,1 +1,1 @@
-"""Loads weights and optimizer states whole, or not at all."""
+"""Loads weights and optimizer states. A load that fails changes nothing."""

@@ -1,4 +1,4 @@
-"""Finds the weights, or an optimizer's state, in whatever a training run left behind."""
+"""Finds the weights, or an optimizer's state, in a checkpoint of any common layout."""
 
 import copy
 import os

@@ -1,4 +1,4 @@
-"""A module's members, as torch calls its parameters and buffers, and where each is held."""
+"""Lists a module's parameters and buffers ("members"), each with the module that owns it."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple

@@ -1,4 +1,4 @@
-"""What can be wrong with a weight, and the one message that lists it all."""
+"""Finds what keeps a saved tensor from loading, and lists all such problems in one message."""
 
 import cmath
 import difflib
@@ -89,7 +89,7 @@ def _kept(value: torch.Tensor, member: Member | None) -> torch.Tensor:
 
 
 def is_lost(value: torch.Tensor, dtype: torch.dtype) -> bool:
-    """Whether a cast would do more than round."""
+    """Return whether casting `value` to `dtype` would overflow or truncate, and not just round."""
     if value.dtype == dtype or dtype.is_complex:
         return False
     if value.is_complex():

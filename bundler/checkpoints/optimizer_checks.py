@@ -49,7 +49,10 @@ def problems(optimizer: optim.Optimizer, saved: Mapping[str, Any]) -> list[str]:
     if not _is_whole(saved):
         return ["It is not laid out as an optimizer's state. Save it again."]
     if other := _other_kind(optimizer, saved):
-        return [f"It comes from {other}. Build that kind of optimizer, or start this one afresh."]
+        return [
+            f"It comes from {other}. Build that kind of optimizer, or train without the saved "
+            "state."
+        ]
     theirs, ours = (
         [len(group["params"]) for group in groups]
         for groups in (saved["param_groups"], optimizer.param_groups)

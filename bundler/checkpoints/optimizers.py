@@ -22,7 +22,7 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.
 
 
 def optimizer_state(optimizer: optim.Optimizer) -> dict[str, Any]:
-    """Return a copy of torch's state dict, with the optimizer's kind, its shapes and a version.
+    """Return a copy of the optimizer's state dict, with its class and shapes for `load_optimizer`.
 
     It survives `torch.save` and `torch.load(weights_only=True)`.
     """
@@ -33,7 +33,7 @@ def optimizer_state(optimizer: optim.Optimizer) -> dict[str, Any]:
 
 
 def load_optimizer(optimizer: optim.Optimizer, state: Mapping[str, Any] | PathLike) -> None:
-    """Make `optimizer` go on from `state`, or refuse and leave it as it is.
+    """Load `state` into `optimizer`. If it does not fit, raise and change nothing.
 
     state: from `optimizer_state` or torch's `state_dict`, a checkpoint that holds one, or a path.
     Saved hyper-parameters replace the optimizer's, each with a `HyperparameterWarning`.

@@ -29,7 +29,7 @@ def _addresses(members: Mapping[str, Member]) -> set[int]:
 
 
 def separate(state: dict[str, Any], members: Mapping[str, Member]) -> None:
-    """Copy the values that lie in the module's memory, unless they are already in their place."""
+    """Clone the values in `state` that share memory with a different tensor of the module."""
     own = _addresses(members)
     for key, value in state.items():
         if is_plain(value) and _address(value) in own:

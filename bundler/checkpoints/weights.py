@@ -35,7 +35,7 @@ _COPYABLE = {
 def load_weights(
     module: nn.Module, source: Source, *, strict: bool = True, assign: bool = False
 ) -> SkippedKeys:
-    """Load all of `source` into `module`, or raise one error that lists what is wrong.
+    """Load a checkpoint into `module`. On any mismatch, list every problem and change nothing.
 
     source: a state dict, a training checkpoint or a TorchScript model, or the path of one, or
         of a .safetensors or .npz file.
@@ -89,7 +89,7 @@ def load_weights(
 def _unscript(
     weights: Weights, modules: Mapping[str, nn.Module], members: Mapping[str, Member]
 ) -> None:
-    """Drop the non-persistent buffers that TorchScript saves, and mend its modules' versions."""
+    """Drop the non-persistent buffers that TorchScript saves, and fix its modules' versions."""
     for key, member in members.items():
         if not member.is_saved:
             weights.state.pop(key, None)

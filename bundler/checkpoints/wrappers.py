@@ -1,4 +1,4 @@
-"""Sees through DataParallel and torch.compile, in modules and in their keys."""
+"""Matches checkpoint keys to a module when DataParallel or torch.compile wraps only one of them."""
 
 import dataclasses
 from collections.abc import Collection, Iterable, Mapping

@@ -58,7 +58,8 @@ def run_add(
         _check_replaces_companion(output, meant=bool(source or flags["replace"]))
     elif not flags["replace"]:
         spare_companion(
-            output, f"Pass --companion --from {output} to add to it, or --replace if that is meant."
+            output,
+            f"Pass --companion --from {output} to add to it, or --replace if that is intended.",
         )
     from_itself = bool(source) and is_same_file(source, model.path)
     addition = Addition(
@@ -86,7 +87,9 @@ def run_add(
 
 def _check_replaces_companion(path: str, *, meant: bool) -> None:
     if os.path.getsize(path) and not is_companion(path):
-        raise click.UsageError(f"{path} is no companion, and would be lost. Name another file.")
+        raise click.UsageError(
+            f"{path} is not a companion file, and would be lost. Name another file."
+        )
     if not meant:
         raise click.UsageError(
             f"{path} exists. Pass --from {path} to add to it, or --replace to start again."

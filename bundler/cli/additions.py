@@ -37,14 +37,14 @@ def output_options(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def typed_flags(flags: dict[str, Any], schema: type[msgspec.Struct]) -> dict[str, Any]:
-    """Return those of the schema's keys that were given as flags."""
+    """Return the flags that the user gave, among those that are fields of `schema`."""
     values = {key: flags.get(key) for key in schema.__struct_fields__}
     return {key: x for key, x in values.items() if x is not None and x is not False and x != ()}
 
 
 @contextlib.contextmanager
 def reporting_failure(model: str, as_json: bool) -> Iterator[None]:
-    """With --json, print the reasons, and how far any answers moved, before the command fails."""
+    """With --json, print a failure's reasons and results as JSON before it is raised."""
     try:
         yield
     except VerdictError as error:

@@ -1,4 +1,4 @@
-"""Runs `verify` or `bench` on each of several models, so that one does not hide the others."""
+"""Runs `verify` or `bench` on several models, so that an error in one does not stop the others."""
 
 import contextlib
 import os
@@ -23,7 +23,7 @@ def models_argument(command: F) -> F:
 
 
 def model_paths(names: Sequence[str]) -> list[str]:
-    """Expand patterns, and keep each file once. A name that leads nowhere stays, to fail later."""
+    """Expand patterns, and drop duplicates. A name that matches nothing stays, to fail later."""
     paths: dict[str, str] = {}
     for name in names:
         found = [name]
@@ -35,7 +35,7 @@ def model_paths(names: Sequence[str]) -> list[str]:
 
 
 def for_each(names: Sequence[str], work: Work) -> Work:
-    """Return what does `work(path, **options)` for every model.
+    """Return a function that calls `work(path, **options)` for every model.
 
     One plain name gives that model's own result or error. Several, or a pattern, give a batch,
     so that the shape of the JSON does not depend on how many files a pattern finds.

@@ -37,7 +37,7 @@ class Command(click.Command):
                 formatter.write_dl([row for x in options if (row := x.get_help_record(ctx))])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Refuse a repeated option, of which click would keep the last without a word."""
+        """Refuse a repeated option. click would silently keep the last value."""
         given = self.make_parser(ctx).parse_args(list(args))[2]
         for option in given:
             if given.count(option) > 1 and not option.multiple:
@@ -75,7 +75,7 @@ class Commands(click.Group):
 
 
 def _clean_up_on_signals() -> None:
-    """End as on Ctrl-C when asked to, or when the terminal closes, unless under nohup."""
+    """Treat SIGTERM and a closed terminal like Ctrl-C, unless they are ignored, as by nohup."""
     for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
         number = getattr(signal, name, None)
         if number and signal.getsignal(number) is not signal.SIG_IGN:

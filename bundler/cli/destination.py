@@ -93,7 +93,7 @@ class ReportDestination:
     def of(
         cls, flags: dict[str, Any], formats: Sequence[str], inputs: Iterable[PathLike | None]
     ) -> "ReportDestination":
-        """Take the report's options out of `flags`, and find their mistakes early."""
+        """Pop the report's options from `flags`, and check them before any slow work."""
         as_json, kind, outputs, github = (flags.pop(key) for key in OPTION_NAMES)
         bare = [
             text for text in outputs if text.partition("=")[0] not in formats or "=" not in text
@@ -117,7 +117,7 @@ class ReportDestination:
         return destination
 
     def spare(self, inputs: Iterable[PathLike | None]) -> None:
-        """Refuse to write a report over any of these."""
+        """Raise if a report would overwrite one of these files."""
         for path in filter(None, inputs):
             for file in self.files:
                 if is_same_file(path, file.path):
@@ -132,7 +132,7 @@ class ReportDestination:
         )
 
     def write(self, result: "Result", **options: Any) -> None:
-        """Files come first, so that they are whole even if nothing reads stdout to its end."""
+        """Write the files before stdout, so that a closed pipe cannot cut them short."""
         from bundler.reports.formats import render
 
         try:
@@ -142,7 +142,7 @@ class ReportDestination:
 
     @contextlib.contextmanager
     def reporting_errors(self, model: str) -> Iterator[None]:
-        """Put an error in each report that has a verdict, where an earlier OK would else stay."""
+        """Write an error into each report that has a verdict, so that no stale OK stays there."""
         try:
             yield
         except Error as error:
@@ -157,7 +157,7 @@ class ReportDestination:
             raise
 
     def _write_files(self, result: "Result", files: Sequence[ReportFile], **options: Any) -> None:
-        """A file that cannot be written does not stop the others."""
+        """Write each report. If one fails, write the others before raising."""
         from bundler.reports.formats import render
 
         if self.annotate and (commands := render(result, "github-annotations")):

@@ -1,4 +1,4 @@
-"""Makes commands that write one model take turns."""
+"""Makes commands that write the same model file wait for each other."""
 
 import contextlib
 

@@ -150,7 +150,7 @@ def deliver(work: Callable[..., Any], flags: dict[str, Any], *files: str) -> Non
     from bundler.support.progress import progress_bar
 
     if flags.get("runs") and (flags["seconds"], flags["precision"]) != (None, None):
-        raise click.UsageError("--runs takes the place of --seconds and --precision. Drop one.")
+        raise click.UsageError("--runs cannot be combined with --seconds or --precision. Drop one.")
     output = ReportDestination.of(
         flags,
         FORMATS,
@@ -185,7 +185,7 @@ def _parts(result: Any) -> list[Any]:
 
 
 def finish(verdict: Verdict) -> None:
-    """Tell each error once, and set the exit status."""
+    """Print each distinct error, and exit with the verdict's status if it failed."""
     from bundler.reports.terminal import inert
 
     for message in dict.fromkeys(x.message for x in verdict.failures if x.outcome == "error"):
@@ -203,7 +203,7 @@ def is_saved(path: str) -> bool:
 
 
 def refuse_for_saved_results(*useful: str) -> None:
-    """Refuse every flag that was typed, but for the `useful` ones and those of the report."""
+    """Refuse any flag that the user gave, other than `useful` ones and those for reports."""
     context = click.get_current_context()
     for option in context.command.params:
         typed = context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE

@@ -164,7 +164,7 @@ def size(models: tuple[str, ...], **flags: Any) -> None:
 
 
 def _typed_rule(models: list[str], flags: dict[str, Any]) -> "Rule":
-    """Return what the flags ask of every model."""
+    """Return the rule that the command's flags set for every model."""
     from bundler.size.rules import Rule, RuleKeys
 
     names = flags["backends_allowed"]

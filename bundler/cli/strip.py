@@ -68,7 +68,7 @@ def strip(model: tuple[str, ...], output: str, **options: Any) -> None:
 
 
 def _places(paths: list[str], folder: Path) -> dict[Path, str]:
-    """Return each model by the file to write, and make the folder."""
+    """Create the output folder, and return each model's path by the file to write for it."""
     if folder.suffix.lower() in MODEL_SUFFIXES and not folder.is_dir():
         raise InvalidValueError(f"For several models, -o names a folder, and not {folder}.")
     by_name: dict[str, str] = {}

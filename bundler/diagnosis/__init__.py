@@ -1,1 +1,1 @@
-"""`diagnose`: chooses the call to look into, and says what is wrong with it."""
+"""`diagnose`: finds the layers that make a model's outputs wrong, and the likely causes."""

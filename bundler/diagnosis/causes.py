@@ -1,4 +1,4 @@
-"""Decides which layers are suspects, and what their values say of the cause."""
+"""Decides which layers are suspects, and infers the likely cause from their values."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,7 @@ class Cause:
 
     @property
     def is_mistake(self) -> bool:
-        """Whether the two compute different things, and not one thing in two precisions."""
+        """Whether the two models compute different things, rather than differ in precision."""
         return self.kind not in ("clipped-range", "wide-range", "outlier-channel", "rounding")
 
 
@@ -41,7 +41,10 @@ def precision_of(*traces: Trace) -> str:
 
 
 def suspects_in(effects: Effects, output_error: float) -> list[tuple[Pair, Cause]]:
-    """Return mistakes, then badly clipped layers, then other losses, each by their effect."""
+    """Return the suspects: mistakes first, then badly clipped layers, then precision losses.
+
+    Each group is sorted by its effect on the output.
+    """
     broken = {pair.node for pair in effects.layers if math.isinf(pair.own_error)}
     overall = TOLERANCES[precision_of(effects.ours, effects.theirs)]
     too_far, negligible = output_error > overall, min(overall / 10, output_error / 2)
@@ -63,7 +66,10 @@ def suspects_in(effects: Effects, output_error: float) -> list[tuple[Pair, Cause
             found.append((pair, cause))
 
     def rank(pair: Pair, cause: Cause) -> tuple[bool, bool, float]:
-        """Of several gross mistakes the first comes first, as it may have misled the pairing."""
+        """Return the sort key.
+
+        Gross mistakes tie, so the earliest leads: it may cause the others.
+        """
         most = max(output_error / 2, _GROSS) if cause.is_mistake else math.inf
         miscalibrated = cause.kind == "clipped-range" and pair.own_error > 2 * _GROSS
         return not cause.is_mistake, not miscalibrated, -min(pair.effect or 0, most)
@@ -113,7 +119,7 @@ def _cause(pair: Pair, effects: Effects, precision: str) -> Cause:
 
 
 def _rounding(pair: Pair, effects: Effects, precision: str) -> float:
-    """Return the most own error that the number formats of the two sides account for."""
+    """Return the largest own error that rounding in the two models' dtypes can explain."""
     if precision not in QUANTIZED:
         return _ROUNDING[precision]
     sides = (pair.ours, effects.ours), ([*pair.theirs, *pair.rounded_again], effects.theirs)
@@ -174,7 +180,7 @@ def _other_operators(pair: Pair) -> Cause | None:
 
 
 def _other_constants(pair: Pair) -> Cause | None:
-    """Recognise an error that one factor, or one offset for each channel, accounts for."""
+    """Return the cause if the error is mostly one scale factor, or a bias for each channel."""
     value, expected = pair.value.float(), pair.expected.float()
     if value.shape != expected.shape or not float(expected.min()) > MASKED:
         return None
@@ -207,7 +213,7 @@ def _quantized(pair: Pair, effects: Effects) -> Iterator[tuple[str, Grid, torch.
 
 
 def _clipped(pair: Pair, effects: Effects) -> tuple[float, Cause] | None:
-    """Return the error that clipping makes, if that is more than rounding does."""
+    """Return the error from clipping to the quantized range, if it exceeds the rounding error."""
     found = []
     for side, grid, value in _quantized(pair, effects):
         (low, high), value = grid.limits, value[value > MASKED]

@@ -55,16 +55,16 @@ def diagnose(
     allow: Allow = (),
     progress: Progress = silent,
 ) -> Diagnosis:
-    """Find the layers in which a model goes wrong. Its file is not changed.
+    """Compare a model with a reference layer by layer, to find where its outputs go wrong.
 
     model: a .pte or TorchScript file, or such a model in memory.
     against: the reference: a module, an `ExportedProgram`, a model file, a .pt2, "MODULE:FACTORY"
         or "git:REF". For another device than `local`, the default is the model itself on `local`.
     samples: as for `bundle`, or a companion file. The default is the model's, or the reference's.
     names: a checkpoint or a state dict, whose weights give the layers their names.
-    input: a file with the tensor that an app made of the same image or audio as a sample,
-        or several such files.
-    allow: the kinds of reason that pass, such as ["suspect-layer"].
+    input: to find preprocessing mistakes, one or more files, each with the tensor that your app
+        computed from a sample's image or audio.
+    allow: the kinds of problem that do not fail the result, such as ["suspect-layer"].
     """
     (where, *others), allowed = parse_devices(device, runner), parse_allowed(allow)
     dumps = [input] if isinstance(input, str | os.PathLike) else list(input or ())
@@ -143,7 +143,7 @@ def _opened(model: Any) -> Iterator[ModelInfo]:
 
 @contextlib.contextmanager
 def _reference(against: Any, model: ModelInfo) -> Iterator[tuple[Reference | None, str | None]]:
-    """Give the reference, and what reports call it."""
+    """Open the reference, and yield it with its name for reports."""
     text = os.fspath(against) if isinstance(against, str | os.PathLike) else None
     if text is not None:
         is_factory = text.rpartition(":")[2].replace(".", "_").isidentifier() and ":" in text[2:]
@@ -175,7 +175,10 @@ def _chosen(job: Job, method: str | None, sample: int | str | None) -> Job:
 
 
 def _wrong_answers(job: Job, executor: OnDevice) -> list[Reason]:
-    """A model that fails its own checks is not healthy, though no layer stands out."""
+    """Return a reason for each sample that fails its own check.
+
+    For use when no layer is suspect.
+    """
     rows = check_outputs(InProcess() if executor.device.name == "local" else executor, job)[0]
     return [
         replace(found, message=f"{found.message} No layer stands out.")

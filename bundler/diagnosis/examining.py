@@ -1,4 +1,4 @@
-"""Chooses the call to look into, and turns its layers into a diagnosis."""
+"""Chooses which call of the model to examine, and turns its layers' errors into findings."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,7 +23,7 @@ State = Mapping[str, Any]  # of a checkpoint
 
 @dataclass
 class Findings:
-    """The fields of a `Diagnosis` that its layers decide."""
+    """The fields of a `Diagnosis` that come from examining the layers."""
 
     call: str
     output_error: float | None = None
@@ -45,12 +45,12 @@ class Findings:
         )
 
     def check_taps(self, trace: Trace, plain: Sequence[Any]) -> None:
-        """A tap can stop the runtime from fusing operators, and so change the result."""
+        """Warn if reading the layers changed the output, as it can prevent operator fusion."""
         if not (error := output_error(trace.outputs, plain)):
             return
         message = (
-            f"With its layers tapped, the model's output is {percent(error)} off the plain file's, "
-            "as the runtime fuses fewer operators, or draws random numbers"
+            f"Reading the model's layers changes its output by {percent(error)}, as the runtime "
+            "fuses fewer operators, or draws random numbers"
         )
         if error > max(TOLERANCES[precision_of(trace)], self.output_error or 0) / 2:
             self.reasons.append(reason("partly-checked", f"{message}. The layers may mislead."))
@@ -69,7 +69,7 @@ def against_reference(
     state: State | None = None,
     progress: Progress = silent,
 ) -> Findings:
-    """Look into the sample that is furthest off, or into the first such call of a scenario."""
+    """Examine the sample with the largest output error. In a scenario, take its first bad call."""
     outputs, errors = [], []
     for run in runs:
         progress(f"Running {run[0].place}")
@@ -147,7 +147,10 @@ def _prediction(
     suspects: Sequence[tuple[Pair, Cause]],
     names: Mapping[Node, str],
 ) -> Prediction | None:
-    """The effects of separate layers add in quadrature."""
+    """Estimate the output error with the quantized suspects in float32.
+
+    The effects of separate layers are taken to add in quadrature.
+    """
     kept = [pair for pair, cause in suspects if pair.dtype in QUANTIZED and not cause.is_mistake]
     whole = math.hypot(*(pair.effect or 0 for pair in effects.layers))
     if not kept or not 0 < whole < math.inf or precision_of(effects.theirs) in QUANTIZED:
@@ -163,7 +166,7 @@ def _prediction(
 def without_reference(
     model: Traced, runs: Sequence[Run], state: State | None = None, progress: Progress = silent
 ) -> Findings:
-    """Look into the first call that gives NaN or infinity, or else the one that saturates most."""
+    """Examine the first call that gives NaN or infinity, or else the one that saturates most."""
 
     def looked_into(run: Run) -> tuple[tuple[bool, int], Run, Trace, Sequence[Any]]:
         progress(f"Running {run[0].place}")

@@ -1,4 +1,4 @@
-"""Gives layers the names that their author knows."""
+"""Names layers after their modules, by matching their weights with a checkpoint's."""
 
 import collections
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,10 @@ _SAME = 0.3  # the most that the rows of one weight differ in two files
 
 
 def row_distances(ours: torch.Tensor, theirs: torch.Tensor) -> torch.Tensor:
-    """Compare the directions of rows, which neither a scale nor a folded batch norm changes."""
+    """Return how far each pair of rows differs in direction.
+
+    Directions survive quantization scales and folded batch norm.
+    """
     first, second = (
         torch.nn.functional.normalize(x.float().reshape(len(x) if x.dim() > 1 else 1, -1), dim=1)
         for x in (ours, theirs)

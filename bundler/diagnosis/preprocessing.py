@@ -1,4 +1,4 @@
-"""Names how a tensor that an app made differs from the sample of the same image or audio."""
+"""Finds preprocessing mistakes, by comparing an app's input tensor with a sample's."""
 
 import itertools
 import math
@@ -47,8 +47,11 @@ _RATES = (8000, 16000, 22050, 24000, 32000, 44100, 48000)
 
 
 @dataclass(frozen=True)
-class _Reading:
-    """The app's tensor with some mistakes undone, and the sample's. Both have channels first."""
+class _Hypothesis:
+    """A hypothesis: the app's tensor with some `mistakes` undone, beside the sample's tensor.
+
+    Both have channels first.
+    """
 
     ours: Tensor
     theirs: Tensor
@@ -56,9 +59,9 @@ class _Reading:
 
     def undoing(
         self, kind: str, message: str, ours: Tensor, theirs: Tensor | None = None
-    ) -> "_Reading":
+    ) -> "_Hypothesis":
         mistakes = (*self.mistakes, (kind, message)) if message else self.mistakes
-        return _Reading(ours, self.theirs if theirs is None else theirs, mistakes)
+        return _Hypothesis(ours, self.theirs if theirs is None else theirs, mistakes)
 
     def fit(self) -> tuple[Tensor, Tensor, float]:
         """Return each channel's gain and offset, and the error that those do not account for."""
@@ -71,7 +74,7 @@ class _Reading:
 
     @property
     def cost(self) -> float:
-        """A further mistake has to account for something."""
+        """The remaining error, with a penalty for each mistake so that simpler explanations win."""
         return (self.fit()[2] + 0.002) * 1.15 ** len(self.mistakes)
 
 
@@ -153,12 +156,12 @@ def _resized(image: Tensor, size: Sequence[int]) -> Tensor:
     return functional.interpolate(image[None], tuple(size), mode="bilinear", antialias=True)[0]
 
 
-def _shrunk(reading: _Reading) -> _Reading:
+def _shrunk(reading: _Hypothesis) -> _Hypothesis:
     ours, theirs = (_resized(x, (_SIDE, _SIDE)) for x in (reading.ours, reading.theirs))
-    return _Reading(ours, theirs, reading.mistakes)
+    return _Hypothesis(ours, theirs, reading.mistakes)
 
 
-def _of_image(dumped: Tensor, sample: Tensor, image: Tensor) -> Iterator[_Reading]:
+def _of_image(dumped: Tensor, sample: Tensor, image: Tensor) -> Iterator[_Hypothesis]:
     for laid in _layouts(dumped, sample, image):
         turned = min(_orientations(laid), key=lambda x: x.cost)
         if turned.fit()[2] > _SAME:  # another crop may hide how it is turned
@@ -172,9 +175,9 @@ def _of_image(dumped: Tensor, sample: Tensor, image: Tensor) -> Iterator[_Readin
             yield turned.undoing("channel-order", message, turned.ours.flip(0))
 
 
-def _layouts(dumped: Tensor, sample: Tensor, image: Tensor) -> Iterator[_Reading]:
+def _layouts(dumped: Tensor, sample: Tensor, image: Tensor) -> Iterator[_Hypothesis]:
     """Yield each way in which the app may have laid an image out in memory."""
-    (channels, *size), start = image.shape, _Reading(image, image)
+    (channels, *size), start = image.shape, _Hypothesis(image, image)
     wanted = "NCHW" if sample.shape[-3:] == image.shape else "NHWC"
     own = _as_image(dumped)
     sizes = {tuple(size), tuple(size[::-1]), tuple(own.shape[1:] if own is not None else size)}
@@ -193,7 +196,7 @@ def _layouts(dumped: Tensor, sample: Tensor, image: Tensor) -> Iterator[_Reading
             yield reading
 
 
-def _orientations(reading: _Reading) -> Iterator[_Reading]:
+def _orientations(reading: _Hypothesis) -> Iterator[_Hypothesis]:
     size = reading.theirs.shape[1:]
     for flip, turns in itertools.product((False, True), range(4)):
         ours = reading.ours.rot90(-turns, (1, 2))
@@ -205,8 +208,8 @@ def _orientations(reading: _Reading) -> Iterator[_Reading]:
         yield turned
 
 
-def _crops(reading: _Reading) -> Iterator[_Reading]:
-    """Yield the reading for each way in which one side may show the middle of the other."""
+def _crops(reading: _Hypothesis) -> Iterator[_Hypothesis]:
+    """Yield a hypothesis for each way in which one image may be a centre crop of the other."""
 
     def middle(image: Tensor, zoom: Sequence[float]) -> Tensor:
         scale = torch.tensor(
@@ -227,9 +230,9 @@ def _crops(reading: _Reading) -> Iterator[_Reading]:
             yield reading.undoing("crop", message, ours, middle(reading.theirs, (height, width)))
 
 
-def _of_signal(dumped: Tensor, sample: Tensor) -> Iterator[_Reading]:
+def _of_signal(dumped: Tensor, sample: Tensor) -> Iterator[_Hypothesis]:
     ours, theirs = dumped.reshape(1, -1), sample.double().reshape(1, -1)
-    start, length = _Reading(ours, theirs), theirs.shape[1]
+    start, length = _Hypothesis(ours, theirs), theirs.shape[1]
     if ours.shape == theirs.shape:
         yield start
     if sample.squeeze().dim() > 1:
@@ -252,7 +255,7 @@ def _of_signal(dumped: Tensor, sample: Tensor) -> Iterator[_Reading]:
             yield _aligned(reading)
 
 
-def _aligned(reading: _Reading) -> _Reading:
+def _aligned(reading: _Hypothesis) -> _Hypothesis:
     count = reading.ours.shape[1]
     ours, theirs = (
         torch.fft.rfft(x[0] - x.mean(), 2 * count) for x in (reading.ours, reading.theirs)
@@ -266,7 +269,7 @@ def _aligned(reading: _Reading) -> _Reading:
     return reading.undoing("shift", message, *shifted)
 
 
-def _value_mistakes(reading: _Reading, is_image: bool) -> Iterator[tuple[str, str]]:
+def _value_mistakes(reading: _Hypothesis, is_image: bool) -> Iterator[tuple[str, str]]:
     gain, offset, error = reading.fit()
     theirs = reading.theirs.flatten(1)
     seen, slack = gain[:, None] * theirs + offset[:, None], 0.02 + error**2 * 2

@@ -23,7 +23,7 @@ CauseKind = Literal[
 
 
 class Layer(Record, frozen=True, kw_only=True):
-    """An error is None if it was not measured, and infinite (null in JSON) for NaN or infinity."""
+    """One layer's errors. Each is None if not measured, and infinite (null in JSON) for NaN."""
 
     index: int  # its place among all the operators that the model runs
     name: str

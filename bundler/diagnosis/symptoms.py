@@ -1,4 +1,4 @@
-"""What shows without a reference: the first NaN or infinity, and saturated int8 layers."""
+"""Finds faults that need no reference: the first NaN or infinity, and saturated int8 layers."""
 
 import math
 
@@ -13,7 +13,7 @@ _FLOOR = 8  # steps from zero within which a limit is that of an activation such
 
 
 def symptoms_of(trace: Trace) -> list[tuple[Node, Cause]]:
-    """Return the worst first."""
+    """Return the suspect layers with their causes, the worst first."""
     shares = {node: _saturation(node, value) for node, value in trace.values.items()}
     saturated = sorted((x for x in shares if shares[x] > _SATURATED), key=lambda x: -shares[x])
     clipped = "clipped range: {} of its values are at the limit of int8"
@@ -24,7 +24,10 @@ def symptoms_of(trace: Trace) -> list[tuple[Node, Cause]]:
 
 
 def first_not_finite(trace: Trace) -> list[tuple[Node, Cause]]:
-    """Minus infinity is usual in masks, and float32 may pass through infinity on purpose."""
+    """Return the layer where NaN or +infinity first appears, in a list of at most one.
+
+    Minus infinity is ignored, as masks use it. So is a float32 infinity if the outputs are finite.
+    """
     values, spoiled = trace.values, not all(bool((x < math.inf).all()) for x in trace.outputs)
     broken = (x for x in trace.layers if not bool((values[x] < math.inf).all()))
     node = next((x for x in broken if spoiled or x.dtype == "float16"), None)

@@ -10,7 +10,7 @@ _PACKAGE = "modelbundler"
 
 
 def write_library(module: Path, *, force: bool) -> list[Path]:
-    """Return the files that the module now has. Without `force`, no file that differs is lost."""
+    """Write the Java files, and return their paths. Overwriting a different file needs `force`."""
     if not (module / "src/main").is_dir():
         inner = sorted(found.parent.parent for found in module.glob("*/src/main"))
         raise MissingFileError(
@@ -37,5 +37,5 @@ def write_library(module: Path, *, force: bool) -> list[Path]:
 
 
 def _holds(path: Path, source: bytes) -> bool:
-    """Compare by lines, since git may check a file out with other line endings."""
+    """Return whether the file equals `source`, ignoring line endings, which git may change."""
     return read_bytes(path).splitlines() == source.splitlines()

@@ -1,4 +1,4 @@
-"""Makes a model of any kind ready to be traced."""
+"""Prepares any kind of model so that the values of its layers can be read."""
 
 import contextlib
 import tempfile
@@ -40,7 +40,10 @@ def keywords_of(model: ModelInfo) -> Keywords:
 def traced(
     model: Reference, methods: Collection[str], opener: Opener, *, keywords: Keywords | None = None
 ) -> Iterator[Traced]:
-    """Run a file's copy where `opener` says. A reference needs the `keywords` of its model."""
+    """Yield `model` ready for tracing. A file is copied, and runs in the session from `opener`.
+
+    Pass `keywords` only for a reference: those of the model that it is compared with.
+    """
     if not isinstance(model, ModelInfo):
         yield TracedModule(model, keywords or {})
         return
@@ -51,7 +54,7 @@ def traced(
     with tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
         copy, cut = Path(folder, "tapped"), keywords is not None
         with (
-            shown_as(copy, f"the tapped copy of {model.path}"),
+            shown_as(copy, f"the instrumented copy of {model.path}"),
             traced_program(model, methods, copy, opener, cut=cut)
             if isinstance(model, ProgramInfo)
             else traced_script(cast(ScriptInfo, model), methods, copy, opener, cut=cut) as ready,

@@ -1,4 +1,4 @@
-"""The layers of a TorchScript model: a copy stores each operator's result in a dict of its own."""
+"""Reads the layers of a TorchScript model, from a copy that stores each operator's result."""
 
 import contextlib
 import copy
@@ -61,7 +61,7 @@ def tapped_layers(self) -> Dict[int, Tensor]:
 
 
 class _Layers:
-    """Adds taps to one method's inlined graph, and lists its nodes."""
+    """Adds a tap, which saves a value, after each operator of a method, and lists its nodes."""
 
     def __init__(self, module: Any, graph: Any, tap: Any) -> None:
         self._module, self._graph, self._tap = module, graph, tap
@@ -137,7 +137,10 @@ class _Layers:
 def traced_script(
     model: ScriptInfo, methods: Collection[str], path: Path, opener: Opener, *, cut: bool
 ) -> Iterator["TracedScript"]:
-    """Run a copy of the file, at `path`. It is a lite file if the model is one and is not `cut`."""
+    """Write a copy of the model with taps to `path`, and yield it ready for tracing.
+
+    With `cut`, layers' values can also be overwritten, and the copy is always full TorchScript.
+    """
     with contextlib.ExitStack() as stack:
         data = model.read_bytes()
         if model.for_worker.prepacked and not _torch._C._is_xnnpack_enabled():

@@ -38,7 +38,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="append",
         default=[],
         metavar="KINDS",
-        help="Let these kinds of reason pass in --bundled-samples, such as partly-checked.",
+        help="Do not fail --bundled-samples on these kinds of problem, such as partly-checked.",
     )
 
 

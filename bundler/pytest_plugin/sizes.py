@@ -20,7 +20,7 @@ from mobile_runtime.formats import open_model
 from mobile_runtime.support import PathLike
 from mobile_runtime.verdicts import Allow, Limit, parse_allowed
 
-_REFRESH = "If that is meant, run pytest with --update-size-baselines, and commit the result."
+_REFRESH = "If that is intended, run pytest with --update-size-baselines, and commit the result."
 
 
 class SizeAsserts:
@@ -88,7 +88,7 @@ class SizeAsserts:
         return self._saved(model, _suffix(model), rule)
 
     def _bare(self, model: Any) -> Any:
-        """Strip a file as data, as it is saved, so that it need not load here."""
+        """Return the model without samples. A file is edited as data, so it need not load here."""
         if not _is_path(model):
             return bundler.strip(model)
         path = self._scratch / f"bare{_suffix(model)}"
@@ -110,14 +110,14 @@ def _rule(metric: str, given: int | str, part: str | None, allow: Allow) -> Rule
 
 
 def _measured(path: PathLike, rule: Rule) -> Size:
-    """Read the whole file only for a limit that needs it."""
+    """Measure a file, with the slow download and stripped sizes only if the rule needs them."""
     (limit,) = rule.limits
     download = limit.part == DOWNLOAD or (limit.metric == GROWTH and limit.part is None)
     return measure(path, download=download, stripped=limit.part == STRIPPED)
 
 
 def _suffix(model: object) -> str:
-    """Return the suffix that keeps a file's format, or that puts a model in memory on a phone."""
+    """Return the suffix to save the model with: a file's own, or else that of the phone format."""
     if isinstance(model, str | os.PathLike):
         with open_model(model) as info:
             return info.format.suffix

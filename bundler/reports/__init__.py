@@ -1,1 +1,1 @@
-"""Views of result records. They measure nothing."""
+"""Formats results as reports. Nothing here runs or measures a model."""

@@ -16,7 +16,7 @@ _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
 
 
 def as_annotations(view: View) -> str:
-    """Return an error for each model that failed, and a warning for each that has a gap."""
+    """Return an error for each model that failed, and a warning for each that is partly checked."""
     return "\n".join([*_commands(view, "error", FAILING), *_commands(view, "warning", ["partial"])])
 
 
@@ -40,6 +40,6 @@ def _command(level: str, message: str, **properties: str) -> str:
 
 
 def _in_repository(model: str) -> str:
-    """Return the path from the checkout's root, which a step's own folder need not be."""
+    """Return the model's path relative to the repository's root, as GitHub expects."""
     path, root = Path(os.path.abspath(model)), os.environ.get("GITHUB_WORKSPACE") or Path.cwd()
     return path.relative_to(root).as_posix() if path.is_relative_to(root) else model

@@ -1,4 +1,4 @@
-"""What reports say of a model's answers: the numbers of each check, and how two models agree."""
+"""The parts of reports on a model's outputs: each check's metrics, and how two models agree."""
 
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -60,7 +60,7 @@ def checks_table(
 
 
 def check_remarks(results: Sequence[SampleCheck]) -> list[str]:
-    """Return what each generation said, and each remedy once."""
+    """Return each generation's text and first differing token, and each distinct remedy."""
     remarks = []
     for row in results:
         place = sample_place(row.method, row.sample)
@@ -82,7 +82,7 @@ def _token(token: TokenDifference) -> str:
 
 
 def answer_outcome(row: SampleComparison, result: Comparison) -> Outcome:
-    """In a report without a verdict, answers that differ are still a warning."""
+    """Return a sample's outcome. Without a verdict, outputs that differ still give a warning."""
     if kinds := [finding.kind for finding in row.findings if finding.gate == "answers"]:
         return worst(map(result.verdict.outcome_of, kinds))
     return "measured" if row.answers.status == "same" or result.data else "partial"
@@ -117,12 +117,12 @@ def once_each(result: Comparison) -> list[SampleComparison]:
 
 
 def answered(result: Comparison) -> list[SampleComparison]:
-    """Return those rows if their answers were compared, which those of saved results are not."""
+    """Return `once_each(result)`, or nothing if outputs were not compared, as for saved results."""
     return once_each(result) if result.interleaved and result.samples_compared else []
 
 
 def headline(result: Comparison, on_answers: Sequence[str]) -> str:
-    """Say in one line what became of speed, size and answers."""
+    """Return one line on how speed, size and outputs changed."""
     if not result.results:
         return ""
     parts = filter(None, [speed_change(result), size_change(result), *on_answers])
@@ -153,7 +153,7 @@ def size_change(result: Comparison) -> str:
 
 
 def agreement(result: Comparison) -> list[str]:
-    """Return clauses on the answers, the most telling first."""
+    """Return the headline's clauses on the outputs, the most important first."""
     rows = answered(result)
     return list(_agreement(rows, gated=bool(result.checks)))
 
@@ -177,4 +177,4 @@ def _agreement(rows: Sequence[SampleComparison], *, gated: bool) -> Iterator[str
         yield f"top-1 kept on {sum(share == 1 for share in best):,} of {len(best):,}"
     ratios = [row.metrics["sqnr_db"] for row in rows if "sqnr_db" in row.metrics]
     if ratios and min(ratios) < _IDENTICAL_DB:
-        yield f"SQNR from {min(ratios):.1f} dB"
+        yield f"lowest SQNR {min(ratios):.1f} dB"

@@ -1,4 +1,4 @@
-"""The view of `compare`."""
+"""Builds the report of `compare`."""
 
 from collections.abc import Iterator, Sequence
 
@@ -41,7 +41,7 @@ def comparison_view(result: Comparison) -> View:
     noted = {f"Note: {case.message}" for case in others}
     remarks = [remark for remark in run_remarks(result) if remark not in noted]
     if not result.checks and verdict.outcome_of("changed-answers") == "failed":
-        remarks.append("Judge a quantized or converted model by a check, such as top1 or sqnr:25.")
+        remarks.append("A quantized or converted model needs a check, such as top1 or sqnr:25.")
     return View(
         title=result.new,
         against=result.old,
@@ -86,7 +86,7 @@ def _answer_cases(result: Comparison) -> Iterator[Case]:
 
 
 def _self_tests(result: Comparison) -> Iterator[tuple[str, Sequence[SampleCheck]]]:
-    """Yield each side that an app wrote, with its checks."""
+    """Yield "old" or "new" with its self-test results, for each side that is an app's result."""
     for side in ("old", "new"):
         if checks := [check for check in result.self_test if check.side == side]:
             yield side, checks
@@ -166,7 +166,7 @@ def _gate_parts(result: Comparison) -> Iterator[str]:
         yield _answers_part(result)
     for limit in result.limits:
         outcomes = [own.outcome for own in findings if f"{own.gate} {own.limit}" == limit]
-        yield f"{outcomes.count('pass'):,} of {len(outcomes):,} keep {limit}"
+        yield f"{outcomes.count('pass'):,} of {len(outcomes):,} pass {limit}"
 
 
 def _answers_part(result: Comparison) -> str:

@@ -1,4 +1,4 @@
-"""What a bundle holds, as plain tables."""
+"""The output of `inspect` and `add`: a model's samples, as plain tables."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
@@ -31,7 +31,7 @@ def inspection_lines(result: Inspection) -> Iterator[str]:
     if not result.methods:
         yield f"{title}, no bundled samples{' of its own' if result.nested else ''}"
     elif result.bundle_bytes:
-        yield f"{title}, of which {format_bytes(result.bundle_bytes)} are manifest and payload"
+        yield f"{title}, of which {format_bytes(result.bundle_bytes)} are sample data"
     else:
         yield f"{title}, bundled by torch.utils.bundled_inputs"
     yield from requirement_lines(result.format, result.bytecode_version, result.oldest_runtime)
@@ -86,12 +86,15 @@ def addition_lines(result: Inspection, added: Collection[Key], before: int) -> I
     if any(row.metrics.get("distance") or row.status != "ok" for row in result.results):
         yield as_text(View(tables=[checks_table(_EARLIER, result.results, _change)]))
     elif result.results:
-        yield f"The outputs of {counted(len(result.results), 'earlier sample')} have not moved."
+        yield f"The outputs of {counted(len(result.results), 'earlier sample')} have not changed."
     yield written(result.model, result.file_bytes, before, self_test=result.self_test)
 
 
 def _change(row: SampleCheck) -> Mark:
-    """The file was written, so answers that moved were accepted."""
+    """Return a sample's table cell.
+
+    Changed outputs are not failures here, as they were accepted.
+    """
     return Mark(check_text(row) if row.ok else f"changed: {row.detail}", "measured")
 
 
@@ -99,7 +102,11 @@ def _method_lines(method: MethodSummary, upstream: bool) -> Iterator[str]:
     count = "samples" if method.count is None else counted(method.count, "sample")
     yield f"{printable(method.signature)}: {count}"
     if method.opaque:
-        maker = "upstream's code" if upstream and method.count else "the model's own generator"
+        maker = (
+            "torch.utils.bundled_inputs"
+            if upstream and method.count
+            else "the model's own generator"
+        )
         yield f"  opaque: made by {maker}. They run, but have no recipes or expected outputs."
         return
     for input_spec in method.specs:
@@ -136,7 +143,7 @@ def _expected(sample: SampleSummary) -> str:
 
 
 def _in_force(sample: SampleSummary) -> list[str]:
-    """Word the default check's tolerances. Of those for floats, give the widest."""
+    """Describe the default check's tolerances: the widest for floats, and two for integers."""
     floats = [x for x in sample.tolerances if x.check == "close"]
     widest = max(floats, key=lambda x: x.relative or 0, default=None)
     integers = [x.words for x in sample.tolerances if x.check == "equal"]

@@ -1,4 +1,4 @@
-"""What reports say of a data set, and the table with a row for each model."""
+"""The parts of reports on a data set, including the table with a row for each model."""
 
 import statistics
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ _TITLES = {
 
 @dataclass(frozen=True)
 class Standing:
-    """One model on one device, with one number of threads."""
+    """One model's row: its results on one device, with one number of threads."""
 
     model: str
     data: DataResult | None
@@ -134,12 +134,12 @@ def _same(own: Standing) -> str:
 
 
 def _share(value: float, interval: Interval) -> str:
-    """An interval is not symmetric, so this gives its longer side."""
+    """Format a share as "97.0% ± 1.2", with the longer side of its asymmetric interval."""
     return f"{percent(value)} ± {100 * max(value - interval[0], interval[1] - value):.1f}"
 
 
 def percent(share: float) -> str:
-    """Only all is 100%."""
+    """Format a share as a percentage, never rounding up to 100%."""
     return f"{min(100 * share, 100 if share == 1 else 99.9):.1f}%"
 
 
@@ -185,7 +185,7 @@ def _table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> 
 
 
 def _figures(data: DataResult) -> Iterator[tuple[str, str, DataFigure]]:
-    """Yield each figure's title and name."""
+    """Yield each metric as its title, its key and its values."""
     shares = [
         (f"agreement of {data.agreement_of}", data.agreement, data.agreement_interval, None),
         ("accuracy", data.new_accuracy, data.new_accuracy_interval, data.old_accuracy),
@@ -213,7 +213,7 @@ def _figure_cells(name: str, figure: DataFigure) -> list[str]:
 
 
 def data_clauses(result: Comparison) -> list[str]:
-    """Return what a headline says of the data set, on the first device."""
+    """Return the headline's clauses on the data set, for the first device."""
     if not (data := result.data):
         return []
     clauses = []
@@ -236,7 +236,7 @@ def data_cases(result: Comparison) -> Iterator[Case]:
 
 
 def data_parts(result: Comparison) -> list[str]:
-    """Return what a verdict says of the limits over the data set."""
+    """Return the verdict line's clauses on the data set's limits."""
     words = {"pass": "passes {}", "fail": "fails {}", "inconclusive": "{} is inconclusive"}
     parts = (
         words[own.outcome].format(f"{own.gate} {own.limit}") if own.limit else own.gate

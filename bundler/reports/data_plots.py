@@ -23,7 +23,7 @@ _TICKS = 4  # about
 
 @dataclass(frozen=True)
 class Point:
-    """Positions run from 0 to 1, from the left and from the bottom."""
+    """A model on the plot. Positions run from 0 to 1, from the left and from the bottom."""
 
     model: str
     words: str
@@ -84,7 +84,7 @@ def worst_images(result: Comparison) -> Iterator[tuple[Disagreement, str]]:
 
 
 def _quality(own: Standing) -> tuple[str, float, Interval] | None:
-    """Return the most telling figure of a model: its name, its value and its interval."""
+    """Return the metric to plot for a model: its name, its value and its interval."""
     if not (data := own.data):
         return None
     if "perplexity" in data.figures:
@@ -107,7 +107,7 @@ def _quality(own: Standing) -> tuple[str, float, Interval] | None:
 
 
 def _ticks(low: float, high: float) -> list[float]:
-    """Return round numbers between these."""
+    """Return round numbers from `low` to `high`, for an axis."""
     rough = (high - low) / _TICKS
     unit = 10.0 ** math.floor(math.log10(rough))
     step = min((unit * x for x in (1, 2, 5, 10)), key=lambda x: abs(math.log(x / rough)))

@@ -1,4 +1,4 @@
-"""The view of `diagnose`, its chart, and the commands with which other reports point to it."""
+"""Builds the report and chart of `diagnose`, and the hints to run it in other reports."""
 
 import math
 import os

@@ -1,4 +1,4 @@
-"""Writes any result in any format. In all of them, users' text stays text."""
+"""Renders any result in any report format. Each format escapes users' text."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -41,7 +41,7 @@ WRITERS: dict[str, Callable[[View], str]] = {
 
 
 def render(result: Result, kind: str, top: int = TOP, *, show_inputs: bool = False) -> str:
-    """`top` is the number of a model's parts to list by name."""
+    """Return the report in the format `kind`. `top` is how many parts of a model `size` lists."""
     if kind == "json":
         return result.to_json()
     return WRITERS[kind](replace(view(result, top), show_inputs=show_inputs))

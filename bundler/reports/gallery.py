@@ -1,4 +1,4 @@
-"""Each sample's picture beside both models' answers, for the HTML page of a comparison."""
+"""Each sample's image beside both models' answers, for the HTML page of a comparison."""
 
 import base64
 import contextlib
@@ -29,7 +29,7 @@ class Card:
 def cards(result: Comparison, most: int = _MOST_CARDS, *, show_inputs: bool = False) -> list[Card]:
     """Return a card for each sample with an image or a top class, those that differ first.
 
-    A companion is how people keep data out of what they publish, so its images need `show_inputs`.
+    A companion file may hold private data, so its images are included only with `show_inputs`.
     """
     samples = {}
     with contextlib.suppress(Error):  # the file may be gone, and the answers still stand

@@ -14,7 +14,10 @@ Entry = dict[str, object]
 
 
 def as_history(view: View) -> str:
-    """The action matches runs by `name`, so the times of a single model keep a name without it."""
+    """Return the JSON entries.
+
+    The action matches runs by `name`. Times include the model's name only if there are several.
+    """
     entries = {  # a gate may time a sample twice, in a comparison and alone
         entry["name"]: entry
         for model in view.sections or [view]
@@ -37,7 +40,7 @@ def _entries(record: ModelRecord, model: str, *, named: bool) -> Iterator[Entry]
 
 
 def _sizes(size: ModelSize) -> dict[str, int]:
-    """Return the totals and the groups of parts, as the names of single parts come and go."""
+    """Return the totals and the size of each group. Single parts are too often renamed to track."""
     groups: collections.Counter[str] = collections.Counter()
     for name, count in size.parts.items():
         groups[name.partition("/")[0]] += count

@@ -14,7 +14,7 @@ _COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error"}
 
 
 def as_junit(view: View) -> str:
-    """All text is `printable`, as XML has no way to hold most control characters."""
+    """Return the XML. Control characters are escaped, as XML cannot hold most of them."""
     root = Element("testsuites", name="model-bundler")
     root.extend(_suite(model) for model in view.models)
     _count(root, _COUNTS)

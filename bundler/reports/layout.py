@@ -1,4 +1,4 @@
-"""A report as verdict, cases, tables and remarks, which each format then writes in its own way."""
+"""`View`: a report's content, independent of the format that it is written in."""
 
 import collections
 from collections.abc import Iterable, Sequence
@@ -31,7 +31,7 @@ _TEXT_COLUMNS = {
 
 @dataclass(frozen=True)
 class Mark:
-    """A table's cell with an outcome, which formats that have colours or icons show."""
+    """A table cell with an outcome, for formats that show colours or icons."""
 
     text: str
     outcome: Outcome
@@ -111,7 +111,7 @@ class View:
 
     @property
     def models(self) -> list["View"]:
-        """Return the views that have cases, the worst first."""
+        """Return the view of each model, and this one if it has cases itself, the worst first."""
         own = [self] if self.cases or not self.sections else []
         return _ranked([*own, *self.sections])
 
@@ -135,7 +135,7 @@ def _ranked(views: Iterable[View]) -> list[View]:
 
 
 def leading_tables(view: View) -> list[Table]:
-    """Return the tables with a row for each section: the view's own, or else the usual one."""
+    """Return the tables that open a report on several models: the view's own, or the overview."""
     return view.tables or [overview(view.sections)]
 
 

@@ -63,7 +63,10 @@ def _left_out(count: int) -> str:
 def _problems(
     view: View, title: str, outcomes: Sequence[Outcome], rooms: Sequence[Room], most: int
 ) -> list[str]:
-    """List the cases in as much detail as fits. Each model is named, whatever room that takes."""
+    """List the cases with these outcomes, in as much detail as fits in `most` bytes.
+
+    Every model is named, even if that takes more.
+    """
 
     def lines(room: Room) -> Iterator[str]:
         for model in view.models:
@@ -84,7 +87,7 @@ def _problems(
 
 
 def _optional_blocks(view: View) -> Iterator[Iterator[str]]:
-    """Yield the rest in order of importance: for each block its forms, from long to short."""
+    """Yield the optional blocks, most important first, each in versions from long to short."""
     tables = leading_tables(view) if view.sections else view.tables
     for part in tables:
         yield (_table(part, rows) for rows in (len(part.rows), *_FEWER_ROWS))
@@ -115,7 +118,7 @@ def _with_icon(text: str, outcome: Outcome) -> str:
 
 
 def _cell(cell: object) -> str:
-    """What passed has no icon, so that the others stand out."""
+    """Format a cell. Passing cells get no icon, so that failures stand out."""
     if isinstance(cell, Mark) and cell.outcome != "passed":
         return _with_icon(cell.text, cell.outcome)
     return escaped(cell)

@@ -1,4 +1,4 @@
-"""The figures of timings: their distributions and their order."""
+"""Plots of timings: a histogram, and each call's time in the order of the calls."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

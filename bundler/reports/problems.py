@@ -1,4 +1,4 @@
-"""Lists the cases that did not pass, in as little room as a format has."""
+"""Lists the cases that did not pass, shortened to fit the space that a format has."""
 
 import collections
 from collections.abc import Iterable, Sequence

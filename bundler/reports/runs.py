@@ -1,4 +1,4 @@
-"""The views of `verify` and `bench`."""
+"""Builds the reports of `verify` and `bench`."""
 
 import collections
 from collections.abc import Collection, Sequence
@@ -29,7 +29,10 @@ def run_remarks(result: Verification | Benchmark | Comparison) -> list[str]:
 
 
 def other_cases(verdict: Verdict, shown: Collection[str]) -> list[Case]:
-    """Return the reasons that no row of a table shows. `shown` are the kinds that rows have."""
+    """Return the reasons that no table shows.
+
+    `shown` are the kinds that have a row for a sample.
+    """
     rest = (x for x in verdict.reasons if not (x.sample and x.kind in shown))
     return [Case.of(one) for one in rest if one.kind != "device-failed"]
 

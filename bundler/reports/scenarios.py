@@ -8,7 +8,7 @@ from mobile_runtime.wire import SampleTiming
 
 
 def scenario_tables(timings: Sequence[tuple[str, SampleTiming]]) -> Iterator[Table]:
-    """`timings` has a name for each, as the tables show it."""
+    """Yield the tables that have any rows. Each timing comes with its row's name."""
     steps: list[tuple[object, ...]] = [
         (place, step.method, f"{step.calls:,}", format_time(step.median_us))
         for place, timing in timings

@@ -1,4 +1,4 @@
-"""The view of one model's size."""
+"""Builds the report on one model's size."""
 
 import collections
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,7 +26,7 @@ def signed(count: int) -> str:
 
 
 def model_view(model: ModelSize, top: int = TOP, *, brief: bool = False) -> View:
-    """With `brief`, the table of parts is folded even if it is the only one."""
+    """Return the report. With `brief`, the table of parts starts collapsed even if it is alone."""
     tables = [_budgets(model)] if model.budgets else []
     if model.difference:
         tables.append(_changes(model, model.difference, top))
@@ -210,7 +210,7 @@ def _app_remarks(model: ModelSize, check: AppCheck) -> Iterator[str]:
     if check.ok:
         yield f"{app} names every kernel and backend that the model needs."
     if check.unknown:
-        yield f"{app} does not tell whether the model will load: {check.unknown}."
+        yield f"Cannot tell from {app} whether the model will load: {check.unknown}."
     own = [name for name in check.missing_operators if name in model.operators]
     if needed := [*check.missing_backends, *own]:
         yield f"{app} lacks: {', '.join(needed)}. Link them into it, or export without them."
@@ -238,7 +238,7 @@ def verdict_parts(models: Sequence[ModelSize]) -> list[str]:
         if any(check.missing_operators or check.missing_backends for check in apps):
             parts.append("the app lacks kernels or backends")
         elif any(check.unknown for check in apps):
-            parts.append("the app does not tell")
+            parts.append("the app could not be checked")
         else:
             parts.append("nothing missing from the app")
     if not parts and any(model.strict and not model.reasons for model in models):

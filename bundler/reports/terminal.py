@@ -1,4 +1,4 @@
-"""Writes a report as plain text, with the verdict last, where the eye rests."""
+"""Writes a report as plain text, with the verdict on the last line."""
 
 import re
 from collections.abc import Iterator

@@ -67,7 +67,7 @@ def machine_title(subject: str, machine: Machine) -> str:
 
 
 def threads_used(count: int) -> str:
-    """An app's result has 0 where it left its thread pool alone."""
+    """Describe a number of threads. 0 means that an app used its default thread pool."""
     return counted(count, "thread") if count else "the app's threads"
 
 

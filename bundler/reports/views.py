@@ -1,4 +1,4 @@
-"""The view of each kind of result, whether of one model or of several."""
+"""Builds the `View` of any kind of result, for one model or several."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -79,7 +79,7 @@ def _several(sections: Sequence[View], outcome: Outcome) -> View:
 
 
 def _candidates_view(result: Candidates) -> View:
-    """The terminal shows only the table of all models, and what is wrong with each."""
+    """Return the view of several candidates. The terminal shows one table, and the failures."""
     views = list(map(comparison_view, result.comparisons))
     notes = dict.fromkeys(f"Note: {note}" for own in result.comparisons for note in own.notes)
     sections = [

@@ -1,4 +1,4 @@
-"""Where a model file's bytes go. Nothing here imports torch, or runs anything from the file."""
+"""Measures the size of a model file and its parts, without importing torch or running it."""
 
 import lazy_loader
 

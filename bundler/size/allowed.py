@@ -54,7 +54,5 @@ class Allowed:
         yield str(self._listed), [x for x in needed if not self._list_allows(x, size.format)]
         for check in check_app(self._app, size) if self._app else ():
             if check.unknown:
-                raise InvalidValueError(
-                    f"{check.title} does not tell what it can run: {check.unknown}."
-                )
+                raise InvalidValueError(f"Cannot tell what {check.title} can run: {check.unknown}.")
             yield check.title, [*check.missing_operators, *check.missing_backends]

@@ -62,7 +62,10 @@ def kernels_in(app: Path) -> set[str]:
 
 
 def _with_runtime(by_abi: dict[str | None, set[bytes]]) -> dict[str | None, set[bytes]]:
-    """Gradle packs every ABI that any library has, and fbjni has more of them than ExecuTorch."""
+    """Return the ABIs that have ExecuTorch, or all if none has.
+
+    Gradle packs every ABI that any library has, and fbjni has more of them than ExecuTorch.
+    """
     return {abi: found for abi, found in by_abi.items() if _RUNTIME in found} or by_abi
 
 
@@ -83,7 +86,7 @@ def _names_by_abi(app: Path, names: Iterable[str]) -> dict[str | None, set[bytes
 
 
 def _c_string(name: str) -> bytes:
-    """Return the name with its end. Its start is unmarked, as other data may come just before."""
+    """Return the name with its terminating zero. Nothing marks where a C string starts."""
     return name.encode() + b"\0"
 
 

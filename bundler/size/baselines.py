@@ -35,7 +35,7 @@ def read_baseline(path: Path) -> dict[str, Snapshot]:
 
 @dataclass(frozen=True)
 class Earlier:
-    """The size that a model is compared with."""
+    """A model's baseline size, and where it comes from."""
 
     size: Snapshot
     name: str  # for messages
@@ -78,6 +78,9 @@ def save_baseline(path: Path, sizes: Mapping[str, Snapshot], *, prune: bool = Fa
 
 
 def _is_gone(key: str, baseline: Path) -> bool:
-    """The pytest plugin keeps a model from memory under FILE::TEST, which lasts while FILE does."""
+    """Return whether a baseline entry's file no longer exists.
+
+    The pytest plugin stores an in-memory model as FILE::TEST, which stays as long as FILE does.
+    """
     names = (key, key.partition("::")[0])
     return not any(os.path.exists(os.path.abspath(baseline.parent / name)) for name in names)

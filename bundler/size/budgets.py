@@ -37,7 +37,10 @@ _DOWNLOAD_NOISE, _DOWNLOAD_NOISE_BYTES = 0.001, 256
 
 @dataclass(frozen=True)
 class Budget:
-    """A percentage is of the whole file for max-size, and of the part's old size for max-growth."""
+    """One size limit.
+
+    A percentage is of the whole file for max-size, and of the part's old size for max-growth.
+    """
 
     limit: Limit
 
@@ -54,7 +57,10 @@ class Budget:
         return self.part == TOTAL or bool(re.match(rf"{pattern}($|[/.:\[])", name, re.DOTALL))
 
     def check(self, size: Size, old: Snapshot | None) -> BudgetCheck:
-        """A limit on growth that names no part holds for the file, and for its download."""
+        """Check `size` against this budget.
+
+        A limit on growth that names no part applies to both the file and its download size.
+        """
         self._check_part(size, [*size.parts, *(old.parts if old else ())])
         if self.limit.metric == SIZE:
             return self._result("size", size.total, self._bytes(size))
@@ -77,7 +83,7 @@ class Budget:
         return result
 
     def gaps(self, size: Size, old: Snapshot | None) -> Iterator[str]:
-        """Say what this budget cannot see."""
+        """Yield a warning for each way in which this budget could pass without checking much."""
         limit = self.limit
         if limit.metric == SIZE and limit.relative and limit.bound >= 1 and self._in_file:
             yield (
@@ -85,18 +91,24 @@ class Budget:
                 "To limit a change, use --max-growth."
             )
         if size.external_tensors and not self.is_memory:
-            yield "No budget sees the weights in its .ptd, which is missing. Put that beside it."
+            yield (
+                "Its .ptd file is missing, so no budget counts those weights. Put the file beside "
+                "it."
+            )
         if old and limit.metric == GROWTH and self._misses_weights(size, old):
-            yield "The baseline did not count its .ptd files, so nor does this. Save it again."
+            yield (
+                "The baseline did not count its .ptd files, so they are left out here too. Save it "
+                "again."
+            )
         named = self.of_part("weights")._bytes(size)
         of_weights = self.part == "weights" or (self._is_ban and self.part.startswith("weights"))
         if of_weights and (unnamed := _unnamed_weights(size)) > named:
             yield (
-                f"The budget for {self.part} does not see the {format_bytes(unnamed)} under "
+                f"The budget for {self.part} does not count the {format_bytes(unnamed)} under "
                 "constants and delegates. Name those parts, or total."
             )
         if self._dtype and size.backends:
-            yield f"The budget for {self.part} does not see the tensors inside delegates."
+            yield f"The budget for {self.part} does not count the tensors inside delegates."
         absent = self._is_ban and not self._matches([*size.parts, *(old.parts if old else ())])
         if absent and (meant := probably_meant(self.part, size.parts)):
             yield f"The ban on {self.part} matches nothing, but there is {meant}. Is it a typo?"
@@ -116,7 +128,7 @@ class Budget:
 
     @property
     def _is_ban(self) -> bool:
-        """Whether it allows no byte of something in a group, which may well be absent."""
+        """Whether the budget is zero for a named part, so that matching nothing is a pass."""
         in_group = self.part.partition("/")[0] in GROUPS and self.part not in GROUPS
         nothing = self.limit.metric == SIZE and self.limit.bound == 0
         return nothing and in_group and ":" not in self.part

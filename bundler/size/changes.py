@@ -1,4 +1,4 @@
-"""What changed between two sizes."""
+"""Compares two size measurements, part by part."""
 
 from bundler.size.parts import backends_in
 from bundler.size.records import Change, Difference, Snapshot

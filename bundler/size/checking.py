@@ -31,9 +31,10 @@ def check(
     strict: bool = False,
     allowed: Collection[str] = (),
 ) -> SizeReport:
-    """Check every model that the rules name. `against` is the baseline of the rules without one.
+    """Check every model that the rules name. `against` is the baseline for rules that have none.
 
-    Among several models, one that cannot be read is a failure in the report, and no error.
+    If there are several models, one that cannot be read is reported as a failure and does not
+    raise.
     """
     by_model: dict[Path, list[Rule]] = collections.defaultdict(list)
     for rule in rules:
@@ -68,7 +69,7 @@ def judge(
     *,
     strict: bool = False,
 ) -> ModelSize:
-    """Check each rule by itself, so that one that cannot be checked hides no other.
+    """Check one model against each rule. A rule that cannot be checked does not stop the others.
 
     With `strict`, as in a gate, the model may need no operator, backend or runtime that its
     baseline did not, unless a list or an app has it.
@@ -133,7 +134,7 @@ def report(
     reasons: Iterable[Reason] = (),
     allowed: Collection[str] = (),
 ) -> SizeReport:
-    """`reasons` are those that belong to no one model."""
+    """Combine the models' results. `reasons` are those that are about no single model."""
     parts: collections.Counter[str] = collections.Counter()
     for model in models:
         parts.update(model.parts)

@@ -1,4 +1,4 @@
-"""Budgets as pyproject.toml states them. See docs/size.md."""
+"""Reads size budgets from pyproject.toml. See docs/size.md."""
 
 import difflib
 import os
@@ -45,7 +45,7 @@ def find_config() -> Path | None:
 
 
 def read_tables(path: Path, kind: str, read: Callable[[dict[str, Any], str], T]) -> list[T]:
-    """Call `read` on each budget or each gate, with words that say which it is."""
+    """Call `read` on each table of this `kind` (budget or gate), with its name for messages."""
     document, where, found = parse_toml(read_text(path), path), str(path), []
     try:
         tables = getattr(validated(_our_table(document), _Tool, f"[tool.{_NAME}]"), kind)
@@ -58,7 +58,7 @@ def read_tables(path: Path, kind: str, read: Callable[[dict[str, Any], str], T])
 
 
 def _our_table(document: dict[str, Any]) -> dict[str, Any]:
-    """Refuse a heading that is nearly ours, as whatever stands under it would go unchecked."""
+    """Return [tool.model-bundler]. Refuse a misspelling of it, which would disable its checks."""
     sections = {key: value for key, value in document.items() if isinstance(value, dict)}
     table = sections.get("tool", {}).get(_NAME, {})
     strays = [key for key in document if key in _Tool.__struct_fields__ or _is_nearly_ours(key)]

@@ -21,11 +21,11 @@ _HEAVY_KERNELS = {f"aten::{name}.out" for name in ("addmm", "bmm", "convolution"
 
 
 def measure(path: PathLike, *, download: bool = True, stripped: bool = False) -> Size:
-    """A model's `total` bytes, the `parts` that add up to them, its `operators` and `advice`.
+    """Measure a model file: its `total` bytes, its `parts`, its `operators`, and `advice`.
 
     The .ptd files that hold a program's weights count too.
 
-    download: also estimate the bytes that a store would send, which reads the whole file.
+    download: also estimate the compressed size. This reads the whole file.
     stripped: also give the size without samples, which writes a temporary copy.
     """
     with open_model(path) as model:
@@ -101,7 +101,7 @@ def _warnings(kernels: set[str]) -> Iterator[str]:
 
 
 def _download(path: Path) -> int:
-    """Return gzip's size within a thousandth. It is deflated in pieces, on several cores."""
+    """Estimate the gzipped size to within 0.1%, by deflating pieces on several cores."""
     from concurrent.futures import Future, ThreadPoolExecutor
 
     def sizes() -> Iterator[int]:

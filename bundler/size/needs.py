@@ -14,7 +14,7 @@ from mobile_runtime.verdicts import Reason, reason
 
 
 def with_needs(size: ModelSize, rules: Sequence[Rule]) -> ModelSize:
-    """Fill in what the rules' lists and apps lack."""
+    """Return `size` with the operators and backends that the rules' lists and apps lack."""
     lists = [read_allowed(rule.ops_allowed) for rule in rules if rule.ops_allowed]
     backends = [rule.backends_allowed for rule in rules if rule.backends_allowed is not None]
     apps = dict.fromkeys(rule.app for rule in rules if rule.app)
@@ -31,7 +31,10 @@ def with_needs(size: ModelSize, rules: Sequence[Rule]) -> ModelSize:
 
 
 def need_reasons(size: ModelSize, old: Snapshot | None) -> Iterator[Reason]:
-    """Without a list or an app, the app is taken to have what the baseline needed."""
+    """Yield a reason for each thing that the model needs and the app may lack.
+
+    Without an operator list or an app, the app is assumed to have only what the baseline needed.
+    """
     for what, names in (("ops", size.missing_operators), ("backends", size.missing_backends)):
         if names:
             yield reason("not-listed", f"It needs {', '.join(names)}, which {what}-allowed lacks.")
@@ -39,7 +42,7 @@ def need_reasons(size: ModelSize, old: Snapshot | None) -> Iterator[Reason]:
         if lacking := [*check.missing_operators, *check.missing_backends]:
             yield reason("not-listed", f"It needs {', '.join(lacking)}, which {check.title} lacks.")
         elif check.unknown:
-            message = f"{check.title} does not tell whether it loads: {check.unknown}."
+            message = f"Cannot tell from {check.title} whether it loads: {check.unknown}."
             yield reason("not-listed", message)
     if size.missing_operators is not None:
         yield from (reason("partly-checked", x, "file") for x in _unseen_by_list(size, old))

@@ -1,4 +1,4 @@
-"""Gives each byte of a model file to exactly one part. docs/size.md lists their names."""
+"""Attributes each byte of a model file to exactly one named part, such as a weight."""
 
 import collections
 import statistics

@@ -24,7 +24,7 @@ SCALES = "(scales and others)"
 
 
 def delegate_weights(model: ModelInfo) -> dict[str, int]:
-    """Share out the bytes of `delegates/(weights)`, under names such as [64,3,3,3]:int8."""
+    """Break down the part `delegates/(weights)` by shape and dtype, as in [64,3,3,3]:int8."""
     if not isinstance(model, ProgramInfo):
         return {}
     program = model.container
@@ -42,7 +42,7 @@ def delegate_weights(model: ModelInfo) -> dict[str, int]:
 
 
 def planned_tensors(model: ModelInfo) -> dict[str, list[PlannedTensor]]:
-    """Return the largest tensors of each method that plans much memory."""
+    """Return the largest tensors of each method whose planned memory is 4 MB or more."""
     if not isinstance(model, ProgramInfo):
         return {}
     planned = model.container.planned_memory()

@@ -1,4 +1,4 @@
-"""What `size` finds. Every report is a view of these, and so is a baseline."""
+"""The result records of `size`, from which its reports and baselines are written."""
 
 from collections.abc import Iterable, Iterator
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""What a budget, a gate or the flags of `size` ask of a model's file, all read in one way."""
+"""`Rule`: the size limits from a budget, a gate or the flags of `size`, in one form."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Tells a ban that holds from one that is misspelled. Both match nothing in the file."""
+"""Finds typos in a ban (a budget of zero), which would otherwise pass by matching nothing."""
 
 import difflib
 import re
@@ -9,7 +9,7 @@ _ALIKE = 0.9
 
 
 def probably_meant(ban: str, parts: Iterable[str]) -> str | None:
-    """Return a part that has the banned name but for a typo, its case, or its place in the tree."""
+    """Return a part whose name differs from `ban` only by a typo, its case or its group."""
     wanted = _words(ban)
     for part in parts:
         words = _words(part)
@@ -20,7 +20,7 @@ def probably_meant(ban: str, parts: Iterable[str]) -> str | None:
 
 
 def _words(part: str) -> list[str]:
-    """Split a name, without its group."""
+    """Split a part's name into lower-case words, leaving out its group."""
     return re.findall(r"[^/.:\[\]*]+", part.partition("/")[2].lower())
 
 

@@ -1,4 +1,4 @@
-"""Outputs that a user gives, in place of the model's own."""
+"""Converts expected outputs that a user gives into the flat leaves that checks take."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -5,7 +5,7 @@ from typing import Any
 
 
 class BundleWarning(UserWarning):
-    """The bundle was made, but something about it deserves a look."""
+    """A call succeeded, but its result may not be what you intended."""
 
 
 class HyperparameterWarning(BundleWarning):

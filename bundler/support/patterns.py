@@ -1,4 +1,4 @@
-"""Globs that users type. One that matches nothing is an error, never an empty job."""
+"""Expands users' glob patterns. A pattern that matches nothing is an error."""
 
 import glob
 from pathlib import Path

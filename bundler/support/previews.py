@@ -1,4 +1,4 @@
-"""Pictures of tensors, for people to look at."""
+"""Preview images of input tensors, for reports and `extract`."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,10 @@ _MOST_PREVIEWS = 16
 
 
 def previews(tensor: HostTensor) -> Iterator[tuple[str, Image.Image]]:
-    """Yield pictures. Floats are stretched over their range, as the normalisation is unknown."""
+    """Yield a file name suffix and an image for each image in the tensor, if it has any.
+
+    Floats are scaled to their own range, as the normalization is unknown.
+    """
     if not pictures.looks_like_a_picture(tensor):
         return
     planes = pictures.as_planes(tensor)[:, :_MOST_PREVIEWS]

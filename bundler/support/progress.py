@@ -1,4 +1,4 @@
-"""A progress bar that appears only on a terminal, and only once the work has proved long."""
+"""A progress bar that appears only on a terminal, and only after 1.5 seconds."""
 
 import contextlib
 import sys

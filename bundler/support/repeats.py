@@ -1,4 +1,4 @@
-"""Says once what many samples have in common."""
+"""Merges a message that repeats for many samples into one."""
 
 import collections
 import re

@@ -9,10 +9,13 @@ from inflaters.errors import InvalidTypeError, InvalidValueError
 
 @dataclass(frozen=True)
 class Sample:
-    """The arguments of one call, with a name to pick it by and a note for people.
+    """The arguments of one call of the model, with an optional name and description.
 
-    expected: outputs to hold the model to in place of its own, such as the float model's.
-    check: how the outputs are judged, as in "top1". It takes the place of the one for all samples.
+    name: selects the sample, as in `--sample cat`.
+    note: a description, which `inspect` shows.
+    expected: outputs to check the model against, such as a float model's. By default, its own
+        outputs are recorded.
+    check: how to compare this sample's outputs, such as "top1". It overrides `bundle`'s `check`.
     """
 
     args: Sequence[Any]
@@ -43,7 +46,7 @@ Samples = SampleList | Mapping[Any, SampleList]
 
 
 def method_name(key: Any) -> str:
-    """Return the name of a method, which may also be given as itself, as upstream allows."""
+    """Return a method's name, given that name or the method itself."""
     name = key if isinstance(key, str) else getattr(key, "__name__", getattr(key, "name", None))
     if not isinstance(name, str):
         raise InvalidTypeError(f"Expected a method or its name, but got {type(key).__name__}.")

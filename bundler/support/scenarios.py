@@ -12,7 +12,10 @@ State = Mapping[Any, Key | Sequence[Key]]
 
 
 class Result:
-    """Stands for the result of a scenario's earlier `call`, or for the part of it at `keys`."""
+    """A placeholder for the result of an earlier call in a scenario.
+
+    `Result(0)` is the first call's result, and `Result(0, "logits")` is `result["logits"]`.
+    """
 
     def __init__(self, call: int, *keys: Key) -> None:
         if type(call) is not int or not all(type(key) in (int, str) for key in keys):
@@ -42,13 +45,13 @@ class Call:
 
 @dataclass(frozen=True)
 class Stream:
-    """A scenario that cuts one argument into chunks, and calls the method on each in turn.
+    """A scenario for a streaming model, which is called on each chunk of one input in turn.
 
-    chunk: the size of each along `axis`. Zeros fill the last.
+    chunk: the size of each chunk along `axis`. The last is padded with zeros.
     argument: the name or position of the tensor to cut.
-    state: what is fed back from each result to the next call, as in {"hidden": 1}. The first call
-        takes those arguments as they are given.
-    rate: elements a second along `axis`, if it is sound. `bench` then gives the real-time factor.
+    state: the parts of each result to pass to the next call. {"hidden": 1} passes `result[1]` as
+        the argument `hidden`. The first call gets the value in `args` or `kwargs`.
+    rate: for audio, the sample rate in Hz. `bench` then reports the real-time factor.
     """
 
     args: Sequence[Any]
@@ -71,12 +74,12 @@ class Stream:
 
 @dataclass(frozen=True)
 class Generation:
-    """A scenario that gives a language model a prompt, and takes `tokens` greedy tokens from it.
+    """A scenario in which a language model greedily decodes `tokens` tokens after a prompt.
 
     args, kwargs: the method's arguments besides tokens, positions and mask, such as a `Result`.
-    end: tokens after which to stop, beside those that a program names itself.
+    end: token ids that stop the generation, besides any that a .pte declares.
     state: as for a `Stream`, if the cache is passed in and out.
-    cache: whether the model remembers earlier tokens. By default, its signature tells.
+    cache: whether the model has a KV cache. By default, this is inferred from its signature.
     prefill: another method that takes the prompt, with the same arguments as `method`.
     """
 
@@ -109,7 +112,7 @@ Step = Call | Stream | Generation
 
 @dataclass(frozen=True)
 class Scenario:
-    """Calls that share the model's state. A `Stream` or a `Generation` may stand among them."""
+    """A sequence of calls that share the model's state. Each is a Call, Stream or Generation."""
 
     calls: Sequence[Step]
     _: KW_ONLY

@@ -1,4 +1,4 @@
-"""Torch tensors from the values that stand for them."""
+"""Turns templates, recipes and the values from `read_input` into torch tensors."""
 
 from typing import Any
 

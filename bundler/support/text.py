@@ -1,4 +1,4 @@
-"""Plain tables, and how figures and users' text stand in them."""
+"""Plain text tables, and the escaping of users' text for a terminal."""
 
 from collections.abc import Iterable, Sequence
 

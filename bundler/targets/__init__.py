@@ -1,1 +1,1 @@
-"""Where recipes become code that a stock runtime can run."""
+"""Writes samples into a model file, as code that an unmodified runtime can run."""

@@ -28,7 +28,7 @@ class _MismatchError(InvalidTypeError):
 
 @dataclass(frozen=True)
 class Placeholder:
-    """Stands where a scenario feeds a value in."""
+    """Marks an argument that a scenario fills in at run time."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Chunked:
 
 
 def unconverted(value: Value, place: str) -> Any:
-    """Return a stored value as it could be given again, with recipes for its tensors."""
+    """Turn a manifest value back into a Python one, with recipes in place of its tensors."""
     if value.role is Role.PLACEHOLDER:
         return Placeholder()
     if value.kind is Kind.CUSTOM:
@@ -68,7 +68,7 @@ def checked_text(text: object, what: str) -> str:
 
 
 def _is_torch(value: object, name: str) -> bool:
-    """Tell a torch.device or a torch.dtype, without importing torch."""
+    """Return whether `value` is a torch.device or torch.dtype (`name`), without importing torch."""
     return (type(value).__module__, type(value).__name__) == ("torch", name)
 
 
@@ -79,7 +79,7 @@ def _bare(value: Any) -> Any:
 
 
 def infer_type(value: Any, place: str, depth: int = 1) -> ValueType:
-    """Return the type of a value that stands where any type may."""
+    """Infer the TorchScript type of a value, for an argument that is declared as Any."""
     Limits.current().check("depth", depth, f"Bundled input argument {place}")
     value = _bare(value)
 
@@ -111,10 +111,13 @@ def infer_type(value: Any, place: str, depth: int = 1) -> ValueType:
 
 
 class Converter:
-    """Converts the samples of one method, which share the code of each primitive."""
+    """Converts one method's arguments into manifest values, finding a recipe for each tensor."""
 
     def __init__(self, packer: Packer, helpers: Helpers | None, code: dict[Op, float]) -> None:
-        """`code` is what each primitive costs at first use. Not every runtime has `helpers`."""
+        """`code` is the bytes of code that each primitive adds at its first use.
+
+        `helpers` is None for a runtime that cannot run custom values.
+        """
         self._packer, self._helpers = packer, helpers
         self._unpaid = code
         self._limits = Limits.current()
@@ -127,7 +130,7 @@ class Converter:
         if isinstance(value, Custom):
             return self._custom(value, declared, place, exact, depth)
         if isinstance(value, Placeholder):
-            stand_in = self.convert(_least(declared), declared, place, depth=depth)
+            stand_in = self.convert(_smallest_value(declared), declared, place, depth=depth)
             return replace(stand_in, role=Role.PLACEHOLDER)
         if isinstance(value, Chunked):
             whole = self.convert(value.whole, declared, place, exact=exact, depth=depth)
@@ -217,11 +220,11 @@ class Converter:
         return Value(Kind.CUSTOM, str(declared), scalar=name, items=(stored,))
 
 
-def _least(declared: ValueType) -> Any:
-    """Return the smallest value of a type, since TorchScript's accessors must return one."""
+def _smallest_value(declared: ValueType) -> Any:
+    """Return the smallest value of a type, to store where a placeholder needs one."""
     kind = declared.alternatives()[0]
     if kind.kind == "Tuple":
-        return tuple(map(_least, kind.items))
+        return tuple(map(_smallest_value, kind.items))
     if kind.kind == "Tensor":
         return np.zeros(0, np.float32)
     least = {

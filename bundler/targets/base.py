@@ -1,4 +1,4 @@
-"""`Target`: what a draft needs to know of a runtime, and how a manifest gets into its files."""
+"""`Target`: the interface for writing samples into the files of one runtime."""
 
 import abc
 from collections.abc import Callable, Mapping, Sequence
@@ -27,11 +27,11 @@ class Helpers(Protocol):
         """
 
     def restore(self, helper: Helper) -> None:
-        """Take over a helper that an earlier bundle compiled."""
+        """Reuse a helper that an earlier bundle compiled."""
 
 
 class Target(abc.ABC):
-    """One model that is to get a bundle, or to lose one. The model itself stays as it is."""
+    """A model to write with samples, or without them. The original is never changed."""
 
     model: ModelInfo
     companion = False  # whether only the samples are written, as a file of their own
@@ -51,7 +51,7 @@ class Target(abc.ABC):
 
     @abc.abstractmethod
     def costs(self, samples: int) -> dict[Op, float]:
-        """Return the bytes that each primitive's first use costs one of so many samples."""
+        """Return the bytes of code that each primitive adds at its first use, per sample."""
 
     @abc.abstractmethod
     def least_operators(self, recipe: Recipe) -> set[str]:
@@ -64,12 +64,15 @@ class Target(abc.ABC):
     def fitted(
         self, signature: Signature, arguments: tuple[Value, ...], place: str, *, carried: bool
     ) -> tuple[Value, ...]:
-        """Return arguments as the runtime needs them. `carried` ones come from another bundle."""
+        """Adapt arguments to what the runtime needs.
+
+        `carried` means they come from another bundle.
+        """
         return arguments
 
     @abc.abstractmethod
     def write(self, manifest: Manifest | None, path: PathLike) -> None:
-        """Write the model with this bundle in place of its own, or with None without any."""
+        """Write the model with `manifest` as its bundle. With None, write it without samples."""
 
     @abc.abstractmethod
     def in_memory(self, manifest: Manifest | None) -> Any:
@@ -86,7 +89,7 @@ class TargetKind:
 
     suffixes: tuple[str, ...]  # the first is that of the file from which `bundle` runs a draft
     phone_suffix: str  # of the file that goes into an app
-    wrong_suffix: str  # the refusal of any other, with {} for the path
+    wrong_suffix: str  # the error message for any other suffix, with {} for the path
     for_file: Callable[[ModelInfo, bool], Target]  # from the model, and whether it is a companion
     for_object: Callable[[object], Target | None]  # None for another runtime's object
     operators: Callable[[TensorRecipe], list[str]]  # those that regenerating a tensor calls

@@ -1,4 +1,4 @@
-"""Holds samples, and later input specs, to the input specs that a model was exported with."""
+"""Checks samples, and new input specs, against the specs that a model was exported with."""
 
 from collections.abc import Mapping, Sequence
 
@@ -18,7 +18,10 @@ def check_sample(
     tensors: Mapping[str, tuple[str, tuple[int, ...]] | None],
     place: str,
 ) -> None:
-    """`tensors` has dtypes and shapes by path, and None where only running custom code tells."""
+    """Raise if a sample's tensors do not fit the specs.
+
+    `tensors` has each dtype and shape by path, or None for a custom value, whose shape is unknown.
+    """
     for spec in specs:
         given = tensors.get(spec.path)
         unknown = any(x is None and spec.path.startswith(path) for path, x in tensors.items())
@@ -33,7 +36,7 @@ def check_sample(
 def check_specs(
     earlier: Sequence[StoredInputSpec], later: Sequence[StoredInputSpec], method: str
 ) -> None:
-    """Refuse any change but one: a later input spec may fix a size that was free."""
+    """Raise if the `later` specs differ, other than by fixing a size that was dynamic."""
     by_path = {spec.path: spec for spec in later}
     for old in earlier:
         new = by_path.get(old.path)

@@ -37,7 +37,10 @@ def prepared(
     model: ModelInfo,
     place: str,
 ) -> tuple[list[Any], Step]:
-    """Return a value for each parameter, and the step. A stream's chunks come from `chunks_of`."""
+    """Return a call's value for each parameter, and its `Step`.
+
+    For a stream, the caller adds the chunks, from `chunks_of`.
+    """
     links, decoding = [], None
     args, kwargs = call.args, dict(call.kwargs or {})
     if isinstance(call, Stream | Generation):
@@ -90,9 +93,9 @@ def chunks_of(stream: Stream, signature: Signature, stored: Sequence[Value], pla
 def as_written(
     method: str, step: Step, values: Mapping[str, Any], names: Sequence[str], *, cache: bool | None
 ) -> scenarios.Step:
-    """Undo `prepared`, for a step that moves to another model.
+    """Turn a stored step back into a Call, Stream or Generation, to add it to another model.
 
-    `values` are the stored arguments in order, by their new names; `names` has those that stay.
+    `values` are its arguments in order, by their new names. Only those in `names` are kept.
     """
     given, order = dict(values), list(values)
     for link in step.links:
@@ -133,7 +136,7 @@ def _position(signature: Signature, argument: int | str, place: str) -> int:
 
 
 def _with_placeholder(tree: Any, keys: Keys) -> Any:
-    """Return an exported argument's nesting with a placeholder at `keys`, and its fixed numbers."""
+    """Return an exported argument's structure and constants, with a placeholder at `keys`."""
     for own, item in list(walk(tree)) if keys else ():
         tree = replaced(tree, cast(Keys, own), getattr(item, "value", item))
     return replaced(tree, keys, Placeholder())

@@ -21,7 +21,7 @@ def kind_of(model: ModelInfo) -> TargetKind:
 
 @contextlib.contextmanager
 def open_target(model: object) -> Iterator[tuple[TargetKind, Target]]:
-    """Take a model as the Python functions do: a path, or a module or program in memory."""
+    """Yield the target for a model: a path, or a module or program in memory."""
     model = model.path if isinstance(model, LoadedModel) else model
     if isinstance(model, str | os.PathLike):
         with open_model(model) as info:
@@ -49,7 +49,7 @@ def suffix_of(path: PathLike) -> str:
 
 
 def check_output(path: PathLike, kind: TargetKind) -> None:
-    """Find a mistake in the name of a model to write, before the work is done."""
+    """Raise if `path` has the wrong suffix or cannot be written, before any slow work."""
     if suffix_of(path) not in kind.suffixes:
         raise InvalidValueError(kind.wrong_suffix.format(os.fspath(path)))
     check_writable(path)
@@ -59,6 +59,6 @@ def spare_companion(path: PathLike, remedy: str = "Name another file, or delete 
     """Refuse to write a whole model over a companion."""
     if is_companion(path):
         raise InvalidValueError(
-            f"{os.fspath(path)} is a companion file, and a whole model would take its place. "
+            f"{os.fspath(path)} is a companion file, and would be overwritten with a whole model. "
             f"{remedy}"
         )

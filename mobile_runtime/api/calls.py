@@ -1,4 +1,4 @@
-"""The calls that samples make, with their arguments, and a session in this very process."""
+"""Runs a model in this process, and lists the calls that a sample makes with their arguments."""
 
 import contextlib
 import copy
@@ -29,7 +29,7 @@ class MadeCall:
 
 
 class LocalSession:
-    """Does what a `Session` does, with no worker. Arguments are as the engine takes them."""
+    """Like `Session`, but runs the model in this process, on the engine's own kind of values."""
 
     def __init__(self, model: ModelInfo) -> None:
         self.model = model
@@ -83,7 +83,7 @@ def local_session(job: Job) -> Iterator[LocalSession]:
 
 
 def made_calls(job: Job, keys: Sequence[Key]) -> Iterator[list[MadeCall]]:
-    """Yield each sample's one call, or those of a scenario, for which the model has to run here."""
+    """Yield each sample's calls. A scenario is run here, to get the arguments of later calls."""
     (subject,) = job.subjects
     with local_session(job) as session:
         source = LocalSession(subject.source)

@@ -1,4 +1,4 @@
-"""The arguments that each method of a TorchScript bundle is called with, to export it by."""
+"""Collects example arguments for each method of a TorchScript bundle, for `convert` to export."""
 
 import torch
 from torch.utils import _pytree as pytree

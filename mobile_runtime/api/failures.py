@@ -1,4 +1,4 @@
-"""The reason that an error stands for, where one model's error must not end a whole command."""
+"""Turns an error into a reason, so that one bad model does not stop a command on several."""
 
 from inflaters.errors import DeviceError, Error, FormatError, MissingFileError
 from mobile_runtime.formats.bundles import NoSamplesError

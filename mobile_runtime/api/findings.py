@@ -52,7 +52,7 @@ def finding_of(check: Reason) -> Finding:
 
 
 def placed(check: Reason, row: SampleComparison | SampleTiming) -> Reason:
-    """Make a sentence of a check on a limit, which names the row."""
+    """Turn a check's clause into a full sentence that names the sample."""
     threads = f" with {row.threads} threads" if row.threads > 1 else ""
     message = sentence(f"{row.place}{threads}, {check.limit}", check.message)
     return replace(check, message=message, sample=row.place)
@@ -69,7 +69,7 @@ def _beyond(limit: Limit) -> str:
 
 
 def _bound(limit: Limit) -> float:
-    """Return the bound on the figure or, for a change, on new over old."""
+    """Return the limit's bound: on the value itself, or on new/old if the limit is relative."""
     return float(limit.bound + limit.relative)
 
 
@@ -80,7 +80,10 @@ def check_slowdown(row: SampleComparison, limit: Limit) -> Reason:
         kind = "slower"
     elif row.mean_ratio and row.mean_ratio_low and row.mean_ratio_low > most:
         kind = "inconclusive"
-        clause = f"most calls may keep to it, but the mean is {row.mean_ratio:.2f} times as long"
+        clause = (
+            f"most calls may be within the limit, but the mean is {row.mean_ratio:.2f} times as "
+            "long"
+        )
     elif row.ratio_high is None or row.ratio_high > most:
         worst = f"a slowdown of {row.ratio_high - 1:.1%}" if row.ratio_high else "any slowdown"
         cause = _SETTLE if row.new else "the work differs from call to call"
@@ -89,7 +92,7 @@ def check_slowdown(row: SampleComparison, limit: Limit) -> Reason:
 
 
 def in_doubt(check: Reason, limit: Limit, cause: str) -> Reason:
-    """Mark a pass of a limit on a change as inconclusive, as the two runs were not alike."""
+    """Mark a passed relative limit as inconclusive, because the two runs were not comparable."""
     passes = check.outcome == "passed" and limit.relative
     return _result("inconclusive", cause, limit) if passes else check
 
@@ -114,7 +117,7 @@ def check_limits(
         return _timed(limit, old, new, alpha, interleaved=interleaved)
 
     def applies(limit: Limit, new: SampleTiming) -> bool:
-        """A limit on tokens is for generations. If there are none, every sample says so."""
+        """A token limit applies only to generations, unless the device ran none."""
         spared = new.first_token_us is None and new.device in generating
         return not (limit.metric == _TOKENS and spared)
 
@@ -131,7 +134,7 @@ def _loaded_first(timing: SampleTiming, side: int) -> SampleTiming:
 def _memory(limit: Limit, old: SampleTiming | None, new: SampleTiming) -> Reason:
     before, after = old.peak_memory_bytes if old else None, new.peak_memory_bytes
     if after is None or (limit.relative and not before):
-        clause = "peak memory was not measured, as only Linux and Android tell it"
+        clause = "peak memory was not measured, as only Linux and Android report it"
         return _result("not-compared", clause, limit)
     clause, most, measured = f"peak memory is {format_bytes(after)}", _bound(limit), float(after)
     if limit.relative and before:
@@ -150,7 +153,7 @@ def _timed(
     value = what.value(new)
     too_few = f"too few processes measured {what.title}; raise processes"
     if value is None:
-        clause = "it is no generation of two tokens or more, so it decodes none"
+        clause = "it does not generate two tokens or more, so it has no decoding speed"
         return _result("not-compared", clause, limit)
     if not new.processes:
         return _result("not-compared", too_few, limit)

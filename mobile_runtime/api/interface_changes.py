@@ -24,10 +24,13 @@ _SHOWN = 60  # characters of a value
 
 
 def interface_reasons(old: ModelInfo, new: ModelInfo) -> list[Reason]:
-    """Read the two files. `computed_constant_reasons` adds what only running them shows."""
+    """Return the breaking changes that the two files show, without running them.
+
+    `computed_constant_reasons` finds the rest.
+    """
     same_runtime = old.format.runtime == new.format.runtime
     before, after, reasons = old.interface.by_name, new.interface.by_name, list[Reason]()
-    for name in _promised(old):
+    for name in _public_methods(old):
         if name in after:
             changes = list(_constant_changes(before[name], after[name]))
             if same_runtime:  # an app for another runtime is written again
@@ -47,15 +50,15 @@ def interface_reasons(old: ModelInfo, new: ModelInfo) -> list[Reason]:
 def computed_constant_reasons(
     old: ModelInfo, new: ModelInfo, executor: OnDevice, job: Job
 ) -> Iterator[Reason]:
-    """Run the methods without arguments or samples whose results the files do not show.
+    """Run the methods that take no arguments and have no samples, and yield changed results.
 
-    `job` has the libraries and the timeout.
+    Only the libraries, the timeout and the samples' methods are taken from `job`.
     """
     before, after = old.interface.by_name, new.interface.by_name
     sampled = {name for subject in job.subjects for name in subject.manifest.called_methods}
     names = [
         name
-        for name in _promised(old)
+        for name in _public_methods(old)
         if name in after and name not in sampled and before[name].outputs
         if not (before[name].inputs or after[name].inputs)
         if UNSET in (before[name].value, after[name].value)
@@ -97,8 +100,12 @@ def _difference(old: list[Leaf], new: _Result) -> str:
     return "" if judgement.passes else judgement.detail
 
 
-def _promised(model: ModelInfo) -> list[str]:
-    """Full TorchScript also keeps every helper, and does not tell which are meant for apps."""
+def _public_methods(model: ModelInfo) -> list[str]:
+    """Return the methods that an app may call.
+
+    Full TorchScript also keeps helpers, so there only those with samples or no inputs count, and
+    `forward`.
+    """
     known = {"forward", *model.bundle.manifest.called_methods}
     return [
         method.name
@@ -133,7 +140,7 @@ def _first_difference(old: object, new: object) -> tuple[object] | None:
 
 
 def _text(value: object) -> str:
-    """As text, NaN equals itself."""
+    """Return the value as JSON, for comparing. That way NaN equals itself."""
     return json.dumps(value, ensure_ascii=False, sort_keys=True)
 
 
@@ -159,7 +166,10 @@ def _call_changes(old: MethodInterface, new: MethodInterface) -> Iterator[str]:
 
 
 def _moves(before: Sequence[Slot], after: Sequence[Slot]) -> list[str]:
-    """A .pte without samples has no names for its arguments, so their positions are tried too."""
+    """Describe the inputs or outputs that changed position.
+
+    They are matched by name, and then by path, as a .pte without samples has no argument names.
+    """
     for keys_of in (_names, _paths):
         places = {key: at for at, key in enumerate(keys_of(after))}
         moved = [(at, places[x]) for at, x in enumerate(keys_of(before)) if places.get(x, at) != at]
@@ -180,7 +190,7 @@ def _paths(slots: Sequence[Slot]) -> list[str]:
 
 
 def _input_changes(old: MethodInterface, new: MethodInterface) -> Iterator[str]:
-    """Samples have their defaults filled in, so running them would not show one that changed."""
+    """Yield the breaking changes to a method's inputs, including changed defaults."""
     for at, (then, now) in enumerate(itertools.zip_longest(old.inputs, new.inputs)):
         if then is None:
             if now.default is None:
@@ -192,7 +202,7 @@ def _input_changes(old: MethodInterface, new: MethodInterface) -> Iterator[str]:
 
 
 def _narrowing(old: Slot, new: Slot) -> str:
-    """Say why the new input refuses or misreads something that the old one took."""
+    """Return why the new input refuses or misreads a value that the old one took, or ""."""
     if not parse_type(_plain(new.type)).accepts(parse_type(_plain(old.type))):
         return "its type changed"
     if old.default is not None and _plain(old.default) != _plain(new.default):
@@ -234,7 +244,7 @@ def _output_changes(old: MethodInterface, new: MethodInterface) -> Iterator[str]
 
 
 def _state_changes(model: ModelInfo, old: MethodInterface, new: MethodInterface) -> Iterator[str]:
-    """What the files show. A sample's next call finds state that is carried differently."""
+    """Yield a change in whether the method keeps or shares state, as far as the files show."""
     samples = model.bundle.manifest.method(old.name).samples
     had_state = old.state or any(x.expectation and x.expectation.leaves_state for x in samples)
     if had_state and old.stateful and not new.stateful:
@@ -253,7 +263,7 @@ def _types(slots: Sequence[Slot]) -> list[str]:
 
 
 def _result(method: MethodInterface) -> str:
-    """Spell a NamedTuple out, as its name says nothing of its fields."""
+    """Describe the return type, with a NamedTuple's fields in place of its name."""
     fields = ", ".join(f"{x.name.removeprefix('output.')}: {x.type}" for x in method.outputs)
     return f"({fields})" if _NUMBERED.fullmatch(method.returns or "") else str(method.returns)
 

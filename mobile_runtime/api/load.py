@@ -23,7 +23,7 @@ class SampleInfo:
 
 
 class LoadedModel:
-    """What `load` returns."""
+    """A model loaded in this process. `samples` lists its samples, and `inputs` gives one."""
 
     def __init__(self, model: ModelInfo) -> None:
         bundle, file = model.bundle, model.for_worker  # so that damage fails before torch loads
@@ -66,6 +66,9 @@ class LoadedModel:
 
 
 def load(path: PathLike) -> LoadedModel:
-    """Open a bundled model: lite, full TorchScript or ExecuTorch, bundled by us or by upstream."""
+    """Load a .pte, .ptl or .pt with samples into this process, to list them and get their inputs.
+
+    Inputs from `torch.utils.bundled_inputs` count as samples too.
+    """
     with open_model(path) as model:
         return LoadedModel(model)

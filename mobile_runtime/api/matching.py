@@ -1,4 +1,4 @@
-"""Tells which sample of a new model is which sample of an old one."""
+"""Pairs the samples of a new model with those of an old one, by inputs and by name."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -67,9 +67,9 @@ def identities(manifest: Manifest) -> dict[Key, Identity]:
 
 
 def surviving(old: Manifest, new: Manifest, *, by_inputs: bool = True) -> dict[Key, Key | None]:
-    """Return what became of each old sample that is still there; None if its inputs changed.
+    """Map each old sample that has a match to its new key, or to None if its inputs changed.
 
-    Without `by_inputs` only names count, as for two runtimes, which store arguments differently.
+    Without `by_inputs`, match by name only. Two runtimes store the same arguments differently.
     """
     before, after = (
         {key: one if by_inputs else replace(one, inputs=None) for key, one in side.items()}

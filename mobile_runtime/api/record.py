@@ -1,4 +1,4 @@
-"""Runs samples to catch bad ones, and records the answers in the manifest."""
+"""Runs samples, refuses those that the model fails on, and records their outputs."""
 
 import itertools
 import re
@@ -38,7 +38,7 @@ _OUT_OF_RANGE = re.compile(
 
 
 class SampleFailedError(InvalidValueError):
-    """The model raised on a sample."""
+    """The model raised an error on a sample."""
 
     def __init__(self, failure: str, remedy: str = "", *, fits_model: bool = False) -> None:
         super().__init__(f"{failure} {remedy}".rstrip())
@@ -60,9 +60,9 @@ def record_outputs(
     *,
     allow: Collection[str] = frozenset(),
 ) -> Recording:
-    """Record the job's samples. Raise `VerdictError` for a fault whose kind is not in `allow`.
+    """Record the job's outputs. Raise `VerdictError` for a fault that is not in `allow`.
 
-    A sample in `expected` gets those outputs in place of the model's, which must pass for them.
+    For a sample in `expected`, those outputs are stored instead, and the model must match them.
     """
     (subject,) = job.subjects
     manifest, precision = subject.manifest, subject.model.precision
@@ -78,7 +78,10 @@ def record_outputs(
 
 
 def probed_job(job: Job) -> tuple[Job, int]:
-    """Return a job that runs each sample as it is and under each probe, and the runs of each."""
+    """Return a job that runs each sample plainly and under each probe, and the runs per sample.
+
+    A probe perturbs rounding, to measure how much outputs could differ on another machine.
+    """
     (subject,) = job.subjects
     ways: list[Way] = []
     for key in subject.keys:
@@ -91,7 +94,10 @@ def probed_job(job: Job) -> tuple[Job, int]:
 
 
 def evidence_of(trial: Trial, probed: Sequence[Trial], precision: Precision) -> Evidence:
-    """Gather what the probes showed of a call. What they could not see is read from the file."""
+    """Collect a call's outputs under the probes, and the dtypes that it computes in.
+
+    If the probes could not watch the operators, the dtypes come from the file.
+    """
     finished = [other for other in probed if other.error is None]
     seen = _seen(finished) or {
         word
@@ -102,7 +108,7 @@ def evidence_of(trial: Trial, probed: Sequence[Trial], precision: Precision) -> 
 
 
 def next_evidence(first: Evidence, probed: Sequence[Trial]) -> Evidence:
-    """Return what the probes showed of a sample's next call, which may take another branch."""
+    """Like `evidence_of`, for a stateful sample's second call, which may take another branch."""
     later = [x.next_call for x in probed if x.next_call and x.next_call.error is None]
     arithmetic = sorted({*first.arithmetic, *_seen(later)})
     return Evidence(arithmetic, [x.leaves for x in later], nan_allowed=first.nan_allowed)
@@ -137,7 +143,7 @@ class _Recorder:
             if self.manifest.quantized_engine not in ("", in_force):
                 raise ModelError(
                     f"The samples in this file were recorded with the quantized engine {wanted}, "
-                    "which this torch lacks. Start afresh with --replace."
+                    "which this torch lacks. Add the samples again with --replace."
                 )
             for trial, *probed in _batches(iter(reply.trials), runs):
                 key = self._checked(trial).key
@@ -181,7 +187,7 @@ class _Recorder:
     def _with_next_call(
         self, first: Expectation, trial: Trial, again: Trial, evidence: Evidence
     ) -> Expectation:
-        """Add what the call gave the second time, unless a model may refuse that call."""
+        """Add a second call's outputs, unless it fails, is random or returns nothing."""
         # A call that gives nothing, or other outputs the second time, has changed the model.
         gives_nothing = all(leaf.dtype == "None" for leaf in trial.leaves)
         moved = not judge_leaves(first, again.leaves).passes
@@ -196,7 +202,7 @@ class _Recorder:
         return replace(first, next_call=later)
 
     def _with_tokens(self, job: Job) -> Job:
-        """Let each generation choose its tokens, so that every later run can be fed the same."""
+        """Run each generation freely and store its tokens, so that later runs are fed the same."""
         (subject,), manifest = job.subjects, self.manifest
         generations = {
             first: [(key, step.decoding) for key, step in manifest.steps(first) if step.decoding]
@@ -247,8 +253,9 @@ class _Recorder:
         remedy = declared or "Check its shapes and dtypes."
         if _OUT_OF_RANGE.search(trial.error) and any("int" in x.dtype for x in trial.inputs):
             remedy = (
-                "An integer may be beyond what the model takes, such as its vocabulary. Set a "
-                "template's range with low and high, as in randint:1x8,low=0,high=1000."
+                "An integer may be out of the model's range, such as a token id beyond its "
+                "vocabulary. Set a template's range with low and high, as in "
+                "randint:1x8,low=0,high=1000."
             )
         given = f" ({', '.join(shown)})" if shown else ""
         raise SampleFailedError(
@@ -258,7 +265,10 @@ class _Recorder:
         )
 
     def _declared_remedy(self, trial: Trial) -> str | None:
-        """Return advice for a sample that was checked against shapes that the model declares."""
+        """Return advice for a failing sample that fits the shapes which the model declares.
+
+        Return None if the model declares none.
+        """
         method = self.manifest.method(trial.method)
         signature = self.job.subjects[0].model.signatures.get(trial.method)
         if signature is None or method.samples[trial.index].step:
@@ -305,9 +315,9 @@ class _Recorder:
 
 
 def _in_place_of(given: Sequence[Leaf], own: Sequence[Leaf]) -> list[Leaf]:
-    """Return a user's outputs with the paths and float dtypes of the model's own.
+    """Return the user's expected outputs, with the paths and float dtypes of the model's `own`.
 
-    A trace returns a tuple where its module gave a dict, so outputs of like shapes go by order.
+    A trace returns a tuple where its module returned a dict, so equal shapes are paired in order.
     """
     written = [leaf for leaf in own if leaf.keys[:1] == (WRITTEN,)]
     results = {leaf.path: leaf for leaf in own[: len(own) - len(written)]}
@@ -339,7 +349,7 @@ def _batches(trials: Iterator[Trial], size: int) -> Iterator[tuple[Trial, ...]]:
 def _engine_notes(engine: str) -> Iterator[str]:
     if engine not in ("", PHONE_ENGINE):
         yield (
-            f"QNNPACK, the phones' engine, cannot run this model here, so its outputs were "
-            f"recorded with {engine}. Without that engine, the default check will hold only their "
-            "shapes and dtypes."
+            "QNNPACK, the phones' engine, cannot run this model here, so its outputs were "
+            f"recorded with {engine}. Without that engine, the default check will compare only "
+            "their shapes and dtypes."
         )

@@ -11,7 +11,10 @@ from mobile_runtime.wire.results import Benchmark, Finding, SampleTiming
 
 @dataclass(frozen=True, kw_only=True)
 class RuntimeLimits:
-    """Limits on each sample: a change such as "10%", a bound such as "20 ms", or a list."""
+    """Limits on p90 latency, memory, load time and decoding speed, for `compare`.
+
+    Each is a change from the baseline such as "10%", a bound such as "20 ms", or a list of both.
+    """
 
     max_p90: Given = None
     max_memory: Given = None
@@ -31,11 +34,11 @@ class RuntimeLimits:
 
     @property
     def bounds(self) -> list[Limit]:
-        """Those that can be checked without a baseline."""
+        """The absolute limits, which can be checked without a baseline."""
         return [limit for limit in self.each if not limit.relative]
 
     def check(self, result: Benchmark) -> list[tuple[SampleTiming, Finding]]:
-        """Check a model that has no baseline. A percentage is "not compared"."""
+        """Check a benchmark against the absolute limits. Relative ones give "not compared"."""
         return [(row, finding_of(check)) for row, check in _checks(self.each, result)]
 
     def bound_reasons(self, result: Benchmark) -> list[Reason]:

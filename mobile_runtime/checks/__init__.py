@@ -1,4 +1,4 @@
-"""How an output is recorded, and how a later one is judged against it."""
+"""Checks: how an output is recorded, and how a later output is compared with the record."""
 
 import lazy_loader
 

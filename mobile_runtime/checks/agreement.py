@@ -1,4 +1,4 @@
-"""Compares two models' outputs for one sample, with every value of both at hand."""
+"""Compares two models' outputs for one sample, with all values of both available."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -29,7 +29,10 @@ def compare_leaves(
     evidence: Evidence | None = None,
     classes: Sequence[str] = (),
 ) -> Agreement:
-    """Judge `new` by the checks in `options`. `evidence` of `old` sets the default's tolerance."""
+    """Check `new` against `old` by the checks in `options`.
+
+    `evidence`, from probing the old model, sets the default check's tolerance.
+    """
     expectation, _ = record_leaves(old, replace(options or CheckOptions(), full=True), evidence)
     before = {leaf.path: leaf for leaf in old}
     answers = (_answer(before[leaf.path], leaf, classes) for leaf in new if leaf.path in before)
@@ -41,7 +44,7 @@ def compare_leaves(
 
 
 def as_dtype_of(leaf: Leaf, model: Leaf | None) -> Leaf:
-    """Return a float output in the dtype of another, and any other output as it is."""
+    """Cast a float output to the dtype of the output `model`. Return others unchanged."""
     if model is None or model.values is None or leaf.values is None:
         return leaf
     if not (is_numeric(leaf, "f") and is_numeric(model, "f")) or leaf.dtype == model.dtype:

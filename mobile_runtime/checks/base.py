@@ -17,7 +17,7 @@ RECORD_AGAIN = "If the model was meant to change, record its outputs again."
 
 @dataclass(frozen=True)
 class Observed:
-    """An output that is being recorded, and what is known of how it moves."""
+    """An output that is being recorded, with how much it changed under the probes."""
 
     leaf: Leaf
     array: Array
@@ -48,7 +48,7 @@ class OutputPair:
         return self.distance
 
     def other_checks(self, name: str) -> list[str]:
-        """Return the output's checks but those called `name`, so that advice repeats none."""
+        """Return the output's checks other than `name`, so that advice does not suggest them."""
         return [x.text for x in self.recorded.checks if x.text.partition(":")[0] != name]
 
 
@@ -76,7 +76,7 @@ MOVED_SPECIALS = CheckResult(
 
 
 def ratio(error: float, allowed: float) -> float:
-    """Return a score, also where nothing is allowed or the error is NaN."""
+    """Return error/allowed as a score: 0 for no error, and infinite for NaN or no allowance."""
     if error <= 0:
         return 0.0
     return error / allowed if allowed > 0 and not math.isnan(error) else math.inf
@@ -93,7 +93,10 @@ def is_numeric(leaf: Leaf, kinds: str) -> bool:
 
 @dataclass(frozen=True)
 class Check:
-    """Its fields are the numbers in its text, as the 5 of `topk:5`."""
+    """One way to compare outputs.
+
+    A subclass's fields are its parameters, like the 5 of `topk:5`.
+    """
 
     name: ClassVar[str]
     usage: ClassVar[str] = ""  # how to write it
@@ -106,19 +109,22 @@ class Check:
         return True
 
     def fits(self, leaf: Leaf, siblings: Sequence[Leaf], *, named: bool) -> bool:
-        """Return whether it can judge an output, which the user may have `named` by its path."""
+        """Return whether the check applies to this output. `named`: the user gave its path."""
         raise NotImplementedError
 
     def partners(self, leaf: Leaf, siblings: Sequence[Leaf]) -> list[str]:
-        """Return the paths of the outputs that it judges together with one that it fits."""
+        """Return the paths of other outputs to check along with `leaf`, such as boxes' scores."""
         return []
 
     def sketch_size(self, rtol: float) -> tuple[int, int]:
-        """Return how many sums of how many bytes it needs. These few only serve the metrics."""
+        """Return how many sums its sketch needs, and the bytes of each.
+
+        The default is small, and serves only to report the metrics.
+        """
         return 24, 2
 
     def summary_bytes(self) -> int:
-        """Return about how much it stores beside the sketch, which a whole output spares."""
+        """Estimate the bytes that it stores besides the sketch, for a summarized output."""
         return 0
 
     def record(self, observed: Observed) -> bytes:
@@ -131,7 +137,7 @@ class Check:
         return b""
 
     def notes(self, observed: Observed, data: bytes) -> list[str]:
-        """Return what the user should know of what was recorded. Each follows the output's name."""
+        """Return warnings about what was recorded, each worded to follow the output's name."""
         return []
 
     def compare(self, data: bytes, pair: OutputPair) -> CheckResult:

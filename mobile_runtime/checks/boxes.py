@@ -1,4 +1,4 @@
-"""`boxes:0.5`: detections pair up at that IoU with the same labels, in any order.
+"""`boxes:0.5`: detections must pair up at that IoU with the same labels, in any order.
 
 A second number, as in `boxes:0.5:0.7`, is the score threshold. A detection near it may come or go.
 """
@@ -90,7 +90,7 @@ class Boxes(Check):
         return [f"has no detection with a score of {confident:.2g}, so none can be missed"]
 
     def _confident(self, lowest: float) -> float:
-        """Return the score from which a detection must have a partner."""
+        """Return the score at or above which a detection must have a match."""
         found = float(np.clip(lowest, *_THRESHOLDS))
         return (found if self.threshold is None else self.threshold) + _NEAR
 
@@ -150,7 +150,7 @@ def _least_partner(score: "float | Array") -> Array:
 def _pairs(
     then: Detections, now: Detections, iou: float, step: float
 ) -> dict[int, tuple[int, float]]:
-    """Give each recorded detection, the surest first, the free partner that overlaps it most."""
+    """Match each recorded detection, highest score first, with the free one that overlaps most."""
     free, pairs = np.ones(len(now.scores), bool), {}
     areas = (now.corners[:, 2:] - now.corners[:, :2]).prod(1)
     for index in np.argsort(-then.scores, kind="stable").tolist():

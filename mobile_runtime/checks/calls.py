@@ -1,7 +1,7 @@
-"""Tells which of a step's many calls first went wrong, from two bytes for each.
+"""Finds the first wrong call of a stream or a generation, from two stored bytes per call.
 
-A call's outputs are summed with random weights, each output in units of what it may move by. Only
-the low 16 bits of that sum are kept, which is enough to see how far a later sum lies from it.
+A call's outputs are summed with random weights, each output in units of its tolerance. Only the low
+16 bits of that sum are kept, which is enough to see how far a later sum is from it.
 """
 
 import math
@@ -103,7 +103,7 @@ def _digests(outputs: Sequence[RecordedOutput], header: bytes, calls: Calls) -> 
 
 
 def _series(calls: Calls, path: str) -> list[Array]:
-    """Return one output of each call as flat reals. Its own check sees to NaN and infinities."""
+    """Return one output of each call as flat reals, with NaN and infinities set to zero."""
     series = []
     for leaves in calls:
         values = next((x.values for x in leaves if x.path == path), None)

@@ -1,4 +1,4 @@
-"""`close`, floats' default: within tolerance in every part, and the same leading answers."""
+"""`close`, the default check for floats: within tolerance everywhere, with the same top classes."""
 
 import math
 from collections.abc import Sequence
@@ -80,7 +80,7 @@ class Close(Check):
         share = _share(observed, data)
         if share < min(_NOTED_WIDENING * observed.rtol, _NOTED_SHARE) or is_useless(observed, data):
             return []
-        return [f"moves when rounding differs, so its tolerance is {share:.2g} of its norm"]
+        return [f"is sensitive to rounding, so its tolerance is {share:.2g} of its norm"]
 
     def compare(self, data: bytes, pair: OutputPair) -> CheckResult:
         stored, distance, rtol = unpacked(data, Stored), pair.measured(), pair.recorded.rtol
@@ -113,10 +113,10 @@ class Close(Check):
 
 
 def _on_purpose(pair: OutputPair) -> str:
-    how = "its task, with a check such as top1 or sqnr:25"
+    how = "a check such as top1 or sqnr:25"
     if others := pair.other_checks(Close.name):
         how = f"{' and '.join(others)} alone, without close"
-    return f"If it was quantized or converted, judge it by {how}."
+    return f"If it was quantized or converted, use {how}."
 
 
 def _overall(distance: Distance, allowed: float, pair: OutputPair) -> CheckResult:
@@ -137,7 +137,7 @@ def _overall(distance: Distance, allowed: float, pair: OutputPair) -> CheckResul
 
 
 def with_allowed(data: bytes, allowed: float, atol: float, *, only_wider: bool) -> bytes:
-    """Return what is stored, with another allowed error, of which `atol` holds for every group."""
+    """Return the check's stored `data` with a new allowed error. `atol` applies to every group."""
     stored = unpacked(data, Stored)
     if allowed <= stored.allowed:
         return data if only_wider else structs.replace(stored, allowed=allowed).to_bytes()
@@ -151,7 +151,7 @@ def _is_chosen(observed: Observed) -> bool:
 
 
 def _share(observed: Observed, data: bytes) -> float:
-    """Return a tolerance that comes from movement as a share of the output's size, or else 0."""
+    """Return the measured tolerance relative to the output's norm, or 0 if the user set one."""
     allowed = unpacked(data, Stored).allowed - (observed.options.atol or 0)
     if observed.options.rtol is not None or allowed < _ZERO or not observed.values.norm:
         return 0.0
@@ -159,5 +159,5 @@ def _share(observed: Observed, data: bytes) -> float:
 
 
 def is_useless(observed: Observed, data: bytes) -> bool:
-    """Return whether an output moves so much that a wrong one would pass."""
+    """Return whether rounding changes an output so much that a wrong one would pass."""
     return _share(observed, data) > _USELESS_SHARE

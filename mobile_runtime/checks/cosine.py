@@ -1,4 +1,4 @@
-"""`cosine:0.99`: the cosine of the angle to the recorded output, taken whole, is at least 0.99."""
+"""`cosine:0.99`: the cosine similarity with the whole recorded output is at least 0.99."""
 
 import math
 from collections.abc import Sequence

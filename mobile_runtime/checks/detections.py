@@ -41,7 +41,7 @@ class Layout(Packed, frozen=True):
 
     @classmethod
     def of(cls, leaf: Leaf, siblings: Sequence[Leaf]) -> "Layout | None":
-        """Return None if `leaf` holds no boxes."""
+        """Infer how `leaf` and its siblings hold detections, or return None if it has no boxes."""
         if leaf.values is None or not is_numeric(leaf, "f") or len(leaf.shape) not in (2, 3):
             return None
         if leaf.shape[-1] == _BOX:
@@ -79,7 +79,7 @@ class Layout(Packed, frozen=True):
         return None
 
     def read(self, values: Array, siblings: Mapping[str, Leaf]) -> Detections:
-        """Raise ValueError if the outputs do not have this layout."""
+        """Extract the detections. Raise ValueError if the outputs do not have this layout."""
         rows = (values.swapaxes(-1, -2) if self.transposed else values).astype(np.float64)
         images = np.indices(rows.shape[:-1])[0].reshape(-1) * (rows.ndim - 2)
         rows = rows.reshape(-1, rows.shape[-1])

@@ -1,4 +1,4 @@
-"""The default for integers, booleans and text: equal, but for `atol` and a share of outliers."""
+"""The default check for integers, booleans and text: equality, up to `atol` and outliers."""
 
 import math
 from collections.abc import Sequence
@@ -104,14 +104,14 @@ class Equal(Check):
         return CheckResult(math.inf, f"has other values{where}", self._remedy)
 
     def _compare_distance(self, pair: OutputPair) -> CheckResult:
-        """Go by the sketch alone, for a tolerance that was given after the output was recorded."""
+        """Compare by the sketch alone, for a tolerance that was set after recording."""
         error = pair.measured().error / math.sqrt(pair.now.size)
         detail = f"is off by {error:.2g} on average; the tolerance is {self.allowed_rms:.2g}"
         return CheckResult(ratio(error, self.allowed_rms), detail, self._remedy)
 
     @property
     def _remedy(self) -> str:
-        """Offer only what is not allowed yet."""
+        """The advice on a failure, which suggests only options that are not yet set."""
         options = [
             *([] if self.atol else ["--atol, for magnitudes such as audio"]),
             *([] if self.outliers else ["--outliers, the share of elements that may differ"]),
@@ -124,7 +124,7 @@ class Equal(Check):
         return math.sqrt(self.atol**2 + self.outliers * (self.atol + 1) ** 2)
 
     def allowed_spots(self, count: int) -> float:
-        """Return how many of so many spots may be off by more than `atol`."""
+        """Return how many of `count` spot-checked elements may be off by more than `atol`."""
         likely = self.outliers * count
         return likely + _SIGMAS * math.sqrt(likely) + (2 if likely else 0)
 
@@ -157,7 +157,7 @@ class Equal(Check):
         return self._finding(wrong / now.size, detail)
 
     def _compare_spots(self, stored: Stored, means: Rounded, pair: OutputPair) -> CheckResult:
-        """Test what must hold if few enough elements are off by more than `atol`."""
+        """Compare by spot checks, the sketch and the tiles' means, without the full output."""
         now, grid = pair.now, grid_of(pair.now.shape)
         spots = _spots(now)
         wrong = int(

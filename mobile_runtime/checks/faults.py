@@ -1,4 +1,4 @@
-"""Faults that no comparison finds, because the recorded outputs would have them too."""
+"""Finds all-NaN outputs and training mode, which a comparison misses if they were recorded too."""
 
 from collections.abc import Collection, Iterator
 
@@ -15,7 +15,7 @@ NAN_OUTPUT, TRAINING_MODE = FAULTS = "nan-output", "training-mode"
 def fault_reasons(
     model: ModelInfo, manifest: Manifest, trial: Trial, seen: Collection[str] = ()
 ) -> list[Reason]:
-    """Return what is wrong with a call, whatever was recorded. `seen` is what probes saw of it.
+    """Return the faults of one trial. `seen` is what the probes observed of it.
 
     It runs nothing: training mode is read from the file, for the methods that the trial called.
     """

@@ -33,7 +33,7 @@ def real_values(values: Array) -> Array:
 
 
 def mask_threshold(values: Array) -> float:
-    """The magnitude from which values are stand-ins for infinity, such as -1e9 in masked logits.
+    """Return the magnitude from which values stand in for infinity, like -1e9 in masked logits.
 
     They would swamp a norm and hide every other change, so they are kept apart.
     """

@@ -1,4 +1,7 @@
-"""Judges an output that lists no checks, as those of format 1 do. These rules never change."""
+"""Checks outputs that were recorded in format 1, which names no checks.
+
+These rules never change.
+"""
 
 import math
 import zlib

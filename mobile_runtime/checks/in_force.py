@@ -1,4 +1,4 @@
-"""Says what a recorded sample allows: the tolerance in force, whoever or whatever set it."""
+"""Describes the tolerance that applies to each recorded output: given, measured or by default."""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Judges later outputs against recorded ones, and gives numbers whether they pass or not."""
+"""Checks a call's outputs against the recorded ones, and gives metrics even when they pass."""
 
 import math
 import zlib
@@ -62,7 +62,11 @@ def judge_leaves(
     engines: tuple[str, str] = ("", ""),
     classes: Sequence[str] = (),
 ) -> Judgement:
-    """`engines` are the quantized engines of the recording and of this run. `classes` are names."""
+    """Check `leaves` against the expected outputs.
+
+    `engines` are the quantized engines of the recording and of this run. `classes` are class names
+    for messages.
+    """
     if expectation is None:
         return Judgement("unchecked", "it ran, but the file holds no expected outputs")
     if not expectation.outputs:
@@ -81,7 +85,7 @@ def judge_leaves(
 
 
 def with_next_call(first: Judgement, second: Judgement) -> Judgement:
-    """Return the judgement of two calls in a row, of which the first has passed."""
+    """Combine the judgements of two calls in a row. The first must have passed."""
     if second.status == "ok" or (second.passes and first.status != "ok"):
         score = max(first.metrics.get("score", 0), second.metrics.get("score", 0))
         return replace(first, metrics={**first.metrics, "score": score})
@@ -94,7 +98,7 @@ def _is_default(text: str) -> bool:
 
 
 def needs_same_engine(output: RecordedOutput) -> bool:
-    """Engines differ too much for the default check, but a task's check holds on any."""
+    """Return whether an output has the default check, which needs the same quantized engine."""
     return not output.checks or any(_is_default(check.text) for check in output.checks)
 
 
@@ -158,7 +162,7 @@ def _compare(
 
 
 def _has_form(output: RecordedOutput, leaf: Leaf, checks: Sequence[Check]) -> bool:
-    """A task's check takes one float dtype for another, so that it can judge a half model."""
+    """Return whether dtype and shape match. Task checks such as top1 accept any float dtype."""
     lenient = not needs_same_engine(output) and output.check is not CheckId.SHAPE
     any_shape = bool(checks) and all(check.any_shape for check in checks)
     floats = "float" in leaf.dtype and "float" in output.dtype
@@ -180,7 +184,7 @@ def _pair(output: RecordedOutput, leaf: Leaf, now: Array, actual: Mapping[str, L
 
 
 def stored_values(output: RecordedOutput, dtype: DTypeLike | None = None) -> Array:
-    """Return an output that is stored whole. Floats need no `dtype`, as their size tells it."""
+    """Return an output that is stored whole. For floats, `dtype` is inferred from the size."""
     if dtype is None:
         kind = "c" if "complex" in output.dtype else "f"
         dtype = f"{kind}{len(output.data) // math.prod(output.shape) if output.data else 8}"

@@ -1,4 +1,4 @@
-"""Counts how many of a map's labels changed: exactly if the map deflates well, else from a sketch.
+"""Counts the changed labels in a class map: exactly if it compresses well, else from a sketch.
 
 The sketch is that of the map in one-hot form, in which a changed label is a distance of sqrt(2).
 """

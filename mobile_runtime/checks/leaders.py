@@ -1,4 +1,4 @@
-"""The leading classes of each row, which must keep their places unless they were nearly tied."""
+"""Part of `close`: each row's top classes must keep their order, unless they were nearly tied."""
 
 import math
 from collections.abc import Sequence
@@ -50,19 +50,19 @@ class Leaders(Packed, frozen=True):
         scores = np.take_along_axis(table, order[:, :2], 1)
         tied, stride = scores[:, 0] - scores[:, 1] <= margin, 1
         while len(ties := deflated(np.packbits(tied[::stride]).tobytes())) > _MOST_TIE_BYTES:
-            stride = (stride * 3 // 2 + 1) | 1  # odd, so as not to follow the columns of a picture
+            stride = (stride * 3 // 2 + 1) | 1  # odd, so as not to follow the columns of an image
         checksums = _checksums(order[::stride, 0], tied[::stride])
         return cls(margin, b"", stride, ties, pack_integers(checksums))
 
     def widened(self, margin: float) -> "Leaders | None":
-        """Return None where only checksums are stored, as the ties are then unknown."""
+        """Return a copy with a wider tie margin, or None if only checksums are stored."""
         if margin <= self.margin:
             return self
         listed = pack_integers(unpack_integers(self.listed) & ~1) if self.listed else b""
         return None if self.stride else Leaders(margin, listed)
 
     def listed_in(self, then: Values | None, rows: Rows) -> Array:
-        """Return `listed` by row. An output that is stored whole, as `then`, gives it afresh."""
+        """Return `listed` by row, computed from `then` if the output is stored whole."""
         if then is None:
             return unpack_integers(self.listed).reshape(rows.count, -1)
         table = _table(then, rows)
@@ -88,7 +88,7 @@ class Leaders(Packed, frozen=True):
         return CheckResult(math.inf, f"has another top class between {first} and {last}", _REMEDY)
 
     def _ranks(self, listed: Array, table: Array, rows: Rows, names: Sequence[str]) -> CheckResult:
-        """Score each leader by how far one that was behind it has come ahead."""
+        """Score each recorded top class by how far a class that was behind it is now ahead."""
         every, rest = np.arange(rows.count), table.copy()
         worst = CheckResult(0)
         for rank, (classes, clear) in enumerate(zip(listed.T >> 1, listed.T & 1, strict=True)):

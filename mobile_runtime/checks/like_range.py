@@ -1,4 +1,4 @@
-"""For a random method: its values are finite, and of about the size that they had."""
+"""The check for a random method: its values stay finite, and of about the recorded size."""
 
 import math
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ _REMEDY = "The method is random, but not this much. Check its weights and the sc
 
 @dataclass(frozen=True)
 class LikeRange(Check):
-    """Holds the root mean square between two bounds. `finite` is 1 if every draw was."""
+    """Checks that the root mean square is between two bounds. `finite` is 1 if every draw was."""
 
     name = "range"
 

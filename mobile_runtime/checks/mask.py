@@ -1,4 +1,4 @@
-"""`mask:0.99`: that share of the pixels keeps its class."""
+"""`mask:0.99`: at least that share of the pixels keeps its class."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,9 @@ from mobile_runtime.wire.leaves import Leaf
 
 _NAN_CLASS = -1
 _ROUNDING = 1e-12  # of 1 - share, so that exactly that share passes
-_REMEDY = "Check the order of the classes, the resizing and any calibration, or ask for less."
+_REMEDY = (
+    "Check the order of the classes, the resizing and any calibration, or lower the check's share."
+)
 
 
 class _Stored(Packed, frozen=True):
@@ -70,7 +72,7 @@ class Mask(Check):
 
 
 def _reading(values: Array) -> tuple[int | None, float | None]:
-    """Decide whether these are classes, scores for several classes, or one score for each pixel."""
+    """Return how to get classes from the values: the axis for argmax, a threshold, or neither."""
     if values.dtype.kind != "f":
         return None, None
     batch_of_one = (1, *values.shape[-3:])

@@ -1,4 +1,4 @@
-"""Collects what recording should tell the user, and says each thing once for a method."""
+"""Collects the warnings from recording, and merges those that repeat within a method."""
 
 import collections
 import re
@@ -19,7 +19,10 @@ class Notes:
         self._outputs: dict[str, set[int]] = collections.defaultdict(set)
 
     def add(self, place: str, method: str, note: str) -> None:
-        """Notes that differ only in their numbers are given for the first sample."""
+        """Add a note.
+
+        One that differs from an earlier one only in its numbers is merged into it.
+        """
         places = self._notes.setdefault((method, _NUMBERS.sub("", note)), (note, []))[1]
         if place not in places[-1:]:
             places.append(place)

@@ -41,7 +41,7 @@ def unpack_integers(data: bytes) -> Array:
 
 
 def short(number: float) -> float:
-    """Round a positive float up, by 7% at most, to one whose other bytes deflate to little."""
+    """Round a positive float up to 5 significant bits (7% at most), so that it deflates well."""
     fraction, exponent = math.frexp(number)
     return math.ldexp(math.ceil(fraction * 2**_SHORT_BITS), exponent - _SHORT_BITS)
 
@@ -63,7 +63,7 @@ class Rounded(Packed, frozen=True):
         return unpack_integers(self.multiples) * self.step
 
     def difference(self, values: Array) -> Array:
-        """Subtract the stored values from others, rounded alike so that equal ones give zero."""
+        """Return `values` minus the stored ones, rounded alike so that equal ones give zero."""
         if not self.step:
             return values
         steps: Array = np.rint(values / self.step) - unpack_integers(self.multiples)

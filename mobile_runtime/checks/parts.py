@@ -1,7 +1,7 @@
-"""Holds each tile of an output, and each of its groups of like size, to the tolerance by itself.
+"""Part of `close`: checks each tile, and each group of similar magnitudes, separately.
 
-A part is summed up in two ways. Its mean shows an error of one sign, such as a blank region, far
-below the noise of single elements. Its sum under hashed weights shows any other.
+A part is summarized in two ways. Its mean shows an error of one sign, such as a blank region, far
+below the noise of single elements. Its sum under hashed weights shows any other error.
 """
 
 import math
@@ -28,7 +28,7 @@ class Worst:
 
 
 class _Partition:
-    """The tiles, and then the groups if there are several."""
+    """Divides an output into parts: its tiles, and then its magnitude groups if it has several."""
 
     def __init__(self, scales: Scales, values: Array) -> None:
         self._scales, self._grid = scales, grid_of(values.shape)

@@ -1,6 +1,6 @@
-"""Holds an output's few outstanding values, such as a detector's confident scores, one by one.
+"""Part of `close`: checks each of an output's few outstanding values, such as confident scores.
 
-In half or int8 the rest may move by more than all of these together, and so would hide their loss.
+In float16 or int8, the noise in the other values could otherwise hide their loss.
 """
 
 import numpy as np
@@ -15,7 +15,7 @@ from mobile_runtime.checks.values import peak, rms
 _MOST = 12
 _OUTSTANDING = 6  # times the root mean square
 _LEAST_SHARE = 0.5  # of the highest
-_STEADY = 0.05  # the share of its size by which a value may move under a probe, and yet be held
+_STEADY = 0.05  # the share of its size by which a value may move under a probe, and yet be checked
 ALLOWED = 0.5  # the share by which it may move later
 
 
@@ -25,7 +25,10 @@ class Peaks(Packed, frozen=True):
 
     @classmethod
     def of(cls, observed: Observed, scales: Scales) -> "Peaks | None":
-        """Look among the values of the smaller groups, if there are several."""
+        """Find the steady peaks, or None.
+
+        If there are several groups, skip that of large values.
+        """
         ordinary = observed.values.ordinary
         if len(scales.allowed) > 1:
             ordinary = ordinary * (scales.members(ordinary) > 0)

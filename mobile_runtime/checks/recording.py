@@ -35,7 +35,7 @@ _SHOWN_OUTPUTS = 6
 
 @dataclass(frozen=True)
 class Evidence:
-    """What running a call showed of how far its outputs may move on another machine."""
+    """What running a call showed about how much its outputs may differ on another machine."""
 
     arithmetic: Sequence[str] = ()  # the dtypes that it computes in, and perhaps `QUANTIZED`
     probed: Sequence[Sequence[Leaf]] = ()  # its outputs under each probe
@@ -212,7 +212,7 @@ def only_specials(array: Array) -> str:
 
 
 def _leaves_integers_open(options: CheckOptions) -> bool:
-    """Return whether the user has set no tolerance for integers. An atol of 0 asks for equality."""
+    """Return whether the user set no tolerance for integers. An atol of 0 asks for equality."""
     return options.outliers is None and options.atol != 0
 
 

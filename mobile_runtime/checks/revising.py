@@ -1,4 +1,4 @@
-"""Gives recorded outputs other tolerances, without the model that gave them."""
+"""Changes the tolerances of recorded outputs, without running the model again."""
 
 import math
 from dataclasses import replace
@@ -22,7 +22,7 @@ def with_tolerances(
     atol: float | None = None,
     outliers: float | None = None,
 ) -> Expectation:
-    """Set those that are given, for each output that has the default check."""
+    """Apply the tolerances that are not None to each output that has the default check."""
     if (rtol, atol, outliers) == (None, None, None):
         return expectation
     outputs = []

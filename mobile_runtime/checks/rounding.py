@@ -1,4 +1,4 @@
-"""The tolerance of an integer output that was measured to move when rounding differs.
+"""Chooses a tolerance for an integer output that changed under the probes.
 
 Integers may be magnitudes, such as audio, or class ids and tokens, for which a step of 1 is as
 wrong as any other. A file does not say which. So only about as many elements may change as were

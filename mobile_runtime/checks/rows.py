@@ -10,13 +10,13 @@ from inflaters.dtypes import Array
 from mobile_runtime.checks.tiles import index_text
 from mobile_runtime.wire.leaves import Leaf
 
-_PICTURE_RANK = 4
+_IMAGE_RANK = 4
 _PLACES = {1: "first", 2: "second", 3: "third"}
 
 
 def class_axis(shape: tuple[int, ...]) -> int | None:
-    """Return the channels of a batch of maps, and else the last axis that is longer than 1."""
-    if len(shape) == _PICTURE_RANK and min(shape[2:]) > 1 and shape[1] > 1:
+    """Return the axis of classes: channels for a batch of maps, else the last one longer than 1."""
+    if len(shape) == _IMAGE_RANK and min(shape[2:]) > 1 and shape[1] > 1:
         _, first, middle, last = shape
         channels_last = first == middle != last or (
             middle != last and 2 * last <= min(first, middle)

@@ -64,7 +64,7 @@ class Scales(Packed, frozen=True):
 
 @dataclass(frozen=True)
 class Tolerances:
-    """The root mean square errors that an output's arithmetic and its movement allow."""
+    """An output's allowed RMS error, from its dtypes (`floor`) and from the probes (`movement`)."""
 
     observed: Observed
     floor: float
@@ -85,7 +85,7 @@ class Tolerances:
 
     @property
     def measured(self) -> bool:
-        """Return whether movement widens the tolerance, which it does not if the user set one."""
+        """Whether the probes set the tolerance. They do not if the user gave `rtol`."""
         return self.observed.options.rtol is None and self.movement.rms > 0
 
     @property
@@ -93,7 +93,7 @@ class Tolerances:
         return max(self.floor, self.movement.allowed if self.measured else 0)
 
     def scales(self) -> Scales:
-        """Choose the grouping that tightens the most elements the furthest."""
+        """Return the grouping of elements that tightens the tolerance the most."""
         best, most = self._one_group(), 0.0
         ordinary = self.observed.values.ordinary
         for grouping, many in self._groupings() if self.observed.values.norm else ():
@@ -110,7 +110,10 @@ class Tolerances:
         return best
 
     def _one_group(self) -> Scales:
-        """Take each row's mean away, if it is the shifts of rows that need the tolerance."""
+        """Return one group for all elements.
+
+        If whole rows shifting is what widened the tolerance, each row's mean is subtracted first.
+        """
         observed, axis = self.observed, class_axis(self.observed.values.ordinary.shape)
         if self.measured and self.within_rows.rms and axis is not None:
             ordinary = observed.values.ordinary

@@ -1,4 +1,4 @@
-"""Judges a scenario step by step, and names the first call that went wrong."""
+"""Checks a scenario step by step, and names the first call that went wrong."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -34,7 +34,7 @@ def with_tokens(manifest: Manifest, trial: Trial) -> dict[Key, StoredSample]:
 def with_digests(
     manifest: Manifest, expectation: Expectation, trial: Trial, probed: Sequence[Trial]
 ) -> dict[Key, bytes]:
-    """Return the digests for each step that has several calls, where the default check holds."""
+    """Return the per-call digests of each step that has several calls and the default check."""
     options, digests = manifest.sample(trial.key).check_options, {}
     for position, (key, step) in enumerate(manifest.steps(trial.key)):
         own = _own(expectation, trial, step)

@@ -53,7 +53,7 @@ class Distance:
 
     @classmethod
     def of(cls, then: "Values | Sketch", now: Values, error: float, turn: float) -> "Distance":
-        """`turn` is the distance between the two as unit vectors."""
+        """Build it from `error`, and `turn`: the distance between the two as unit vectors."""
         cosine = 1 - turn**2 / 2 if then.norm and now.norm else float(then.norm == now.norm)
         fill_error = abs(now.fill / then.fill - 1) if then.fill else 0.0
         same = then.signature == now.signature
@@ -61,7 +61,7 @@ class Distance:
 
     @property
     def relative(self) -> float:
-        """Return the error over the recorded norm, and at least 1 if special values moved."""
+        """The error over the recorded norm. It is at least 1 if NaN, infinities or fills moved."""
         ratio = self.error / self.norm if self.norm else float(self.error > 0)
         return max(ratio if ratio < _FAR else _FAR, 0 if self.same_specials else 1)
 

@@ -37,7 +37,7 @@ class Sqnr(Check):
 
     @property
     def allowed(self) -> float:
-        """The most distance, as a share of the norm."""
+        """The largest error that passes, relative to the recorded norm."""
         return math.pow(10, -self.decibels / 20)
 
     def is_valid(self) -> bool:

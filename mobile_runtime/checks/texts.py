@@ -1,4 +1,4 @@
-"""Checks as text, such as `top1` or `[1]=sqnr:25`, as users give them and files hold them."""
+"""Parses and formats checks as text, such as `top1` or `[1]=sqnr:25`."""
 
 import dataclasses
 import functools
@@ -65,7 +65,7 @@ def _hint(text: str, path: str, name: str) -> str:
 
 
 def _path(given: str, text: str) -> str:
-    """Accept ['boxes'][0], and what people and shells make of it: [boxes][0] or boxes[0]."""
+    """Parse an output's path: ['boxes'][0], or without quotes, [boxes][0] or boxes[0]."""
     head, bracket, tail = given.partition("[")
     written = bracket + tail
     if head and not (head == "output" and bracket):

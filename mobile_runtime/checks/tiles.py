@@ -38,7 +38,7 @@ class Grid:
 
 @functools.lru_cache(maxsize=64)
 def grid_of(shape: tuple[int, ...]) -> Grid:
-    """Halve the longest side of a tile, the first of equals, until there are enough tiles."""
+    """Return a grid of up to 32 tiles, made by halving the tiles' longest side repeatedly."""
     cuts = [1] * len(shape)
     while 2 * math.prod(cuts) <= min(_TILES, math.prod(shape) // _LEAST_ELEMENTS):
         longest = max(range(len(shape)), key=lambda axis: shape[axis] // cuts[axis])

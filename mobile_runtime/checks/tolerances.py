@@ -1,4 +1,4 @@
-"""How much error is allowed: a floor from the arithmetic, raised by measured movement."""
+"""Default tolerances: a minimum for each dtype, raised if probes show more rounding error."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -33,7 +33,7 @@ def default_atol(size: float) -> float:
 
 @dataclass(frozen=True)
 class Movement:
-    """How far some values moved under harmless changes."""
+    """How much values changed under the probes, and the safety factor to put on that."""
 
     rms: float = 0.0
     margin: float = MARGIN

@@ -1,4 +1,4 @@
-"""`topk:5`: in each row, the recorded top class is among the best five."""
+"""`topk:5`: in each row, the recorded top class is among the top five."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _NEAR_TIE = 0.1  # of the distance from a row's top score to its median
 
 @dataclass(frozen=True)
 class RankCheck(Check):
-    """Holds the rank that the recorded top class now has. Of equal scores, the first leads."""
+    """Checks the rank that the recorded top class now has. In a tie, the lower index wins."""
 
     @property
     def worst_rank(self) -> int:
@@ -67,7 +67,7 @@ class RankCheck(Check):
 
 
 def _is_near_tie(scores: Array, then: int) -> bool:
-    """The last class is never called tied, as no `topk` could allow it."""
+    """Return whether class `then` nearly ties for the top. The lowest class never counts."""
     finite = scores[np.isfinite(scores)].astype(np.float64)
     if not finite.size or scores[then] <= finite.min():
         return False
@@ -75,7 +75,7 @@ def _is_near_tie(scores: Array, then: int) -> bool:
 
 
 def ranks_of(table: Array, best: Array) -> Array:
-    """Return the place of one class in each row, from 1. NaN counts as ahead of it."""
+    """Return the rank, from 1, of the class `best` in each row. NaN ranks ahead of it."""
     own = np.take_along_axis(table, best[:, None], 1)
     ahead = ~(table <= own) | ((table == own) & (np.arange(table.shape[1]) < best[:, None]))
     ranks: Array = ahead.sum(1) + 1

@@ -1,4 +1,4 @@
-"""Judges a trial: first its inputs, then whether it raised, and then its outputs."""
+"""Checks one run of a sample: first its inputs, then whether it raised, then its outputs."""
 
 from mobile_runtime.checks.judge import NEXT_CALL, Judgement, judge_leaves, with_next_call
 from mobile_runtime.checks.scenarios import judge_scenario

@@ -1,4 +1,4 @@
-"""An output's elements as checks see them: ordinary values, with the special ones set apart."""
+"""Splits an output into ordinary values and special ones: NaN, infinities and mask fills."""
 
 import functools
 import math
@@ -60,7 +60,7 @@ def reals(values: Array) -> Array:
 
 
 def gaps(values: Array, ratio: float) -> list[float]:
-    """Return a magnitude in the middle of each empty stretch that spans `ratio`, lowest first."""
+    """Return a magnitude inside each gap of at least `ratio` among the values, lowest first."""
     exponents = np.frexp(values[np.isfinite(values) & (values != 0)])[1]
     used = np.flatnonzero(np.bincount(exponents + _EXPONENTS)) - _EXPONENTS
     wide = np.flatnonzero(np.diff(used) >= math.log2(ratio))
@@ -89,7 +89,7 @@ def _is_fill(far: Array) -> bool:
 
 @dataclass(frozen=True)
 class Values:
-    """NaN, infinities and fills are special. They would swamp a norm, and so count apart."""
+    """An output with its NaN, infinities and fills set apart, as they would swamp a norm."""
 
     ordinary: Array  # float64, with zeros in place of the special values
     special: Array  # the flat positions of those
@@ -99,7 +99,7 @@ class Values:
 
     @classmethod
     def of(cls, values: Array, threshold: float | None = None) -> "Values":
-        """Without a `threshold`, it is found from the values. Integers have no fills."""
+        """Split `values`. Magnitudes from `threshold` up are fills; by default it is inferred."""
         ordinary = reals(values)
         if threshold is None:
             threshold = fill_threshold(ordinary) if values.dtype.kind in "fc" else math.inf

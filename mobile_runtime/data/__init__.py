@@ -1,4 +1,4 @@
-"""Runs models over a data set, and judges each against the baseline. See docs/data.md."""
+"""Runs models over a data set, and compares each with the baseline."""
 
 import lazy_loader
 

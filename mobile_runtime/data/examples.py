@@ -1,4 +1,4 @@
-"""A data set, as its readers hand it over: examples that are made one at a time."""
+"""A data set as the readers provide it: a stream of examples, made one at a time."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -47,7 +47,7 @@ class DataSet:
 
 @dataclass(frozen=True)
 class Contestant:
-    """A model, and how to give it the items of a data set."""
+    """A model to evaluate, with how to adapt a data set's examples to it."""
 
     model: ModelInfo
     fitted: Callable[[Example], Sequence[Any] | Mapping[str, Any]]  # gives it its own float dtype

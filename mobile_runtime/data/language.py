@@ -45,7 +45,7 @@ def add_window(window: Window, sessions: Sequence[Session], tallies: Sequence[Ta
 
 
 def _add_rows(tally: Tally, window: Window, start: int, old: Array, new: Array) -> None:
-    """`start` is the position of the token that the first row predicts."""
+    """Add rows of log probabilities to the tally. The first row predicts token `start`."""
     targets, rows = np.array(window.tokens[start : start + len(old)]), np.arange(len(old))
 
     def name(row: int) -> str:
@@ -77,7 +77,7 @@ def _add_rows(tally: Tally, window: Window, start: int, old: Array, new: Array) 
 
 
 def _log_softmax(logits: Iterator[Array]) -> Array:
-    """Take the next few rows."""
+    """Return the log softmax of the next few rows of `logits`."""
     scores = np.array(list(itertools.islice(logits, _ROWS)), np.float64)
     scores -= scores.max(1, keepdims=True)
     scores -= np.log(np.exp(scores).sum(1, keepdims=True))

@@ -1,4 +1,4 @@
-"""The limits over a data set. One passes only if the whole interval of its figure does."""
+"""Checks the limits on a data set. A limit passes only if its whole 95% interval is within it."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ _MOST_EXAMPLES = 1e8
 
 
 def check_measurable(limits: Sequence[Limit], tally: Tally, *, labelled: bool) -> None:
-    """Refuse a limit that nothing will be measured for. The first example is enough to tell."""
+    """Raise if the data cannot measure a limit. The first example is enough to tell."""
     for limit in limits:
         if limit.metric == ACCURACY_DROP and not (labelled and tally.agreement_of):
             raise InvalidValueError(
@@ -25,8 +25,8 @@ def check_measurable(limits: Sequence[Limit], tally: Tally, *, labelled: bool) -
             )
         if limit.metric == AGREEMENT and not tally.agreement_of:
             raise InvalidValueError(
-                f"The outputs are no classes, so {AGREEMENT} needs a check that says what "
-                "agrees, such as mask:0.99, boxes:0.5, top1, sqnr:25 or cosine:0.99."
+                f"The outputs are not classes, so {AGREEMENT} needs a check that says what agrees, "
+                "such as mask:0.99, boxes:0.5, top1, sqnr:25 or cosine:0.99."
             )
 
 
@@ -51,7 +51,7 @@ def _check(limit: Limit, tally: Tally) -> Reason:
     bound, interval = float(limit.bound), figure.interval()
     said = _said(limit, figure.value, interval, f"{counted(tally.count, tally.unit)}")
     if interval[0] < bound < interval[1] or bound in interval:
-        message = f"{said} That leaves {limit} open. {_would_settle(figure, bound, tally)}"
+        message = f"{said} That is inconclusive for {limit}. {_would_settle(figure, bound, tally)}"
         return reason("inconclusive", message, "answers", measured=figure.value, limit=limit)
     if (figure.value > bound) == (limit.metric == AGREEMENT):
         return passed(said, "answers", limit=limit)
@@ -69,7 +69,7 @@ def _said(limit: Limit, value: float, interval: Interval, count: str) -> str:
 
 
 def _would_settle(figure: Share | PairedShares, bound: float, tally: Tally) -> str:
-    """Say how many examples would, if the figure stayed as it is."""
+    """Say how many examples would decide an inconclusive limit, if the metric stayed the same."""
 
     def is_open(log_times: float) -> bool:
         low, high = figure.interval(math.exp(log_times))
@@ -77,7 +77,7 @@ def _would_settle(figure: Share | PairedShares, bound: float, tally: Tally) -> s
 
     most = math.log(_MOST_EXAMPLES / tally.count)
     if is_open(most) or figure.value == bound:
-        return f"No number of {tally.unit}s would settle it, as the figure lies on the limit."
+        return f"No number of {tally.unit}s would settle it, as the result is at the limit."
     needed = math.floor(tally.count * math.exp(edge(is_open, 0, most))) + 1
     step = 10 ** max(len(str(needed)) - 2, 0)
     return f"About {counted(-(-needed // step) * step, tally.unit)} in all would settle it."

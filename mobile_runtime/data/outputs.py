@@ -1,4 +1,4 @@
-"""Scores one example's outputs against the baseline's, by the task that its checks tell."""
+"""Scores one example's outputs against the baseline's, for the task that its checks imply."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -146,7 +146,10 @@ class Scorer:
         *,
         surely: bool,
     ) -> bool:
-        """Return False if no output gives classes. Unless `surely`, only [batch, classes] does."""
+        """Tally the example as a classification, or return False if no output has classes.
+
+        Unless it is `surely` a classifier, only outputs like [batch, classes] count.
+        """
         labels, found = example.labels, _classifying(pairs, len(example.labels), surely=surely)
         if found is None and labels:
             shapes = ", ".join(format_tensor(x.dtype, x.shape) for x, _ in pairs)
@@ -206,7 +209,10 @@ class Scorer:
         self.tally.accuracies[f"top{k}_accuracy"].add_each(*right)
 
     def _add_rows(self, rows: Sequence[_Row], *, together: bool = False) -> None:
-        """`together` counts the rows as parts of one example, such as the words of a sentence."""
+        """Tally rows' classes.
+
+        With `together`, they count as one example, like a sentence's words.
+        """
         same = np.array([row.old == row.new != _NO_CLASS for row in rows], bool)
         if together:
             self.tally.agreement.add(int(same.sum()), same.size)
@@ -292,7 +298,7 @@ def _whole_numbers(old: Sequence[Leaf], new: Sequence[Leaf]) -> tuple[int, int] 
 
 
 def _nested(leaves: Sequence[Leaf], depth: int = 0) -> Any:
-    """Put a result together again, of arrays in tuples and dicts."""
+    """Rebuild a result from its leaves, as arrays in tuples and dicts."""
     if len(leaves[0].keys) == depth:
         return leaves[0].values
     groups: dict[object, list[Leaf]] = {}

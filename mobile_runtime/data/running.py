@@ -26,7 +26,7 @@ _GENERATING = ("forward", "prefill", "decode")  # the methods that a text may go
 
 @dataclass(frozen=True)
 class Evaluation:
-    """What one model gave against the baseline, on one device."""
+    """One model's results against the baseline, on one device."""
 
     result: DataResult
     checks: list[Reason]  # those that passed too
@@ -46,7 +46,7 @@ class Setting:
 
 @dataclass(frozen=True)
 class DataRun:
-    """What a data set adds to the comparison of two models."""
+    """The data set's part in comparing two models: its limits, and how to run it."""
 
     limits: Sequence[Limit]
     classes: Sequence[str]
@@ -64,7 +64,10 @@ class _Lane:
     scorers: Sequence[Scorer]
 
     def start(self, item: Item, models: Sequence[Contestant]) -> Callable[[], None]:
-        """Give the workers an item, and return what waits for the outputs and scores them."""
+        """Send an item to the workers.
+
+        Return a function that waits for the outputs and scores them.
+        """
         if isinstance(item, Window):
             tallies = [scorer.tally for scorer in self.scorers]
             return functools.partial(add_window, item, self.sessions, tallies)
@@ -131,7 +134,7 @@ def evaluate(
 
 
 def _one_ahead(items: Iterable[Item], start: Callable[[Item], Any]) -> Iterator[tuple[Item, Any]]:
-    """Start each item before the one ahead of it is fetched, so that no worker waits for input."""
+    """Yield each item with `start(item)`, one item late, so that workers always have input."""
     waiting: list[tuple[Item, Any]] = []
     for item in items:
         waiting.append((item, start(item)))

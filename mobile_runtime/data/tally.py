@@ -1,4 +1,4 @@
-"""The running figures of one model against the baseline, in memory that does not grow."""
+"""One model's running metrics against the baseline, in constant memory."""
 
 import collections
 import math
@@ -16,7 +16,7 @@ LISTED = 10  # disagreements
 
 @dataclass
 class Average:
-    """A mean over the examples, with the baseline's own or with the worst case."""
+    """A mean over the examples, with the baseline's mean or the worst case beside it."""
 
     worse: int = 0  # 1 if higher is worse, -1 if lower is, and 0 to keep no worst case
     shown: Callable[[float], float] = float  # turns a mean into the figure
@@ -25,7 +25,7 @@ class Average:
     worst: tuple[float, str] | None = None
 
     def add(self, new: Array | float, name: Callable[[int], str] = str) -> None:
-        """`name` names the input of each value, by its position."""
+        """Add values. `name` gives the name of each one's input, from its position."""
         values = np.atleast_1d(new)
         self.new.add_each(values)
         at = int((values * self.worse).argmax())

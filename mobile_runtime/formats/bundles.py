@@ -38,7 +38,7 @@ class Bundle:
         return methods[name]
 
     def indices(self, method: Method) -> list[int] | None:
-        """Return a method's samples and scenarios, or None if only running the model would tell."""
+        """Return the indices of a method's samples and scenarios, or None if unknown."""
         if method.opaque:
             return list(range(self.upstream_counts.get(method.name, 0))) or None
         return [index for index, sample in enumerate(method.samples) if sample.runnable]
@@ -147,7 +147,7 @@ def sample_index(method: Method, count: int, sample: int | str) -> int:
 
 
 def regenerated(recipe: "TensorRecipe", checksum: int, place: str) -> "HostTensor":
-    """Make the tensor here, and check it, as the manifest's checksum does not cover the payload."""
+    """Regenerate a tensor in this process, and check it against its own checksum."""
     Limits.current().check("sample_bytes", recipe.raw_bytes, place)
     tensor = recipe.regenerate()
     if tensor.checksum() != checksum:

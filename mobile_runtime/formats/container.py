@@ -41,7 +41,7 @@ def damaged(path: str, reason: object) -> FormatError:
 
 @contextlib.contextmanager
 def parsing(path: str) -> Iterator[None]:
-    """Report what goes wrong inside as damage to the file. Only parsing belongs inside."""
+    """Turn any parsing error inside the block into a `FormatError` about a damaged file."""
     try:
         yield
     except Error:
@@ -144,13 +144,13 @@ class Container(abc.ABC):
 
     @abc.abstractmethod
     def storages(self) -> list[str]:
-        """Return the names of the stretches that tensors can lie in."""
+        """Return the names of the storages: the byte ranges that hold tensors' data."""
 
     @abc.abstractmethod
     def size_of(self, storage: str) -> int: ...
 
     def size_in_file(self, storage: str) -> int:
-        """Return less than `size_of` for a storage that is deflated."""
+        """Return the storage's size as stored, which is less than `size_of` if it is deflated."""
         return self.size_of(storage)
 
     @abc.abstractmethod
@@ -197,7 +197,7 @@ class Container(abc.ABC):
         return set()
 
     def delegate_storages(self) -> list[str]:
-        """Return names that `read` takes for the weights which backends keep outside their data."""
+        """Return the storages of weights that backends keep outside their own blobs."""
         return []
 
     def external_names(self) -> set[str]:
@@ -209,12 +209,12 @@ class Container(abc.ABC):
         return []
 
     def source_paths(self) -> list[str]:
-        """Return the author's files that debug records name, once for each record."""
+        """Return the paths of the Python files that debug records name, once for each record."""
         return []
 
 
 class PagedContainer(Container):
-    """A file in which each storage is one stretch of plain bytes."""
+    """A file in which each storage is one uncompressed byte range."""
 
     pages: Pages
 

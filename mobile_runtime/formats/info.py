@@ -40,11 +40,11 @@ class Format:
 
 
 class UnsupportedModelError(ModelError):
-    """A sound model needs an operator or a library that the runtime lacks."""
+    """A valid model needs an operator or a library that the runtime lacks."""
 
 
 class ModelInfo(abc.ABC):
-    """An open model file, and what it tells without torch. Each fact is read at most once."""
+    """An open model file, read without torch. Each fact is read at most once."""
 
     # Whether the file can have samples that only running it shows, with no trace of a bundle.
     may_have_accessors = False
@@ -95,17 +95,17 @@ class ModelInfo(abc.ABC):
     @property
     @abc.abstractmethod
     def digest(self) -> ModelDigest:
-        """Identifies the model without its samples. It takes no notice of what a bundle says.
+        """A hash of the model without its samples, computed and not read from the bundle.
 
         A zip's comes from the checksums in its directory, so `check_intact` before relying on it.
         """
 
     def changed_weights(self) -> str | None:
-        """Say so, if the model's .ptd files are not those that its bundle was written for."""
+        """Return a message if the .ptd files differ from those that the samples were added with."""
         return None
 
     def use_weights(self, paths: Sequence[PathLike]) -> None:
-        """Take these files as the model's weights, whatever lies beside it or was recorded."""
+        """Use these files as the model's weights, instead of those beside it or recorded in it."""
         raise InvalidValueError(
             f"--ptd names the .ptd files of a .pte, and {self.path} is {self.format.title}."
         )
@@ -125,28 +125,31 @@ class ModelInfo(abc.ABC):
 
     @functools.cached_property
     def weights(self) -> Mapping[str, bytes | Path]:
-        """The files that hold its weights, by name, if it has those apart."""
+        """The separate files that hold its weights, by name, if there are any."""
         return {}
 
     def check_sample(self, method: Method, index: int) -> None:  # noqa: B027
         """Raise if the runtime would misread a sample that was made for another file."""
 
     def argument_nesting(self) -> Mapping[str, Callable[[Sequence[Any]], tuple[Any, ...]]]:
-        """Return, for each method that takes a flat list, what nests it as its author did."""
+        """Return, for each method with flattened arguments, a function that nests them again."""
         return {}
 
     def nested_trial(self, trial: "Trial") -> "Trial":
-        """Return a worker's report with the paths that the method's author gave."""
+        """Return the trial with the original nested paths in place of flat positions."""
         return trial
 
     def engine_keys(self, method: str, keys: Keys) -> Keys:
-        """Return where the engine takes the argument that a scenario feeds at `keys`."""
+        """Translate the path `keys` of an argument into the engine's own, possibly flat, path."""
         return keys
 
     def engine_links(
         self, method: str, keys: Keys, earlier: str, source: Keys
     ) -> list[tuple[Keys, Keys]]:
-        """Return `engine_keys` paired with where the engine gives an earlier method's result."""
+        """Translate a link from `earlier`'s result at `source` to `method`'s argument at `keys`.
+
+        Return (argument, result) pairs of the engine's own paths.
+        """
         return [(keys, source)]
 
     def metadata(self) -> Mapping[str, Sequence[float]]:
@@ -158,25 +161,25 @@ class ModelInfo(abc.ABC):
         return None
 
     def has_private_state(self, method: str) -> bool:
-        """Return whether any buffer that the method changes is a copy, which no other one sees."""
+        """Return whether the method changes a buffer that other methods do not share."""
         return False
 
     def engine_notes(self, engines: Iterable[tuple[str, str]]) -> list[str]:
-        """Given the engine that each method ran on, explain any that is not the format's own."""
+        """Return a note for each (method, engine) that did not run on the format's own engine."""
         return []
 
     def stand_in_notes(self, engines: Iterable[str]) -> list[str]:
-        """Given the engines of some trials, say so if anything ran in the model's place."""
+        """Return a note if a copy with plain operators ran instead of the model."""
         return []
 
     def check_intact(self) -> None:
-        """Raise on damage. torch would load damaged weights without a word."""
+        """Raise if the file is damaged. torch would load damaged weights silently."""
         if not self._checked:
             self.container.check()
             self._checked = True
 
     def check_is_model(self) -> None:
-        """Refuse a companion file, and a name that promises phones what the file lacks."""
+        """Raise for a companion file, or for full TorchScript that is named .ptl."""
         if self.is_companion:
             raise InvalidValueError(
                 f"{self.path} is a companion file, which holds only samples. "

@@ -1,4 +1,4 @@
-"""What an app depends on in a model, as far as its file tells. Nothing is run to read it."""
+"""A model's interface: what an app depends on, read from the file without running it."""
 
 import hashlib
 import math

@@ -1,4 +1,4 @@
-"""What a model's file tells of its arithmetic."""
+"""The dtypes that a model computes in, as far as its file shows."""
 
 import collections
 import math
@@ -15,7 +15,10 @@ BATCH_NORM = "batch norm"
 
 @dataclass(frozen=True)
 class Behaviour:
-    """What one method does, in the words of a probe, for when none can watch: see `Trial.seen`."""
+    """What a method does, read from the file: its dtypes, and QUANTIZED, DROPOUT or BATCH_NORM.
+
+    It stands in for `Trial.seen` where no probe can watch the operators.
+    """
 
     possibly: frozenset[str] = frozenset()
     surely: frozenset[str] = frozenset()  # in every call that returns, as far as the file shows

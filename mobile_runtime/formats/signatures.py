@@ -1,4 +1,4 @@
-"""What a method takes. TorchScript's notation for types describes every runtime's arguments."""
+"""Methods' signatures. TorchScript's type notation is used for every runtime."""
 
 import ast
 from collections.abc import Callable

@@ -56,7 +56,7 @@ def recognise(head: bytes) -> Format | None:
 
 
 def is_companion(path: PathLike) -> bool:
-    """Return False for whatever else is at `path`: nothing, or a file that cannot be read."""
+    """Return whether `path` is a companion file. A missing or unreadable file is not."""
     if not os.path.isfile(path):
         return False
     with contextlib.suppress(Error), open_model(path) as model:

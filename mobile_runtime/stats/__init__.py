@@ -1,1 +1,1 @@
-"""Turns raw times into figures with intervals."""
+"""Turns raw times into statistics with confidence intervals."""

@@ -1,4 +1,4 @@
-"""Tells from two counts of instructions whether the new model does more work or less."""
+"""Compares two instruction counts, to tell whether the new model does more work or less."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ _MANY = 6  # processes
 
 
 def compare_counts(old: SampleCount, new: SampleCount, count: int) -> SampleComparison:
-    """Make one of `count` comparisons, as `compare_times` does."""
+    """Compare one sample's counts. The interval is widened for `count` comparisons in all."""
     ratio = new.instructions / old.instructions
     low, high = _interval(old, new, ALPHA / count)
     low, high = min(low, ratio) / (1 + _MARGIN), max(high, ratio) * (1 + _MARGIN)

@@ -1,4 +1,4 @@
-"""The figures beside the median that a limit can be set on, and how sure each of them is."""
+"""The statistics besides the median that can have a limit, such as p90, with their intervals."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,13 +19,13 @@ class Reading:
 
 @dataclass(frozen=True)
 class Figure:
-    """A figure that each process gives once."""
+    """A statistic that has one value for each process."""
 
     of_process: Callable[[Process], float | None]
     paired: bool = True  # whether two models in one process met the same conditions
 
     def level(self, value: float, timing: SampleTiming, alpha: float) -> Reading:
-        """Put an interval around `value`, which is this figure as `timing` reports it."""
+        """Return `value`, which is this statistic of `timing`, with its confidence interval."""
         logs = self._logs(timing.processes)
         interval = None if logs is None else _estimate(logs).interval(alpha)
         return Reading(value, interval and (min(interval[0], value), max(interval[1], value)))

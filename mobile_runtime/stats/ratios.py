@@ -24,7 +24,10 @@ def compare_times(
     *,
     interleaved: bool,
 ) -> SampleComparison:
-    """Make one of `count` comparisons, which together are to be wrong in at most 1 run of 20."""
+    """Compare one sample's times.
+
+    The interval is widened so that `count` comparisons together have 95% confidence.
+    """
     if interleaved:  # the two calls of a round met the same conditions
         ratio = _paired(old, new)
     else:

@@ -1,4 +1,4 @@
-"""Shares and means over a data set, each with a 95% interval. They keep sums, and no examples."""
+"""Running shares and means over a data set, each with a 95% interval. They store only sums."""
 
 import math
 from collections.abc import Callable
@@ -17,7 +17,7 @@ _HALVINGS = 50
 
 @dataclass
 class Share:
-    """The share of things that agree, of which one example may have many, such as pixels."""
+    """A proportion, such as agreement. One example may count many items, such as pixels."""
 
     count: float = 0  # of the examples that have any
     hits: float = 0
@@ -57,7 +57,7 @@ class Share:
 
 @dataclass
 class PairedShares:
-    """Which of two models is right on each example."""
+    """Counts the examples that both models get right, only one does, or neither does."""
 
     both: int = 0
     only_old: int = 0
@@ -122,7 +122,7 @@ class Mean:
 
 
 def edge(holds: Callable[[float], bool], inside: float, outside: float) -> float:
-    """Return how far from `inside` towards `outside` a condition holds."""
+    """Bisect for the last value from `inside` towards `outside` at which `holds` is true."""
     for _ in range(_HALVINGS):
         middle = (inside + outside) / 2
         inside, outside = (middle, outside) if holds(middle) else (inside, middle)

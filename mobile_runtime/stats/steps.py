@@ -1,4 +1,4 @@
-"""The figures of a scenario: the times of its steps, of a chunk, and of generated tokens."""
+"""A scenario's statistics: the time of each step, of a chunk, and of generated tokens."""
 
 import itertools
 from collections.abc import Sequence
@@ -16,7 +16,10 @@ from mobile_runtime.wire.results import SampleTiming, StepTiming
 def with_steps(
     timing: SampleTiming, steps: Sequence[tuple[Key, Step]], runs: Sequence[Measurement]
 ) -> SampleTiming:
-    """Add a scenario's figures to its timing. Of two streams or generations, the last counts."""
+    """Add a scenario's statistics to its timing.
+
+    Of several streams or generations, use the last.
+    """
     rows = [row for run in runs for row in run.calls_ns or [[time] for time in run.times_ns]]
     times = np.maximum(rows, 1) / 1000  # a row for each run, and a column for each call
     ends = list(itertools.accumulate(step.calls for _, step in steps))
@@ -48,7 +51,7 @@ def _with_chunks(timing: SampleTiming, chunks: Chunks, times: Array) -> SampleTi
 def _with_tokens(
     timing: SampleTiming, decoding: Decoding, times: Array, start: int
 ) -> SampleTiming:
-    """Earlier steps, such as an encoder, count towards the first token but not towards prefill."""
+    """Add the token rates. Earlier steps count towards the first token, but not towards prefill."""
     prefilled = start + decoding.prefill_calls
     decoding_times = times[:, prefilled:]
     ends = list(itertools.accumulate(len(process.times_us) for process in timing.processes))
@@ -66,5 +69,5 @@ def _with_tokens(
 
 
 def _rate(times: Array) -> float | None:
-    """Return the calls in a second."""
+    """Return the calls per second."""
     return 1e6 * times.shape[1] / _total(times) if times.size else None

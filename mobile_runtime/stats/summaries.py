@@ -1,4 +1,4 @@
-"""Turns a sample's raw times into its figures, and into warnings about them."""
+"""Turns a sample's raw times into its statistics, and into warnings about noise."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -65,7 +65,7 @@ def summarise(
 
 
 def _operators(runs: Sequence[Measurement]) -> list[OperatorTime]:
-    """A profiler slows what it watches, so its times are scaled down to fit the timed call."""
+    """Return the time by operator, scaled down to fit the call, as a profiler adds overhead."""
     profile = runs[0].profile
     rows = operator_times(profile) if isinstance(profile, bytes) else profile
     total = sum(time for _, _, time in rows) or 1
@@ -99,7 +99,10 @@ def _timing_warnings(processes: Sequence[Process], width: float) -> Iterator[str
     if far > _OUTLIERS:
         yield f"{far:.0%} of calls are outliers. Stop other work on the device, or pin with --cpus."
     if math.sqrt(width) > 1 + _WIDE and not drift:
-        yield "The median is uncertain by over 10%. Raise --processes, or quieten the device."
+        yield (
+            "The median is uncertain by over 10%. Raise --processes, or stop other work on the "
+            "device."
+        )
 
 
 def _trend(times: Array) -> float:
@@ -122,6 +125,6 @@ def _denormals(method: Method, sample: StoredSample) -> Iterator[str]:
                 )
                 if ((values > 0) & (values < np.finfo(values.dtype).tiny)).any():
                     yield (
-                        f"{path} has denormal values, which some CPUs take many times longer "
-                        "over. Set them to zero, unless real inputs have them too."
+                        f"{path} has denormal values, which are many times slower on some CPUs. "
+                        "Set them to zero, unless real inputs have them too."
                     )

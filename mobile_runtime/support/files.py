@@ -70,7 +70,7 @@ def read_bytes(path: PathLike) -> bytes:
 
 
 def relative_path(path: PathLike, start: PathLike = os.curdir) -> Path:
-    """Return the way from `start` to `path`, or the whole path if it is on another drive."""
+    """Return `path` relative to `start`, or absolute if it is on another drive."""
     try:
         return Path(os.path.relpath(path, start))
     except ValueError:
@@ -129,20 +129,20 @@ def _check_target(path: Path) -> None:
 
 
 def permissions(path: PathLike) -> int:
-    """Return the most that a new file may allow if it is made from `path`, which need not exist."""
+    """Return the mode for a file made from `path`, so that it is no more readable than that."""
     with contextlib.suppress(OSError):
         return os.stat(path).st_mode & 0o666 | 0o600
     return 0o666
 
 
 def hidden_beside(target: Path, suffix: str) -> Path:
-    """Name a hidden file for `target`, which is short enough however long that one's name is."""
+    """Return the path of a hidden file beside `target`, with a name of bounded length."""
     return target.parent / f".{target.name[:_NAME_CHARACTERS]}.{suffix}"
 
 
 @contextlib.contextmanager
 def replacing(path: PathLike, mode: int = 0o666) -> Iterator[IO[bytes]]:
-    """Write beside `path`, then rename: whatever happens, it is the old file or the new one.
+    """Yield a file that replaces `path` atomically if the block succeeds.
 
     An old file keeps its owner and permissions. A new one gets `mode`, less the umask.
     """
@@ -181,7 +181,7 @@ def _copy_access(old: Path, new: Path) -> None:
 
 
 def _rename(draft: Path, target: Path) -> None:
-    """Windows will not replace an open file, and a command that writes in place has it open."""
+    """Rename `draft` over `target`. On Windows, first close our own handles on `target`."""
     try:
         draft.replace(target)
     except PermissionError:

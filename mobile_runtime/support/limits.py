@@ -58,6 +58,6 @@ class Limits:
         if amount > limit:
             raise LimitError(
                 f"{where} needs {amount:,} {_WORDS[name]}; the limit is {limit:,}. If that is "
-                f"meant, multiply the limits with --limit-factor N, or "
-                f"{LIMIT_VARIABLE}=N in Python."
+                f"intended, multiply the limits with --limit-factor N, or {LIMIT_VARIABLE}=N in "
+                "Python."
             )

@@ -12,7 +12,7 @@ from mobile_runtime.support.files import PathLike, as_path, hidden_beside
 
 @contextlib.contextmanager
 def locked(path: PathLike, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Hold the right to rewrite `path`. Take it before reading the file, and only once.
+    """Lock `path` against other writers. Take it before reading the file. It is not reentrant.
 
     The lock is a file beside it, so that other users and containers find it too. The system frees
     the lock of a process that is killed, and the next writer removes its file.

@@ -1,4 +1,4 @@
-"""How long work tells its caller what it is doing."""
+"""The callback through which slow work reports its steps."""
 
 from collections.abc import Callable
 

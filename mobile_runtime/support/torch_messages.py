@@ -1,4 +1,4 @@
-"""Keeps torch's noise from users: its deprecation warnings, and its page-long errors."""
+"""Silences torch's deprecation warnings, and finds the cause in its long error messages."""
 
 import contextlib
 import re

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 def with_operators(load: Callable[[], T]) -> T:
-    """Load a model, with a quantized engine, and with torchvision if it needs that slow package."""
+    """Call `load` with a quantized engine set, and again with torchvision if it needs that."""
     _ensure_quantized_engine()
     try:
         return load()

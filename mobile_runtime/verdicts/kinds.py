@@ -70,7 +70,7 @@ def worst(outcomes: Iterable[Outcome]) -> Outcome:
 
 
 def parse_allowed(given: Allow | None) -> frozenset[str]:
-    """Accept kinds as reports print them, or with spaces for hyphens, and with commas between."""
+    """Parse the kinds in --allow or `allow=`. Commas separate them; spaces may replace hyphens."""
     several = isinstance(given, Iterable) and not isinstance(given, str)
     words = list(given or ()) if several or given is None else [given]
     if not all(isinstance(word, str) for word in words):

@@ -9,7 +9,7 @@ from mobile_runtime.verdicts.kinds import KINDS, Area, Outcome
 
 
 class Reason(Record, frozen=True, kw_only=True):
-    """Something that fails a model, or that would unless it was allowed."""
+    """One problem with a model. It fails the model unless it is `allowed`."""
 
     kind: str
     area: Area
@@ -53,5 +53,5 @@ def sentence(*clauses: str) -> str:
 
 
 def about(model: str, reasons: Iterable[Reason]) -> list[Reason]:
-    """Name the model in each message, for a verdict on several."""
+    """Return the reasons with the model's name in front, for a verdict on several models."""
     return [replace(one, message=f"{model}: {one.message}") for one in reasons]

@@ -50,14 +50,14 @@ class Verdict:
 
     @property
     def advice(self) -> str:
-        """Say how to accept the failures, if they all can be."""
+        """The hint to pass --allow, if every failure is of a kind that can be allowed."""
         kinds = dict.fromkeys(one.kind for one in self.failures)
         if not kinds or not all(KINDS[kind].allowable for kind in kinds):
             return ""
         return f"If that is intended, pass --allow {','.join(kinds)}."
 
     def outcome_of(self, kind: str | None) -> Outcome:
-        """Return how to show a check that gave this kind of reason, or with None, that passed."""
+        """Return the outcome to show for a check that gave this kind of reason. None is a pass."""
         if not kind:
             return "passed"
         failures = [one for one in self.failures if one.kind == kind]
@@ -65,7 +65,7 @@ class Verdict:
 
 
 class VerdictError(CheckError):
-    """A model fails for these reasons, so the work on it was not finished."""
+    """A model failed for these reasons, so the command stopped before it finished."""
 
     def __init__(
         self, reasons: Sequence[Reason], message: str = "", *, advise: bool = True

@@ -1,4 +1,4 @@
-"""What two models gave on a data set. Shares run from 0 to 1, and intervals are 95% ones."""
+"""The results of two models on a data set. Shares run from 0 to 1, and intervals are at 95%."""
 
 from mobile_runtime.support.records import Record
 

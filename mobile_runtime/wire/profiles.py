@@ -1,4 +1,4 @@
-"""Sums up what a profiler saw of several calls. native/lite.cpp does the same."""
+"""Summarizes a profile of several calls by operator. native/lite.cpp does the same."""
 
 import collections
 import itertools
@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 
 
 def typical_call(calls: Sequence[Iterable[tuple[str, float]]]) -> list[tuple[str, int, int]]:
-    """Return each operator's name, uses and nanoseconds, from the uses in each call, in order.
+    """Return each operator's name, number of uses and nanoseconds in a typical call.
 
-    Each use counts with its median over the calls, so interruptions do not, even if every call
-    has some.
+    `calls` lists the uses in each call, in order. Each use counts with its median over the calls,
+    which leaves out interruptions even if every call has some.
     """
     uses: dict[str, list[list[float]]] = collections.defaultdict(lambda: [[] for _ in calls])
     for number, call in enumerate(calls):

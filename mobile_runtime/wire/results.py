@@ -49,7 +49,7 @@ class ModelFailure(Record, frozen=True, kw_only=True):
 
     @property
     def reason(self) -> Reason:
-        """An error ends with 2, whatever its kind."""
+        """The failure as a reason. Its outcome is always an error, so the exit status is 2."""
         return replace(reason(self.kind, self.message), outcome="error")
 
 
@@ -102,7 +102,7 @@ class SampleCheck(Row, frozen=True, kw_only=True):
 
     @property
     def kind(self) -> str | None:
-        """The kind of reason that its status is, if it is any."""
+        """The kind of reason that its status gives, or None if it is ok."""
         return None if self.status == "ok" else "partly-checked" if self.ok else "wrong-answers"
 
     @property
@@ -141,7 +141,7 @@ class Process(Record, frozen=True, kw_only=True):
 
     @property
     def own_times_us(self) -> list[float]:
-        """The times, less the waits."""
+        """The times without the waits for a CPU."""
         waits = self.waits_us or [0] * len(self.times_us)
         return [time - wait for time, wait in zip(self.times_us, waits, strict=False)]
 
@@ -173,7 +173,7 @@ class SampleTiming(Row, frozen=True, kw_only=True):
     chunk_us: float | None = None  # the median of a stream's calls
     chunk_p90_us: float | None = None
     chunk_p99_us: float | None = None
-    real_time_factor: float | None = None  # time taken, over the length of the sound
+    real_time_factor: float | None = None  # time taken, over the duration of the audio
     first_token_us: float | None = None
     prefill_tokens_per_s: float | None = None
     decode_tokens_per_s: float | None = None
@@ -184,7 +184,7 @@ class SampleTiming(Row, frozen=True, kw_only=True):
 
 
 class SampleCount(Row, frozen=True, kw_only=True):
-    """The work of a sample's call, or of all the calls of a scenario."""
+    """The CPU instructions of a sample's call, or of all the calls of a scenario."""
 
     threads: int
     engine: str
@@ -209,7 +209,7 @@ class Benchmark(Report, frozen=True, kw_only=True):
         return self.verdict.ok
 
     def judged(self, allowed: Collection[str] = ()) -> "Benchmark":
-        """Return it with the reasons that its failed devices and its self-test give."""
+        """Return a copy with the reasons from its failed devices and its self-test."""
         reasons = [failure.reason for failure in self.failures]
         reasons += (one for check in self.self_test for one in check.reasons)
         return replace(self, reasons=Verdict.of(reasons, allowed).reasons)
@@ -248,7 +248,7 @@ class Answer(Record, frozen=True, kw_only=True):
 
 
 class Answers(Record, frozen=True, kw_only=True):
-    """What became of one sample's outputs."""
+    """How one sample's new outputs compare with the old ones."""
 
     status: AnswerStatus = "not compared"
     detail: str = ""
@@ -280,7 +280,7 @@ class Unpaired(Row, frozen=True, kw_only=True):
 
 
 class SideCheck(SampleCheck, frozen=True, kw_only=True):
-    """What an app's self-test said of a sample, in one of two saved results."""
+    """A sample's self-test result in an app, from one of two saved results."""
 
     side: Literal["old", "new"]
 

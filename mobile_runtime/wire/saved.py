@@ -1,4 +1,4 @@
-"""Results that were saved as JSON, read back."""
+"""Reads results that were saved as JSON."""
 
 import contextlib
 import os

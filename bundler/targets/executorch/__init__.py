@@ -1,1 +1,1 @@
-"""Bundles as further methods of an ExecuTorch program. Writing them needs no ExecuTorch."""
+"""Stores samples as extra methods of an ExecuTorch program, without needing ExecuTorch."""

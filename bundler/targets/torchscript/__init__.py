@@ -1,1 +1,1 @@
-"""Bundles as methods and one attribute of a TorchScript module."""
+"""Stores samples in a TorchScript module, as extra methods and one attribute."""

@@ -36,7 +36,7 @@ DECODER = f"{CUSTOM_HELPER}decoder"  # with a prefix by which every release know
 
 
 def accessor_source(manifest: Manifest, payload: Payload) -> str:
-    """Return every accessor, as a file holds source. Their numbers are added to `payload`."""
+    """Return the source of every accessor, and add the data that they read to `payload`."""
     for sample in manifest.samples().values():  # data first, in one stretch, which deflates best
         for tensor in sample.tensors():
             Routine(payload).push(tensor)
@@ -61,12 +61,15 @@ def accessor_source(manifest: Manifest, payload: Payload) -> str:
 
 
 def operators(tensor: TensorRecipe) -> list[str]:
-    """Return the tensor operators that regenerating calls. All builds have those on numbers."""
+    """Return the tensor operators that regenerating `tensor` calls.
+
+    Operators on plain numbers are left out, as every build has them.
+    """
     return sorted(_called(tensor) & TENSOR_OPERATORS)
 
 
 def least_operators(recipe: Recipe) -> set[str]:
-    """Return every operator that the decoder calls for this recipe, those on numbers too."""
+    """Return every operator that the decoder calls for this recipe, including scalar ones."""
     return set(_called(TensorRecipe(recipe, recipe.kind, Layout.of(recipe.shape), None, "")))
 
 
@@ -85,7 +88,10 @@ def _operators(instructions: frozenset[int]) -> frozenset[str]:
 
 @dataclass(frozen=True)
 class _Table:
-    """A row of numbers for each sample, and at `index` where each row starts and ends."""
+    """Locates each sample's row of numbers in the payload.
+
+    `index` is the offset of the rows' boundaries. `cell` and `bound` are the two dtypes.
+    """
 
     cell: DType
     bound: DType

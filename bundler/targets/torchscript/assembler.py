@@ -78,7 +78,10 @@ class Assembler:
         return type(value).__name__
 
     def _type_index(self, kind: str) -> int:
-        """A NamedTuple is spelled out once, before any type that names it."""
+        """Return a type's index in the type table.
+
+        A NamedTuple is added before types that use it.
+        """
         inside = kind
         if QUALIFIED_NAME.fullmatch(kind):
             inside = ", ".join(f"[{name}, {inner}]" for name, inner in self._scope.fields(kind))

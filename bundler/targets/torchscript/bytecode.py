@@ -33,7 +33,7 @@ _IS_FUNCTION = re.compile(r"(torch|ops\.prim)\.\w+")
 
 
 def compile_methods(source: str, scope: Scope) -> list["Function"]:
-    """A method has to be defined before those that call it, unless it is in `scope.returns`."""
+    """Compile each method. One must come before its callers, or be in `scope.returns`."""
     definitions = (node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef))
     return [Function(definition, scope) for definition in definitions]
 
@@ -131,7 +131,7 @@ class Function(Assembler):
         self._land(start)
 
     def _value(self, node: ast.expr, declared: str = "") -> str:
-        """Emit what leaves the value on the stack, and return its type."""
+        """Emit instructions that push the expression's value, and return its type."""
         match node:
             case ast.Constant() | ast.UnaryOp(ast.USub(), ast.Constant()):
                 return self._constant(ast.literal_eval(node))

@@ -1,4 +1,4 @@
-"""The records that serve only tracebacks: dropping them, and keeping them true after an edit."""
+"""Drops TorchScript's debug records, which only tracebacks use, or updates them after an edit."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ def debug_records(archive: Archive) -> list[str]:
 
 
 def drop_debug(archive: Archive) -> bool:
-    """Return whether there was anything to drop."""
+    """Delete the debug records, and return whether there were any."""
     names = debug_records(archive)
     for name in names:
         del archive[name]
@@ -32,7 +32,7 @@ def handles_entry(function: Node) -> Node:
 
 
 def shift_ranges(archive: Archive, path: str, edits: Sequence[Edit]) -> None:
-    """Move the offsets by which a file of source is mapped to the author's lines."""
+    """Update the offsets in a source file's debug record, to follow `edits` to that file."""
     record = f"{path}.debug_pkl"
     if not edits or record not in archive:
         return

@@ -28,7 +28,10 @@ class CompiledMethod:
 
 class Editor:
     def __init__(self, archive: Archive, class_name: str | None = None) -> None:
-        """Edit the root module. With `class_name`, only `remove` from submodules of that class."""
+        """Edit the root module.
+
+        With `class_name`, edit submodules of that class, by `remove` only.
+        """
         self.archive, self._is_root = archive, class_name is None
         self.class_name = class_name or archive.tree("data.pkl").items[0].items[0].qualified_name
         self._path = source_path(self.class_name)
@@ -36,7 +39,7 @@ class Editor:
 
     @property
     def attributes(self) -> list[str]:
-        """Their names, in the order of their slots."""
+        """The names of the module's attributes, in the order of their slots."""
         if not self._states(self.archive.tree("data.pkl")):  # no module has the class
             return _DECLARATION.findall(self.class_source())
         return list(self._attributes()) if self.keeps_attributes else []
@@ -63,7 +66,7 @@ class Editor:
 
     @property
     def unbound_methods(self) -> list[str]:
-        """Those that the lite loader leaves out of the class, where INTERFACE_CALL looks."""
+        """The methods whose first parameter is not `self`. Lite bytecode cannot call them."""
         return _WITHOUT_SELF.findall(self.class_source())
 
     def class_source(self) -> str:
@@ -120,7 +123,11 @@ class Editor:
             del self.archive[name]
 
     def _remove_attributes(self, names: Collection[str]) -> None:
-        """Bytecode finds attributes by slot, so one that comes before a used one leaves a blank."""
+        """Remove these attributes.
+
+        Bytecode finds attributes by slot, so one that comes before a used one is replaced by a
+        dummy.
+        """
         text, start, end = self._class()
         blanks, in_use = {}, False
         for slot, name in reversed(list(enumerate(self.attributes))):
@@ -204,7 +211,7 @@ class Editor:
         return {int(number) for text in texts for number in _CONSTANT.findall(text)}
 
     def _storages(self) -> set[str]:
-        """Return the records that tensors lie in. From version 5, bytecode has no folder."""
+        """Return the names of the records that hold tensors which are still in use."""
         data, constants, bytecode = STORAGES
         used = {data + key for key in self.archive.tree("data.pkl").storages()}
         used |= {constants + key for key in self.archive.tree("constants.pkl").storages()}
@@ -223,6 +230,6 @@ def _entries(table: Node) -> list[Node]:
 
 
 def _mentions(source: str, attribute: str) -> bool:
-    """Return True also if there is no source to tell."""
+    """Return whether `source` uses the attribute. Without source, assume that it does."""
     name = re.escape(attribute)
     return not source or bool(re.search(rf'self\.{name}\b|getattr\(self, "{name}"', source))

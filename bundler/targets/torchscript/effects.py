@@ -1,4 +1,4 @@
-"""What the operators in a graph do with memory."""
+"""Tells whether an operator in a TorchScript graph returns new tensors, or may alias its inputs."""
 
 import re
 from typing import Any
@@ -9,7 +9,7 @@ _ALLOCATING = re.compile(r"conv|linear|_norm|pool|matmul|softmax|relu")  # compo
 
 
 def allocates(node: Any) -> bool:
-    """Whether an operator's results are certainly new."""
+    """Return whether an operator's results are certainly newly allocated."""
     schema = private.parse_schema(node)
     if (
         schema is None

@@ -1,4 +1,4 @@
-"""Puts a bundle into a TorchScript or lite archive, and takes one out, without loading it."""
+"""Adds a bundle to a TorchScript or lite archive, or removes one, without loading the model."""
 
 import itertools
 import re
@@ -87,7 +87,10 @@ def set_bundle(
     keep_debug: bool = False,
     for_loading: bool = False,
 ) -> None:
-    """Replace any bundle. An archive that is only `for_loading` need be neither small nor exact."""
+    """Write `manifest` into the archive, replacing any bundle.
+
+    With `for_loading`, skip compression and the receipt, as the archive is only loaded, not kept.
+    """
     generators = [GENERATOR + method.name for method in manifest.methods if method.opaque]
     exact = not for_loading and (keep_debug or not debug_records(archive))
     if not keep_debug or _debug_shows_samples(archive):
@@ -111,7 +114,7 @@ def version_record(archive: Archive) -> str:
 
 
 def _debug_shows_samples(archive: Archive) -> bool:
-    """When torch saves a model that it has loaded, it copies the old source into these records."""
+    """Return whether the debug records hold a bundle's source, as after torch saves it again."""
     return any(ATTRIBUTE.encode() in archive[name] for name in debug_records(archive))
 
 

@@ -1,4 +1,4 @@
-"""The methods that build `inflaters.custom` values. Only new ones need torch, to compile them."""
+"""Compiles the TorchScript of `inflaters.custom` values. Only new source needs torch."""
 
 import functools
 import itertools
@@ -65,7 +65,7 @@ class ScriptHelpers:
 
     @functools.cached_property
     def _compiled_before(self) -> list[Helper]:
-        """Freezing leaves none of them, and a companion starts without them."""
+        """The helpers that the archive already has. A frozen model or a new companion has none."""
         with parsing(self._model.path):
             methods = Editor(self._archive).methods
         return [helper for helper in self._model.bundle.manifest.helpers if helper.name in methods]

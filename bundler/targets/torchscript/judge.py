@@ -1,4 +1,4 @@
-"""The program that judges outputs as numbers in the payload, and the TorchScript that runs it.
+"""The self-test's checks for TorchScript: a program stored as numbers, and its interpreter.
 
 As with the accessors, the code holds each instruction once, however many samples there are.
 """
@@ -57,7 +57,7 @@ _OPERATIONS[Op.REPEAT] = "x = t\nif int(t[0]) == 0:\n  n -= a[3]"
 
 
 def judge_source(attribute: str, instructions: Iterable[int]) -> list[str]:
-    """Return the method that scores outputs by the program at a stretch of the payload."""
+    """Return the source of the method that runs a stored program on outputs, to score them."""
     used = sorted(instructions)
 
     def cases(table: dict[int, str], indent: str) -> list[str]:
@@ -130,7 +130,7 @@ class Encoded:
         return op, *numbers
 
     def _register(self, view: Slice) -> int:
-        """Return a tensor's place in the list, and have it made if it is new."""
+        """Return a tensor's register, and add an instruction to create it if it is new."""
         buffer, kind = view.buffer, as_dtype(view.dtype)
         if buffer not in self._registers:
             if buffer.data is None:

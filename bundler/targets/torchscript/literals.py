@@ -1,4 +1,4 @@
-"""Users' values as TorchScript source. Their text stays text."""
+"""Writes users' values as TorchScript source, escaped so that text cannot become code."""
 
 import numbers
 from collections.abc import Callable, Iterable, Mapping
@@ -9,7 +9,7 @@ from inflaters.tensors import is_tensor
 
 
 def literal(data: bytes) -> str:
-    """Only letters, digits and spaces stand for themselves."""
+    """Return a string literal, with every byte escaped except letters, digits and spaces."""
     plain = (bytes([byte]).isalnum() or byte == ord(" ") for byte in data)
     pieces = (chr(byte) if ok else f"\\{byte:03o}" for byte, ok in zip(data, plain, strict=True))
     return f'"{"".join(pieces)}"'
@@ -20,12 +20,15 @@ def key_path(keys: Iterable[Any]) -> str:
 
 
 def source_of(value: Any, tensor: Callable[[Any], str] | None = None, *, typed: bool = True) -> str:
-    """`tensor` gives an expression for each tensor. Without `typed`, the place gives the types."""
+    """Return an expression for `value`. `tensor` supplies the expression for each tensor.
+
+    With `typed`, lists and dicts are annotated with their types.
+    """
     return _written(value, tensor, typed)[0]
 
 
 def _written(value: Any, tensor: Callable[[Any], str] | None, typed: bool) -> tuple[str, str]:
-    """An expression, and its type."""
+    """Return an expression for `value`, and its type."""
 
     def each(items: Iterable[Any]) -> tuple[list[str], list[str]]:
         pairs = [_written(item, tensor, typed) for item in items]

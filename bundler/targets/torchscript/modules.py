@@ -1,4 +1,4 @@
-"""Gives a ScriptModule a bundle: it is saved to memory, edited there like a file, and loaded."""
+"""Adds samples to a ScriptModule, by saving it to memory, editing that, and loading it."""
 
 import functools
 from collections.abc import Mapping

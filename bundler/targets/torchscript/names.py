@@ -56,7 +56,7 @@ class _Renamer:
         self._uses: collections.Counter[str] = collections.Counter()
 
     def _defined(self, dotted: str) -> str:
-        """The longest start of `dotted` that the archive defines, if any."""
+        """Return the longest prefix of the name `dotted` that the archive defines, or ""."""
         while dotted and dotted not in self._definitions:
             dotted = dotted.rpartition(".")[0]
         return dotted
@@ -106,7 +106,7 @@ def _type_tags(root: Node) -> Iterator[tuple[Node, int]]:
 
 
 def _code_strings(table: Node) -> Iterator[tuple[Node, int]]:
-    """The same for the strings of bytecode that are not values, such as its functions' names."""
+    """Yield the tuple and index of each string in bytecode that is a name, and not a value."""
     strings = [index for index, item in enumerate(table.items) if item.code == pickle.BINUNICODE]
     if 0 in strings and table.items[0].value in _VALUES:
         return

@@ -91,7 +91,7 @@ class SampleCode:
         return routine.row([need for need in needs if isinstance(need, int)])
 
     def _needs(self, slot: _Slot, value: Value) -> Iterator[int | float | Value]:
-        """What the code of `_build` takes from the two stacks, in its order."""
+        """Yield what the code from `_build` pops from the two stacks for `value`, in that order."""
         form = _form(value)
         if len(slot.forms) > 1:
             yield list(slot.forms).index(form)

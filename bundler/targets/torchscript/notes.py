@@ -17,7 +17,7 @@ _COMPANION = "--companion keeps them in a file of their own."
 
 
 def runtime_notes(model: ScriptInfo, manifest: Manifest, *, lite: bool) -> Iterator[str]:
-    """Say so if the samples need a newer runtime than the model."""
+    """Yield a note if the samples need a newer runtime than the model itself does."""
     container = model.container
     if not lite:
         is_old = isinstance(container, ZipContainer) and container.has_string_tables() is False

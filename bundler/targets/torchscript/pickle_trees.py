@@ -36,7 +36,7 @@ class Node:
 
     @property
     def qualified_name(self) -> str:
-        """Of the class or function that a GLOBAL stands for."""
+        """The full name of the class or function that a GLOBAL node refers to."""
         return ".".join(self.argument.decode().split())
 
     @property
@@ -84,7 +84,10 @@ def parse(data: bytes) -> Node:
 
 
 def dump(root: Node) -> bytes:
-    """Shared values are numbered afresh, as torch's reader counts them and ignores the numbers."""
+    """Write the tree as a pickle.
+
+    Shared values are numbered again, as torch's reader counts them and ignores their numbers.
+    """
     data = bytearray(_PROTOCOL)
     memo: dict[Node, int] = {}
     pending: list[tuple[Node, bool] | None] = [(root, False)]  # None stands for a mark

@@ -148,7 +148,7 @@ def described(module: Module, name: str) -> Attribute:
 
 
 def new_module(attributes: Mapping[str, Attribute], children: Mapping[str, Module]) -> Module:
-    """Of a class of its own, without methods."""
+    """Create a module with these members. It has a new class, and no methods."""
     builder = types.ConcreteModuleTypeBuilder(Part)
     for name, own in attributes.items():
         builder.add_attribute(name, own.kind, own.role == "parameter", own.role == "buffer")
@@ -163,7 +163,7 @@ def new_module(attributes: Mapping[str, Attribute], children: Mapping[str, Modul
 
 
 def script_methods(module: torch.nn.Module, names: Sequence[str]) -> Module:
-    """Unlike torch.jit.script, which insists on forward and on what is marked for export."""
+    """Script only the named methods. torch.jit.script would also compile `forward`."""
     prepared = _jit._script.call_prepare_scriptable_func(module)
     recursive = _jit._recursive
 
@@ -176,7 +176,7 @@ def script_methods(module: torch.nn.Module, names: Sequence[str]) -> Module:
 
 
 def field_names(kind: JitType) -> tuple[str, ...]:
-    """Of a NamedTuple; empty for a plain tuple. torch shows them only in the type's text."""
+    """Return a NamedTuple's field names, parsed from the type's text, or () for a plain tuple."""
     text, names = kind.str(), []
     if not text.startswith("NamedTuple("):
         return ()
@@ -242,7 +242,7 @@ def define(
 
 
 def forget_source_ranges(module: Module, names: Iterable[str]) -> None:
-    """Those of generated methods would cost 2.4 kB each time that torch saves the module."""
+    """Drop these methods' source locations, which add 2.4 kB each time that torch saves."""
     for name in names:
         graph = method(module, name).graph
         blank = graph.create("prim::Constant", 0)
@@ -272,7 +272,7 @@ def parse_schema(node: Any) -> Any:
 
 
 def is_composite(node: Any) -> bool:
-    """Whether an operator is made of others, and so may return its input without saying so."""
+    """Return whether an operator is composite, and so may return its input undeclared."""
     schema = parse_schema(node)
     name = f"{schema.name}.{schema.overload_name}".rstrip(".")
     return bool(
@@ -282,7 +282,7 @@ def is_composite(node: Any) -> bool:
 
 
 def become(module: Module, other: Module) -> None:
-    """Make the caller's object stand for `other`, while it keeps its own weights."""
+    """Turn `module` into `other` in place, keeping its own parameters and buffers."""
     target = module.__dict__.get("_actual_script_module", module)
     pairs = zip(module.modules(), other.modules(), strict=False)
     for mine, theirs in pairs:

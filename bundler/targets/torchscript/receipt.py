@@ -1,7 +1,7 @@
-"""What `strip` needs besides, to give back a file's very bytes: how its records were packed.
+"""The receipt: how a file's records were compressed, so that `strip` can restore its bytes.
 
-Removing a bundle restores what records hold. But torch stores some that we deflate, and zlib does
-not reproduce torch's deflate streams.
+Removing a bundle restores the records' contents, but not their compression: we deflate some that
+torch stores raw, and zlib does not reproduce torch's deflate streams.
 """
 
 import struct
@@ -27,7 +27,10 @@ class Entry:
     kept: bytes = b""  # the whole of the old record, where nothing shorter gives it back
 
     def original(self, data: bytes) -> Content:
-        """`data` is what the record holds once the bundle is removed."""
+        """Return the record as it was first stored.
+
+        `data` is its content with the bundle removed.
+        """
         if self.packing == _KEPT_DEFLATED:
             return Content.of(zlib.decompress(self.kept, -15), self.kept)
         if self.packing in _LEVELS:
@@ -47,7 +50,10 @@ def take_receipt(archive: Archive) -> list[Entry]:
 
 
 def add_receipt(bundled: Archive, original: Archive, undone: Archive, *, always: bool) -> None:
-    """`undone` is `bundled` with the bundle removed again. No receipt is written if it is right."""
+    """Add to `bundled` what is needed to turn `undone` back into `original`.
+
+    `undone` is `bundled` with the bundle removed. An empty receipt is written only with `always`.
+    """
     data = b""
     for name, record in original.records.items():
         if undone.records[name] is not record and (

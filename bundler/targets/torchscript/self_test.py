@@ -1,4 +1,4 @@
-"""The methods with which a TorchScript or lite model judges itself. See docs/self-test.md."""
+"""Generates the self-test of a TorchScript or lite model: methods that check its outputs."""
 
 import collections
 import itertools
@@ -52,7 +52,7 @@ class SelfTest:
         class_name: str,
         digest: ModelDigest,
     ) -> None:
-        """`results` has the type that each method returns. No method can call the `uncallable`."""
+        """`results` has each method's return type. Generated code cannot call the `uncallable`."""
         if manifest.companion:
             raise InvalidValueError(
                 f"A companion of {model.path} cannot call its methods, as a self-test must. "
@@ -141,7 +141,7 @@ class SelfTest:
 
 
 class _Reader:
-    """Writes the code that takes a result apart, if it has the recorded form, into the list `y`."""
+    """Generates code that checks a result's structure, and collects its tensors in the list `y`."""
 
     def __init__(self, outputs: Mapping[Keys, RecordedOutput]) -> None:
         self._outputs, self._conditions = outputs, 0
@@ -158,7 +158,10 @@ class _Reader:
         self.lines.append("  " * self._conditions + line)
 
     def watch(self, argument: str) -> None:
-        """Fail if the call changes this tensor. One with a NaN equals nothing, even before."""
+        """Add code that fails the sample if the call changes this tensor.
+
+        A tensor with NaN never equals its copy, so that is compared before and after.
+        """
         alias, copy, was_equal = (self.variable() for _ in range(3))
         self.add(f"{alias} = {argument}.detach()")  # whose shape unsqueeze_ would not change
         self.add(f"{copy} = {alias}.clone()")
@@ -166,7 +169,7 @@ class _Reader:
         self._faults.append((f"{copy}.equal({alias}) != {was_equal}", copy))
 
     def judge(self) -> None:
-        """A fault adds a tensor to `y`, and the judge fails a list that is too long."""
+        """Add the call that scores `y`. Each fault appends an extra tensor, which makes it fail."""
         for condition, tensor in self._faults:
             self.add(f"if {condition}:")
             self.add(f"  y.append({tensor})")

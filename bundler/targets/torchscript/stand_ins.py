@@ -23,7 +23,7 @@ _BODY = '  ops.prim.RaiseException("this is a companion file, not a model")\n  r
 def companion_archive(
     signatures: Iterable[Signature], definitions: Mapping[str, str], bytecode_version: int | None
 ) -> Archive:
-    """Return what a companion file starts from. Without a version it has no bytecode."""
+    """Return an empty companion file's archive. Without `bytecode_version`, it has no bytecode."""
 
     def is_tuple(name: str) -> bool:
         return "(NamedTuple):" in definitions.get(name, "")
@@ -84,7 +84,7 @@ def _with_class(
 
 
 def _plain(signature: Signature) -> Signature:
-    """Leave out the defaults that lie among the model's constants, and those before them."""
+    """Drop the defaults that refer to the model's constants, and any defaults before those."""
     parameters = signature.parameters
     last = max(
         (i for i, p in enumerate(parameters) if "CONSTANTS." in (p.default or "")), default=-1

@@ -103,7 +103,10 @@ class ScriptTarget(Target):
         *,
         from_torch: bool,
     ) -> None:
-        """Emit the accessors afresh where that can be, as torch's savers write them large."""
+        """Write the archive.
+
+        The accessors are generated again if possible, as torch bloats them.
+        """
         archive.records.pop(RECEIPT, None)
         bundle, signatures = self.model.bundle, self.model.signatures
         if bundle.size and all(
@@ -221,7 +224,7 @@ class ScriptTarget(Target):
         return archive
 
     def _records_to_carry(self) -> Iterator[tuple[str, bytes]]:
-        """Yield what torch forgets when it loads a model."""
+        """Yield the records that torch drops when it loads a model, such as extra files."""
         yield from ((f"extra/{name}", data) for name, data in self._extra_files().items())
         if self.model.format is not FLATBUFFER:
             yield from ((name, self._as_read[name]) for name in foreign_records(self._as_read))

@@ -1,4 +1,4 @@
-"""A module on which torch compiles the code of custom values, to be copied from there."""
+"""A scratch module on which torch compiles custom values' code, to copy into the model."""
 
 import io
 
@@ -18,7 +18,10 @@ _USAGE = "Pass one function of one argument, or an expression in which {} stands
 
 class Workbench:
     def __init__(self, model: ScriptInfo, archive: Archive, *, whole: bool) -> None:
-        """Unless the `whole` model is loaded, the module has only its name and its signatures."""
+        """With `whole`, load the model.
+
+        Otherwise make an empty module with its name and signatures.
+        """
         self._model, self._version = model, operator_version(archive)
         if whole:
             archive = archive.copy()
@@ -52,7 +55,7 @@ class Workbench:
         return Editor(archive)
 
     def _check_operators(self, version: int) -> None:
-        """A file has one version for the meaning of all its operators, which helpers may raise."""
+        """Raise if the helpers' operator version would change what the model's operators do."""
         called = {name.partition(".")[0] for name in self._model.container.all_operators()}
         if clash := sorted(called & private.changed_operators(self._version, version)):
             raise ModelError(

@@ -23,7 +23,7 @@ _DEFLATE_VERSION, _FIRST_DATE = 20, 0x21  # 1 January 1980
 
 @dataclass(frozen=True)
 class Content:
-    """A record's bytes as they lie in a file: `packed`, or where they start in the source."""
+    """A record's stored bytes. `packed` is those bytes, or their offset in the source file."""
 
     method: int
     crc: int
@@ -66,7 +66,7 @@ class Record:
         return cls(name, content, header, listing + name + extra, phase=0 if aligned else None)
 
     def with_content(self, content: Content) -> "Record":
-        """Everything else stays, so that the old content gives the old record again."""
+        """Return the record with new content. Putting the old content back restores every byte."""
         old, trailer = self.content, self.trailer
         mark, version, flags, _, time, date, *facts, name, extra = _HEADER.unpack_from(self.header)
         rest = self.header[_HEADER.size :]
@@ -85,7 +85,7 @@ class Record:
         return replace(self, content=content, header=header + rest, trailer=trailer)
 
     def header_at(self, position: int) -> bytes:
-        """Return the header, padded if the content would lose its phase."""
+        """Return the header to write at `position`, padded to keep a tensor's alignment."""
         if self.phase is None or self.phase == (position + len(self.header)) % ALIGNMENT:
             return self.header
         length = (self.phase - position - len(self.header) - _FIELD.size) % ALIGNMENT
@@ -130,7 +130,7 @@ class _Listing:
 
 
 def read_records(file: IO[bytes], directory: bytes, end: int) -> Iterator[Record]:
-    """In the order of the directory, which starts at `end`."""
+    """Yield the records in the order of the zip's central directory, which starts at `end`."""
     listings, at = [], 0
     while at < len(directory):
         listings.append(_Listing(directory, at))

@@ -21,7 +21,7 @@ _MEMORY_LEVELS = (4, 5, 6)  # less memory makes shorter blocks, each with its ow
 
 
 def compact(data: bytes, deflated: bytes | None = None) -> Content:
-    """Return `data` in the fewest bytes. `deflated` is a stream that the caller has made of it."""
+    """Return `data` deflated, or raw if that is smaller. Pass `deflated` if you have it."""
     if deflated is None and len(data) >= _LARGE:
         deflated = zlib.compress(data, wbits=-15)
     elif deflated is None:
@@ -32,7 +32,7 @@ def compact(data: bytes, deflated: bytes | None = None) -> Content:
 
 
 class Archive:
-    """Records go by their names within the top folder. `source` has to stay open."""
+    """A torch zip's records, by their names within its top folder. `source` must stay open."""
 
     def __init__(self, source: IO[bytes], name: str) -> None:
         """Start without records. `name` is what errors call the source."""
@@ -105,11 +105,11 @@ class Archive:
         return other
 
     def emptied(self) -> "Archive":
-        """Return a new archive that can take this one's contents."""
+        """Return an empty archive with the same source, so that it can take this one's records."""
         return Archive(self._source, self.name)
 
     def write(self, file: IO[bytes]) -> None:
-        """Raise if a record fails its checksum, as torch would load it without a word."""
+        """Write the zip. Raise if a record fails its checksum, which torch would not notice."""
         positions, position = {}, 0
         last = self._end.start  # new records follow the source's
         in_order = sorted(

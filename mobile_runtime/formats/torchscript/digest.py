@@ -22,7 +22,7 @@ _REFERENCE = re.compile(rf"{STRING}|\bCONSTANTS\.c(\d+)|({QUALIFIED_NAME.pattern
 def zip_digest(
     container: ZipContainer, definitions: Mapping[str, str], added: Mapping[str, Collection[str]]
 ) -> bytes:
-    """`added` has the methods that belong to bundles, by class."""
+    """Return the SHA-256 of the model. `added` lists by class the bundle's methods, to skip."""
     digest = hashlib.sha256()
     for fact in _Walk(container, definitions, added).facts():
         digest.update(ascii(fact).encode())

@@ -95,7 +95,10 @@ class FlatbufferContainer(PagedContainer):
     @functools.cached_property
     @parser
     def sources(self) -> dict[str, str]:
-        """TorchScript by qualifier. For a file without source, its signatures are written out."""
+        """The TorchScript source by qualifier.
+
+        A file without source gets stubs of its signatures.
+        """
         files = self._module.children(Module.SOURCES)
         if files:
             return {x.text(File.NAME): x.data(File.CONTENT).decode("latin-1") for x in files}
@@ -134,7 +137,7 @@ class FlatbufferContainer(PagedContainer):
 
     @parser
     def check(self) -> None:
-        """This format has no checksums, but a file that is cut short shows."""
+        """Raise if the file is cut short. This format has no checksums."""
         for storage in self.storages():
             self._extent(storage)
 

@@ -1,4 +1,4 @@
-"""The three formats of TorchScript, and what a file in one of them tells."""
+"""`ModelInfo` for TorchScript's three formats: full zip, lite zip and lite flatbuffer."""
 
 import functools
 import hashlib
@@ -100,7 +100,7 @@ class ScriptInfo(ModelInfo):
     @functools.cached_property
     @parser
     def _bundled_submodules(self) -> dict[str, StoredObject]:
-        """Freezing may have left only a bundle's methods."""
+        """The submodules that have a bundle, or just its methods after freezing, by path."""
         return {
             path: value
             for path, value in named_values(self.container.root.state)
@@ -110,7 +110,10 @@ class ScriptInfo(ModelInfo):
 
     @parser
     def _added_to(self, module: StoredObject) -> set[str]:
-        """Methods with the names of a self-test may be the module's own."""
+        """Return the methods that a bundle added to `module`.
+
+        A method named like a self-test counts only if the bundle has one.
+        """
         methods = self._methods(module)
         self_test = not methods.isdisjoint((GET_INDEX, RUN_SELF_TEST))
         try:
@@ -222,7 +225,7 @@ class ScriptInfo(ModelInfo):
         ]
 
     def _check_devices(self) -> None:
-        """Python's loader can move tensors to the CPU, but an app's leaves them where they were."""
+        """Raise if a tensor was saved off the CPU. Python can move it there, but an app cannot."""
         tensors = named_tensors([self.container.root, self.container.constants])
         if device := next((x.device for _, x in tensors if x.device != "cpu"), None):
             raise ModelError(

@@ -18,7 +18,7 @@ _MOST_ITEMS = 300_000  # of a constant; tuples that share their items could have
 
 
 def input_slots(signature: Signature, specs: Sequence[StoredInputSpec]) -> Iterator[Slot]:
-    """Only a file that `export` wrote states shapes."""
+    """Yield the method's inputs. They have shapes only if `export` stored input specs."""
     by_path = {spec.path: spec for spec in specs}
     for parameter in signature.parameters:
         slot = Slot(name=parameter.name, type=str(parameter.type), default=parameter.default)
@@ -29,7 +29,7 @@ def input_slots(signature: Signature, specs: Sequence[StoredInputSpec]) -> Itera
 
 
 def output_slots(result: ValueType | None) -> list[Slot]:
-    """An app gets a tuple, named or not, as an array."""
+    """Return the method's outputs: one for each item of a tuple, as an app sees them."""
     if result is None or result.kind == "NoneType":
         return []
     if result.kind != "Tuple":

@@ -1,4 +1,4 @@
-"""Explains why torch would not load or time a model, and gives the way out."""
+"""Explains why torch could not load or time a model, and what to do about it."""
 
 import re
 from collections.abc import Mapping
@@ -30,7 +30,7 @@ _REAL_XNNPACK = (
 def load_error(
     name: str, reason: str, sources: Mapping[str, str], calls: Mapping[str, set[str]]
 ) -> ModelError:
-    """`calls` has the operators of each function."""
+    """Turn torch's `reason` into an error with a remedy. `calls` has each function's operators."""
     if reason == UNTIMED:
         return UnsupportedModelError(
             f"{name} needs XNNPACK, which this torch lacks. It runs here through plain operators, "

@@ -1,4 +1,4 @@
-"""Takes out of a class's source what torch numbers and orders differently at each save."""
+"""Normalizes a class's source, removing the numbering and order that vary from save to save."""
 
 import collections
 import itertools

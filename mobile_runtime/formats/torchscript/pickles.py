@@ -88,7 +88,7 @@ def take(code: bytes, stack: list[Any], marks: list[int]) -> list[Any]:
 
 
 def read_pickle(data: bytes, folder: str) -> Any:
-    """`folder` is where this pickle's tensors lie in the archive."""
+    """Return the pickle's value as plain data. `folder` holds its tensors in the archive."""
     stack: list[Any] = []
     marks: list[int] = []
     memo: dict[int, Any] = {}
@@ -168,7 +168,10 @@ def _tensor(
 
 
 def text_of(value: object) -> str:
-    """Anything else could be tuples that share their items, which take forever to hash or print."""
+    """Return `value`, or raise unless it is a str.
+
+    A crafted tuple that shares its items would take forever to hash or print.
+    """
     if not isinstance(value, str):
         raise ValueError("a name is malformed")
     return value

@@ -83,7 +83,7 @@ _CONTEXTS = (
 
 @contextlib.contextmanager
 def plain_copy(path: str) -> Iterator[str]:
-    """Give the path of a temporary copy of a zip, which full TorchScript loads without XNNPACK."""
+    """Yield the path of a temporary copy that full TorchScript can load without XNNPACK."""
     with tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
         copy = Path(folder, "plain.pt")
         with parsing(path):

@@ -1,4 +1,4 @@
-"""The arithmetic of a TorchScript model, from its weights, operators and source."""
+"""Finds the dtypes that a TorchScript model computes in, from its weights, operators and source."""
 
 import functools
 from collections.abc import Mapping

@@ -34,7 +34,7 @@ class _Frame:
         return _Frame(dict(self.names), set(self.surely))
 
     def merge(self, first: "_Frame", second: "_Frame") -> None:
-        """Go on with what two branches have in common. One that raises gives no result."""
+        """Keep what two branches have in common. A branch that raises is ignored."""
         if first.raised or second.raised:
             first = second = second if first.raised else first
         self.names = {k: v for k, v in first.names.items() if second.names.get(k, _UNKNOWN) is v}

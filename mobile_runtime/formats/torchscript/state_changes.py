@@ -34,11 +34,11 @@ class Reach(enum.IntEnum):
 
 
 class _ChangeError(Exception):
-    """Ends the search."""
+    """Raised to end the search at the first possible change."""
 
 
 def changes_state(definitions: Mapping[str, str], root: StoredObject, method: str) -> bool:
-    """`definitions` has the source by qualified name."""
+    """Return whether `method` may change the model. `definitions` has the source by name."""
     search = _Search(definitions, _trains(root))
     own = definitions.get(root.type_name, "")
     try:
@@ -50,7 +50,10 @@ def changes_state(definitions: Mapping[str, str], root: StoredObject, method: st
 
 
 def _trains(root: StoredObject) -> bool:
-    """quantize_dynamic leaves the flag set on its new layers, which ignore it."""
+    """Return whether any module is in training mode.
+
+    Dynamically quantized layers do not count: they keep the flag set, and ignore it.
+    """
     pending, seen = [root], set()
     while pending:
         part = pending.pop()

@@ -25,7 +25,10 @@ _BY_DTYPE = {
 def oldest_release(
     bytecode_version: int, operators: Collection[str] = (), dtypes: Iterable[str] = ()
 ) -> Release:
-    """Of the operators, only those that samples use are known here."""
+    """Return the first lite release that has this bytecode version, these operators and dtypes.
+
+    Only the operators that samples use are known here.
+    """
     known = min(max(bytecode_version, OLDEST), max(_BY_BYTECODE))
     needs = [release for name, release in _BY_OPERATOR.items() if name in operators]
     needs += [_BY_DTYPE[name] for name in dtypes if name in _BY_DTYPE]

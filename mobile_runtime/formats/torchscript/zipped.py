@@ -183,7 +183,10 @@ class ZipContainer(Container):
     @functools.cached_property
     @parser
     def sources(self) -> dict[str, str]:
-        """TorchScript by qualifier. For a file without source, its signatures are written out."""
+        """The TorchScript source by qualifier.
+
+        A file without source gets stubs of its signatures.
+        """
         paths = [name for name in self.records if re.fullmatch(r"code/.*\.py", name)]
         if self.has_source or not self.has_bytecode:
             return {x[5:-3].replace("/", "."): self.read(x).decode("latin-1") for x in paths}
@@ -260,7 +263,7 @@ class ZipContainer(Container):
 
 
 def _part(name: str) -> str | None:
-    """Return a record's part in `size`; None for a storage, or what only describes the archive."""
+    """Return the part that `size` counts a record under, or None for storages and metadata."""
     if name.startswith("extra/"):
         return name
     if DEBUG_RECORD.fullmatch(name):

@@ -74,7 +74,7 @@ def test_an_app_with_every_kernel_gets_the_usual_file():
     new = ("add", PTE, "--replace", "-i", "randn:5x4", "--expect", "none")
     run(*new, "-o", "free.pte")
     done = run(*new, *app(arm64=[*OWN, *kernels("free.pte")]), "-o", "held.pte")
-    assert "changed no recipe" in done.stderr
+    assert "already use only operators that are in" in done.stderr
     assert Path("held.pte").read_bytes() == Path("free.pte").read_bytes()
 
 
@@ -90,7 +90,7 @@ def test_each_kernel_can_be_done_without():
 
 def test_kept_samples_keep_their_outputs_and_recording_adds_no_kernel():
     done = run("add", PTE, *app(arm64=OWN), "-o", "held.pte")
-    assert "The outputs of 3 earlier samples have not moved" in done.stdout
+    assert "The outputs of 3 earlier samples have not changed" in done.stdout
     run("verify", "held.pte", "--record")
     assert kernels("held.pte") <= set(OWN)
 
@@ -164,7 +164,7 @@ def test_what_the_model_itself_lacks_is_named():
 def test_an_app_that_does_not_tell_is_refused():
     for model, names in ((PTE, []), (SCENARIOS, OWN)):
         done = run("add", model, *app(x86=names), "-o", f"out{model.suffix}", status=2)
-        assert "does not tell" in done.stderr
+        assert "Cannot tell what" in done.stderr
 
 
 def test_verify_names_a_missing_kernel_and_add_mends_it():

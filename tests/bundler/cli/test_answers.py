@@ -73,7 +73,7 @@ def test_a_new_check_is_never_passed_on_the_models_own_outputs_unasked():
     run(*carry, "--record")
     run("add", "nudged.ptl", "--from", "c.ptl", "-o", "new.ptl")
     assert (
-        "give way to this model's own"
+        "were replaced with this model's"
         in run("add", "new.ptl", "--check", "sqnr:40", "-o", "new.ptl").output
     )
 

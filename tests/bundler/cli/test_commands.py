@@ -38,7 +38,9 @@ def test_inspect(bundled, ptl):
 
 def test_inspect_says_what_upstreams_samples_are(ptl):
     bundler.save(upstream.bundle_inputs(script(Identity()), [(torch.ones(1),)] * 2), ptl)
-    assert "2 samples\n  opaque: made by upstream's code" in command("inspect", ptl).stdout
+    assert (
+        "2 samples\n  opaque: made by torch.utils.bundled_inputs" in command("inspect", ptl).stdout
+    )
 
 
 @pytest.mark.slow

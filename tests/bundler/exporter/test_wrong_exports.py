@@ -134,5 +134,5 @@ def test_an_answer_that_lowering_changes_names_the_stage():
 def test_outputs_of_the_image_before_its_loss_are_explained():
     ramp, model = torch.arange(3072).reshape(1, 3, 32, 32).mul(0.37).sin(), nn.Conv2d(3, 2, 3)
     sample = bundler.Sample((inflaters.image(ramp, 25),), expected=model(ramp))
-    with pytest.raises(bundler.Error, match="stored with loss"):
+    with pytest.raises(bundler.Error, match="stored with lossy compression"):
         bundler.bundle(bundler.export(model, [ramp]), [sample])

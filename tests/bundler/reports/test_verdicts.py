@@ -141,7 +141,7 @@ def test_limits_have_a_table_and_a_part_of_the_verdict():
     text = render(comparison(p90=["2%", "9 s"]), "table")
     lines = [" ".join(line.split()) for line in text.splitlines()]
     assert "forward[0] max-p90 2% fail p90 is 1.200 times as long as the old model's" in lines
-    assert lines[-1].endswith(", 0 of 1 keep max-p90 2%, 1 of 1 keep max-p90 9 s")
+    assert lines[-1].endswith(", 0 of 1 pass max-p90 2%, 1 of 1 pass max-p90 9 s")
     assert lines[-2] == "If that is intended, pass --allow slower."
 
 

@@ -91,7 +91,7 @@ def test_only_installed_libraries_of_executorch_count(name, marks, status):
 def test_a_library_that_does_not_tell_is_no_pass(model, marks):
     Path("lib.so").write_bytes(library(*marks, *NAMES))
     done = run("size", model, "--app", "lib.so", status=1)
-    assert "FAILED: the app does not tell" in done.stdout
+    assert "FAILED: the app could not be checked" in done.stdout
 
 
 def test_the_libraries_of_executorchs_own_wheel():

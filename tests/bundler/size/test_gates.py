@@ -194,6 +194,6 @@ def test_a_budget_that_misses_the_weights_or_cannot_fail_says_so():
     assert ".ptd" in gaps("apart.pte", "20KB")[0]
     assert gaps("apart.pte", "memory=1MB") == []
     bundler.save(torch.jit.freeze(script(layer), preserved_attrs=["bias"]), "frozen.pt")
-    assert "does not see the 40.0 kB" in gaps("frozen.pt", "weights=1KB")[0]
+    assert "does not count the 40.0 kB" in gaps("frozen.pt", "weights=1KB")[0]
     assert "cannot fail" in gaps(linear("m.ptl"), "102%")[0]
     assert gaps("m.ptl", "weights=99%") == []

@@ -195,7 +195,7 @@ def test_formats_are_not_mixed_up(files):
         (f"add net.pte -i {NOISE} -o o.ptl", "end o.ptl in .pte"),
         ("strip m.ptl -o o.pte", "`model-bundler convert`"),
         ("verify bare.pte --samples m.ptl", "add bare.pte --from m.ptl"),
-        ("extract m.ptl -o o.bpte", "Name a bundled .pte"),
+        ("extract m.ptl -o o.bpte", "Name a .pte with samples"),
         ("convert net.pte -o o.pte", "already"),
         ("inspect cut.pte", "cut short"),
     ]:

@@ -174,7 +174,7 @@ def test_measured_movement_widens_the_tolerance_and_is_noted():
     judge = judge_of(X, probed=probed)
     assert judge(noisy(X, 0.012)).status == "ok"
     assert not judge(noisy(X, 0.06)).passes
-    assert "moves when rounding differs" in recording(X, probed=probed)[1][0]
+    assert "is sensitive to rounding" in recording(X, probed=probed)[1][0]
     assert not judge_of(X, probed=probed, rtol=1e-3)(noisy(X, 0.012)).passes
 
 
