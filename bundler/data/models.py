@@ -14,7 +14,7 @@ from inflaters.tensors import HostTensor, capture
 from mobile_runtime.data import Contestant, Example
 from mobile_runtime.formats import ModelInfo, Signature
 from mobile_runtime.manifest import FREE
-from mobile_runtime.support import choices
+from mobile_runtime.support import no_method
 from mobile_runtime.wire import walk
 
 _CONVERTED = ("float32", "float64")
@@ -35,9 +35,7 @@ def contestant(model: ModelInfo) -> Contestant:
 
 def signature_of(model: ModelInfo, method: str) -> Signature:
     if method not in model.signatures:
-        raise NotFoundError(
-            f"{model.path} has no method {method!r}. {choices(method, model.signatures)}"
-        )
+        raise NotFoundError(no_method(model.path, method, model.signatures))
     return model.signatures[method]
 
 
