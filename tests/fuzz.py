@@ -3,6 +3,7 @@
 FOLDER keeps the corpus, and an input for each kind of fault.
 """
 
+import contextlib
 import os
 import sys
 import traceback
@@ -15,13 +16,14 @@ with atheris.instrument_imports(include=["bundler", "inflaters", "mobile_runtime
     import bundler
     from tests.support.parsers import PARSERS
 
-    if sys.argv[1] == "spec":
-        import bundler.sources.inputs
-    import mobile_runtime.api.compare  # noqa: F401 (it loads lazily, and would go unobserved)
+    # Packages load their modules on first use, and one that loaded later would go unobserved.
+    parse, seeds = PARSERS[sys.argv[1]]
+    for seed in seeds():
+        with contextlib.suppress(bundler.Error):
+            parse(seed)
 
 
 def main(name, folder, *flags):
-    parse, seeds = PARSERS[name]
     corpus = Path(folder, name)
     corpus.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(seeds()):

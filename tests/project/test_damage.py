@@ -17,6 +17,7 @@ from tests.support.paths import FIXTURES
 from tests.support.replies import REQUESTS, real_reply, replayed
 
 BUNDLED = ["exported.ptl", "torchscript.pt", "exported.ff", "exported.pte", "companion.pte"]
+REPLIES = ("reply", "session")
 replays = not_on_windows("a reply is overheard with sh and tee")
 
 
@@ -43,7 +44,7 @@ def accepts(parse, data):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=replays if x == "reply" else ()) for x in PARSERS]
+    "name", [pytest.param(x, marks=replays if x in REPLIES else ()) for x in PARSERS]
 )
 def test_a_parser_raises_only_our_errors(name):
     parse, seeds = PARSERS[name]

@@ -39,10 +39,10 @@ from mobile_runtime.manifest import blob, reader
 from mobile_runtime.manifest.model import FOOTER
 from mobile_runtime.wire.results import Benchmark
 from mobile_runtime.wire.saved import read_benchmarks
-from tests.support import check_parsers
+from tests.support import check_parsers, data_parsers, model_parsers
 from tests.support.hostile import manifest, sealed, tensor
 from tests.support.paths import FIXTURES
-from tests.support.replies import REQUESTS, parse_reply, real_reply
+from tests.support.replies import REQUESTS, parse_reply, real_reply, replayed
 from tests.support.scratch import written
 from tests.support.sources import PIXELS, heic, m4a, tokenizer_json
 
@@ -274,6 +274,7 @@ _PREPROCESSORS = [
     b'{"feature_extractor_type": "ConvNextFeatureExtractor", "crop_pct": 0.875, "size": 8}',
     b'{"image_processor_type": "CLIPImageProcessor", "size": {"shortest_edge": 9}, "resample": 2,'
     b'"crop_size": {"height": 4, "width": 5}, "rescale_factor": 0.5, "image_std": [1, 2, 3]}',
+    b'{"image_processor": {"image_processor_type": "ViTImageProcessorFast", "size": [4, 6]}}',
 ]
 
 
@@ -340,6 +341,9 @@ PARSERS = {
     "pickle": (_pickle, _pickles),
     "flatbuffer": (container, _files("exported.ff")),
     "pte": (container, _files("exported.pte", "companion.pte")),
+    "program": (model_parsers.program, model_parsers.programs),
+    "script": (model_parsers.script, model_parsers.scripts),
+    "data": (data_parsers.typed, data_parsers.typed_seeds),
     "spec": (_spec, _files("samples.toml", "inputs.toml", "budgets.toml")),
     "gate": (_gate, lambda: [_GATES]),
     "table": (_table, lambda: _TABLES),
@@ -348,4 +352,5 @@ PARSERS = {
     "tokenizer": (_tokenizer, _tokenizers),
     "result": (_result, _results),
     "reply": (parse_reply, lambda: list(map(real_reply, REQUESTS))),
+    "session": (functools.partial(replayed, "session"), lambda: [real_reply("session")]),
 }
