@@ -1,12 +1,14 @@
 """The names of a model's classes, from a text file or from JSON such as a config.json."""
 
 import collections
+import contextlib
 import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from bundler.data.tables import DELIMITERS, Row, cell_at, read_rows
 from bundler.sources.numbers import read_json
 from bundler.sources.text import naming, read_text
 from inflaters.errors import FormatError, InvalidValueError
@@ -21,6 +23,7 @@ _NUMBER_LAST = re.compile(r"""(.+?)\s*[:,;\t|=]\s*["']?(\d{1,9})["']?""", re.ASC
 _NUMBER = re.compile(
     r"\d{1,9}(\.\d*e[-+]?\d{1,2}|e[-+]?\d{1,2}|[.,]0{1,2})?", re.ASCII | re.IGNORECASE
 )
+_NAME_TITLES = ("display name", "class name", "label name", "name", "label", "class", "category")
 
 
 class Classes:
@@ -50,11 +53,10 @@ class Classes:
                 )
             if found:
                 return found[0]
-            if (
-                not is_number(label.strip()) or self._named_by_numbers
-            ):  # then "1" may be the class 0
+            # Where the names are numbers, "1" may be class 0, so it is never read as an index.
+            if not is_number(label.strip()) or self._named_by_numbers:
                 raise InvalidValueError(self._unknown(label))
-            label = int(float(label.replace(",", ".")))
+            label = _as_number(label)
         if self.names and not 0 <= label < len(self.names):
             raise InvalidValueError(
                 f"The label is {label}, but {self.source} has the classes 0 to "
@@ -78,6 +80,10 @@ def is_number(label: str) -> bool:
     return bool(_NUMBER.fullmatch(label)) and float(label.replace(",", ".")).is_integer()
 
 
+def _as_number(label: str) -> int:
+    return int(float(label.replace(",", ".")))
+
+
 def read_classes(path: Path) -> Classes:
     text = read_text(path).strip().rstrip("\x1a")
     with naming(path):
@@ -85,7 +91,7 @@ def read_classes(path: Path) -> Classes:
             raise FormatError("It is inside a Markdown code fence. Remove the lines with ```.")
         # A Python dict with bare numbers as keys, as ImageNet's names often come, is read by line.
         is_json = re.match(r'\{\s*["}/]|\[', text) or path.suffix.lower() == ".json"
-        lines = _from_json(read_json(text)) if is_json else _from_lines(text)
+        lines = _from_json(read_json(text)) if is_json else _from_text(text)
         if len(lines) < 2:
             raise FormatError("It names fewer than two classes. Put each on a line of its own.")
     return Classes(lines, str(path))
@@ -107,6 +113,47 @@ def _from_json(value: Any) -> list[str]:
             "Name the model's config.json, or a text file with a class on each line."
         )
     return [str(name) for name in value]
+
+
+def _from_text(text: str) -> list[str]:
+    tables = []
+    for delimiter in DELIMITERS:
+        with contextlib.suppress(FormatError):  # a plain list need not be valid CSV
+            tables.append(read_rows(text, delimiter))
+    return next(filter(None, map(_from_table, tables)), None) or _from_lines(text)
+
+
+def _from_table(rows: Sequence[Row]) -> list[str]:
+    """Return the names in a table with a header and a column of class numbers. Otherwise none."""
+    start = next((at for at, (_, cells) in enumerate(rows) if any(map(is_number, cells))), 0)
+    header, rows = rows[start - 1][1] if start else [], rows[start:]
+    titles = {at: _folded(title) for at, title in enumerate(header) if title}
+    if len(titles) < 2 or any(any(cells[len(header) :]) for _, cells in rows):
+        return []
+    orders = {at: _order([cell_at(cells, at) for _, cells in rows]) for at in range(len(header))}
+    others = {title: at for at, title in titles.items() if not orders[at]}
+    # A column without a title may be pandas' row numbers, so one with a title comes first.
+    found = {orders[at] for at in titles if orders[at]} or set(filter(None, orders.values()))
+    if not found or not others:
+        return []
+    column = next((others[title] for title in _NAME_TITLES if title in others), None)
+    if len(found) > 1 or (column is None and len(others) > 1):
+        raise FormatError(
+            f"Its columns are {', '.join(filter(None, header))}. Keep one column of class "
+            "numbers, and give the column of class names the title name."
+        )
+    column = min(others.values()) if column is None else column
+    for line, cells in rows:
+        if not cell_at(cells, column):
+            raise FormatError(f"Line {line} has no class name. Add one.")
+    return [rows[at][1][column] for at in found.pop()]
+
+
+def _order(column: Sequence[str]) -> tuple[int, ...]:
+    """Return the rows in class order, if the column has each number once, from 0 or from 1."""
+    rows = {_as_number(cell): at for at, cell in enumerate(column) if is_number(cell)}
+    wanted = range(0 not in rows, (0 not in rows) + len(column))
+    return tuple(rows[x] for x in wanted) if rows.keys() == set(wanted) else ()
 
 
 def _from_lines(text: str) -> list[str]:

@@ -1,21 +1,19 @@
 """A table of labels, as spreadsheets save it: a line for each file, or for each row of an array."""
 
 import collections
-import csv
-import io
+import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from bundler.data.tables import DELIMITERS, Row, cell_at, read_rows
 from bundler.sources.text import naming, read_text
 from inflaters.errors import FormatError, InvalidValueError
 from mobile_runtime.support import counted
 
-_DELIMITERS = ",;\t| "
 _TITLES = ("label", "class", "target", "category", "y")  # of the labels' column, the surest first
-Row = tuple[int, list[str]]  # a line number, and the cells on that line
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ def labels_of_files(path: Path, files: Sequence[Path]) -> tuple[list[Label], lis
         named = [
             (line, cells)
             for line, cells in rows
-            if cells[1:] and _key(_cell(cells, column)) in index
+            if cells[1:] and _key(cell_at(cells, column)) in index
         ]
         if not named:
             raise FormatError(
@@ -43,7 +41,7 @@ def labels_of_files(path: Path, files: Sequence[Path]) -> tuple[list[Label], lis
         at = _label_column(header, named, column)
         found: dict[int, Label] = {}
         for line, cells in named:
-            name, label = cells[column], Label(_cell(cells, at), f"{path}, line {line}")
+            name, label = cells[column], Label(cell_at(cells, at), f"{path}, line {line}")
             first, *others = index[_key(name)]
             if others:
                 raise FormatError(
@@ -63,7 +61,7 @@ def labels_of_files(path: Path, files: Sequence[Path]) -> tuple[list[Label], lis
     spare = [(line, cells) for line, cells in rows if line > named[0][0] and line not in matched]
     notes = [
         f"{path} has {counted(len(spare), 'row')} for files that are not in the data set, such as "
-        f"line {line} ({_cell(cells, column)})."
+        f"line {line} ({cell_at(cells, column)})."
         for line, cells in spare[:1]
     ]
     return [found[number] for number in range(len(files))], notes
@@ -73,17 +71,21 @@ def labels_in_order(path: Path, count: int, is_class: Callable[[str], bool]) -> 
     """Return the labels of the `count` rows of one array. They start at the first class."""
     text = read_text(path)
     with naming(path):
-        tables = (_rows(text, delimiter) for delimiter in _DELIMITERS[:-1])
+        tables = (read_rows(text, delimiter) for delimiter in DELIMITERS)
         rows = max(tables, key=lambda x: sum(is_class(cell) for _, cells in x for cell in cells))
         start = next((at for at, (_, cells) in enumerate(rows) if any(map(is_class, cells))), 0)
         header, rows = [cells for _, cells in rows[:start]], rows[start:]
         if len(rows) != count:
+            lines = f", on lines {rows[0][0]} to {rows[-1][0]}" if rows[1:] else ""
             raise InvalidValueError(
-                f"It has {counted(len(rows), 'row')} of labels, but the input has {count:,}. "
-                "Write a class on each line: a number, or a name that classes has."
+                f"It has {counted(len(rows), 'row')} of labels{lines}, but the input has "
+                f"{count:,}. Write one class on each line: a number, or a name from classes."
             )
         at = _label_column(header, rows, None)
-    return [Label(_cell(cells, at), f"{path}, line {line}") for line, cells in rows]
+        for line, cells in rows:
+            if not cell_at(cells, at):
+                raise FormatError(f"Line {line} has no label. Add one.")
+    return [Label(cell_at(cells, at), f"{path}, line {line}") for line, cells in rows]
 
 
 def _key(name: str) -> str:
@@ -103,42 +105,30 @@ def _index(files: Sequence[Path]) -> dict[str, list[int]]:
 
 def _readings(text: str) -> Iterator[tuple[list[Row], int]]:
     """Yield the table under each delimiter, with each column that may name the files."""
-    for delimiter in _DELIMITERS:
-        rows = _rows(text, delimiter)
+    for delimiter in (*DELIMITERS, " "):
+        rows = read_rows(text, delimiter)
         for column in range(max((len(cells) for _, cells in rows), default=1)):
             yield rows, column
 
 
 def _matches(rows: Sequence[Row], column: int, index: dict[str, list[int]]) -> tuple[int, int]:
     """Count the files that a column names. Of equals, whole names beat row numbers."""
-    names = {_key(_cell(cells, column)) for _, cells in rows if cells[1:]} & index.keys()
+    names = {_key(cell_at(cells, column)) for _, cells in rows if cells[1:]} & index.keys()
     return len(names), sum("." in name for name in names)
-
-
-def _rows(text: str, delimiter: str) -> list[Row]:
-    reader = csv.reader(
-        io.StringIO(text.rstrip("\x1a")), delimiter=delimiter, skipinitialspace=True
-    )
-    try:
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-    except csv.Error as error:
-        raise FormatError(f"Line {reader.line_num} is not CSV ({error}). Fix it.") from error
-    return [row for row in rows if any(row[1])]
-
-
-def _cell(cells: Sequence[str], column: int) -> str:
-    return cells[column] if column < len(cells) else ""
 
 
 def _label_column(header: Sequence[list[str]], rows: Sequence[Row], files: int | None) -> int:
     used = sorted({at for _, cells in rows for at, cell in enumerate(cells) if cell} - {files})
-    if len(used) == 1:
-        return used[0]
-    for cells in header:
+    # An empty column with the title label still counts, or row numbers would pass for labels.
+    titled = [at for cells in header[-1:] for at, cell in enumerate(cells) if cell]
+    empty = [at for at in titled if titled[1:] and at != files and at not in used]
+    for columns, cells in itertools.product((used, empty), header):
         titles = [re.sub(r"[\s_-]*(name|id|index)$|s$(?<!ss)", "", x.casefold()) for x in cells]
         for title in _TITLES:
-            if at := [at for at in used if _cell(titles, at) == title]:
+            if at := [at for at in columns if cell_at(titles, at) == title]:
                 return at[0]
+    if len(used) == 1:
+        return used[0]
     if not used:
         raise FormatError(f"Line {rows[0][0]} has no label. Add one.")
     raise FormatError(

@@ -33,7 +33,7 @@ class _Config(msgspec.Struct, kw_only=True):
     crop_size: _Size | None = 224
     crop_pct: Annotated[float, msgspec.Meta(ge=0.01, le=1)] | None = None
     do_rescale: bool | None = True
-    rescale_factor: Annotated[float, msgspec.Meta(gt=0)] = 1 / 255
+    rescale_factor: Annotated[float, msgspec.Meta(gt=0, le=1e9)] = 1 / 255
     do_normalize: bool | None = True
     image_mean: float | list[float] = 0.5
     image_std: float | list[float] = 0.5

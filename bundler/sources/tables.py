@@ -160,5 +160,6 @@ def _number(cell: str, line: int, comma: bool) -> int | float:
         )
     raise FormatError(
         f"Line {line} has {repr(cell) if cell else 'an empty cell'}, where a number should be. "
-        "Write plain numbers, or leave out labels with skip_rows= or skip_columns=."
+        "Write plain numbers. To skip labels in the first rows or columns, set skip_rows= or "
+        "skip_columns=; delete any other column of text."
     )

@@ -40,7 +40,10 @@ def parse_toml(content: str, path: Path) -> dict[str, Any]:
     try:
         document = tomllib.loads(content)
     except (ValueError, RecursionError) as error:
-        hint = "Text needs straight quotes, and Windows paths single ones or forward slashes."
+        hint = (
+            "Check that line for curly quotes and no-break spaces. Put text in straight quotes, "
+            "and write Windows paths with forward slashes."
+        )
         raise FormatError(f"{path}: It is not valid TOML: {error}. {hint}") from error
     if not is_shallow(document):
         raise FormatError(f"{path}: {TOO_DEEP}")

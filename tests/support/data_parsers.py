@@ -37,6 +37,7 @@ _SPECS = [
 _CLASSES = [
     b"n01440764 tench, Tinca tinca\nn01443537 goldfish\n",
     b"id,name\n1,cat\n2,dog\n",
+    b',id,mid,name\n0,1,a,"cat, tabby"\n1,0,b,dog\n',
     b"{0: 'cat',\n 1: 'dog'}",
     b'{"id2label": {"0": "cat", "1": "dog"}}',
     b'{"0": ["n01440764", "cat"], "1": ["n01443537", "dog"]}',

@@ -19,6 +19,10 @@ CLASS_FILES = {
     "numbered from 1": "1. tench\n2. tiger cat\n3. café\n",
     "a table out of order": "id;name\n2;café\n0;tench\n1;tiger cat\n",
     "numbers last": "name,id\ntench,0\ncafé,2\ntiger cat,1\n",
+    "more columns": 'index,mid,display_name\n0,/m/a,tench\n1,/m/b,"tiger cat, tabby"\n2,/m/c,café',
+    "quoted columns": '# By us\n"Name";"mid";"id"\n"café";"c";"3"\n"tench";"a";"1"\ntiger cat;b;2',
+    "pandas": ",count,id,label\n0,7,2,café\n1,7,0,tench\n2,9,1,tiger cat\n",
+    "synonyms below a header": "id,name\n0,tench, Tinca tinca\n1,tiger cat\n2,café\n",
     "a dict": "{0: 'tench, Tinca tinca',\n 1: 'tiger cat',\n 2: 'café'}",
     "a list": json.dumps(NAMES),
     "a config": json.dumps({"size": 3, "id2label": {"2": "café", "0": "tench", "1": "tiger cat"}}),
@@ -43,6 +47,24 @@ def test_classes_are_read_in_each_usual_form(form, tmp_path):
         2,
         1,
     ]
+
+
+def test_a_quoted_name_may_span_lines(tmp_path):
+    classes = read_classes(written(tmp_path, 'id,name\n0,"sea\nlion"\n1,dog\n'))
+    assert [classes.number(name) for name in ("sea lion", "dog")] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("id,name\n0,\n1,\n", "Line 2 has no class name"),
+        ("id,english,french\n0,cat,chat\n1,dog,chien\n", "the title name"),
+        ("row,id,name\n0,1,cat\n1,0,dog\n", "Keep one column of class numbers"),
+    ],
+)
+def test_a_table_of_classes_that_leaves_doubt_is_refused(text, words, tmp_path):
+    with pytest.raises(Error, match=words):
+        read_classes(written(tmp_path, text))
 
 
 @pytest.mark.parametrize(
@@ -86,6 +108,7 @@ def test_each_file_gets_the_label_of_its_row(form, encoding, tmp_path):
         ("0.png,1\n1.png,\na b.png,2\n", "Line 2 has no label"),
         ("0.png,1\n1.png,0\na b.png,2\n0.png,2\n", "Line 4 gives 0.png a second label"),
         ("0.png,1,8\n1.png,0,8\na b.png,2,8\n", "which of its cells is the label"),
+        ("file,label,fold\n0.png,,1\n1.png,,0\na b.png,,2\n", "Line 2 has no label"),
         ("1\n0\n2\n", "Write a file and its label"),
     ],
 )
@@ -116,3 +139,15 @@ def test_the_rows_of_an_array_take_their_labels_in_order(tmp_path):
     for text in ("3\n1\n", "0\n3\n1\n2\n"):
         with pytest.raises(Error, match="but the input has 3"):
             labels_in_order(written(tmp_path, text), 3, Classes().has)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("id,label\n0,\n1,\n2,\n", "Line 2 has no label"),
+        ("label\nn/a\n1\n2\n", "2 rows of labels, on lines 3 to 4"),
+    ],
+)
+def test_rows_without_a_label_are_pointed_out(text, words, tmp_path):
+    with pytest.raises(Error, match=words):
+        labels_in_order(written(tmp_path, text), 3, Classes().has)
