@@ -27,7 +27,7 @@ _NAME_TITLES = ("display name", "class name", "label name", "name", "label", "cl
 
 
 class Classes:
-    """Finds a class by its number, by its name, or by one of the synonyms in that."""
+    """Finds a class by its number, by its name, or by a comma-separated synonym in its name."""
 
     def __init__(self, lines: Sequence[str] = (), source: str = "") -> None:
         self.source, self.names = source, list[str]()
@@ -48,7 +48,7 @@ class Classes:
             found = self._exact.get(label) or self._loose.get(_folded(label), [])
             if len(found) > 1:
                 raise InvalidValueError(
-                    f"The label {label!r} fits the classes {found[0]} and {found[1]} of "
+                    f"The label {label!r} matches the classes {found[0]} and {found[1]} of "
                     f"{self.source}. Give them different names, or use numbers."
                 )
             if found:
@@ -69,9 +69,11 @@ class Classes:
 
     def _unknown(self, label: str) -> str:
         if self.names:
-            return f"The label {label!r} is no class of {self.source}. {choices(label, self.names)}"
+            return (
+                f"The label {label!r} is not a class of {self.source}. {choices(label, self.names)}"
+            )
         return (
-            f"The label {label!r} is no class number. For names, list the model's classes in a "
+            f"The label {label!r} is not a class number. For names, list the model's classes in a "
             'file, and put classes = "classes.txt" at the top of the spec.'
         )
 

@@ -13,7 +13,13 @@ from bundler.sources.text import naming, read_text
 from inflaters.errors import FormatError, InvalidValueError
 from mobile_runtime.support import counted
 
-_TITLES = ("label", "class", "target", "category", "y")  # of the labels' column, the surest first
+_TITLES = (
+    "label",
+    "class",
+    "target",
+    "category",
+    "y",
+)  # of the labels' column, the most likely first
 
 
 @dataclass(frozen=True)
@@ -26,7 +32,7 @@ def labels_of_files(path: Path, files: Sequence[Path]) -> tuple[list[Label], lis
     """Return each file's label, and notes. A row names its file by the end of its path."""
     text, index = read_text(path), _index(files)
     with naming(path):
-        rows, column = max(_readings(text), key=lambda x: _matches(x[0], x[1], index))
+        rows, column = max(_candidates(text), key=lambda x: _matches(x[0], x[1], index))
         named = [
             (line, cells)
             for line, cells in rows
@@ -68,7 +74,7 @@ def labels_of_files(path: Path, files: Sequence[Path]) -> tuple[list[Label], lis
 
 
 def labels_in_order(path: Path, count: int, is_class: Callable[[str], bool]) -> list[Label]:
-    """Return the labels of the `count` rows of one array. They start at the first class."""
+    """Return a label for each of an array's `count` rows, skipping any header."""
     text = read_text(path)
     with naming(path):
         tables = (read_rows(text, delimiter) for delimiter in DELIMITERS)
@@ -103,7 +109,7 @@ def _index(files: Sequence[Path]) -> dict[str, list[int]]:
     return index
 
 
-def _readings(text: str) -> Iterator[tuple[list[Row], int]]:
+def _candidates(text: str) -> Iterator[tuple[list[Row], int]]:
     """Yield the table under each delimiter, with each column that may name the files."""
     for delimiter in (*DELIMITERS, " "):
         rows = read_rows(text, delimiter)
@@ -112,7 +118,7 @@ def _readings(text: str) -> Iterator[tuple[list[Row], int]]:
 
 
 def _matches(rows: Sequence[Row], column: int, index: dict[str, list[int]]) -> tuple[int, int]:
-    """Count the files that a column names. Of equals, whole names beat row numbers."""
+    """Count the files that a column names. In a tie, names with a suffix beat row numbers."""
     names = {_key(cell_at(cells, column)) for _, cells in rows if cells[1:]} & index.keys()
     return len(names), sum("." in name for name in names)
 

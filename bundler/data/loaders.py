@@ -80,7 +80,7 @@ def _without_labels(batch: Any, signature: Signature) -> tuple[Any, Any]:
 
 
 def _batched(arguments: Any, labels: Any, rank: int | None) -> tuple[Any, Sequence[Any] | None]:
-    """Make a batch of one of what is a single example, as a Dataset's items are."""
+    """Add a batch axis to a single example, such as an item of a Dataset."""
     lone = isinstance(labels, int | float | str) or getattr(labels, "ndim", None) == 0
     own = next((len(shape) for shape in shapes_in(arguments)), None)
     if lone if rank is None else own == rank - 1:

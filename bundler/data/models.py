@@ -56,12 +56,12 @@ def known_inputs(model: ModelInfo, method: str) -> list[tuple[str, tuple[int, ..
 
 
 def batch_size(model: ModelInfo, method: str) -> int:
-    """Return the size of batch that the method insists on, or `FREE`."""
+    """Return the size of batch that the method requires, or `FREE`."""
     return next((shape[0] for _, shape in known_inputs(model, method) if shape), FREE)
 
 
 def rows_of(arguments: Any, start: int, stop: int) -> Any:
-    """Return a stretch of a batch, which shares its memory."""
+    """Return rows `start` to `stop` of a batch, without copying."""
 
     def cut(value: Any) -> HostTensor:
         tensor = capture(value)
@@ -92,7 +92,10 @@ def _as_floats(taken: Sequence[str], value: Any) -> Any:
 
 
 def _changes_state(model: ModelInfo, method: str) -> bool:
-    """The file errs towards yes, and loading again is slow. So recorded next calls decide first."""
+    """Return whether a call changes the model's state, which forces a slow reload.
+
+    Reading the code may give a false yes, so what the samples recorded is used first.
+    """
     signature_of(model, method)
     recorded = [x.expectation for x in model.bundle.manifest.method(method).samples]
     if recorded and all(x and x.next_call and not x.leaves_state for x in recorded):

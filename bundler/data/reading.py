@@ -65,7 +65,7 @@ def write_companion(model: ModelInfo, item: Example | Window, stem: Path) -> Pat
             sample = Sample([exact(x) for x in given], name=_SAMPLE)
         draft.add(item.method, [sample])
     path = stem.with_suffix(kind_of(model).phone_suffix)
-    # A companion assumes state, as it may meet any model. That would reload this one for nothing.
+    # A companion marks every method as stateful, which would reload this model needlessly.
     manifest, changes_state = draft.manifest(), contestant(model).changes_state
     methods = tuple(replace(x, stateful=changes_state(x.name)) for x in manifest.methods)
     draft.target.write(replace(manifest, methods=methods), path)

@@ -39,7 +39,7 @@ class DataOptions:
         classes: PathLike | Sequence[str] | None = None,
         metrics: Mapping[str, Metric] | None = None,
     ) -> "DataOptions | None":
-        """Return None without a data set, and refuse what would then have no effect."""
+        """Return None without a data set, and refuse any option that needs one."""
         given = {AGREEMENT: min_agreement, ACCURACY_DROP: max_accuracy_drop}
         limits = [Limit.parse(name, text) for name, text in given.items() if text is not None]
         if data is None:
@@ -73,7 +73,7 @@ class SharedData:
         self._evaluations: list[list[Evaluation]] = []
 
     def run_for(self, candidate: int, *, gives_sample: bool) -> DataRun:
-        """The first candidate that asks runs the data set for all."""
+        """Return one candidate's run. The first to be started evaluates all the candidates."""
         data, limits, metrics = self._data, self._options.limits, self._options.metrics
 
         def run(setting: Setting) -> list[Evaluation]:

@@ -45,7 +45,7 @@ def read_data_spec(
     """Check the spec, its labels and each pattern's first file. The baseline is the first model."""
     if path.suffix.lower() in (".txt", ".csv", ".npy", ".npz") or path.is_dir():
         raise InvalidValueError(
-            f"{path} is no spec. Write a TOML file that names it: under [[sample]] as inputs = "
+            f"{path} is not a spec. Write a TOML file that names it: under [[sample]] as inputs = "
             '["val/*/*.jpg"], or for a language model under [[text]] as file and tokenizer.'
         )
     spec, folder = read_whole_spec(path), path.parent
@@ -73,17 +73,19 @@ def read_data_spec(
     numbers = [[_number(label, classes) for label in own] for own in labels]
     if len(set(map(bool, numbers))) > 1:
         raise InvalidValueError(f"{path}: only some samples have labels. Give them all, or none.")
-    data.items = itertools.chain(*map(_Part.examples, parts, numbers), _noting(parts, data.notes))
+    data.items = itertools.chain(
+        *map(_Part.examples, parts, numbers), _collect_notes(parts, data.notes)
+    )
     data.count = sum(part.count(len(own)) for part, own in zip(parts, numbers, strict=True))
     data.classes, data.classes_source = classes.names, classes.source
     return data
 
 
 def files_of(path: Path) -> list[Path]:
-    """Return a spec and the files that it names. Its mistakes are left for reading to explain."""
+    """Return a spec and the files that it names. Mistakes in it are reported later."""
     files, folder = [path], path.parent
     with contextlib.suppress(Error):
-        # Whatever text in it names a file counts, as one too many does no harm.
+        # Any string that names a file counts, as an extra file does no harm.
         for _, value in walk(parse_toml(read_text(path), path)):
             for name in {value, value.partition(",")[0]} if isinstance(value, str) else ():
                 with contextlib.suppress(Error):
@@ -201,7 +203,7 @@ class _Part:
 
 
 def _plain(value: Any, seed: int) -> Any:
-    """Return an argument as tensors and numbers, without what says how to store it."""
+    """Return an argument as tensors and numbers, without wrappers such as `Exact`."""
     if isinstance(value, Exact):
         return _plain(value.value, seed)
     if isinstance(value, Image):
@@ -243,8 +245,8 @@ def _number(label: Label | int, classes: Classes) -> int:
         raise InvalidValueError(f"{label.place}: {error}") from error
 
 
-def _noting(parts: Sequence[_Part], notes: list[str]) -> Iterator[Example]:
-    """Pass on what the readers have said, once every file has been read."""
+def _collect_notes(parts: Sequence[_Part], notes: list[str]) -> Iterator[Example]:
+    """Collect the readers' notes, once every file has been read. It yields no example."""
     said = list(dict.fromkeys(note for part in parts for note in part.context.notes))
     notes += said[:_MOST_NOTES]
     if said[_MOST_NOTES:]:

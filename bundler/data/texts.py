@@ -1,4 +1,4 @@
-"""A text as the windows of tokens that a language model is to predict."""
+"""Splits a text into windows of tokens for a language model to predict."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -41,8 +41,8 @@ def windows(
             yield Window(name, text.method, own, tokenizer.decode)
         if rest := len(tokens) % size:
             notes.append(
-                f"The last {counted(rest, 'token')} of {file.name} fill no window of {size:,}, "
-                "and are left out."
+                f"The last {counted(rest, 'token')} of {file.name} do not fill a window of "
+                f"{size:,}, and are left out."
             )
 
 

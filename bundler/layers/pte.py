@@ -51,11 +51,11 @@ _TRANSPOSED = 1  # the flag of a linear layer whose weight has a column for each
 
 
 class Layers:
-    """The nodes of one method, and the taps that read them."""
+    """The nodes of one method, and the taps (extra outputs) that expose their values."""
 
     def __init__(self, program: PteContainer, table: Fields) -> None:
         self._program, self._values = program, table.children(ExecutionPlan.VALUES)
-        self._makers: dict[int, Node] = {}
+        self._producers: dict[int, Node] = {}
         self.nodes: list[Node] = []
         self.taps: dict[Node, Tap] = {}
         steps = instructions_of(program, table)
@@ -78,11 +78,11 @@ class Layers:
                 self._add_graph(step, instruction, graphs[step], hidden)
             else:
                 self._add_kernel(step, instruction, hidden)
-        self.ends = [Node("output", self._made([index])) for index in outputs]
+        self.ends = [Node("output", self._producers_of([index])) for index in outputs]
         self.method = Method(table, steps, graphs, list(self.taps.values()))
 
-    def _made(self, indices: Sequence[int]) -> list[Node]:
-        return [self._makers[index] for index in indices if index in self._makers]
+    def _producers_of(self, indices: Sequence[int]) -> list[Node]:
+        return [self._producers[index] for index in indices if index in self._producers]
 
     def _add(self, node: Node, tap: Tap, hidden: str) -> None:
         self.nodes.append(node)
@@ -92,20 +92,20 @@ class Layers:
             self.taps[node] = tap
 
     def _add_kernel(self, step: int, instruction: Instruction, hidden: str) -> None:
-        parents = self._made(instruction.reads)
+        parents = self._producers_of(instruction.reads)
         operator = instruction.name if instruction.blob else operator_name(instruction.name)
         # Such a kernel writes into state, whose memory must stay where it is.
         if instruction.name.endswith("_") or operator.startswith("update_cache"):
             for index in (*instruction.writes, *instruction.reads[1:2] * ("cache" in operator)):
-                self._makers[index] = Node("copy", parents)
+                self._producers[index] = Node("copy", parents)
             return
         for index in instruction.writes:
             value = FlatValue.of(self._values[index])
             if value.dtype not in _FLOATS or index not in self._used:
-                self._makers[index] = Node("copy", parents, value.dtype)
+                self._producers[index] = Node("copy", parents, value.dtype)
                 continue
             node = Node(operator, parents, value.dtype, weight=self._constant(instruction))
-            self._makers[index] = node
+            self._producers[index] = node
             self._add(node, Tap(step, index), hidden)
 
     def _constant(self, instruction: Instruction) -> Weight | None:
@@ -136,22 +136,25 @@ class Layers:
         return set(self._program.storages())
 
     def _add_graph(self, step: int, call: Instruction, graph: DelegateGraph, hidden: str) -> None:
-        makers = {
-            key: self._makers[call.arguments[value.argument]]
+        producers = {
+            key: self._producers[call.arguments[value.argument]]
             for key, value in graph.values.items()
-            if value.argument is not None and call.arguments[value.argument] in self._makers
+            if value.argument is not None and call.arguments[value.argument] in self._producers
         }
         for own in graph.nodes:
             (key,) = own.ids("o")
-            value, parents = graph.values[key], [makers[x] for x in own.ids("iw") if x in makers]
-            node = makers[key] = Node(operator_name(own.operator), parents, value.dtype)
+            value, parents = (
+                graph.values[key],
+                [producers[x] for x in own.ids("iw") if x in producers],
+            )
+            node = producers[key] = Node(operator_name(own.operator), parents, value.dtype)
             node.weight = self._filter(graph, own)
             node.fused_relu = own.is_clamped and own.operator != "clamp"
             if scaled := value.quantization:
                 lowest = -128 if value.dtype == "int8" else 0
                 node.grid = Grid(scaled.number(0, "f"), scaled.number(1, "i"), lowest)
             if value.argument is not None:
-                self._makers[call.arguments[value.argument]] = node
+                self._producers[call.arguments[value.argument]] = node
             readable = node.grid or value.dtype in _FLOATS
             self._add(node, Tap(step, key, own), hidden or ("" if readable else "XNNPACK hides it"))
 
@@ -187,7 +190,7 @@ def layers_of(model: ProgramInfo, methods: Collection[str]) -> dict[str, Layers]
 def traced_program(
     model: ProgramInfo, methods: Collection[str], path: Path, opener: Opener, *, cut: bool
 ) -> Iterator["TracedProgram"]:
-    """Run a copy of the file, at `path`. Only one that is `cut` can have its values forced."""
+    """Write a copy with taps to `path`, and run it. With `cut`, values can also be replaced."""
     layers = layers_of(model, methods)
     with parsing(model.path), path.open("wb") as file:
         parts = tapped_program(model.container, [x.method for x in layers.values()], cut=cut)
@@ -228,7 +231,7 @@ class TracedProgram:
         self._changed = any(self._model.container.plans[x.method].stateful for x in calls)
 
     def _results(self, method: str, flat: Sequence[Any]) -> list[Any]:
-        """Leave out the inputs that a method writes into, and whatever is no tensor."""
+        """Leave out the inputs that a method writes into, and outputs that are not tensors."""
         plan = self._model.container.plans[method]
         places = [at for _, at in walk(plan.result) if isinstance(at, int)]
         return [flat[at] for at in places if plan.outputs[at].type == "Tensor"]

@@ -58,19 +58,19 @@ class Method:
     taps: Sequence[Tap]
 
 
-def _up(size: int, alignment: int = _ALIGNMENT) -> int:
+def _aligned(size: int, alignment: int = _ALIGNMENT) -> int:
     return size + -size % alignment
 
 
 def _links(table: Fields, slots: int, start: int = 0) -> list[Field]:
-    """Return the fields of a table that has no numbers, for a new table to share."""
+    """Return the fields of a table that holds only offsets, for a new table to reuse."""
     return [start - table.target(x) if table.has(x) else None for x in range(slots)]
 
 
 def tapped_program(
     program: PteContainer, methods: Sequence[Method], *, cut: bool
 ) -> Iterator[Part]:
-    """Yield a file with each old method, which now takes and gives flat lists, and the tapped ones.
+    """Yield the parts of a .pte with the tapped methods and the originals, all on flat lists.
 
     With `cut`, each tap also adds two inputs: bounds that the value is clamped to before it is
     read. Infinite bounds change nothing, and equal ones replace the value.
@@ -88,7 +88,7 @@ def tapped_program(
     fields += [None] * (Program.SLOTS - len(fields))
     fields[Program.PLANS], fields[Program.INLINE_DELEGATES] = tables.refs(plans), tables.refs(blobs)
     top, ours, front = tables.table(*fields), tables.written(), 8 + HEADER.size
-    start, size = _up(front + len(ours) + _ALIGNMENT, _PAGE), program.pages.size
+    start, size = _aligned(front + len(ours) + _ALIGNMENT, _PAGE), program.pages.size
     head = program.base or size
     yield struct.pack("<I4s", start - top, IDENTIFIER)
     yield HEADER.pack(b"eh00", HEADER.size, start + program.program_size, start + head, size - head)
@@ -179,7 +179,7 @@ class _PlanWriter:
         return tables.table(("B", kind), tables.table(("i", index), tables.numbers("i", arguments)))
 
     def keep(self, index: int) -> None:
-        """Return a value of the method, from memory that no later value takes over."""
+        """Make a value an output of the method, in memory that no later value reuses."""
         old = FlatValue.of(self._old[index])
         self._values[index] = self._tensor(old.dtype, old.shape, old.order, int(old.dynamic))
         self.outputs.append(index)
@@ -192,7 +192,7 @@ class _PlanWriter:
         return len(self._values) - 1
 
     def _tensor(self, dtype: str, shape: Sequence[int], order: Sequence[int], dynamism: int) -> Ref:
-        tables, start = self.tables, _up(self._arenas[1])
+        tables, start = self.tables, _aligned(self._arenas[1])
         # XNNPACK reads a little past the end of a tensor.
         self._arenas[1] = start + math.prod(shape) * element_size(dtype) + 2 * _ALIGNMENT
         fields: dict[int, Field] = {
@@ -240,9 +240,9 @@ class _GraphWriter:
         fields[XnnGraph.VALUES] = tables.refs(list(self._values.values()))
         fields[_EXTERNALS] = ("I", len(self._arguments))
         root, ours, old = tables.table(*fields), tables.written(), pages.read(*graph.extent)
-        start = _up(8 + len(ours))
+        start = _aligned(8 + len(ours))
         flat = struct.pack("<I4s", start - root, old[4:8]) + ours.rjust(start - 8, b"\0") + old
-        end = _ALIGNMENT + _up(len(flat))
+        end = _ALIGNMENT + _aligned(len(flat))
         header = XNNPACK_HEADER.pack(
             b"XH00", XNNPACK_HEADER.size, _ALIGNMENT, len(flat), end, graph.constants[1]
         )

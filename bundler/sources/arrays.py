@@ -25,7 +25,7 @@ from mobile_runtime.support import cause, choices, quiet_torch, torch_errors
 _NPY = np.lib.format.MAGIC_PREFIX
 _ZIP = (b"PK\3\4", b"PK\5\6")  # with records, and without
 _PICKLE = tuple(pickle.PROTO + bytes([number]) for number in range(2, pickle.HIGHEST_PROTOCOL + 1))
-_TORCH_NUMBER = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")  # opens torch's older files
+_TORCH_NUMBER = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")  # starts torch's legacy files
 _HEADER_LENGTH = struct.Struct("<Q")  # the first field of a .safetensors file
 _SAFETENSORS_DTYPES = {
     "BOOL": "bool",
@@ -41,7 +41,7 @@ _SAFETENSORS_DTYPES = {
     "F8_E8M0": "float8_e8m0fnu",
     "F4": "float4_e2m1fn_x2",
 }
-# torch's unpickler is Python that trusts its input, so a damaged pickle trips it in these ways too.
+# torch's unpickler is Python that trusts its input, so a damaged pickle raises these too.
 _UNPICKLER_ERRORS = (AssertionError, AttributeError, EOFError, MemoryError, OSError, struct.error)
 # NumPy's header is Python source, and the sizes in it are allocated before any value is read.
 _NUMPY_ERRORS = (
@@ -59,7 +59,10 @@ class IsAModelError(FormatError):
 
 
 def has_signature(head: bytes, *, long: bool = False) -> bool:
-    """Tell a tensor file, even a damaged one. `long` ignores what a raw tensor may start with."""
+    """Recognise a tensor file by its first bytes, even if it is damaged.
+
+    With `long`, ignore signatures so short that raw tensor data may start with them by chance.
+    """
     if head.startswith((_NPY, *_ZIP)):
         return True
     if long:

@@ -23,13 +23,13 @@ def examples(batch: Any, inputs: int | Sequence[str] | None) -> Iterator[Example
     map_tensors(lambda x: shapes.append(tuple(x.shape)), arguments)
     if not shapes:
         raise InvalidTypeError(
-            "A batch has no tensor among its inputs. Have the loader turn pictures and text into "
+            "A batch has no tensor among its inputs. Have the loader turn images and text into "
             "tensors, or say which parts the model takes with inputs=."
         )
-    if labels and all(map(_is_one_number, labels)):  # an item of a data set, not a batch
+    if labels and all(map(_is_one_number, labels)):  # a single example, not a batch
         yield map_tensors(lambda x: x[None], arguments)
     elif _is_for_detection(arguments, labels):
-        yield from ((([picture],), {}) for picture in arguments[0][0])
+        yield from ((([image],), {}) for image in arguments[0][0])
     else:
         sizes = {shape[0] for shape in shapes if shape}
         if len(sizes) != 1:
@@ -97,7 +97,7 @@ def _is_one_number(label: Any) -> bool:
 
 
 def _is_for_detection(arguments: Example, labels: list[Any]) -> bool:
-    """Tell torchvision's batches for detection: a list of pictures, and a dict for each."""
+    """Recognise a torchvision detection batch: a list of images, and a dict for each."""
     match arguments[0], labels:
         case [[*pictures]], [[*targets]] if len(pictures) == len(targets):
             return all(isinstance(target, Mapping) for target in targets)

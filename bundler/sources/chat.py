@@ -28,7 +28,7 @@ _TEMPLATE_ERRORS = (
 
 
 class _GenerationTag(jinja2.ext.Extension):
-    """Accepts {% generation %}, with which templates mark the assistant's words for training."""
+    """Accepts {% generation %}, with which templates mark the assistant's text for training."""
 
     tags = {"generation"}  # noqa: RUF012
 
@@ -55,7 +55,7 @@ def render_chat(template: str, prompt: str, special_tokens: Mapping[str, str], w
         )
     except _TEMPLATE_ERRORS as error:
         raise FormatError(
-            f"{where}: Its chat template fails ({error}). Mend it, or write the template's "
+            f"{where}: Its chat template fails ({error}). Fix it, or write the template's "
             "text into the prompt yourself."
         ) from error
 

@@ -43,10 +43,10 @@ def read_file(path: Path, given: Mapping[str, Any], context: Context) -> Content
         Limits.current().check("sample_bytes", arrays.largest_tensor(path, head), "It")
         return _picked(shallow(reader(path)), given, "a tensor file", typed=True)
     if kind is Kind.SOUND:
-        sound_options = validated(given, sound.SoundOptions, "sound")
+        sound_options = validated(given, sound.SoundOptions, "audio")
         return Content(sound.read_sound(path, sound_options, context), sound_options)
     if kind is Kind.PICTURE:
-        options = with_preprocessor(validated(given, pictures.PictureOptions, "a picture"))
+        options = with_preprocessor(validated(given, pictures.PictureOptions, "an image"))
         return Content(pictures.read_picture(path, options, context), options, psnr=options.psnr)
     if may_be_raw:
         return _read_raw(path, given, context, may_be_text=kind is Kind.TEXT)
@@ -54,12 +54,12 @@ def read_file(path: Path, given: Mapping[str, Any], context: Context) -> Content
         return _read_text(path, given, context)
     if raw.has_raw_suffix(path):
         raise FormatError(
-            "Its format is unknown. If it holds bare values, set dtype= and shape= together, "
+            "Its format is unknown. If it holds raw values, set dtype= and shape= together, "
             "as in dtype=float32,shape=1x3x224x224."
         )
     raise FormatError(
-        "Its format is unknown. Use .npy, .npz, .safetensors, .pt, JSON, CSV, a picture or a "
-        "sound. For bare values, name it .bin or .raw, and set dtype= and shape=."
+        "Its format is unknown. Use .npy, .npz, .safetensors, .pt, JSON, CSV, an image or "
+        "audio. For raw values, name it .bin or .raw, and set dtype= and shape=."
     )
 
 

@@ -1,4 +1,4 @@
-"""Turns what a user typed into an argument. The type that the method takes decides the reading."""
+"""Turns what a user typed into an argument. The parameter's type decides how it is read."""
 
 import os
 import re
@@ -32,7 +32,7 @@ class Reader:
     locate: Callable[[Path], Path] = lambda path: path  # how a spec expands its globs
 
     def argument(self, given: Any, kind: ValueType, place: str) -> Any:
-        """Read one argument. What does not fit is passed on as it is, for bundling to refuse."""
+        """Read one argument. A value of the wrong type is returned as it is, and refused later."""
         name = kind.kind
         if given is None or given == {"none": True}:
             return None
@@ -78,7 +78,7 @@ class Reader:
         named = [key for key in _SOURCES if key in options]
         if len(named) != 1:
             near = [(key, choices(key, _SOURCES)) for key in options if key not in _SOURCES]
-            hint = next((f" {key!r} is no key. {tip}" for key, tip in near if "mean" in tip), "")
+            hint = next((f" {key!r} is not a key. {tip}" for key, tip in near if "mean" in tip), "")
             raise InvalidValueError(f"{place} needs one of file, template or values.{hint}")
         source = options.pop(named[0])
         if named[0] != "values" and not isinstance(source, str):
@@ -95,7 +95,7 @@ class Reader:
                 content = read_file(self._path(source), options, self.context)
             value = self._fitted(content, content.value, kind)
             if content.options.like:
-                _check_hidden(value, content, kind)
+                _check_like(value, content, kind)
                 self.context.lookalikes += 1
             return value
 
@@ -130,18 +130,18 @@ class Reader:
                 keys = list(value if isinstance(value, Mapping) else range(len(value)))
                 if len(keys) != 1:
                     raise InvalidValueError(
-                        f"Say which part with key=. {choices('', map(str, keys))}"
+                        f"Choose one of its parts with key=. {choices('', map(str, keys))}"
                     )
                 return self._fitted(content, value[keys[0]], kind)
             tensor = as_tensor(value, content.options, self.context, typed=content.typed)
             if content.options.like:
                 return inflaters.like(tensor)
-            # Naming a file is consent to its size.
+            # The user named this file, so it is stored however large it is.
             return (
                 inflaters.image(tensor, content.psnr) if content.psnr else inflaters.exact(tensor)
             )
         if is_tensor(value):
-            if "Tensor" in str(kind):  # one picture, say, for a list of them
+            if "Tensor" in str(kind):  # such as one image, where a list is taken
                 return self._fitted(content, [value], kind) if name == "List" else value
             value = as_list(value)  # a row or a column serves as a list of numbers
             value = [value] if name in _CONTAINERS and not isinstance(value, list) else value
@@ -150,14 +150,14 @@ class Reader:
         return _each(value, kind, "", lambda item, inner, _: self._fitted(content, item, inner))
 
 
-def _check_hidden(value: Any, content: Content, kind: ValueType) -> None:
+def _check_like(value: Any, content: Content, kind: ValueType) -> None:
     """Refuse `like` wherever some of the file's content would still be stored."""
     if kind is _OUTPUT or content.psnr:
         what = "psnr=" if content.psnr else "an expected output"
         raise InvalidValueError(f"like= stores noise, so it cannot go with {what}. Leave one out.")
     if isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
-            _check_hidden(item, content, kind)
+            _check_like(item, content, kind)
     elif value is not None and not isinstance(value, Template):
         raise InvalidValueError(
             f"like= can only stand in for tensors, and the method takes {kind} here. "

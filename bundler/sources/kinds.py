@@ -1,4 +1,4 @@
-"""Tells what kind of file an input is, by asking the libraries that would read it."""
+"""Detects the kind of an input file, using the libraries that would read it."""
 
 import enum
 import re
@@ -35,13 +35,13 @@ class Kind(enum.Enum):
 
 
 def detect_kind(path: Path, head: bytes, *, may_be_raw: bool = False) -> Kind:
-    """With `may_be_raw`, a signature of only a few bytes counts for nothing."""
+    """With `may_be_raw`, a signature of only a few bytes is ignored."""
     if arrays.has_signature(head, long=may_be_raw):
         return Kind.TENSORS
     data = read_bytes(path)
     is_plain = not _CONTROL.search(decode(data[: 4 * _HEAD], "replace")[:_HEAD])
     is_unicode = is_plain and _is_unicode(data)
-    # Text can be a picture too: a column titled P2 is a valid PGM. Then the suffix decides.
+    # Text can be an image too: a column titled P2 is a valid PGM. Then the suffix decides.
     if is_unicode and not pictures.has_picture_suffix(path):
         return Kind.TEXT
     picture = pictures.picture_format(data)

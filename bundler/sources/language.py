@@ -1,4 +1,4 @@
-"""Checks what a language model states of itself against its tokenizer and ExecuTorch's runner."""
+"""Checks a language model's metadata against its tokenizer and ExecuTorch's LLM runner."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ def check_tokenizer(model: ModelInfo, tokenizer: Tokenizer) -> None:
 
 
 def runner_notes(model: ModelInfo, method: str) -> Iterator[str]:
-    """Say what keeps ExecuTorch's LLM runner from running a program that is in its style."""
+    """Yield the reasons why ExecuTorch's LLM runner could not run this program correctly."""
     if model.format.runtime != "executorch" or method != default_methods(model.signatures)[0]:
         return
     if method == "decode" and model.for_worker.shared_state:

@@ -29,7 +29,7 @@ def seeded() -> Iterator[None]:
 def repeatable(loader: Any, most: int) -> Iterable[Any]:
     """Return the batches of `loader`.
 
-    Where its examples can be fetched by index, up to `most` are, evenly spread and in order.
+    If its examples can be fetched by index, take up to `most`, evenly spaced and in order.
     """
     if data := sys.modules.get("torch.utils.data"):
         if isinstance(loader, data.Dataset) and not isinstance(loader, data.IterableDataset):

@@ -1,4 +1,4 @@
-"""Whisper's log-mel features of a sound."""
+"""Whisper's log-mel features of audio."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view

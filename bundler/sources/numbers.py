@@ -24,7 +24,7 @@ def read_json(text: str) -> Any:
     except json.JSONDecodeError as error:
         raise FormatError(
             f"It is not valid JSON: {error.msg.lower()} at line {error.lineno}, column "
-            f"{error.colno}. Mend it there; comments and trailing commas are not allowed."
+            f"{error.colno}. Fix it there; comments and trailing commas are not allowed."
         ) from error
     except FormatError:
         raise

@@ -1,4 +1,4 @@
-"""Checks users' keys and values against a schema, and says what was meant."""
+"""Checks users' keys and values against a schema, and suggests fixes for typos."""
 
 import functools
 import re
@@ -32,7 +32,7 @@ class Context:
 
     floats: str = "float32"  # the dtype that the model computes in
     output: str | None = None  # the file that will be written, and so cannot be an input
-    rate: int | None = None  # of the last sound read: steps per second along its last axis
+    rate: int | None = None  # of the last audio file read: steps per second along its last axis
     lookalikes: int = 0  # how many inputs were read with `like`
     notes: dict[str, None] = field(default_factory=dict)  # an ordered set
 

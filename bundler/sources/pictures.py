@@ -1,4 +1,4 @@
-"""Picture files, prepared as vision models expect them."""
+"""Image files, prepared as vision models expect them."""
 
 import importlib.util
 import io
@@ -15,7 +15,7 @@ from inflaters.dtypes import Array, as_dtype
 from inflaters.errors import FormatError, InvalidValueError
 from mobile_runtime.support import read_bytes
 
-NORMALISATIONS = {  # mean and spread, of values from 0 to 1
+NORMALISATIONS = {  # mean and std, of values from 0 to 1
     "unit": ([0.0], [1.0]),
     "symmetric": ([0.5], [0.5]),
     "imagenet": ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
@@ -51,7 +51,7 @@ def has_picture_suffix(path: Path) -> bool:
 
 
 def picture_format(data: bytes) -> str | None:
-    """Return Pillow's name for the format, DAMAGED for a picture with a fault, or else None."""
+    """Return Pillow's name for the format, DAMAGED for an image with a fault, or else None."""
     try:
         with _opened(data) as picture:
             return picture.format
@@ -62,7 +62,7 @@ def picture_format(data: bytes) -> str | None:
 
 
 def _is_heif(data: bytes) -> bool:
-    """Tell an iPhone's photo without its library, which may not be installed."""
+    """Recognise a HEIC photo without its library, which may not be installed."""
     return data[4:8] == b"ftyp" and data[8:12] in _HEIF_BRANDS
 
 
@@ -91,7 +91,7 @@ def _decoded(path: Path, options: PictureOptions, context: Context) -> Image.Ima
                 "`pip install '.[heic]'`. Or save it as JPEG."
             ) from None
         reason = "it is damaged" if isinstance(error, UnidentifiedImageError) else error
-        raise FormatError(f"The picture cannot be decoded ({reason}). Save it again.") from error
+        raise FormatError(f"The image cannot be decoded ({reason}). Save it again.") from error
 
 
 def read_picture(path: Path, options: PictureOptions, context: Context) -> Array:

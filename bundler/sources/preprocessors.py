@@ -1,4 +1,4 @@
-"""Turns a Hugging Face model's saved processor into the options for a picture."""
+"""Turns a Hugging Face model's saved processor into the options for reading an image."""
 
 import math
 import re

@@ -22,7 +22,7 @@ def has_raw_suffix(path: Path) -> bool:
 
 
 def is_asked_for(path: Path, given: Mapping[str, Any]) -> bool:
-    """Nothing in such a file tells what it is, so its name and its options must."""
+    """Return whether the suffix and options ask for a raw tensor, which has no signature."""
     named = {key for key, value in given.items() if value is not None}
     complete = {"dtype", "shape"} <= named <= set(TensorOptions.__struct_fields__)
     return complete and has_raw_suffix(path)
@@ -42,12 +42,13 @@ def read_raw(path: Path, options: TensorOptions) -> HostTensor:
     if min(shape, default=0) >= 0 and not fills_shape(path, options):
         raise FormatError(
             f"It has {size:,} bytes, but {dtype.name} of shape {list(shape)} takes "
-            f"{math.prod(shape) * dtype.size:,}. Check dtype= and shape=, and that it is whole."
+            f"{math.prod(shape) * dtype.size:,}. Check dtype= and shape=, and that the file "
+            "is complete."
         )
     if size % dtype.size:
         raise FormatError(
-            f"Its {size:,} bytes are no whole number of {dtype.name}. "
-            "Check dtype=, and that it is whole."
+            f"Its {size:,} bytes are no whole number of {dtype.name} values. "
+            "Check dtype=, and that the file is complete."
         )
     values = np.frombuffer(read_bytes(path), dtype.holder)
     if dtype.name == "bool" and values.view(np.uint8).max() > 1:

@@ -1,4 +1,4 @@
-"""Decodes sound files: with libsndfile, or with FFmpeg for the M4A that phones record."""
+"""Decodes audio files: with libsndfile, or with FFmpeg for the M4A that phones record."""
 
 import io
 import re
@@ -24,8 +24,8 @@ class Recording:
 
 
 def sound_format(data: bytes) -> str | None:
-    """Return the name of the format, "damaged" for a sound with a fault, or None for no sound."""
-    if data[4:8] == b"ftyp":  # told here, as its library may not be installed
+    """Return the name of the format, "damaged" for faulty audio, or None if it is not audio."""
+    if data[4:8] == b"ftyp":  # checked here, as its library may not be installed
         return _M4A
     try:
         with soundfile.SoundFile(io.BytesIO(data)) as file:
@@ -62,7 +62,7 @@ def _decode_m4a(data: bytes) -> Recording:
     try:
         with av.open(io.BytesIO(data), "r", format="mp4", metadata_errors="ignore") as file:
             if not file.streams.audio:
-                raise FormatError("It has no sound track. For a video, save one frame as PNG.")
+                raise FormatError("It has no audio track. For a video, save one frame as PNG.")
             stream = file.streams.audio[0]
             for decoded in file.decode(stream):
                 for frame in to_floats.resample(decoded):
@@ -91,4 +91,4 @@ def _check_size(count: int) -> None:
 
 
 def _undecodable(reason: str) -> FormatError:
-    return FormatError(f"The sound cannot be decoded ({reason.rstrip('.')}). Save it again.")
+    return FormatError(f"The audio cannot be decoded ({reason.rstrip('.')}). Save it again.")

@@ -1,4 +1,4 @@
-"""Brings a picture to the size that a model takes."""
+"""Resizes, crops or letterboxes an image to the size that a model takes."""
 
 from typing import Annotated, Literal
 
@@ -56,7 +56,7 @@ def _resized(picture: Image.Image, given: Size, method: Image.Resampling) -> Ima
 def _letterboxed(
     picture: Image.Image, given: Size, method: Image.Resampling, fill: int
 ) -> Image.Image:
-    """Scale the whole picture to fit, and centre it. An odd row or column of bar goes last."""
+    """Scale the whole image to fit, and centre it. An odd row or column of bar goes last."""
     size = _height_and_width(given, "letterbox")
     height, width = size[0], size[-1]
     scale = min(height / picture.height, width / picture.width)

@@ -1,4 +1,4 @@
-"""Turns the scenarios of a spec, or of `add`'s flags, into the objects that Python users write."""
+"""Turns the scenarios of a spec, or of `add`'s flags, into `Scenario` objects."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path

@@ -1,6 +1,6 @@
-"""Holds what was typed to the limits, before any of it is read or regenerated.
+"""Checks typed inputs against the size limits, before any file is read or tensor generated.
 
-What cannot be told so early passes. Reading and bundling check everything again.
+Inputs whose size is not yet known pass. Reading and bundling check everything again.
 """
 
 import contextlib
@@ -23,7 +23,7 @@ _TAKES_TEXT = re.compile(r"(?<!Dict\[)\b(str|Device|Any|__torch__)\b")
 def screen(
     entries: Iterable[tuple[Entry, Path]], methods: Mapping[str, Signature], floats: str
 ) -> None:
-    """Raise on excess. `floats` is the dtype of a template that names none."""
+    """Raise if a limit is exceeded. `floats` is the dtype of a template that names none."""
     limits, context = Limits.current(), Context(floats)
 
     def memory(given: Any, folder: Path, place: str, depth: int) -> int:

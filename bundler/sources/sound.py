@@ -1,4 +1,4 @@
-"""Reads sound files into arrays with one row for each channel."""
+"""Reads audio files into arrays with one row for each channel."""
 
 import re
 from pathlib import Path
@@ -36,7 +36,7 @@ def read_sound(path: Path, options: SoundOptions, context: Context) -> Array:
 def _features(path: Path, options: SoundOptions, context: Context) -> Array:
     if options.rate not in (None, mel.RATE) or options.channels != 1:
         raise InvalidValueError(
-            f"Whisper hears one channel at {mel.RATE:,} Hz. Leave out rate= and channels=."
+            f"Whisper takes one channel at {mel.RATE:,} Hz. Leave out rate= and channels=."
         )
     if options.bands not in (None, *mel.BANDS):
         raise InvalidValueError(
@@ -46,7 +46,7 @@ def _features(path: Path, options: SoundOptions, context: Context) -> Array:
     if not np.isfinite(sound).all():
         raise FormatError("It has samples that are infinite or NaN. Save it again.")
     if len(sound) > mel.SECONDS * mel.RATE:
-        context.note(f"{path.name}: Whisper hears only {mel.SECONDS} s; start= picks which.")
+        context.note(f"{path.name}: Whisper takes only {mel.SECONDS} s; start= picks which.")
     context.rate = mel.RATE // mel.HOP
     return mel.whisper_features(sound, options.bands or mel.BANDS[0])[None]
 
@@ -76,7 +76,7 @@ def _waveform(path: Path, options: SoundOptions, context: Context) -> Array:
         sound = np.pad(sound[:length], [(0, max(length - len(sound), 0)), (0, 0)])
     if options.dtype and as_dtype(options.dtype).integer:
         if options.dtype != "int16":
-            raise InvalidValueError(f"Sound comes as floats or as int16, not {options.dtype}.")
+            raise InvalidValueError(f"Audio is read as floats or as int16, not {options.dtype}.")
         sound = np.rint(sound * 2**15).clip(-(2**15), 2**15 - 1).astype(np.int16)
     return np.asarray(sound.T)
 

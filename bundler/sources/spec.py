@@ -1,4 +1,4 @@
-"""Spec files: many samples in TOML. See docs/command-line.md."""
+"""Reads specs: TOML files that list samples, scenarios or a data set."""
 
 import collections
 import glob
@@ -98,7 +98,7 @@ class CallEntry(_Inputs, kw_only=True):
     end: list[int] = []
     cache: bool | None = None
 
-    def refuse_strays(self) -> None:
+    def refuse_unused_keys(self) -> None:
         """Raise on a key that would have no effect."""
         is_stream, is_generation = self.chunk is not None, self.prompt is not None
         if is_stream and is_generation:
@@ -129,7 +129,7 @@ class ScenarioEntry(CallEntry, kw_only=True):
             if stray := _given(call, whole):
                 raise InvalidValueError(f"{stray[0]} is for all calls. Put it under [[scenario]].")
         for call in calls or [self]:
-            call.refuse_strays()
+            call.refuse_unused_keys()
         return calls or [self]
 
 
@@ -146,7 +146,7 @@ class _Spec(CheckSettings, kw_only=True):
 
 
 class WholeSpec(msgspec.Struct):
-    """A spec with what only a data set uses."""
+    """A spec's entries, and the keys that only a data set uses."""
 
     entries: list[Entry]
     texts: list[TextEntry]
@@ -195,7 +195,7 @@ def read_whole_spec(path: Path) -> WholeSpec:
 
 
 def checked_entry(entry: Entry) -> Entry:
-    """Raise on what the keys' types alone do not show, before any input is read."""
+    """Check the rules that the keys' types cannot express, before any input is read."""
     entry.options()
     if isinstance(entry, ScenarioEntry):
         entry.calls()
@@ -215,7 +215,7 @@ class Globs:
         self._stems: collections.Counter[str] = collections.Counter()
 
     def turns(self) -> Iterator[None]:
-        """Read the entry once in each turn. The first reading finds the patterns."""
+        """Yield once for each match. Reading the entry the first time finds its patterns."""
         yield
         for self.turn in range(1, max(map(len, self._matches.values()), default=0)):  # noqa: B020
             yield
@@ -236,7 +236,7 @@ class Globs:
         pattern = str(path.relative_to(self._folder) if inside else path)
         if not is_pattern(pattern):
             return False
-        # glob passes over a folder that it cannot list.
+        # glob silently skips a folder that it cannot list.
         for parent in (x for x in Path(pattern).parents if is_pattern(str(x))):
             for name in glob.glob(str(parent), root_dir=self._folder, recursive=True):
                 if (own := self._folder / name).is_dir() and not os.access(own, os.X_OK | os.R_OK):

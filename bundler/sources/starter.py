@@ -66,7 +66,7 @@ def _could_be_image(slot: Slot) -> bool:
 
 
 def _guessed_tensor(model: ModelInfo) -> tuple[str, bool]:
-    """Guess an input from the first weight, as TorchScript states none. Tell if it is an image."""
+    """Guess an input from the first weight, as TorchScript states none. True means an image."""
     operators = " ".join(model.container.all_operators())
     tensors = named_tensors([model.container.root, model.container.constants])
     first = next((x.shape for _, x in tensors if len(x.shape) > 1 and "float" in x.dtype), ())

@@ -1,4 +1,4 @@
-"""Tables of numbers as spreadsheets save them. What could be read in two ways is refused."""
+"""Tables of numbers as spreadsheets save them. Ambiguous ones are refused."""
 
 import csv
 import io
@@ -39,7 +39,7 @@ def read_table(text: str, options: TableOptions, context: Context, name: str) ->
     first = next((i for i, (_, cells) in enumerate(rows) if _is_data(cells)), None)
     if first is None:
         raise FormatError(
-            "It has no row of numbers, and is no picture, sound or tensor file either. "
+            "It has no row of numbers, and is not an image, audio or tensor file. "
             "If its first columns hold labels, set skip_columns=."
         )
     titles, rows = rows[:first], rows[first:]
@@ -71,7 +71,7 @@ def read_table(text: str, options: TableOptions, context: Context, name: str) ->
 def _delimiter(lines: list[str], options: TableOptions) -> str:
     if options.delimiter:
         return _DELIMITERS[options.delimiter]
-    # Judged on lines without words, as titles may hold anything.
+    # Look only at lines without words, as a title may contain any delimiter.
     data = [line for line in lines if re.search("[0-9]", line)]
     data = [line for line in data if not re.search(r"[^\W\d]{2}", line)] or data
     bare = re.sub(r'"[^"\n]*"', "0", "\n".join(line.strip(" ") for line in data))
@@ -95,7 +95,7 @@ def _rows(lines: list[str], delimiter: str, skip_columns: int) -> list[Row]:
     try:
         rows = [(reader.line_num, [cell.strip() for cell in row[skip_columns:]]) for row in reader]
     except csv.Error as error:
-        raise FormatError(f"Line {reader.line_num} is not CSV ({error}). Mend it.") from error
+        raise FormatError(f"Line {reader.line_num} is not CSV ({error}). Fix it.") from error
     return [row for row in rows if any(row[1]) or lines[row[0] - 1] == '""']  # pandas' lone NaN
 
 

@@ -26,8 +26,8 @@ def as_tensor(value: Any, options: TensorOptions, context: Context, *, typed: bo
     own = as_dtype(source.dtype.name)  # refuses a dtype that a file has and a bundle cannot
     dtype = _wanted_dtype(own, options, context, typed=typed)
     array = source.array if dtype == own else _converted(source, dtype)
-    shape = array.shape if options.shape is None else _regrouped(array.shape, options.shape)
-    # Only the strides in torch's own files are meant. Fortran order is an accident of saving.
+    shape = array.shape if options.shape is None else _new_shape(array.shape, options.shape)
+    # Keep the strides only of torch's own files. NumPy's Fortran order is rarely intended.
     if is_torch_tensor(value) and (options.memory_format is None or own.quantized):
         if dtype == own:
             return capture(value if options.shape is None else value.reshape(shape))
@@ -82,7 +82,7 @@ def _converted(source: HostTensor, dtype: DType) -> Array:
     return result
 
 
-def _regrouped(own: tuple[int, ...], given: int | list[int] | str) -> tuple[int, ...]:
+def _new_shape(own: tuple[int, ...], given: int | list[int] | str) -> tuple[int, ...]:
     """Return the shape that shape= asks for, with any -1 filled in."""
     shape, count = sizes(given, "shape"), math.prod(own)
     known = math.prod(size for size in shape if size != -1)

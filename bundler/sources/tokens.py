@@ -71,7 +71,7 @@ class Tokenizer:
         return next(self._named_ids("eos_token"), ())
 
     def check_stated(self, model: str, starts: Sequence[int], ends: Sequence[int]) -> None:
-        """Raise if the tokens that a model states to start and end a text are not this one's."""
+        """Raise if the model's start and end tokens differ from this tokenizer's."""
         added = {x.id for x in msgspec.json.decode(self._definition, type=_Definition).added_tokens}
         for role, key, stated in (("start", "bos_token", starts), ("end", "eos_token", ends)):
             own = list(dict.fromkeys(itertools.chain(*self._named_ids(key))))
@@ -100,7 +100,7 @@ class Tokenizer:
         return self._ready.id_to_token(number) if 0 <= number < 2**32 else None
 
     def _named_ids(self, key: str) -> Iterator[tuple[int, ...]]:
-        """Yield the bos_token or eos_token of each file beside this one, the surest first."""
+        """Yield the bos_token or eos_token of each file beside this one, the best source first."""
         for name in ("generation_config.json", "config.json"):
             given = {f"{key}_id": self._beside(name).get(f"{key}_id")}
             with naming(self._path.with_name(name)):
@@ -157,7 +157,7 @@ def tokenize(definition: str, options: TokenOptions) -> Array:
 
 
 class _Loaded:
-    """Hides how the tokenizers library changed at 1.0, from which on a tokenizer is compiled."""
+    """One interface to the tokenizers library before and after its changes in 1.0."""
 
     def __init__(self, definition: str) -> None:
         try:
@@ -167,7 +167,9 @@ class _Loaded:
                 "A tokenizer needs model-bundler's extra `text`: in its folder, run "
                 "`pip install '.[text]'`."
             ) from None
-        with _library_errors("It is no tokenizer.json", "Name the one that came with the model."):
+        with _library_errors(
+            "It is not a tokenizer.json", "Name the one that came with the model."
+        ):
             self._own: Any = tokenizers.Tokenizer.from_str(definition)
         self._compiles = hasattr(self._own, "compile")
         padding: Any = self._own.padding
@@ -177,7 +179,7 @@ class _Loaded:
         self.pads_left = bool(padding) and padding["direction"] == "left"
 
     def ready(self, length: int | None = None, *, keep_truncation: bool = True) -> Any:
-        """Return what encodes and decodes. It never pads, and cuts at `length`."""
+        """Return a tokenizer that never pads, and truncates at `length`."""
         import tokenizers
 
         own = self._own
@@ -197,7 +199,7 @@ class _Loaded:
 
 def _encoded(ready: Any, text: str, *, add_special_tokens: bool = True) -> Any:
     with _library_errors(
-        "It cannot encode that text", "Check the text, and that the file is whole."
+        "It cannot encode that text", "Check the text, and that the file is complete."
     ):
         return ready.encode(text, add_special_tokens=add_special_tokens)
 

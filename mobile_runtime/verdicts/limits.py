@@ -59,7 +59,7 @@ def parse_limits(metric: str, given: Given) -> list[Limit]:
 
 
 def parse_share(name: str, given: str) -> float:
-    """Read a percentage that is no limit. `name` is what messages call it."""
+    """Read a percentage, such as a tolerance. `name` is what messages call it."""
     share = _share("0%" if given.strip() == "0" else given.strip())
     if share is None or share < 0:
         raise InvalidValueError(f"{name} takes {_PERCENTAGE.usage}, not {given!r}.")
@@ -96,7 +96,7 @@ def _rate(text: str) -> Fraction | None:
 @dataclass(frozen=True)
 class _Form:
     usage: str
-    read: Callable[[str], Fraction | None] | None = None  # for a bound that is no percentage
+    read: Callable[[str], Fraction | None] | None = None  # for a bound that is not a percentage
     falls: bool = False  # whether a change needs a minus, as "5%" and "95%" could mean the same
     has_parts: bool = False
     most: float = math.inf  # of a percentage, as a share

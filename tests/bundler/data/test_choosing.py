@@ -198,7 +198,7 @@ def test_class_names_replace_numbers_in_what_is_said_of_samples():
         (("--min-agreement", "97%"), "needs a data set"),
         (("--data", "data.toml", "--min-agreement", "0.97"), "with a percent sign"),
         (("--data", "data.toml", "--min-agreement", "101%"), "up to 100"),
-        (("--data", "x.npy"), "is no spec"),
+        (("--data", "x.npy"), "is not a spec"),
         (("--data", "plain.toml", "--max-accuracy-drop", "1%"), "needs the right class"),
     ],
 )

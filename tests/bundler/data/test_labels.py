@@ -70,10 +70,10 @@ def test_a_table_of_classes_that_leaves_doubt_is_refused(text, words, tmp_path):
 @pytest.mark.parametrize(
     ("names", "label", "words"),
     [
-        (["crane", "crane"], "crane", "fits the classes 0 and 1"),
+        (["crane", "crane"], "crane", "matches the classes 0 and 1"),
         (["cat", "dog"], "dgo", "Did you mean 'dog'"),
         (["cat", "dog"], 2, "Number the labels from 0"),
-        (["1", "2"], "0", "is no class"),
+        (["1", "2"], "0", "is not a class"),
         ([], "cat", "put classes ="),
     ],
 )

@@ -168,7 +168,7 @@ def test_a_doubtful_table_is_refused_until_an_option_settles_it(
     ("text", "words"),
     [
         ("catt.png", "no file .*catt.png. Did you mean 'cat.png'"),
-        ("cat.png,resiz=4", "'resiz' is not a key for a picture. Did you mean 'resize'"),
+        ("cat.png,resiz=4", "'resiz' is not a key for an image. Did you mean 'resize'"),
         ("cat.png,normalize=imagnet", "Did you mean 'imagenet'"),
         ("cat.png,crop=9", "Add resize=9"),
         ("cat.png,crop=2,crop=3", "set twice"),

@@ -71,7 +71,7 @@ def test_end_tokens_come_from_the_files_beside_it():
 @pytest.mark.parametrize(
     ("name", "content", "words"),
     [
-        ("t.json", "{}", "t.json: It is no tokenizer.json"),
+        ("t.json", "{}", "t.json: It is not a tokenizer.json"),
         ("other.json", "", "no chat template beside it"),
         ("tokenizer_config.json", "{", "tokenizer_config.json: It is not valid JSON"),
         ("chat_template.jinja", "{% if %}", "chat_template.jinja: Its chat template fails"),
