@@ -75,6 +75,7 @@ def test_a_preprocessor_stands_for_the_options_that_are_not_set(read):
         ("preprocessor=c.json", {"size": {"longest_edge": 9}}, "longest_edge.*not supported"),
         ("preprocessor=c.json", {"size": 4, "do_pad": True}, "padding is not supported"),
         ("preprocessor=c.json", {"size": 4, "resample": 9}, "c.json: resample cannot be 9"),
+        ("preprocessor=c.json", {"size": 4, "rescale_factor": 1e999}, "factor cannot be inf"),
         ("preprocessor=c.json", [], "not a JSON object"),
     ],
 )
