@@ -42,12 +42,13 @@ def main(name, folder, *flags):
                 traceback.print_exc()
 
     warnings.simplefilter("ignore")
-    limits = [
+    settings = [
+        "-keep_seed=1",  # seeds that each replace one part of a file all cover the same code
         "-timeout=10",
         "-rss_limit_mb=1500",
         f"-artifact_prefix={folder}{os.sep}fault-{name}-",
     ]
-    atheris.Setup([sys.argv[0], str(corpus), *limits, *flags], once)
+    atheris.Setup([sys.argv[0], str(corpus), *settings, *flags], once)
     atheris.Fuzz()
 
 
