@@ -7,30 +7,36 @@ import click
 
 from bundler.cli.common import Command, limit_option
 from bundler.cli.destination import FORMATS, ReportDestination, report_options
+from bundler.cli.option_groups import COMMON
 from bundler.cli.run_options import data_files, data_options, finish
 
 
-@click.command(cls=Command)
+@click.command(
+    cls=Command, groups={COMMON: "--against --allow --device --output --github --config"}
+)
 @click.option(
-    "--config", type=Path, metavar="FILE", help="Read this, not the nearest pyproject.toml."
+    "--config",
+    type=Path,
+    metavar="FILE",
+    help="Read the gates from this file.  [default: the nearest pyproject.toml]",
 )
 @click.option(
     "--against",
     metavar="OLD",
-    help="Compare with git:REF, a folder or a file, in place of each gate's own.",
+    help="Where the baselines are: git:REF, a folder or a file. Overrides `against` in the config.",
 )
 @click.option(
     "--allow",
     multiple=True,
     metavar="[MODEL=]KINDS",
-    help="Also let these pass, such as changed-answers,larger after retraining. "
+    help="Do not fail on these kinds of problem, such as changed-answers,larger after retraining. "
     "With MODEL=, only for that model.",
 )
 @click.option(
     "--device",
     multiple=True,
     metavar="DEVICE",
-    help="Run here, in place of each gate's devices. Repeat it for several.",
+    help="Run on this device instead of those in the config. Repeat it for several.",
 )
 @data_options
 @report_options(FORMATS)
@@ -46,12 +52,15 @@ def gate(
     show_inputs: bool,
     **flags: Any,
 ) -> None:
-    """Check every model that pyproject.toml names: its answers, size and speed against a baseline.
+    """Check all of a project's models in CI.
+
+    Checks the outputs, size and speed of each model that pyproject.toml lists against its baseline:
+    the same model before the change. Exits with 1 if any model fails.
 
     \b
     A gate in pyproject.toml:
       [[tool.model-bundler.gate]]
-      path = "models/*.ptl"
+      path = "models/*.pte"
       against = "git:origin/main"
       max-growth = "2%"
       max-slowdown = "5%"

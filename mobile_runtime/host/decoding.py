@@ -16,7 +16,7 @@ from mobile_runtime.formats.info import ModelInfo
 from mobile_runtime.formats.interface import CONTEXT_LENGTHS
 from mobile_runtime.formats.signatures import Signature
 from mobile_runtime.manifest.steps import Decoding, IntegerInput, Keys
-from mobile_runtime.support.wording import choices
+from mobile_runtime.support.wording import no_method
 from mobile_runtime.wire.leaves import walk
 
 SHARE_BUFFERS = "MemoryPlanningPass(share_mutable_buffers=True)"
@@ -128,9 +128,7 @@ class Generator:
         """Return those of the prompt's method. With one token, they must fit this method too."""
         methods = self.model.signatures
         if self.prefill not in methods:
-            raise NotFoundError(
-                f"The model has no method {self.prefill!r}. {choices(self.prefill, methods)}"
-            )
+            raise NotFoundError(no_method("The model", self.prefill, methods))
         other = _roles(methods[self.prefill], self.given, place)
         alike = all(
             ours == theirs or (ours and theirs and _fits_one_token(ours, theirs))

@@ -12,7 +12,7 @@ from mobile_runtime.formats.info import ModelInfo
 from mobile_runtime.host.decoding import Generator, default_methods, fed_integers
 from mobile_runtime.host.sessions import Session
 from mobile_runtime.manifest.steps import Decoding
-from mobile_runtime.support.wording import choices
+from mobile_runtime.support.wording import no_method
 from mobile_runtime.wire.leaves import replaced
 
 _CHUNK = 64  # tokens in one call of a model with a cache, as each brings a row of logits
@@ -63,7 +63,7 @@ def _generator(model: ModelInfo, method: str | None) -> Generator:
     methods = model.signatures
     name, prefill = default_methods(methods) if method in (None, "forward") else (str(method), "")
     if name not in methods:
-        raise NotFoundError(f"{model.path} has no method {name!r}. {choices(name, methods)}")
+        raise NotFoundError(no_method(model.path, name, methods))
     return Generator(model, methods[name], prefill)
 
 

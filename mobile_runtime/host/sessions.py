@@ -13,6 +13,7 @@ from mobile_runtime.host.devices.base import Device
 from mobile_runtime.host.replies import garbled, leaves_of
 from mobile_runtime.manifest.model import WRITTEN
 from mobile_runtime.support.torch_messages import cause
+from mobile_runtime.support.wording import no_method
 from mobile_runtime.wire.leaves import Leaf
 from mobile_runtime.wire.protocol import Event, HostCall, Ran, Started
 from mobile_runtime.wire.trials import Trial
@@ -88,10 +89,7 @@ class Session:
     def _check_callable(self, method: str) -> None:
         model = self.model
         if method not in model.signatures:
-            raise NotFoundError(
-                f"{model.path} has no method {method!r}. "
-                f"Choose from: {', '.join(model.signatures)}."
-            )
+            raise NotFoundError(no_method(model.path, method, model.signatures))
         model.check_callable([method], self._device.name, native=self._device.native)
         self._callable.add(method)
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from inflaters.errors import Error, ModelError, NotFoundError
 from mobile_runtime.support.torch_messages import cause, quiet_torch, torch_errors
 from mobile_runtime.support.torch_setup import load_libraries
+from mobile_runtime.support.wording import no_method_for_samples
 from mobile_runtime.wire.leaves import input_reports, output_leaves, written_leaves
 from mobile_runtime.wire.protocol import (
     Call,
@@ -112,9 +113,7 @@ class Driver:
     def _method(self, file: ModelFile, name: str) -> Method:
         method = self._loaded(file).method(name)
         if method is None:
-            raise NotFoundError(
-                f"{file.path} has no method {name!r}, so these samples are for another model."
-            )
+            raise NotFoundError(no_method_for_samples(file.path, name))
         return method
 
     def _bundle(self, file: ModelFile) -> Model:
