@@ -12,7 +12,7 @@ from bundler.cli.run_options import data_files, data_options, finish
 
 
 @click.command(
-    cls=Command, groups={COMMON: "--against --allow --device --output --github --config"}
+    cls=Command, groups={COMMON: "--against --allow --device --time --output --github --config"}
 )
 @click.option(
     "--config",
@@ -38,6 +38,9 @@ from bundler.cli.run_options import data_files, data_options, finish
     metavar="DEVICE",
     help="Run on this device instead of those in the config. Repeat it for several.",
 )
+@click.option(
+    "--time", is_flag=True, help="Time each changed model, even if no limit on speed needs that."
+)
 @data_options
 @report_options(FORMATS)
 @limit_option
@@ -46,6 +49,7 @@ def gate(
     against: str | None,
     allow: tuple[str, ...],
     device: tuple[str, ...],
+    time: bool,
     data: str | None,
     min_agreement: str | None,
     max_accuracy_drop: str | None,
@@ -82,7 +86,7 @@ def gate(
         raise click.UsageError("There is no pyproject.toml here or above. Name one with --config.")
     destination = ReportDestination.of(flags, FORMATS, [path])
     with destination.reporting_errors(str(path)), progress_bar(None) as progress:
-        overrides = Overrides(against, device, allow, data, min_agreement, max_accuracy_drop)
+        overrides = Overrides(against, device, allow, data, min_agreement, max_accuracy_drop, time)
         gates = read_gates(path, overrides)
         rules = read_rules(path, [], lenient=True)
         destination.spare(rule.ops_allowed for rule in [*rules, *(one.rule for one in gates)])

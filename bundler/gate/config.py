@@ -64,6 +64,7 @@ class Overrides:
     data: str | None = None
     min_agreement: str | None = None
     max_accuracy_drop: str | None = None
+    time: bool = False
 
 
 @dataclass(frozen=True)
@@ -102,10 +103,20 @@ class GateConfig:
     limits: RuntimeLimits
     running: Mapping[str, Any]  # options for `verify`, `benchmark` and `compare` alike
     timing: Mapping[str, Any]  # further ones for `compare`
+    asks_for_times: bool  # by `--time` or a key such as `seconds`, with or without a limit
 
     @property
     def limits_speed(self) -> bool:
         return self.max_slowdown is not None or bool(self.limits)
+
+    @property
+    def is_timed(self) -> bool:
+        return self.limits_speed or self.asks_for_times
+
+    @property
+    def limits_loading(self) -> bool:
+        """Whether a limit depends on the whole file, and so on its samples too."""
+        return any(x.metric in ("max-memory", "max-load-time") for x in self.limits.each)
 
     def allowed(self, model: Path) -> frozenset[str]:
         return frozenset().union(*(own.kinds for own in self.allowances if own.covers(model)))
@@ -162,6 +173,7 @@ def _gate(given: _GateTable, folder: Path, where: str, overrides: Overrides) -> 
             "`threads` and the other limits in a second gate."
         )
     slowdown = given.max_slowdown
+    timing = {key: value for key in _TIMING_KEYS if (value := getattr(given, key)) is not None}
     return GateConfig(
         where=where,
         folder=folder,
@@ -176,7 +188,8 @@ def _gate(given: _GateTable, folder: Path, where: str, overrides: Overrides) -> 
         max_slowdown=None if slowdown is None else Limit.parse("max-slowdown", slowdown).text,
         limits=limits,
         running=_running(given, folder, overrides),
-        timing={key: value for key in _TIMING_KEYS if (value := getattr(given, key)) is not None},
+        timing=timing,
+        asks_for_times=overrides.time or bool(timing),
     )
 
 

@@ -17,6 +17,7 @@ from bundler.size.checking import judge, limits_stripped
 from bundler.size.measuring import measure
 from bundler.size.rules import Rule
 from inflaters.errors import Error
+from mobile_runtime.host import shared_imports
 from mobile_runtime.support import MODEL_SUFFIXES, Progress, counted
 from mobile_runtime.verdicts import reason
 
@@ -25,7 +26,7 @@ def run_gates(
     path: Path, configs: Sequence[GateConfig], rules: Sequence[Rule], progress: Progress
 ) -> Gate:
     rows, notes = list[GatedModel](), list[str]()
-    with tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
+    with shared_imports(), tempfile.TemporaryDirectory(prefix="model-bundler-") as folder:
         scratches = [Path(folder, f"gate{number}") for number in range(len(configs))]
         references = list(map(open_reference, configs, scratches))  # before any slow work
         for config, reference, scratch in zip(configs, references, scratches, strict=True):
@@ -109,7 +110,9 @@ def _notes(
     if isinstance(reference, InCommit) and reference.commit.is_checked_out:
         same = "" if reference.commit.is_current_branch else "at the commit that is "
         yield f"{reference.name} is {same}checked out, so only uncommitted changes count."
-    if not config.limits_speed:
+    if not config.is_timed:
+        yield f"{config.where} does not limit speed, so nothing was timed. Give it max-slowdown."
+    elif not config.limits_speed:
         yield f"{config.where} does not limit speed. Give it max-slowdown."
     if any(row.size and not row.size.budgets and row.state != "new" for row in rows):
         yield f"{config.where} has models with no limit on size. Give it max-growth."

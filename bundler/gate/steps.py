@@ -62,11 +62,13 @@ class Steps:
             return result
         return None
 
-    def check_interface(self, old: Version) -> None:
-        """`compare` does this too, but only if both models run."""
+    def check_self_test(self, old: Version) -> None:
         if old.bundle.manifest.self_test and not self.new.bundle.manifest.self_test:
             message = "Its self-test was removed. Add it with `add --self-test`."
             self.reasons.append(reason("method-removed", message))
+
+    def check_interface(self, old: Version) -> None:
+        """For models that `compare`, which does this too, gave no result for."""
         with (
             self._errors_as("unreadable"),
             open_model(old.path) as a,
@@ -74,9 +76,12 @@ class Steps:
         ):
             self.reasons += interface_reasons(a, b)
 
-    def compare(self, old: Version) -> Comparison | None:
+    def compare(self, old: Version, *, timed: bool) -> Comparison | None:
         """Run both on the baseline's samples, so that its answers and tolerances decide."""
         source, config = old if old.has_samples else self.new, self.config
+        timing = {"max_slowdown": config.max_slowdown, "limits": config.limits, **config.timing}
+        if not timed:  # a data set still runs on these
+            timing = {key: value for key, value in timing.items() if key in ("threads", "cpus")}
         with self._errors_as("incomparable", f"It could not be compared with {old.label}. "):
             result = compare(
                 str(old.path),
@@ -84,12 +89,11 @@ class Steps:
                 samples=str(source.companion or source.path) if source.has_samples else None,
                 check=config.checks,
                 strict=True,
-                max_slowdown=config.max_slowdown,
-                limits=config.limits,
+                timed=timed,
                 memory=False,
                 **config.data,
                 **self._run,
-                **config.timing,
+                **timing,
             )
             self.reasons += result.reasons
             return result

@@ -26,25 +26,42 @@ def judge_pair(
     row = replace(row, verification=run.verify(), size=run.measure([config.rule, *rules]))
     is_changed = old is None or not new.is_same_model(old)
     if old and is_changed:
-        run.check_interface(old)
+        run.check_self_test(old)
     if old and old.has_samples:
         reasons += sample_reasons(old, new)
     elif old and is_changed:
         reasons += own_check_reasons(old, new, gate_has_check=bool(config.checks))
     # Whatever kept a model with samples from running would keep it from being compared.
     ran = row.verification is not None
+    notes, timed = list(_notes(old, new)) if is_changed else [], False
     if old and is_changed and (ran or (not new.has_samples and (old.has_samples or config.data))):
-        row = replace(row, comparison=run.compare(old))
-    untimed = row.comparison is None or (old and old.has_samples and _added(old, new))
-    if config.limits.bounds and is_changed and untimed and ran:
+        timed = config.is_timed and not _has_same_speed(old, new, config)
+        if config.is_timed and not timed:
+            notes.append("Only its samples changed, so it was not timed against its baseline.")
+        row = replace(row, comparison=run.compare(old, timed=timed))
+    if old and is_changed and row.comparison is None:
+        run.check_interface(old)
+    has_untimed = is_changed and not (timed and row.comparison is not None)
+    has_new_samples = old and old.has_samples and _added(old, new)
+    if config.limits.bounds and ran and (has_untimed or has_new_samples):
         row = replace(row, benchmark=run.benchmark())
-    row = replace(row, notes=list(_notes(old, new)) if is_changed else [])
+    row = replace(row, notes=notes)
     return decided(row, [*reasons, *run.reasons], allowed)
 
 
 def decided(row: GatedModel, reasons: Sequence[Reason], allowed: frozenset[str]) -> GatedModel:
     verdict = Verdict.of(reasons, allowed)
     return replace(row, reasons=verdict.reasons, ok=verdict.ok)
+
+
+def _has_same_speed(old: Version, new: Version, config: GateConfig) -> bool:
+    """Return whether timing the two together could tell the gate's limits nothing.
+
+    A bound such as 20 ms is then checked on the new model alone, which needs samples of its own.
+    """
+    if config.limits_loading or (config.limits.bounds and not new.has_samples):
+        return False
+    return new.differs_only_in_samples(old)
 
 
 def _added(old: Version, new: Version) -> list[str]:

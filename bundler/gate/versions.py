@@ -49,6 +49,11 @@ class Version:
         """Return whether the two are equal byte for byte, with their weights."""
         return _equal([self.path, *self.weights], [other.path, *other.weights])
 
+    def differs_only_in_samples(self, other: "Version") -> bool:
+        """Return whether the two have the same format, code and weights."""
+        with open_model(self.path) as ours, open_model(other.path) as theirs:
+            return ours.format is theirs.format and ours.digest == theirs.digest
+
     def has_same_companion(self, other: "Version") -> bool:
         ours, theirs = ([x.companion] if x.companion else [] for x in (self, other))
         return _equal(ours, theirs)

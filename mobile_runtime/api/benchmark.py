@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from inflaters.errors import InvalidValueError, ModelError
+from mobile_runtime.api.weights import weights_reasons
 from mobile_runtime.host.devices.base import Device, describe
 from mobile_runtime.host.devices.table import Devices, on_each, parse_devices
 from mobile_runtime.host.executors import Reply, chosen_keys
@@ -131,6 +132,7 @@ def benchmark(
             machines=[machine for machine, _ in outcomes],
             failures=failures,
             results=results,
+            reasons=weights_reasons(subject.model),
             notes=[
                 *subject.model.engine_notes((row.method, row.engine) for row in results),
                 *restore_notes(results),

@@ -15,10 +15,12 @@ from mobile_runtime.api.interface_changes import interface_reasons
 from mobile_runtime.api.pairs import Answerer, Runs, Timer, model_runs, open_job, saved_runs
 from mobile_runtime.api.runtime_limits import RuntimeLimits
 from mobile_runtime.api.timers import by_clock, by_instructions
+from mobile_runtime.api.weights import weights_reasons
 from mobile_runtime.checks.texts import parse_checks
 from mobile_runtime.data import DataRun, Setting
 from mobile_runtime.formats.info import ModelInfo
 from mobile_runtime.host.devices.table import Devices, parse_devices
+from mobile_runtime.host.shared import shared_imports
 from mobile_runtime.support.files import PathLike
 from mobile_runtime.support.limits import DEFAULT_TIMEOUT
 from mobile_runtime.support.progress import Progress, silent
@@ -35,6 +37,7 @@ def compare(
     *,
     max_slowdown: float | str | None = None,
     measure: Measure = "time",
+    timed: bool = True,
     limits: RuntimeLimits | None = None,
     check: str | Sequence[str] | None = None,
     strict: bool | None = None,
@@ -66,6 +69,7 @@ def compare(
 
     max_slowdown: such as "3%", or as a fraction, 0.03.
     measure: "instructions" counts those in place of timing. They measure work, and hardly vary.
+    timed: False compares only answers and sizes, which is much quicker.
     limits: on p90, peak memory, load time and tokens per second.
     check: what the new answers must pass, such as "top1", in place of each sample's own check.
     strict: True gives a verdict even without a limit. False passes what could not be checked.
@@ -84,6 +88,10 @@ def compare(
     for_timing = {"seconds": seconds, "precision": precision, "pause": pause, "profile": profile}
     for_timing |= {"threads": threads not in (1, [1], (1,))}
     for_timing |= {limit.metric: True for limit in criteria.limits}
+    if not timed:
+        asked = for_timing | {"processes": processes, "runs": runs, "warmup": warmup is not None}
+        asked |= {SLOWDOWN: bool(criteria.slowdown), "measure": measure != "time", "threads": False}
+        _check_untimed(saved, [name for name, given in asked.items() if given])
     check_measure(measure, saved, [name for name, given in for_timing.items() if given])
     if saved:
         found = saved_runs(read_benchmark(old_path), read_benchmark(new_path), (method, sample))
@@ -102,12 +110,15 @@ def compare(
         settle=float(criteria.slowdown.bound) if criteria.slowdown and settles else None,
     )
     memory = memory or any(limit.metric == MEMORY for limit in criteria.limits)
-    timer: Timer = functools.partial(by_clock, settings=settings, memory=memory)
-    if measure == "instructions":
+    timer: Timer | None = functools.partial(by_clock, settings=settings, memory=memory)
+    if not timed:
+        timer = None
+    elif measure == "instructions":
         timer = functools.partial(by_instructions, counting=Counting(processes, warmup, runs, cpus))
     devices = parse_devices(device, runner)
-    with open_job(old, new, samples, load_library, timeout) as job:
+    with shared_imports(), open_job(old, new, samples, load_library, timeout) as job:
         changes = interface_reasons(*(subject.model for subject in job.subjects))
+        altered = [reason for x in job.subjects for reason in weights_reasons(x.model)]
         setting = Setting(devices, max(settings.sweep), cpus, load_library, timeout, progress)
         evaluations = data.run(setting) if data else []
         try:
@@ -117,9 +128,9 @@ def compare(
             found.notes += data.notes if data else ()
         except Error as error:
             found = Runs(reasons=error_reasons(error, "incomparable"))
-            if not (changes or Verdict.of(found.reasons, criteria.allowed).ok):
+            if not (altered or changes or Verdict.of(found.reasons, criteria.allowed).ok):
                 raise  # or else the changes tell best why it failed
-    found.changes[:0] = changes
+    found.changes[:0] = [*altered, *changes]
     return judged(old_path, new_path, found, criteria, measure)
 
 
@@ -149,6 +160,14 @@ def _criteria(
     slowdown = None if max_slowdown is None else Limit.parse(SLOWDOWN, max_slowdown)
     allowed = parse_allowed(allow) | (NOT_STRICT if strict is False else frozenset())
     return Criteria(parse_checks(check), slowdown, limits.each if limits else [], strict, allowed)
+
+
+def _check_untimed(saved: bool, timing_options: Sequence[str]) -> None:
+    """Refuse what needs times, as a limit would otherwise pass without being checked."""
+    if saved:
+        raise InvalidValueError("Saved results hold only times. Drop --no-time, or name models.")
+    if timing_options:
+        raise InvalidValueError(f"--{timing_options[0]} needs timing. Drop it, or drop --no-time.")
 
 
 def _are_saved(old: PathLike, new: PathLike, criteria: Criteria) -> bool:

@@ -12,6 +12,7 @@ from inflaters.errors import InvalidValueError
 from mobile_runtime.api.answers import OTHER_INPUTS, Moved, with_same_tokens
 from mobile_runtime.api.interface_changes import computed_constant_reasons
 from mobile_runtime.api.matching import Identity, match
+from mobile_runtime.api.weights import CHANGED_WEIGHTS
 from mobile_runtime.data import Evaluation
 from mobile_runtime.formats.info import ModelInfo, UnsupportedModelError
 from mobile_runtime.formats.table import open_model
@@ -197,8 +198,9 @@ def _joint_job(executor: OnDevice, job: Job, choice: Choice) -> tuple[Job, list[
     unpaired = [
         _unpaired(executor.device.name, key, subject.manifest.method(key[0]).label(key[1]), side)
         for side, subject, keys in zip(_SIDES, joint.subjects, (ours, wanted), strict=True)
+        for paired in [set(subject.keys)]
         for key in keys
-        if key not in subject.keys
+        if key not in paired
     ]
     return joint, unpaired
 
@@ -243,6 +245,7 @@ def saved_runs(old: Benchmark, new: Benchmark, choice: Choice) -> Runs:
     runs = Runs(new.machines, old.failures + new.failures, self_test=checks, interleaved=False)
     differences = list(_machine_differences(old, new, any_name=any_name))
     runs.other_machine = any(fact in ("product", "cpu") for fact, _, _ in differences)
+    runs.changes = [x for x in (*old.reasons, *new.reasons) if x.kind == CHANGED_WEIGHTS]
     runs.notes = [_SEPARATE_RUNS]
     runs.notes += ["The machines differ in {}: {}, then {}.".format(*x) for x in differences]
     for i, j in found.items():

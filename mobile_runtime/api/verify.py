@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from inflaters.errors import Error
 from mobile_runtime.api.failures import error_reasons
 from mobile_runtime.api.next_calls import run_samples
+from mobile_runtime.api.weights import weights_reasons
 from mobile_runtime.checks.faults import fault_reasons
 from mobile_runtime.checks.trials import judge
 from mobile_runtime.formats.bundles import Selection
@@ -20,7 +21,7 @@ from mobile_runtime.manifest.model import Manifest
 from mobile_runtime.support.files import PathLike
 from mobile_runtime.support.limits import DEFAULT_TIMEOUT
 from mobile_runtime.support.progress import Progress, silent
-from mobile_runtime.verdicts import NOT_STRICT, Allow, Reason, Verdict, parse_allowed, reason
+from mobile_runtime.verdicts import NOT_STRICT, Allow, Reason, Verdict, parse_allowed
 from mobile_runtime.wire.results import Machine, SampleCheck, Verification
 from mobile_runtime.wire.trials import Trial
 
@@ -58,8 +59,7 @@ def verify(
             runs, failures, reasons = [], [], error_reasons(error)
             if not Verdict.of(reasons, allowed).ok:
                 raise
-        if message := subject.model.changed_weights():
-            reasons.append(reason("changed-weights", message))
+        reasons += weights_reasons(subject.model)
         results = [row for run in runs for row in run.results]
         notes = [note for run in runs for note in run.notes]
         notes += [*_state_notes(subject.manifest, results), *_unsampled_notes(subject)]

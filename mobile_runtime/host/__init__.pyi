@@ -7,6 +7,7 @@ from .jobs import Again, Job, Subject, open_subject
 from .logits import longest_text, token_logits
 from .on_device import OnDevice
 from .sessions import CallError, Session
+from .shared import shared_imports
 
 __all__ = [
     "Again",
@@ -26,6 +27,7 @@ __all__ = [
     "longest_text",
     "open_subject",
     "parse_devices",
+    "shared_imports",
     "stated_ends",
     "token_logits",
 ]

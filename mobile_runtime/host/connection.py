@@ -15,6 +15,7 @@ import msgspec
 from inflaters.errors import DeviceError, InvalidValueError
 from mobile_runtime.host.devices.base import Launch
 from mobile_runtime.host.devices.text_mode import bytes_after
+from mobile_runtime.host.shared import forked
 from mobile_runtime.wire import protocol
 from mobile_runtime.wire.protocol import Event, HostCall, Request
 
@@ -37,8 +38,9 @@ class Connection(contextlib.AbstractContextManager["Connection"]):
             raise InvalidValueError("A file's name is not valid Unicode. Rename it.") from None
         reading_end, writing_end = os.pipe()
         self._lifeline = io.FileIO(writing_end, "wb")  # a worker ends itself once this closes
+        patience = max(request.timeout, _START_PATIENCE)
         try:
-            self._process = subprocess.Popen(
+            self._process = forked(launch, reading_end, log, patience) or subprocess.Popen(
                 launch.command,
                 stdin=reading_end,
                 stdout=subprocess.PIPE,
@@ -46,6 +48,11 @@ class Connection(contextlib.AbstractContextManager["Connection"]):
                 env=launch.environment,
                 start_new_session=True,
             )
+        except TimeoutError:
+            self._lifeline.close()
+            raise DeviceError(
+                f"Importing torch took over {patience:g} s. If it is only slow, raise --timeout."
+            ) from None
         except OSError as error:
             self._lifeline.close()
             raise DeviceError(

@@ -39,14 +39,14 @@ class OnDevice:
 
     @contextlib.contextmanager
     def run(self, job: Job) -> Iterator[Reply]:
-        device, files = self.device, job.files()
+        device = self.device
         for subject in job.subjects:
             methods = list(
                 dict.fromkeys(x.called for own in subject.scenarios(job) for x in own.calls)
             )
             for model in (subject.model, subject.source):
                 model.check_callable(methods, device.name, native=device.native)
-        launch = self._prepare(files)
+        launch = self._prepare(job)
         request = job.request(launch.paths)
         with tempfile.TemporaryFile() as data:
             with _Worker(device, job, launch, request, data.write) as worker:
@@ -60,16 +60,18 @@ class OnDevice:
         model = subject.model
         job = replace(job, subjects=(replace(subject, source=model, keys=()),), timing=None)
         model.check_callable([], device.name, native=device.native)
-        launch = self._prepare(job.files())
+        launch = self._prepare(job)
         request = structs.replace(job.request(launch.paths), session=True)
         outputs: list[bytes] = []
         with _Worker(device, job, launch, request, outputs.append) as worker:
             yield Session(model, device, worker, outputs)
 
-    def _prepare(self, files: list[str]) -> Launch:
+    def _prepare(self, job: Job) -> Launch:
+        """A job that measures gets a new Python, whatever the command has run before it."""
         self.progress(f"Starting {self.device.name}")
-        launch = self.device.prepare(files)
-        return replace(launch, command=[*self.wrapper, *launch.command])
+        launch = self.device.prepare(job.files())
+        template = () if job.timing or self.wrapper else launch.template
+        return replace(launch, command=[*self.wrapper, *launch.command], template=template)
 
     def _events(self, worker: "_Worker", subject: Subject) -> Iterator[protocol.Event]:
         place = "loading"

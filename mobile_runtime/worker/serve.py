@@ -200,6 +200,11 @@ def _pin(cpus: tuple[int, ...]) -> None:
         ) from error
 
 
-if __name__ == "__main__":
+def main(task: list[str]) -> None:
+    """Serve the request on stdin, and end the process."""
     worker = Worker()
-    worker.attempt(functools.partial(worker.serve, sys.argv[1:]))
+    worker.attempt(functools.partial(worker.serve, task))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

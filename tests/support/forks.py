@@ -35,7 +35,8 @@ def forked_workers():
 
     def prepare_a_fork(*arguments):
         launch = prepare(*arguments)
-        return dataclasses.replace(launch, command=forking(*launch.command[1:]))
+        template = launch.template and forking(*launch.template[1:])
+        return dataclasses.replace(launch, command=forking(*launch.command[1:]), template=template)
 
     return mock.patch.object(Local, "prepare", prepare_a_fork)
 

@@ -1,7 +1,7 @@
 """What the host needs of a device."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -31,6 +31,9 @@ class Launch:
     command: list[str]  # that starts a worker, with its pipes connected to ours
     paths: Mapping[str, str]  # where our files are, as the worker sees them
     environment: Mapping[str, str] | None = None
+    template: Sequence[
+        str
+    ] = ()  # a command that starts what can fork such workers, if there is one
 
 
 class Device(Protocol):

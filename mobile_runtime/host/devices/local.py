@@ -43,9 +43,11 @@ class Local:
     name, native = "local", False
 
     def prepare(self, files: list[str]) -> Launch:
-        command = [sys.executable, "-P", "-m", f"mobile_runtime.worker.{WORKER}"]
+        python = [sys.executable, "-P", "-m"]
+        command = [*python, f"mobile_runtime.worker.{WORKER}"]
+        template = [*python, "mobile_runtime.worker.template"] if WORKER == "serve" else []
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-        return Launch(command, {file: file for file in files}, environment)
+        return Launch(command, {file: file for file in files}, environment, template)
 
     def facts(self) -> str:
         try:

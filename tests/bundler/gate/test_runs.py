@@ -140,7 +140,7 @@ def test_what_was_only_partly_checked_or_not_compared_fails_unless_it_is_allowed
 def test_a_slowdown_that_cannot_be_ruled_out_fails(put):
     """The interval is given, as real times would now and then settle it."""
     put("released/a.ptl")
-    save(MODEL, note="Exported again.")
+    save(MODEL, Scorer(rounds=2))
     against_released(max_slowdown="3%")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("mobile_runtime.stats.intervals.Estimate.interval", lambda *_: (0.8, 1.3))
@@ -201,10 +201,11 @@ def test_answers_are_compared_where_a_model_cannot_be_timed():
 
     optimised = FIXTURES.parent / "optimised.ptl"
     add(optimised, "released/a.ptl")
-    add(optimised, MODEL, "--name", "noise")
+    contents = records(optimised)
+    Path("other.ptl").write_bytes(rezipped(contents | {"extra/labels.txt": b"cat"}))
+    add("other.ptl", MODEL)
     against_released()
     assert "Only its answers" in gate(status=0)[MODEL]["comparison"]["notes"][0]
-    contents = records(optimised)
     largest = max((x for x in contents if "constants/" in x), key=lambda x: len(contents[x]))
     Path("other.ptl").write_bytes(rezipped(contents | {largest: bytes(len(contents[largest]))}))
     add("other.ptl", MODEL, "--replace")
