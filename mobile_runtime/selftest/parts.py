@@ -13,8 +13,8 @@ from mobile_runtime.checks.sketch import Sketch
 from mobile_runtime.checks.tiles import grid_of
 from mobile_runtime.selftest.distances import difference
 from mobile_runtime.selftest.outputs import Output
-from mobile_runtime.selftest.passes import HASH_BITS, Digit, Pass, Place, stretch
-from mobile_runtime.selftest.program import Op, Slice, constant, empty, number
+from mobile_runtime.selftest.passes import HASH_BITS, Digit, Multiples, Pass, Place, stretch
+from mobile_runtime.selftest.program import Op, Slice, constant, empty, number, single
 from mobile_runtime.selftest.ranks import row_digits
 
 _CENTRE = 2 ** (HASH_BITS - 1)
@@ -51,9 +51,9 @@ def _hold_plain_tiles(
     alike = counts.max() < _NEARLY_EQUAL * counts.min()
 
     def divisors(counts: Array) -> tuple[Array, Array]:
-        """Return what each of the two statistics divides its sum by."""
+        """Return what each of the two statistics divides its sum by, apart from `allowed`."""
         root = np.sqrt(counts)
-        return allowed * (counts + SIGMAS * root), allowed * SIGMAS * root / _WEIGHT_UNIT
+        return counts + SIGMAS * root, SIGMAS * root / _WEIGHT_UNIT
 
     # The host rounds a statistic to a step, and then allows one step more than the limit.
     bounds = [
@@ -67,15 +67,16 @@ def _hold_plain_tiles(
             place=place,
             count=counts.size,
             weight=weight,
-            expected=stored.values() * exact,
-            scale=1 / (bound * own),
+            expected=Multiples.of(stored, allowed, exact),
+            scale=1 / (bound * allowed * own),
         )
         for weight, stored, exact, own, bound in zip(
             weights, sums, divisors(counts), strict, bounds, strict=True
         )
     ]
     share = min(np.divide(parts.limits, bounds))  # of a bound that grows with a tile's own size
-    scale = (share * output.recorded.rtol / allowed) ** 2 / (counts.max() if alike else counts)
+    scale = (share * output.recorded.rtol / allowed) ** 2
+    scale = single(scale / counts.max()) if alike else scale / counts
     sizes = walk.sum(x, x, place=place, count=counts.size, scale=scale)
     after.update(after.update(sizes, Op.SQRT), Op.MAXIMUM, number(1))
     output.limit(after, after.update(errors[0].reshape(2, counts.size), Op.DIVIDE, sizes))

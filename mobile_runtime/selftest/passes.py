@@ -14,22 +14,26 @@ import numpy as np
 
 from inflaters import noise
 from inflaters.dtypes import Array
+from mobile_runtime.checks.packing import Rounded, unpack_integers
 from mobile_runtime.checks.values import SEED
 from mobile_runtime.selftest.program import (
     Buffer,
     Code,
     Instruction,
     Op,
+    Program,
     Slice,
     constant,
     empty,
     extend,
+    single,
 )
 
 T = TypeVar("T")
 _CHUNK = 1024
 _UNCUT = 2048  # elements, up to which a loop would cost more bytes than it saves memory
 _MOST_IN_FLOAT32 = 1e5  # an expected sum whose rounding is below 1% of what is allowed
+_ROUNDINGS = 3  # of a sum that is computed from `Multiples`
 HASH_BITS = 31
 
 
@@ -55,6 +59,24 @@ def stretch(stride: int, size: int, cuts: int) -> Digit:
 
 
 @dataclass(frozen=True)
+class Multiples:
+    """Expected sums, as `integers * unit * pattern`. The pattern is the same for every sample."""
+
+    integers: Array
+    width: int  # of each integer, in bytes
+    unit: float
+    pattern: Array | float = 1
+
+    @classmethod
+    def of(cls, stored: Rounded, factor: float, pattern: Array | float = 1) -> "Multiples":
+        integers = unpack_integers(stored.multiples)
+        return cls(integers, stored.multiples[0], stored.step * factor, pattern)
+
+    def values(self) -> Array:
+        return self.integers * self.unit * self.pattern
+
+
+@dataclass(frozen=True)
 class _Sum:
     result: Slice
     factors: tuple[Slice, ...]
@@ -63,6 +85,7 @@ class _Sum:
     weight: Digit
     scale: float
     start: Array
+    multiples: Multiples | None  # the same as `start`
 
 
 def padded(size: int) -> int:
@@ -138,7 +161,7 @@ class Pass:
         place: Place = (),
         count: int = 1,
         weight: Digit = ONE,
-        expected: Array | float = 0,
+        expected: Multiples | Array | float = 0,
         scale: Array | float = 1,
     ) -> Slice:
         """Return `(sum - expected) * scale`, for each of `count` places. Results lie side by side.
@@ -152,8 +175,15 @@ class Pass:
         common = np.max(scale).item()
         if np.min(scale) < common:
             self.after.update(result, Op.MULTIPLY, constant(np.divide(scale, common), "float32"))
+        multiples = None
+        if isinstance(expected, Multiples):
+            common = single(common)
+            multiples = replace(expected, unit=-expected.unit * common)
+            expected = expected.values()
         start = np.broadcast_to(np.negative(expected) * common, count)
-        self._sums.append(_Sum(result, factors, index, tuple(terms), weight, common, start))
+        self._sums.append(
+            _Sum(result, factors, index, tuple(terms), weight, common, start, multiples)
+        )
         return result
 
     def finished(self) -> list[Instruction]:
@@ -188,10 +218,43 @@ class Pass:
                     code.update(values.rows(start, stop), Op.MULTIPLY, *factors)
         totals = Slice(self._totals, (self._totals.size,))
         if starts.any():
-            self.before.emit(Op.COPY, totals, constant(starts))
+            stored = constant(starts)
+            if any(x.multiples for x in sums):
+                stored.buffer.maker = _from_multiples(sums, starts)
+            self.before.emit(Op.COPY, totals, stored)
         else:
             self.before.emit(Op.FILL, totals, p=0)
         code.emit(Op.ADD_AT, totals, index.flat, values.flat)
+
+
+def _from_multiples(sums: Sequence[_Sum], starts: Array) -> Program:
+    """Return the program that computes the sums' starts from the integers that were recorded."""
+    code = Code()
+    made = code.emit(Op.FILL, empty("float64", starts.size), p=0)
+    dtype = "float32" if np.abs(starts).max() * _ROUNDINGS < _MOST_IN_FLOAT32 else "float64"
+    forms = [(x.result.size, x.multiples and x.multiples.width) for x in sums]
+    for start, stop, (count, width) in _runs(forms):
+        run = sums[start:stop]
+        out = Slice(made.buffer, (len(run), count or 0), run[0].result.offset)
+        if width:
+            _multiply_out(code, out, [x.multiples for x in run if x.multiples], dtype)
+        elif (plain := np.stack([x.start for x in run])).any():
+            code.emit(Op.COPY, out, constant(plain, dtype))
+    return Program(code=code, result=made)
+
+
+def _multiply_out(code: Code, out: Slice, rows: Sequence[Multiples], dtype: str) -> None:
+    integers, units = np.stack([x.integers for x in rows]), np.array([[x.unit] for x in rows])
+    pattern = np.stack([np.broadcast_to(x.pattern, x.integers.shape) for x in rows])
+    units, pattern = units * pattern[:, :1], pattern / pattern[:, :1]
+    if rows[0].width == 3:  # no type has that size
+        whole = code.emit(Op.COPY, out, constant(integers & 255, "uint8"))
+        code.update(whole, Op.ADD, constant(integers >> 8, "int16"), p=256)
+    else:
+        whole = constant(integers, f"i{rows[0].width if rows[0].width <= 4 else 8}")
+    code.emit(Op.MULTIPLY, out, whole, constant(units if np.ptp(units) else units[0], dtype))
+    if np.ptp(pattern):
+        code.update(out, Op.MULTIPLY, constant(pattern, dtype))
 
 
 def _runs(items: Sequence[tuple[T, ...]]) -> Iterator[tuple[int, int, tuple[T, ...]]]:

@@ -48,6 +48,7 @@ class Buffer:
     dtype: str
     size: int
     data: Array | None = None  # of a constant
+    maker: "Program | None" = None  # computes the constant, up to rounding, from smaller ones
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,12 @@ def number(value: float) -> Slice:
     return constant(value, "float64")
 
 
+def single(value: float) -> float:
+    """Round to float32's precision, but not to its range, so that a table can store 4 bytes."""
+    fraction, exponent = math.frexp(value)
+    return math.ldexp(float(np.float32(fraction)), exponent)
+
+
 @dataclass(frozen=True)
 class Instruction:
     op: Op
@@ -143,4 +150,4 @@ class Code(list[Instruction]):
 class Program:
     inputs: list[Slice] = field(default_factory=list)  # into which the outputs are to be copied
     code: Code = field(default_factory=Code)
-    result: Slice = field(default_factory=lambda: empty("float32", 1))  # the score
+    result: Slice = field(default_factory=lambda: empty("float32", 1))  # a check's score

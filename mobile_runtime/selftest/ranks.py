@@ -11,7 +11,16 @@ from mobile_runtime.checks.rows import Rows
 from mobile_runtime.checks.values import Values
 from mobile_runtime.selftest.outputs import HostOnlyError, Output
 from mobile_runtime.selftest.passes import Digit, Pass, padded, stretch
-from mobile_runtime.selftest.program import Code, Op, Slice, constant, empty, number
+from mobile_runtime.selftest.program import (
+    Code,
+    Op,
+    Program,
+    Slice,
+    constant,
+    empty,
+    number,
+    single,
+)
 
 _LEAST_MARGIN = 1e-30
 _LOST_MARGIN = 1e-35  # so small a lead no longer takes a score from _JUST_FAILS down to 1
@@ -68,9 +77,11 @@ def hold_leaders(output: Output, code: Code, rows: Rows, leaders: Leaders) -> No
     own = scores.rows(0, depth).reshape(depth, 1, rows.count)
     leads = code.emit(Op.ADD, output.score(depth, depth + 1, rows.count), scores, own, p=-1)
     was_behind = np.arange(depth + 1)[:, None] > np.arange(depth)[:, None, None]
-    starts = np.where(was_behind, (listed & 1)[:, None] * _JUST_FAILS, -math.inf)
-    per_lead = 1 / max(leaders.margin, _LEAST_MARGIN)
-    code.emit(Op.ADD, leads, constant(starts, "float32"), leads, p=per_lead)
+    ahead, clear = np.where(was_behind, 0, -math.inf), (listed & 1)[:, None]
+    starts, maker = constant(ahead + clear * _JUST_FAILS, "float32"), Code()
+    terms = constant(ahead, "float32"), constant(clear, "uint8")
+    starts.buffer.maker = Program([], maker, maker.new(Op.ADD, "float32", *terms, p=_JUST_FAILS))
+    code.emit(Op.ADD, leads, starts, leads, p=single(1 / max(leaders.margin, _LEAST_MARGIN)))
 
 
 def _hold_checksums(output: Output, code: Code, rows: Rows, leaders: Leaders) -> None:

@@ -1,11 +1,14 @@
 """Translates the program that judges outputs into calls of stock kernels."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from bundler.targets.executorch.linker import CHECK_ARENA
 from bundler.targets.executorch.method import Argument, Calls, Held
 from inflaters import recipes
-from inflaters.dtypes import as_dtype
+from inflaters.dtypes import Array, as_dtype
 from mobile_runtime.formats.executorch import FlatValue
 from mobile_runtime.selftest import Buffer, Instruction, Op, Program, Slice, constant
 
@@ -53,10 +56,46 @@ def _as_number(instruction: Instruction) -> float | None:
     return float(second.buffer.data[0]) if "float" in second.dtype else int(second.buffer.data[0])
 
 
+@dataclass(frozen=True)
+class Row:
+    """A check's row in the table that it shares with others. It reads the one at `counter`."""
+
+    counter: Held
+    number: int
+
+    def selecting(self) -> list[Calls]:
+        """Return what sets the counter, one binary digit at a time: all rows share four chains."""
+        counter, steps = self.counter, list[Calls]()
+        for digit in map(int, f"{self.number:b}"):
+            calls = Calls()
+            if not steps:
+                calls.call("full.out", counter.shape, digit, out=counter)
+            else:
+                calls.call("add.out", counter, counter, 1, out=counter)
+                if digit:
+                    calls.call("add.Scalar_out", counter, 1, 1, out=counter)
+            steps.append(calls)
+        return steps
+
+
 class Translator:
     def __init__(self) -> None:
         self.calls = Calls(arena_id=CHECK_ARENA)
         self._starts: dict[Buffer, int] = {}  # in the arena
+
+    def table(self, columns: Mapping[Buffer, Array]) -> Held:
+        """Add the call that fills these buffers from one row. Return the number of that row."""
+        calls, byte = self.calls, as_dtype("uint8")
+        ordered = sorted(columns, key=lambda x: -columns[x].itemsize)  # so that each is aligned
+        table = np.concatenate([columns[x].view(np.uint8) for x in ordered], axis=1)
+        counter, row = calls.new(as_dtype("int64"), (1,)), calls.new(byte, (1, table.shape[1]))
+        stored = Held(byte, table.shape, constant=recipes.read(table))
+        calls.call(_KERNELS[Op.GATHER], stored, 0, counter, out=row)
+        start = row.offset
+        for buffer in ordered:
+            self._starts[buffer] = start
+            start += columns[buffer][0].nbytes
+        return counter
 
     def input(self, view: Slice, given: FlatValue) -> Held:
         """Return the input through which a tensor of the `given` form reaches `view`."""

@@ -33,8 +33,9 @@ from mobile_runtime.support import Field, Fields, Ref, Tables
 
 # Arena 3 holds a sample. With share_memory_arenas, 1 and 2 are also those of the other methods.
 CHECK_ARENA, OWN_ARENA = 4, 5
+SHORT = 8  # instructions, up to which a method is cheap to repeat, or to give other indices
 _WORK_ARENA, _SHARED_ARENA = 1, 2
-_LISTS = {ValueKind.INT_LIST: "q", ValueKind.TENSOR_LIST: "i", 11: "i"}  # 11 has optional tensors
+_LISTS = {ValueKind.INT_LIST: "q", ValueKind.TENSOR_LIST: "i", ValueKind.OPTIONAL_TENSOR_LIST: "i"}
 _EXTERNAL = 2  # the slot of ExtraTensorInfo that says so
 _BYTE, _INT64 = as_dtype("uint8"), as_dtype("int64")
 
@@ -206,17 +207,24 @@ class Linker:
         ]
 
     def run(self, method: Linked) -> None:
-        """Call a method outside of any block, in a chain that all such calls share."""
+        """Call a method outside of any block. A long one gets a chain that all such calls share."""
+        with self.chain() if len(method.code) > SHORT else contextlib.nullcontext():
+            self.inline(method)
+
+    @contextlib.contextmanager
+    def chain(self) -> Iterator[None]:
+        """Put what follows into a chain of its own. Equal chains are stored once."""
         self._end_chain()
-        self.inline(method)
+        yield
         self._end_chain()
 
-    def run_calls(self, calls: Calls, writer: MethodWriter) -> None:
-        """Make these calls, outside of any block."""
-        self._end_chain()
-        self.reserve(calls.arena_id, calls.arena)
-        self._code = writer.instructions(calls, self.numbering)
-        self._end_chain()
+    def run_code(self, instructions: Sequence[Ref]) -> None:
+        """Run instructions whose jumps count from the first, outside of any block."""
+        with self.chain():
+            self._code += instructions
+
+    def run_calls(self, calls: Calls) -> None:
+        self.run_code(self._writer.instructions(calls, self.numbering))
 
     def zero(self, arena: int) -> None:
         if words := self._arenas[arena] // _INT64.size:

@@ -17,12 +17,11 @@ from mobile_runtime.support import Field, Ref, Tables, double
 
 ALIGNMENT = 16
 _KERNEL_CALL, _JUMP_UNLESS = 1, 4  # members of the union InstructionArguments
-_JUMP = "jump"  # stands among the calls in place of an operator
+JUMP = "jump"  # stands among the calls in place of an operator
 _MOST_AXES = 16
 # With share_memory_arenas, methods share arenas 1 and 2, where the model would overwrite a sample.
 _ARENA = 3
 NO_ARENA = 0  # of a view, which gets its memory while the method runs
-_PADDING = 8  # unused values that are worth their bytes for each instruction that is shared
 
 
 @dataclass(frozen=True)
@@ -52,6 +51,7 @@ class Slot:
     """A value by its index in the method."""
 
     index: int
+    tensor: bool = False  # which matters only to a list that holds it
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Calls:
 
     @property
     def operators(self) -> list[str]:
-        return list(dict.fromkeys(operator for operator, _ in self.calls if operator != _JUMP))
+        return list(dict.fromkeys(operator for operator, _ in self.calls if operator != JUMP))
 
     def trial(self) -> "Calls":
         """Return the same arena without the calls, to try a continuation on."""
@@ -111,7 +111,7 @@ class Calls:
 
     def repeat_unless(self, done: Held, count: int) -> None:
         """Make the last `count` calls again, until `done` is true."""
-        self.calls.append((_JUMP, (done, len(self.calls) - count)))
+        self.calls.append((JUMP, (done, len(self.calls) - count)))
 
     def apply(self, operator: str, kind: DType, shape: Sequence[int], *inputs: Argument) -> Held:
         """Call a kernel into a new tensor, and free its inputs."""
@@ -136,6 +136,10 @@ class Numbering:
         self.used.add(ref)
         return self.known[ref]
 
+    def copy(self) -> "Numbering":
+        """Return the same indices, none of them used yet."""
+        return Numbering([*self.values], [*self.operators], {**self.known})
+
     def only_used(self, among: list[Ref], filler: Ref | None = None) -> list[Ref]:
         """Return the list with `filler`, or else a used item, in place of each unused one."""
         kept = [index for index, ref in enumerate(among) if ref in self.used]
@@ -156,19 +160,21 @@ class MethodWriter:
         inputs: Sequence[Argument] = (),
         *,
         like: Numbering | None = None,
+        before: Sequence[Calls] = (),
     ) -> Ref:
-        """`like` is of a method with the same calls, whose instructions this one can then share."""
-        own = Numbering()
-        if like and len(like.values) < _PADDING * len(method.calls):
-            own = Numbering([*like.values], [*like.operators], {**like.known})
-        chain = self.chain(self.instructions(method, own))
+        """`like` is of a method with the same calls, whose instructions this one can then share.
+
+        Each of `before` runs first, in the method's arena, as a chain that others can share.
+        """
+        own = like.copy() if like else Numbering()
+        chain, *first = (self.chain(self.instructions(x, own)) for x in (method, *before))
         results = [self.index(x, own) for x in outputs]
         taken = [self.index(x, own) for x in inputs]
         own = Numbering(
             own.only_used(own.values, self.encoded(None, own)), own.only_used(own.operators)
         )
         arenas = [0] * method.arena_id + [method.arena] if method.arena else [0]
-        return self.plan(name, own, (taken, results), [chain], arenas)
+        return self.plan(name, own, (taken, results), [*first, chain], arenas)
 
     def plan(
         self,
@@ -198,7 +204,7 @@ class MethodWriter:
     def instructions(self, method: Calls, numbering: Numbering) -> list[Ref]:
         return [
             self.jump(arguments[0], cast(int, arguments[1]), numbering)
-            if operator == _JUMP
+            if operator == JUMP
             else self.instruction(operator, arguments, numbering)
             for operator, arguments in method.calls
         ]
@@ -241,7 +247,7 @@ class MethodWriter:
             items = [self.index(value.rows, numbering)]
             kind, fields = ValueKind.OPTIONAL_TENSOR_LIST, [tables.numbers("i", items)]
         else:  # a list holds the indices of its items
-            tensors = any(isinstance(item, Held) for item in value)
+            tensors = any(isinstance(x, Held) or (isinstance(x, Slot) and x.tensor) for x in value)
             kind = ValueKind.TENSOR_LIST if tensors else ValueKind.INT_LIST
             items = [self.index(x, numbering) for x in value]
             fields = [tables.numbers("i" if tensors else "q", items)]

@@ -5,9 +5,12 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from bundler.targets.executorch.linker import OWN_ARENA, Linked, Linker
+from bundler.targets.executorch.judge import Row
+from bundler.targets.executorch.linker import OWN_ARENA, SHORT, Linked, Linker
 from bundler.targets.executorch.method import Argument, Calls, Held, MethodWriter, Numbering, Slot
 from bundler.targets.executorch.sequences import StepCalls
+from bundler.targets.executorch.templates import Templates
+from inflaters import recipes
 from inflaters.dtypes import as_dtype
 from mobile_runtime.formats.executorch import ExecutionPlan, Instruction, ProgramInfo, PteContainer
 from mobile_runtime.manifest import Key, Manifest, Step
@@ -27,6 +30,7 @@ class Check:
     calls: Calls
     inputs: list[Argument]
     score: Held
+    row: Row | None = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,7 @@ class OneCall:
         self._model, self._bare, self._manifest, self._name = model, bare, manifest, name
         self.left_out: dict[Key, str] = {}
         self.scored: list[Key] = []
+        self._templates: Templates | None = None
         instructions = copies = 0
         for key in keys:
             own = self._copies(key)
@@ -108,62 +113,113 @@ class OneCall:
         writers: tuple[MethodWriter, MethodWriter],
         accessors: Mapping[Key, Accessor],
         checks: Mapping[Key, Check | None],
-    ) -> tuple[Ref, Numbering]:
+    ) -> Ref:
         """`writers` are for samples and for checks. A check of None cannot pass."""
         linker, bare = Linker(tables, writers[1]), self._bare
         copies = dict.fromkeys(copy for key in self.scored for copy in self._copies(key))
-        linked = {
-            copy: linker.link(bare.plans[copy[0]], bare.table_of(copy[0]))
-            for copy in sorted(copies, key=lambda copy: -self._length(copy[0]))
-        }
+        linked: dict[Copy, Linked] = {}
+
+        def link(longer_than: int) -> None:
+            for copy in sorted(copies, key=lambda copy: -self._length(copy[0])):
+                if copy not in linked and self._length(copy[0]) > longer_than:
+                    linked[copy] = linker.link(bare.plans[copy[0]], bare.table_of(copy[0]))
+
+        # What comes first keeps its indices, and so shares its instructions at no cost.
+        link(SHORT)
+        keys = [key for first in self.scored for key, _ in self._steps(first)]
+        members = [(writers[0], accessors[key].calls) for key in keys]
+        members += [(writers[1], check.calls) for key in keys if (check := checks.get(key))]
+        templates = self._templates = Templates(linker, members)
+        link(-1)
         memory = Calls(arena_id=OWN_ARENA)
-        scores = memory.new(_FLOAT, (len(self.scored),))
+        scores, scorer = _Scores(linker, memory, len(self.scored)), _Scorer(linker, templates)
         restore = _saved_state(linker, memory, list(linked.values()))
         # Scenarios go last, as a generation leaves its cache behind.
-        for key in sorted(self.scored, key=lambda key: bool(self._manifest.steps(key))):
+        order = sorted(self.scored, key=lambda key: bool(self._manifest.steps(key)))
+        for key in order:
             methods = {copy[0]: linked[copy] for copy in self._copies(key)}
             restore(list(methods.values()))
             steps, scratch = self._steps(key), memory.trial()
-            score = _element(scores, self.scored.index(key))
             judged = [step_key for step_key, _ in steps if step_key in checks]
-            parts = scratch.new(_FLOAT, (len(judged),)) if judged[1:] else score
+            parts = scratch.new(_FLOAT, (len(judged),)) if judged[1:] else scores.newest
             calls = StepCalls(linker, scratch, self._model, methods, steps)
             for step_key, step in steps:
                 check = checks.get(step_key)
-                linker.run_calls(accessors[step_key].calls, writers[0])
+                templates.run(accessors[step_key].calls)
                 conditions = calls.make(
                     step, accessors[step_key].outputs, check.inputs if check else None
                 )
                 if step_key in checks:
-                    part = _element(parts, judged.index(step_key))
-                    _score(linker, writers[1], check, conditions, part)
+                    scorer.score(check, conditions, _element(parts, judged.index(step_key)))
             if judged[1:]:
-                linker.kernel("amax.out", parts, [0], True, out=score)
+                linker.kernel("amax.out", parts, [0], True, out=scores.newest)
             linker.reserve(OWN_ARENA, scratch.arena)
-        return linker.finish(self._name, [scores]), linker.numbering
+            if key != order[-1]:
+                scores.advance()
+        return linker.finish(self._name, [scores.arranged([*map(order.index, self.scored)])])
+
+    def like(self, calls: Calls) -> Numbering | None:
+        """After `write`, return the numbering with which a method shares these calls with it."""
+        return self._templates.like(calls) if self._templates else None
 
 
 def _element(vector: Held, position: int) -> Held:
     return replace(vector, shape=(1,), offset=vector.offset + position * vector.kind.size)
 
 
-def _score(
-    linker: Linker,
-    writer: MethodWriter,
-    check: Check | None,
-    conditions: Sequence[Slot] | None,
-    out: Held,
-) -> None:
-    """Outputs of another form than was recorded score infinity."""
-    if conditions != [] or check is None:
-        linker.kernel("full.out", (1,), math.inf, out=out)
-    if check is None or conditions is None:
-        return
-    linker.run_calls(check.calls, writer)
-    with contextlib.ExitStack() as stack:
-        for condition in conditions:
-            stack.enter_context(linker.when(condition))
-        linker.copy(replace(check.score, shape=(1,)), out)
+class _Scores:
+    """Each score comes in at the end and moves forwards, so all samples use one instruction."""
+
+    def __init__(self, linker: Linker, memory: Calls, count: int) -> None:
+        self._linker = linker
+        self._all, self._spare = (memory.new(_FLOAT, (count,)) for _ in range(2))
+        self.newest = _element(self._all, count - 1)
+
+    def advance(self) -> None:
+        most = (self._all.size - 1,)
+        spare = replace(self._spare, shape=most)
+        self._linker.copy(replace(_element(self._all, 1), shape=most), spare)
+        self._linker.copy(spare, replace(self._all, shape=most))
+
+    def arranged(self, turns: Sequence[int]) -> Held:
+        """Return the scores, of which the one at `n` came in as number `turns[n]`."""
+        if list(turns) == sorted(turns):
+            return self._all
+        read = recipes.read(turns, "int32")
+        order = Held(read.kind, read.shape, constant=read)
+        self._linker.kernel("index_select.out", self._all, 0, order, out=self._spare)
+        return self._spare
+
+
+class _Scorer:
+    def __init__(self, linker: Linker, templates: Templates) -> None:
+        self._linker, self._templates = linker, templates
+        self._last: Check | None = None  # if no other has touched the checks' arena since
+
+    def score(self, check: Check | None, conditions: Sequence[Slot] | None, out: Held) -> None:
+        """Outputs of another form than was recorded score infinity."""
+        linker, last, self._last = self._linker, self._last, None
+        if conditions != [] or check is None:
+            linker.kernel("full.out", (1,), math.inf, out=out)
+        if check is None or conditions is None:
+            return
+        if row := check.row:
+            if (
+                last
+                and last.calls is check.calls
+                and last.row
+                and last.row.number + 1 == row.number
+            ):
+                linker.kernel("add.Scalar_out", row.counter, 1, 1, out=row.counter)
+            else:
+                for calls in row.selecting():
+                    linker.run_calls(calls)
+        self._templates.run(check.calls)
+        self._last = check
+        with contextlib.ExitStack() as stack:
+            for condition in conditions:
+                stack.enter_context(linker.when(condition))
+            linker.copy(replace(check.score, shape=(1,)), out)
 
 
 def _saved_state(

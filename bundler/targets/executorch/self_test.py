@@ -1,11 +1,12 @@
 """The methods with which a .pte judges its outputs. See docs/self-test.md."""
 
+import collections
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from bundler.java.obstacles import java_obstacles
-from bundler.targets.executorch.judge import Translator
+from bundler.targets.executorch.judge import Row, Translator
 from bundler.targets.executorch.method import Argument, Calls, MethodWriter, Numbering
 from bundler.targets.executorch.one_call import Check, OneCall
 from bundler.targets.index import bundled_index
@@ -13,12 +14,18 @@ from bundler.targets.self_tests import Judges, Keys, OtherFormError, by_reason, 
 from inflaters.dtypes import as_dtype
 from mobile_runtime.formats.executorch import FlatValue, Plan, ProgramInfo, PteContainer
 from mobile_runtime.manifest import GET_INDEX, CheckId, Key, Manifest, RecordedOutput, check_method
-from mobile_runtime.selftest import HostOnlyError, program_for, takes_any_float
+from mobile_runtime.selftest import HostOnlyError, Program, families, program_for, takes_any_float
 from mobile_runtime.support import Ref
 from mobile_runtime.wire import walk
 
 _NUMBERS = {"bool": "?", "int": "q", "float": "d"}
 _OTHER_FORM = "its method returns other outputs than were recorded"
+
+
+@dataclass(frozen=True)
+class _Judge:
+    program: Program
+    takes: list[FlatValue | Argument]  # for each output: a tensor's form, or else its very value
 
 
 class SelfTest:
@@ -27,11 +34,12 @@ class SelfTest:
     ) -> None:
         """`bare` is the model without its bundle, which a companion lacks. `name` is the call's."""
         self._model, self._manifest = model, manifest
-        judges = self._judges = Judges(manifest, self._check)
+        judges = self._judges = Judges(manifest, self._judge)
+        self._checks = dict(_checks(judges.found))
         self._not_in_java = java_obstacles(model, manifest)
         self.one_call = bare and OneCall(model, bare, manifest, name, judges.scored)
         self.left_out = self.one_call.left_out if self.one_call else {}
-        self.checks: dict[Key, Check | None] = {**judges.found, **dict.fromkeys(judges.failing)}
+        self.checks: dict[Key, Check | None] = {**self._checks, **dict.fromkeys(judges.failing)}
 
     def notes(self, *, weights_outside: bool) -> Iterator[str]:
         yield from self._judges.notes()
@@ -45,11 +53,17 @@ class SelfTest:
         for places, reason in by_reason(self._manifest, self._not_in_java):
             yield f"Kotlin and Java cannot time {places}: {reason}."
 
-    def check_methods(self, writer: MethodWriter, like: Mapping[Key, Numbering]) -> Iterator[Ref]:
+    def check_methods(self, writer: MethodWriter) -> Iterator[Ref]:
         for key in self._manifest.samples():
-            check = self._judges.found.get(key) or _never_passes()
-            name = check_method(*key)
-            yield writer.write(name, check.calls, [check.score], check.inputs, like=like.get(key))
+            check = self._checks.get(key) or _never_passes()
+            name, like = check_method(*key), self.like(check.calls)
+            before = check.row.selecting() if check.row else ()
+            yield writer.write(
+                name, check.calls, [check.score], check.inputs, like=like, before=before
+            )
+
+    def like(self, calls: Calls) -> Numbering | None:
+        return self.one_call.like(calls) if self.one_call else None
 
     def index_method(self, writer: MethodWriter) -> Ref:
         model, manifest, judges = self._model, self._manifest, self._judges
@@ -59,17 +73,12 @@ class SelfTest:
         )
         return writer.write(GET_INDEX, Calls(), [index])
 
-    def _check(self, key: Key, outputs: Mapping[Keys, RecordedOutput]) -> Check:
+    def _judge(self, key: Key, outputs: Mapping[Keys, RecordedOutput]) -> _Judge:
         pairs = self._paired(key, outputs)
         program = program_for([output for flat, output in pairs if flat.type == "Tensor"])
-        translator, views = Translator(), iter(program.inputs)
-        inputs = [
-            translator.input(next(views), _tensor(flat, output))
-            if flat.type == "Tensor"
-            else _number(flat, output)
-            for flat, output in pairs
-        ]
-        return Check(translator.calls, inputs, translator.run(program))
+        return _Judge(
+            program, [(_tensor if x.type == "Tensor" else _number)(x, then) for x, then in pairs]
+        )
 
     def _paired(
         self, key: Key, outputs: Mapping[Keys, RecordedOutput]
@@ -85,6 +94,24 @@ class SelfTest:
         if any(flat.type != "Tensor" for flat in plan.outputs):
             raise HostOnlyError("the stream returns more than tensors")
         return [(replace(flat, order=()), output) for flat, output in pairs]
+
+
+def _checks(judges: Mapping[Key, _Judge]) -> Iterator[tuple[Key, Check]]:
+    """Yield each sample's check. Those of one family have the very same calls."""
+    by_tensors: dict[tuple[FlatValue, ...], dict[Key, Program]] = collections.defaultdict(dict)
+    for key, judge in judges.items():
+        by_tensors[tuple(x for x in judge.takes if isinstance(x, FlatValue))][key] = judge.program
+    for tensors, programs in by_tensors.items():
+        for keys, family in families(programs):
+            translator, views = Translator(), family.program.inputs
+            counter = translator.table(family.columns) if family.columns else None
+            taken = [translator.input(*pair) for pair in zip(views, tensors, strict=True)]
+            score = translator.run(family.program)
+            for number, key in enumerate(keys):
+                held = iter(taken)
+                inputs = [next(held) if isinstance(x, FlatValue) else x for x in judges[key].takes]
+                row = Row(counter, number) if counter else None
+                yield key, Check(translator.calls, inputs, score, row)
 
 
 def _in_flat_order(plan: Plan, outputs: Mapping[Keys, RecordedOutput]) -> list[RecordedOutput]:

@@ -170,21 +170,21 @@ class ProgramTarget(Target):
         # A self-test's many small constants lie close together.
         for_checks = MethodWriter(tables, lambda x: constant(payload.add(x.data, x.kind.size), x))
         accessors = {key: self._accessor(manifest, key) for key in manifest.samples()}
-        like: dict[Key, Numbering] = {}
+        like: dict[Key, Numbering | None] = {}
         tests: list[Ref] = []
         if manifest.self_test:
             bare = None if self.companion else host.container
             test = SelfTest(self.model, manifest, bare, "forward" if alone else RUN_SELF_TEST)
             if test.one_call and test.one_call.scored:
                 writers = for_samples, for_checks
-                plan, numbering = test.one_call.write(tables, writers, accessors, test.checks)
-                tests, like = [plan], {test.one_call.scored[0]: numbering}
+                tests.append(test.one_call.write(tables, writers, accessors, test.checks))
+                like = {key: test.like(made.calls) for key, made in accessors.items()}
             elif alone:
                 raise InvalidValueError(
                     f"No one method can test {self.model.path}: {min(test.left_out.values())}. "
                     "Use `add --self-test`, and make the calls of each sample in the app."
                 )
-            tests += [] if alone else test.check_methods(for_checks, like)
+            tests += [] if alone else test.check_methods(for_checks)
             tests.append(test.index_method(for_checks))
             self.notes |= dict.fromkeys(test.notes(weights_outside=bool(self._data)))
         plans = []
