@@ -37,8 +37,8 @@ from bundler.cli.run_options import deliver, running_options
 def diagnose(model: str, **flags: Any) -> None:
     """Find the layers that make a model's outputs wrong.
 
-    Runs MODEL and a reference on the samples, compares them layer by layer, and names the likely
-    cause.
+    Runs MODEL and a reference on the samples of both, compares them layer by layer, and names the
+    likely cause.
 
     \b
     Examples:

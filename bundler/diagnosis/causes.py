@@ -220,8 +220,9 @@ def _clipped(pair: Pair, effects: Effects) -> tuple[float, Cause] | None:
         error = relative_error(value.clamp(low, high), value)
         if error * float(value.square().mean().sqrt()) > 2 * _STEP_ERROR * grid.scale:
             text = (
-                f"clipped range: its {side} holds {low:.3g} to {high:.3g}, but the values "
-                f"go from {float(value.min()):.3g} to {float(value.max()):.3g}"
+                f"clipped range: its {side} is quantized to [{low:.3g}, {high:.3g}], but needs "
+                f"[{float(value.min()):.3g}, {float(value.max()):.3g}]; calibrate on inputs like "
+                "this one"
             )
             found.append((error, Cause("clipped-range", text)))
     return max(found, key=lambda x: x[0], default=None)

@@ -22,11 +22,13 @@ from bundler.exporter.loading import load_source
 from bundler.gate.config import GIT
 from bundler.gate.references import source_file
 from bundler.layers.opening import Reference, keywords_of, traced
+from bundler.layers.traces import Traced
 from bundler.support.samples import Sample, Samples, by_method
 from inflaters.errors import InvalidTypeError, InvalidValueError, NotFoundError
-from mobile_runtime.api import MadeCall, local_session, made_calls
+from mobile_runtime.api import MadeCall, identities, local_session, made_calls
 from mobile_runtime.formats import ModelInfo, open_model
 from mobile_runtime.host import (
+    CallError,
     Devices,
     InProcess,
     Job,
@@ -60,7 +62,7 @@ def diagnose(
     model: a .pte or TorchScript file, or such a model in memory.
     against: the reference: a module, an `ExportedProgram`, a model file, a .pt2, "MODULE:FACTORY"
         or "git:REF". For another device than `local`, the default is the model itself on `local`.
-    samples: as for `bundle`, or a companion file. The default is the model's, or the reference's.
+    samples: as for `bundle`, or a companion file. By default, those of both model files are tried.
     names: a checkpoint or a state dict, whose weights give the layers their names.
     input: to find preprocessing mistakes, one or more files, each with the tensor that your app
         computed from a sample's image or audio.
@@ -81,7 +83,7 @@ def diagnose(
         reference, label = stack.enter_context(_reference(against, ours))
         if reference is None and not dumps and where.name != "local":
             reference, label = ours, f"{ours.path} on local"
-        own_job = None
+        own_job, extra = None, list[Run]()
         if samples is None or isinstance(samples, str | os.PathLike):
             files = [ours] if samples is None else [ours, stack.enter_context(open_model(samples))]
             if not samples and not ours.added_methods and isinstance(reference, ModelInfo):
@@ -89,13 +91,18 @@ def diagnose(
             job = _chosen(job_of(*files), method, sample)
             runs: list[Run] = list(made_calls(job, job.subjects[0].keys))
             own_job = job if files[0] is ours else None
+            # A model that was calibrated on wrong inputs looks healthy on samples like those.
+            if own_job and not samples and isinstance(reference, ModelInfo):
+                with contextlib.suppress(NotFoundError):  # it has none, or not the chosen ones
+                    theirs = _chosen(job_of(reference), method, sample)
+                    extra = list(_reference_runs(theirs, own_job, str(label)))
         else:
             runs = _given_runs(ours, samples, method, sample)
         checked = [check_input(dump, [run[0] for run in runs]) for dump in dumps]
         found: Findings | None = None
         if reference is not None or not dumps:
             state = None if names is None else read_weights(names, assign=False).state
-            methods = list(dict.fromkeys(call.method for run in runs for call in run))
+            methods = list(dict.fromkeys(call.method for run in runs + extra for call in run))
             executor = OnDevice(progress, where)
             tapped = stack.enter_context(
                 traced(ours, methods, lambda x: executor.session(job_of(x)))
@@ -109,7 +116,10 @@ def diagnose(
                     lambda x: local_session(job_of(x)),
                     keywords=keywords_of(ours),
                 )
+                usable, skipped = _split_by_fit(tapped, extra)
+                runs += usable
                 found = against_reference(tapped, stack.enter_context(here), runs, state, progress)
+                found.notes += skipped
             if own_job and not found.reasons:
                 found.reasons += _wrong_answers(own_job, executor)
     fields = dict(vars(found)) if found else {}
@@ -172,6 +182,32 @@ def _reference(against: Any, model: ModelInfo) -> Iterator[tuple[Reference | Non
 def _chosen(job: Job, method: str | None, sample: int | str | None) -> Job:
     (subject,) = job.subjects
     return job.running(chosen_keys(InProcess(), job, subject, subject.select(method, sample)))
+
+
+def _reference_runs(reference: Job, model: Job, label: str) -> Iterator[Run]:
+    """Yield the reference's samples that the model lacks, if the model has their methods."""
+    (theirs,), (ours,) = reference.subjects, model.subjects
+    known = {one.inputs for key, one in identities(ours.manifest).items() if key in ours.keys}
+    shared = {
+        key for key, one in identities(theirs.manifest).items() if one.inputs in known - {None}
+    }
+    keys = [key for key in theirs.keys if key not in shared]
+    for run in made_calls(reference, keys) if keys and theirs.model is not ours.model else ():
+        if all(call.method in ours.model.signatures for call in run):
+            yield [dataclasses.replace(call, place=f"{call.place} of {label}") for call in run]
+
+
+def _split_by_fit(model: Traced, runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
+    """Return the runs that the model can take, and a note on each of the others."""
+    usable, notes = [], []
+    for run in runs:
+        try:
+            model.plain(run)
+        except (CallError, InvalidTypeError, InvalidValueError):
+            notes.append(f"Skipped {run[0].place}, as the model cannot run that input.")
+        else:
+            usable.append(run)
+    return usable, notes
 
 
 def _wrong_answers(job: Job, executor: OnDevice) -> list[Reason]:

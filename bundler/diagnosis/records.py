@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import field
 
+from mobile_runtime.support import percentage
 from mobile_runtime.verdicts import Reason, Verdict
 from mobile_runtime.wire import VERSION, Record
 
@@ -97,6 +98,4 @@ def percent(share: float | None) -> str:
     """Write an error with about two digits."""
     if share is None or share == float("inf"):
         return "-" if share is None else "not finite"
-    if share >= 0.0995:
-        return f"{share:,.0%}"
-    return f"{100 * share:.2g}%" if share >= 1e-6 else "0%"
+    return percentage(share) if share >= 1e-6 else "0%"

@@ -41,7 +41,9 @@ def comparison_view(result: Comparison) -> View:
     noted = {f"Note: {case.message}" for case in others}
     remarks = [remark for remark in run_remarks(result) if remark not in noted]
     if not result.checks and verdict.outcome_of("changed-answers") == "failed":
-        remarks.append("A quantized or converted model needs a check, such as top1 or sqnr:25.")
+        remarks.append(
+            "If the new model was quantized or converted, use a check, such as top1 or sqnr:25."
+        )
     return View(
         title=result.new,
         against=result.old,

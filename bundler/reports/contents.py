@@ -14,7 +14,7 @@ from bundler.reports.interfaces import interface_lines
 from bundler.reports.layout import Mark, View
 from bundler.reports.requirements import requirement_lines
 from bundler.reports.terminal import as_text
-from bundler.support.text import printable, table
+from bundler.support.text import printable, shortened, table
 from inflaters.layout import Layout
 from inflaters.units import format_bytes, format_tensor
 from mobile_runtime.formats import MODEL_FORMATS
@@ -23,6 +23,7 @@ from mobile_runtime.support import counted
 from mobile_runtime.wire import SampleCheck
 
 _EARLIER = "Against the outputs recorded before"
+_BRIEF_RECIPE = 24  # characters, so that the table of `add` fits a terminal; `inspect` shows all
 
 
 def inspection_lines(result: Inspection) -> Iterator[str]:
@@ -79,7 +80,7 @@ def addition_lines(result: Inspection, added: Collection[Key], before: int) -> I
             kept = len(method.samples) - len(samples)
             counts = f"{len(samples):,} added" + (f", {kept:,} kept" if kept else "")
             yield f"{printable(method.signature)}: {counts}"
-            yield from _sample_lines(samples)
+            yield from _sample_lines(samples, _BRIEF_RECIPE)
     for scenario in result.scenarios:
         if (scenario.method, scenario.index) in new:
             yield from _scenario_lines(scenario)
@@ -150,11 +151,12 @@ def _in_force(sample: SampleSummary) -> list[str]:
     return [*([widest.words] if widest else []), *list(dict.fromkeys(integers))[:2]]
 
 
-def _sample_lines(samples: Sequence[SampleSummary]) -> Iterator[str]:
+def _sample_lines(samples: Sequence[SampleSummary], longest_recipe: int = 1000) -> Iterator[str]:
     rows = []
     for sample in samples:
         label = sample.index if sample.name is None else sample.name
         cells = [_argument_cells(argument) for argument in sample.arguments] or [("",) * 5]
+        cells = [(*row[:4], shortened(row[4], longest_recipe)) for row in cells]
         rows.append((label, *cells[0], _expected(sample), sample.note or ""))
         rows += [("", *row, "", "") for row in cells[1:]]
     note_title = "note" if any(sample.note for sample in samples) else ""

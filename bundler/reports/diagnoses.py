@@ -56,8 +56,8 @@ def _headline(result: Diagnosis) -> str:
         return f"{subject}: looked for NaN, infinity and saturation in {count}."
     off = "not finite" if math.isinf(result.output_error) else f"{percent(result.output_error)} off"
     return (
-        f"{subject}: the output is {off} against {result.against}; rounding accounts for up to "
-        f"{percent(result.tolerance)}. Paired {count}."
+        f"{subject}: the output is {off} against {result.against}; up to "
+        f"{percent(result.tolerance)} is normal at this precision. Paired {count}."
     )
 
 

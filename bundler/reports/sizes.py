@@ -26,14 +26,19 @@ def signed(count: int) -> str:
 
 
 def model_view(model: ModelSize, top: int = TOP, *, brief: bool = False) -> View:
-    """Return the report. With `brief`, the table of parts starts collapsed even if it is alone."""
+    """Return the report.
+
+    With `brief`, as in a gate, the table of parts starts collapsed, and facts that are neither a
+    change nor a problem are left out.
+    """
     tables = [_budgets(model)] if model.budgets else []
     if model.difference:
         tables.append(_changes(model, model.difference, top))
     others = [Case.of(x) for x in model.reasons if x.kind not in _SHOWN_KINDS]
     outcome, parts = model.verdict.outcome, verdict_parts([model])
     listed = {f"Warning: {case.message}" for case in others}
-    remarks = [remark for remark in _remarks(model, top) if remark not in listed]
+    remarks = [] if brief else list(_facts(model, top))
+    remarks += (remark for remark in _remarks(model) if remark not in listed)
     return View(
         title=model.model,
         outcome=outcome,
@@ -152,7 +157,7 @@ def _budgets(model: ModelSize) -> Table:
     return Table(f"Budgets of {model.model}", header, rows, area="size")
 
 
-def _remarks(model: ModelSize, top: int) -> Iterator[str]:
+def _facts(model: ModelSize, top: int) -> Iterator[str]:
     yield from requirement_lines(model.format, model.bytecode_version, model.oldest_runtime)
     for method, size in model.planned_memory.items():
         if size:
@@ -164,6 +169,9 @@ def _remarks(model: ModelSize, top: int) -> Iterator[str]:
         yield f"Not listed: {counted(len(model.sample_memory) - top, 'arena')}. Raise --top."
     if model.backends:
         yield f"Backends: {', '.join(model.backends)}."
+
+
+def _remarks(model: ModelSize) -> Iterator[str]:
     if model.external_tensors:
         yield f"Not counted: {counted(model.external_tensors, 'tensor')} in a missing .ptd file."
     for advice in model.advice:

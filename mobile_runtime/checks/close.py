@@ -25,6 +25,7 @@ from mobile_runtime.checks.scales import Tolerances
 from mobile_runtime.checks.sketch import Distance
 from mobile_runtime.checks.tolerances import FLOAT_RTOL
 from mobile_runtime.checks.values import Values
+from mobile_runtime.support.wording import percentage
 from mobile_runtime.wire.leaves import Leaf
 
 _SUMS = 32  # a standard error of 12% of the distance
@@ -80,7 +81,7 @@ class Close(Check):
         share = _share(observed, data)
         if share < min(_NOTED_WIDENING * observed.rtol, _NOTED_SHARE) or is_useless(observed, data):
             return []
-        return [f"is sensitive to rounding, so its tolerance is {share:.2g} of its norm"]
+        return [f"is sensitive to rounding, so its tolerance is {percentage(share)}"]
 
     def compare(self, data: bytes, pair: OutputPair) -> CheckResult:
         stored, distance, rtol = unpacked(data, Stored), pair.measured(), pair.recorded.rtol
@@ -126,8 +127,8 @@ def _overall(distance: Distance, allowed: float, pair: OutputPair) -> CheckResul
         remedy = f"If that is only rounding, record it with --atol {wider}. {RECORD_AGAIN}"
         return CheckResult(score, f"is off by {distance.error:.2g}, and should be zero", remedy)
     detail = (
-        f"is off by {distance.relative:.2g} of its norm; "
-        f"the tolerance is {allowed / distance.norm:.2g}"
+        f"is off by {percentage(distance.relative)}; the tolerance is "
+        f"{percentage(allowed / distance.norm)}"
     )
     remedy = f"Check the weights, the layers and the preprocessing. {_on_purpose(pair)}"
     if distance.relative < _SMALL_DISTANCE:

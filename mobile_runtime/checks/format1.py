@@ -17,6 +17,7 @@ from mobile_runtime.checks.fingerprint import Fingerprint, Parts, mask_threshold
 from mobile_runtime.checks.sketch import Distance
 from mobile_runtime.checks.values import Values, peak
 from mobile_runtime.manifest.model import CheckId, RecordedOutput
+from mobile_runtime.support.wording import percentage
 
 _CHECKSUM_BYTES = 4
 _SAME = Distance(0, 1, 1, same_specials=True, fill_error=0)
@@ -64,7 +65,7 @@ def _compare_whole(output: RecordedOutput, stored: Array, reals: Array) -> Check
     return _first_failure(
         distance,
         _within(norm(error), norm(then.ordinary), output, error.size),
-        _within(peak(error), peak(then.ordinary), output, of="its largest value"),
+        _within(peak(error), peak(then.ordinary), output, of=" of its largest value"),
         _within(peak(now.masked - then.masked), peak(then.masked), output),
     )
 
@@ -78,10 +79,12 @@ def _first_failure(distance: Distance, *results: CheckResult) -> CheckResult:
 
 
 def _within(
-    error: float, size: float, output: RecordedOutput, count: int = 1, of: str = "its norm"
+    error: float, size: float, output: RecordedOutput, count: int = 1, of: str = ""
 ) -> CheckResult:
     allowed = output.rtol * size + output.atol * math.sqrt(count)
     if not size:
         return CheckResult(ratio(error, allowed), f"is off by {error:.2g}, and should be zero")
-    detail = f"is off by {error / size:.2g} of {of}; the tolerance is {allowed / size:.2g}"
+    detail = (
+        f"is off by {percentage(error / size)}{of}; the tolerance is {percentage(allowed / size)}"
+    )
     return CheckResult(ratio(error, allowed), detail)

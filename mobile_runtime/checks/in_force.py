@@ -11,6 +11,7 @@ from mobile_runtime.checks.revising import root_mean_square
 from mobile_runtime.checks.texts import stored_check
 from mobile_runtime.manifest.model import CheckId, Expectation, RecordedOutput
 from mobile_runtime.support.records import Record
+from mobile_runtime.support.wording import percentage
 
 
 class Tolerance(Record, frozen=True):
@@ -18,7 +19,7 @@ class Tolerance(Record, frozen=True):
 
     path: str
     check: str  # such as close, equal or sqnr:25
-    words: str  # such as "within 0.0001 of its norm"
+    words: str  # such as "within 0.01%"
     relative: float | None = None  # the error that floats may have, as a share of their norm
     absolute: float | None = None  # of floats, its root mean square; of integers, in each element
     outliers: float | None = None  # the share of integers that may differ by more
@@ -53,7 +54,7 @@ def _of_output(output: RecordedOutput) -> Iterator[Tolerance]:
 def _close(output: RecordedOutput, relative: float | None, absolute: float) -> Tolerance:
     if relative is None or not math.isfinite(relative):
         return Tolerance(output.path, Close.name, f"within {absolute:.2g}", None, absolute)
-    words = f"within {relative:.2g} of its norm"
+    words = f"within {percentage(relative)}"
     return Tolerance(output.path, Close.name, words, relative, absolute)
 
 

@@ -22,7 +22,7 @@ from .progress import Progress, silent
 from .tables import Field, Ref, Tables, double
 from .torch_messages import cause, quiet_torch, torch_errors
 from .torch_setup import load_libraries, quantized_engine, with_operators
-from .wording import choices, counted, no_method, no_method_for_samples, sample_place
+from .wording import choices, counted, no_method, no_method_for_samples, percentage, sample_place
 
 __all__ = [
     "DEEPEST",
@@ -50,6 +50,7 @@ __all__ = [
     "make_folder",
     "no_method",
     "no_method_for_samples",
+    "percentage",
     "permissions",
     "quantized_engine",
     "quiet_torch",

@@ -22,6 +22,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def percentage(share: float) -> str:
+    """Format a relative error with two significant digits, as in 0.013% or 59%."""
+    return f"{share:,.0%}" if share >= 0.0995 else f"{100 * share:.2g}%"
+
+
 def sample_place(method: str, label: str | int) -> str:
     """Name a sample as messages do: forward[1], or forward['cat']."""
     return f"{method}[{label!r}]"

@@ -48,7 +48,7 @@ def passed(message: str, area: Area, *, limit: object = None) -> Reason:
 
 
 def sentence(*clauses: str) -> str:
-    """Join clauses as in "forward[0]: wrong output: it is off by 0.2." Empty ones are left out."""
+    """Join clauses as in "forward[0]: wrong output: it is off by 20%." Empty ones are left out."""
     return f"{': '.join(filter(None, clauses)).rstrip('.')}."
 
 

@@ -168,6 +168,20 @@ def test_a_range_that_is_clipped_or_too_wide_shows():
     assert bundler.diagnose("m.pte", model, [(x / 400,)]).suspects[0].cause_kind == "wide-range"
 
 
+def test_a_model_that_was_calibrated_on_wrong_inputs_fails_on_the_references_samples(pte):
+    wrong = quantized(net(), X, X / 20)
+    bundler.save(bundler.bundle(wrong, [(X / 20,)]), "wrong.pte")
+    assert bundler.diagnose("wrong.pte", pte, "wrong.pte").ok
+    found = bundler.diagnose("wrong.pte", pte)
+    assert (found.ok, found.call) == (False, "forward[0] of m.pte")
+    assert found.suspects[0].cause_kind == "clipped-range"
+
+    bundler.save(bundler.bundle(lowered(), [(X[:, :, :9].clone(),), (X / 20,)]), pte)
+    found = bundler.diagnose("wrong.pte", pte)
+    assert (found.ok, found.call) == (True, "forward[0]")
+    assert found.notes == ["Skipped forward[0] of m.pte, as the model cannot run that input."]
+
+
 def test_float16_overflow_is_found_where_it_starts():
     model = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8), nn.Linear(8, 8)).requires_grad_(False)
     model[0].weight *= 1000

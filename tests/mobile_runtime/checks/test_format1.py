@@ -39,7 +39,7 @@ def test_floats_are_held_to_one_norm(form):
     assert passed.status == "ok"
     assert passed.metrics["distance"] == pytest.approx(5e-5, rel=0.2)
     assert passed.metrics["sqnr_db"] == pytest.approx(86, abs=2)
-    assert "of its norm; the tolerance is 0.0001" in judge(expectation, X * 1.001).detail
+    assert "is off by 0.1%; the tolerance is 0.01%" in judge(expectation, X * 1.001).detail
     assert "in other places" in judge(expectation, changed(X, (0, 0), math.nan)).detail
     assert judge(with_tolerances(expectation, rtol=0.01), X * 1.001).status == "ok"
 

@@ -100,7 +100,7 @@ def test_the_tolerance_in_force_is_the_one_that_judges():
     assert 0.01 < tolerance.relative < 0.2
     assert passes(expectation, own * np.float32(1 + tolerance.relative * 0.5))
     assert not passes(expectation, own * np.float32(1 + tolerance.relative * 1.1))
-    assert tolerances_in_force(recorded(own)[0])[0].words == "within 0.0001 of its norm"
+    assert tolerances_in_force(recorded(own)[0])[0].words == "within 0.01%"
     assert tolerances_in_force(recorded(own, checks=("sqnr:25",))[0])[0].words == "sqnr:25"
     assert tolerances_in_force(recorded(np.arange(3))[0])[0].words == "equal"
     first, second = tolerances_in_force(recorded(audio(0), [audio(0.002)])[0])
