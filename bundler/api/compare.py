@@ -17,6 +17,7 @@ from bundler.targets.table import kind_of
 from inflaters.errors import InvalidValueError
 from mobile_runtime.data import DataRun, Metric
 from mobile_runtime.formats import ModelInfo, bundle_of, open_model
+from mobile_runtime.host import shared_imports
 from mobile_runtime.support import PathLike, as_path, silent
 from mobile_runtime.wire import Candidates, Comparison, is_saved_result
 
@@ -58,7 +59,7 @@ def compare(
         results = [mobile_runtime.compare(old, x, samples=samples, **options) for x in paths]
         return Candidates.of(results) if several else results[0]
     options.setdefault("memory", several or wanted is not None)
-    with contextlib.ExitStack() as stack:
+    with shared_imports(), contextlib.ExitStack() as stack:
         first, *others = models = [stack.enter_context(open_model(x)) for x in (old, *paths)]
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="model-bundler-")))
         shared = wanted and SharedData(wanted, models, options.get("method"), options.get("check"))

@@ -44,6 +44,12 @@ def for_each(names: Sequence[str], work: Work) -> Work:
     def run(progress: Progress, **options: Any) -> Verification | Benchmark | Batch:
         if len(names) == 1 and not _is_glob(names[0]):
             return work(names[0], progress=progress, **options)
+        from mobile_runtime.host import shared_imports
+
+        with shared_imports():
+            return run_all(progress, options)
+
+    def run_all(progress: Progress, options: dict[str, Any]) -> Batch:
         from mobile_runtime.api import model_failure
 
         models, failures = [], []

@@ -62,6 +62,14 @@ _runtime_limit_options = together(
     help="Measure time, or count CPU instructions, which stay steady on a busy machine.  [default: "
     "time]",
 )
+@click.option(
+    "--no-time",
+    "timed",
+    is_flag=True,
+    flag_value=False,
+    default=True,
+    help="Compare only outputs and size, which is much quicker.",
+)
 @_runtime_limit_options
 @check_option
 @data_options

@@ -12,7 +12,7 @@ SHARED_GROUPS = {
     "Checking outputs": "--check --expect --rtol --atol --outliers --strict --allow",
     "Choosing samples": "--samples --method --sample",
     "Timing": "--measure --threads --seconds --processes --precision --runs --warmup --pause "
-    "--cpus --profile",
+    "--cpus --profile --no-time",
     "Running the model": "--device --runner --load-library --timeout",
     "Reports": "--output --format --json --github --show-inputs",
     "General": "--limit-factor --help",

@@ -76,7 +76,9 @@ def benchmark_view(result: Benchmark) -> View:
     rows = list(zip(row_names(result), result.results, strict=True))
     times = [Case(name, "measured", f"median {format_time(row.median_us)}") for name, row in rows]
     warnings = without_repeats(f"{name}: {text}" for name, row in rows for text in row.warnings)
-    parts = ", ".join([*_statuses(result.self_test), *device_parts(result)])
+    others = other_cases(verdict, {row.kind or "" for row in result.self_test})
+    kinds = dict.fromkeys(case.kind for case in others)
+    parts = ", ".join([*kinds, *_statuses(result.self_test), *device_parts(result)])
     speed = ", ".join([_times(result), *device_parts(result)])
     summary: dict[Area, Mark] = {"speed": Mark(speed, "failed" if result.failures else "measured")}
     tables = [*timing_tables(result), *detail_tables(result)]
@@ -88,10 +90,14 @@ def benchmark_view(result: Benchmark) -> View:
         title=result.model,
         outcome=verdict.outcome,
         verdict=f"{WORDS[verdict.outcome]}: {parts}" if parts else "",
-        cases=[*device_cases(result), *checks, *times],
+        cases=[*device_cases(result), *others, *checks, *times],
         summary=summary,
         tables=tables,
-        remarks=[*(f"Warning: {text}" for text in warnings), *run_remarks(result)],
+        remarks=[
+            *(f"Warning: {text}" for text in warnings),
+            *run_remarks(result),
+            *(case.remark for case in others),
+        ],
         records=[result],
     )
 

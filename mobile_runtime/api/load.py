@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from inflaters.errors import ModelError, NotFoundError
+from mobile_runtime.api.weights import weights_reasons
 from mobile_runtime.formats.bundles import no_samples, sample_index
 from mobile_runtime.formats.info import ModelInfo
 from mobile_runtime.formats.table import open_model
@@ -11,6 +12,7 @@ from mobile_runtime.manifest.model import Method
 from mobile_runtime.support.files import PathLike
 from mobile_runtime.support.torch_messages import cause, quiet_torch, torch_errors
 from mobile_runtime.support.wording import choices
+from mobile_runtime.verdicts import Allow, Verdict, VerdictError, parse_allowed
 from mobile_runtime.worker.engines.base import LoadError
 
 
@@ -65,10 +67,19 @@ class LoadedModel:
         return self._nesting.get(method, tuple)(arguments)
 
 
-def load(path: PathLike) -> LoadedModel:
+def load(path: PathLike, *, allow: Allow = ()) -> LoadedModel:
     """Load a .pte, .ptl or .pt with samples into this process, to list them and get their inputs.
 
     Inputs from `torch.utils.bundled_inputs` count as samples too.
+
+    allow: "changed-weights" accepts other .ptd files than those that it got its samples with.
     """
+    allowed = parse_allowed(allow)
     with open_model(path) as model:
+        verdict = Verdict.of(weights_reasons(model), allowed)
+        if not verdict.ok:
+            advice = 'To load it as it is, pass allow="changed-weights".'
+            raise VerdictError(
+                verdict.reasons, f"{verdict.reasons[0].message} {advice}", advise=False
+            )
         return LoadedModel(model)

@@ -209,8 +209,9 @@ class Benchmark(Report, frozen=True, kw_only=True):
         return self.verdict.ok
 
     def judged(self, allowed: Collection[str] = ()) -> "Benchmark":
-        """Return a copy with the reasons from its failed devices and its self-test."""
-        reasons = [failure.reason for failure in self.failures]
+        """Return a copy with the reasons from its weights, its failed devices and its self-test."""
+        reasons = [replace(x, allowed=False) for x in self.reasons if x.kind == "changed-weights"]
+        reasons += (failure.reason for failure in self.failures)
         reasons += (one for check in self.self_test for one in check.reasons)
         return replace(self, reasons=Verdict.of(reasons, allowed).reasons)
 
