@@ -195,7 +195,7 @@ class Converter:
         tensor = packed.recipe
         self._limits.check("sample_bytes", tensor.memory_bytes, f"Bundled input argument {place}")
         for step in steps(tensor.values):
-            self._unpaid.pop(step.op, None)
+            self._unpaid[step.op] = 0
         checksum = tensor.regenerate().checksum() if packed.checksum is None else packed.checksum
         return Value(Kind.TENSOR, declared, tensor=tensor, checksum=checksum)
 
