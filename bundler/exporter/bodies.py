@@ -10,7 +10,7 @@ import torch
 from bundler.exporter.dead_code import leave_out_others, untie_losses
 from bundler.exporter.input_specs import mapped
 from bundler.exporter.methods import ExportedMethod, Function
-from bundler.exporter.size_branches import SizeBranches
+from bundler.exporter.trace_guards import TraceGuards
 from bundler.targets.arguments import infer_type
 from bundler.targets.torchscript import private
 from bundler.targets.torchscript.literals import key_path, source_of
@@ -106,7 +106,7 @@ def traced(
 ) -> tuple[Module, list[Body]]:
     """Trace the methods. The tracer sees only flat tensors, so generated code handles nesting."""
     facade, results = torch.nn.Module().eval(), {}
-    branches = {method.name: SizeBranches(method) for method in methods}
+    guards = {method.name: TraceGuards(method) for method in methods}
     for name in ("_parameters", "_buffers", "_modules"):
         setattr(facade, name, dict(getattr(module, name)))
 
@@ -115,7 +115,7 @@ def traced(
             given = iter(tensors)
             arguments = mapped(example, lambda x: next(given) if isinstance(x, torch.Tensor) else x)
             before = dict(module.named_buffers())
-            with branches[method.name]:
+            with guards[method.name]:
                 results[method.name] = method.call(module, arguments)
             for name, value in module.named_buffers():
                 if value is not before.get(name, value):
@@ -124,7 +124,7 @@ def traced(
                         "Write into it with copy_(), or script the model."
                     )
             outputs = [x for _, x in _tensors(results[method.name])] or [torch.zeros(())]
-            return (*outputs, *branches[method.name].conditions)
+            return (*outputs, *guards[method.name].conditions(outputs))
 
         return call
 
@@ -142,7 +142,7 @@ def traced(
     graphs = (private.method(compiled, name).inlined_graph.copy() for name in inputs)
     made = list(map(_traced, methods, graphs, examples, results.values()))
     for body in made:
-        body.checks = branches[body.method.name].statements(RESULT)
+        body.checks = guards[body.method.name].statements(RESULT)
     return compiled, made
 
 

@@ -1,5 +1,8 @@
 """An export that would be wrong on some later call is refused, or raises on that call."""
 
+import math
+
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -32,6 +35,83 @@ def test_a_trace_raises_on_the_branch_that_it_did_not_take(outputs):
     close(lite(exported)(x)[0].flatten(), x.mean(1).flatten())
     with pytest.raises(torch.jit.Error, match="take the other branch in forward, line"):
         lite(exported)(torch.rand(1, 129, 2))
+
+
+@pytest.mark.parametrize(
+    "length",
+    [
+        lambda x: int(x.shape[0]),
+        len,
+        lambda x: float(x.size(0)),
+        lambda x: len(range(x.size(0))),
+        lambda x: math.ceil(x.numel() / 2),
+        lambda x: np.array(x.size(0)),
+    ],
+)
+def test_a_free_size_that_python_reads_as_a_number_is_refused(length):
+    def window(x):
+        return x * 2 if length(x) > 128 else x + 0
+
+    with pytest.raises(bundler.Error, match=r"sizes that give Python another number in .*, line"):
+        bundler.export(window, [InputSpec((None, 2))], mode="trace")
+
+
+def test_a_fixed_size_may_be_read_as_a_number():
+    exported = bundler.export(
+        lambda x: x / math.sqrt(x.size(1)) / len(x.T), [InputSpec((None, 4))], mode="trace"
+    )
+    assert lite(exported)(torch.full((9, 4), 8.0)).tolist() == [[1] * 4] * 9
+
+
+@pytest.mark.parametrize(
+    "is_raw",
+    [
+        lambda x: x.max() > 100,
+        lambda x: (x > 100).any().item(),
+        lambda x: 255 in x,
+        lambda x: not torch.equal(x, x.clamp(max=100)),
+        lambda x: not x.allclose(x.clamp(max=100), atol=1),
+    ],
+)
+def test_a_trace_raises_on_values_that_take_the_other_branch(is_raw):
+    exported = bundler.export(
+        lambda x: x / 255 if is_raw(x) else x + 0, [InputSpec((3,))], mode="trace"
+    )
+    assert lite(exported)(torch.ones(3)).tolist() == [1, 1, 1]
+    with pytest.raises(torch.jit.Error, match="values that take the other branch"):
+        lite(exported)(torch.full((3,), 255.0))
+
+
+@pytest.mark.parametrize(
+    "peak", [lambda x: x.max().item(), lambda x: max(x.tolist()), lambda x: float(x.numpy().max())]
+)
+def test_values_that_python_reads_as_numbers_are_refused(peak):
+    with pytest.raises(bundler.Error, match="turns values from its input into Python numbers"):
+        bundler.export(lambda x: x / peak(x), [InputSpec((3,))], mode="trace")
+
+
+def test_a_trace_raises_when_its_state_takes_the_other_branch():
+    class WarmUp(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("calls", torch.zeros((), dtype=torch.int64))
+
+        def forward(self, x):
+            self.calls.add_(1)
+            return x * 0 if int(self.calls > 5) == 0 else x
+
+    exported = lite(bundler.export(WarmUp(), [InputSpec((3,))], mode="trace"))
+    assert [exported(torch.ones(3)).sum() for _ in range(5)] == [0] * 5
+    with pytest.raises(torch.jit.Error, match="values that give Python another number"):
+        exported(torch.ones(3))
+
+
+def test_a_branch_on_a_pruned_input_does_not_keep_it():
+    def scored(x, labels):
+        return x * 2, (x - labels).sum() if labels.max().item() < 99 and labels.any() else x
+
+    exported = bundler.export(scored, [InputSpec((None,))] * 2, mode="trace", outputs=0)
+    assert exported(torch.ones(2)).tolist() == [2, 2]
 
 
 @pytest.mark.slow
