@@ -46,12 +46,11 @@ class Task:
     output: str
     check: str
     flags: tuple[str, ...] = ()
-    quantize: str = "int8"
 
 
 TASKS = {
     "resnet18": Task("logits", "cosine:0.98"),
-    "dinov2": Task("pooler_output", "cosine:0.95", quantize="int8-dynamic"),
+    "dinov2": Task("pooler_output", "cosine:0.95"),
     "minilm": Task("last_hidden_state", "cosine:0.99", ("-i", f"1x1..{LONGEST},high=30522")),
 }
 
@@ -139,7 +138,7 @@ def measure(name: str) -> None:
     own = cpu_seconds(
         *("-m", "bundler", "export", f"benchmarks.export:{name}", *task.flags),
         *("--spec", spec(name, "samples"), "--data", spec(name, "data"), "--outputs", task.output),
-        *("--quantize", task.quantize, "--check", task.check),
+        *("--quantize", "int8", "--check", task.check),
         *("--self-test", "--replace", "-o", ours),
     )
     code = "from benchmarks.export import stock; stock({!r}, {!r})"

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import click
+import torch
 
 import bundler
 from bundler.cli.additions import output_options, report_addition, reporting_failure
@@ -38,7 +39,9 @@ def run(
     progress, writing = _stages(), output_options(flags)
     load_libraries(flags["load_library"])
     progress(f"Loading {source}")
+    unused_generator = torch.get_rng_state()
     model, options = load_source(source)
+    may_be_untrained = not weights and not torch.equal(unused_generator, torch.get_rng_state())
     known = ["specs", "samples", *Options.__annotations__]
     for key in options.keys() - set(known):
         raise InvalidValueError(
@@ -69,8 +72,11 @@ def run(
         with taking_turns(output):
             added = write_verified(result.model, output, writing | {"allow": wanted.allowed})
     notes = [str(w.message) for w in caught if issubclass(w.category, bundler.BundleWarning)]
-    if not weights and not isinstance(module, ProgramModule):
-        notes.append("No --weights were given, so the model has those that the factory gave it.")
+    if may_be_untrained:
+        notes.append(
+            f"{source} initialized weights at random. Unless it then loads trained ones, name a "
+            "checkpoint with --weights."
+        )
     added.notes += [*context.notes, *result.notes, *notes]
     added.reasons += result.reasons
     report_addition(output, added, 0, as_json, "the eager model", result.summary)

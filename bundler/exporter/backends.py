@@ -1,13 +1,10 @@
 """The backends of a .pte, with ExecuTorch's own partitioners and quantizers for each."""
 
-import contextlib
-import io
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
+from bundler.exporter import quantizers
 from bundler.lowering.xnnpack import quiet
 from inflaters.errors import InvalidTypeError, InvalidValueError
 from mobile_runtime.support import choices
@@ -15,8 +12,8 @@ from mobile_runtime.support import choices
 QUANTIZATIONS = ("fp16", "int8", "int8-dynamic", "int4")
 _SUPPORTED = {
     "xnnpack": QUANTIZATIONS,
-    "coreml": ("fp16",),
-    "vulkan": ("fp16",),
+    "coreml": ("fp16", "int8"),
+    "vulkan": ("fp16", "int8"),
     "none": ("fp16",),
 }
 
@@ -63,14 +60,23 @@ class Backend:
     def has_quantizer(self) -> bool:
         return self.quantize not in (None, "fp16")
 
+    @property
+    def calibrates(self) -> bool:
+        """Vulkan's int8 is for weights only, so it needs no ranges of activations."""
+        return self.quantize == "int8" and self.name != "vulkan"
+
+    @property
+    def finer(self) -> str:
+        """The kinds to try if this one fails."""
+        dynamic = self.name == "xnnpack" and self.quantize != "int8-dynamic"
+        return "int8-dynamic or fp16" if dynamic else "fp16"
+
     def partitioners(self) -> Sequence[Any]:
         if self.given is not None or self.name == "none":
             return self.given or []
-        with quiet(), contextlib.redirect_stderr(io.StringIO()):
+        with quiet():
             if self.name == "coreml":
-                from executorch.backends.apple.coreml.partition import CoreMLPartitioner
-
-                return [CoreMLPartitioner()]
+                return [_coreml_partitioner(int8=self.has_quantizer)]
             if self.name == "vulkan":
                 from executorch.backends.vulkan.partitioner import vulkan_partitioner as vulkan
 
@@ -80,29 +86,20 @@ class Backend:
 
             return [xnnpack.XnnpackPartitioner()]
 
-    def quantizer(self, quantizes: Callable[[torch.fx.Node], bool]) -> Any:
-        """Return XNNPACK's quantizer and that for embeddings, for the nodes that are chosen."""
-        import executorch.kernels.quantized  # noqa: F401  # lowering needs these kernels
-        from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
-        from torchao.quantization.pt2e.quantizer import (  # type: ignore[import-untyped]
-            composable_quantizer,
-            embedding_quantizer,
-        )
+    def quantizer(self, quantizes: quantizers.Filter) -> Any:
+        """Return the backend's own quantizer, for the nodes that are chosen."""
+        if self.name == "xnnpack":
+            return quantizers.xnnpack(quantizes, str(self.quantize))
+        return (quantizers.coreml if self.name == "coreml" else quantizers.vulkan)(quantizes)
 
-        class Embeddings(embedding_quantizer.EmbeddingQuantizer):  # type: ignore[misc]
-            def annotate(self, model: torch.fx.GraphModule) -> torch.fx.GraphModule:
-                super().annotate(model)
-                for node in model.graph.nodes:  # torchao's own takes no filter
-                    if node.target is torch.ops.aten.embedding.default and not quantizes(node):
-                        del node.meta["quantization_annotation"]
-                return model
 
-        settings = {"is_per_channel": True, "is_dynamic": self.quantize != "int8"}
-        layers = xnnpack.XNNPACKQuantizer().set_filter_function(quantizes)
-        layers.set_global(xnnpack.get_symmetric_quantization_config(**settings))
-        if self.quantize == "int4":  # XNNPACK has no 4-bit convolution
-            config = xnnpack.get_symmetric_quantization_config(
-                **settings, weight_qmin=-8, weight_qmax=7
-            )
-            layers.set_operator_type(torch.ops.aten.linear.default, config)
-        return composable_quantizer.ComposableQuantizer([Embeddings(), layers])
+def _coreml_partitioner(*, int8: bool) -> Any:
+    import coremltools  # type: ignore[import-untyped]
+    from executorch.backends.apple.coreml.compiler import CoreMLBackend
+    from executorch.backends.apple.coreml.partition import CoreMLPartitioner
+
+    if not int8:
+        return CoreMLPartitioner()
+    # int8 activations need iOS 17, where Core ML cannot yet keep a model's state.
+    specs = CoreMLBackend.generate_compile_specs(minimum_deployment_target=coremltools.target.iOS17)
+    return CoreMLPartitioner(compile_specs=specs, take_over_mutable_buffer=False)

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import logging
 import operator
 import os
 import sys
@@ -58,6 +59,9 @@ def _call_factory(factory: str) -> Any:
             where = "Check its name, and that it needs no arguments"
         return ModelError(f"{factory} failed ({type(error).__name__}: {error}). {where}.")
 
+    # transformers imports torchao, which warns of CUDA kernels that no phone needs.
+    for logger in ("torchao", "torch.utils._pytree"):
+        logging.getLogger(logger).setLevel(logging.ERROR)
     # --json keeps stdout for itself.
     with user_code(explain, keep_ours=True), contextlib.redirect_stdout(sys.stderr):
         made = operator.attrgetter(name)(importlib.import_module(file.stem if file else path))

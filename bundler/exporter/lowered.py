@@ -56,7 +56,7 @@ class _Part:
 def export_program(work: Export) -> Result:
     backend, progress = work.options.lowering, work.host.progress
     agreement.refuse_lost_state(work.original, work.methods, "torch.export")
-    if backend.quantize == "int8" and work.options.data is None:
+    if backend.calibrates and work.options.data is None:
         for method in work.methods:
             _check_can_calibrate(method, bool(method.real))
     module, reference = eval_copy(work.original), eval_copy(work.original)
@@ -67,7 +67,7 @@ def export_program(work: Export) -> Result:
         del reference
         for part in parts if backend.has_quantizer else ():
             progress(f"Calibrating {part.method.name} for {backend.quantize}")
-            calibration = _calibration(part, static=backend.quantize == "int8")
+            calibration = _calibration(part, static=backend.calibrates)
             part.quantized = Quantized(part.exported, backend, part.cases, calibration, progress)
         for headroom in HEADROOM:
             program = _lowered(work, parts, headroom)
@@ -93,7 +93,8 @@ def _check_can_calibrate(method: ExportedMethod, has_inputs: bool) -> None:
     if not has_inputs:
         raise InvalidValueError(
             f"int8 takes its ranges from real inputs, and {method.name} has only noise. Give it "
-            "real samples or a data set (--data), or use int8-dynamic, which needs none. To "
+            "real samples or a data set (--data), or use a kind that needs none, such as "
+            "int8-dynamic on xnnpack. To "
             "calibrate on noise all the same, put templates in the data set."
         )
 
@@ -238,7 +239,8 @@ def _checked(work: Export, parts: Sequence[_Part], program: Program) -> Result:
                 if part.cases.count:
                     what = "The file" if job else "The graph before lowering"
                     count = counted(part.cases.count, "example")
-                    result.summary.append(f"{what} passes on the data set, with {count}.")
+                    how = "keeps the limits over" if part.cases.limits else "passes the check on"
+                    result.summary.append(f"{what} {how} the data set's {count}.")
         return result
 
 
@@ -248,7 +250,7 @@ def _runners(work: Export, parts: Sequence[_Part], job: Job | None) -> Iterator[
     if not job or not any(x.ends or x.probes or x.cases.count for x in parts):
         yield {x.method.name: graph_runner(x.graph or x.exported.graph()) for x in parts}
         return
-    work.host.progress("Checking the free sizes and the data set on the runtime")
+    work.host.progress("Checking the file on the inputs that it does not store")
     manifest = job.subjects[0].manifest
 
     def runner(part: _Part, session: Session) -> Run:

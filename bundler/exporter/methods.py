@@ -15,7 +15,7 @@ from bundler.support.samples import Sample
 from inflaters.errors import InvalidTypeError, InvalidValueError, NotFoundError
 from inflaters.templates import Template
 from mobile_runtime.manifest import ACCESSORS
-from mobile_runtime.support import choices, counted, sample_place
+from mobile_runtime.support import choices, counted, no_method, sample_place
 from mobile_runtime.wire import walk
 
 Choice = str | int | Sequence[str | int] | None
@@ -149,8 +149,8 @@ def method_of(module: torch.nn.Module, attribute: str) -> Any:
     if not callable(method) or getattr(method, "__name__", "") == "_forward_unimplemented":
         own = [n for n in dir(type(module)) if not hasattr(torch.nn.Module, n) and n[0] != "_"]
         raise NotFoundError(
-            f"The module has no method {attribute!r}. {choices(str(attribute), own)} "
-            "A dict of specs goes by method; for one argument that is a dict, write [{...}]."
+            no_method("The module", str(attribute), own)
+            + " A dict of specs goes by method; for one argument that is a dict, write [{...}]."
         )
     if isinstance(method, torch.nn.Module):
         raise InvalidTypeError(

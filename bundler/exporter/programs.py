@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import re
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
@@ -187,5 +188,6 @@ def lowered(
     backend: Backend,
 ) -> Program:
     fuse = backend.has_quantizer and backend.name == "xnnpack"
-    program = lower(programs, constants, partitioners=backend.partitioners(), fuse=fuse)
+    with contextlib.redirect_stderr(io.StringIO()):  # Core ML draws progress bars
+        program = lower(programs, constants, partitioners=backend.partitioners(), fuse=fuse)
     return replace(program, argument_names={name: tuple(own) for name, own in names.items()})

@@ -21,6 +21,8 @@ from mobile_runtime.support import Progress, cause, counted
 from mobile_runtime.wire import output_leaves
 
 MOST_CALIBRATED = 64
+_HELD_OUT = 4  # every fourth input joins the calibration only after layers have been chosen
+_MOST_RANKED = 3  # inputs on which effects are measured, as each has outliers in other layers
 # The share of the allowed error that a choice may use, for the sake of other inputs and of other
 # CPUs. If the runtime then fails the check all the same, the next one is tried.
 HEADROOM = (0.75, 0.45, 0.2)
@@ -78,12 +80,13 @@ class Quantized:
         self.kept = 0  # how many of the ranked layers stay in float
         self._hard: list[Case] = []  # which have failed some choice
         self._calibrated = 0
+        self._held_out: list[Case] = []
         with self._stage():
-            observed = self._prepared(())
-            run = graph_runner(observed)
+            self._observed = self._prepared(())
+            observe = graph_runner(self._observed)
             for self._calibrated, case in enumerate(calibration, 1):
-                run(case)
-            self._simulation = Simulation(observed)
+                (observe if self._calibrated % _HELD_OUT else self._held_out.append)(case)
+            self._simulation = Simulation(self._observed)
         if not any(layer.growth for layer in self._simulation.layers):
             raise ModelError(
                 f"Quantizing {self._name} would change nothing: the {backend.quantize} quantizer "
@@ -94,8 +97,7 @@ class Quantized:
     def _stage(self) -> Iterator[None]:
         def explain(error: Exception) -> Error:
             return ModelError(
-                f"Quantizing {self._name} failed: {cause(error)}. Try another kind, such as "
-                "int8-dynamic or fp16."
+                f"Quantizing {self._name} failed: {cause(error)}. Try {self._backend.finer}."
             )
 
         with user_code(explain, keep_ours=True), quiet(), torch.no_grad():
@@ -105,7 +107,11 @@ class Quantized:
         from torchao.quantization.pt2e import quantize_pt2e  # type: ignore[import-untyped]
 
         quantizer = self._backend.quantizer(lambda node: node.name not in in_float)
-        return quantize_pt2e.prepare_pt2e(self._exported.graph(), quantizer)
+        observed = quantize_pt2e.prepare_pt2e(self._exported.graph(), quantizer)
+        # Core ML's observers come inside modules that round, and ours must see float values.
+        for node, own in observers_of(observed).items():
+            setattr(observed, str(node.target), getattr(own, "activation_post_process", own))
+        return observed
 
     def graph(self, headroom: float) -> torch.fx.GraphModule:
         """Return the quantized graph, or raise if no choice of layers passes."""
@@ -117,6 +123,8 @@ class Quantized:
         return converted
 
     def _with_choice(self, headroom: float) -> Any:
+        if self._held_out:
+            self._rehearse(headroom)
         self._choose(headroom)
         observed = self._prepared({layer.node for layer in self._ranked[: self.kept]})
         # Each observer has seen float values, so the calibration holds for every choice.
@@ -124,6 +132,17 @@ class Quantized:
         for node in observers_of(observed):
             setattr(observed, str(node.target), seen[node.all_input_nodes[0].name])
         return observed
+
+    def _rehearse(self, headroom: float) -> None:
+        """Choose layers while some inputs are new to the ranges, as an app's inputs will be."""
+        try:
+            self._choose(headroom)
+        except CheckError:  # the full calibration may still pass
+            self.kept = 0
+        observe = graph_runner(self._observed)
+        while self._held_out:
+            observe(self._held_out.pop())
+        self._simulation = Simulation(self._observed)
 
     def _runner(self, kept: int) -> Run:
         layers = self._ranked[kept:] if self._ranked else self._simulation.layers
@@ -162,7 +181,10 @@ class Quantized:
     def _rank(self, case: Case) -> None:
         layers = self._simulation.layers
         self._progress(f"Measuring the effect of {counted(len(layers), 'layer')}")
-        self._effects = self._simulation.effects(case.arguments)
+        spread = self._cases.examples(_MOST_RANKED) if self._cases.count else self._cases.samples
+        others = itertools.islice((x for x in spread if x.place != case.place), _MOST_RANKED - 1)
+        found = [self._simulation.effects(x.arguments) for x in (case, *others)]
+        self._effects = {x.node: max(own[x.node] for own in found) for x in layers}
         self._ranked = sorted(layers, key=lambda layer: -self._effects[layer.node])
 
     def keep_more(self) -> bool:
@@ -175,19 +197,18 @@ class Quantized:
         return possible
 
     def _refusal(self, failure: Failure) -> CheckError:
-        other = "int8-dynamic or fp16" if self._backend.quantize != "int8-dynamic" else "fp16"
         return CheckError(
             f"Quantizing {self._name} to {self._backend.quantize} fails its check, so nothing was "
             f"written. The closest choice keeps {self.kept:,} of "
             f"{counted(len(self._ranked), 'layer')} in float: {failure.detail}.\n"
-            f"Loosen the check, or quantize to {other}."
+            f"Loosen the check, or quantize to {self._backend.finer}."
         )
 
     def report(self) -> str:
         kept, count = self._ranked[: self.kept], len(self._simulation.layers)
         line = f"{self._name} has {count - len(kept):,} of {counted(count, 'layer')} in "
         line += str(self._backend.quantize)
-        if self._backend.quantize == "int8":
+        if self._backend.calibrates:
             line += f", calibrated on {counted(self._calibrated, 'input')}"
         if not kept:
             return f"{line}."

@@ -1,7 +1,6 @@
 """Runs a calibrated graph with any choice of its layers quantized, without lowering it again."""
 
 import functools
-import math
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -10,6 +9,8 @@ from typing import Any
 import torch
 from torch.fx import Node
 from torch.utils import _pytree as pytree
+
+from bundler.layers.traces import output_error
 
 _ANNOTATION = "quantization_annotation"
 _ACTIVATIONS = ("relu", "hardtanh")  # which are fused with the layer before them
@@ -42,7 +43,9 @@ class Simulation:
         self.observers = observers_of(observed)
         for observer in self.observers.values():  # a histogram takes long to search
             if hasattr(observer, "min_val"):
-                observer.calculate_qparams = functools.cache(observer.calculate_qparams)
+                observer.calculate_qparams = functools.cache(
+                    functools.partial(type(observer).calculate_qparams, observer)
+                )
         self._owners = {
             (observer, reader): {
                 owner.name
@@ -71,14 +74,14 @@ class Simulation:
         return self._finish(0, self._start(arguments), quantized)
 
     def effects(self, arguments: Sequence[Any]) -> dict[str, float]:
-        """Return the output's relative error if each layer alone is quantized."""
+        """Return each layer's effect as `diagnose` has it: the output's error from it alone."""
         values, found = self._start(arguments), {}
         right = _floats(self.run(arguments, ()))
         names = {layer.node for layer in self.layers}
         for at, node in enumerate(self._nodes):
             if node.name in names:  # the layers before it need not run again
                 own = {x: v if x.op == "get_attr" else _cloned(v) for x, v in values.items()}
-                found[node.name] = _error(right, _floats(self._finish(at, own, {node.name})))
+                found[node.name] = output_error(_floats(self._finish(at, own, {node.name})), right)
             self._step(node, values, ())
         return found
 
@@ -172,15 +175,4 @@ def _rounded(value: torch.Tensor, observer: Any, reader: Node) -> torch.Tensor:
 
 def _floats(result: Any) -> list[torch.Tensor]:
     tensors = [x for x in pytree.tree_leaves(result) if isinstance(x, torch.Tensor)]
-    return [x.double() for x in tensors if x.is_floating_point()] or [x.double() for x in tensors]
-
-
-def _error(right: list[torch.Tensor], got: list[torch.Tensor]) -> float:
-    """Return the relative L2 error of the worst output."""
-    errors = (
-        float((a - b).nan_to_num().norm() / a.nan_to_num(0, 0, 0).norm().clamp(min=1e-30))
-        if a.shape == b.shape
-        else math.inf
-        for a, b in zip(right, got, strict=True)
-    )
-    return max(errors, default=0.0)
+    return [x for x in tensors if x.is_floating_point()] or tensors

@@ -141,7 +141,7 @@ def measure(
         # What follows the last pair is a layer too, so that no error can fall between layers.
         (inside, sources), theirs = span(end, pairs), span(their_end, given)[0]
         value, expected = ours.outputs[at], forced.outputs[at]
-        own = relative_error(value, expected) if value.shape == expected.shape else 1.0
+        own = relative_error(value, expected)
         if own >= _EXACT or any(node.computes for node in (*inside[1:], *theirs[1:])):
             error, match = relative_error(value, free.outputs[at]), Match(their_end)
             layers.append(Pair(inside, theirs, sources, value, expected, match, error, own, own))

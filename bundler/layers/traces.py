@@ -154,6 +154,8 @@ def span(node: Node, stops: Collection[Node]) -> tuple[list[Node], set[Node]]:
 
 def relative_error(value: torch.Tensor, expected: torch.Tensor) -> float:
     """Return the L2 norm of the difference over that of `expected`; for integers, the share off."""
+    if value.shape != expected.shape:
+        return 1.0
     if not expected.is_floating_point():
         return float((value != expected).sum()) / max(expected.numel(), 1)
     value, expected = value.float(), expected.float()

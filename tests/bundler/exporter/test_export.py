@@ -139,7 +139,10 @@ def test_weights_can_be_stored_in_another_float_type(mode):
     [
         (lambda x: x.reshape(int(x.shape[0]), 2, 2), "fails where the eager model does not"),
         (lambda x: x / len(x), "sizes that give Python another number"),
-        (lambda x: x / x.T.contiguous().stride(0), r"other answers than the eager model.*forward\[0\].*output is off"),
+        (
+            lambda x: x / x.T.contiguous().stride(0),
+            r"other answers than the eager model.*forward\[0\].*output is off",
+        ),
         (lambda x: x if x.sum() > -99 else -x, r"forward\['low'\]"),
     ],
 )

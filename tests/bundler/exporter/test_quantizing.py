@@ -1,5 +1,8 @@
 """Quantized exports, run on ExecuTorch itself and judged against the eager model."""
 
+import re
+import warnings
+
 import pytest
 import torch
 from torch import nn
@@ -7,7 +10,7 @@ from torch import nn
 import bundler
 import mobile_runtime
 from bundler import InputSpec
-from tests.support.programs import stock
+from tests.support.programs import decoded, stock
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::bundler.BundleWarning")]
 
@@ -88,3 +91,45 @@ def test_a_top_class_that_is_kept_keeps_no_layer_in_float():
     model[1].bias.data[2] = 9
     program = bundler.export(model, samples=[(rows(1, 1)[0],)], quantize="int8", check="top1")
     assert model[0].weight.detach().numpy().tobytes() not in program.buffer
+
+
+def test_the_effects_are_those_that_diagnose_finds_in_the_file(tmp_path):
+    model, samples = Spiky().requires_grad_(False), [(rows(1, 1)[0],)]
+    bundler.save(
+        bundler.export(model, samples=samples, quantize="int8", rtol=9), tmp_path / "m.pte"
+    )
+    worst = bundler.diagnose(tmp_path / "m.pte", against=model).suspects[0]
+    with pytest.warns(bundler.BundleWarning) as said:
+        bundler.export(model, samples=samples, quantize="int8", check="sqnr:20")
+    name, effect = re.search(r"(\w+) \(linear\): effect (.*)%", str(said[-1].message)).groups()
+    assert (name, float(effect) / 100) == (worst.name, pytest.approx(worst.effect, rel=0.05))
+
+
+@pytest.mark.parametrize(("loud", "kept"), [(2, 0), (3, 1)])
+def test_a_layer_that_clips_on_a_held_out_input_stays_in_float(loud, kept):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(64, 64), nn.LayerNorm(64), nn.Linear(64, 64))
+    data = rows(4, 2)
+    data[loud] *= 4
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always", bundler.BundleWarning)
+        bundler.export(model, samples=[(data[0],)], data=list(data), quantize="int8", rtol=0.15)
+    assert sum("\n  0 (linear)" in str(x.message) for x in said) == kept
+
+
+@pytest.mark.parametrize("backend", ["vulkan", "coreml"])
+def test_a_backend_that_cannot_run_here_is_quantized_by_its_own_quantizer(backend):
+    model = Spiky().requires_grad_(False)
+    model.last = nn.Linear(64, 4096).requires_grad_(False)
+    model.spike.weight[:, 0] = 40  # which leaves the other weights of a row no levels
+    model.first.weight[0] = model.first.bias[0] = 0
+    options = {"quantize": "int8", "backend": backend, "check": "sqnr:20", "self_test": True}
+    with pytest.warns(bundler.BundleWarning) as said:
+        program = bundler.export(model, samples=[(x,) for x in rows(3, 1)], **options)
+    report = "\n".join(str(x.message) for x in said)
+    assert "the file was not run" in report
+    assert re.search(r"2 of 3 layers in int8.*\n  spike \(linear\)", report)
+    forward = decoded(program.buffer).program.execution_plan[0]
+    assert [x.id.lower() for x in forward.delegates] == [f"{backend}backend"]
+    assert not forward.operators
+    assert len(program.buffer) < 1.5 * model.last.weight.numel()

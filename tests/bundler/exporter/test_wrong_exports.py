@@ -1,6 +1,7 @@
 """An export that would be wrong on some later call is refused, or raises on that call."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import bundler
 import inflaters
 import mobile_runtime
 from bundler import InputSpec
+from bundler.lowering.xnnpack import lower
 from tests.support.exports import close
 from tests.support.saving import lite
 
@@ -216,3 +218,18 @@ def test_outputs_of_the_image_before_its_loss_are_explained():
     sample = bundler.Sample((inflaters.image(ramp, 25),), expected=model(ramp))
     with pytest.raises(bundler.Error, match="stored with lossy compression"):
         bundler.bundle(bundler.export(model, [ramp]), [sample])
+
+
+@pytest.mark.slow
+def test_a_layer_that_lowering_breaks_is_named(monkeypatch):
+    def careless(*args, **kwargs):
+        program, weight = lower(*args, **kwargs), model[2].weight.detach().numpy()
+        return replace(
+            program, buffer=program.buffer.replace(weight.tobytes(), (-weight).tobytes())
+        )
+
+    torch.manual_seed(0)
+    model = nn.Sequential(*(x for _ in range(3) for x in (nn.Linear(16, 16), nn.Sigmoid())))
+    monkeypatch.setattr("bundler.exporter.programs.lower", careless)
+    with pytest.raises(bundler.Error, match=r"lowering or in the runtime. It arises in 2 \(linear"):
+        bundler.export(model, samples=[(torch.randn(1, 16),)], mode="executorch")
