@@ -34,7 +34,9 @@ def add(addition: Addition, progress: Progress) -> Added:
     changes = interface_changes(addition, executor)
     kept = keep_samples(addition, draft, executor)
     new = add_entries(addition.entries, draft, context, progress)
-    manifest = for_backends(_within_runtime(addition, draft, context, progress), addition.model)
+    manifest = for_backends(
+        _restricted_manifest(addition, draft, context, progress), addition.model
+    )
 
     # Decide which to check against recorded answers, and which to record.
     existing = existing_samples(addition, manifest, kept.manifest, draft.replaced, executor)
@@ -81,7 +83,7 @@ def _empty_draft(addition: Addition, progress: Progress) -> Draft:
     return Draft(target, Packer(None, compressed=target.deflates), progress)
 
 
-def _within_runtime(
+def _restricted_manifest(
     addition: Addition, draft: Draft, context: Context, progress: Progress
 ) -> Manifest:
     """Return the draft's manifest, with only the recipes that --app or --ops-allowed can run."""

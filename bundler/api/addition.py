@@ -15,6 +15,8 @@ from mobile_runtime.wire import SampleCheck
 
 @dataclass(frozen=True)
 class Addition:
+    """Everything that one run of `add`, `convert` or `export` is to write, and how."""
+
     model: ModelInfo
     output: str
     entries: Sequence[tuple[Entry, Path]] = ()  # each with the folder that its paths start from
@@ -42,6 +44,8 @@ class Addition:
 
 @dataclass
 class Added:
+    """What was added to the file, with the notes and results to report."""
+
     keys: list[Key] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     results: list[SampleCheck] = field(default_factory=list)  # against answers recorded before

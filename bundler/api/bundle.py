@@ -80,14 +80,16 @@ def bundle(
         draft = Draft(target, packer, progress)
         for scenario in sequences:
             draft.add_scenario(scenario, _with_check(options, scenario.check))
-        manifest, notes = filled(kind, draft, methods, options, progress, allowed, run=bool(expect))
+        manifest, notes = _add_and_record(
+            kind, draft, methods, options, progress, allowed, run=bool(expect)
+        )
         result = target.in_memory(replace(manifest, self_test=self_test))
     for note in dict.fromkeys([*notes, *target.notes]):
         warn(note)
     return result
 
 
-def filled(
+def _add_and_record(
     kind: TargetKind,
     draft: Draft,
     samples: Mapping[str, list[Sample]],

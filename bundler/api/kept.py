@@ -37,7 +37,7 @@ def keep_samples(addition: Addition, draft: Draft, executor: Executor) -> Kept:
         return Kept(draft.manifest())
     if any(method.opaque for method in earlier.manifest.methods):
         raise no_recipes(earlier.path, "torch.utils.bundled_inputs or from its own generator")
-    manifest, again = revised(earlier.manifest, addition.checks), changes_form(addition.checks)
+    manifest, again = revised(earlier.manifest, addition.checks), _needs_recording(addition.checks)
     lacking = addition.run and not addition.name and _lacks_answers(manifest, addition.checks)
     if (again or lacking) and not addition.record and earlier is not own:
         # The new model is checked against the old one's answers, in the new form.
@@ -94,7 +94,7 @@ def _lacks_answers(manifest: Manifest, checks: CheckSettings) -> bool:
     return checks.expect != "none" and any(lacking)
 
 
-def changes_form(checks: CheckSettings) -> bool:
+def _needs_recording(checks: CheckSettings) -> bool:
     """Return whether these settings need the outputs to be recorded again."""
     return checks.expect in ("fingerprint", "full") or bool(checks.check)
 

@@ -32,8 +32,10 @@ def strip(model: Any, *, method: str | None = None, sample: int | str | None = N
             return target.in_memory(None)
         if target.model.is_companion:
             refuse_companion(target.model.path)
-        gone = _chosen(target.model.bundle, method, sample)
-        return _written(target, _without(target, target.model, gone), target.in_memory)
+        gone = _samples_to_remove(target.model.bundle, method, sample)
+        return _write_remaining(
+            target, _remaining_samples(target, target.model, gone), target.in_memory
+        )
 
 
 def strip_file(
@@ -54,23 +56,29 @@ def strip_file(
     else:
         spare_companion(output)
     if not replace and not is_same_file(source.path, output):
-        _spare_samples(output, source)
+        _check_no_samples_lost(output, source)
     if libraries:
         from mobile_runtime.support import load_libraries  # which needs torch
 
         load_libraries(libraries)
     target = kind_of(model).for_file(model, bool(companion))
-    left = _without(target, source, _chosen(source.bundle, method, sample)) if partly else None
+    left = (
+        _remaining_samples(target, source, _samples_to_remove(source.bundle, method, sample))
+        if partly
+        else None
+    )
     if companion and left is None:
         raise InvalidValueError(f"No sample would be left. Delete {companion.path} instead.")
-    _written(target, left, lambda manifest: target.write(manifest, output))
+    _write_remaining(target, left, lambda manifest: target.write(manifest, output))
     if left and not companion and (nested := model.nested_bundles()):
         note = f"The samples in the submodule {min(nested)} stay. A plain `strip` removes them."
         target.notes[note] = None
     return list(target.notes)
 
 
-def _written(target: Target, left: Manifest | None, write: Callable[[Manifest | None], T]) -> T:
+def _write_remaining(
+    target: Target, left: Manifest | None, write: Callable[[Manifest | None], T]
+) -> T:
     """Call `write` with the remaining samples. Drop the self-test if it can check none of them."""
     try:
         return write(left)
@@ -95,7 +103,7 @@ def _check_companion(companion: ModelInfo, output: str, *, partly: bool) -> None
         raise InvalidValueError(f"A companion would take the place of {output}. Name another file.")
 
 
-def _spare_samples(output: str, source: ModelInfo) -> None:
+def _check_no_samples_lost(output: str, source: ModelInfo) -> None:
     """Refuse to replace a model that has samples or recorded outputs which `source` lacks."""
     try:
         old = bundle_of(output).manifest if os.path.isfile(output) else None
@@ -118,7 +126,7 @@ def _spare_samples(output: str, source: ModelInfo) -> None:
         )
 
 
-def _chosen(bundle: Bundle, method: str | None, sample: int | str | None) -> set[Key]:
+def _samples_to_remove(bundle: Bundle, method: str | None, sample: int | str | None) -> set[Key]:
     """Return the samples to remove, and every step of the scenarios to remove."""
     if any(x.opaque for x in bundle.manifest.methods):
         raise InvalidValueError(
@@ -134,7 +142,7 @@ def _chosen(bundle: Bundle, method: str | None, sample: int | str | None) -> set
     return keys | {step for key in keys for step, _ in bundle.manifest.steps(key)}
 
 
-def _without(target: Target, source: ModelInfo, gone: set[Key]) -> Manifest | None:
+def _remaining_samples(target: Target, source: ModelInfo, gone: set[Key]) -> Manifest | None:
     """Return the manifest of the other samples, with their outputs as they were recorded."""
     old = source.bundle.manifest
     left = {key: sample for key, sample in old.samples().items() if key not in gone}

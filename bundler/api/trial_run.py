@@ -133,7 +133,7 @@ class _Run:
             for key in plan.compare
             if key not in {*outdated, *plan.expected}
             and not addition.record_over_output
-            and _records_alike(manifest, existing.manifest, key)
+            and _has_same_checks(manifest, existing.manifest, key)
         ]
         manifest = self.with_existing(manifest, staying)
         # A companion's answers may be from a device, which this machine need not match.
@@ -162,7 +162,9 @@ class _Run:
         if not keys:
             return []
         addition, added = self.addition, self.added
-        results, notes, faults = check_outputs(self.executor, _with(job, manifest).running(keys))
+        results, notes, faults = check_outputs(
+            self.executor, _with_manifest(job, manifest).running(keys)
+        )
         added.results += results
         added.notes += notes
         reasons = [*faults, *_reasons(results, kind, accepted, asked=addition.carries)]
@@ -198,7 +200,7 @@ class _Run:
         addition = self.addition
         if addition.record:  # so nothing is left that needs the old quantized engine
             manifest = replace(manifest, quantized_engine="")
-        job = _with(job, manifest).running(keys)
+        job = _with_manifest(job, manifest).running(keys)
         try:
             recording = record_outputs(self.executor, job, self.plan.expected, allow=addition.allow)
         except SampleFailedError as error:
@@ -245,13 +247,13 @@ def _reasons(
             yield from row.reasons
 
 
-def _with(job: Job, manifest: Manifest) -> Job:
-    """Return the job with other recorded answers for the same inputs."""
+def _with_manifest(job: Job, manifest: Manifest) -> Job:
+    """Return the job with another manifest: the same inputs, with other expected outputs."""
     subject = replace(job.subjects[0], manifest=manifest)
     return replace(job, subjects=(subject,), quantized_engine=manifest.quantized_engine)
 
 
-def _records_alike(new: Manifest, old: Manifest, key: Key) -> bool:
+def _has_same_checks(new: Manifest, old: Manifest, key: Key) -> bool:
     """Return whether a sample has the same checks and token counts in both manifests."""
     ours, theirs = (
         (

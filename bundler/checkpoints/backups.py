@@ -24,7 +24,7 @@ def copied(value: Any) -> Any:
 
 
 def _ignore(error: Exception) -> None:
-    """Go on without the extra state of a module that cannot give it or take it back."""
+    """Ignore an error from a module's get_extra_state or set_extra_state."""
 
 
 class _SavedTensor:

@@ -114,7 +114,7 @@ class CheckedLoad:
 
     def verdict(self, strict: bool) -> SkippedKeys:
         missing, unexpected, messages = (list(dict.fromkeys(keys)) for keys in self.lists)
-        missing = [key for key in missing if key not in self.seen and not self._twin_of(key)]
+        missing = [key for key in missing if key not in self.seen and not self._loaded_key(key)]
         sections = {**self.problems, misfits.REFUSED: messages}
         if strict:
             one_sided = misfits.one_sided(missing, unexpected, self.members, self.weights.state)
@@ -123,15 +123,15 @@ class CheckedLoad:
             raise InvalidValueError(self._headline() + text)
         return SkippedKeys(missing, unexpected)
 
-    def _twin_of(self, key: str) -> str | None:
-        """Return the key under which this tensor was loaded. safetensors saves one key of a tie."""
+    def _loaded_key(self, key: str) -> str | None:
+        """Return the key under which this tensor was loaded, which differs for a tied weight."""
         first = key in self.members and self.loaded.get(id(self.members[key].tensor))
         return first[0] if first else None
 
     def retie(self) -> None:
         """Tie shared tensors again, as assign=True gives each name a tensor of its own."""
         for key, member in self.members.items():
-            twin = self._twin_of(key)
+            twin = self._loaded_key(key)
             tensor = twin and dict(self.members[twin].table.items()).get(self.members[twin].name)
             if not isinstance(tensor, torch.Tensor) or member.name not in member.table:
                 continue

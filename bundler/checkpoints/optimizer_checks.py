@@ -189,7 +189,7 @@ def _unusable(optimizer: optim.Optimizer, saved: Mapping[str, Any], index: int) 
 
 
 def _form(setting: Any) -> str | None:
-    """Describe the form that a setting has, or return None if it may take several."""
+    """Describe a setting's type, such as "a number", or return None if several types are valid."""
     if isinstance(setting, list | tuple):
         return f"a sequence of {len(setting)}"
     if isinstance(setting, torch.Tensor | np.ndarray):

@@ -186,10 +186,10 @@ def _parts(result: Any) -> list[Any]:
 
 def finish(verdict: Verdict) -> None:
     """Print each distinct error, and exit with the verdict's status if it failed."""
-    from bundler.reports.terminal import inert
+    from bundler.reports.terminal import escape_github_commands
 
     for message in dict.fromkeys(x.message for x in verdict.failures if x.outcome == "error"):
-        click.echo(inert(f"Error: {message}"), err=True)
+        click.echo(escape_github_commands(f"Error: {message}"), err=True)
     if not verdict.ok:
         sys.exit(verdict.exit_status)
 

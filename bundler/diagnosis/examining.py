@@ -168,7 +168,7 @@ def without_reference(
 ) -> Findings:
     """Examine the first call that gives NaN or infinity, or else the one that saturates most."""
 
-    def looked_into(run: Run) -> tuple[tuple[bool, int], Run, Trace, Sequence[Any]]:
+    def examine_run(run: Run) -> tuple[tuple[bool, int], Run, Trace, Sequence[Any]]:
         progress(f"Running {run[0].place}")
         outputs = model.plain(run)
         spoiled = [not all(bool((x < math.inf).all()) for x in own) for own in outputs]
@@ -177,7 +177,7 @@ def without_reference(
         rank = any(spoiled) or bool(first_not_finite(trace)), len(symptoms_of(trace))
         return rank, run[: at + 1], trace, outputs[at]
 
-    _, run, trace, plain = max(map(looked_into, runs), key=lambda x: x[0])
+    _, run, trace, plain = max(map(examine_run, runs), key=lambda x: x[0])
     found = Findings(run[-1].place)
     found.use_checkpoint(trace, state)
     names = display_names(trace.nodes, {})

@@ -26,7 +26,7 @@ def row_distances(ours: torch.Tensor, theirs: torch.Tensor) -> torch.Tensor:
 
 
 def name_from_checkpoint(nodes: Sequence[Node], state: Mapping[str, Any]) -> int:
-    """Set the module of each node whose weight the checkpoint has, and return their number."""
+    """Name each node whose weight is in the checkpoint, and return how many were named."""
     shapes = collections.defaultdict(list)
     for key, tensor in state.items():
         if isinstance(tensor, torch.Tensor) and tensor.is_floating_point() and tensor.dim():

@@ -88,9 +88,9 @@ def check_input(path: PathLike, calls: Sequence[MadeCall]) -> InputCheck:
                     continue
                 image = _as_image(sample)
                 readings = (
-                    _of_signal(dumped, sample)
+                    _signal_hypotheses(dumped, sample)
                     if image is None
-                    else _of_image(dumped, sample, image)
+                    else _image_hypotheses(dumped, sample, image)
                 )
                 found += [(x.cost, call.place, x, image is not None) for x in readings]
     if not found:
@@ -161,7 +161,7 @@ def _shrunk(reading: _Hypothesis) -> _Hypothesis:
     return _Hypothesis(ours, theirs, reading.mistakes)
 
 
-def _of_image(dumped: Tensor, sample: Tensor, image: Tensor) -> Iterator[_Hypothesis]:
+def _image_hypotheses(dumped: Tensor, sample: Tensor, image: Tensor) -> Iterator[_Hypothesis]:
     for laid in _layouts(dumped, sample, image):
         turned = min(_orientations(laid), key=lambda x: x.cost)
         if turned.fit()[2] > _SAME:  # another crop may hide how it is turned
@@ -230,7 +230,7 @@ def _crops(reading: _Hypothesis) -> Iterator[_Hypothesis]:
             yield reading.undoing("crop", message, ours, middle(reading.theirs, (height, width)))
 
 
-def _of_signal(dumped: Tensor, sample: Tensor) -> Iterator[_Hypothesis]:
+def _signal_hypotheses(dumped: Tensor, sample: Tensor) -> Iterator[_Hypothesis]:
     ours, theirs = dumped.reshape(1, -1), sample.double().reshape(1, -1)
     start, length = _Hypothesis(ours, theirs), theirs.shape[1]
     if ours.shape == theirs.shape:

@@ -70,6 +70,8 @@ class InputCheck(Record, frozen=True, kw_only=True):
 
 
 class Diagnosis(Record, frozen=True, kw_only=True, tag_field="kind", tag="diagnosis"):
+    """The result of `diagnose`. `suspects` lists the layers to look at, the worst first."""
+
     version: int = VERSION
     model: str
     against: str | None

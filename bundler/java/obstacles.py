@@ -10,7 +10,7 @@ _SCALARS = ("bool", "int", "float")
 
 
 def java_obstacles(model: ProgramInfo, manifest: Manifest) -> dict[Key, str]:
-    """Return the reason for each such sample, and for the first step of each such scenario."""
+    """Return why Java cannot run a sample or a scenario, for each that it cannot."""
     plans = model.container.plans
     found = {}
     for key in manifest.runnable():

@@ -69,9 +69,9 @@ class _Layers:
         self.nodes: list[Node] = []
         self.numbers: dict[Node, int] = {}
         self._visit(graph)
-        self.last = self._made(graph.outputs())
+        self.last = self._producers(graph.outputs())
 
-    def _made(self, values: Any) -> list[Node]:
+    def _producers(self, values: Any) -> list[Node]:
         return [self._makers[x.unique()] for x in values if x.unique() in self._makers]
 
     def _visit(self, block: Any) -> None:
@@ -79,7 +79,7 @@ class _Layers:
             for inner in own.blocks():
                 self._visit(inner)
             results = [value for inner in own.blocks() for value in inner.outputs()]
-            parents, kind = self._made([*own.inputs(), *results]), own.kind()
+            parents, kind = self._producers([*own.inputs(), *results]), own.kind()
             for value in own.outputs():
                 if not isinstance(value.type(), _torch.TensorType):
                     if parents and "Tensor" in str(value.type()):

@@ -111,14 +111,14 @@ def answer_text(row: SampleComparison) -> str:
     return "; ".join([said, *answers.retyped, *([_token(answers.token)] if answers.token else [])])
 
 
-def once_each(result: Comparison) -> list[SampleComparison]:
+def one_per_sample(result: Comparison) -> list[SampleComparison]:
     """Return one row for each sample on each device, as threads do not change its answers."""
     return list({(row.device, row.method, row.index): row for row in result.results}.values())
 
 
 def answered(result: Comparison) -> list[SampleComparison]:
-    """Return `once_each(result)`, or nothing if outputs were not compared, as for saved results."""
-    return once_each(result) if result.interleaved and result.samples_compared else []
+    """Return one row per sample, or none if outputs were not compared, as for saved results."""
+    return one_per_sample(result) if result.interleaved and result.samples_compared else []
 
 
 def headline(result: Comparison, on_answers: Sequence[str]) -> str:

@@ -21,7 +21,7 @@ _TITLES = {
 
 
 @dataclass(frozen=True)
-class Standing:
+class ModelRow:
     """One model's row: its results on one device, with one number of threads."""
 
     model: str
@@ -54,7 +54,7 @@ class Standing:
         return None if figure is None else figure.value if self.is_new else figure.old
 
 
-def standings(results: Sequence[Comparison]) -> Iterator[tuple[str, list[Standing]]]:
+def model_rows(results: Sequence[Comparison]) -> Iterator[tuple[str, list[ModelRow]]]:
     """Yield a title and the models, the baseline first, for each device and number of threads."""
     keys = [(row.device, row.threads) for result in results for row in result.results]
     keys = keys or [(data.device, 0) for result in results for data in result.every_data]
@@ -64,14 +64,14 @@ def standings(results: Sequence[Comparison]) -> Iterator[tuple[str, list[Standin
         ]
         data = [next((d for d in x.every_data if d.device == device), None) for x in results]
         first, every = results[0], [row for own in rows for row in own]
-        models = [Standing(first.old, data[0], *_measured(every, "old", first.old_bytes))]
+        models = [ModelRow(first.old, data[0], *_measured(every, "old", first.old_bytes))]
         for result, own, found in zip(results, rows, data, strict=True):
-            ratio = _typical([row.ratio for row in own])
+            ratio = _geometric_mean([row.ratio for row in own])
             median, size, memory = _measured(own, "new", result.new_bytes)
             # Each pair was timed at another moment, so the baseline's drift is taken out.
             then, overall = _measured(own, "old", None)[0], models[0].median_us
             median = median * overall / then if median and overall and then else None
-            models.append(Standing(result.new, found, median, size, memory, result, ratio))
+            models.append(ModelRow(result.new, found, median, size, memory, result, ratio))
         over = (
             f", over {counted(data[0].count, data[0].unit)} of {data[0].source}" if data[0] else ""
         )
@@ -84,17 +84,17 @@ def _measured(
 ) -> tuple[float | None, int | None, int | None]:
     timings = [timing for row in rows if (timing := row.old if side == "old" else row.new)]
     memory = max((timing.peak_memory_bytes or 0 for timing in timings), default=0)
-    return _typical([timing.median_us for timing in timings]), size, memory or None
+    return _geometric_mean([timing.median_us for timing in timings]), size, memory or None
 
 
-def _typical(values: Sequence[float | None]) -> float | None:
+def _geometric_mean(values: Sequence[float | None]) -> float | None:
     known = [value for value in values if value]
     return statistics.geometric_mean(known) if known else None
 
 
 def choice_tables(results: Sequence[Comparison]) -> list[Table]:
     tables = []
-    for title, models in standings(results):
+    for title, models in model_rows(results):
         rows = [_cells(standing) for standing in models]
         header = tuple(name for name in rows[0] if any(str(row[name]) for row in rows))
         cells = [tuple(row[name] for name in header) for row in rows]
@@ -102,7 +102,7 @@ def choice_tables(results: Sequence[Comparison]) -> list[Table]:
     return tables
 
 
-def _cells(own: Standing) -> dict[str, object]:
+def _cells(own: ModelRow) -> dict[str, object]:
     data, outcome = own.data if own.is_new else None, own.outcome
     accuracy = _share(*own.accuracy) if own.accuracy else ""
     if data and data.accuracy_drop is not None:
@@ -115,7 +115,9 @@ def _cells(own: Standing) -> dict[str, object]:
         "perplexity": f"{perplexity:.4g}" if perplexity else "",
         "KL divergence": "" if divergence is None else f"{divergence:.3g}",
         "accuracy": accuracy,
-        "agreement": _share(data.agreement or 0, agrees) if data and agrees else _same(own),
+        "agreement": _share(data.agreement or 0, agrees)
+        if data and agrees
+        else _passing_samples(own),
         "SQNR": "" if sqnr is None or agrees else sqnr_text(sqnr),
         "median": format_time(own.median_us) + speed if own.median_us else "",
         "work": f"{own.ratio:.3f}×" if own.ratio and not own.median_us else "",
@@ -125,7 +127,7 @@ def _cells(own: Standing) -> dict[str, object]:
     }
 
 
-def _same(own: Standing) -> str:
+def _passing_samples(own: ModelRow) -> str:
     """Without a data set, say how many samples pass their checks."""
     if own.data or own.result is None:
         return ""

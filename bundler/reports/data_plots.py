@@ -8,7 +8,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from bundler.reports.data import Interval, Standing, standings
+from bundler.reports.data import Interval, ModelRow, model_rows
 from bundler.reports.gallery import thumbnail_url
 from bundler.sources.options import Context
 from bundler.sources.pictures import PictureOptions, read_picture
@@ -44,7 +44,7 @@ class QualityPlot:
 
 
 def quality_plots(results: Sequence[Comparison]) -> Iterator[QualityPlot]:
-    for title, models in standings(results) if results else ():
+    for title, models in model_rows(results) if results else ():
         found = [
             (x, x.median_us, quality) for x in models if x.median_us and (quality := _quality(x))
         ]
@@ -83,7 +83,7 @@ def worst_images(result: Comparison) -> Iterator[tuple[Disagreement, str]]:
             yield found, thumbnail_url(Image.fromarray(pixels))
 
 
-def _quality(own: Standing) -> tuple[str, float, Interval] | None:
+def _quality(own: ModelRow) -> tuple[str, float, Interval] | None:
     """Return the metric to plot for a model: its name, its value and its interval."""
     if not (data := own.data):
         return None

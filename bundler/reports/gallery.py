@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from PIL.Image import Image
 
-from bundler.reports.answers import once_each
+from bundler.reports.answers import one_per_sample
 from bundler.support.previews import previews
 from inflaters.errors import Error
 from mobile_runtime.formats import bundle_of
@@ -37,16 +37,16 @@ def cards(result: Comparison, most: int = _MOST_CARDS, *, show_inputs: bool = Fa
         if manifest and (show_inputs or not manifest.companion):
             samples = {label: manifest.sample(key) for label, key in manifest.by_label().items()}
     found = []
-    for row in sorted(once_each(result), key=lambda row: row.answers.status == "same")[:most]:
+    for row in sorted(one_per_sample(result), key=lambda row: row.answers.status == "same")[:most]:
         sample = samples.get((row.method, row.sample))
-        picture = _picture(sample) if sample else None
+        picture = _thumbnail(sample) if sample else None
         device = f" on {row.device}" if result.machines[1:] else ""
         if picture or row.answers.best:
             found.append(Card(sample_place(row.method, row.sample) + device, picture, row))
     return found
 
 
-def _picture(sample: StoredSample) -> str | None:
+def _thumbnail(sample: StoredSample) -> str | None:
     for tensor in sample.tensors():
         for _, picture in previews(tensor.regenerate()):
             return thumbnail_url(picture)

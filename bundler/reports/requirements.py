@@ -1,4 +1,4 @@
-"""The line on which runtimes can load a file, for `inspect` and `size`."""
+"""The "Needs:" line of `inspect` and `size`, with the oldest runtime that can load a file."""
 
 from collections.abc import Iterator
 

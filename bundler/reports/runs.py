@@ -19,7 +19,7 @@ def device_cases(result: Verification | Benchmark | Comparison) -> list[Case]:
 
 
 def device_parts(result: Verification | Benchmark | Comparison) -> list[str]:
-    """Return the part of a verdict that tells of failed devices, if there are any."""
+    """Return the verdict line's clause on failed devices, if there are any."""
     return [f"{counted(len(result.failures), 'device')} without results"] if result.failures else []
 
 

@@ -20,10 +20,12 @@ def as_text(view: View) -> str:
         text = "\n\n".join(filter(None, [*blocks, "\n".join(map(printable, closing))]))
     else:
         text = _body(view)
-    return inert("\n".join(filter(None, [text, view.advice, printable(view.verdict)])))
+    return escape_github_commands(
+        "\n".join(filter(None, [text, view.advice, printable(view.verdict)]))
+    )
 
 
-def inert(text: str) -> str:
+def escape_github_commands(text: str) -> str:
     """Escape what the log of a GitHub workflow would take for a command."""
     return _COMMAND.sub(lambda m: f"{m[0][:-1]}\\x{ord(m[0][-1]):x}", text)
 

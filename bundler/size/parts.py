@@ -26,6 +26,8 @@ def backends_in(parts: Iterable[str]) -> list[str]:
 
 
 class Ledger:
+    """The bytes of one model file, by part. The parts add up to the file's size."""
+
     def __init__(self, container: Container, total: int) -> None:
         self.parts: dict[str, int] = collections.defaultdict(int)
         self.normalized_sizes: dict[str, int] = collections.defaultdict(int)
@@ -78,7 +80,7 @@ class Ledger:
     def _samples(self, method: str, value: object) -> None:
         if isinstance(value, StoredTensor):
             self.owners[value.storage] = MANIFEST
-            self._share_out(value)
+            self._attribute_bundle(value)
             return
         for index, row in enumerate(value if isinstance(value, list) else ()):
             for position, argument in enumerate(row if isinstance(row, tuple | list) else [row]):
@@ -86,7 +88,7 @@ class Ledger:
                     part = f"samples/{method}/{index}/{position}"
                     self.upstream_bytes += self._claim(tensor, part)
 
-    def _share_out(self, bundle: StoredTensor) -> None:
+    def _attribute_bundle(self, bundle: StoredTensor) -> None:
         blob, deflated = read_blob(self._container, bundle)
         size = self._container.size_in_file(bundle.storage)
         users: dict[Span, set[str]] = collections.defaultdict(set)

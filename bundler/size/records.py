@@ -50,6 +50,8 @@ class Snapshot(Record, frozen=True, kw_only=True):
 
 
 class Size(Snapshot, frozen=True, kw_only=True):
+    """The result of `bundler.size.measure`: one model's bytes by part, and what it needs to run."""
+
     model: str
     oldest_runtime: str | None = None  # the first release that loads the file, samples and all
     advice: list[Advice]
@@ -137,6 +139,8 @@ def other_abis_notes(checks: Iterable[AppCheck]) -> Iterator[str]:
 
 
 class ModelSize(Size, frozen=True, kw_only=True):
+    """One model's size, with the results of its budgets and other checks."""
+
     difference: Difference | None
     budgets: list[BudgetCheck]
     missing_operators: list[str] | None  # None if no list of allowed ones was given
@@ -157,6 +161,8 @@ class ModelSize(Size, frozen=True, kw_only=True):
 
 
 class SizeReport(Record, frozen=True, kw_only=True, tag_field="kind", tag="size"):
+    """The result of `size`, for one model or several."""
+
     version: int = VERSION
     ok: bool
     total: int  # this and `parts` sum over all the models

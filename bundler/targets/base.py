@@ -46,7 +46,7 @@ class Target(abc.ABC):
         self.allows: Callable[[str], bool] = lambda operator: True  # `write` avoids any others
 
     def signatures(self, known_names: Mapping[str, Sequence[str]]) -> Mapping[str, Signature]:
-        """Return the model's methods. Arguments that the file does not name take known names."""
+        """Return the model's methods. Unnamed arguments get their names from `known_names`."""
         return self.model.signatures
 
     @abc.abstractmethod

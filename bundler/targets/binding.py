@@ -12,7 +12,7 @@ from mobile_runtime.support import choices, counted
 def bind(
     signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any], place: str
 ) -> list[Any]:
-    """Return one value for each parameter, with keywords sorted in and defaults filled in."""
+    """Return one value for each parameter, in order, from `args`, `kwargs` and the defaults."""
     parameters, names = signature.parameters, signature.names
     wanted = f"The method is {signature}."
     if len(args) > len(names):

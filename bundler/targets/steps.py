@@ -68,7 +68,7 @@ def prepared(
             )
         args, kwargs = (), kwargs | dict(zip(free, args, strict=False))
     values = bind(signature, args, kwargs, place)
-    values = [_unlinked(x, (at,), position, links, place) for at, x in enumerate(values)]
+    values = [_replace_results(x, (at,), position, links, place) for at, x in enumerate(values)]
     if isinstance(call, Stream):
         cut = _position(signature, call.argument, place)
         values[cut] = Chunked(values[cut])
@@ -142,7 +142,7 @@ def _with_placeholder(tree: Any, keys: Keys) -> Any:
     return replaced(tree, keys, Placeholder())
 
 
-def _unlinked(value: Any, keys: Keys, position: int, links: list[Link], place: str) -> Any:
+def _replace_results(value: Any, keys: Keys, position: int, links: list[Link], place: str) -> Any:
     """Return `value` with a placeholder for each `Result` in it, whose link is added to `links`."""
     if isinstance(value, Result):
         step = value.call if value.call >= 0 else position + value.call
@@ -154,10 +154,14 @@ def _unlinked(value: Any, keys: Keys, position: int, links: list[Link], place: s
         links.append(Link(keys=keys, step=step, source=value.keys))
         return Placeholder()
     if isinstance(value, Exact):
-        return Exact(_unlinked(value.value, keys, position, links, place))
+        return Exact(_replace_results(value.value, keys, position, links, place))
     if isinstance(value, dict):
-        return {k: _unlinked(x, (*keys, k), position, links, place) for k, x in value.items()}
+        return {
+            k: _replace_results(x, (*keys, k), position, links, place) for k, x in value.items()
+        }
     if isinstance(value, list | tuple):
-        items = [_unlinked(x, (*keys, i), position, links, place) for i, x in enumerate(value)]
+        items = [
+            _replace_results(x, (*keys, i), position, links, place) for i, x in enumerate(value)
+        ]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     return value

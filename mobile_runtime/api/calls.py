@@ -89,10 +89,10 @@ def made_calls(job: Job, keys: Sequence[Key]) -> Iterator[list[MadeCall]]:
         source = LocalSession(subject.source)
         for key in keys:
             session.reset()
-            yield list(_made(subject, key, session, source))
+            yield list(_calls_of_sample(subject, key, session, source))
 
 
-def _made(
+def _calls_of_sample(
     subject: Subject, key: Key, session: LocalSession, source: LocalSession
 ) -> Iterator[MadeCall]:
     model, place = subject.model, subject.manifest.place(key)

@@ -159,7 +159,9 @@ def _call_changes(old: MethodInterface, new: MethodInterface) -> Iterator[str]:
         elif word == "input":
             yield from _input_changes(old, new)
         elif old.returns and new.returns:
-            if _plain(old.returns) != _plain(new.returns) or _types(before) != _types(after):
+            if _without_numbering(old.returns) != _without_numbering(new.returns) or _types(
+                before
+            ) != _types(after):
                 yield f"{old.name} returned {_result(old)}, and returns {_result(new)}"
         elif old.returns == new.returns:
             yield from _output_changes(old, new)
@@ -203,9 +205,13 @@ def _input_changes(old: MethodInterface, new: MethodInterface) -> Iterator[str]:
 
 def _narrowing(old: Slot, new: Slot) -> str:
     """Return why the new input refuses or misreads a value that the old one took, or ""."""
-    if not parse_type(_plain(new.type)).accepts(parse_type(_plain(old.type))):
+    if not parse_type(_without_numbering(new.type)).accepts(
+        parse_type(_without_numbering(old.type))
+    ):
         return "its type changed"
-    if old.default is not None and _plain(old.default) != _plain(new.default):
+    if old.default is not None and _without_numbering(old.default) != _without_numbering(
+        new.default
+    ):
         return "its default changed"
     if old.value != new.value:
         return "it is fixed to another value"
@@ -259,7 +265,7 @@ def _state_changes(model: ModelInfo, old: MethodInterface, new: MethodInterface)
 
 
 def _types(slots: Sequence[Slot]) -> list[str]:
-    return [_plain(slot.type) for slot in slots]
+    return [_without_numbering(slot.type) for slot in slots]
 
 
 def _result(method: MethodInterface) -> str:
@@ -268,5 +274,5 @@ def _result(method: MethodInterface) -> str:
     return f"({fields})" if _NUMBERED.fullmatch(method.returns or "") else str(method.returns)
 
 
-def _plain(code: object) -> str:
+def _without_numbering(code: object) -> str:
     return _NUMBERED.sub("_", str(code))

@@ -289,7 +289,7 @@ class _Recorder:
         key, leaves = (trial.method, trial.index), trial.leaves
         options = self.manifest.method(trial.method).samples[trial.index].check_options
         if key in self.expected:
-            leaves = _in_place_of(self.expected[key], leaves)
+            leaves = _matched_to_model(self.expected[key], leaves)
             probed = () if trial.randomness else evidence.probed
             evidence = replace(evidence, probed=probed, own=trial.leaves)
         try:
@@ -314,7 +314,7 @@ class _Recorder:
         return expectation
 
 
-def _in_place_of(given: Sequence[Leaf], own: Sequence[Leaf]) -> list[Leaf]:
+def _matched_to_model(given: Sequence[Leaf], own: Sequence[Leaf]) -> list[Leaf]:
     """Return the user's expected outputs, with the paths and float dtypes of the model's `own`.
 
     A trace returns a tuple where its module returned a dict, so equal shapes are paired in order.
@@ -330,7 +330,7 @@ def _in_place_of(given: Sequence[Leaf], own: Sequence[Leaf]) -> list[Leaf]:
 def with_given_outputs(
     manifest: Manifest, expected: Mapping[Key, Sequence[Leaf]], precision: Precision
 ) -> Manifest:
-    """Store a user's outputs for samples that are not run here."""
+    """Return the manifest with the user's expected outputs, without running the model."""
     changed = {}
     for key, leaves in expected.items():
         sample, evidence = manifest.sample(key), Evidence(sorted(precision.of_method(key[0])))

@@ -54,7 +54,7 @@ class OutputPair:
 
 @dataclass(frozen=True)
 class CheckResult:
-    """`score` is the error as a multiple of what is allowed. Up to 1 passes, and NaN fails."""
+    """One check's result. `score` is the error over what is allowed: up to 1 passes."""
 
     score: float
     detail: str = ""  # follows the output's name, and matters only on a failure

@@ -73,7 +73,7 @@ class Close(Check):
         parts = Parts.of(tolerances, 2 if observed.rtol >= FLOAT_RTOL else 3)
         rows = Rows.of(observed.array.shape) if observed.array.dtype.kind == "f" else None
         leaders = Leaders.of(tolerances, rows) if rows else None
-        coarse = observed.rtol >= _COARSE_RTOL and not _is_chosen(observed)
+        coarse = observed.rtol >= _COARSE_RTOL and not _has_user_tolerance(observed)
         peaks = Peaks.of(observed, parts.scales) if coarse else None
         return Stored(tolerances.allowed, parts, leaders, peaks).to_bytes()
 
@@ -103,7 +103,7 @@ class Close(Check):
         rows = Rows.of(pair.now.shape)
         if stored.leaders and rows:
             ranks = stored.leaders.compare(then, now, rows, pair.classes)
-            results.append(replace(ranks, remedy=f"{ranks.remedy} {_on_purpose(pair)}"))
+            results.append(replace(ranks, remedy=f"{ranks.remedy} {_task_check_advice(pair)}"))
         if stored.peaks:
             results.append(stored.peaks.compare(now.ordinary))
         results.append(
@@ -113,7 +113,7 @@ class Close(Check):
         return replace(first, score=max(result.score for result in results))
 
 
-def _on_purpose(pair: OutputPair) -> str:
+def _task_check_advice(pair: OutputPair) -> str:
     how = "a check such as top1 or sqnr:25"
     if others := pair.other_checks(Close.name):
         how = f"{' and '.join(others)} alone, without close"
@@ -130,10 +130,12 @@ def _overall(distance: Distance, allowed: float, pair: OutputPair) -> CheckResul
         f"is off by {percentage(distance.relative)}; the tolerance is "
         f"{percentage(allowed / distance.norm)}"
     )
-    remedy = f"Check the weights, the layers and the preprocessing. {_on_purpose(pair)}"
+    remedy = f"Check the weights, the layers and the preprocessing. {_task_check_advice(pair)}"
     if distance.relative < _SMALL_DISTANCE:
         wider = f"{_ROOM * distance.relative:.1g}"
-        remedy = f"If this much is harmless, record it with --rtol {wider}. {_on_purpose(pair)}"
+        remedy = (
+            f"If this much is harmless, record it with --rtol {wider}. {_task_check_advice(pair)}"
+        )
     return CheckResult(score, detail, f"{remedy} {RECORD_AGAIN}")
 
 
@@ -147,7 +149,7 @@ def with_allowed(data: bytes, allowed: float, atol: float, *, only_wider: bool) 
     return Stored(allowed, parts, leaders).to_bytes()
 
 
-def _is_chosen(observed: Observed) -> bool:
+def _has_user_tolerance(observed: Observed) -> bool:
     return observed.options.rtol is not None or observed.options.atol is not None
 
 

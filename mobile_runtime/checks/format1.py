@@ -25,7 +25,7 @@ _MOVED = CheckResult(math.inf, "has NaN, infinite or huge values in other places
 
 
 def compare(output: RecordedOutput, values: Array) -> CheckResult:
-    """Raise ValueError if what is stored cannot be of this output."""
+    """Check `values` against the stored output. Raise ValueError if the stored data is damaged."""
     sizes = {CheckId.CHECKSUM: _CHECKSUM_BYTES, CheckId.FINGERPRINT: fingerprint.SIZE}
     if len(output.data) != sizes.get(output.check, values.nbytes):
         raise ValueError("an output has the wrong size")

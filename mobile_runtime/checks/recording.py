@@ -150,7 +150,11 @@ class _Recorder:
         rtol = default_rtol(arithmetic) if options.rtol is None else options.rtol
         values = Values.of(array)
         errors = list(self._errors(leaf, values))
-        if list(checks) == [Equal()] and is_numeric(leaf, "iub") and _leaves_integers_open(options):
+        if (
+            list(checks) == [Equal()]
+            and is_numeric(leaf, "iub")
+            and _has_no_integer_tolerance(options)
+        ):
             checks = measured_checks(array, errors)
         sums, width = map(max, zip(*(check.sketch_size(rtol) for check in checks), strict=True))
         summary = _SKETCH_HEADER + sums * width + sum(check.summary_bytes() for check in checks)
@@ -211,7 +215,7 @@ def only_specials(array: Array) -> str:
     return "NaN" if np.isnan(array).any() else "infinities" if array.size > 1 else ""
 
 
-def _leaves_integers_open(options: CheckOptions) -> bool:
+def _has_no_integer_tolerance(options: CheckOptions) -> bool:
     """Return whether the user set no tolerance for integers. An atol of 0 asks for equality."""
     return options.outliers is None and options.atol != 0
 

@@ -26,7 +26,7 @@ def class_axis(shape: tuple[int, ...]) -> int | None:
 
 
 def keeps_its_rows(leaf: Leaf) -> bool:
-    """Return False if joining the outputs of many calls has made another axis look like classes."""
+    """Return whether an output that joins many calls still has each call's class axis."""
 
     def classes(shape: tuple[int, ...]) -> tuple[int, int] | None:
         axis = class_axis(shape)

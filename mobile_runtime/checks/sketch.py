@@ -22,7 +22,10 @@ _FAR = 1e9  # keeps the figures finite
 
 
 def signed_sums(bits: Array, weights: Array | None, count: int) -> Array:
-    """Add each weight, or else 1, to one of `count` / 2 sums in each half, as its bits say."""
+    """Return a count sketch: each weight (or 1) added with a hashed sign to a hashed sum.
+
+    There are two independent halves of `count` / 2 sums. `bits` has each element's hash.
+    """
     halves, size = [], count // HALVES
     for half in range(HALVES):
         slots = ((bits >> (BITS * half)) & (2**BITS - 1)) * (2 * size) >> BITS
@@ -84,7 +87,7 @@ class Sketch(Packed, frozen=True):
 
     @classmethod
     def of(cls, values: Values, count: int, width: int) -> "Sketch":
-        """Keep `count` sums of `width` bytes."""
+        """Summarize `values` in `count` sums of `width` bytes each."""
         sums = Rounded.of(_unit_sums(values, count), width)
         return cls(values.norm, sums, values.signature, values.fill, values.threshold)
 

@@ -21,7 +21,7 @@ _FEW_VALUES = 100  # widens the margin where few values moved, as Student's t wo
 
 
 def default_rtol(arithmetic: Iterable[str]) -> float:
-    """Return the least tolerance for the coarsest of these dtypes."""
+    """Return the default `rtol` for the least precise of these dtypes."""
     rtols = (_FLOAT8_RTOL if x.startswith("float8") else _RTOLS.get(x, 0) for x in arithmetic)
     return max([FLOAT_RTOL, *rtols])
 

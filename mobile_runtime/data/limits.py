@@ -49,9 +49,11 @@ def _check(limit: Limit, tally: Tally) -> Reason:
         message = f"The data set gave no {tally.agreement_of} to count. Use other examples."
         return reason("inconclusive", message, "answers", limit=limit)
     bound, interval = float(limit.bound), figure.interval()
-    said = _said(limit, figure.value, interval, f"{counted(tally.count, tally.unit)}")
+    said = _describe_result(limit, figure.value, interval, f"{counted(tally.count, tally.unit)}")
     if interval[0] < bound < interval[1] or bound in interval:
-        message = f"{said} That is inconclusive for {limit}. {_would_settle(figure, bound, tally)}"
+        message = (
+            f"{said} That is inconclusive for {limit}. {_examples_needed(figure, bound, tally)}"
+        )
         return reason("inconclusive", message, "answers", measured=figure.value, limit=limit)
     if (figure.value > bound) == (limit.metric == AGREEMENT):
         return passed(said, "answers", limit=limit)
@@ -59,7 +61,7 @@ def _check(limit: Limit, tally: Tally) -> Reason:
     return reason(kind, f"{said} The limit is {limit.text}.", measured=figure.value, limit=limit)
 
 
-def _said(limit: Limit, value: float, interval: Interval, count: str) -> str:
+def _describe_result(limit: Limit, value: float, interval: Interval, count: str) -> str:
     low, high = (f"{100 * x:.2f}" for x in interval)
     if limit.metric == AGREEMENT:
         return f"Agreement is {value:.2%} on {count} (95% interval {low}% to {high}%)."
@@ -68,7 +70,7 @@ def _said(limit: Limit, value: float, interval: Interval, count: str) -> str:
     )
 
 
-def _would_settle(figure: Share | PairedShares, bound: float, tally: Tally) -> str:
+def _examples_needed(figure: Share | PairedShares, bound: float, tally: Tally) -> str:
     """Say how many examples would decide an inconclusive limit, if the metric stayed the same."""
 
     def is_open(log_times: float) -> bool:

@@ -272,7 +272,10 @@ def _paired(old: Sequence[Leaf], new: Sequence[Leaf], *, any_shape: bool) -> lis
 def _classifying(
     pairs: Sequence[tuple[Leaf, Leaf]], labels: int, *, surely: bool
 ) -> tuple[Array, Array] | None:
-    """Return the first output's rows of scores, or else one class or one score for each row."""
+    """Return both models' values for the first output that holds classes, or None.
+
+    That is rows of scores if there are any, or else one class or one score for each row.
+    """
     arrays = [
         (a.values, b.values)
         for a, b in pairs

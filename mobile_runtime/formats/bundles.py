@@ -22,6 +22,8 @@ Selection = dict[str, list[int] | None]
 
 @dataclass(frozen=True)
 class Bundle:
+    """The samples that were read from a model file or a companion file."""
+
     path: str
     runtime: str  # that its samples are for
     manifest: Manifest  # for upstream's bundles, only the methods' names
@@ -85,7 +87,7 @@ def bundle_attributes(root: StoredObject) -> dict[str, object]:
 
 
 def read_blob(container: Container, tensor: StoredTensor) -> tuple[bytes, bool]:
-    """Return the blob, and whether it is stored deflated."""
+    """Return the bundle's bytes, and whether they are stored deflated."""
     Limits.current().check("bundle_bytes", container.size_of(tensor.storage), container.path)
     blob = container.read(tensor.storage)[tensor.offset :][: tensor.shape[0]]
     return blob, container.size_in_file(tensor.storage) < len(blob)

@@ -24,6 +24,8 @@ if TYPE_CHECKING:  # which needs NumPy
 
 @dataclass(frozen=True)
 class Format:
+    """A kind of model file, such as a .pte or a lite zip."""
+
     name: str  # in JSON
     title: str  # for people
     suffix: str  # with which `save` writes this format, or the nearest that it can

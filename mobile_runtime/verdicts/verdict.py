@@ -15,6 +15,8 @@ _EXIT_STATUSES: dict[Outcome, int] = {"error": BAD_INPUT, "failed": CHECK_FAILED
 
 @dataclass(frozen=True)
 class Verdict:
+    """Whether a model passes, which follows from its reasons and which of them are allowed."""
+
     reasons: list[Reason]  # those that are not allowed come first
     judged: bool = True  # False for a report that had no check or limit
 

@@ -16,6 +16,8 @@ _SCALARS = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.comple
 
 @dataclass(frozen=True)
 class Leaf:
+    """One tensor, number or string in a nested result, with its path as `keys`."""
+
     keys: Keys
     dtype: str  # a tensor's dtype, or the Python type of anything else
     values: Array | None  # None for an object, whose insides cannot be seen

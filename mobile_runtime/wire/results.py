@@ -88,6 +88,8 @@ class TokenDifference(Record, frozen=True, kw_only=True):
 
 
 class SampleCheck(Row, frozen=True, kw_only=True):
+    """Whether one sample gave its expected outputs, on one device."""
+
     status: Status
     detail: str = ""
     remedy: str = ""
@@ -112,6 +114,8 @@ class SampleCheck(Row, frozen=True, kw_only=True):
 
 
 class Verification(Report, frozen=True, kw_only=True):
+    """The result of `verify` for one model. It is true if the model passed."""
+
     model: str
     ok: bool  # every reason is allowed
     complete: bool  # there is no reason at all, not even an allowed one
@@ -153,6 +157,8 @@ class StepTiming(Record, frozen=True, kw_only=True):
 
 
 class SampleTiming(Row, frozen=True, kw_only=True):
+    """One sample's times on one device, with one number of threads."""
+
     threads: int
     engine: str
     inputs: str | None  # a digest, to tell whether two results had the same ones
@@ -196,6 +202,8 @@ class SampleCount(Row, frozen=True, kw_only=True):
 
 
 class Benchmark(Report, frozen=True, kw_only=True):
+    """The result of `benchmark` for one model."""
+
     model: str
     results: list[SampleTiming]
     self_test: list[SampleCheck] = []  # from an app, which times no sample that fails its check
@@ -287,6 +295,8 @@ class SideCheck(SampleCheck, frozen=True, kw_only=True):
 
 
 class SampleComparison(Row, frozen=True, kw_only=True):
+    """How two models compare on one sample, in time and in outputs."""
+
     threads: int
     ratio: float | None = None  # new time over old, from pairs of calls; None if it was not timed
     ratio_low: float | None = None  # the interval, widened for the number of comparisons
@@ -308,6 +318,8 @@ class SampleComparison(Row, frozen=True, kw_only=True):
 
 
 class Comparison(Report, frozen=True, kw_only=True):
+    """The result of `compare` for one new model. It is true if that model passed."""
+
     old: str
     new: str
     interleaved: bool

@@ -63,7 +63,7 @@ class Assembler:
         self.instructions.append((code, index, count))
         return len(self.instructions) - 1
 
-    def _land(self, jump: int) -> None:
+    def _patch_jump(self, jump: int) -> None:
         """Make an earlier instruction jump to the next one that is emitted."""
         code, _, count = self.instructions[jump]
         self.instructions[jump] = code, len(self.instructions) - jump, count

@@ -96,10 +96,10 @@ class Function(Assembler):
                 skip = self._emit("JF")
                 self._block(body)
                 leave = self._emit("JMP") if otherwise else None
-                self._land(skip)
+                self._patch_jump(skip)
                 self._block(otherwise)
                 if leave is not None:
-                    self._land(leave)
+                    self._patch_jump(leave)
             case ast.For(ast.Name(name), items, body):
                 self._loop(name, items, body)
             case _:
@@ -128,7 +128,7 @@ class Function(Assembler):
                 self._emit("DROPR", self._registers[local])
         self._constant(True)
         self._emit("JMP", start - len(self.instructions))
-        self._land(start)
+        self._patch_jump(start)
 
     def _value(self, node: ast.expr, declared: str = "") -> str:
         """Emit instructions that push the expression's value, and return its type."""

@@ -103,7 +103,7 @@ class Encoded:
     def __init__(
         self, program: Program, forms: Sequence[tuple[int, Sequence[int]]], payload: Payload
     ) -> None:
-        """`forms` has the dtype's code and the shape that each output must have."""
+        """`forms` has the dtype code and the shape that each output must have."""
         self._payload, self._registers = payload, dict[Buffer | Slice, int]()
         self._parameters: dict[tuple[float, str], Slice] = {}
         self._set_up: list[tuple[int, ...]] = []

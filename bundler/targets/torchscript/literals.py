@@ -24,14 +24,16 @@ def source_of(value: Any, tensor: Callable[[Any], str] | None = None, *, typed: 
 
     With `typed`, lists and dicts are annotated with their types.
     """
-    return _written(value, tensor, typed)[0]
+    return _expression_and_type(value, tensor, typed)[0]
 
 
-def _written(value: Any, tensor: Callable[[Any], str] | None, typed: bool) -> tuple[str, str]:
+def _expression_and_type(
+    value: Any, tensor: Callable[[Any], str] | None, typed: bool
+) -> tuple[str, str]:
     """Return an expression for `value`, and its type."""
 
     def each(items: Iterable[Any]) -> tuple[list[str], list[str]]:
-        pairs = [_written(item, tensor, typed) for item in items]
+        pairs = [_expression_and_type(item, tensor, typed) for item in items]
         return [text for text, _ in pairs], [kind for _, kind in pairs]
 
     def common(kinds: list[str], otherwise: str) -> str:

@@ -1,4 +1,4 @@
-"""Makes an archive's code the same in every process.
+"""Renumbers an archive's classes and variables, so that saving a model is reproducible.
 
 torch numbers classes (`___torch_mangle_N`) by how many it has compiled so far, variables by what
 else is in their file, and writes constants in the order of a hash table. Here classes are numbered
@@ -27,7 +27,7 @@ _VALUES = ("constants", "default_value")  # the fields of bytecode that hold the
 
 
 def renumber(records: Mapping[str, bytes]) -> dict[str, bytes]:
-    """Takes the archive's source files and pickles, and returns what replaces them."""
+    """Return the archive's source files and pickles, given by path, with stable numbering."""
     definitions = {
         f"{path.removeprefix('code/').removesuffix('.py').replace('/', '.')}.{found[1]}": found[0]
         for path, source in records.items()

@@ -49,7 +49,7 @@ def _slot_index(container: Value, position: int) -> int:
 
 
 class SampleCode:
-    """One body that builds any sample of a method, and a row of numbers for each sample.
+    """The code that builds any sample of a method, with a row of numbers for each sample.
 
     A row is used up from its end: first a routine that leaves the tensors on a stack, then the
     numbers that say how to nest them.

@@ -93,7 +93,7 @@ def check_loads_in_lite(path: str) -> None:
 
 
 def unoptimised() -> Any:
-    """A context in which graphs run as they stand, as they do on the lite interpreter."""
+    """Return a context in which graphs run unoptimized, as on the lite interpreter."""
     return _jit.optimized_execution(False)
 
 

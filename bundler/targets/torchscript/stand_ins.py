@@ -34,7 +34,9 @@ def companion_archive(
         return names + inner
 
     # Other classes would bring their code along, and could not be given as samples anyway.
-    methods = [_plain(s) for s in signatures if all(map(is_tuple, needed(str(s))))]
+    methods = [
+        _without_constant_defaults(s) for s in signatures if all(map(is_tuple, needed(str(s))))
+    ]
     files: dict[str, str] = collections.defaultdict(str)
     for name in dict.fromkeys(name for method in methods for name in needed(str(method))):
         files[source_path(name)] += definitions[name]
@@ -61,7 +63,9 @@ def workbench_archive(model: Archive, signatures: Iterable[Signature]) -> Archiv
     texts = tuple(node if node.code == pickle.BINUNICODE else None for node in constants)
     archive["constants.pkl"] = dump(node_of(texts))
     archive["version"] = model[version_record(model)]
-    return _with_class(archive, editor.class_name, files, map(_plain, signatures))
+    return _with_class(
+        archive, editor.class_name, files, map(_without_constant_defaults, signatures)
+    )
 
 
 def _empty_class(name: str) -> str:
@@ -83,7 +87,7 @@ def _with_class(
     return archive
 
 
-def _plain(signature: Signature) -> Signature:
+def _without_constant_defaults(signature: Signature) -> Signature:
     """Drop the defaults that refer to the model's constants, and any defaults before those."""
     parameters = signature.parameters
     last = max(

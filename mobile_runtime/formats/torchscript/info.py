@@ -182,7 +182,7 @@ class ScriptInfo(ModelInfo):
     @functools.cached_property
     def for_worker(self) -> ModelFile:
         self.check_intact()
-        uncallable, loose = self._taking(_UNCALLABLE), self._taking(_LOOSE)
+        uncallable, loose = self._methods_taking(_UNCALLABLE), self._methods_taking(_LOOSE)
         return ModelFile(self.path, self.format.engine, (), uncallable, loose, self.prepacked)
 
     def load_error(self, name: str, reason: str) -> ModelError:
@@ -198,7 +198,7 @@ class ScriptInfo(ModelInfo):
                 f"{device} runs the lite interpreter, and {self.path} is full TorchScript. "
                 "Write it as a .ptl, with `model-bundler add` or bundler.save."
             )
-        for method in self._taking(_UNCALLABLE):
+        for method in self._methods_taking(_UNCALLABLE):
             if method in methods:
                 raise InvalidValueError(
                     f"The lite interpreter on {device} cannot call {method}, which takes "
@@ -212,7 +212,7 @@ class ScriptInfo(ModelInfo):
         moved = (name for name, engine in engines if engine == "jit" != self.format.engine)
         return self.stand_in_notes(engine for _, engine in engines) + [
             f"{name} ran on the full TorchScript engine, as "
-            f"{never if name in self._taking(_UNCALLABLE) else here}."
+            f"{never if name in self._methods_taking(_UNCALLABLE) else here}."
             for name in dict.fromkeys(moved)
         ]
 
@@ -234,7 +234,7 @@ class ScriptInfo(ModelInfo):
                 "bundler.save(torch.jit.load(path, map_location='cpu'), path)."
             )
 
-    def _taking(self, pattern: str) -> tuple[str, ...]:
+    def _methods_taking(self, pattern: str) -> tuple[str, ...]:
         return tuple(
             name
             for name, signature in self.signatures.items()
