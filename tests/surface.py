@@ -4,6 +4,7 @@ python -m tests.surface > docs/reference.md
 """
 
 import inspect
+from itertools import takewhile
 
 import click
 import msgspec
@@ -123,7 +124,8 @@ def reference():
     page = [
         "# Reference",
         "",
-        "Everything that is public. `python -m tests.surface` writes this page.",
+        "Every public function, flag and JSON field. [Look-up tables](lookup.md) has the options",
+        "of inputs and the keys of specs and gates. `python -m tests.surface` writes this page.",
     ]
     page += ["", "## Python", "", "| name | does |", "|---|---|"]
     for name, value in functions():
@@ -143,9 +145,13 @@ def reference():
         context = click.Context(command)
         usage = " ".join(command.collect_usage_pieces(context)[1:])
         page += ["", f"## `{f'model-bundler {name} {usage}'.strip()}`", ""]
-        page += [_cell(command.help.partition("\n\n")[0]), "", "| option | meaning |", "|---|---|"]
-        for record in filter(None, (option.get_help_record(context) for option in command.params)):
-            page.append(f"| `{_cell(record[0])}` | {_cell(record[1])} |")
+        # Click marks examples with a backspace.
+        prose = takewhile(lambda paragraph: "\b" not in paragraph, command.help.split("\n\n"))
+        page += [_cell(" ".join(prose)), "", "| option | meaning |", "|---|---|"]
+        for title, group in command.option_groups(context).items():
+            page.append(f"| **{title}** | |")
+            for record in filter(None, (option.get_help_record(context) for option in group)):
+                page.append(f"| `{_cell(record[0])}` | {_cell(record[1])} |")
     page += ["", "## pyproject.toml", "", "| table | keys |", "|---|---|"]
     for name, kind in TABLES.items():
         page.append(f"| `[[tool.model-bundler.{name}]]` | {', '.join(keys(kind))} |")

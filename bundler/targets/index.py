@@ -1,4 +1,4 @@
-"""The JSON that tells an app which samples and scenarios a model has. See docs/apps.md."""
+"""The JSON that tells an app which samples and scenarios a model has. See docs/lookup.md."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping

@@ -1,4 +1,4 @@
-"""The kinds of reason for which a model fails. docs/verdicts.md explains each."""
+"""The kinds of reason for which a model fails. docs/lookup.md explains each."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The methods with which a .pte judges its outputs. See docs/self-test.md."""
+"""The methods with which a .pte judges its outputs. See docs/apps.md."""
 
 import collections
 import math

@@ -1,4 +1,4 @@
-// --verify: runs the self-test that a model carries. See docs/self-test.md.
+// --verify: runs the self-test that a model carries. See docs/apps.md.
 #pragma once
 
 #include <algorithm>

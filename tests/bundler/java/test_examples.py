@@ -1,4 +1,4 @@
-"""The C++ and the TypeScript of docs/self-test.md. test_pretrained.py runs its Kotlin."""
+"""The C++ and the TypeScript of docs/apps.md. test_pretrained.py runs its Kotlin."""
 
 import re
 import subprocess
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.tools
 
 
 def example(language):
-    page = (ROOT / "docs/self-test.md").read_text()
+    page = (ROOT / "docs/apps.md").read_text()
     (code,) = re.findall(rf"^```{language}\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
     return code
 

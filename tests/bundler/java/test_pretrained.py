@@ -78,7 +78,7 @@ def test_compare_pairs_the_results_of_two_devices(model, reports):
 
 
 def test_the_kotlin_of_the_docs_passes_and_fails_rightly(app, models, tmp_path):
-    page = "".join((ROOT / "docs" / name).read_text() for name in ("apps.md", "self-test.md"))
+    page = (ROOT / "docs/apps.md").read_text()
     examples = re.findall(r"^```kotlin\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
     assert len(examples) == 2
     for number, example in enumerate(examples):

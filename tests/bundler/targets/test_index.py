@@ -1,4 +1,4 @@
-"""The index names every sample and call, as docs/apps.md describes."""
+"""The index names every sample and call, as docs/lookup.md describes."""
 
 import json
 
