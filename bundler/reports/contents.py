@@ -14,7 +14,7 @@ from bundler.reports.interfaces import interface_lines
 from bundler.reports.layout import Mark, View
 from bundler.reports.requirements import requirement_lines
 from bundler.reports.terminal import as_text
-from bundler.support.text import printable, shortened, table
+from bundler.support.text import printable, table
 from inflaters.layout import Layout
 from inflaters.units import format_bytes, format_tensor
 from mobile_runtime.formats import MODEL_FORMATS
@@ -23,7 +23,6 @@ from mobile_runtime.support import counted
 from mobile_runtime.wire import SampleCheck
 
 _EARLIER = "Against the outputs recorded before"
-_BRIEF_RECIPE = 24  # characters, so that the table of `add` fits a terminal; `inspect` shows all
 
 
 def inspection_lines(result: Inspection) -> Iterator[str]:
@@ -80,7 +79,7 @@ def addition_lines(result: Inspection, added: Collection[Key], before: int) -> I
             kept = len(method.samples) - len(samples)
             counts = f"{len(samples):,} added" + (f", {kept:,} kept" if kept else "")
             yield f"{printable(method.signature)}: {counts}"
-            yield from _sample_lines(samples, _BRIEF_RECIPE)
+            yield from _sample_lines(samples, brief=True)
     for scenario in result.scenarios:
         if (scenario.method, scenario.index) in new:
             yield from _scenario_lines(scenario)
@@ -151,12 +150,12 @@ def _in_force(sample: SampleSummary) -> list[str]:
     return [*([widest.words] if widest else []), *list(dict.fromkeys(integers))[:2]]
 
 
-def _sample_lines(samples: Sequence[SampleSummary], longest_recipe: int = 1000) -> Iterator[str]:
+def _sample_lines(samples: Sequence[SampleSummary], *, brief: bool = False) -> Iterator[str]:
+    """With `brief`, show only the first step of a tensor's recipe, to fit a terminal."""
     rows = []
     for sample in samples:
         label = sample.index if sample.name is None else sample.name
-        cells = [_argument_cells(argument) for argument in sample.arguments] or [("",) * 5]
-        cells = [(*row[:4], shortened(row[4], longest_recipe)) for row in cells]
+        cells = [_argument_cells(x, brief=brief) for x in sample.arguments] or [("",) * 5]
         rows.append((label, *cells[0], _expected(sample), sample.note or ""))
         rows += [("", *row, "", "") for row in cells[1:]]
     note_title = "note" if any(sample.note for sample in samples) else ""
@@ -164,10 +163,13 @@ def _sample_lines(samples: Sequence[SampleSummary], longest_recipe: int = 1000) 
     yield from (f"  {line}" for line in table(header, rows, "raw,stored"))
 
 
-def _argument_cells(argument: ArgumentSummary) -> tuple[str, str, str, str, str]:
+def _argument_cells(
+    argument: ArgumentSummary, *, brief: bool = False
+) -> tuple[str, str, str, str, str]:
     if argument.shape is None:
         return argument.path, argument.type, "", "", argument.recipe
-    recipe = argument.recipe
+    first, *rest = argument.recipe.split(", ")
+    recipe = f"{first}, …" if brief and len(rest) > 1 else argument.recipe
     if len(argument.shape) == 4 and argument.strides != Layout.of(argument.shape).strides:
         last = argument.strides == Layout.of(argument.shape, "channels_last").strides
         recipe += ", channels last" if last else f", strides {argument.strides}"

@@ -33,7 +33,8 @@ def test_a_photo_from_adding_to_stripping():
     Image.fromarray(data.chelsea()[:200, :240]).save("my cat.png")
     output = run("add", "net.pt", "-i", "my cat.png", "--name", "../cat", "-o", "net.ptl").stdout
     assert "576.0 kB" in output
-    assert "deltas" in output
+    assert "scaled integers, …  " in output
+    assert "deltas" in run("inspect", "net.ptl").stdout
     assert mobile_runtime.verify("net.ptl").complete
 
     program = "import sys; sys.modules['torch'] = None; import bundler.cli; bundler.cli.main()"
