@@ -126,6 +126,8 @@ def for_lookup():
 def for_samples():
     Path("model.pte").unlink()
     shutil.copy("bad.pte", "retrained.pte")
+    tokens = (torch.ones(1, 128).long(), torch.ones(1, 128).long())
+    bundler.save(program({"forward": (Function(torch.mul), tokens)}), "minilm.pte")
     methods = {"forward": (nn.Linear(8, 2), (torch.ones(1, 8),))}
     split = program(methods, external_constants=lambda node: "tuned")
     Path("adapter.pte").write_bytes(split.buffer)
