@@ -36,14 +36,19 @@ def test_lite_gives_the_verdicts_of_the_table(shelf, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def loaded():
+def buffer():
     """A program with a method for each case, which returns what was recorded."""
     methods = {f"case{number}": case.then for number, case in enumerate(cases().values())}
     bare = program({"forward": (Identity(), (torch.zeros(1),))}, constant_methods=methods)
     samples = {method: [bundler.Sample(())] for method in methods}
-    bundled = with_self_test(bare, samples, [case.expectation for case in cases().values()])
+    return with_self_test(bare, samples, [case.expectation for case in cases().values()]).buffer
+
+
+@pytest.fixture(scope="module")
+def loaded(buffer):
+    """The binding keeps no reference to the buffer, so that is a fixture of its own."""
     checked = binding().Verification.InternalConsistency
-    return binding()._load_program_from_buffer(bundled.buffer, False, 0, checked)
+    return binding()._load_program_from_buffer(buffer, False, 0, checked)
 
 
 @pytest.mark.parametrize(("number", "name"), list(enumerate(cases())))
