@@ -12,8 +12,16 @@ from mobile_runtime.checks.scales import centred
 from mobile_runtime.checks.sketch import Sketch
 from mobile_runtime.checks.tiles import grid_of
 from mobile_runtime.selftest.distances import difference
-from mobile_runtime.selftest.outputs import Output
-from mobile_runtime.selftest.passes import HASH_BITS, Digit, Multiples, Pass, Place, stretch
+from mobile_runtime.selftest.outputs import LEAST_ALLOWED, Output
+from mobile_runtime.selftest.passes import (
+    HASH_BITS,
+    Digit,
+    Multiples,
+    Pass,
+    Place,
+    integer_type,
+    stretch,
+)
 from mobile_runtime.selftest.program import Op, Slice, constant, empty, number, single
 from mobile_runtime.selftest.ranks import row_digits
 
@@ -128,41 +136,52 @@ class _Judge:
     def _centred(self, x: Slice) -> Slice:
         if self._scales.rows is None:
             return x
-        rows, walk, first = Rows(self._shape, self._scales.rows), self._walk, Pass(self._walk.size)
-        place = [(digit, 1) for digit in row_digits(rows)]
+        rows, walk, code = Rows(self._shape, self._scales.rows), self._walk, self._walk.each
+        if walk.width == walk.size:  # all elements are at hand, so one pass is enough
+            outer, inner = (
+                math.prod(self._shape[: rows.axis]),
+                math.prod(self._shape[rows.axis + 1 :]),
+            )
+            wide = code.new(Op.COPY, "float64", x).reshape(outer, rows.classes, inner)
+            sums = code.reduce(Op.SUM, empty("float64", outer, 1, inner), wide, 1)
+            return code.update(wide, Op.ADD, sums, p=-1 / rows.classes).flat
+        first, place = Pass(walk.size), [(digit, 1) for digit in row_digits(rows)]
         ordinary = self._output.ordinary(first)
         means = first.sum(ordinary, place=place, count=rows.count, scale=1 / rows.classes)
         walk.before += first.finished()
-        own = walk.each.gather(means, walk.index(*row_digits(rows)))
-        return walk.without_padding(walk.each.new(Op.ADD, "float64", x, own, p=-1))
+        own = code.gather(means, walk.index(*row_digits(rows)))
+        return walk.without_padding(code.new(Op.ADD, "float64", x, own, p=-1))
 
     def _hold(self, place: Place, first: int, counts: Slice) -> None:
         """Hold the tiles or the groups, which are the stored parts from `first` on."""
         walk, after, parts, count = self._walk, self._walk.after, self._parts, counts.size
         sizes = walk.sum(
-            self._y, self._y, place=place, count=count, scale=self._output.recorded.rtol**2
+            self._y, self._y, place=place, count=count, scale=single(self._output.recorded.rtol**2)
         )
         after.update(after.update(sizes, Op.DIVIDE, counts), Op.SQRT)
         after.update(sizes, Op.MAXIMUM, number(1))
         root = after.new(Op.SQRT, "float64", counts)
         means = walk.sum(self._error, place=place, count=count)
-        statistics = [
-            after.update(means, Op.DIVIDE, after.new(Op.ADD, "float64", counts, root, p=SIGMAS))
-        ]
-        if parts.sums:
-            sums = walk.sum(
-                self._y, place=place, count=count, weight=_WEIGHT, scale=_WEIGHT_UNIT / SIGMAS
-            )
-            statistics.append(after.update(sums, Op.DIVIDE, root))
-            for errors, stored in zip(statistics, parts.sums, strict=True):
-                expected = constant(stored.values()[first : first + count])
-                after.update(after.update(errors, Op.ADD, expected, p=-1), Op.ABS)
-                after.update(errors, Op.ADD, number(stored.step), p=-1)
-                after.update(errors, Op.MAXIMUM, number(0))
-        for errors, limit in zip(statistics, parts.limits, strict=False):
-            self._output.limit(after, after.update(errors, Op.DIVIDE, sizes), limit)
-        if parts.sums and self._scales.rows is not None:
-            squares = after.update(errors, Op.MULTIPLY, errors)
+        after.update(means, Op.DIVIDE, after.new(Op.ADD, "float64", counts, root, p=SIGMAS))
+        if not parts.sums:
+            self._output.limit(after, after.update(means, Op.DIVIDE, sizes), parts.limits[0])
+            return
+        sums = walk.sum(self._y, place=place, count=count, weight=_WEIGHT)
+        after.update(
+            after.update(sums, Op.DIVIDE, root), Op.MULTIPLY, number(_WEIGHT_UNIT / SIGMAS)
+        )
+        stored = [Multiples.of(x, 1) for x in parts.sums]
+        integers = [x.integers[first : first + count] for x in stored]
+        steps = constant([[x.unit] for x in stored], "float64")
+        expected = constant(integers, integer_type(max(x.width for x in stored)))
+        errors = means.reshape(2, count)  # and the sums
+        after.update(errors, Op.ADD, after.new(Op.MULTIPLY, "float64", expected, steps), p=-1)
+        after.update(after.update(errors, Op.ABS), Op.ADD, steps, p=-1)
+        after.update(after.update(errors, Op.MAXIMUM, number(0)), Op.DIVIDE, sizes)
+        limits = constant([[max(x, LEAST_ALLOWED)] for x in parts.limits], "float64")
+        after.emit(Op.DIVIDE, self._output.score(2, count), errors, limits)
+        if self._scales.rows is not None:
+            squares = after.update(sums, Op.MULTIPLY, sums)
             self._hold_overall(after.reduce(Op.SUM, empty("float64", 1), squares), count, SIGMAS)
 
     def _hold_elements(self) -> None:

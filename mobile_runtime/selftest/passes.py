@@ -76,6 +76,11 @@ class Multiples:
         return self.integers * self.unit * self.pattern
 
 
+def integer_type(width: int) -> str:
+    """Return the smallest type of at least so many bytes."""
+    return f"int{8 << (width - 1).bit_length()}"
+
+
 @dataclass(frozen=True)
 class _Sum:
     result: Slice
@@ -251,7 +256,7 @@ def _multiply_out(code: Code, out: Slice, rows: Sequence[Multiples], dtype: str)
         whole = code.emit(Op.COPY, out, constant(integers & 255, "uint8"))
         code.update(whole, Op.ADD, constant(integers >> 8, "int16"), p=256)
     else:
-        whole = constant(integers, f"i{rows[0].width if rows[0].width <= 4 else 8}")
+        whole = constant(integers, integer_type(rows[0].width))
     code.emit(Op.MULTIPLY, out, whole, constant(units if np.ptp(units) else units[0], dtype))
     if np.ptp(pattern):
         code.update(out, Op.MULTIPLY, constant(pattern, dtype))
