@@ -5,7 +5,10 @@ import tempfile
 import time
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -13,13 +16,21 @@ from torch.jit.mobile import _load_for_lite_interpreter
 
 import bundler
 import inflaters
+from benchmarks import measure
+from benchmarks.diagnose.networks import network
+from bundler.targets.executorch import self_test
+from bundler.targets.table import open_target
 from mobile_runtime.manifest import CheckOptions
+from samples.common import normalised
+from tests.support import inputs
 from tests.support.models import Identity
 from tests.support.programs import Function, binding, decoded, program
 from tests.support.self_tests import Case, noise, shelved, with_self_test
 
 SHAPES = [(1, 10), (1, 1000), (1, 49152), (1, 1_000_000), (1, 128, 384), (1, 21, 400, 400)]
 OUTPUTS, LATER = 60, 30
+FEW, MANY = 12, 24  # samples
+PHOTO = (1, 3, 224, 224)
 CHECKS = [(), (), (), ("sqnr:40",), ("cosine:0.9999",), ("top1",)]
 TOLERANCES = {torch.float32: 1e-4, torch.float64: 1e-4, torch.float16: 5e-3}
 CHECK = "check_bundled_output_for_{}_0"
@@ -50,6 +61,48 @@ def costs(folder: Path) -> None:
             f"{shape!s:18} {sizes['.ptl']:6,} {sizes['.pte']:7,} {arena / size:16.1f}"
             f"  {spent[0]:.2f}, {spent[1]:.2f}"
         )
+
+
+def further_samples() -> None:
+    """What `--self-test` adds to a delegated .pte with 1,000 scores: checks, index and one call."""
+    photos = [
+        normalised(picture.rotate(angle))
+        for angle in (0, 90, 180, 270)
+        for picture in inputs.pictures().values()
+    ][:MANY]
+    linear = program({"forward": (torch.nn.Linear(10, 1000), (torch.ones(1, 10),))}, xnnpack=True)
+    resnet = program({"forward": (network("resnet18"), (photos[0],))}, xnnpack=True)
+    rows: dict[str, tuple[Any, list[Any]]] = {
+        "Linear, noise": (linear, [inflaters.randn(1, 10, seed=n) for n in range(MANY)]),
+        "Linear, stored inputs": (linear, [noise(1, 10, seed=n) for n in range(MANY)]),
+        "ResNet-18, noise": (resnet, [inflaters.randn(PHOTO, seed=n) for n in range(MANY)]),
+        "ResNet-18, photos": (resnet, photos),
+        "ResNet-18, photos at 38 dB": (resnet, list(map(inflaters.image, photos))),
+    }
+    later = f"each of {FEW + 1}-{MANY}"
+    measure.report(
+        ("bytes added", "sample 1", "its one call", "sample 2", f"each of 2-{MANY}", later),
+        [("target", "", 2000, "", "", 600)] + [(name, *_added(*row)) for name, row in rows.items()],
+    )
+
+
+def _added(bare: Any, values: list[Any]) -> list[int]:
+    bundled = bundler.bundle(bare, [(x,) for x in values], limit=None)
+    with open_target(bundled) as (_, target):
+        manifest = target.model.bundle.manifest
+
+        def added(count: int) -> int:
+            first = [replace(x, samples=x.samples[:count]) for x in manifest.methods]
+            with_test, without = (
+                len(target.in_memory(replace(manifest, methods=tuple(first), self_test=x)).buffer)
+                for x in (True, False)
+            )
+            return with_test - without
+
+        one, two, few, many = map(added, (1, 2, FEW, MANY))
+        with mock.patch.object(self_test, "OneCall", return_value=None):
+            one_call = one - added(1)
+    return [one, one_call, two - one, (many - one) // (MANY - 1), (many - few) // (MANY - FEW)]
 
 
 def seeded_cases() -> Iterator[Case]:
@@ -107,3 +160,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         agreement(Path(scratch))
         costs(Path(scratch))
+    further_samples()

@@ -5,6 +5,7 @@
 
 #include <fstream>
 #include <memory>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -24,13 +25,15 @@ class Module {
 };
 }  // namespace executorch::extension::module
 
-// Writes the bytes of the first sample, and then of forward's outputs for it. Returns the error.
-extern "C" int run_first_sample(const char* program, const char* output) {
+// Calls the methods, whose names spaces separate, each on the results of the last. Writes the bytes of
+// all results. Returns the error.
+extern "C" int run_methods(const char* program, const char* output, const char* methods) {
   using executorch::extension::module::Module;
   auto* module = new Module(program, Module::LoadMode::File, nullptr);
   std::ofstream file(output, std::ios::binary);
   std::vector<executorch::runtime::EValue> values;
-  for (const char* method : {"get_bundled_input_for_forward_0", "forward"}) {
+  std::istringstream names(methods);
+  for (std::string method; names >> method;) {
     auto result = module->execute(method, values);
     if (!result.ok()) return static_cast<int>(result.error());
     values = *result;

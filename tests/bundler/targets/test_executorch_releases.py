@@ -18,7 +18,8 @@ from tests.support.mixed import refused
 from tests.support.network import TOOLS
 from tests.support.paths import FIXTURES, ROOT
 from tests.support.primitives import CASES, as_template
-from tests.support.programs import Function, program, taking
+from tests.support.programs import Function, program, stock, taking
+from tests.support.self_tests import Case, with_self_test
 
 pytestmark = pytest.mark.usefixtures("inside")
 X = torch.tensor([[1.0, 2.0, 3.0]])
@@ -59,11 +60,11 @@ def on_1_0(tmp_path_factory):
         libc = ctypes.CDLL(None)
         libc.dlopen.restype = ctypes.c_void_p
         assert libc.dlopen(os.fsencode(runtime), os.RTLD_LAZY | os.RTLD_GLOBAL)
-        os._exit(ctypes.CDLL(caller).run_first_sample(*map(os.fsencode, files)))
+        os._exit(ctypes.CDLL(caller).run_methods(*map(os.fsencode, files)))
     """
 
-    def call(path):
-        done = python("-c", script, runtime, folder / "caller.so", path, folder / "out")
+    def call(path, methods="get_bundled_input_for_forward_0 forward"):
+        done = python("-c", script, runtime, folder / "caller.so", path, folder / "out", methods)
         return done.stderr if done.returncode else (folder / "out").read_bytes()
 
     return call
@@ -90,6 +91,25 @@ def test_an_early_program_takes_samples_that_1_0_runs(on_1_0, early, layer, tmp_
     bundler.save(bundler.bundle("early.pte", [(X,)], expect=None), "m.pte")
     expected = [*X[0].tolist(), *layer(X)[0].tolist()]
     assert np.frombuffer(on_1_0("m.pte"), np.float32).tolist() == pytest.approx(expected)
+
+
+@pytest.mark.tools
+@pytest.mark.parametrize("centred", [False, True])
+def test_shared_checks_give_the_same_scores_on_1_0(on_1_0, centred):
+    bare = program({"forward": (Function(lambda x: x + 0), (torch.ones(1, 1000),))})
+    inputs = [inflaters.randn(1, 1000, seed=seed) for seed in range(6)]
+    outputs = [torch.tensor(evaluate(x.resolve(0).values)).reshape(1, -1) for x in inputs]
+    outputs[-1] = outputs[0]  # a wrong answer
+    shifts = (0.02, -0.01) if centred else ()
+    answers = [Case(x, moved=[x + shift for shift in shifts]).expectation for x in outputs]
+    bundled = with_self_test(bare, {"forward": [bundler.Sample((x,)) for x in inputs]}, answers)
+    bundler.save(bundled, "m.pte")
+    scores = np.frombuffer(on_1_0("m.pte", "run_bundled_self_test"), np.float32)
+    assert (scores <= 1).tolist() == [True] * 5 + [False]
+    assert scores == pytest.approx(stock(bundled.buffer, "run_bundled_self_test")[0].numpy())
+    for n in (2, 5):
+        calls = f"get_bundled_input_for_forward_{n} forward check_bundled_output_for_forward_{n}"
+        assert np.frombuffer(on_1_0("m.pte", calls), np.float32)[-1] == scores[n]
 
 
 @pytest.mark.tools
