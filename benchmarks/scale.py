@@ -59,7 +59,7 @@ def costs(kind: str, count: int, runner: Path) -> dict[str, tuple[float, int]]:
     }
     for model in ("model.ptl", "model.pte"):
         path, suffix = f"{{0}}/{model}", model.removeprefix("model")
-        # ExecuTorch's Python binding loads in time that grows with the square of the samples.
+        # A fork of Python for each of 10,000 samples would take several minutes.
         timing = brief + " --device native --runner {runner}" * (suffix == ".pte")
         commands |= {
             f"inspect {suffix}": f"inspect {path}",

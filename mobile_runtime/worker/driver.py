@@ -40,6 +40,9 @@ def started(request: Request) -> Iterator[Started]:
     for engine, workload in zip(engines, request.workloads, strict=True):
         engine.load_kernels(workload.kernels)
     with contextlib.ExitStack() as settings, torch.no_grad(), quiet_torch():
+        files = (file for x in request.workloads for file in (x.model, x.bundle))
+        for file in {file.path: file for file in files}.values():
+            settings.enter_context(ENGINES[file.engine].prepared(file))
         in_force = [
             settings.enter_context(engine.quantized_engine(request.quantized_engine))
             for engine in engines

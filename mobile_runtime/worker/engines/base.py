@@ -75,6 +75,9 @@ class Engine(Protocol):
     def runtime(self) -> str:
         """Return the runtime's name and version."""
 
+    def prepared(self, file: ModelFile) -> AbstractContextManager[None]:
+        """Do once what makes each `load` of the file quicker, within this context."""
+
     def load(self, file: ModelFile) -> Model: ...
 
     def load_kernels(self, names: Collection[str]) -> None:

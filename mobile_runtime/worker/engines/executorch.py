@@ -21,6 +21,7 @@ from mobile_runtime.manifest.model import GET_COUNT, sample_method
 from mobile_runtime.support.extras import require_executorch
 from mobile_runtime.wire.protocol import ModelFile, Probing, Profile
 from mobile_runtime.worker.engines.base import Arguments, LoadError, Meter, timed
+from mobile_runtime.worker.engines.own_methods import with_own_methods
 from mobile_runtime.worker.probe import nudged
 
 # The wheel's libraries that its binding does not load, by the namespace of their kernels.
@@ -66,12 +67,23 @@ def _explained() -> Iterator[None]:
 
 
 class ExecuTorch:
+    def __init__(self) -> None:
+        self._copies: dict[str, str] = {}  # what to load the model's own methods from, by path
+
     def runtime(self) -> str:
         _binding()
         return f"executorch {importlib.metadata.version('executorch')}"
 
+    @contextlib.contextmanager
+    def prepared(self, file: ModelFile) -> Iterator[None]:
+        with with_own_methods(file.path) as self._copies[file.path]:
+            try:
+                yield
+            finally:
+                del self._copies[file.path]
+
     def load(self, file: ModelFile) -> "ProgramModel":
-        return ProgramModel(file)
+        return ProgramModel(file, self._copies.get(file.path, file.path))
 
     def load_kernels(self, names: Collection[str]) -> None:
         binding = _binding()
@@ -94,13 +106,15 @@ class ExecuTorch:
 class ProgramModel:
     engine = "executorch"
 
-    def __init__(self, file: ModelFile) -> None:
+    def __init__(self, file: ModelFile, own_methods: str) -> None:
+        """`own_methods` is the file, or a copy of it that need not list those of the samples."""
         if len(file.data) > 1:
             raise ModelError(
                 f"{file.path} has its weights in {len(file.data)} files, and ExecuTorch's Python "
                 "binding takes one. Use --device native, or for `add`, export it with one .ptd."
             )
         self._path, self._data = file.path, next(iter(file.data), None)
+        self._own_methods = own_methods
         first = self.program()
         self._unused, self._shared = [first], first if file.shared_state else None
         self._names = set(map(first.get_method_name, range(first.num_methods())))
@@ -119,7 +133,7 @@ class ProgramModel:
         binding = _binding()
         checked = binding.Verification.InternalConsistency
         with self._loading():
-            return binding._load_program(self._path, profiled, 0, checked, self._data)
+            return binding._load_program(self._own_methods, profiled, 0, checked, self._data)
 
     def method(self, name: str) -> "ProgramMethod | None":
         if name in self._names and name not in self._methods:
@@ -129,7 +143,8 @@ class ProgramModel:
         return self._methods.get(name)
 
     def methods_with_samples(self) -> dict[str, list[str]]:
-        return {n.removeprefix(GET_COUNT): [] for n in self._names if n.startswith(GET_COUNT)}
+        names = self._module().method_names()
+        return {n.removeprefix(GET_COUNT): [] for n in names if n.startswith(GET_COUNT)}
 
     def count(self, method: str) -> int:
         return int(self._once(GET_COUNT + method)[0])
@@ -141,7 +156,10 @@ class ProgramModel:
         """Call through a module, which unlike a program reserves no memory for other methods."""
         self._unused.clear()
         with _explained():
-            return tuple(_binding()._load_for_executorch(self._path).run_method(method, []))
+            return tuple(self._module().run_method(method, []))
+
+    def _module(self) -> Any:
+        return _binding()._load_for_executorch(self._path)
 
 
 class ProgramMethod:

@@ -184,6 +184,9 @@ class Torch:
     def runtime(self) -> str:
         return f"torch {torch.__version__}"
 
+    def prepared(self, file: ModelFile) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
     def load(self, file: ModelFile) -> ScriptModel:
         lacks_xnnpack = file.prepacked and not _torch._C._is_xnnpack_enabled()
         interpreter = PlainModel if lacks_xnnpack else self.interpreter

@@ -84,8 +84,12 @@ class Program : public Model, public std::enable_shared_from_this<Program> {
   static constexpr const char* kSelfTest = "run_bundled_self_test";
 
   Loaded own(const std::string& name) const {
-    if (!module_->has_method(name)) throw std::runtime_error("there is no method " + name);
-    return Loaded(std::make_shared<Module>(module_->program()), name);
+    try {
+      return Loaded(std::make_shared<Module>(module_->program()), name);
+    } catch (const std::runtime_error&) {  // asking first would list every sample's method each time
+      if (!module_->has_method(name)) throw std::runtime_error("there is no method " + name);
+      throw;
+    }
   }
 
   std::string path_;

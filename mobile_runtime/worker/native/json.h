@@ -56,7 +56,8 @@ struct Value {
 
 class Parser {
  public:
-  explicit Parser(std::string source) : source_(std::move(source)) {}
+  // The items of an array under the key `deferred` stay JSON in their `text`, to be parsed later.
+  explicit Parser(std::string source, const char* deferred = nullptr) : source_(std::move(source)), deferred_(deferred) {}
 
   // The host writes no white space, and escapes only ASCII.
   Value parse() {
@@ -75,7 +76,7 @@ class Parser {
       for (; !take('}'); take(',')) {
         value.keys.push_back(parse().text);
         take(':');
-        value.items.push_back(parse());
+        value.items.push_back(deferred_ && value.keys.back() == deferred_ ? unparsed_items() : parse());
       }
     } else {
       size_t end = source_.find_first_of(",]}", at_);
@@ -90,6 +91,17 @@ class Parser {
  private:
   bool take(char wanted) { return source_.at(at_) == wanted && ++at_; }
 
+  Value unparsed_items() {
+    Value array;
+    if (!take('[')) return parse();
+    for (; !take(']'); take(',')) {
+      size_t start = at_;
+      parse();
+      array.items.emplace_back().text = source_.substr(start, at_ - start);
+    }
+    return array;
+  }
+
   char escaped() {
     char code = source_.at(at_++);
     if (code == 'u') {
@@ -101,6 +113,7 @@ class Parser {
   }
 
   std::string source_;
+  const char* deferred_;
   size_t at_ = 0;
 };
 

@@ -20,7 +20,8 @@ class Worker {
 
   void serve() {
     attempt([&] {
-      request_ = json::Parser(read_line()).parse();
+      // Parsed scenarios take ten times the memory, and each fork takes time for all that it inherits.
+      request_ = json::Parser(read_line(), "scenarios").parse();
       if (request_["protocol"].integer() != kProtocol) {
         throw std::runtime_error("the runner is from another version of model-bundler; build it again");
       }
@@ -43,6 +44,10 @@ class Worker {
  private:
   const json::Value& workload() const { return request_["workloads"].items[0]; }
   const std::vector<json::Value>& scenarios() const { return workload()["scenarios"].items; }
+
+  static json::Value scenario_of(const json::Value& workload, size_t number) {
+    return json::Parser(workload["scenarios"].items[number].text).parse();
+  }
 
   // Empty once the host has closed our stdin.
   static std::string read_line() {
@@ -204,10 +209,11 @@ class Worker {
     std::shared_ptr<Model> companion;
     for (size_t number = 0; number < scenarios().size(); ++number) {
       auto beat = heartbeat(number);
-      if (!callee || scenarios()[number]["reset"].flag()) callee.emplace(files["model"]);
+      const auto scenario = scenario_of(files, number);
+      if (!callee || scenario["reset"].flag()) callee.emplace(files["model"]);
       if (!companion && files["bundle"]["path"].text != files["model"]["path"].text) companion = load(files["bundle"]);
       Feeder feeder(companion ? *companion : callee->model());
-      for (const auto& call : scenarios()[number]["calls"].items) {
+      for (const auto& call : scenario["calls"].items) {
         beat();
         auto trial = make_call(*callee, feeder, call);
         ran(number, trial);
@@ -251,6 +257,8 @@ class Worker {
     const auto& files = request_["workloads"].items;
     const auto& timing = request_["timing"];
     std::unique_ptr<Meter> meter;
+    std::vector<json::Value> own_scenarios;  // of each workload
+    for (const auto& file : files) own_scenarios.push_back(scenario_of(file, number));
     std::deque<measure::Contender> contenders;
     measure::Padding padding;
     std::vector<std::string> reports;
@@ -258,7 +266,7 @@ class Worker {
       padding.add();
       for (size_t i = 0; i < files.size(); ++i) {
         size_t which = process % 2 ? files.size() - 1 - i : i;
-        contenders.emplace_back(files[which], files[which]["scenarios"].items[number], beat);
+        contenders.emplace_back(files[which], own_scenarios[which], beat);
         padding.add();
       }
       meter = choose_meter();
