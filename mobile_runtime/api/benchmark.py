@@ -113,7 +113,11 @@ def benchmark(
     allow: Allow = (),
     progress: Progress = silent,
 ) -> Benchmark:
-    """Time each sample in several fresh processes. The options are those of `bench`."""
+    """Time each sample in several fresh processes. The options are those of `bench`.
+
+    Returns a `Benchmark`, whose `results` have the times and memory of each sample, on each device
+    and with each number of threads.
+    """
     settings = Settings(threads, processes, warmup, runs, seconds, precision, pause, cpus, profile)
     devices, allowed = parse_devices(device, runner), parse_allowed(allow)
     with open_subject(path, samples) as subject:

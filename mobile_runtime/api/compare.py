@@ -64,6 +64,9 @@ def compare(
 ) -> Comparison:
     """Compare two models' answers, and their times by turns; or else two saved results.
 
+    Returns a `Comparison`: `ok` is the verdict, `reasons` says why, and `results` has each sample's
+    answers and its `ratio` of new time to old.
+
     Without a limit, a check or `strict`, it only reports. With any, changed answers fail, and so
     does whatever could not be checked.
 

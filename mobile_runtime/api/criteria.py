@@ -84,7 +84,8 @@ def judged(
         notes, on_data = [*notes, *(check.message for check in on_data)], []
     data = [evaluation.result for evaluation in runs.evaluations]
     verdict = Verdict.of(reasons, criteria.allowed)
-    notes += [*restore_notes(itertools.chain(*runs.timings, *runs.counts)), *_notes(runs, rows)]
+    notes += restore_notes(itertools.chain(*runs.timings, *runs.counts))
+    notes += _notes(runs, rows, os.fspath(new))
     return Comparison(
         old=os.fspath(old),
         new=os.fspath(new),
@@ -208,7 +209,7 @@ def _gaps(runs: Runs, criteria: Criteria) -> Iterator[Reason]:
             yield reason("not-timed", f"Only its answers were compared. {refusal}")
 
 
-def _notes(runs: Runs, rows: Sequence[SampleComparison]) -> Iterator[str]:
+def _notes(runs: Runs, rows: Sequence[SampleComparison], new_name: str) -> Iterator[str]:
     yield from (change.message for change in runs.changes)
     yield from (f"Only its answers were compared. {refusal}" for refusal in runs.refusals)
     yield from (sentence(lone.place, lone.reason) for lone in runs.unpaired)
@@ -219,7 +220,10 @@ def _notes(runs: Runs, rows: Sequence[SampleComparison]) -> Iterator[str]:
         # A digest also tells equal values in another memory format, which is no other input.
         digests = {side.inputs for side in (old, new) if side and side.inputs}
         if len(digests) > 1 or (row.device, row.method, row.index) in runs.other_inputs:
-            yield f"The inputs of {place} differ between the two, which may itself change the time."
+            yield (
+                f"The inputs of {place} differ between {new_name} and its baseline, "
+                "which may itself change the time."
+            )
         if row.answers.status == "same":
             yield from (f"For {place}, {change}." for change in row.answers.retyped)
         if old and new and {old.engine, new.engine} == {"lite", "jit"}:  # which nobody chose

@@ -17,6 +17,7 @@ from mobile_runtime.host.devices.table import Devices, on_each, parse_devices
 from mobile_runtime.host.executors import chosen_keys
 from mobile_runtime.host.jobs import Job, Subject, open_subject
 from mobile_runtime.host.on_device import OnDevice
+from mobile_runtime.host.shared import shared_imports
 from mobile_runtime.manifest.model import Manifest
 from mobile_runtime.support.files import PathLike
 from mobile_runtime.support.limits import DEFAULT_TIMEOUT
@@ -42,12 +43,15 @@ def verify(
 ) -> Verification:
     """Run a model's samples, or those of the companion file `samples`, and check the answers.
 
+    Returns a `Verification`: `ok` is the verdict, `reasons` says why, and `results` has a row for
+    each sample on each device.
+
     strict: whether a sample fails if its values could not all be compared.
     allow: the kinds of reason that pass, such as ["training-mode"].
     """
     devices = parse_devices(device, runner)
     allowed = parse_allowed(allow) | (frozenset() if strict else NOT_STRICT)
-    with open_subject(path, samples) as subject:
+    with shared_imports(), open_subject(path, samples) as subject:
         job = Job.of(subject, libraries=load_library, timeout=timeout)
         try:
             selection = subject.select(method, sample)

@@ -1,6 +1,7 @@
 """Workers that share one import of torch are as independent as those that do not."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -15,7 +16,7 @@ import bundler
 import mobile_runtime
 from mobile_runtime.host import Job, OnDevice, connection, open_subject, shared_imports
 from mobile_runtime.host.devices.local import Local
-from tests.support.commands import module
+from tests.support.commands import module, run
 from tests.support.hosts import descendants, divides_by_trap, is_running, linux_only
 from tests.support.models import ENDLESS, defined
 from tests.support.network import wait_until
@@ -190,3 +191,12 @@ def test_nothing_outlives_a_host_that_is_killed():
         finally:
             host.kill()
     wait_until(lambda: not any(map(is_running, processes)), 20)
+
+
+@divides_by_trap
+def test_verify_of_several_models_imports_torch_once(started):
+    models = saved("a.ptl", CRASH, expect=None), saved("b.ptl", HEALTHY)
+    report = json.loads(run("verify", *models, "--json", status=2).stdout)
+    assert [x["model"] for x in report["failures"]] == ["a.ptl"]
+    assert [(x["model"], x["ok"]) for x in report["models"]] == [("b.ptl", True)]
+    assert started == ["template"]
