@@ -1,16 +1,14 @@
 """As users install it: into a new environment, away from the checkout."""
 
-import os
-import shutil
-import subprocess
 import sys
-import sysconfig
 import zipfile
-from pathlib import Path
 
 import pytest
 
+from tests.support.installs import build_wheel, git_url, sh, venv_with_torch
 from tests.support.paths import ROOT
+
+pytestmark = pytest.mark.network
 
 MAKE = """if True:
     import torch
@@ -18,51 +16,38 @@ MAKE = """if True:
 """
 
 
-def sh(*words, cwd):
-    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-    environment["XDG_CACHE_HOME"] = str(cwd / "cache")
-    done = subprocess.run(words, cwd=cwd, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    return build_wheel(tmp_path_factory.mktemp("wheel"))
 
 
-@pytest.mark.network
+def test_the_wheel_has_the_type_markers_and_the_java_library(wheel):
+    names = set(zipfile.ZipFile(wheel).namelist())
+    assert {f"{p}/py.typed" for p in ("bundler", "inflaters", "mobile_runtime")} <= names
+    java = {str(x.relative_to(ROOT)) for x in ROOT.glob("bundler/java/*/*.java")}
+    assert "bundler/java/main/SelfTest.java" in java
+    assert java <= names
+
+
+def test_a_git_url_installs_the_same_files_as_the_wheel(wheel, tmp_path):
+    def installed(package, folder):
+        options = "-q", "--no-deps", "--no-compile", "--target", folder
+        sh(sys.executable, "-m", "pip", "install", *options, package, cwd=tmp_path)
+        origin = "direct_url.json", "RECORD"  # where pip got it, and that file's hash
+        files = [x for x in folder.rglob("*") if x.is_file() and x.name not in origin]
+        return {x.relative_to(folder).as_posix(): x.read_bytes() for x in files}
+
+    from_git = installed(git_url(tmp_path / "source"), tmp_path / "from-git")
+    assert {"bin/model-bundler", "bundler/__init__.py"} <= set(from_git)
+    assert from_git == installed(wheel, tmp_path / "from-wheel")
+
+
 @pytest.mark.compiler
-@pytest.mark.parametrize("way", ["wheel", "git"])
-def test_the_main_job_runs_the_runner_builds_and_java_is_written(way, tmp_path):
-    source, work = tmp_path / "source", tmp_path / "work"
+def test_the_main_job_runs_the_runner_builds_and_java_is_written(wheel, tmp_path):
+    work = tmp_path / "work"
     (work / "app/src/main").mkdir(parents=True)
-    for name in sh("git", "ls-files", "-co", "--exclude-standard", cwd=ROOT).splitlines():
-        if (ROOT / name).is_file():
-            (source / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, source / name)
-    if way == "wheel":
-        sh(sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", work, source, cwd=work)
-        (package,) = work.glob("*.whl")
-        names = zipfile.ZipFile(package).namelist()
-        assert {f"{p}/py.typed" for p in ("bundler", "inflaters", "mobile_runtime")} <= set(names)
-        java = {str(x.relative_to(ROOT)) for x in ROOT.glob("bundler/java/*/*.java")}
-        assert "bundler/java/main/SelfTest.java" in java
-        assert java <= set(names)
-    else:
-        identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
-        for words in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "Test"]):
-            sh("git", *words, cwd=source)
-        package = f"git+{source.as_uri()}"
-
-    # Only the declared dependencies, and the very torch that these tests run on.
-    sh(sys.executable, "-m", "venv", tmp_path / "env", cwd=work)
-    tools = tmp_path / "env/bin"
-    site = Path(
-        sh(
-            tools / "python", "-c", "import site; print(site.getsitepackages()[0])", cwd=work
-        ).strip()
-    )
-    for own in Path(sysconfig.get_path("purelib")).iterdir():
-        if own.name.partition("-")[0] in ("torch", "torchgen", "functorch"):
-            (site / own.name).symlink_to(own)
-    sh(tools / "pip", "install", "-q", package, cwd=work)
-    shutil.rmtree(source)
+    tools = venv_with_torch(tmp_path / "env")
+    sh(tools / "pip", "install", "-q", wheel, cwd=work)  # with only the declared dependencies
 
     sh(tools / "python", "-c", MAKE, cwd=work)
     for words, said in [
