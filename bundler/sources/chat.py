@@ -61,7 +61,7 @@ def render_chat(template: str, prompt: str, special_tokens: Mapping[str, str], w
 
 
 def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
-    """Jinja's own filter would escape HTML and sort the keys."""
+    """The `tojson` filter of templates. Jinja's own would escape HTML and sort the keys."""
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 

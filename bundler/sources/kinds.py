@@ -35,7 +35,7 @@ class Kind(enum.Enum):
 
 
 def detect_kind(path: Path, head: bytes, *, may_be_raw: bool = False) -> Kind:
-    """With `may_be_raw`, a signature of only a few bytes is ignored."""
+    """Return a file's kind. With `may_be_raw`, a signature of only a few bytes is ignored."""
     if arrays.has_signature(head, long=may_be_raw):
         return Kind.TENSORS
     data = read_bytes(path)

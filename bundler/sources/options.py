@@ -42,7 +42,7 @@ class Context:
 
 @functools.cache
 def _fields(schema: type) -> dict[str, msgspec.structs.FieldInfo]:
-    """Reading the annotations takes a millisecond, which a data set would pay for each file."""
+    """Return a schema's fields by key. This is cached, as it takes a millisecond."""
     return {field.encode_name: field for field in msgspec.structs.fields(schema)}
 
 

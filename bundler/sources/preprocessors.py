@@ -77,7 +77,7 @@ def with_preprocessor(options: PictureOptions) -> PictureOptions:
 
 
 def _settings(given: Path) -> tuple[Path, dict[str, Any]]:
-    """Look where transformers does: inside processor_config.json, then in the older file."""
+    """Return the processor's file and settings, from where transformers would look for them."""
     folder = given if given.is_dir() else given.parent
     path = folder / _PROCESSOR if given.is_dir() else given
     settings = read_json_object(path) if path.exists() else {}

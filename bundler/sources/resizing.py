@@ -22,7 +22,10 @@ class SizeOptions(TensorOptions, kw_only=True):
 
 
 def sized(picture: Image.Image, options: SizeOptions, *, round_down: bool) -> Image.Image:
-    """`round_down` places a crop as transformers does. torchvision rounds to even."""
+    """Letterbox or resize the image, and then crop it.
+
+    `round_down` places a crop as transformers does. torchvision rounds to even.
+    """
     method = Image.Resampling[(options.interpolation or "bilinear").upper()]
     if options.letterbox is not None:
         if options.resize is not None:
@@ -44,7 +47,7 @@ def _height_and_width(given: Size, key: str) -> tuple[int, ...]:
 
 
 def _resized(picture: Image.Image, given: Size, method: Image.Resampling) -> Image.Image:
-    """A single number sets the shorter side, as in torchvision."""
+    """Resize the image. A single number sets the shorter side, as in torchvision."""
     size = _height_and_width(given, "resize")
     if len(size) == 1:
         size = tuple(size[0] * side // min(picture.size) for side in picture.size[::-1])

@@ -100,7 +100,7 @@ def _rows(lines: list[str], delimiter: str, skip_columns: int) -> list[Row]:
 
 
 def _is_data(cells: list[str]) -> bool:
-    """A row with any number in it counts, so that a damaged first row is not taken for a title."""
+    """Return whether a row has any number, so that a damaged row is not taken for a title."""
     return any(_FLOAT.fullmatch(cell) or _NUMBER_LIKE.fullmatch(cell) for cell in cells)
 
 

@@ -48,7 +48,7 @@ TEMPLATES: dict[str, type[PlainOptions]] = {
 
 
 def read_template(text: str, given: Mapping[str, Any], context: Context) -> Template:
-    """After the sizes, `text` may have a dtype and a memory format: zeros:1x3x8x8:uint8."""
+    """Parse a template. A dtype and a memory format may follow its sizes: zeros:1x3x8x8:uint8."""
     name, _, rest = text.partition(":")
     shape, *extras = rest.split(":")
     if name not in TEMPLATES or ":" not in text:

@@ -50,7 +50,7 @@ class Tokenizer:
             self._ready = self._loaded.ready(keep_truncation=False)
 
     def encode(self, text: str, chat: bool = False) -> list[int]:
-        """With `chat`, `text` is the user's turn, and the ids end where the answer would start."""
+        """Return the token ids. With `chat`, `text` is first wrapped as the user's turn."""
         if chat:
             from bundler.sources.chat import render_chat  # Jinja is slow to import
 
@@ -60,7 +60,7 @@ class Tokenizer:
             return list(_encoded(self._ready, text, add_special_tokens=not chat).ids)
 
     def decode(self, ids: Iterable[int]) -> str:
-        """Special tokens are spelled out, and ids that the vocabulary lacks are left out."""
+        """Return the text. Special tokens are spelled out, and unknown ids are left out."""
         known = [int(i) for i in ids if self._word(int(i))]
         with naming(self._path), _library_errors("It cannot decode", "Download it again."):
             return str(self._ready.decode(known, skip_special_tokens=False))
