@@ -43,7 +43,6 @@ def main(name, folder, *flags):
 
     warnings.simplefilter("ignore")
     settings = [
-        "-keep_seed=1",  # seeds that each replace one part of a file all cover the same code
         "-timeout=10",
         "-rss_limit_mb=1500",
         f"-artifact_prefix={folder}{os.sep}fault-{name}-",

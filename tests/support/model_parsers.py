@@ -3,7 +3,8 @@
 import contextlib
 import functools
 import io
-import zipfile
+
+import torch
 
 import bundler
 from bundler.layers.pte import layers_of
@@ -14,11 +15,32 @@ from mobile_runtime.api.interface_changes import interface_reasons
 from mobile_runtime.formats import open_model, parsing
 from mobile_runtime.formats.executorch import ProgramInfo
 from mobile_runtime.formats.table import model_in
+from tests.support.archives import code_of, joined, records_of, split, with_code
 from tests.support.paths import FIXTURES
 from tests.support.scratch import written
 
-_PROGRAMS = ("1/exported.pte", "2/generation.pte", "2-digest/split.pte", "2-digest/split.ptd")
-_SCRIPTS = ("2/lite.ptl", "2/torchscript.pt", "optimised.ptl")
+_PROGRAMS = ("1/exported.pte", "2/generation.pte", "2-digest/split.pte")
+_SCRIPTS = ("1/exported.ptl", "optimised.ptl")
+
+
+class _Varied(torch.nn.Module):
+    """Has a submodule, state, dropout, a branch, a loop, a cast and a constant method."""
+
+    def __init__(self):
+        super().__init__()
+        self.inner, self.names = torch.nn.Dropout(), ["a", "b"]
+        self.register_buffer("seen", torch.zeros(2))
+
+    def forward(self, x, times: int = 2):
+        for _ in range(times):
+            self.seen.add_(x)
+        if self.training:
+            x = self.inner(x).to(torch.float16)
+        return x, times
+
+    @torch.jit.export
+    def labels(self):
+        return self.names, {"size": 1.5}, self.seen
 
 
 @functools.cache
@@ -55,15 +77,14 @@ def _tap(model):
 
 
 def program(data):
-    """The first byte says which file the rest is: a .pte, or the .ptd beside it."""
+    """The first byte says which .pte to compare with. The rest is a .pte and its .ptd."""
     name = _PROGRAMS[data[0] % len(_PROGRAMS) if data else 0]
-    files = {x[-4:]: (FIXTURES.parent / x).read_bytes() for x in _PROGRAMS[2:]}
-    path, _ = (written(x, f"split{key}") for key, x in (files | {name[-4:]: data[1:]}).items())
+    path, _ = (written(x, own) for own, x in split(("split.pte", "split.ptd"), data[1:]).items())
     with open_model(path) as model:
         if not isinstance(model, ProgramInfo):
             raise bundler.Error("It has another format.")
         _each(
-            lambda: _describe(model, _sound(name.replace(".ptd", ".pte"))),
+            lambda: _describe(model, _sound(name)),
             lambda: (model.weights, model.changed_weights()),
             lambda: (delegate_weights(model), planned_tensors(model)),
             lambda: _tap(model),
@@ -73,30 +94,31 @@ def program(data):
 
 
 def programs():
-    return [bytes([at]) + (FIXTURES.parent / x).read_bytes() for at, x in enumerate(_PROGRAMS)]
+    pairs = ((FIXTURES.parent / x, (FIXTURES.parent / x).with_suffix(".ptd")) for x in _PROGRAMS)
+    contents = ([x.read_bytes() for x in pair if x.exists()] for pair in pairs)
+    return [bytes([at]) + joined(own) for at, own in enumerate(contents)]
 
 
 @functools.cache
-def _records(name):
-    with zipfile.ZipFile(FIXTURES.parent / name) as archive:
-        return {record: archive.read(record) for record in archive.namelist()}
+def _archives():
+    """Return the records of some TorchScript models, and of one that is marked as a .pt2."""
+    model = torch.jit.script(_Varied().train())
+    torch.jit.save(model, file := io.BytesIO())
+    varied = records_of(file.getvalue())
+    stored = [records_of((FIXTURES.parent / name).read_bytes()) for name in _SCRIPTS]
+    return [varied, *stored, varied | {"archive/archive_format": b"pt2"}]
 
 
 @functools.cache
-def _choices():
-    """Return each model's code and pickles, and the record that would make it a .pt2."""
-    found = [(x, y) for x in _SCRIPTS for y in _records(x) if y.endswith((".pkl", ".py"))]
-    return [*found, (_SCRIPTS[0], "model/archive_format")]
+def _sound_script():
+    return model_in(with_code(_archives()[0], scripts()[0][1:]), "sound")
 
 
 def script(data):
-    """The first byte says which record of which TorchScript model the rest is."""
-    name, record = _choices()[data[0] % len(_choices()) if data else 0]
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-        for own, content in (_records(name) | {record: data[1:]}).items():
-            archive.writestr(own, content)
-    _describe(model_in(file.getvalue(), "it"), _sound(name))
+    """The first byte says which model's source and pickles the rest is."""
+    records = _archives()[data[0] % len(_archives()) if data else 0]
+    _describe(model_in(with_code(records, data[1:]), "it"), _sound_script())
 
 
 def scripts():
-    return [bytes([at]) + _records(x).get(y, b"pt2") for at, (x, y) in enumerate(_choices())]
+    return [bytes([at]) + joined(code_of(x).values()) for at, x in enumerate(_archives())]

@@ -7,8 +7,6 @@ import contextlib
 import functools
 import io
 import json
-import struct
-import zipfile
 import zlib
 
 import numpy as np
@@ -40,6 +38,7 @@ from mobile_runtime.manifest.model import FOOTER
 from mobile_runtime.wire.results import Benchmark
 from mobile_runtime.wire.saved import read_benchmarks
 from tests.support import check_parsers, data_parsers, model_parsers
+from tests.support.archives import code_of, joined, records_of, split, with_code
 from tests.support.hostile import manifest, sealed, tensor
 from tests.support.paths import FIXTURES
 from tests.support.replies import REQUESTS, parse_reply, real_reply, replayed
@@ -107,19 +106,11 @@ def container(data):
 
 @functools.cache
 def _records():
-    with zipfile.ZipFile(SMALL) as archive:
-        return {name: archive.read(name) for name in archive.namelist()}
+    return records_of(SMALL.read_bytes())
 
 
 def _pickle(data):
-    """The first byte says which record the rest is."""
-    names = [name for name in _records() if name.endswith((".pkl", ".py"))]
-    file = io.BytesIO()
-    with zipfile.ZipFile(file, "w") as archive:
-        changed = {names[data[0] % len(names)]: data[1:]} if data else {}
-        for name, content in (_records() | changed).items():
-            archive.writestr(name, content)
-    return container(file.getvalue())
+    return container(with_code(_records(), data))
 
 
 @functools.cache
@@ -279,10 +270,7 @@ _PREPROCESSORS = [
 
 
 def _tokenizer(data):
-    """The first byte says which of a tokenizer's files the rest is."""
-    files = _tokenizer_files()
-    changed = {list(files)[data[0] % len(files)]: data[1:]} if data else {}
-    first, *_ = (written(content, name) for name, content in (files | changed).items())
+    first, *_ = (written(x, name) for name, x in split(_tokenizer_files(), data).items())
     tokenizer = Tokenizer(first)
     return tokenizer.decode([*tokenizer.encode("a b", chat=True), *tokenizer.end_tokens])
 
@@ -294,10 +282,6 @@ def _tokenizer_files():
         "generation_config.json": b'{"eos_token_id": [3, 5]}',
         "chat_template.jinja": b"{{ bos_token }}{% for m in messages %}{{ m|tojson }}{% endfor %}",
     }
-
-
-def _tokenizers():
-    return [bytes([index]) + data for index, data in enumerate(_tokenizer_files().values())]
 
 
 def _result(data):
@@ -325,11 +309,6 @@ def _files(*names):
     return lambda: [(FIXTURES / name).read_bytes() for name in names]
 
 
-def _pickles():
-    contents = [data for name, data in _records().items() if name.endswith((".pkl", ".py"))]
-    return [struct.pack("B", index) + data for index, data in enumerate(contents)]
-
-
 # Each with a function that gives sound inputs.
 PARSERS = {
     "manifest": (_manifest, lambda: [_bundle(name)[1] for name in ("lite.ptl", "exported.ptl")]),
@@ -338,7 +317,7 @@ PARSERS = {
     "step": (check_parsers.step, check_parsers.steps),
     "app": (check_parsers.app, check_parsers.app_files),
     "zip": (container, _files("exported.ptl", "companion.ptl")),
-    "pickle": (_pickle, _pickles),
+    "pickle": (_pickle, lambda: [joined(code_of(_records()).values())]),
     "flatbuffer": (container, _files("exported.ff")),
     "pte": (container, _files("exported.pte", "companion.pte")),
     "program": (model_parsers.program, model_parsers.programs),
@@ -349,7 +328,7 @@ PARSERS = {
     "table": (_table, lambda: _TABLES),
     "input": (_input, _inputs),
     "preprocessor": (_preprocessor, lambda: _PREPROCESSORS),
-    "tokenizer": (_tokenizer, _tokenizers),
+    "tokenizer": (_tokenizer, lambda: [joined(_tokenizer_files().values())]),
     "result": (_result, _results),
     "reply": (parse_reply, lambda: list(map(real_reply, REQUESTS))),
     "session": (functools.partial(replayed, "session"), lambda: [real_reply("session")]),
