@@ -231,7 +231,9 @@ def _clipped(pair: Pair, effects: Effects) -> tuple[float, Cause] | None:
 def _too_wide(pair: Pair, effects: Effects) -> Cause | None:
     for side, grid, value in _quantized(pair, effects):
         levels = float(value.max() - value.min()) / grid.scale + 1
-        if value.numel() > _FEW_LEVELS and levels < _FEW_LEVELS:
+        # A few values, such as ten logits, may lie close by chance. Then the error must be gross.
+        enough = value.numel() > (1 if pair.own_error > 2 * _GROSS else _FEW_LEVELS)
+        if enough and levels < _FEW_LEVELS:
             text = f"range too wide: its {side} uses {levels:.0f} of 256 levels"
             return Cause("wide-range", f"{text}; calibrate on inputs like this one")
     return None

@@ -166,6 +166,10 @@ def test_a_range_that_is_clipped_or_too_wide_shows():
         assert found.suspects[0].cause_kind == "clipped-range"
     assert bundler.diagnose("m.pte", None, [(x / 8,)]).ok
     assert bundler.diagnose("m.pte", model, [(x / 400,)]).suspects[0].cause_kind == "wide-range"
+    few, row = nn.Sequential(nn.Linear(8, 10, bias=False)).eval(), x[:1, :8].clone()
+    bundler.save(quantized(few, row, row), "few.pte")
+    (suspect,) = bundler.diagnose("few.pte", few, [(row / 100,)]).suspects
+    assert suspect.cause_kind == "wide-range"
 
 
 def test_a_model_that_was_calibrated_on_wrong_inputs_fails_on_the_references_samples(pte):
