@@ -27,7 +27,9 @@ _GATE = '[[tool.model-bundler.gate]]\npath = "models/*"\nagainst = "old"\n'
 _BRIEFLY = ("--processes", 1, "--warmup", 0, "--runs", 3)
 # ExecuTorch's check of a .bpte, through its public module and through the bare binding behind it.
 _STOCK = """
-import sys, torch
+import os, sys
+os.dup2(1, 2)
+import torch
 from executorch.extension.pybindings.{} import _load_bundled_program_from_buffer as load
 load(open(sys.argv[1], "rb").read()).verify_result_with_bundled_expected_output("forward", 0)
 """

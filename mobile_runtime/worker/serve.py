@@ -1,7 +1,7 @@
 """The worker's process, which serves one request from stdin. See `wire.protocol`.
 
 A model that hangs holds the GIL, so it takes another process to end it when the host goes away.
-Off Linux, `relay` does that, and names one task as our arguments.
+That is a watchdog that it forks, unless `template` or `relay` started it and named its task.
 """
 
 import contextlib

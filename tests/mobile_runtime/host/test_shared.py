@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -181,12 +182,13 @@ def test_a_torch_that_does_not_import_is_named(program, words, monkeypatch):
 
 @pytest.mark.slow
 def test_nothing_outlives_a_host_that_is_killed():
-    saved("a.ptl", ENDLESS, expect=None), saved("b.ptl", ENDLESS, expect=None)
+    saved("a.ptl", ENDLESS, expect=None)
     environment = {k: v for k, v in os.environ.items() if k != "MODEL_BUNDLER_TEST_PYTHON"}
-    command = [sys.executable, "-m", "bundler", "compare", "a.ptl", "b.ptl"]
+    command = [sys.executable, "-m", "bundler", "verify", "a.ptl", "--timeout", "600"]
     with subprocess.Popen(command, env=environment) as host:
         try:
-            wait_until(lambda: len(descendants(host.pid)) == 3)  # template, worker and watchdog
+            wait_until(lambda: len(descendants(host.pid)) == 2)  # the template and a worker
+            time.sleep(0.5)  # to get into the model's loop
             processes = descendants(host.pid)
         finally:
             host.kill()
