@@ -10,10 +10,13 @@ import math
 import numpy as np
 
 from inflaters import recipes
+from inflaters.costs import Costs
 from inflaters.dtypes import Array
-from inflaters.encodings.base import Inner
+from inflaters.encodings import entropy
+from inflaters.encodings.base import Found, Inner
 from inflaters.evaluator import evaluate
 from inflaters.recipes import Recipe
+from inflaters.search import Cascade, loops_if_better
 
 _SHIFT = 22  # the basis twice (181 * 181 = 2**15), and the colour matrix (2**7)
 _BASIS = np.rint(
@@ -35,7 +38,7 @@ def psnr(original: Array, decoded: Array) -> float:
     return 10 * math.log10(255**2 / error) if error else math.inf
 
 
-def encode(levels: Array, target: float, top: Array, inner: Inner) -> Recipe:
+def encode(levels: Array, target: float, top: Array, costs: Costs) -> Recipe:
     """Return a recipe for uint8 levels up to each channel's `top`, at `target` dB if possible."""
     spectrum = _transform(levels)
 
@@ -53,7 +56,10 @@ def encode(levels: Array, target: float, top: Array, inner: Inner) -> Recipe:
         else:
             coarse = step
     colour, coefficients, _ = best or attempt(_FINEST)
-    return _decoder(_stored(coefficients, inner), colour, levels.shape, top)
+    stored = _stored(coefficients, Cascade.start(costs.without_loops()))
+    plain = _decoder(stored, colour, levels.shape, top)
+    coded = _entropy_coded(coefficients, colour, levels.shape, top, Cascade.start(costs))
+    return loops_if_better(Found(coded), Found(plain), costs).recipe if coded else plain
 
 
 def _transform(levels: Array) -> Array:
@@ -91,24 +97,54 @@ def _stored(coefficients: Array, inner: Inner) -> Recipe:
 def _decoder(coefficients: Recipe, colour: Array, shape: tuple[int, ...], top: Array) -> Recipe:
     channels, count, height, width = shape
     rows, columns = -(-height // 8), -(-width // 8)
-    blocks = count * rows * columns
+    x = _mixed(colour, recipes.cast(coefficients, "int32"))
+    x = _mixed(_BASIS, _swapped(x, channels))
+    x = _mixed(_BASIS, _swapped(x, 8 * channels))
+    x = _levels(x, (64, channels, count * rows * columns), top)
+    grid = recipes.reshape(x, (8, 8, channels, count, rows, columns))
+    return _cropped(recipes.permute(grid, (2, 3, 4, 1, 5, 0)), shape)
 
-    def mixed(matrix: Array, x: Recipe) -> Recipe:
-        """Apply `matrix` along the first axis, where torch multiplies integers fastest."""
-        flat = recipes.reshape(x, (len(matrix), x.size // len(matrix)))
-        return recipes.matmul(recipes.read(matrix), flat)
 
-    def swapped(x: Recipe, outer: int) -> Recipe:
-        """Move the frequency axis that follows `outer` elements to the front."""
-        return recipes.permute(recipes.reshape(x, (outer, 8, x.size // outer // 8)), (1, 0, 2))
+def _entropy_coded(
+    coefficients: Array, colour: Array, shape: tuple[int, ...], top: Array, inner: Inner
+) -> Recipe | None:
+    """Return the same levels as `_decoder`, from coefficients in the entropy coder's order.
 
-    x = mixed(colour, recipes.cast(coefficients, "int32"))
-    x = mixed(_BASIS, swapped(x, channels))
-    x = mixed(_BASIS, swapped(x, 8 * channels))  # now (x, y, channel, block)
+    All means come first, and two rows of blocks take turns, which keeps neighbours close. All
+    images of one size get the same steps, so their methods in a .pte share the instructions.
+    """
+    channels, *_, rows, columns = coefficients.shape
+    pair = 2 - rows % 2
+    ordered = coefficients.reshape(channels, 64, -1, pair, columns).transpose(1, 0, 2, 4, 3)
+    found = entropy.encode_runs(ordered, ordered[0].size, inner) or entropy.encode(ordered, inner)
+    if found is None:
+        return None
+    x = _mixed(_BASIS, _swapped(_mixed(_BASIS, recipes.cast(found.recipe, "int32")), 8))
+    grid = recipes.reshape(x, (8, 8, *ordered.shape[1:]))
+    x = _mixed(colour, recipes.permute(grid, (2, 3, 5, 1, 4, 0)))
+    return _cropped(_levels(x, x.shape, top), shape)
+
+
+def _mixed(matrix: Array, x: Recipe) -> Recipe:
+    """Apply `matrix` along the first axis, where torch multiplies integers fastest."""
+    flat = recipes.reshape(x, (len(matrix), x.size // len(matrix)))
+    return recipes.matmul(recipes.read(matrix), flat)
+
+
+def _swapped(x: Recipe, outer: int) -> Recipe:
+    """Move the frequency axis that follows `outer` elements to the front."""
+    return recipes.permute(recipes.reshape(x, (outer, 8, x.size // outer // 8)), (1, 0, 2))
+
+
+def _levels(x: Recipe, shape: tuple[int, ...], top: Array) -> Recipe:
+    """Round and clamp the products. The channel is the last axis but one of `shape`."""
     x = recipes.shift_right(recipes.add(x, 257 << (_SHIFT - 1)), _SHIFT)  # + 128, and rounded
-    x = recipes.reshape(recipes.maximum(x, 0), (64, channels, blocks))
-    x = recipes.minimum(x, top[0] if np.all(top == top[0]) else top[:, None])
-    grid = recipes.reshape(recipes.cast(x, "uint8"), (8, 8, channels, count, rows, columns))
-    padded = recipes.permute(grid, (2, 3, 4, 1, 5, 0))
-    size = (channels, count, 8 * rows, 8 * columns)
+    x = recipes.reshape(recipes.maximum(x, 0), shape)
+    return recipes.cast(
+        recipes.minimum(x, top[0] if np.all(top == top[0]) else top[:, None]), "uint8"
+    )
+
+
+def _cropped(padded: Recipe, shape: tuple[int, ...]) -> Recipe:
+    size = (*shape[:2], *(side + -side % 8 for side in shape[2:]))
     return recipes.view(padded, shape, [math.prod(size[axis + 1 :]) for axis in range(4)])

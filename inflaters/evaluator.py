@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from inflaters import noise
+from inflaters import noise, prediction, rans
 from inflaters.dtypes import Array, numbers, to_bfloat16
 from inflaters.errors import InvalidValueError
 from inflaters.layout import strided
@@ -95,6 +95,12 @@ def _apply(step: Recipe, inputs: list[Array]) -> Array:
             return np.asarray(inputs[0] @ inputs[1])
         case Op.CONCAT:
             return np.concatenate(inputs, step.params[0])
+        case Op.DECODE:
+            return rans.decode(rans.Code(*inputs), step.size)
+        case Op.DECODE_RUNS:
+            return rans.decode_runs(rans.Code(*inputs), step.size, *step.params)
+        case Op.UNPREDICT:
+            return prediction.restored(inputs[0])
         case _:
             return _arithmetic(step, *inputs)
 

@@ -92,11 +92,12 @@ class Packer:
 
     def _again(self, tensor: TensorRecipe, costs: Costs) -> TensorRecipe:
         """Search again, as a recipe chosen for another file format may not be the best here."""
-        if sum(map(len, recipes.blobs(tensor.values))) < _WORTH_SEARCHING:
+        small = sum(map(len, recipes.blobs(tensor.values))) < _WORTH_SEARCHING
+        if small and not recipes.has_loops(tensor.values):
             return tensor
 
         def repacked(step: Recipe) -> Recipe:
-            if step.op is recipes.Op.READ:
+            if step.op is recipes.Op.READ or step.op in recipes.LOOPS:
                 return search(evaluate(step), step.kind, costs).recipe
             return replace(step, inputs=tuple(map(repacked, step.inputs)))
 

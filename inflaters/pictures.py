@@ -14,7 +14,6 @@ from inflaters.encodings.lattice import spacing
 from inflaters.errors import InvalidTypeError, InvalidValueError
 from inflaters.evaluator import evaluate
 from inflaters.recipes import Recipe
-from inflaters.search import Cascade
 from inflaters.tensors import HostTensor, capture
 
 DEFAULT_PSNR = 38.0
@@ -92,7 +91,7 @@ def compress(picture: Image, costs: Costs) -> tuple[Found, float]:
     # A little to spare, for the rounding of the decoded levels to the tensor's own dtype.
     margin = {"float16": 0.02, "bfloat16": 0.5}.get(host.dtype.name, 0.002)
     with np.errstate(all="ignore"):
-        recipe = dct.encode(levels, picture.psnr + margin, top, Cascade.start(costs))
+        recipe = dct.encode(levels, picture.psnr + margin, top, costs)
     if host.dtype.floating:
         recipe = _as_floats(recipe, low, step, host)
     decoded = numbers(evaluate(recipe), host.dtype).astype(np.float64)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import numpy.typing as npt
 
+from inflaters import rans
 from inflaters.dtypes import DType, as_dtype
 from inflaters.errors import InvalidValueError
 from inflaters.layout import contiguous_strides
@@ -77,8 +78,13 @@ class Op(enum.IntEnum):
     SCATTER = 19
     MATMUL = 20
     CONCAT = 21
+    DECODE = 22
+    DECODE_RUNS = 23
+    UNPREDICT = 24
 
 
+# Only a .pte has these, from format 3 on.
+LOOPS = frozenset({Op.DECODE, Op.DECODE_RUNS, Op.UNPREDICT})
 ELEMENTWISE = {
     Op.ADD: _INTEGERS | _FLOATS,
     Op.MULTIPLY: _INTEGERS | _FLOATS,
@@ -131,6 +137,10 @@ def steps(recipe: Recipe) -> Iterator[Recipe]:
     for source in recipe.inputs:
         yield from steps(source)
     yield recipe
+
+
+def has_loops(recipe: Recipe) -> bool:
+    return any(step.op in LOOPS for step in steps(recipe))
 
 
 def blobs(recipe: Recipe) -> list[bytes]:
@@ -356,3 +366,42 @@ def concat(x: Recipe, y: Recipe, axis: int = 0) -> Recipe:
     _require(Op.CONCAT, y.shape == (*before, y.shape[axis], *after), "equal sizes on other axes")
     shape = (*before, x.shape[axis] + y.shape[axis], *after)
     return Recipe(Op.CONCAT, x.kind, shape, (x, y), (axis,))
+
+
+def decode(
+    entries: Recipe, symbols: Recipe, words: Recipe, states: Recipe, *, shape: Sequence[int]
+) -> Recipe:
+    """Decode the parts of a `rans.Code`."""
+    parts = entries, symbols, words, states
+    _require(Op.DECODE, all(x.shape == (x.size,) and x.size for x in parts), "flat, filled inputs")
+    kinds = entries.dtype == words.dtype == "int16" and states.dtype == "int32"
+    _require(Op.DECODE, kinds, "int16 entries and words, and int32 states")
+    _require(Op.DECODE, symbols.dtype in _INTEGERS, "integer symbols")
+    fits = entries.size == symbols.size <= rans.CONTEXTS * rans.SLOTS
+    _require(Op.DECODE, fits, "one symbol for each entry, and no more entries than slots")
+    recipe = Recipe(Op.DECODE, symbols.kind, tuple(shape), parts)
+    enough = rans.least_lanes(recipe.size) <= states.size <= recipe.size
+    _require(Op.DECODE, enough, "a number of lanes that suits its size")
+    return recipe
+
+
+def decode_runs(*parts: Recipe, shape: Sequence[int], steps: int, summed: int) -> Recipe:
+    """As `decode`, for symbols that may stand for several zeros. See `rans.decode_runs`."""
+    plain = decode(*parts, shape=shape)
+    _require(Op.DECODE_RUNS, plain.dtype == "int16", "int16 symbols")
+    fits = 0 < steps <= rans.most_steps(plain.size, parts[-1].size) and 0 < summed <= plain.size
+    _require(Op.DECODE_RUNS, fits, "numbers of steps and of sums that suit its size")
+    return Recipe(Op.DECODE_RUNS, plain.kind, plain.shape, parts, (steps, summed))
+
+
+def is_predictable(height: int, width: int) -> bool:
+    """A taller image would need too much memory, and a wider one too many steps."""
+    return 0 < height <= 2 * width <= 32 * height
+
+
+def unpredict(errors: Recipe) -> Recipe:
+    """Add to each element what its left, upper and upper left results predict for it."""
+    _require(Op.UNPREDICT, errors.dtype == "int8" and len(errors.shape) == 4, "int8 with four axes")
+    fits = errors.size > 0 and is_predictable(*errors.shape[1:3])
+    _require(Op.UNPREDICT, fits, "an image that is neither empty nor a thin strip")
+    return Recipe(Op.UNPREDICT, errors.kind, errors.shape, (errors,))

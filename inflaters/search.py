@@ -19,10 +19,12 @@ from inflaters.encodings import (
     blocks,
     deltas,
     diagonals,
+    entropy,
     halves,
     narrow,
     padding,
     palette,
+    pixels,
     planes,
     ramps,
     repeats,
@@ -43,12 +45,14 @@ _CASCADE: tuple[Encoding, ...] = (
     palette.encode,
     halves.encode,
     narrow.encode,
+    pixels.encode,
     deltas.encode,
     narrow.encode,
     bitpack.encode,
     planes.encode,
     blocks.encode,
     widths.encode,
+    entropy.encode,
 )
 _FIRST_VALUE = len(_STRUCTURE)
 _TINY_BYTES = 32  # no recipe is smaller than this much data
@@ -58,6 +62,22 @@ _RESTARTS = 3
 
 def search(array: Array, kind: DType, costs: Costs) -> Found:
     """Return the smallest lossless recipe found. The caller must check it against `array`."""
+    found = _smallest(array, kind, costs)
+    if recipes.has_loops(found.recipe):
+        return loops_if_better(found, _smallest(array, kind, costs.without_loops()), costs)
+    return found
+
+
+def loops_if_better(looping: Found, plain: Found, costs: Costs) -> Found:
+    """Deflate also finds repeats, which the loops do not. A download must not grow for them."""
+    cost = Cascade.start(costs).cost
+    smaller = cost(looping) < cost(plain) and costs.runs(looping.recipe)
+    if smaller and costs.download(looping.recipe) <= costs.download(plain.recipe):
+        return looping
+    return plain
+
+
+def _smallest(array: Array, kind: DType, costs: Costs) -> Found:
     cascade = Cascade.start(costs)
     with np.errstate(all="ignore"):
         if array.nbytes <= _TINY_BYTES:
@@ -67,7 +87,7 @@ def search(array: Array, kind: DType, costs: Costs) -> Found:
         # Encodings know only those types, so others go through one of them.
         if kind.complex:
             part = as_dtype(COMPLEX_PARTS[kind.name])
-            found = search(np.ascontiguousarray(array)[..., None].view(part.holder), part, costs)
+            found = _smallest(np.ascontiguousarray(array)[..., None].view(part.holder), part, costs)
         else:
             found = cascade(array.view("uint8" if kind.size == 1 else f"int{8 * kind.size}"))
         if not found.words:
@@ -107,8 +127,8 @@ class Cascade:
         return cls(_Pricer(costs))
 
     @property
-    def compressed(self) -> bool:
-        return self.pricer.costs.compressed
+    def costs(self) -> Costs:
+        return self.pricer.costs
 
     def cost(self, found: Found, times: float = 1) -> float:
         return self.pricer.price(found.recipe, times)
@@ -130,7 +150,7 @@ class Cascade:
         if position == len(_CASCADE):
             return Found(recipes.read(array))
         found = _CASCADE[position](array, replace(self, position=position + 1))
-        return found if found and self.pricer.costs.runs(found.recipe) else None
+        return found if found and self.costs.runs(found.recipe) else None
 
     def _best(self, array: Array) -> Found:
         large, options = array.size > 4 * self.window, []

@@ -11,7 +11,7 @@ from inflaters.dtypes import Array, DType, as_dtype
 from inflaters.errors import InvalidTypeError
 from inflaters.evaluator import evaluate
 from inflaters.layout import Layout, contiguous_strides, strided
-from inflaters.recipes import Recipe, steps, view
+from inflaters.recipes import Recipe, has_loops, steps, view
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,10 @@ class TensorRecipe:
         """The largest single allocation that regenerating makes."""
         largest = max(step.size * step.kind.size for step in steps(self.values))
         return max(largest, self.layout.span * self.dtype.size)
+
+    @property
+    def has_loops(self) -> bool:
+        return has_loops(self.values)
 
     def rearranged(self, dense: Layout) -> "TensorRecipe":
         """Return a recipe for the same values in a layout without gaps or repeats."""

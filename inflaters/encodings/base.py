@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from inflaters.costs import Costs
 from inflaters.dtypes import Array
 from inflaters.recipes import Recipe
 
@@ -22,8 +23,8 @@ class Found:
 
 class Inner(Protocol):
     @property
-    def compressed(self) -> bool:
-        """Whether the container deflates the payload."""
+    def costs(self) -> Costs:
+        """What the container and the runtime are like."""
 
     def __call__(self, array: Array) -> Found:
         """Searches with the encodings that come later in the cascade."""

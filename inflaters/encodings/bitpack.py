@@ -18,7 +18,7 @@ def encode(array: Array, inner: Inner) -> Found | None:
     in_bytes = width in (1, 2, 4)
     word = np.dtype(np.uint8 if in_bytes else np.int64)
     count = 8 * word.itemsize // width
-    if not in_bytes and (inner.compressed or count * array.itemsize <= 8):
+    if not in_bytes and (inner.costs.compressed or count * array.itemsize <= 8):
         return None
     values = np.zeros(-(-array.size // count) * count, word)
     values[: array.size] = (array - low).reshape(-1).view(f"u{array.itemsize}")

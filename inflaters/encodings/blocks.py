@@ -16,7 +16,7 @@ _SIDE, _CLASSES = 8, 8
 
 
 def encode(array: Array, inner: Inner) -> Found | None:
-    if not inner.compressed or array.itemsize != 1 or array.ndim < 2 or array.size < 2**15:
+    if not inner.costs.compressed or array.itemsize != 1 or array.ndim < 2 or array.size < 2**15:
         return None
     width = math.prod(array.shape[-2:] if array.shape[-1] <= 4 else array.shape[-1:])
     height = array.size // width

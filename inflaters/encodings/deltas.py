@@ -8,7 +8,7 @@ import numpy as np
 from inflaters import recipes
 from inflaters.dtypes import Array
 from inflaters.encodings.base import Found, Inner, along, window
-from inflaters.recipes import Recipe
+from inflaters.recipes import Op, Recipe
 
 _MOST_PASSES = 4
 _LEAST_GAIN = 0.1  # bits for each element; a pass also costs time on the device
@@ -33,7 +33,7 @@ def encode(array: Array, inner: Inner) -> Found | None:
     found = inner(array)
     recipe = found.recipe
     for axis in sorted(axes, reverse=True):
-        recipe = _running_sums(recipe, axis)
+        recipe = _running_sums(recipe, axis, inner)
     count = len(set(axes))
     return found.within(recipe, "deltas" if count == 1 else f"deltas along {count} axes")
 
@@ -44,11 +44,12 @@ def _differences(array: Array, axis: int) -> Array:
     return result
 
 
-def _running_sums(x: Recipe, axis: int) -> Recipe:
+def _running_sums(x: Recipe, axis: int, inner: Inner) -> Recipe:
     size = x.shape[axis]
-    if axis or size > 4 or x.size < 2**14 or x.kind.size > 4:
+    if axis or size > 4 or x.size < 2**14 or x.kind.size > 4 or inner.costs.has(Op.DECODE):
         return recipes.cumsum(x, axis)
     # Over a picture's few channels, torch multiplies by a triangle three times as fast.
+    # ExecuTorch, the runtime that has `decode`, does not, and would need more memory.
     rows = recipes.reshape(recipes.cast(x, "int32"), (size, x.size // size))
     sums = recipes.matmul(recipes.read(np.tri(size), "int32"), rows)
     return recipes.reshape(recipes.cast(sums, x.kind), x.shape)

@@ -10,8 +10,11 @@ from inflaters import recipes
 from inflaters.dtypes import Array
 from inflaters.encodings.base import Found, Inner, bits, equal, subset
 from inflaters.encodings.lattice import spacing
+from inflaters.encodings.normalization import formula
+from inflaters.recipes import Recipe
 
 _MOST_ENTRIES, _MOST_LEVELS, _MOST_CHANNELS = 4096, 2**16, 4
+_FORMULA_BYTES = 1500  # of code, about
 Indexed = tuple[Array, Array]  # a table, and an index into it for each element
 
 
@@ -34,7 +37,7 @@ def encode(array: Array, inner: Inner) -> Found | None:
                     break
                 parts.append(part)
             else:
-                return _assemble(array, parts, axis, inner)
+                return _assemble(array, parts, axis, inner, even=index_of is _levels)
     return None
 
 
@@ -74,14 +77,27 @@ def _listed(array: Array, most: int) -> Indexed | None:
     return keys.view(array.dtype)[order], rank[np.searchsorted(keys, bits(array))]
 
 
-def _assemble(array: Array, parts: list[Indexed], axis: int | None, inner: Inner) -> Found:
+def _tables(parts: list[Indexed], inner: Inner, *, even: bool) -> tuple[Recipe, list[Array]]:
+    """Return a recipe with one row for each channel's table, and the indices into those rows."""
     entries = max(len(table) for table, _ in parts)
     tables = np.stack([np.pad(table, (0, entries - len(table)), "edge") for table, _ in parts])
-    stored = recipes.bitcast(inner.afresh(bits(tables)).recipe, array.dtype)
-    found = inner(parts[0][1] if axis is None else np.stack([index for _, index in parts], axis))
+    from_pixels = even and entries <= 256 and tables.dtype == np.float32
+    if from_pixels and tables.nbytes > _FORMULA_BYTES and not inner.costs.compressed:
+        found = formula(parts)
+        if found and inner.costs.runs(found[0]):
+            return found[0], [x + first for (_, x), first in zip(parts, found[1], strict=True)]
+    stored = recipes.bitcast(inner.afresh(bits(tables)).recipe, tables.dtype)
+    return stored, [index for _, index in parts]
+
+
+def _assemble(
+    array: Array, parts: list[Indexed], axis: int | None, inner: Inner, *, even: bool
+) -> Found:
+    stored, indices = _tables(parts, inner, even=even)
+    found = inner(indices[0] if axis is None else np.stack(indices, axis))
     index = recipes.cast(found.recipe, "int32")
     if axis is not None:
-        starts = np.arange(len(parts)) * entries
+        starts = np.arange(0, stored.size, stored.size // len(parts))
         index = recipes.add(index, starts.reshape(-1, *[1] * (array.ndim - axis - 1)))
-    recipe = recipes.gather(recipes.reshape(stored, (tables.size,)), index)
+    recipe = recipes.gather(recipes.reshape(stored, (stored.size,)), index)
     return found.within(recipe, "palette" if axis is None else "palette per channel")

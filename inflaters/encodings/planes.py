@@ -10,7 +10,7 @@ from inflaters.encodings.base import Found, Inner, subset
 
 
 def encode(array: Array, inner: Inner) -> Found | None:
-    if not inner.compressed or array.itemsize == 1 or array.size < 64:
+    if not inner.costs.compressed or array.itemsize == 1 or array.size < 64:
         return None
     # Small numbers of both signs would have two high bytes; shifted by 128 they have one.
     shifted = array.dtype.kind == "i" and 0.1 < np.mean(subset(array) < 0) < 0.9

@@ -11,7 +11,7 @@ from inflaters.encodings.base import Found, Inner
 
 
 def encode(array: Array, inner: Inner) -> Found | None:
-    if inner.compressed or array.dtype.kind == "f" or array.itemsize > 2 or array.size < 1024:
+    if inner.costs.compressed or array.dtype.kind == "f" or array.itemsize > 2 or array.size < 1024:
         return None
     count = 8 // array.itemsize
     # Two rows of a picture are more alike than twice as much of one.

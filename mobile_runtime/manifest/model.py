@@ -22,7 +22,7 @@ if TYPE_CHECKING:  # `size` needs the names below, but no NumPy
 Key = tuple[str, int]  # a sample: its method and its index
 Label = tuple[str, str | int]  # the same by its name, if it has one, which outlasts additions
 
-VERSION = 2  # the newest format; a file states the lowest that can read it
+VERSION = 3  # the newest format; a file states the lowest that can read it
 WRITTEN = "<input>"  # the first key of an input that a call wrote into, among its outputs
 WRITTEN_PATH = f"[{WRITTEN!r}]"
 FREE = -1  # a size that an input spec leaves open
@@ -206,6 +206,8 @@ class StoredSample:
     @property
     def version(self) -> int:
         """Return the lowest format that can hold this sample."""
+        if any(tensor.has_loops for tensor in self.tensors()):
+            return 3
         options, outputs = self.check_options, self.expectation.outputs if self.expectation else ()
         newer = options.checks or options.outliers is not None or any(x.checks for x in outputs)
         return (

@@ -194,6 +194,13 @@ def _rebuild(
             return recipes.cumsum(pop(), *params)
         case Op.SCATTER:
             return recipes.scatter(*inputs(3))
+        case Op.DECODE:
+            return recipes.decode(*inputs(4), shape=shape)
+        case Op.DECODE_RUNS:
+            steps, summed = params
+            return recipes.decode_runs(*inputs(4), shape=shape, steps=steps, summed=summed)
+        case Op.UNPREDICT:
+            return recipes.unpredict(pop())
     x, y = inputs(2)
     match op:
         case Op.GATHER:

@@ -12,13 +12,14 @@ from bundler.targets.torchscript.accessors import operators
 from inflaters import recipes as r
 from inflaters.evaluator import evaluate
 from tests.support.models import Identity, script
-from tests.support.primitives import CASES, GRID, as_template, i32
+from tests.support.primitives import CASES, GRID, LOOP_CASES, as_template, i32
 from tests.support.saving import lite, manifest_of, reloaded, saved
 from tests.support.values import element_bytes
 
 
 def test_the_table_covers_every_primitive():
-    assert {step.op for recipe, _ in CASES.values() for step in r.steps(recipe)} == set(r.Op)
+    cases = [*CASES.values(), *LOOP_CASES.values()]
+    assert {step.op for recipe, _ in cases for step in r.steps(recipe)} == set(r.Op)
 
 
 @pytest.mark.parametrize("name", CASES)

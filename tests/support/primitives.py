@@ -46,5 +46,31 @@ CASES = {
 }
 
 
+def code(symbols, words, states):
+    """Context 0 has two equally likely symbols, and the second leads to context 1, with a third."""
+    entries = [1024 * 8, 1024 * 8 + 1, *[2048 * 8] * 7]
+    parts = entries, [*symbols, *[0] * 6], [0, *words]
+    return *(r.read(part, "int16") for part in parts), i32(*states)
+
+
+# Only a .pte has these. In `code`, bit 10 of a state picks the symbol, and is then taken out.
+LOOP_CASES = {
+    # The first lane falls below 2**15 at once, and the word 1024 gives it its next bit.
+    "decode": (
+        r.decode(*code([5, -6, 7], [1024], [2**15, 2**20 + 1024]), shape=(5,)),
+        [5, -6, 7, -6, 7],
+    ),
+    "decode_runs": (
+        r.decode_runs(*code([5, 2**14 + 4, -1], [], [2**20 + 2048]), shape=(7,), steps=4, summed=3),
+        [5, 5, 5, 0, 0, -1, 5],
+    ),
+    # The second row is predicted as 10, 15 and 123, and its last sum wraps.
+    "unpredict": (
+        r.unpredict(r.reshape(r.read([10, 10, 107, -5, 1, 5], "int8"), (1, 2, 3, 1))),
+        [[[[10], [20], [127]], [[5], [16], [-128]]]],
+    ),
+}
+
+
 def as_template(recipe):
     return Template(recipe.kind, Layout.of(recipe.shape), "a test", lambda seed: recipe)

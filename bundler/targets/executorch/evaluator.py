@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bundler.targets.executorch import noise, pieces
+from bundler.targets.executorch import loops, noise, pieces
 from bundler.targets.executorch.method import ALIGNMENT, Argument, Calls, Held
 from inflaters import recipes
 from inflaters.dtypes import DType, as_dtype
@@ -28,6 +28,14 @@ _KERNELS = {  # for a tensor, and for a number, as the second input
     Op.MAXIMUM: ("maximum.out", None),
     Op.LESS: ("lt.Tensor_out", "lt.Scalar_out"),
 }
+_CODE_BYTES = {
+    Op.READ: 0,
+    Op.RANDOM_BITS: 900,
+    Op.RANDOM_NORMAL: 2400,
+    Op.DECODE: 3000,
+    Op.DECODE_RUNS: 3000,
+    Op.UNPREDICT: 1500,
+}
 _BYTE, _BOOL, _INT32 = map(as_dtype, ("uint8", "bool", "int32"))
 _ARENA_RATIO = 2.5  # of a sample's arena to its tensors
 _SMALL_ARENA = 1 << 14  # bytes; below this, the code for pieces would cost what they save
@@ -38,7 +46,7 @@ _PIECES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # the counts to try
 
 def code_bytes(op: Op) -> int:
     """Return about how many bytes a method grows by when it first uses `op`."""
-    return {Op.READ: 0, Op.RANDOM_BITS: 900, Op.RANDOM_NORMAL: 2400}.get(op, 60)
+    return _CODE_BYTES.get(op, 60)
 
 
 def operators(tensor: TensorRecipe) -> list[str]:
@@ -185,6 +193,12 @@ class _Evaluator:
                 return self._apply("scatter.src_out", kind, shape, inputs[0], 0, *inputs[1:])
             case Op.MATMUL:
                 return self._apply("mm.out", kind, shape, *inputs)
+            case Op.DECODE:
+                return loops.decode(method, x, *inputs)
+            case Op.DECODE_RUNS:
+                return loops.decode_runs(method, x, *inputs)
+            case Op.UNPREDICT:
+                return loops.unpredict(method, *inputs)
             case _:
                 joined = self._apply("cat.out", kind, shape, inputs, x.params[0])
                 self._method.free(*inputs)

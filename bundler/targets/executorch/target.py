@@ -24,7 +24,7 @@ from bundler.targets.self_tests import check_names_are_free
 from inflaters.dtypes import as_dtype
 from inflaters.errors import Error, FormatError, InvalidValueError
 from inflaters.layout import Layout
-from inflaters.recipes import Op, Recipe
+from inflaters.recipes import LOOPS, Op, Recipe
 from mobile_runtime.formats import ModelInfo, Signature
 from mobile_runtime.formats.executorch import (
     Extent,
@@ -74,7 +74,8 @@ class ProgramTarget(Target):
         return {name: signature_of(plan, names.get(name, ())) for name, plan in self._plans.items()}
 
     def costs(self, samples: int) -> dict[Op, float]:
-        return {op: code_bytes(op) for op in Op}
+        sharing = dict.fromkeys(LOOPS, max(samples, 1))
+        return {op: code_bytes(op) / sharing.get(op, 1) for op in Op}
 
     def least_operators(self, recipe: Recipe) -> set[str]:
         return least_operators(recipe)

@@ -24,7 +24,7 @@ from bundler.targets.torchscript.self_test import SelfTest
 from bundler.targets.torchscript.stand_ins import companion_archive
 from bundler.targets.torchscript.tidying import compact_code, foreign_records, tidied
 from bundler.targets.torchscript.zips import Archive
-from inflaters.recipes import Op, Recipe
+from inflaters.recipes import LOOPS, Op, Recipe
 from mobile_runtime.formats import Signature, model_in, parsing
 from mobile_runtime.formats.torchscript import (
     FLATBUFFER,
@@ -60,7 +60,8 @@ class ScriptTarget(Target):
         return {name: x for name, x in self.model.signatures.items() if name in own}
 
     def costs(self, samples: int) -> dict[Op, float]:
-        return {op: code_bytes(op) / max(samples, 1) for op in Op}  # the samples share their code
+        # The samples share their code.
+        return {op: code_bytes(op) / max(samples, 1) for op in Op if op not in LOOPS}
 
     def least_operators(self, recipe: Recipe) -> set[str]:
         return least_operators(recipe)

@@ -17,8 +17,6 @@ from mobile_runtime.formats.executorch.schema import (
 )
 from mobile_runtime.support.fields import Fields
 
-_OPTIONAL_TENSOR_LIST = 11
-
 
 @dataclass(frozen=True)
 class Instruction:
@@ -49,7 +47,7 @@ def instructions_of(program: PteContainer, plan: Fields) -> list[Instruction]:
         found: list[int] = []
         for index in indices:
             kind = values[index].number(EValue.KIND, "B")
-            listed = kind in (ValueKind.TENSOR_LIST, _OPTIONAL_TENSOR_LIST)
+            listed = kind in (ValueKind.TENSOR_LIST, ValueKind.OPTIONAL_TENSOR_LIST)
             found += values[index].child(EValue.VALUE).numbers(0) if listed else [index]
         return tuple(index for index in found if index in tensors)
 
