@@ -21,6 +21,7 @@ from bundler.targets.executorch.method import (
 from inflaters.dtype_codes import element_size
 from inflaters.dtypes import as_dtype
 from mobile_runtime.formats.executorch import (
+    Chain,
     ExecutionPlan,
     FlatValue,
     Instruction,
@@ -85,7 +86,7 @@ class Linker:
             values.append(ref)
         for chain in table.children(ExecutionPlan.CHAINS):
             start = len(linked.code)
-            for instruction in chain.children(Instruction.IN_CHAIN):
+            for instruction in chain.children(Chain.INSTRUCTIONS):
                 kind, call = instruction.number(0, "B"), instruction.child(1)
                 first = call.number(0, "i")
                 if kind == Instruction.JUMP:

@@ -12,11 +12,10 @@ from typing import cast
 from inflaters.dtypes import DType
 from inflaters.errors import InvalidValueError
 from inflaters.recipes import Recipe
-from mobile_runtime.formats.executorch import ValueKind
+from mobile_runtime.formats.executorch import Instruction, ValueKind
 from mobile_runtime.support import Field, Ref, Tables, double
 
 ALIGNMENT = 16
-_KERNEL_CALL, _JUMP_UNLESS = 1, 4  # members of the union InstructionArguments
 JUMP = "jump"  # stands among the calls in place of an operator
 _MOST_AXES = 16
 # With share_memory_arenas, methods share arenas 1 and 2, where the model would overwrite a sample.
@@ -216,12 +215,12 @@ class MethodWriter:
         name = tables.table(*map(tables.text, operator.split(".")))
         indices = tables.numbers("i", [self.index(x, numbering) for x in arguments])
         call = tables.table(("i", numbering.index(name, numbering.operators)), indices)
-        return tables.table(("B", _KERNEL_CALL), call)
+        return tables.table(("B", Instruction.KERNEL), call)
 
     def jump(self, condition: Argument, destination: int, numbering: Numbering) -> Ref:
         """Return the instruction that goes to `destination` unless the condition holds."""
         jump = self._tables.table(("i", self.index(condition, numbering)), ("i", destination))
-        return self._tables.table(("B", _JUMP_UNLESS), jump)
+        return self._tables.table(("B", Instruction.JUMP), jump)
 
     def index(self, value: Argument, numbering: Numbering) -> int:
         if isinstance(value, Slot):

@@ -12,7 +12,7 @@ from bundler.targets.executorch.sequences import StepCalls
 from bundler.targets.executorch.templates import Templates
 from inflaters import recipes
 from inflaters.dtypes import as_dtype
-from mobile_runtime.formats.executorch import ExecutionPlan, Instruction, ProgramInfo, PteContainer
+from mobile_runtime.formats.executorch import Chain, ExecutionPlan, ProgramInfo, PteContainer
 from mobile_runtime.manifest import Key, Manifest, Step
 from mobile_runtime.support import Ref, Tables
 
@@ -73,7 +73,7 @@ class OneCall:
 
     def _length(self, method: str) -> int:
         chains = self._bare.table_of(method).children(ExecutionPlan.CHAINS)
-        return sum(chain.extent(Instruction.IN_CHAIN, 4)[1] for chain in chains)
+        return sum(chain.extent(Chain.INSTRUCTIONS, 4)[1] for chain in chains)
 
     def _copies(self, first: Key) -> list[Copy]:
         """No instruction resets state inside a delegate, so what may change it gets its own."""

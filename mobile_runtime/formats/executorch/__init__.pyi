@@ -8,6 +8,7 @@ from .ptd import SUFFIX, data_files, weights_file
 from .pte import HEADER, IDENTIFIER, RECEIPT, RECEIPT_AT, RECEIPT_MAGIC, Extent, Graft, PteContainer
 from .schema import (
     Buffer,
+    Chain,
     Delegate,
     ExecutionPlan,
     Program,
@@ -31,6 +32,7 @@ __all__ = [
     "SUFFIX",
     "XNNPACK_HEADER",
     "Buffer",
+    "Chain",
     "Delegate",
     "DelegateGraph",
     "DelegateNode",

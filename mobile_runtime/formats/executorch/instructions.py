@@ -6,6 +6,7 @@ from mobile_runtime.formats.executorch.plans import tensor_in
 from mobile_runtime.formats.executorch.pte import Extent, PteContainer
 from mobile_runtime.formats.executorch.schema import (
     Buffer,
+    Chain,
     Delegate,
     DelegateData,
     EValue,
@@ -31,7 +32,6 @@ class Instruction:
     destination: int | None = None  # of a jump
 
     KERNEL, DELEGATE, MOVE, JUMP = range(1, 5)
-    IN_CHAIN = 2  # the slot of a chain's instructions
 
 
 def instructions_of(program: PteContainer, plan: Fields) -> list[Instruction]:
@@ -79,7 +79,7 @@ def instructions_of(program: PteContainer, plan: Fields) -> list[Instruction]:
 
     found = []
     for chain in plan.children(ExecutionPlan.CHAINS):
-        for table in chain.children(Instruction.IN_CHAIN):
+        for table in chain.children(Chain.INSTRUCTIONS):
             found.append(read(table))
             known.update(found[-1].writes)
     return found

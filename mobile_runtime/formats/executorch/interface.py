@@ -4,16 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import UNSET
 
+from mobile_runtime.formats.executorch.instructions import Instruction, instructions_of
 from mobile_runtime.formats.executorch.plans import FlatValue, Plan, Tree, tensor_in
 from mobile_runtime.formats.executorch.pte import PteContainer
 from mobile_runtime.formats.executorch.schema import (
-    Chain,
     EValue,
     ExecutionPlan,
     ExtraTensorInfo,
-    Instruction,
-    KernelCall,
-    Operator,
     Scalar,
     Tensor,
 )
@@ -38,9 +35,11 @@ def method_interface(program: PteContainer, plan: Plan, names: Sequence[str]) ->
         outputs=[
             _slot(given.get(at, f"written input {at}"), x) for at, x in enumerate(plan.outputs)
         ],
-        value=UNSET if plan.inputs or _instructions(table) else _constant(program, table),
+        value=UNSET
+        if plan.inputs or instructions_of(program, table)
+        else _constant(program, table),
         stateful=plan.stateful,
-        state=list(_state(table)) if plan.stateful else [],
+        state=list(_state(program, table)) if plan.stateful else [],
         shares_state=plan.shares_buffers,
         backends=sorted(plan.backends),
     )
@@ -72,11 +71,6 @@ def _slot(name: str, value: FlatValue) -> Slot:
     )
 
 
-def _instructions(table: Fields) -> list[Fields]:
-    chains = table.children(ExecutionPlan.CHAINS)
-    return [instruction for chain in chains for instruction in chain.children(Chain.INSTRUCTIONS)]
-
-
 def _constant(program: PteContainer, table: Fields) -> object:
     """Return the outputs of a method that has no instructions."""
     values, found = table.targets(ExecutionPlan.VALUES), list[object]()
@@ -93,17 +87,14 @@ def _constant(program: PteContainer, table: Fields) -> object:
     return found[0] if len(found) == 1 else found
 
 
-def _state(table: Fields) -> Iterator[Slot]:
+def _state(program: PteContainer, table: Fields) -> Iterator[Slot]:
     """Yield the tensors that a kernel writes in place, unless the same call has made them."""
-    operators = [x.text(Operator.NAME) for x in table.children(ExecutionPlan.OPERATORS)]
     values, fresh = table.targets(ExecutionPlan.VALUES), set(table.numbers(ExecutionPlan.INPUTS))
     count = 0
-    for instruction in _instructions(table):
-        if instruction.number(Instruction.KIND, "B") != Instruction.KERNEL_CALL:
+    for instruction in instructions_of(program, table):
+        if instruction.kind != Instruction.KERNEL:
             continue
-        call = instruction.child(Instruction.ARGUMENTS)
-        name = operators[call.number(KernelCall.OPERATOR, "i")]
-        arguments = call.numbers(KernelCall.ARGUMENTS)
+        name, arguments = instruction.name, instruction.arguments
         for at in (arguments[x] for x in _CACHES.get(name, (0,) if name.endswith("_") else ())):
             value = table.beside(values[at])
             if at not in fresh and (tensor := tensor_in(value)):

@@ -17,15 +17,6 @@ class Chain:
     INSTRUCTIONS = 2
 
 
-class Instruction:
-    KIND, ARGUMENTS = range(2)
-    KERNEL_CALL = 1  # a KIND
-
-
-class KernelCall:
-    OPERATOR, ARGUMENTS = range(2)
-
-
 class Nesting:
     INPUTS, OUTPUTS = range(2)
 
