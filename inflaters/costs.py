@@ -1,4 +1,4 @@
-"""What a recipe adds to a file. A target describes itself to the search in these terms."""
+"""The bytes that a recipe adds to a file, which the search minimizes. Each target sets them."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,4 @@
-"""A lossy picture codec whose decoder is three int32 matrix products.
+"""A lossy image codec whose decoder is three int32 matrix products.
 
 It is JPEG's 8x8 cosine transform, with an orthonormal colour transform and one step for all
 frequencies, which is what PSNR rewards. Matrices are small integers, and the encoder inverts
@@ -30,9 +30,9 @@ _FINEST, _COARSEST = 0.4, 400.0
 
 
 def psnr(original: Array, decoded: Array) -> float:
-    """Return the PSNR of the worst picture.
+    """Return the PSNR of the worst image.
 
-    Both arrays have the axes (channel, picture, row, column), and levels from 0 to 255.
+    Both arrays have the axes (channel, image, row, column), and levels from 0 to 255.
     """
     error = np.square(original - decoded).mean(axis=(0, 2, 3)).max()
     return 10 * math.log10(255**2 / error) if error else math.inf

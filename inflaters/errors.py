@@ -1,8 +1,8 @@
-"""The one family of refusals. Each message names the place, the cause and the remedy."""
+"""The errors that model-bundler raises. Each message names the place, the cause and the remedy."""
 
 
 class Error(Exception):
-    """Anything that model-bundler refuses to do."""
+    """The base of every error that model-bundler raises for bad input or a failed check."""
 
 
 class InvalidTypeError(Error, TypeError):

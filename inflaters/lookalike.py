@@ -19,9 +19,9 @@ _DIGITS = 3  # float statistics are rounded, so that no element can be read back
 
 
 def like(tensor: object, *, seed: int | None = None) -> Template:
-    """Return a template of seeded noise that a model cannot easily tell from `tensor`.
+    """Return a template of seeded noise with the dtype, shape and statistics of `tensor`.
 
-    Only a few statistics are stored, so this serves for private data.
+    None of its content is stored, so use this for private data.
     """
     host = capture(tensor)
     kind, shape = host.dtype.plain, host.layout.stored_shape

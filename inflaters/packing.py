@@ -125,7 +125,7 @@ class Packer:
         if reached < picture.psnr:
             raise InvalidValueError(
                 f"Bundled input argument {place} reaches {reached:.1f} dB at most, not "
-                f"{picture.psnr:g}, as pictures decode to 256 levels. Ask for less, or keep every "
+                f"{picture.psnr:g}, as images decode to 256 levels. Ask for less, or keep every "
                 f"bit with inflaters.exact(x), for {format_bytes(costs.payload(lossless.recipe))}."
             )
         self._found[key] = lossy

@@ -1,4 +1,4 @@
-"""`image`: a picture stored with loss, at a quality that the user names."""
+"""`image`: stores an image with lossy compression, at a quality that the user names."""
 
 import math
 from dataclasses import dataclass
@@ -27,10 +27,10 @@ class Image:
 
 
 def image(tensor: object, psnr: float = DEFAULT_PSNR) -> Image:
-    """Store a picture, or a batch of them, with loss: at `psnr` decibels or better.
+    """Mark an image, or a batch of them, for lossy compression at `psnr` decibels or better.
 
-    It may be grey or colour, channels first or last, uint8 or floats with any normalisation.
-    Expected outputs are taken from the decoded picture, which is the same on every device.
+    It may be grey or colour, channels first or last, uint8 or floats with any normalization.
+    Expected outputs are computed from the decoded image, which is the same on every device.
     """
     if isinstance(psnr, bool) or not isinstance(psnr, Real) or not 0 < psnr < math.inf:
         raise InvalidValueError(f"image needs a psnr above 0 dB, such as 38, but got {psnr!r}.")
@@ -44,7 +44,7 @@ def image(tensor: object, psnr: float = DEFAULT_PSNR) -> Image:
 
 def _obstacle(host: HostTensor) -> str | None:
     if host.dtype.plain.name not in _DTYPES:
-        return f"it is {host.dtype.name}, and pictures are uint8 or floats"
+        return f"it is {host.dtype.name}, and images are uint8 or floats"
     if len(host.layout.shape) < 2 or not host.layout.size:
         return f"its shape {list(host.layout.shape)} has no rows and columns"
     if host.layout.overlaps:
@@ -74,7 +74,7 @@ def _axes(shape: tuple[int, ...]) -> list[int]:
 
 
 def as_planes(host: HostTensor) -> Array:
-    """Return the values as float64, with the axes (channel, picture, row, column)."""
+    """Return the values as float64, with the axes (channel, image, row, column)."""
     values = numbers(host.layout.collapse(host.array), host.dtype)
     arranged = values.transpose(_axes(values.shape))
     channels = arranged.shape[0] if arranged.ndim > 2 and arranged.shape[0] <= 4 else 1

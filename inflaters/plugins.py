@@ -1,4 +1,4 @@
-"""Users' own inflaters. They only find recipes, so their files open where they are absent."""
+"""Users' own inflaters. They only find recipes, so their files also open without them."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +16,7 @@ _REGISTERED: list[Inflater] = []
 
 
 def register(inflater: Inflater) -> Inflater:
-    """Offer every tensor that is bundled from now on to `inflater`. Also serves as a decorator.
+    """Register your own tensor encoder for all later bundling. It also works as a decorator.
 
     An inflater takes a read-only NumPy array, with its axes in memory order, and returns a
     recipe from `inflaters.recipes` for exactly that array, or None. The smallest recipe wins.

@@ -1,4 +1,4 @@
-"""Finds another recipe for the same bits, where a runtime cannot run the one at hand."""
+"""Finds another recipe for the same values, when a runtime lacks an operator of the first."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Stand-ins for tensors: they say how to make values, and store none."""
+"""Templates: stand-ins for tensors, such as `randn`, that store how to make values."""
 
 import math
 import operator
@@ -23,7 +23,7 @@ MANTISSA_BITS = {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53}
 
 @dataclass(frozen=True, repr=False)
 class Template:
-    """What `zeros`, `randn` and the like return. Put it wherever a tensor would stand."""
+    """What `zeros`, `randn` and the like return. Use it in a sample in place of a tensor."""
 
     dtype: DType
     layout: Layout

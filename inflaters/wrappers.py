@@ -27,12 +27,12 @@ class Custom:
 
 
 def exact(value: object) -> Exact:
-    """Keep every bit of `value`, a tensor or a container of them, whatever that costs."""
+    """Mark a tensor, or a container of them, to be stored bit for bit, without the size limit."""
     return Exact(value)
 
 
 def custom(value: object, source: str) -> Custom:
-    """Store `value`, and have the device pass it through your TorchScript.
+    """Mark `value` to be stored, and turned into the argument by your TorchScript on the device.
 
     `source` is a function of one argument, or an expression in which `{}` stands for the value.
     """

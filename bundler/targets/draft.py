@@ -69,9 +69,10 @@ class Draft:
     def keep(
         self, earlier: Manifest, *, other_runtime: bool = False, to_replace: Collection[str] = ()
     ) -> None:
-        """Start from the samples and scenarios of an earlier bundle, as they were recorded.
+        """Start from an earlier bundle's samples and scenarios, with their recorded outputs.
 
-        The seeds of those named in `to_replace` stay free, so that a template gives them again.
+        The seeds of the samples named in `to_replace` stay free, so that a template gets them
+        again.
         """
         named = earlier.by_label().items()
         self._kept = {label: key[1] for label, key in named if isinstance(label[1], str)}
@@ -115,9 +116,9 @@ class Draft:
         info: Sequence[str] = (),
         check_options: Sequence[CheckOptions] = (),
     ) -> list[Label]:
-        """Add to a method's samples. With None, the model's own generator makes them.
+        """Add samples to a method. With None, the model's own generator makes them.
 
-        One with the name of a sample that was kept takes that one's place.
+        A new sample replaces a kept one of the same name.
         """
         signature, earlier = self.signature(name), self._methods.get(name, Method(name))
         self._check_count(len(samples or ()))
@@ -261,7 +262,7 @@ class Draft:
         converter: Converter,
         other_runtime: bool,
     ) -> StoredSample:
-        """Prepare a step anew, as this model may take its arguments or its tokens another way."""
+        """Prepare a copied step again, as this model may take its arguments differently."""
         sample, place = method.samples[index], method.place(index)
         old = cast(Step, sample.step)
         cache = old.decoding.cached if old.decoding and not other_runtime else None

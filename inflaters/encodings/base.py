@@ -27,7 +27,7 @@ class Inner(Protocol):
         """What the container and the runtime are like."""
 
     def __call__(self, array: Array) -> Found:
-        """Searches with the encodings that come later in the cascade."""
+        """Find a recipe with the encodings that come later in the cascade."""
 
     def afresh(self, array: Array) -> Found:
         """Searches with the earlier ones too: for tables, positions and separate parts."""

@@ -1,4 +1,4 @@
-"""A picture's residuals, with its 8x8 blocks sorted from calm to busy.
+"""An image's residuals, with its 8x8 blocks sorted from smooth to detailed.
 
 Deflate then builds a code for each kind of block. That saves about 4%, for 3 bits a block.
 """

@@ -1,4 +1,4 @@
-"""Smooth integers: pictures, sound, sorted positions. Costs the differences between neighbours.
+"""Smooth integers: images, audio, sorted positions. Costs the differences between neighbours.
 
 Differences are taken along whichever axes make them smaller, and running sums undo them exactly.
 """

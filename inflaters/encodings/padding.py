@@ -1,4 +1,4 @@
-"""Content inside a border of one value: padded tokens, silence, letterboxed pictures."""
+"""Content inside a border of one value: padded tokens, silence, letterboxed images."""
 
 import numpy as np
 

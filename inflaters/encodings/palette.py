@@ -1,4 +1,4 @@
-"""Few distinct values, in all or in each channel: normalised pictures, masks, labels.
+"""Few distinct values, in all or in each channel: normalized images, masks, labels.
 
 Costs a table and a small index for each element. Where the values are evenly spaced the table
 keeps the unused levels too, so that the indices are the original pixels and deltas work on them.

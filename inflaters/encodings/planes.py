@@ -1,4 +1,4 @@
-"""Any wide numbers, with like bytes side by side. Exponents and high bytes then deflate."""
+"""Multi-byte numbers, split into byte planes, so that exponents and high bytes deflate well."""
 
 import functools
 

@@ -1,4 +1,4 @@
-"""Floats that are integers times one factor: PCM sound, pixels over 255. Costs the integers."""
+"""Floats that are integers times one factor: PCM audio, pixels over 255. Costs the integers."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""A short name for a sample's inputs, by which two results show that they had the same ones."""
+"""A hash of a sample's inputs, which shows whether two results had the same ones."""
 
 import json
 import zlib

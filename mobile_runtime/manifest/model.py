@@ -97,7 +97,7 @@ class Kind(enum.IntEnum):
 
 
 class Role(enum.IntEnum):
-    """What a value is to the step of a scenario that it stands in."""
+    """The part that a value plays in a scenario's step, such as a placeholder."""
 
     WHOLE = 0
     PLACEHOLDER = 1  # for what is fed in
@@ -193,7 +193,7 @@ class StoredSample:
 
     @property
     def runnable(self) -> bool:
-        """Whether it is a sample, or the first step of a scenario, which stands for the whole."""
+        """Whether it is a sample or a scenario's first step, which represents the scenario."""
         return self.step is None or self.step.position == 0
 
     def with_step(self, **changes: Any) -> StoredSample:
@@ -245,7 +245,7 @@ class Method:
 
     @functools.cached_property
     def count(self) -> int:
-        """The number of samples that stand by themselves, which is what apps are shown."""
+        """The number of samples, not counting the steps of scenarios."""
         return sum(sample.step is None for sample in self.samples)
 
     def label(self, index: int) -> str | int:

@@ -96,7 +96,7 @@ def _piece_count(arena: Callable[[int], int], budget: int) -> int:
 
 class _Evaluator:
     def __init__(self, method: Calls, budget: int | None) -> None:
-        """Work in pieces where the arena would outgrow `budget`. With None, never do."""
+        """Work in pieces if the arena would exceed `budget` bytes. With None, never do."""
         self._method, self._apply, self._budget = method, method.apply, budget
 
     def output(self, x: Recipe) -> Held:
@@ -249,7 +249,10 @@ class _Evaluator:
         return first
 
     def _lone_quotient(self, x: Held, y: Held) -> Held:
-        """Divide a pair, as with one divisor the kernel would multiply by its reciprocal."""
+        """Divide one element by another, exactly.
+
+        They are doubled first, as the kernel multiplies by the reciprocal of a single divisor.
+        """
         pairs = [
             self._apply("as_strided_copy.out", x.kind, (2,), replace(z, shape=(1,)), [2], [0], 0)
             for z in (x, y)

@@ -46,7 +46,7 @@ def empty_program() -> IO[bytes]:
 
 
 def _alignment(starts: Sequence[int], usual: int) -> int:
-    """A file does not say how it was aligned, so take the most that its offsets bear out."""
+    """Infer a file's alignment from its segments' offsets. Without any, return `usual`."""
     common = functools.reduce(math.gcd, starts, 0)
     return min(max(common & -common, ALIGNMENT), _MOST_ALIGNMENT) if common else usual
 
@@ -65,7 +65,7 @@ class _Insertion:
 
 
 class Host:
-    """A program without a bundle, which takes further methods."""
+    """A program without a bundle, to which methods can be added."""
 
     def __init__(self, bare: IO[bytes], name: str) -> None:
         self._file, self._name = bare, name
@@ -93,9 +93,10 @@ class Host:
         *,
         alone: bool = False,
     ) -> IO[bytes]:
-        """`constants` are the stretches of `blob` that go by `first_constant` and on.
+        """Return the program with the methods `plans` added, and `blob` among its constants.
 
-        With `alone`, the program no longer lists its own methods.
+        `constants` are the ranges of `blob` that get the indices from `first_constant` on. With
+        `alone`, the program no longer lists its own methods.
         """
         with parsing(self._name):
             if not alone:
@@ -105,7 +106,7 @@ class Host:
             return spliced(self._parts(tables, self._root(tables, plans, insertion), insertion))
 
     def _inline(self, tables: Tables, blob: bytes, constants: list[Extent]) -> _Insertion:
-        """Early programs hold each constant in the FlatBuffer, and may not have both kinds."""
+        """Add the constants inside the FlatBuffer, where an early program keeps its own."""
         buffers = [-at for at in self._old.inline_constants] + [
             tables.table(tables.data(blob[start : start + size], ALIGNMENT))
             for start, size in constants
@@ -113,7 +114,7 @@ class Host:
         return _Insertion(self._body_size, b"", {Program.INLINE_CONSTANTS: tables.refs(buffers)})
 
     def _in_segment(self, tables: Tables, blob: bytes, constants: list[Extent]) -> _Insertion:
-        """The runtime looks for constants in one segment only, so ours go at its end."""
+        """Append the constants to the constant segment, the only one that the runtime reads."""
         program, end = self._old.program, self._body_size
         segments = [-at for at in program.targets(Program.SEGMENTS)]
         index, start, size = len(segments), 0, 0

@@ -17,7 +17,7 @@ COUNTED = (Op.IOTA, Op.RANDOM_BITS, Op.RANDOM_NORMAL)  # an element depends only
 
 @dataclass(frozen=True)
 class Evaluated(Recipe):
-    """Stands in a recipe for a tensor that is made already, or for its elements from `first` on."""
+    """A placeholder in a recipe for a computed tensor, or for its elements from `first` on."""
 
     held: Held | None = None
     first: int = 0
@@ -31,7 +31,7 @@ class Later(Recipe):
 
 
 def _by_rows(x: Recipe) -> tuple[bool, ...] | None:
-    """Tell for each input whether it is cut along with `x`. None if `x` cannot be cut."""
+    """Return whether each input is split along with `x`, or None if `x` cannot be split."""
     if not x.size:
         return None
     if x.op in COUNTED:

@@ -83,7 +83,7 @@ def _copy(source: IO[bytes], file: IO[bytes]) -> Path:
 
 
 def _check_keeps_weights(neighbour: Path, drafts: Mapping[Path, Path], target: Path) -> None:
-    """Refuse drafts that would replace, hide or rival the weights of another program."""
+    """Refuse to write .ptd files that would replace or be mistaken for another program's."""
     now = _weights_of(neighbour, {})
     then = _weights_of(neighbour, drafts) if now else []
     lost = [old for old in now if not any(_same_bytes(old, new) for new in then)]
@@ -97,7 +97,7 @@ def _check_keeps_weights(neighbour: Path, drafts: Mapping[Path, Path], target: P
 
 
 def _weights_of(path: Path, drafts: Mapping[Path, Path]) -> list[Path]:
-    """Return no files for a program that is damaged, or cannot tell which are its own."""
+    """Return a program's .ptd files, or none if it is damaged or they are ambiguous."""
     with contextlib.suppress(Error, OSError), reading(path) as file, parsing(str(path)):
         return data_files(PteContainer(file, str(path)), path, drafts)
     return []

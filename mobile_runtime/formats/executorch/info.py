@@ -1,4 +1,4 @@
-"""ExecuTorch's format, and what a program tells."""
+"""ExecuTorch's `Format`, and its `ModelInfo`."""
 
 import functools
 import os
@@ -40,7 +40,7 @@ class ProgramInfo(ModelInfo):
 
     @functools.cached_property
     def signatures(self) -> Mapping[str, Signature]:
-        """A .pte keeps no names of positional arguments, but its bundle may."""
+        """The model's methods. Names of positional arguments come from the bundle, if any."""
         known = self.bundle.manifest.method
         plans = self.container.plans
         return {name: signature_of(plans[name], known(name).argument_names) for name in plans}
@@ -83,7 +83,7 @@ class ProgramInfo(ModelInfo):
     @functools.cached_property
     @parser
     def recorded_digest(self) -> ModelDigest | None:
-        """What the file's own bundle says of it. A companion's is of another file."""
+        """The digest in the file's bundle. None for a companion, which records its model's."""
         return None if self.is_companion else recorded_digest(self.container)
 
     def check_intact(self) -> None:

@@ -37,7 +37,7 @@ class _Claim(enum.IntEnum):
 def data_files(
     program: PteContainer, path: PathLike, drafts: Mapping[Path, Path] | None = None
 ) -> list[Path]:
-    """Return the files beside `path` that hold its weights. Raise if that is in doubt.
+    """Return the .ptd files beside `path` that hold its weights. Raise if that is ambiguous.
 
     `drafts` are files that are about to take the places of their keys, and count as if they had.
     """

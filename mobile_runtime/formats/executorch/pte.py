@@ -275,7 +275,7 @@ class PteContainer(PagedContainer):
 
     @parser
     def check(self) -> None:
-        """This format has no checksums, but a file that is cut short shows."""
+        """Raise if the file is cut short. This format has no checksums."""
         for segment in self.segments:
             self.pages.check(*segment)
 

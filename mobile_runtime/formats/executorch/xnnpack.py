@@ -53,7 +53,7 @@ class DelegateValue:
 
     @property
     def dtype(self) -> str:
-        """A "dynamic" value is int8, with scales that exist only while XNNPACK runs."""
+        """The dtype. "dynamic" means int8, with scales that XNNPACK computes at run time."""
         names = dict(enumerate(_DTYPES.split()))
         return names.get(self.tensor.number(self.DTYPE, "h"), "other")
 
@@ -112,7 +112,7 @@ class DelegateGraph:
 
     @classmethod
     def at(cls, program: PteContainer, blob: Extent) -> "DelegateGraph | None":
-        """Return None for another backend's data, or for nodes of a newer ExecuTorch."""
+        """Read a delegate's graph. Return None for another backend, or for unknown newer nodes."""
         if program.delegates[blob] != BACKEND or blob[1] < XNNPACK_HEADER.size:
             return None
         if program.pages.read(blob[0] + 4, 4) != b"XH00":
