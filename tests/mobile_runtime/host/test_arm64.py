@@ -15,7 +15,7 @@ from mobile_runtime.formats import open_model
 from mobile_runtime.host import Job, OnDevice, Subject
 from mobile_runtime.host.devices.local import Native
 from samples.common import photo
-from samples.demo import TinyMobileNet
+from samples.mobilenet import TinyMobileNet
 from tests.support.arm64 import emulated_runner, optimise_for_mobile
 from tests.support.commands import command
 from tests.support.kinds import KINDS

@@ -9,7 +9,7 @@ import torch
 
 import bundler
 import inflaters
-from samples.demo import TinyMobileNet
+from samples.mobilenet import TinyMobileNet
 from tests.support.arm64 import optimise_for_mobile
 from tests.support.commands import run
 from tests.support.models import Net
