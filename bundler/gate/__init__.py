@@ -1,1 +1,1 @@
-"""One answer for all of a project's models: right, small enough and fast enough."""
+"""`gate`: one verdict on the outputs, size and speed of all of a project's models."""

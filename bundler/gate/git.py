@@ -46,7 +46,7 @@ class Commit:
         return len(names) == 2 and names[0] == names[1]
 
     def name_of(self, path: Path) -> str:
-        """Follow no link within the repository, as the commit's may have led elsewhere."""
+        """Return a path's name from the repository's root, without following links inside it."""
         whole = Path(os.path.abspath(path))
         for folder in reversed(whole.parents):
             if (real := Path(os.path.realpath(folder))).is_relative_to(self.root):
@@ -54,7 +54,7 @@ class Commit:
         return relative_path(whole, self.root).as_posix()
 
     def can_hold(self, path: Path) -> bool:
-        """Return False if it, or a link to it, is ignored, in a submodule, or outside."""
+        """Return whether git could track this path: not ignored, in a submodule, or outside."""
         name = Path(self.name_of(path))
         link = next((x for x in reversed(name.parents) if (self.root / x).is_symlink()), name)
         return all(

@@ -31,7 +31,7 @@ class Pairing:
 
 
 def models_of(config: GateConfig, find: Callable[[str, Path], list[Path]]) -> list[Path]:
-    """Return what `find` gives for the gate's patterns, but for companions and what it excludes."""
+    """Return what `find` gives for the gate's patterns, without companions or excluded files."""
     found = {path for pattern in config.patterns for path in find(pattern, config.folder)}
     found -= {path for pattern in config.excluded for path in find(pattern, config.folder)}
     named = found & set(map(config.companion_of, found))
@@ -86,7 +86,10 @@ def _pair(path: Path, config: GateConfig, reference: Reference | None) -> Pairin
 
 
 def _location(path: Path) -> str:
-    """Resolve links but for the last, as two equal files may both be links into one cache."""
+    """Return the path with its folder resolved.
+
+    The file itself may be a link into a shared cache.
+    """
     return os.path.join(os.path.realpath(path.parent), path.name)
 
 
@@ -137,7 +140,7 @@ def _share_a_sample(old: Version, new: Version) -> bool:
 
 
 def _find_renames(added: list[Pairing], gone: dict[Path, Version]) -> set[Path]:
-    """Give new models the baselines that only they resemble, and return the old paths."""
+    """Pair each new model with a deleted one that only it resembles. Return those old paths."""
     taken: set[Path] = set()
     for resemble in (Version.is_same_model, _same_stem, _share_a_sample):
         links = [
@@ -154,7 +157,7 @@ def _find_renames(added: list[Pairing], gone: dict[Path, Version]) -> set[Path]:
 
 
 def _why_new(path: Path, reference: Reference, *, any_earlier: bool) -> Reason:
-    """Tell a model that is new from one that would look new on every run."""
+    """Return the reason for a model without a baseline: it is new, or it could never have one."""
     if isinstance(reference, InCommit) and not reference.commit.can_hold(path):
         return reason(
             "no-reference",

@@ -92,7 +92,7 @@ def _measured(model: Path, rules: Sequence[Rule], configs: Sequence[GateConfig])
 
 
 def _relabelled(row: GatedModel, scratch: str, ref: str) -> GatedModel:
-    """Name files that were copied out of a commit by that commit, and not by their copies."""
+    """Return the row with the paths of temporary copies replaced by the commit's name."""
 
     def relabel(value: Any) -> Any:
         if isinstance(value, dict):
@@ -119,7 +119,7 @@ def _notes(
 
 
 def _ungated(configs: Sequence[GateConfig]) -> Iterator[str]:
-    """Name models that lie beside gated ones, as a pattern may miss a new suffix."""
+    """Yield a note on models that are beside gated ones, but that no gate's pattern matches."""
     models = [(config, path) for config in configs for path in models_of(config, existing)]
     known = {path for _, path in models} | {config.companion_of(path) for config, path in models}
     known |= {x for one in configs for name in one.excluded for x in existing(name, one.folder)}

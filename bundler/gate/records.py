@@ -41,7 +41,10 @@ class Gate(Record, frozen=True, kw_only=True, tag_field="kind", tag="gate"):
 
     @classmethod
     def of(cls, config: str, models: list[GatedModel], notes: list[str]) -> "Gate":
-        """A gate is there to find models that do not load or run, so each is a failed check."""
+        """Combine the models' results.
+
+        A model that does not load or run is a failure, not an error.
+        """
         reasons = (one for model in models for one in about(model.model, model.reasons))
         verdict = Verdict.of(
             replace(x, outcome="failed") if x.outcome == "error" and not x.allowed else x

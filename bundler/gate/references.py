@@ -132,7 +132,7 @@ def open_reference(config: GateConfig, scratch: Path) -> Reference | None:
 
 @contextlib.contextmanager
 def source_file(given: str | None, default: str) -> Iterator[str | None]:
-    """Give a path as it is, and for git:REF[:FILE] a copy of FILE, or else of `default`."""
+    """Yield `given`, or for git:REF[:FILE] a temporary copy of FILE (`default` if left out)."""
     if given is None or not given.startswith(GIT) or os.path.exists(given):
         yield given
         return

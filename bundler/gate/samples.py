@@ -35,7 +35,10 @@ def sample_reasons(old: Version, new: Version) -> Iterator[Reason]:
 
 
 def own_check_reasons(old: Version, new: Version, *, gate_has_check: bool) -> Iterator[Reason]:
-    """Keep a model from judging itself, where its baseline has no samples to say how."""
+    """Yield a reason for each check or tolerance that the new model's own samples set.
+
+    This is for a baseline without samples, where a model could otherwise choose its own limits.
+    """
     manifest = new.bundle.manifest
     for key in manifest.runnable():
         options = manifest.sample(key).check_options

@@ -26,7 +26,7 @@ from mobile_runtime.wire import Benchmark, Comparison, Verification
 
 @dataclass
 class Steps:
-    """Each step gives its result, or None if an error ended it."""
+    """The steps of a gate for one model. Each returns its result, or None after an error."""
 
     new: Version
     old: Version | None
@@ -49,7 +49,7 @@ class Steps:
         return None
 
     def measure(self, rules: Sequence[Rule]) -> ModelSize | None:
-        """A budget with no baseline of its own limits the growth over the gate's, if any."""
+        """Check the size. A budget without its own baseline uses the gate's."""
         new, old, stripped = self.new, self.old, limits_stripped(rules)
         with self._errors_as("budget-unchecked"):
             size, before = replace(measure(new.path, stripped=stripped), model=new.label), None
@@ -68,7 +68,10 @@ class Steps:
             self.reasons.append(reason("method-removed", message))
 
     def check_interface(self, old: Version) -> None:
-        """For models that `compare`, which does this too, gave no result for."""
+        """Compare the interfaces.
+
+        This is for when `compare`, which also does so, gave no result.
+        """
         with (
             self._errors_as("unreadable"),
             open_model(old.path) as a,

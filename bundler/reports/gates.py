@@ -1,4 +1,4 @@
-"""The view of `gate`."""
+"""Builds the report of `gate`."""
 
 import collections
 from collections.abc import Iterator, Sequence
@@ -97,7 +97,7 @@ def _parts(model: GatedModel, top: int) -> Iterator[View]:
 
 
 def _merged(reasons: Sequence[Reason]) -> Iterator[Reason]:
-    """Give each failure, and once what is allowed of many samples."""
+    """Yield each failure, and the allowed reasons with repeats across samples merged."""
     allowed = collections.defaultdict(list)
     for reason in reasons:
         if reason.allowed:

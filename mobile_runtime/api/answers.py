@@ -1,4 +1,4 @@
-"""Runs two models on the same samples, and tells how far the new one's answers have moved."""
+"""Runs two models on the same samples, and compares their outputs."""
 
 import collections
 from collections.abc import Iterator, Sequence
@@ -50,7 +50,7 @@ def with_same_tokens(job: Job) -> Job:
 def compare_answers(
     executor: Executor, job: Job, checks: tuple[str, ...], classes: Sequence[str] = ()
 ) -> dict[Key, Moved]:
-    """Return what became of each sample's answers, by its key in the new model.
+    """Return each sample's comparison of outputs, by its key in the new model.
 
     `classes` are names for messages.
     """
@@ -105,7 +105,7 @@ def _prompts(subject: Subject, trial: Trial) -> list[tuple[int, ...]]:
 
 
 def _obstacle(pair: _Runs, same_prompts: bool) -> Answers | None:
-    """Tell why a pair's outputs cannot be compared, if they cannot."""
+    """Return the result for a pair whose outputs cannot be compared, or None if they can."""
     if pair.old.error is not None:
         return Answers(status="not compared", detail=f"the old model raised: {pair.old.error}")
     if pair.new.error is not None:
@@ -169,7 +169,7 @@ def _answers(old: Subject, pair: _Runs, agreement: Agreement) -> Moved:
 
 
 def _retyped(pair: _Runs) -> list[str]:
-    """Floats are compared across their types, but an app reads an output as the type it had."""
+    """Describe each output whose dtype changed. That passes the check, but can break an app."""
     dtypes = {leaf.path: leaf.dtype for leaf in pair.old.leaves}
     return [
         f"{name_of(leaf.path)} was {dtypes[leaf.path]}, and is {leaf.dtype}"

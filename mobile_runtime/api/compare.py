@@ -138,7 +138,11 @@ def compare(
 
 
 def _answerer(criteria: Criteria, data: DataRun | None) -> Answerer | None:
-    """A sample that a data set gave for timing is judged only if nothing else judges answers."""
+    """Return the function that compares outputs, or None to skip that.
+
+    A sample that was only taken from the data set for timing is skipped if anything else checks
+    outputs.
+    """
     judged_anyway = criteria.checks or criteria.data_limits or not criteria.gives_verdict
     if data and data.gives_sample and judged_anyway:
         return None

@@ -35,7 +35,7 @@ def check_measure(measure: object, saved: bool, options_of_timing: Sequence[str]
 
 @dataclass(frozen=True)
 class Counting:
-    """The options for counting. None leaves the choice to us."""
+    """The options for counting instructions. None means the counter's default."""
 
     processes: int | None
     warmup: int | None

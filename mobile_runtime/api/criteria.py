@@ -1,4 +1,4 @@
-"""Judges what two models gave. Nothing here runs a model."""
+"""Checks two models' results against the limits and checks. Nothing here runs a model."""
 
 import itertools
 import os

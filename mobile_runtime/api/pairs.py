@@ -49,7 +49,7 @@ _SEPARATE_RUNS = (
 
 @dataclass
 class Runs:
-    """What two models, or two saved results, gave."""
+    """The raw times and outputs of two models, or of two saved results."""
 
     machines: list[Machine] = field(default_factory=list)
     failures: list[DeviceFailure] = field(default_factory=list)
@@ -159,7 +159,7 @@ def _answered(executor: OnDevice, job: Job, answerer: Answerer) -> Runs:
 
 
 def _timed(executor: OnDevice, job: Job, timer: Timer | None) -> Runs:
-    """A model that runs here only through stand-ins for its operators cannot be timed."""
+    """Time the pair. Return untimed rows without a `timer`, or if a model cannot be timed here."""
     refusals = []
     try:
         if timer:

@@ -12,7 +12,7 @@ from mobile_runtime.host.on_device import OnDevice
 
 
 def by_clock(executor: OnDevice, job: Job, *, settings: Settings, memory: bool) -> Runs:
-    """With `memory`, each model's peak is measured apart from the other's."""
+    """Time the two models. With `memory`, also run each alone for its peak memory."""
     machine, rows = measure(executor, job, settings)
     old, new = ([row[side] for row in rows] for side in (0, 1))
     if memory:

@@ -106,7 +106,7 @@ def _run(executor: OnDevice, job: Job, selection: Selection | None) -> _Run:
 
 
 def _reasons(row: SampleCheck, faults: Sequence[Reason]) -> list[Reason]:
-    """A fault such as dropout is itself why values were not compared, so it is the one reason."""
+    """Return a sample's reasons. A fault such as dropout replaces the "shapes only" it caused."""
     faults = [replace(fault, sample=row.place) for fault in faults]
     if faults and row.status == "shapes only":
         return [replace(fault, outcome="partial") for fault in faults]

@@ -68,7 +68,7 @@ class Connection(contextlib.AbstractContextManager["Connection"]):
         self._writer.start()
 
     def send(self, message: Request | HostCall) -> None:
-        """Return at once, even if the worker is busy or hangs."""
+        """Queue a message for the worker. It returns at once, even if the worker hangs."""
         self._outbox.put(msgspec.json.encode(message) + b"\n")
 
     def _write(self) -> None:

@@ -39,7 +39,7 @@ class _Input:
         return self.shape is None or (self.dtype in _INTEGERS and len(self.shape) in ranks)
 
     def form(self, rank: int) -> IntegerInput:
-        """`rank` is the usual one, for where the file states none."""
+        """Return how to feed this input. `rank` is the default, for a file that states no shape."""
         dtype: Any = self.dtype or "int64"
         return IntegerInput(
             keys=self.keys,
@@ -228,7 +228,7 @@ def _fits_one_token(own: IntegerInput, other: IntegerInput) -> bool:
 
 
 def _only_start(positions: _Input) -> bool:
-    """ExecuTorch's runner goes by the input's size too."""
+    """Return whether the positions argument takes only the first position, going by its size."""
     if positions.shape is None:
         return positions.name == "start_pos" or positions.dtype == "int"
     return positions.shape in ((), (1,), (1, 1))

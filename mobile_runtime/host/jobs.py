@@ -92,7 +92,7 @@ class Subject:
         return gathered(self.model, self.manifest, self.keys[number], nested)
 
     def _needs_saved_state(self, key: Key) -> bool:
-        """A model that is told its positions writes over its old cache, and so needs no reset."""
+        """Return whether a scenario needs a reset first. A cache written by position does not."""
         return any(
             self.manifest.method(method).stateful
             and not (step.decoding and step.decoding.positions)

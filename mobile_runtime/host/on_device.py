@@ -67,7 +67,7 @@ class OnDevice:
             yield Session(model, device, worker, outputs)
 
     def _prepare(self, job: Job) -> Launch:
-        """A job that measures gets a new Python, whatever the command has run before it."""
+        """Send the job's files, and return how to start its worker. Timing needs a new Python."""
         self.progress(f"Starting {self.device.name}")
         launch = self.device.prepare(job.files())
         template = () if job.timing or self.wrapper else launch.template

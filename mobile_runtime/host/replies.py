@@ -1,4 +1,4 @@
-"""Checks what a worker said against what it was asked. What it left out must not pass."""
+"""Checks a worker's events against its request, so that a missing result cannot pass."""
 
 import collections
 import itertools
@@ -37,7 +37,7 @@ def garbled(how: str) -> DeviceError:
 def checked_reply(
     request: Request, events: list[Event], data: IO[bytes], subject: Subject
 ) -> Reply:
-    """`data` holds the outputs of every `Ran`, one after another."""
+    """Return the reply, or raise if events are missing. `data` has each `Ran`'s outputs in turn."""
     if not isinstance(events[0], Started):
         raise garbled("its start is missing")
     runs = [event for event in events if isinstance(event, Ran)]

@@ -1,4 +1,4 @@
-"""Spells a stored scenario out as calls, and gathers what they gave into one trial."""
+"""Expands a stored scenario into calls, and gathers their results into one trial."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -143,7 +143,7 @@ def _context_flaw(model: ModelInfo, error: str) -> str:
 
 
 def _state_hint(model: ModelInfo, method: str, earlier: Sequence[Trial]) -> str:
-    """Say so, if this method cannot see what an earlier step may have done to a buffer."""
+    """Return a hint if this method has its own copy of a buffer that an earlier step changed."""
     for other in reversed(earlier):
         if other.method != method and model.has_private_state(other.method):
             return (

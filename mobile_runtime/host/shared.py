@@ -69,7 +69,7 @@ class Fork:
         self.returncode: int | None = None if pid else template.process.returncode
 
     def wait(self, timeout: float | None = None) -> int:
-        """A worker that outlived its template has no status to tell, and counts as killed."""
+        """Return the exit status. A worker that outlived its template counts as killed."""
         if self.returncode is None:
             alive = self._template.process.poll() is None
             status = self._template.ask(self.pid) if alive else None

@@ -24,7 +24,7 @@ class Callee:
 
 
 class Contender:
-    """Making one loads the model, and runs the scenario once."""
+    """A model that is being timed. Creating one loads the model, and runs the scenario once."""
 
     def __init__(
         self,

@@ -95,7 +95,7 @@ class Driver:
         return self._on_some_engine(run, self._in_session)
 
     def contender(self, scenario: Scenario, heartbeat: Callable[[], None]) -> Contender:
-        """Load the model afresh and run the scenario once, so that it is ready to be timed."""
+        """Load the model again and run the scenario once, so that it is ready to be timed."""
         return self._on_some_engine(functools.partial(self._contender, scenario, heartbeat))
 
     def _on_some_engine(self, work: Callable[[ModelFile], T], file: ModelFile | None = None) -> T:

@@ -41,7 +41,7 @@ def keep_freed_memory() -> None:
 
 
 def keep_threads_heaps() -> None:
-    """Do the same for a thread's memory, which glibc takes and gives back in heaps of 64 MiB."""
+    """Like `keep_freed_memory`, for a thread's memory, which glibc frees in heaps of 64 MiB."""
     _set_malloc(_TOP_PAD, 2**26)
 
 

@@ -128,7 +128,7 @@ class Probe(TorchDispatchMode):
         integers[places] = (integers[places] + steps).clamp(limits.min, limits.max).to(kind)
 
     def _with_steps(self, tensor: Any) -> Any:
-        """Do the same to a float tensor that an operator is about to quantize."""
+        """Move a few values of a float tensor by one quantization step, before it is quantized."""
         if not isinstance(tensor, torch.Tensor) or not tensor.numel():
             return tensor
         moved = tensor.clone(memory_format=torch.contiguous_format)

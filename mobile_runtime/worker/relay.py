@@ -1,6 +1,6 @@
 """The worker on macOS and Windows, where torch does not survive a fork.
 
-It runs no model and imports no torch. It starts `serve` afresh for each process that the request
+It runs no model and imports no torch. It starts a new `serve` for each process that the request
 asks for, passes the events on, and ends that process if the host goes away.
 """
 

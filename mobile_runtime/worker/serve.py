@@ -49,7 +49,7 @@ class Worker:
         self._say(protocol.Began(scenario))
 
     def _heartbeat(self, scenario: int) -> Callable[[], None]:
-        """Say that a scenario begins, and return what says so again if that was a while ago."""
+        """Report that a scenario begins. Return a function that repeats that now and then."""
         due = 0.0
 
         def beat() -> None:
@@ -185,7 +185,7 @@ def _ending_with_the_host(channel: int) -> Iterator[None]:
 
 
 def _end_in(seconds: int) -> None:
-    """In case the process that would end this one is killed. 0 cancels it."""
+    """Set an alarm that ends this process, in case its watcher is killed. 0 cancels it."""
     if hasattr(signal, "alarm"):
         signal.alarm(seconds)
 

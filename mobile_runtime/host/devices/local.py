@@ -15,7 +15,7 @@ _ARM64 = ("aarch64-android", "aarch64-linux")  # where the portable runner works
 
 
 def find_runner(given: Path | None, target: str, device: str) -> Path:
-    """`given` may be the program or its folder. `target` is a platform, such as x86_64-linux."""
+    """Return the runner's path for a `target` such as x86_64-linux. `given` is it or its folder."""
     if given:
         places = [given / NAME if given.is_dir() else given]
     else:  # one that was built for the platform is closer to what its apps run
@@ -57,7 +57,7 @@ class Local:
         return said.decode(errors="replace")
 
     def check_connection(self) -> None:
-        """There is none to lose."""
+        """Do nothing, as a local device has no connection to lose."""
 
 
 class Native(Local):

@@ -129,7 +129,7 @@ class ProgramModel:
             raise LoadError(self._path, str(error)) from error
 
     def program(self, *, profiled: bool = False) -> Any:
-        """A program's methods share their memory, so each takes its own unless that is meant."""
+        """Load the program again. Methods of one program share memory, so each gets its own."""
         binding = _binding()
         checked = binding.Verification.InternalConsistency
         with self._loading():
@@ -176,7 +176,7 @@ class ProgramMethod:
     def time(
         self, arguments: Arguments, meter: Meter = timed, *, first: bool = False
     ) -> tuple[Callable[[], Any], int]:
-        """A call may reuse its inputs' memory, so they are set anew for each."""
+        """Make one timed call. The inputs are set again each time, as a call may overwrite them."""
         with _explained() if first else contextlib.nullcontext():
             self._loaded.set_inputs(arguments)
             return lambda: tuple(self._loaded.get_outputs()), meter(self._loaded.execute)[1]

@@ -197,7 +197,7 @@ class Torch:
             raise LoadError(file.path, str(error)) from error
 
     def load_kernels(self, names: Collection[str]) -> None:
-        """All of torch's are registered."""
+        """Do nothing, as torch has already registered all of its kernels."""
 
     def set_threads(self, count: int) -> None:
         torch.set_num_threads(count)
