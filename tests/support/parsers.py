@@ -8,6 +8,7 @@ import functools
 import io
 import json
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import soundfile
@@ -33,7 +34,7 @@ from bundler.sources.tokens import Tokenizer
 from mobile_runtime.formats.bundles import Bundle, no_samples, regenerated
 from mobile_runtime.formats.signatures import Parameter, Signature, parse_type
 from mobile_runtime.formats.table import open_model
-from mobile_runtime.manifest import blob, reader
+from mobile_runtime.manifest import Manifest, Payload, blob, reader, write_bundle
 from mobile_runtime.manifest.model import FOOTER
 from mobile_runtime.wire.results import Benchmark
 from mobile_runtime.wire.saved import read_benchmarks
@@ -41,6 +42,7 @@ from tests.support import check_parsers, data_parsers, model_parsers
 from tests.support.archives import code_of, joined, records_of, split, with_code
 from tests.support.hostile import manifest, sealed, tensor
 from tests.support.paths import FIXTURES
+from tests.support.primitives import LOOP_CASES, as_template
 from tests.support.replies import REQUESTS, parse_reply, real_reply, replayed
 from tests.support.scratch import written
 from tests.support.sources import PIXELS, heic, m4a, tokenizer_json
@@ -120,7 +122,11 @@ def _bundle(name):
         (stored,) = (
             x for k, x in opened.root.state.items() if hasattr(x, "storage") and "bundled" in k
         )
-        data = opened.read(stored.storage)
+        return _unsealed(opened.read(stored.storage))
+
+
+def _unsealed(data):
+    """Return a bundle's payload and its manifest."""
     length = FOOTER.unpack(data[-FOOTER.size :])[0]
     end = len(data) - FOOTER.size - length
     return data[:end], zlib.decompress(data[end : -FOOTER.size], -15)
@@ -151,6 +157,25 @@ def _recipes():
     with blob.opened(sealed(*_bundle("lite.ptl")[::-1]), "it") as (_, root):
         values = [v for s in root.children(1)[0].children(3) for v in s.children(2) if v.has(5)]
         return [bytes(n % 240 for n in value.child(5).numbers(3, "q")) for value in values]
+
+
+def _coded(data):
+    """A payload and a manifest together, as entropy decoding depends on the stored values too."""
+    parts = split(("payload", "manifest"), data)
+    for sample in reader.read_bundle(sealed(**parts), "it").samples().values():
+        for own in sample.tensors():
+            if max(own.raw_bytes, own.memory_bytes) < _MOST_BYTES:
+                own.regenerate()
+
+
+def _coded_bundles():
+    with open_model(SMALL) as model:
+        method = model.bundle.manifest.method("forward")
+    for recipe, _ in LOOP_CASES.values():
+        value = replace(method.samples[0].arguments[0], tensor=as_template(recipe).resolve(0))
+        sample = replace(method.samples[0], arguments=(value,), expectation=None, note="")
+        own = replace(method, samples=(sample,), input_specs=())
+        yield joined(_unsealed(write_bundle(Manifest(methods=(own,)), Payload())))
 
 
 def _spec(data):
@@ -313,6 +338,7 @@ def _files(*names):
 PARSERS = {
     "manifest": (_manifest, lambda: [_bundle(name)[1] for name in ("lite.ptl", "exported.ptl")]),
     "recipe": (_recipe, _recipes),
+    "coded": (_coded, lambda: list(_coded_bundles())),
     "expected": (check_parsers.expected_output, check_parsers.expected_outputs),
     "step": (check_parsers.step, check_parsers.steps),
     "app": (check_parsers.app, check_parsers.app_files),
