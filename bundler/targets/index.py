@@ -43,7 +43,7 @@ def _without_blanks(**fields: Any) -> Json:
 
 
 def _needs_saved_state(manifest: Manifest, key: Key) -> bool:
-    """A model that is told its positions writes over its old cache, and so needs no reset."""
+    """Return whether a scenario needs a reset first. A cache written by position does not."""
     return any(
         manifest.method(method).stateful and not (step.decoding and step.decoding.positions)
         for (method, _), step in manifest.steps(key)

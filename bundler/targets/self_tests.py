@@ -1,4 +1,4 @@
-"""What the self-tests of all runtimes share: a judge for each call, or the reason for none."""
+"""Shared by all runtimes' self-tests: the check of each call, or the reason why it has none."""
 
 import ast
 import collections

@@ -1,4 +1,4 @@
-"""Turns recorded outputs into programs of stock operators, with which a model judges itself."""
+"""Turns recorded outputs into programs of stock operators, with which a model checks itself."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""Integers and booleans, as `checks.equal` holds them."""
+"""The self-test's version of `checks.equal`, for integers and booleans."""
 
 import math
 

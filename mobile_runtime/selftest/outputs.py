@@ -34,11 +34,11 @@ class Output:
     scores: Buffer  # of all outputs; the program's result is the highest
 
     def score(self, *shape: int) -> Slice:
-        """Return the place for further scores."""
+        """Reserve room for more scores, and return it."""
         return extend(self.scores, *(shape or (1,)))
 
     def limit(self, code: Code, errors: Slice, allowed: float = 1) -> None:
-        """Score signed errors, which are float64."""
+        """Add the scores `abs(errors) / allowed`. The errors are float64."""
         scores = self.score(*errors.shape)
         if allowed != 1:
             errors = code.emit(Op.MULTIPLY, scores, errors, number(1 / max(allowed, LEAST_ALLOWED)))
@@ -62,7 +62,7 @@ class Output:
         return Values.of(self.whole)
 
     def ordinary(self, walk: Pass, *, fill_rtol: float | None = None) -> Slice:
-        """Return a turn's elements with zeros for the special ones, and hold those in their places.
+        """Return a chunk's elements with the special values zeroed, and check that they stayed put.
 
         Where none was recorded, a NaN or an infinity needs no code: it spoils each sum.
         """

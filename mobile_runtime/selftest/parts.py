@@ -1,4 +1,4 @@
-"""Holds each tile and each group to the tolerance, as `checks.parts` does."""
+"""The self-test's version of `checks.parts`: checks each tile and each group separately."""
 
 import math
 
@@ -41,7 +41,7 @@ def tile_place(shape: tuple[int, ...]) -> Place:
 
 
 def hold_parts(output: Output, walk: Pass, x: Slice, parts: Parts) -> None:
-    """`x` is a turn's ordinary elements."""
+    """Emit the check of each part. `x` is the current chunk, without its special values."""
     if isinstance(output.then, Sketch) and not parts.sums:
         raise ValueError("a check lacks the sums that it needs")
     if parts.sums and len(parts.scales.allowed) == 1 and parts.scales.rows is None:
@@ -53,7 +53,7 @@ def hold_parts(output: Output, walk: Pass, x: Slice, parts: Parts) -> None:
 def _hold_plain_tiles(
     output: Output, walk: Pass, x: Slice, parts: Parts, sums: tuple[Rounded, Rounded]
 ) -> None:
-    """The usual case, in the fewest operations: each limit is folded into its sum."""
+    """Emit the check for the usual case, tiles only, with each limit folded into its sum."""
     shape, (allowed,), after = output.now.shape, parts.scales.allowed, walk.after
     counts, place = grid_of(shape).counts, tile_place(shape)
     alike = counts.max() < _NEARLY_EQUAL * counts.min()
@@ -153,7 +153,7 @@ class _Judge:
         return walk.without_padding(code.new(Op.ADD, "float64", x, own, p=-1))
 
     def _hold(self, place: Place, first: int, counts: Slice) -> None:
-        """Hold the tiles or the groups, which are the stored parts from `first` on."""
+        """Emit the check of the tiles or of the groups: the stored parts from `first` on."""
         walk, after, parts, count = self._walk, self._walk.after, self._parts, counts.size
         sizes = walk.sum(
             self._y, self._y, place=place, count=count, scale=single(self._output.recorded.rtol**2)
@@ -196,6 +196,6 @@ class _Judge:
             self._hold_overall(walk.sum(errors, errors), walk.size, 1)
 
     def _hold_overall(self, squares: Slice, count: int, sigmas: float) -> None:
-        """Hold the root mean square of `count` errors, from the sum of their `squares`."""
+        """Emit the check of the root mean square of `count` errors, from their summed `squares`."""
         after, room = self._walk.after, self._parts.overall * (1 + 1 / math.sqrt(count))
         self._output.limit(after, after.update(squares, Op.SQRT), room * math.sqrt(count) / sigmas)

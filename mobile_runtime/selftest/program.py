@@ -15,7 +15,7 @@ from inflaters.dtypes import Array
 
 
 class Op(enum.IntEnum):
-    """`p` is the instruction's parameter."""
+    """An operation of the language. In the comments, `p` is the instruction's parameter."""
 
     COPY = 0
     FILL = 1  # with p
@@ -92,7 +92,7 @@ def extend(buffer: Buffer, *shape: int) -> Slice:
 
 
 def constant(values: ArrayLike, dtype: str | None = None) -> Slice:
-    """Without a `dtype`, integers and floats take four bytes where that is exact."""
+    """Return a constant. Without a `dtype`, it takes four bytes per value if that is exact."""
     array = np.atleast_1d(np.asarray(values, dtype))
     if dtype is None and array.itemsize == 8:
         narrow = array.astype(f"{array.dtype.kind}4")

@@ -1,4 +1,4 @@
-"""The places of the leading classes, as `checks.leaders` and `checks.topk` hold them."""
+"""The self-test's version of `checks.leaders` and `checks.topk`: the ranks of the top classes."""
 
 import math
 
@@ -58,7 +58,7 @@ def hold_ranks(output: Output, code: Code, rows: Rows, best: Array, worst_rank: 
 
 
 def hold_leaders(output: Output, code: Code, rows: Rows, leaders: Leaders) -> None:
-    """This overwrites the output, and so comes last."""
+    """Emit the check of the top classes' order. It overwrites the output, so it must come last."""
     if output.then.norm > _MOST_SCORE and (output.then.signature or output.now.dtype != "float64"):
         raise HostOnlyError("its values are too large to be ranked")
     output.lower_specials(code)

@@ -64,7 +64,10 @@ class Linker:
         self._shared = 0  # the arena that stands for the one with shared buffers
 
     def link(self, plan: Plan, table: Fields) -> Linked:
-        """Take in a method. The first keeps its indices, if nothing else has been added yet."""
+        """Copy a model's method into the new one.
+
+        The first keeps its indices if it is added first.
+        """
         values, operators = self.numbering.values, self.numbering.operators
         base, first_operator, first_delegate = len(values), len(operators), len(self._delegates)
         operators += [-at for at in table.targets(ExecutionPlan.OPERATORS)]
@@ -103,7 +106,10 @@ class Linker:
         return linked
 
     def _arenas_for(self, plan: Plan, table: Fields) -> dict[int, int]:
-        """State moves to arenas of its own, where loading and running cannot harm the app's."""
+        """Map a method's arenas to ours.
+
+        State gets new ones, so that the app's state is untouched.
+        """
         found = {}
         for old, size in enumerate(table.numbers(ExecutionPlan.MEMORY_SIZES, "q")):
             if old == _SHARED_ARENA and plan.shares_buffers:
@@ -167,7 +173,10 @@ class Linker:
         self.call(f"aten::{name}", *arguments, out, out)
 
     def copy(self, source: Argument, target: Held | Slot) -> None:
-        """The target takes the source's shape. The call fails if it cannot."""
+        """Emit a copy.
+
+        The target is resized to the source's shape, and the call fails if it cannot be.
+        """
         self.kernel("clone.out", source, None, out=target)
 
     def number(self, name: str, *arguments: Argument, out: Slot | None = None) -> Slot:

@@ -25,7 +25,7 @@ NO_ARENA = 0  # of a view, which gets its memory while the method runs
 
 @dataclass(frozen=True)
 class Held:
-    """A dense tensor. Several may describe the same bytes."""
+    """A dense tensor at a fixed place in memory. Several may describe the same bytes."""
 
     kind: DType
     shape: tuple[int, ...]

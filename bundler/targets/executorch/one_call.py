@@ -76,7 +76,10 @@ class OneCall:
         return sum(chain.extent(Chain.INSTRUCTIONS, 4)[1] for chain in chains)
 
     def _copies(self, first: Key) -> list[Copy]:
-        """No instruction resets state inside a delegate, so what may change it gets its own."""
+        """Return the copy of the method that each call of a sample or scenario runs on.
+
+        State inside a delegate cannot be reset, so a sample that may change it gets its own copy.
+        """
         sample, steps = self._manifest.sample(first), self._steps(first)
         changes = bool(sample.expectation and sample.expectation.leaves_state)
         if sample.step:  # a model that is told its positions writes over its old cache
@@ -114,7 +117,10 @@ class OneCall:
         accessors: Mapping[Key, Accessor],
         checks: Mapping[Key, Check | None],
     ) -> Ref:
-        """`writers` are for samples and for checks. A check of None cannot pass."""
+        """Write the method.
+
+        `writers` are for samples and for checks. A check of None always fails.
+        """
         linker, bare = Linker(tables, writers[1]), self._bare
         copies = dict.fromkeys(copy for key in self.scored for copy in self._copies(key))
         linked: dict[Copy, Linked] = {}
@@ -197,7 +203,7 @@ class _Scorer:
         self._last: Check | None = None  # if no other has touched the checks' arena since
 
     def score(self, check: Check | None, conditions: Sequence[Slot] | None, out: Held) -> None:
-        """Outputs of another form than was recorded score infinity."""
+        """Emit the calls that score one output set. A wrong dtype or shape scores infinity."""
         linker, last, self._last = self._linker, self._last, None
         if conditions != [] or check is None:
             linker.kernel("full.out", (1,), math.inf, out=out)

@@ -115,7 +115,7 @@ def _checks(judges: Mapping[Key, _Judge]) -> Iterator[tuple[Key, Check]]:
 
 
 def _in_flat_order(plan: Plan, outputs: Mapping[Keys, RecordedOutput]) -> list[RecordedOutput]:
-    """Inputs that a method writes into come out again, before its results."""
+    """Return the expected outputs in the method's order: mutated inputs, and then results."""
     written = written_inputs(outputs)
     results = sorted((at, keys) for keys, at in walk(plan.result) if isinstance(at, int))
     expected = {keys for keys, x in outputs.items() if x.dtype != "empty" and x not in written}
@@ -136,7 +136,7 @@ def _tensor(flat: FlatValue, output: RecordedOutput) -> FlatValue:
 
 
 def _number(flat: FlatValue, output: RecordedOutput) -> Argument:
-    """The runtime itself refuses any other value than a method was written with."""
+    """Return the recorded value of a scalar output, which the runtime itself then enforces."""
     if (flat.type, output.dtype) == ("NoneType", "None"):
         return None
     if flat.type != output.dtype or flat.type not in _NUMBERS or output.check is not CheckId.FULL:

@@ -89,9 +89,9 @@ class StepCalls:
         but: Sequence[int] = (),
         later: Slot | bool = False,
     ) -> None:
-        """Copy, and do not point to, the arguments: a method may read its inputs through aliases.
+        """Copy the arguments into the method's inputs, which it may read through aliases.
 
-        `later` tells whether the step has made a call, and so has state to feed to itself.
+        `later` tells whether the step has made a call, and so has state to feed back.
         """
         for position, (flat, target) in enumerate(
             zip(method.plan.inputs, method.inputs, strict=True)
@@ -161,7 +161,7 @@ class StepCalls:
     def _append(
         self, output: Held | Slot, flat: FlatValue, joined: Held, axis: Slot, filled: Slot
     ) -> None:
-        """The axis to join along is the one on which a part is smaller than the whole."""
+        """Append one call's output to `joined`, along the axis on which it is smaller."""
         linker = self._linker
         if len(joined.shape) < len(flat.shape):
             line = Held(joined.kind, (math.prod(flat.shape),), arena=NO_ARENA, dynamic=True)
