@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from bundler.targets.executorch.method import (
     ALIGNMENT,
+    MOVE,
     Argument,
     Calls,
     Held,
@@ -190,8 +191,7 @@ class Linker:
         return out
 
     def assign(self, target: Slot, value: Argument) -> Slot:
-        source = self._writer.index(value, self.numbering)
-        self._code.append(self._union(Instruction.MOVE, ("i", source), ("i", target.index)))
+        self.call(MOVE, value, target)
         return target
 
     @contextlib.contextmanager

@@ -16,7 +16,7 @@ from mobile_runtime.formats.executorch import Instruction, ValueKind
 from mobile_runtime.support import Field, Ref, Tables, double
 
 ALIGNMENT = 16
-JUMP = "jump"  # stands among the calls in place of an operator
+JUMP, MOVE = "jump", "move"  # they stand among the calls in place of an operator
 _MOST_AXES = 16
 # With share_memory_arenas, methods share arenas 1 and 2, where the model would overwrite a sample.
 _ARENA = 3
@@ -75,7 +75,7 @@ class Calls:
 
     @property
     def operators(self) -> list[str]:
-        return list(dict.fromkeys(operator for operator, _ in self.calls if operator != JUMP))
+        return list(dict.fromkeys(name for name, _ in self.calls if name not in (JUMP, MOVE)))
 
     def trial(self) -> "Calls":
         """Return the same arena without the calls, to try a continuation on."""
@@ -136,8 +136,7 @@ class Numbering:
         return self.known[ref]
 
     def copy(self) -> "Numbering":
-        """Return the same indices, none of them used yet."""
-        return Numbering([*self.values], [*self.operators], {**self.known})
+        return Numbering([*self.values], [*self.operators], {**self.known}, {*self.used})
 
     def only_used(self, among: list[Ref], filler: Ref | None = None) -> list[Ref]:
         """Return the list with `filler`, or else a used item, in place of each unused one."""
@@ -201,17 +200,17 @@ class MethodWriter:
         return self._tables.table(none, none, self._tables.refs(instructions))
 
     def instructions(self, method: Calls, numbering: Numbering) -> list[Ref]:
-        return [
-            self.jump(arguments[0], cast(int, arguments[1]), numbering)
-            if operator == JUMP
-            else self.instruction(operator, arguments, numbering)
-            for operator, arguments in method.calls
-        ]
+        return [self.instruction(*call, numbering) for call in method.calls]
 
     def instruction(
         self, operator: str, arguments: Sequence[Argument], numbering: Numbering
     ) -> Ref:
         tables = self._tables
+        if operator == JUMP:
+            return self.jump(arguments[0], cast(int, arguments[1]), numbering)
+        if operator == MOVE:  # from the first value to the second
+            move = tables.table(*(("i", self.index(x, numbering)) for x in arguments))
+            return tables.table(("B", Instruction.MOVE), move)
         name = tables.table(*map(tables.text, operator.split(".")))
         indices = tables.numbers("i", [self.index(x, numbering) for x in arguments])
         call = tables.table(("i", numbering.index(name, numbering.operators)), indices)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from bundler.targets.executorch.judge import Row
 from bundler.targets.executorch.linker import OWN_ARENA, SHORT, Linked, Linker
-from bundler.targets.executorch.method import Argument, Calls, Held, MethodWriter, Numbering, Slot
+from bundler.targets.executorch.method import Argument, Calls, Held, MethodWriter, Slot
 from bundler.targets.executorch.sequences import StepCalls
-from bundler.targets.executorch.templates import Templates
+from bundler.targets.executorch.templates import Member, Templates
 from inflaters import recipes
 from inflaters.dtypes import as_dtype
 from mobile_runtime.formats.executorch import Chain, ExecutionPlan, ProgramInfo, PteContainer
@@ -52,7 +52,6 @@ class OneCall:
         self._model, self._bare, self._manifest, self._name = model, bare, manifest, name
         self.left_out: dict[Key, str] = {}
         self.scored: list[Key] = []
-        self._templates: Templates | None = None
         instructions = copies = 0
         for key in keys:
             own = self._copies(key)
@@ -116,6 +115,7 @@ class OneCall:
         writers: tuple[MethodWriter, MethodWriter],
         accessors: Mapping[Key, Accessor],
         checks: Mapping[Key, Check | None],
+        templates: Templates,
     ) -> Ref:
         """Write the method.
 
@@ -132,10 +132,12 @@ class OneCall:
 
         # What comes first keeps its indices, and so shares its instructions at no cost.
         link(SHORT)
-        keys = [key for first in self.scored for key, _ in self._steps(first)]
-        members = [(writers[0], accessors[key].calls) for key in keys]
-        members += [(writers[1], check.calls) for key in keys if (check := checks.get(key))]
-        templates = self._templates = Templates(linker, members)
+        members = []
+        for key in (key for first in self.scored for key, _ in self._steps(first)):
+            members.append(Member(writers[0], accessors[key].calls, accessors[key].outputs))
+            if check := checks.get(key):
+                members.append(Member(writers[1], check.calls, [*check.inputs, check.score]))
+        templates.place(linker, members)
         link(-1)
         memory = Calls(arena_id=OWN_ARENA)
         scores, scorer = _Scores(linker, memory, len(self.scored)), _Scorer(linker, templates)
@@ -163,10 +165,6 @@ class OneCall:
             if key != order[-1]:
                 scores.advance()
         return linker.finish(self._name, [scores.arranged([*map(order.index, self.scored)])])
-
-    def like(self, calls: Calls) -> Numbering | None:
-        """After `write`, return the numbering with which a method shares these calls with it."""
-        return self._templates.like(calls) if self._templates else None
 
 
 def _element(vector: Held, position: int) -> Held:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 from bundler.java.obstacles import java_obstacles
 from bundler.targets.executorch.judge import Row, Translator
-from bundler.targets.executorch.method import Argument, Calls, MethodWriter, Numbering
+from bundler.targets.executorch.method import Argument, Calls, MethodWriter
 from bundler.targets.executorch.one_call import Check, OneCall
+from bundler.targets.executorch.templates import Templates
 from bundler.targets.index import bundled_index
 from bundler.targets.self_tests import Judges, Keys, OtherFormError, by_reason, written_inputs
 from inflaters.dtypes import as_dtype
@@ -53,17 +54,11 @@ class SelfTest:
         for places, reason in by_reason(self._manifest, self._not_in_java):
             yield f"Kotlin and Java cannot time {places}: {reason}."
 
-    def check_methods(self, writer: MethodWriter) -> Iterator[Ref]:
+    def check_methods(self, writer: MethodWriter, templates: Templates) -> Iterator[Ref]:
         for key in self._manifest.samples():
             check = self._checks.get(key) or _never_passes()
-            name, like = check_method(*key), self.like(check.calls)
-            before = check.row.selecting() if check.row else ()
-            yield writer.write(
-                name, check.calls, [check.score], check.inputs, like=like, before=before
-            )
-
-    def like(self, calls: Calls) -> Numbering | None:
-        return self.one_call.like(calls) if self.one_call else None
+            name, before = check_method(*key), check.row.selecting() if check.row else ()
+            yield templates.write(writer, name, check.calls, [check.score], check.inputs, before)
 
     def index_method(self, writer: MethodWriter) -> Ref:
         model, manifest, judges = self._model, self._manifest, self._judges

@@ -15,11 +15,11 @@ from bundler.targets.executorch.method import (
     Calls,
     Held,
     MethodWriter,
-    Numbering,
 )
 from bundler.targets.executorch.one_call import Accessor
 from bundler.targets.executorch.program import Program, save_program
 from bundler.targets.executorch.self_test import SelfTest
+from bundler.targets.executorch.templates import Templates
 from bundler.targets.self_tests import check_names_are_free
 from inflaters.dtypes import as_dtype
 from inflaters.errors import Error, FormatError, InvalidValueError
@@ -171,28 +171,29 @@ class ProgramTarget(Target):
         # A self-test's many small constants lie close together.
         for_checks = MethodWriter(tables, lambda x: constant(payload.add(x.data, x.kind.size), x))
         accessors = {key: self._accessor(manifest, key) for key in manifest.samples()}
-        like: dict[Key, Numbering | None] = {}
+        templates = Templates()
         tests: list[Ref] = []
         if manifest.self_test:
             bare = None if self.companion else host.container
             test = SelfTest(self.model, manifest, bare, "forward" if alone else RUN_SELF_TEST)
             if test.one_call and test.one_call.scored:
                 writers = for_samples, for_checks
-                tests.append(test.one_call.write(tables, writers, accessors, test.checks))
-                like = {key: test.like(made.calls) for key, made in accessors.items()}
+                tests.append(
+                    test.one_call.write(tables, writers, accessors, test.checks, templates)
+                )
             elif alone:
                 raise InvalidValueError(
                     f"No one method can test {self.model.path}: {min(test.left_out.values())}. "
                     "Use `add --self-test`, and make the calls of each sample in the app."
                 )
-            tests += [] if alone else test.check_methods(for_checks)
+            tests += [] if alone else test.check_methods(for_checks, templates)
             tests.append(test.index_method(for_checks))
             self.notes |= dict.fromkeys(test.notes(weights_outside=bool(self._data)))
         plans = []
         for method in () if alone else manifest.methods:
             for key in ((method.name, index) for index in range(len(method.samples))):
                 name, made = sample_method(*key), accessors[key]
-                plans.append(for_samples.write(name, made.calls, made.outputs, like=like.get(key)))
+                plans.append(templates.write(for_samples, name, made.calls, made.outputs))
             plans.append(for_samples.write(GET_COUNT + method.name, Calls(), [method.count]))
         plans += tests
         blob = write_bundle(manifest, payload)

@@ -1,17 +1,18 @@
 """Lets samples, or checks, that make the same calls share one chain of instructions in a method.
 
 Each argument on which they differ gets a slot. A member moves its own values there, and then runs
-the chain.
+the chain. Each member also has a method of its own, which shares that chain where it can.
 """
 
 import collections
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from bundler.targets.executorch.linker import Linker
 from bundler.targets.executorch.method import (
     JUMP,
+    MOVE,
     Argument,
     Calls,
     Held,
@@ -23,33 +24,50 @@ from bundler.targets.executorch.method import (
 from mobile_runtime.support import Ref
 
 _VALUES_PER_INSTRUCTION = 12  # so many entries in a method's list of values take as many bytes
+_MOST_POOLED = 50_000  # values that a group's own methods list in all; the verifier visits each
+
+
+@dataclass(frozen=True)
+class Member:
+    writer: MethodWriter
+    calls: Calls
+    ends: Sequence[Argument]  # the inputs and outputs of its own method
 
 
 class Templates:
-    def __init__(self, linker: Linker, members: Iterable[tuple[MethodWriter, Calls]]) -> None:
-        """Number the members' values now, before the linker has more of its own."""
-        groups: dict[tuple[MethodWriter, Hashable], list[Calls]] = collections.defaultdict(list)
-        for writer, calls in {id(pair[1]): pair for pair in members}.values():
-            groups[writer, tuple(_mapped(calls, type).calls)].append(calls)
-        self._places: dict[int, tuple[_Template, int]] = {}  # by the id of a member
-        # A member's own method pays for each value before its template, so large groups go first.
-        for (writer, _), group in sorted(
-            groups.items(), key=lambda x: len(x[1][0].calls) / len(x[1])
-        ):
-            template = _Template(linker, writer, group)
-            self._places |= {id(calls): (template, n) for n, calls in enumerate(group)}
+    def __init__(self) -> None:
+        self._places: dict[int, tuple[_Template, int]] = {}  # by the id of a member's calls
 
-    def run(self, member: Calls) -> None:
-        """Make a member's calls, outside of any block."""
-        template, number = self._places[id(member)]
+    def place(self, linker: Linker, members: Iterable[Member]) -> None:
+        """Number the members' values now, before the linker has more of its own."""
+        groups: dict[Hashable, list[Member]] = collections.defaultdict(list)
+        for member in {id(x.calls): x for x in members}.values():
+            groups[member.writer, *_mapped(member.calls, type).calls].append(member)
+        templates = [_Template(linker, group) for group in groups.values()]
+        for template in sorted(templates, key=lambda x: x.values_per_list):
+            template.place()
+            self._places |= {id(x.calls): (template, n) for n, x in enumerate(template.members)}
+
+    def run(self, calls: Calls) -> None:
+        """Make a member's calls in the linker's method, outside of any block."""
+        template, number = self._places[id(calls)]
         template.run(number)
 
-    def like(self, calls: Calls) -> Numbering | None:
-        """Return the numbering with which a method of these calls shares their chain, if any."""
-        if id(calls) not in self._places:
-            return None
-        template, number = self._places[id(calls)]
-        return template.numbering(number)
+    def write(
+        self,
+        writer: MethodWriter,
+        name: str,
+        calls: Calls,
+        outputs: Sequence[Argument],
+        inputs: Sequence[Argument] = (),
+        before: Sequence[Calls] = (),
+    ) -> Ref:
+        """Write a method of these calls, which need not be a member's."""
+        like, moves = None, list[Calls]()
+        if id(calls) in self._places:
+            template, number = self._places[id(calls)]
+            calls, like, moves = template.own_method(number)
+        return writer.write(name, calls, outputs, inputs, like=like, before=[*before, *moves])
 
 
 def _mapped(member: Calls, change: Callable[[Argument], Any]) -> Calls:
@@ -68,16 +86,36 @@ def _mapped(member: Calls, change: Callable[[Argument], Any]) -> Calls:
 
 
 class _Template:
-    def __init__(self, linker: Linker, writer: MethodWriter, members: Sequence[Calls]) -> None:
-        self._linker, self._members, numbering = linker, members, linker.numbering
-        start, rows = len(numbering.values), [list[Argument]() for _ in members]
+    """A member's own method lists its values at the same indices, with fillers before them.
+
+    If the template is `pooled`, one list with the values of all members serves each such method.
+    """
+
+    def __init__(self, linker: Linker, members: Sequence[Member]) -> None:
+        self.members, self._linker, self._writer = members, linker, members[0].writer
+        rows = [list[Argument]() for _ in members]
         for member, row in zip(members, rows, strict=True):
-            _mapped(member, row.append)
-        self._slots: dict[tuple[Ref, ...], Slot] = {}  # by the value that each member puts there
-        columns = zip(*rows, strict=True)
+            _mapped(member.calls, row.append)
+        self._columns = [  # for each argument, the value that each member has there
+            tuple(self._writer.encoded(x, linker.numbering) for x in column)
+            for column in zip(*rows, strict=True)
+        ]
+        pool = {ref for column in self._columns if len(set(column)) > 1 for ref in column}
+        same_ends = all(x.ends == members[0].ends for x in members)
+        self._pooled = same_ends and 0 < len(pool) * len(members) <= _MOST_POOLED
+        self._lists = 1 if self._pooled else len(members)
+        # Those with few values and many lists go first, which takes the fewest fillers.
+        self.values_per_list = (len(set(self._columns)) + len(pool) * self._pooled) / self._lists
+        self._slots: dict[tuple[Ref, ...], Slot] = {}  # by the column
+        self._calls, self._code = Calls(), list[Ref]()
+        self._numbering: Numbering | None = None
+
+    def place(self) -> None:
+        numbering, columns = self._linker.numbering, iter(self._columns)
+        start = len(numbering.values)
 
         def shared(first: Argument) -> Argument:
-            column = tuple(writer.encoded(x, numbering) for x in next(columns))
+            column = next(columns)
             if len(set(column)) == 1:
                 return first
             if column not in self._slots:
@@ -85,32 +123,38 @@ class _Template:
                 numbering.values.append(column[0])
             return self._slots[column]
 
-        self._code = writer.instructions(_mapped(members[0], shared), numbering)
-        # A member's own method would have to fill the slots before the template's.
-        pays = len(members) * start <= _VALUES_PER_INSTRUCTION * len(self._code)
-        self._numbering = numbering.copy() if pays else None
-        self._last: int | None = None  # a second call of the method finds other values than a first
+        self._calls = _mapped(self.members[0].calls, shared)
+        self._calls.arena = max(x.calls.arena for x in self.members)
+        self._code = self._writer.instructions(self._calls, numbering)
+        pool = [ref for column in self._slots for ref in column] if self._pooled else []
+        for ref in pool:
+            numbering.index(ref, numbering.values)
+        if self._lists * start <= _VALUES_PER_INSTRUCTION * len(self._code):
+            self._numbering = replace(numbering, used={*pool}).copy()
+
+    def _moves(self, number: int) -> Calls:
+        numbering = self._linker.numbering
+        return Calls(
+            [
+                (MOVE, (Slot(numbering.index(column[number], numbering.values)), slot))
+                for column, slot in self._slots.items()
+            ]
+        )
 
     def run(self, number: int) -> None:
-        linker, numbering, member = self._linker, self._linker.numbering, self._members[number]
-        moves = [
-            (slot, column[number])
-            for column, slot in self._slots.items()
-            if self._last is None or column[self._last] != column[number]
-        ]
-        if moves:
-            with linker.chain():
-                for slot, ref in moves:
-                    linker.assign(slot, Slot(numbering.index(ref, numbering.values)))
-        self._last = number
-        linker.reserve(member.arena_id, member.arena)
-        linker.run_code(self._code)
+        self._linker.reserve(self._calls.arena_id, self._calls.arena)
+        self._linker.run_calls(self._moves(number))
+        self._linker.run_code(self._code)
 
-    def numbering(self, number: int) -> Numbering | None:
+    def own_method(self, number: int) -> tuple[Calls, Numbering | None, list[Calls]]:
+        """Return a member's calls, how to number their values, and what must run before them."""
+        calls = self.members[number].calls
         if self._numbering is None:
-            return None
+            return calls, None, []
+        if self._pooled:
+            return self._calls, self._numbering, [self._moves(number)]
         own = self._numbering.copy()
         for column, slot in self._slots.items():
             own.values[slot.index] = column[number]
             own.known[column[number]] = slot.index
-        return own
+        return calls, own, []

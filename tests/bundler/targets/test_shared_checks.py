@@ -11,14 +11,17 @@ from torch import nn
 import bundler
 import inflaters
 from bundler import Call, Sample, Scenario
+from bundler.targets.executorch import self_test, templates
 from bundler.targets.table import open_target
 from mobile_runtime.formats.table import model_in
+from samples.common import photo
 from tests.support.models import Identity
-from tests.support.programs import Function, binding, program, stock
+from tests.support.programs import Function, binding, decoded, program, stock
 from tests.support.self_tests import Case, cases, noise, shaken, swapped, with_self_test
 
 pytestmark = pytest.mark.filterwarnings("ignore::bundler.BundleWarning")
 ONE_CALL = "run_bundled_self_test"
+PHOTOS = ("astronaut", "chelsea", "coffee", "rocket")
 ROW = (torch.ones(1, 10),)
 
 
@@ -72,6 +75,11 @@ def varying_rows():
     return program({"forward": (Function(torch.sin), (torch.ones(3, 300),), free)})
 
 
+def pooling():
+    model = nn.Sequential(nn.AvgPool2d(24), nn.Flatten(), nn.Linear(48, 1000))
+    return program({"forward": (model, (photo(size=96),))})
+
+
 def deep():
     """Its method is too long to be repeated, or to take other indices."""
     layers = [x for _ in range(4) for x in (nn.Linear(10, 10), nn.Tanh())]
@@ -89,6 +97,7 @@ MODELS = {
             for n, row in enumerate(noises(10))
         ],
     ),
+    "photos": lambda: (pooling(), [(inflaters.image(photo(x, 96)),) for x in PHOTOS]),
     "a long method": lambda: (deep(), noises(5)),
     "other shapes": lambda: (
         varying_rows(),
@@ -97,11 +106,20 @@ MODELS = {
 }
 
 
+@functools.cache
+def recorded(name):
+    bare, samples = MODELS[name]()
+    return bare, manifest_of(bare, samples)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
-def test_only_the_sample_with_a_wrong_answer_fails(name):
-    bare, samples = MODELS[name]()
-    manifest, count = manifest_of(bare, samples), len(samples)
+@pytest.mark.parametrize("as_if_many", [False, True])
+def test_only_the_sample_with_a_wrong_answer_fails(name, as_if_many, monkeypatch):
+    if as_if_many:
+        monkeypatch.setattr(templates, "_MOST_POOLED", 0)
+    bare, manifest = recorded(name)
+    count = len(manifest.samples())
     assert one_call(rewritten(bare, manifest)) == [True] * count
     for wrong, source in ((1, 2), (count - 1, count - 2), (count - 1, 1)):
         buffer = rewritten(bare, with_answer(manifest, ("forward", wrong), ("forward", source)))
@@ -142,6 +160,9 @@ def test_each_kind_of_check_gives_the_verdicts_of_the_table_from_the_last_row():
     ]
     buffer = with_self_test(bare, {x: [Sample(())] * 4 for x in outputs}, expectations).buffer
     loaded = binding()._load_program_from_buffer(buffer)
+    plans = decoded(buffer).program.execution_plan
+    from_rows = [x for x in plans if x.name.startswith("check_") and len(x.chains) > 1]
+    assert len(from_rows) > 2 * len(table)
     for number, (name, case) in enumerate(cases().items()):
         method = loaded.load_method(f"check_bundled_output_for_case{number}_3")
         verdicts = [bool(method.call([now])[0] <= 1) for now, _ in case.later]
@@ -182,3 +203,19 @@ def test_each_further_sample_with_1000_scores_adds_at_most_600_bytes():
     assert (many - few) / 25 <= 600
     assert (many_deflated - few_deflated) / 25 <= 450
     assert few <= 12_000
+
+
+@pytest.mark.slow
+def test_the_one_call_adds_at_most_2_kb_with_a_photo_at_38_db(monkeypatch):
+    """Its check is the longest that ResNet-18 gets, for scores that rounding moves together."""
+    model = nn.Sequential(nn.AvgPool2d(56), nn.Flatten(), nn.Linear(48, 1000))
+    bare, x = program({"forward": (model, (photo(),))}, xnnpack=True), noise(1, 1000)
+    answer = Case(x, moved=[x + 0.02, x - 0.01]).expectation
+
+    def size():
+        samples = {"forward": [Sample((inflaters.image(photo()),))]}
+        return len(with_self_test(bare, samples, [answer]).buffer)
+
+    whole = size()
+    monkeypatch.setattr(self_test, "OneCall", lambda *_: None)
+    assert 0 < whole - size() <= 2000
