@@ -171,6 +171,7 @@ def test_images_of_every_layout_are_exact_and_lossy_ones_equal_those_of_lite(mak
     lossy = [inflaters.image(x), inflaters.image(x, 50)]
     buffer = bundled(x, *lossy, like=x)
     assert all(tensor.has_loops for tensor in stored(buffer))
+    assert model_in(buffer, "m").container.sample_memory("forward", 0) <= 5 * x.nbytes
     expected = [x, *(regenerate(value, limit=None) for value in lossy)]
     assert facts([stock(buffer, f"{SAMPLE}{index}")[0] for index in range(3)]) == facts(expected)
 
@@ -188,7 +189,7 @@ def test_a_normalization_is_stored_as_its_mean_and_std():
 
 @pytest.mark.slow
 def test_what_photos_add_to_a_program():
-    """Format 2 took 85,349, 26,892 and 170 kB, and 76,256 and 16,320 bytes deflated."""
+    """Without loops, one photo took 85,349 and 26,892 bytes, or 76,256 and 16,320 deflated."""
     photos = [normalised(x) for x in inputs.pictures().values()]
     bare = taking(photo()).buffer
     lossless, lossy = bundled(photos[1]), bundled(inflaters.image(photos[1]))
@@ -202,6 +203,20 @@ def test_what_photos_add_to_a_program():
     assert len(five) - len(bare) - payload < 9200 + 4 * 1200  # they share their instructions
     for buffer in (lossless, lossy):
         assert model_in(buffer, "m").container.sample_memory("forward", 0) < 2.27 * photo().nbytes
+
+
+@pytest.mark.slow
+def test_photos_of_different_sizes_share_the_self_tests_instructions():
+    sizes = {"dynamic_shapes": (({2: torch.export.Dim("height", min=8, max=224)},),)}
+    bare = program({"forward": (Function(lambda x: x[:, :, -2:, -9:] * 2), (photo(),), sizes)})
+    crops = [photo(), photo("coffee")[:, :, :190].contiguous()]
+    rows = [(store(x),) for store in (inflaters.exact, inflaters.image) for x in crops]
+    buffer = bundler.bundle(bare, rows, limit=None, self_test=True).buffer
+    assert all(tensor.has_loops for tensor in stored(buffer))
+    assert stock(buffer, "run_bundled_self_test")[0].tolist() == [0] * 4
+    for index, tensor in enumerate(stored(buffer)):
+        (made,) = stock(buffer, f"{SAMPLE}{index}")
+        assert made.numpy().tobytes() == evaluate(tensor.values).tobytes()
 
 
 @pytest.fixture(scope="module")

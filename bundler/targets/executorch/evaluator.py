@@ -181,6 +181,8 @@ class _Evaluator:
                 return self._view(x, inputs[0])
             case Op.CAST:
                 return self._cast(inputs[0], kind)
+            case Op.CUMSUM if recipes.has_loops(x):  # elsewhere, in place leaves worse gaps
+                return self._in_place("cumsum.out", x, inputs[0], x.params[0], kind.code)
             case Op.CUMSUM:
                 return self._apply("cumsum.out", kind, shape, inputs[0], x.params[0], kind.code)
             case Op.GATHER:
@@ -239,9 +241,9 @@ class _Evaluator:
         if x.op is Op.LESS:
             flags = self._apply(kernel, _BOOL, x.shape, first, second)
             return replace(self._cast(flags, x.kind), shape=x.shape)
-        return self._elementwise(kernel, x, first, second, *rest)
+        return self._in_place(kernel, x, first, second, *rest)
 
-    def _elementwise(self, kernel: str, x: Recipe, first: Held, *rest: Argument) -> Held:
+    def _in_place(self, kernel: str, x: Recipe, first: Held, *rest: Argument) -> Held:
         if not first.writable or first.shape != x.shape:
             return self._apply(kernel, x.kind, x.shape, first, *rest)
         self._method.call(kernel, first, *rest, out=first)
@@ -277,6 +279,6 @@ class _Evaluator:
             if index:
                 divisor = self._gather(divisor, replace(index, borrowed=True))
             divisor = replace(divisor, shape=right.shape)
-            value = self._elementwise("floor_divide.out", x, value, divisor)
+            value = self._in_place("floor_divide.out", x, value, divisor)
         self._method.free(index)
         return value

@@ -1,7 +1,7 @@
 """The primitives `decode`, `decode_runs` and `unpredict`, as loops of kernel calls.
 
-A method can run many times, so each loop first sets all that it counts in. No offset in the arena
-depends on the data, which lets all samples of one shape share these instructions.
+A method can run many times, so each loop first sets all that it counts in. Offsets in the arena
+do not depend on the data, which lets all samples of one shape share these instructions.
 """
 
 from dataclasses import replace
@@ -16,6 +16,7 @@ from inflaters.recipes import Recipe
 
 _BOOL, _INT32 = as_dtype("bool"), as_dtype("int32")
 _TABLE = CONTEXTS * SLOTS
+_USUAL_ENTRIES = 2048  # more than a photo has
 
 
 class _Loop:
@@ -53,7 +54,8 @@ def _slot_tables(method: Calls, entries: Held, symbols: Held) -> tuple[Held, Hel
     """Return for each slot its entry times SLOTS plus its place in the entry, and its symbol."""
     call, table = method.call, method.new(_INT32, (_TABLE,))
     symbol_at = method.new(symbols.kind, (_TABLE,))
-    index, *room = (method.new(_INT32, (_TABLE,)) for _ in range(4))
+    index = method.new(_INT32, (_TABLE,))
+    room = [method.new(_INT32, (max(entries.size, _USUAL_ENTRIES),)) for _ in range(3)]
     wide, frequencies, ends = (replace(x, shape=entries.shape) for x in room)
     call("_to_copy.out", entries, False, None, out=wide)
     call("floor_divide.out", wide, _constant([CONTEXTS]), out=frequencies)
@@ -134,16 +136,13 @@ def unpredict(method: Calls, errors: Held) -> Held:
     """Shift each row by its number, so that the pixels of an antidiagonal lie side by side."""
     call, kind = method.call, errors.kind
     before, height, width, after = errors.shape
-    steps, wide = height + width - 1, (width + height) * after
+    steps, row = height + width - 1, width * after
     shape, lanes = (1, before * after, height), before * after * height
-    rows = replace(errors, shape=(before * height, width * after))
-    padded = method.apply(
-        "constant_pad_nd.out", kind, (before * height, wide), rows, (0, height * after), 0
-    )
     skewed = _view(
-        method, padded, (steps, before, after, height), (after, height * wide, 1, wide - after)
+        method, errors, (steps, before, after, height), (after, height * row, 1, row - after)
     )
     grid = replace(skewed, shape=(steps, *shape[1:]))
+    started = _zeros(method, kind, steps)  # until its turn, a row holds the end of the one above
     # Read from one element earlier, the last antidiagonal gives each row the one above it.
     last, above = _zeros(method, kind, 1 + lanes), replace(_zeros(method, kind, lanes), shape=shape)
     left, below_top = _part(last, 1, *shape), _constant([[[0] + [1] * (height - 1)]], kind)
@@ -156,10 +155,13 @@ def unpredict(method: Calls, errors: Held) -> Held:
     call("minimum.out", guess, call("maximum.out", left, above, out=bound), out=guess)
     call("maximum.out", guess, call("minimum.out", left, above, out=bound), out=guess)
     call("index_select.out", grid, 0, loop.step, out=left)
-    method.put_rows(grid, loop.step, call("add.out", left, guess, 1, out=left))
+    call("add.out", left, guess, 1, out=left)
+    method.put_rows(started, loop.step, _constant([1], kind))
+    call("mul.out", left, _part(started, 0, 1, 1, height), out=left)
+    method.put_rows(grid, loop.step, left)
     loop.end(steps)
 
-    method.free(last, above, guess, bound)
+    method.free(started, last, above, guess, bound)
     return _view(method, grid, errors.shape, (after * height, lanes + 1, lanes, height))
 
 
