@@ -24,7 +24,7 @@ class Family:
     columns: dict[Buffer, Array] = field(default_factory=dict)
 
 
-def families(programs: Mapping[K, Program]) -> Iterator[tuple[list[K], Family]]:
+def merge_programs(programs: Mapping[K, Program]) -> Iterator[tuple[list[K], Family]]:
     """Yield the keys of each family, in the order of its rows. Some families have one member."""
     groups: dict[Hashable, list[K]] = collections.defaultdict(list)
     for key, program in programs.items():

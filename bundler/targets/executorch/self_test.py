@@ -15,7 +15,13 @@ from bundler.targets.self_tests import Judges, Keys, OtherFormError, by_reason, 
 from inflaters.dtypes import as_dtype
 from mobile_runtime.formats.executorch import FlatValue, Plan, ProgramInfo, PteContainer
 from mobile_runtime.manifest import GET_INDEX, CheckId, Key, Manifest, RecordedOutput, check_method
-from mobile_runtime.selftest import HostOnlyError, Program, families, program_for, takes_any_float
+from mobile_runtime.selftest import (
+    HostOnlyError,
+    Program,
+    merge_programs,
+    program_for,
+    takes_any_float,
+)
 from mobile_runtime.support import Ref
 from mobile_runtime.wire import walk
 
@@ -97,7 +103,7 @@ def _checks(judges: Mapping[Key, _Judge]) -> Iterator[tuple[Key, Check]]:
     for key, judge in judges.items():
         by_tensors[tuple(x for x in judge.takes if isinstance(x, FlatValue))][key] = judge.program
     for tensors, programs in by_tensors.items():
-        for keys, family in families(programs):
+        for keys, family in merge_programs(programs):
             translator, views = Translator(), family.program.inputs
             counter = translator.table(family.columns) if family.columns else None
             taken = [translator.input(*pair) for pair in zip(views, tensors, strict=True)]
