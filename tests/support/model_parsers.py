@@ -15,7 +15,8 @@ from mobile_runtime.api.interface_changes import interface_reasons
 from mobile_runtime.formats import open_model, parsing
 from mobile_runtime.formats.executorch import ProgramInfo
 from mobile_runtime.formats.table import model_in
-from tests.support.archives import code_of, joined, records_of, split, with_code
+from tests.support.archives import records
+from tests.support.fuzz_inputs import code_of, joined, split, with_code
 from tests.support.paths import FIXTURES
 from tests.support.scratch import written
 
@@ -104,9 +105,9 @@ def _archives():
     """Return the records of some TorchScript models, and of one that is marked as a .pt2."""
     model = torch.jit.script(_Varied().train())
     torch.jit.save(model, file := io.BytesIO())
-    varied = records_of(file.getvalue())
-    stored = [records_of((FIXTURES.parent / name).read_bytes()) for name in _SCRIPTS]
-    return [varied, *stored, varied | {"archive/archive_format": b"pt2"}]
+    varied = records(file.getvalue())
+    stored = [records(FIXTURES.parent / name) for name in _SCRIPTS]
+    return [varied, *stored, varied | {"archive_format": b"pt2"}]
 
 
 @functools.cache
@@ -116,8 +117,8 @@ def _sound_script():
 
 def script(data):
     """The first byte says which model's source and pickles the rest is."""
-    records = _archives()[data[0] % len(_archives()) if data else 0]
-    _describe(model_in(with_code(records, data[1:]), "it"), _sound_script())
+    chosen = _archives()[data[0] % len(_archives()) if data else 0]
+    _describe(model_in(with_code(chosen, data[1:]), "it"), _sound_script())
 
 
 def scripts():

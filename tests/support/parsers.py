@@ -39,7 +39,8 @@ from mobile_runtime.manifest.model import FOOTER
 from mobile_runtime.wire.results import Benchmark
 from mobile_runtime.wire.saved import read_benchmarks
 from tests.support import check_parsers, data_parsers, model_parsers
-from tests.support.archives import code_of, joined, records_of, split, with_code
+from tests.support.archives import records
+from tests.support.fuzz_inputs import code_of, joined, split, with_code
 from tests.support.hostile import manifest, sealed, tensor
 from tests.support.paths import FIXTURES
 from tests.support.primitives import LOOP_CASES, as_template
@@ -108,7 +109,7 @@ def container(data):
 
 @functools.cache
 def _records():
-    return records_of(SMALL.read_bytes())
+    return records(SMALL)
 
 
 def _pickle(data):
