@@ -15,7 +15,7 @@ from PIL import Image
 from skimage import data
 
 from benchmarks import measure
-from samples.demo import TinyMobileNet
+from samples.mobilenet import TinyMobileNet
 
 ROUNDS = 3
 _PHOTOS = ("astronaut", "chelsea", "coffee", "rocket")

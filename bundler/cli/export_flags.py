@@ -109,7 +109,7 @@ def _options(flags: Mapping[str, Any], executorch: bool) -> dict[str, Any]:
 
 
 def _with_inputs(options: dict[str, Any], inputs: Inputs) -> tuple[Any, Any]:
-    """Take the specs and samples out of the factory's options. Those of the flags join them."""
+    """Pop the specs and samples from the factory's options, and merge in those from the flags."""
     specs, own = options.pop("specs", None), options.pop("samples", None)
     samples = by_method(own) if own else {}
     for name, rows in inputs.samples.items():
@@ -120,7 +120,7 @@ def _with_inputs(options: dict[str, Any], inputs: Inputs) -> tuple[Any, Any]:
 
 
 def _stages() -> Progress:
-    """Return what prints a line as each stage starts, so that a log shows them too."""
+    """Return a progress callback that prints a line for each stage, so that logs show them."""
     start = time.monotonic()
     return lambda what: click.echo(
         f"[{time.monotonic() - start:4.0f} s] {printable(what)}", err=True

@@ -41,7 +41,7 @@ class _ShapeOptions(msgspec.Struct, kw_only=True):
 
 @dataclass
 class Inputs:
-    """What the flags say that a module takes."""
+    """The specs, samples and scenarios that the flags give for a module."""
 
     module: torch.nn.Module
     attribute: str  # the module's name for the export's forward
@@ -103,7 +103,7 @@ class Inputs:
         ]
 
     def _signature(self, method: str, keywords: Any = ()) -> Signature:
-        """`keywords` count as parameters if the method takes any keyword."""
+        """Return a method's signature. If it takes **kwargs, `keywords` count as parameters."""
         if isinstance(self.module, ProgramModule):
             kinds = (_type_of(inspect.Parameter.empty, spec) for spec in self.module.specs)
             return Signature(method, tuple(map(Parameter, self.module.names, kinds)))
@@ -160,7 +160,7 @@ def _sizes(text: str) -> Iterator[int | tuple[int, ...] | None]:
 
 
 def _type_of(annotation: Any, default: Any) -> ValueType:
-    """Tell how to read an argument from its annotation or its default. Else the input tells."""
+    """Infer an argument's type from its annotation or its default, or else return Any."""
     text = getattr(annotation, "__name__", "") if isinstance(annotation, type) else str(annotation)
     words = set(re.findall(r"\w+", text.lower())) - {"typing", "optional", "none", "torch"}
     if any(word.endswith("tensor") for word in words):

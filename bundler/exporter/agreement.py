@@ -27,7 +27,7 @@ from mobile_runtime.wire import output_leaves, path_of, walk
 
 
 def concrete(value: Any) -> Any:
-    """Return `value` with fresh torch tensors for whatever stands for one."""
+    """Return `value` with new torch tensors in place of templates, arrays and recipes."""
 
     def leaf(x: Any) -> Any:
         if isinstance(x, Custom):
@@ -54,7 +54,7 @@ def regenerated(names: Sequence[str], sample: StoredSample) -> tuple[Any, ...]:
 
 
 def with_pruned(method: ExportedMethod, kept: Mapping[str, Any], own: Sequence[Any]) -> list[Any]:
-    """Return all arguments, with those of `own` for the ones that the export does not take."""
+    """Return all arguments, taking the ones that the export dropped from `own`."""
     return [
         _like(given, kept[name]) if name in kept else concrete(given)
         for name, given in zip(method.names, own, strict=True)

@@ -32,7 +32,7 @@ class Answers:
 
 @dataclass(frozen=True)
 class Reference:
-    """The user's own module, so that the folding of its weights is checked too."""
+    """The user's original module, so that the export's folded weights are checked too."""
 
     original: torch.nn.Module
     methods: Sequence[ExportedMethod]

@@ -25,7 +25,7 @@ _REMEDIES = {
 
 
 def export_torchscript(work: Export, answers: list[Any]) -> Result:
-    """`answers` holds one result of each method, with all of its outputs."""
+    """Script the model, or trace it if that fails. `answers` has one full result per method."""
     mode = work.options.mode
     if mode != "auto" or isinstance(work.original, Module):
         return _attempt(work, "script" if mode == "auto" else mode, answers)

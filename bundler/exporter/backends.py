@@ -53,7 +53,7 @@ class Backend:
 
     @property
     def halves_the_graph(self) -> bool:
-        """Core ML and Vulkan convert to float16 themselves."""
+        """Whether we convert the graph to float16. Core ML and Vulkan do that themselves."""
         return self.quantize == "fp16" and self.name in ("xnnpack", "none")
 
     @property
@@ -62,12 +62,15 @@ class Backend:
 
     @property
     def calibrates(self) -> bool:
-        """Vulkan's int8 is for weights only, so it needs no ranges of activations."""
+        """Whether activations need calibration.
+
+        Vulkan's int8 is for weights only, so it does not.
+        """
         return self.quantize == "int8" and self.name != "vulkan"
 
     @property
     def finer(self) -> str:
-        """The kinds to try if this one fails."""
+        """The more precise kinds of quantization to suggest if this one fails."""
         dynamic = self.name == "xnnpack" and self.quantize != "int8-dynamic"
         return "int8-dynamic or fp16" if dynamic else "fp16"
 

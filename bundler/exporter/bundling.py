@@ -24,7 +24,7 @@ from mobile_runtime.verdicts import VerdictError
 
 
 class NeededError(InvalidValueError):
-    """An input was to be dropped that an output needs."""
+    """The user asked to drop an input that an output needs."""
 
 
 class MismatchError(CheckError):
@@ -55,7 +55,7 @@ class Export:
     def bundled(
         self, model: Any, names: Mapping[str, Sequence[str]]
     ) -> Iterator[tuple[Result, Job | None]]:
-        """Give the result, and a job for its file if that runs here. `names` are the arguments'."""
+        """Add the samples. Yield the result, and a job for its file if that can run here."""
         options, host = self.options, self.host
         host.progress("Checking the samples against the eager model")
         with open_target(model) as (kind, target):

@@ -51,7 +51,7 @@ class Failure:
 
 @dataclass
 class Cases:
-    """One method's samples and its part of the data set, which waits in `folder`."""
+    """One method's samples and data set examples. The examples are kept on disk, in `folder`."""
 
     samples: list[Case]
     folder: Path
@@ -72,7 +72,7 @@ class Cases:
             yield pickle.loads((self.folder / str(number * self.count // wanted)).read_bytes())
 
     def strict(self) -> Iterator[Case]:
-        """Yield those that must each pass. A limit takes that place for the data set."""
+        """Yield the cases that must each pass. With a limit on the data set, only the samples."""
         return itertools.chain(self.samples, () if self.limits else self.examples())
 
     def failure(self, run: Run, *, samples: bool = True) -> Failure | None:

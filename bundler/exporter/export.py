@@ -70,7 +70,7 @@ def export(
     self_test: bool = False,
     allow: Allow = (),
 ) -> Any:
-    """Return a bundled model that gives the answers of `module`, which stays as it is.
+    """Export `module` with samples, check it against the original, and return the result.
 
     module: a module, one of its bound methods, a plain function, or an `ExportedProgram`.
     specs: a list with an `InputSpec` or an example for each argument, or a dict of lists by method.
@@ -79,8 +79,8 @@ def export(
     mode: "auto" scripts, and traces if that fails. "executorch" makes a .pte, and is
         implied by `quantize`, `backend` and `data`.
     outputs: the keys or positions of the outputs to keep, or a dict of those by method.
-    prune: whether inputs and weights go that the chosen outputs do not need.
-    drop: inputs that must go. It is an error if one is needed.
+    prune: whether to remove the inputs and weights that the chosen outputs do not need.
+    drop: inputs to remove. It is an error if an output needs one.
     constants: values by name, or names of the module's attributes. Each becomes a method.
     dtype: the float type to store parameters in. The model still computes in its own.
     freeze: fold the weights into the code, after which the result cannot be trained.

@@ -1,4 +1,4 @@
-"""Input specs from samples, and the bounds that a .pte needs for its free sizes."""
+"""Infers input specs from samples, and the bounds that a .pte needs for its dynamic sizes."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -42,7 +42,7 @@ def specs_of(rows: Sequence[Sequence[Any]]) -> list[Any]:
 
 
 def bounded(specs: list[Any], names: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[Any]:
-    """Give each size that is only called free the range of the user's samples."""
+    """Give each dynamic size without a range the range that the user's samples have."""
     for keys, leaf in list(walk(specs)):
         for axis, size in enumerate(leaf.shape if isinstance(leaf, InputSpec) else ()):
             if size not in (None, FREE):
@@ -61,7 +61,7 @@ def bounded(specs: list[Any], names: Sequence[str], rows: Sequence[Sequence[Any]
 
 
 def probes(specs: list[Any], *, from_one: bool) -> Iterator[list[Any]]:
-    """Yield arguments with sizes inside each range, where a branch may hide, and maybe below it."""
+    """Yield arguments with sizes inside each range, and maybe below it, to find hidden branches."""
 
     def inside(leaf: Any) -> Any:
         def sizes(own: Any) -> Any:

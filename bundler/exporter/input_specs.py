@@ -19,9 +19,9 @@ _SMALL_BYTES = 1024
 
 @dataclass(frozen=True)
 class InputSpec:
-    """One tensor that a method takes.
+    """The shape and dtype of one tensor that a method takes, for `export`.
 
-    shape: sizes. None or -1 leaves one free, and so does a tuple of the sizes to try.
+    shape: sizes. None or -1 makes one dynamic, and so does a tuple of the sizes to try.
     name: the argument's name in the export. The name of another parameter binds it to that one.
     low, high: the values of an integer tensor, without `high`. By default they are 0 and 1.
     """
@@ -99,9 +99,9 @@ def samples_from(input_specs: Sequence[Any]) -> Iterator[list[Any]]:
 
 
 def _value(leaf: Any, turn: int) -> Any:
-    """Return a sample's value for one leaf. An example's own values are never used.
+    """Return a sample's value for one leaf. An example's own values are never stored.
 
-    Only a large one gives the noise its statistics, which would betray a small one.
+    The noise takes an example's statistics only if it is large, as they could reveal a small one.
     """
     if isinstance(leaf, InputSpec):
         return _template(leaf, turn)

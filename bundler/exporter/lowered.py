@@ -181,7 +181,7 @@ def _check_graph(part: _Part, cases: Sequence[Case]) -> None:
 
 
 def _floats(leaves: Sequence[Leaf]) -> list[Leaf]:
-    """Rounding may change an integer, such as a class, but never its shape."""
+    """Return the outputs with the integers zeroed, as rounding may change those, but not shapes."""
     return [
         leaf
         if "float" in leaf.dtype or leaf.values is None
@@ -246,7 +246,7 @@ def _checked(work: Export, parts: Sequence[_Part], program: Program) -> Result:
 
 @contextlib.contextmanager
 def _runners(work: Export, parts: Sequence[_Part], job: Job | None) -> Iterator[Mapping[str, Run]]:
-    """Give what runs each method: the runtime, or if that cannot run here, its graph in torch."""
+    """Yield a function that runs each method: on the runtime if it can, or else in torch."""
     if not job or not any(x.ends or x.probes or x.cases.count for x in parts):
         yield {x.method.name: graph_runner(x.graph or x.exported.graph()) for x in parts}
         return
@@ -296,7 +296,7 @@ def _check_rest(part: _Part, run: Run, *, ran: bool, rounds: bool) -> None:
 
 
 def _blame(work: Export, parts: Sequence[_Part], program: Program, error: Exception) -> str:
-    """Name the stage that is at fault. torch.export's graph has passed by now."""
+    """Return a message that names the stage at fault: quantizing, or lowering and the runtime."""
     backend = work.options.lowering
     for part in parts:
         if part.graph and (failure := part.cases.failure(graph_runner(part.graph))):

@@ -96,7 +96,7 @@ class ExportedMethod:
 
 
 def _returns_a_cache(module: torch.nn.Module) -> bool:
-    """A transformers model returns its cache as an object, which no runtime can."""
+    """Return whether a transformers model would return its cache, which cannot be exported."""
     wants = getattr(getattr(module, "config", None), "use_cache", False)
     return bool(wants) and "use_cache" in inspect.signature(module.forward).parameters
 
@@ -161,7 +161,7 @@ def method_of(module: torch.nn.Module, attribute: str) -> Any:
 
 @dataclass(frozen=True)
 class Wanted:
-    """What the user has said of one method."""
+    """The specs, samples and outputs that the user gave for one method."""
 
     name: str
     attribute: str

@@ -87,7 +87,7 @@ class Options:
 
     @property
     def allowed(self) -> frozenset[str]:
-        """Whoever names a backend accepts that it may not run here."""
+        """The kinds of reason that pass. A backend for another device implies `unsupported`."""
         named = self.backend is not None and self.backend not in ("xnnpack", "none")
         return parse_allowed(self.allow) | ({"unsupported"} if named else set())
 
@@ -104,7 +104,7 @@ class Options:
 
     @property
     def _rtol(self) -> float | None:
-        """The stored answers are the eager model's, so the tolerance must cover the rounding."""
+        """The default `rtol`: enough for the rounding that quantizing or `dtype` adds, if any."""
         if self.lowering.has_quantizer:
             return _QUANTIZED_RTOL
         if self.quantize or self.lowering.name == "coreml":
@@ -118,7 +118,7 @@ def _first(*values: float | None) -> float | None:
 
 @dataclass(frozen=True)
 class Host:
-    """What only the command line sets."""
+    """The settings that only the command line has, such as progress and the timeout."""
 
     progress: Progress = silent  # is told of each stage
     libraries: tuple[str, ...] = ()

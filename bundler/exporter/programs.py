@@ -85,7 +85,7 @@ def keeping_buffers(module: torch.nn.Module) -> Iterator[None]:
 
 
 def graph_runner(graph: torch.fx.GraphModule) -> Run:
-    """Return what calls the graph, each time from the same state."""
+    """Return a function that calls the graph, each time from the same state."""
 
     def explain(error: Exception) -> CallError:
         return CallError(f"The graph fails: {cause(error)}.", cause(error))
@@ -129,7 +129,7 @@ class Exported:
         return [f"torch.{kind.name()}" for kind in kinds]
 
     def conditions(self) -> str:
-        """Return what torch.export took for granted of the sizes, as a clause."""
+        """Describe the assumptions about sizes that torch.export made, as a clause."""
         guards = [self._named(x) for x in self._program._guards_code if not x.endswith("!= 1")]
         return f", and assumed {' and '.join(guards[:_SHOWN])}" if guards else ""
 

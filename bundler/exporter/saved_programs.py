@@ -31,7 +31,7 @@ class ProgramModule(torch.nn.Module):
         self.names = [*(own or [f"arg{at}" for at in range(len(args))])[: len(args)], *kwargs]
 
     def train(self, mode: bool = True) -> Self:
-        """The program stays in the mode that it was exported in."""
+        """Set only the flag, as the program stays in the mode that it was exported in."""
         self.training = mode
         return self
 

@@ -129,7 +129,7 @@ def _is_weight(observer: Node) -> bool:
 
 
 def _is_layer(node: Node) -> bool:
-    """A view or a pooling only passes on the range of its input."""
+    """Return whether a node is quantized in its own right, unlike a view or a pooling."""
     annotation = node.meta.get(_ANNOTATION)
     specs = annotation.input_qspec_map.values() if annotation else ()
     return any(hasattr(spec, "dtype") for spec in specs)

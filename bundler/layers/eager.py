@@ -19,7 +19,7 @@ _TRANSPOSING = ("aten::addmm", "aten::mm")  # which take a linear layer's weight
 
 
 def _memory(tensor: torch.Tensor) -> int:
-    """Identify a tensor together with its views."""
+    """Return the address of a tensor's storage, which its views share."""
     return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else 0
 
 
@@ -83,7 +83,7 @@ class _Interpreter(torch.fx.Interpreter):
 
 
 class TracedModule:
-    """Leaves the module as it was: its mode, its buffers and its hooks."""
+    """Traces a Python module, and restores its mode, its buffers and its hooks afterwards."""
 
     def __init__(self, model: nn.Module | torch.export.ExportedProgram, keywords: Any) -> None:
         """`keywords` has, for each method, the names of its last arguments that go by name."""

@@ -52,7 +52,7 @@ class Pair:
 
     @property
     def principal(self) -> Node:
-        """The node that people know the layer by."""
+        """The node that names the layer, such as its convolution."""
         return _principal(self.ours)
 
     @property
@@ -112,7 +112,7 @@ def check_comparable(
 def measure(
     ours: Trace, reference: Traced, calls: Sequence[MadeCall], progress: Progress = silent
 ) -> Effects:
-    """`ours` is the model's trace of the last of `calls`."""
+    """Pair the layers and measure their errors. `ours` is the model's trace of the last call."""
     rerun = functools.partial(reference.trace, calls)
     progress("Pairing layers")
     free = rerun({})

@@ -70,7 +70,7 @@ def _whole(forced: Trace, free: Trace) -> Trace:
 
 
 def _outline(trace: Trace) -> list[object]:
-    """Return what two files have in common if one is the other with other numbers in it."""
+    """Return a model's structure, which is equal for files that differ only in weights."""
     layers = {node: at for at, node in enumerate(trace.layers)}
     return [
         (node.operator, trace.values[node].shape, sorted(layers[x] for x in span(node, layers)[1]))
