@@ -51,7 +51,7 @@ benchmarks: $(VENV)/.pretrained system-packages
 fuzz: $(VENV)/.dev
 	$(BIN)/python -m pip install --quiet atheris
 	for parser in manifest recipe expected step app zip pickle flatbuffer pte spec gate table input \
-	    preprocessor tokenizer result reply program script data session; do \
+	    preprocessor tokenizer result reply coded program script data session; do \
 	  $(BIN)/python -m tests.fuzz $$parser build/fuzz -max_total_time=600 -max_len=30000 || exit 1; done
 	! ls build/fuzz/fault-* 2>/dev/null
 

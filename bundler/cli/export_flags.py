@@ -64,7 +64,8 @@ def run(
         if specs is None and not (
             samples or options["scenarios"] or isinstance(module, ProgramModule)
         ):
-            raise click.UsageError("Say what the model takes, as in --input 1x3x224x224 or --spec.")
+            shape = "1x1..64,high=VOCABULARY_SIZE" if flags["prompt"] else "1x3x224x224"
+            raise click.UsageError(f"Say what the model takes, as in --input {shape} or --spec.")
         host = Host(progress, writing["libraries"], writing["timeout"], inputs.generations)
         wanted = Options(**options)
         result = run_export(model, specs, samples, wanted, host)

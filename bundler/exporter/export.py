@@ -178,8 +178,7 @@ def _methods(
             calls.get(name, ()),
             program.names if program else (),
         )
-        is_pte, quantizes = options.mode == "executorch", options.lowering.has_quantizer
-        methods.append(bound(module, wanted, needs_bounds=is_pte, quantizes=quantizes))
+        methods.append(bound(module, wanted, is_pte=options.mode == "executorch"))
     earlier = manifest_of(module) if isinstance(module, Module) else None
     if earlier:
         for method in methods:

@@ -172,9 +172,7 @@ class Wanted:
     keywords: Sequence[str] = ()  # a name for each spec, if the module's signature has none
 
 
-def bound(
-    module: torch.nn.Module, wanted: Wanted, *, needs_bounds: bool, quantizes: bool
-) -> ExportedMethod:
+def bound(module: torch.nn.Module, wanted: Wanted, *, is_pte: bool) -> ExportedMethod:
     name, given = check_name(wanted.name, "a method"), wanted.specs
     parameters = parameters_of(method_of(module, wanted.attribute))
     keywords: list[str | None] = list(wanted.keywords)
@@ -189,14 +187,15 @@ def bound(
     stated = input_specs
     if wanted.specs is None:
         input_specs = specs_of([_aligned(name, names, input_specs, x).args for x in shown])
-    elif needs_bounds:
+    elif is_pte:
         input_specs = bounded(input_specs, names, [sample.args for sample in own])
     made = []
     if wanted.specs is not None or not own:
         made = [Sample(row, note="made from the specs") for row in samples_from(input_specs)]
     real = [at for at, sample in enumerate(own) if not _is_noise(sample)]
-    # A model that is calibrated on real inputs need not be close on noise.
-    stored, unstored = ([], made) if quantizes and real else (made, [])
+    # A model that is calibrated on real inputs need not be close on noise, and its float twin must
+    # have the same samples to be compared with it.
+    stored, unstored = ([], made) if is_pte and real else (made, [])
     return ExportedMethod(
         name,
         wanted.attribute,

@@ -133,3 +133,12 @@ def test_a_backend_that_cannot_run_here_is_quantized_by_its_own_quantizer(backen
     assert [x.id.lower() for x in forward.delegates] == [f"{backend}backend"]
     assert not forward.operators
     assert len(program.buffer) < 1.5 * model.last.weight.numel()
+
+
+@pytest.mark.parametrize("quantize", [None, "int8"])
+def test_float_and_int8_store_the_same_samples(quantize, tmp_path):
+    (x,), spec = rows(1, 1), InputSpec((1, 64))
+    program = bundler.export(nn.Linear(64, 8), [spec], [(x,)], backend="xnnpack", quantize=quantize)
+    bundler.save(program, tmp_path / "m.pte")
+    assert len(mobile_runtime.verify(tmp_path / "m.pte").results) == 1
+    assert torch.equal(mobile_runtime.load(tmp_path / "m.pte").inputs("forward", 0)[0], x)
