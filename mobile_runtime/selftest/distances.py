@@ -13,7 +13,7 @@ _NORM_ROUNDING = 1e-13
 _MOST_NORM = 1e100  # and its inverse the least, so that squares of errors stay within float64
 
 
-def hold_distance(output: Output, walk: Pass, x: Slice, allowed: float) -> None:
+def score_distance(output: Output, walk: Pass, x: Slice, allowed: float) -> None:
     """Score the norm of the difference. `x` is a turn's ordinary elements."""
     _check_norm(output)
     then, after = output.then, walk.after
@@ -34,11 +34,11 @@ def hold_distance(output: Output, walk: Pass, x: Slice, allowed: float) -> None:
     after.update(_sum_of_squares(after, errors, output.score()), Op.SQRT)
 
 
-def hold_cosine(output: Output, walk: Pass, x: Slice, least: float) -> None:
+def score_cosine(output: Output, walk: Pass, x: Slice, least: float) -> None:
     _check_norm(output)
     then, after = output.then, walk.after
     if not then.norm:
-        hold_distance(output, walk, x, 0)
+        score_distance(output, walk, x, 0)
         return
     length = after.update(walk.sum(x, x, scale=then.norm**-2), Op.SQRT)
     if isinstance(then, Sketch):

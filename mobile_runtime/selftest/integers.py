@@ -8,7 +8,7 @@ from inflaters.dtypes import Array
 from mobile_runtime.checks import equal
 from mobile_runtime.checks.packing import Rounded, unpack_integers, unpacked
 from mobile_runtime.checks.tiles import grid_of
-from mobile_runtime.selftest.distances import hold_distance
+from mobile_runtime.selftest.distances import score_distance
 from mobile_runtime.selftest.outputs import HostOnlyError, Output
 from mobile_runtime.selftest.parts import tile_place
 from mobile_runtime.selftest.passes import HASH_BITS, Digit, Pass
@@ -18,20 +18,20 @@ _ODD_HASH = Digit(2, 2 ** (HASH_BITS - 1), 2, 1, hashed=True)
 _NONE = 0.5  # allowed of a count, where even one is too many
 
 
-def hold_equal(output: Output, code: Code, check: equal.Equal, data: bytes) -> None:
+def score_equal(output: Output, code: Code, check: equal.Equal, data: bytes) -> None:
     if output.whole is not None:
         allowed = check.outliers * output.now.size
-        _hold_each(output, code, output.now, output.whole, check.atol, allowed)
+        _score_each(output, code, output.now, output.whole, check.atol, allowed)
         return
     stored = unpacked(data, equal.Stored)
     if stored.means is not None:
-        _hold_spots(output, code, check, stored, stored.means)
+        _score_spots(output, code, check, stored, stored.means)
     elif stored.labels is not None:
         raise HostOnlyError("only the host counts the outliers among so many integers")
     elif check.atol or check.outliers:
         walk = Pass(output.now.size)
         allowed = check.allowed_rms * math.sqrt(walk.size)
-        hold_distance(output, walk, walk.load(output.now), allowed)
+        score_distance(output, walk, walk.load(output.now), allowed)
         code += walk.finished()
     else:
         walk = Pass(output.now.size, "int64")
@@ -40,7 +40,7 @@ def hold_equal(output: Output, code: Code, check: equal.Equal, data: bytes) -> N
         code += walk.finished()
 
 
-def _hold_each(
+def _score_each(
     output: Output, code: Code, now: Slice, then: Array, atol: float, allowed: float
 ) -> None:
     """Count the elements that are off by more than `atol`."""
@@ -55,16 +55,16 @@ def _hold_each(
     code += walk.finished()
 
 
-def _hold_spots(
+def _score_spots(
     output: Output, code: Code, check: equal.Equal, stored: equal.Stored, means: Rounded
 ) -> None:
     now, walk = output.now, Pass(output.now.size)
     positions = equal.spot_positions(now.size, np.dtype(now.dtype).itemsize)
     spots = unpack_integers(stored.spots).astype(now.dtype)
     picked = code.gather(now, constant(positions))
-    _hold_each(output, code, picked, spots, check.atol, check.allowed_spots(spots.size))
+    _score_each(output, code, picked, spots, check.atol, check.allowed_spots(spots.size))
     x, counts = walk.load(now), grid_of(now.shape).counts
-    hold_distance(output, walk, x, check.allowed_estimate(stored.reach) * math.sqrt(now.size))
+    score_distance(output, walk, x, check.allowed_estimate(stored.reach) * math.sqrt(now.size))
     allowed = check.allowed_shifts(stored.reach, counts) + means.step
     shifts = walk.sum(
         x,

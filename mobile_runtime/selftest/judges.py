@@ -19,10 +19,10 @@ from mobile_runtime.checks.sqnr import Sqnr
 from mobile_runtime.checks.texts import stored_check
 from mobile_runtime.checks.topk import RankCheck
 from mobile_runtime.manifest.model import CheckId, Key, Manifest, RecordedOutput
-from mobile_runtime.selftest.distances import hold_cosine, hold_distance
-from mobile_runtime.selftest.integers import hold_equal
+from mobile_runtime.selftest.distances import score_cosine, score_distance
+from mobile_runtime.selftest.integers import score_equal
 from mobile_runtime.selftest.outputs import HostOnlyError, Output
-from mobile_runtime.selftest.parts import hold_parts
+from mobile_runtime.selftest.parts import score_parts
 from mobile_runtime.selftest.passes import Pass, padded
 from mobile_runtime.selftest.program import (
     Buffer,
@@ -34,7 +34,7 @@ from mobile_runtime.selftest.program import (
     empty,
     number,
 )
-from mobile_runtime.selftest.ranks import hold_leaders, hold_ranks
+from mobile_runtime.selftest.ranks import score_leaders, score_ranks
 
 _AS_FLOAT32 = ("float16", "bfloat16", "float32", "qint8", "quint8", "qint32")
 _HELD_AS = {  # by an output's dtype, or its type in Python
@@ -104,44 +104,44 @@ def _judge(output: Output, code: Code) -> None:
     if output.whole is None and len(checks) > 1 and all(isinstance(x, Equal) for x, _ in checks):
         checks = checks[:1]  # how far integers may move; only the host counts how many did
     for check, data in sorted(checks, key=lambda pair: isinstance(pair[0], close.Close)):
-        _hold(output, code, check, data)
+        _score(output, code, check, data)
 
 
-def _hold(output: Output, code: Code, check: Check, data: bytes) -> None:
+def _score(output: Output, code: Code, check: Check, data: bytes) -> None:
     rows = Rows.of(output.recorded.shape)
     if isinstance(check, close.Close):
-        _hold_close(output, code, unpacked(data, close.Stored), rows)
+        _score_close(output, code, unpacked(data, close.Stored), rows)
     elif isinstance(check, Equal):
-        hold_equal(output, code, check, data)
+        score_equal(output, code, check, data)
     elif isinstance(check, RankCheck) and rows:
         best = unpack_integers(data) if output.whole is None else rows.table(output.whole).argmax(1)
-        hold_ranks(output, code, rows, best, check.worst_rank)
+        score_ranks(output, code, rows, best, check.worst_rank)
     elif isinstance(check, Sqnr | Cosine):
         walk = Pass(output.now.size)
         x = output.ordinary(walk)
         if isinstance(check, Sqnr):
-            hold_distance(output, walk, x, check.allowed * output.then.norm)
+            score_distance(output, walk, x, check.allowed * output.then.norm)
         else:
-            hold_cosine(output, walk, x, check.least)
+            score_cosine(output, walk, x, check.least)
         code += walk.finished()
     else:
         raise HostOnlyError(f"only the host has the check {check.name}")
 
 
-def _hold_close(output: Output, code: Code, stored: close.Stored, rows: Rows | None) -> None:
+def _score_close(output: Output, code: Code, stored: close.Stored, rows: Rows | None) -> None:
     walk = Pass(output.now.size)
     x = output.ordinary(walk, fill_rtol=output.recorded.rtol)
     if stored.parts:
-        hold_parts(output, walk, x, stored.parts)
-    hold_distance(output, walk, x, stored.allowed * math.sqrt(walk.size))
+        score_parts(output, walk, x, stored.parts)
+    score_distance(output, walk, x, stored.allowed * math.sqrt(walk.size))
     code += walk.finished()
     if stored.peaks:
-        _hold_peaks(output, code, stored.peaks)
+        _score_peaks(output, code, stored.peaks)
     if stored.leaders and rows:
-        hold_leaders(output, code, rows, stored.leaders)
+        score_leaders(output, code, rows, stored.leaders)
 
 
-def _hold_peaks(output: Output, code: Code, peaks: Peaks) -> None:
+def _score_peaks(output: Output, code: Code, peaks: Peaks) -> None:
     positions = unpack_integers(peaks.positions)
     if not 0 <= positions.min() <= positions.max() < output.now.size:
         raise ValueError("a peak lies outside the output")

@@ -84,10 +84,10 @@ class Output:
         weight = Digit(modulus=2**HASH_BITS, offset=1, hashed=True)
         self.limit(walk.after, walk.sum(kind, weight=weight, expected=float(signature)), allowed)
         if self.then.fill and fill_rtol is not None:
-            self._hold_fill(walk, x, code.new(Op.LESS, "bool", usual, finite), fill_rtol)
+            self._score_fill(walk, x, code.new(Op.LESS, "bool", usual, finite), fill_rtol)
         return code.new(Op.WHERE, "float64", usual, x, zero)
 
-    def _hold_fill(self, walk: Pass, x: Slice, is_fill: Slice, rtol: float) -> None:
+    def _score_fill(self, walk: Pass, x: Slice, is_fill: Slice, rtol: float) -> None:
         code, fill = walk.each, number(self.then.fill)
         # Subtracting first keeps a fill that has not moved at exactly zero.
         moved = code.new(

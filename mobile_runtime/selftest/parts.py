@@ -40,17 +40,17 @@ def tile_place(shape: tuple[int, ...]) -> Place:
     return terms
 
 
-def hold_parts(output: Output, walk: Pass, x: Slice, parts: Parts) -> None:
+def score_parts(output: Output, walk: Pass, x: Slice, parts: Parts) -> None:
     """Emit the check of each part. `x` is the current chunk, without its special values."""
     if isinstance(output.then, Sketch) and not parts.sums:
         raise ValueError("a check lacks the sums that it needs")
     if parts.sums and len(parts.scales.allowed) == 1 and parts.scales.rows is None:
-        _hold_plain_tiles(output, walk, x, parts, parts.sums)
+        _score_plain_tiles(output, walk, x, parts, parts.sums)
     else:
-        _Judge(output, walk, x, parts).hold()
+        _Judge(output, walk, x, parts).score()
 
 
-def _hold_plain_tiles(
+def _score_plain_tiles(
     output: Output, walk: Pass, x: Slice, parts: Parts, sums: tuple[Rounded, Rounded]
 ) -> None:
     """Emit the check for the usual case, tiles only, with each limit folded into its sum."""
@@ -106,9 +106,9 @@ class _Judge:
             error = difference(walk, x, centred(self._then, parts.scales.rows))
             self._error = code.update(error, Op.DIVIDE, allowed)
 
-    def hold(self) -> None:
+    def score(self) -> None:
         walk, tiles = self._walk, grid_of(self._shape).counts
-        self._hold(tile_place(self._shape), 0, constant(tiles, "float64"))
+        self._score(tile_place(self._shape), 0, constant(tiles, "float64"))
         if self._group:
             place, ones = (
                 [(self._group, 1)],
@@ -117,9 +117,9 @@ class _Judge:
             counts = walk.sum(
                 walk.without_padding(ones), place=place, count=len(self._scales.allowed)
             )
-            self._hold(place, tiles.size, walk.after.update(counts, Op.MAXIMUM, number(1)))
+            self._score(place, tiles.size, walk.after.update(counts, Op.MAXIMUM, number(1)))
         if self._then is not None:
-            self._hold_elements()
+            self._score_elements()
 
     def _groups(self, x: Slice) -> Slice:
         scales, walk, code = self._scales, self._walk, self._walk.each
@@ -152,7 +152,7 @@ class _Judge:
         own = code.gather(means, walk.index(*row_digits(rows)))
         return walk.without_padding(code.new(Op.ADD, "float64", x, own, p=-1))
 
-    def _hold(self, place: Place, first: int, counts: Slice) -> None:
+    def _score(self, place: Place, first: int, counts: Slice) -> None:
         """Emit the check of the tiles or of the groups: the stored parts from `first` on."""
         walk, after, parts, count = self._walk, self._walk.after, self._parts, counts.size
         sizes = walk.sum(
@@ -182,9 +182,9 @@ class _Judge:
         after.emit(Op.DIVIDE, self._output.score(2, count), errors, limits)
         if self._scales.rows is not None:
             squares = after.update(sums, Op.MULTIPLY, sums)
-            self._hold_overall(after.reduce(Op.SUM, empty("float64", 1), squares), count, SIGMAS)
+            self._score_overall(after.reduce(Op.SUM, empty("float64", 1), squares), count, SIGMAS)
 
-    def _hold_elements(self) -> None:
+    def _score_elements(self) -> None:
         walk, code = self._walk, self._walk.each
         own = code.new(Op.MULTIPLY, "float64", self._y, number(self._output.recorded.rtol))
         code.update(code.update(own, Op.ABS), Op.MAXIMUM, number(1))
@@ -193,9 +193,9 @@ class _Judge:
         code.update(worst, Op.MAXIMUM, errors)
         self._output.limit(walk.after, worst, ELEMENT_SIGMAS * self._parts.limits[1])
         if self._scales.rows is not None:
-            self._hold_overall(walk.sum(errors, errors), walk.size, 1)
+            self._score_overall(walk.sum(errors, errors), walk.size, 1)
 
-    def _hold_overall(self, squares: Slice, count: int, sigmas: float) -> None:
+    def _score_overall(self, squares: Slice, count: int, sigmas: float) -> None:
         """Emit the check of the root mean square of `count` errors, from their summed `squares`."""
         after, room = self._walk.after, self._parts.overall * (1 + 1 / math.sqrt(count))
         self._output.limit(after, after.update(squares, Op.SQRT), room * math.sqrt(count) / sigmas)

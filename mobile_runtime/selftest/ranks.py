@@ -44,7 +44,7 @@ def _positions(rows: Rows, classes: Array) -> Array:
     return positions
 
 
-def hold_ranks(output: Output, code: Code, rows: Rows, best: Array, worst_rank: int) -> None:
+def score_ranks(output: Output, code: Code, rows: Rows, best: Array, worst_rank: int) -> None:
     """Score the rank that each row's recorded top class now has. NaN counts as ahead of it."""
     walk, positions = Pass(output.now.size), constant(_positions(rows, best))
     each, x, row = walk.each, walk.load(output.now), walk.index(*row_digits(rows))
@@ -57,13 +57,13 @@ def hold_ranks(output: Output, code: Code, rows: Rows, best: Array, worst_rank: 
     code += walk.finished()
 
 
-def hold_leaders(output: Output, code: Code, rows: Rows, leaders: Leaders) -> None:
+def score_leaders(output: Output, code: Code, rows: Rows, leaders: Leaders) -> None:
     """Emit the check of the top classes' order. It overwrites the output, so it must come last."""
     if output.then.norm > _MOST_SCORE and (output.then.signature or output.now.dtype != "float64"):
         raise HostOnlyError("its values are too large to be ranked")
     output.lower_specials(code)
     if leaders.stride:
-        _hold_checksums(output, code, rows, leaders)
+        _score_checksums(output, code, rows, leaders)
         return
     if 0 < leaders.margin < _LOST_MARGIN:
         raise HostOnlyError("its values are too small to be ranked")
@@ -84,7 +84,7 @@ def hold_leaders(output: Output, code: Code, rows: Rows, leaders: Leaders) -> No
     code.emit(Op.ADD, leads, starts, leads, p=single(1 / max(leaders.margin, _LEAST_MARGIN)))
 
 
-def _hold_checksums(output: Output, code: Code, rows: Rows, leaders: Leaders) -> None:
+def _score_checksums(output: Output, code: Code, rows: Rows, leaders: Leaders) -> None:
     best = code.reduce(Op.ARGMAX, empty("int64", rows.count), output.now, rows.axis)
     counted = ~leaders.tied(rows)
     walk = Pass(counted.size, "int64")
