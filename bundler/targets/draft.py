@@ -28,7 +28,7 @@ from mobile_runtime.manifest import (
     StoredSample,
     Value,
 )
-from mobile_runtime.support import Limits, Progress, choices, counted, sample_place, silent
+from mobile_runtime.support import Limits, Progress, counted, no_method, sample_place, silent
 
 
 class Draft:
@@ -50,8 +50,7 @@ class Draft:
     def signature(self, name: str) -> Signature:
         if name not in self._signatures:
             raise NotFoundError(
-                f"The model has no method {name!r}. {choices(name, self._signatures)}"
-                f"{self.target.missing_method_hint}"
+                no_method("The model", name, self._signatures) + self.target.missing_method_hint
             )
         return self._signatures[name]
 

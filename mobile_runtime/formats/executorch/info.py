@@ -25,6 +25,7 @@ from mobile_runtime.manifest.model import Method, ModelDigest
 from mobile_runtime.support.extras import require_executorch
 from mobile_runtime.support.files import PathLike
 from mobile_runtime.support.torch_messages import cause, missing_kernel
+from mobile_runtime.support.wording import no_method_for_samples
 from mobile_runtime.wire.protocol import Keys, ModelFile
 
 if TYPE_CHECKING:
@@ -196,9 +197,7 @@ class ProgramInfo(ModelInfo):
 
     def _plan(self, method: str) -> Plan:
         if method not in self.container.plans:
-            raise NotFoundError(
-                f"{self.path} has no method {method!r}, so these samples are for another model."
-            )
+            raise NotFoundError(no_method_for_samples(self.path, method))
         return self.container.plans[method]
 
     def nested_trial(self, trial: "Trial") -> "Trial":
