@@ -133,7 +133,7 @@ class Cascade:
     def cost(self, found: Found, times: float = 1) -> float:
         return self.pricer.price(found.recipe, times)
 
-    def afresh(self, array: Array) -> Found:
+    def full_search(self, array: Array) -> Found:
         if not self.restarts:
             return self(array)
         if self.position <= len(_SHAPE):  # what is left is the data itself, with any structure

@@ -29,7 +29,7 @@ class Inner(Protocol):
     def __call__(self, array: Array) -> Found:
         """Find a recipe with the encodings that come later in the cascade."""
 
-    def afresh(self, array: Array) -> Found:
+    def full_search(self, array: Array) -> Found:
         """Searches with the earlier ones too: for tables, positions and separate parts."""
 
 

@@ -45,4 +45,4 @@ def sort_into_classes(activity: Array, classes: int, inner: Inner) -> tuple[Arra
     bounds = np.sort(activity)[np.arange(1, classes) * activity.size // classes]
     order = np.argsort(np.searchsorted(bounds, activity).astype(np.uint8), kind="stable")
     count = recipes.iota(order.size)
-    return order, recipes.scatter(count, inner.afresh(order).recipe, count)
+    return order, recipes.scatter(count, inner.full_search(order).recipe, count)

@@ -15,7 +15,7 @@ def encode(array: Array, inner: Inner) -> Found | None:
             continue
         narrow = _narrowed(array, name)
         if narrow is not None:
-            found = inner.afresh(narrow) if name == "float32" else inner(narrow.view(np.int16))
+            found = inner.full_search(narrow) if name == "float32" else inner(narrow.view(np.int16))
             recipe = recipes.cast(recipes.bitcast(found.recipe, name), array.dtype)
             return found.within(recipe, f"as {name}")
     return None

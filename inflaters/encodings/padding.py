@@ -32,7 +32,7 @@ def _trimmed(array: Array, fill: Array, inner: Inner) -> Found | None:
             borders.append((axis, start, size - stop))
     if content.size > array.size * (1 - _LEAST_SHARE):
         return None
-    found = inner.afresh(content)
+    found = inner.full_search(content)
     recipe = found.recipe
     for axis, *widths in reversed(borders):
         before, after = (

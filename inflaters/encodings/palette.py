@@ -86,7 +86,7 @@ def _tables(parts: list[Indexed], inner: Inner, *, even: bool) -> tuple[Recipe, 
         found = formula(parts)
         if found and inner.costs.runs(found[0]):
             return found[0], [x + first for (_, x), first in zip(parts, found[1], strict=True)]
-    stored = recipes.bitcast(inner.afresh(bits(tables)).recipe, tables.dtype)
+    stored = recipes.bitcast(inner.full_search(bits(tables)).recipe, tables.dtype)
     return stored, [index for _, index in parts]
 
 

@@ -21,7 +21,7 @@ def encode(array: Array, inner: Inner) -> Found | None:
         part += [1, cells, 1]
     if unit.size == array.size:
         return None
-    found = inner.afresh(unit)
+    found = inner.full_search(unit)
     kept = [axis for axis, size in enumerate(whole) if size > 1]
     spread = recipes.reshape(found.recipe, [part[axis] for axis in kept])
     recipe = recipes.broadcast(spread, [whole[axis] for axis in kept])

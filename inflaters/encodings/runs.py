@@ -15,7 +15,10 @@ def encode(array: Array, inner: Inner) -> Found | None:
     if np.count_nonzero(changes) >= flat.size // _LEAST_MEAN_LENGTH:
         return None
     starts = np.concatenate([[0], np.flatnonzero(changes) + 1])
-    values, lengths = inner.afresh(flat[starts]), inner.afresh(np.diff(starts, append=flat.size))
+    values, lengths = (
+        inner.full_search(flat[starts]),
+        inner.full_search(np.diff(starts, append=flat.size)),
+    )
     return Found(
         recipes.repeat(values.recipe, lengths.recipe, flat.size), (f"{len(starts):,} runs",)
     )

@@ -23,6 +23,6 @@ def encode(array: Array, inner: Inner) -> Found | None:
         return None
     base = recipes.broadcast(recipes.read(usual.view(flat.dtype)), flat.shape)
     recipe = recipes.scatter(
-        base, inner.afresh(positions).recipe, inner.afresh(flat[positions]).recipe
+        base, inner.full_search(positions).recipe, inner.full_search(flat[positions]).recipe
     )
     return Found(recipe, (f"sparse ({positions.size:,} values)",))

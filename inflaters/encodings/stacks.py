@@ -17,7 +17,7 @@ def encode(array: Array, inner: Inner) -> Found | None:
             continue
         planes = np.split(array, size, axis)
         if any(map(_repeats, planes)):
-            parts = [inner.afresh(plane) for plane in planes]
+            parts = [inner.full_search(plane) for plane in planes]
             join = functools.partial(recipes.concat, axis=axis)
             words = dict.fromkeys(word for part in parts for word in part.words)
             recipe = functools.reduce(join, (part.recipe for part in parts))

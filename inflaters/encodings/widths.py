@@ -32,7 +32,7 @@ def encode(array: Array, inner: Inner) -> Found | None:
     packed = words.view(np.uint8).reshape(-1, 8)[np.arange(8) < lengths[:, None]]
 
     stored = recipes.read(np.pad(packed, (8, 0)))
-    length = recipes.cast(inner.afresh(lengths.astype(np.uint8)).recipe, "int32")
+    length = recipes.cast(inner.full_search(lengths.astype(np.uint8)).recipe, "int32")
     # The eight bytes that end with a block hold it in their top bits, above others' bytes.
     ends = recipes.reshape(recipes.cumsum(length, 0), (len(blocks), 1))
     word = recipes.bitcast(recipes.gather(stored, recipes.add(ends, np.arange(8))), "int64")

@@ -88,7 +88,7 @@ class Section:
     name: str  # such as bytecode, or extra/labels.txt
     size: int
     framing: int = 0  # bytes of headers and padding around it
-    # Its length without the numbers that torch assigns anew at each save, if it has any.
+    # Its length without the numbers that torch assigns again at each save, if it has any.
     normalized_size: int | None = None
 
 

@@ -82,7 +82,7 @@ class Scenario(msgspec.Struct, frozen=True):
     """Calls that share the model's state. A sample is a scenario of one call."""
 
     calls: list[Call]
-    reset: bool  # whether to load the model afresh first
+    reset: bool  # whether to load the model again first
     probing: Probing | None = None
     lifetime: int = 0  # when timing, load the model again after this many runs; 0 until one fails
 
