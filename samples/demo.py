@@ -10,7 +10,6 @@ import torch
 import bundler
 from samples.common import command, output
 from samples.digits import trained, write_data_set
-from samples.mobilenet import TinyMobileNet as TinyMobileNet
 
 GATE = """[[tool.model-bundler.gate]]
 path = "models/*.pte"
