@@ -37,6 +37,7 @@ benchmarks: $(VENV)/.pretrained system-packages
 	$(BIN)/python -m benchmarks.weights
 	$(BIN)/python -m benchmarks.limits
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.waiting
 	$(BIN)/python -m benchmarks.runner
 	$(BIN)/python -m benchmarks.gating
 	$(BIN)/python -m benchmarks.data

@@ -46,11 +46,12 @@ class Task:
     output: str
     check: str
     flags: tuple[str, ...] = ()
+    kinds: tuple[str, ...] = ("int8",)
 
 
 TASKS = {
     "resnet18": Task("logits", "cosine:0.98"),
-    "dinov2": Task("pooler_output", "cosine:0.95"),
+    "dinov2": Task("pooler_output", "cosine:0.95", kinds=("int8", "int8-dynamic")),
     "minilm": Task("last_hidden_state", "cosine:0.99", ("-i", f"1x1..{LONGEST},high=30522")),
 }
 
@@ -133,28 +134,41 @@ def cpu_seconds(*arguments: str | Path) -> float:
     return sum(os.times()[2:4]) - before
 
 
-def measure(name: str) -> None:
-    task, ours = TASKS[name], FOLDER / f"{name}_int8.pte"
-    own = cpu_seconds(
+def export(name: str, kind: str, output: Path) -> float:
+    """Return the CPU seconds that the export takes."""
+    task = TASKS[name]
+    return cpu_seconds(
         *("-m", "bundler", "export", f"benchmarks.export:{name}", *task.flags),
         *("--spec", spec(name, "samples"), "--data", spec(name, "data"), "--outputs", task.output),
-        *("--quantize", "int8", "--check", task.check),
-        *("--self-test", "--replace", "-o", ours),
+        *("--quantize", kind, "--check", task.check, "--self-test", "--replace", "-o", output),
     )
+
+
+def measure(name: str) -> None:
+    task = TASKS[name]
+    ours = {kind: FOLDER / f"{name}_{kind}.pte" for kind in task.kinds}
+    own = {kind: export(name, kind, path) for kind, path in ours.items()}
     code = "from benchmarks.export import stock; stock({!r}, {!r})"
     theirs, _ = (cpu_seconds("-c", code.format(name, kind)) for kind in ("int8", "float32"))
-    files = [FOLDER / f"{name}_stock_float32.pte", FOLDER / f"{name}_stock_int8.pte", ours]
+    files = [
+        FOLDER / f"{name}_stock_float32.pte",
+        FOLDER / f"{name}_stock_int8.pte",
+        *ours.values(),
+    ]
     result = bundler.compare(
         files[0],
         files[1:],
         data=spec(name, "unseen"),
         check=task.check,
-        samples=ours,
+        samples=files[-1],
         processes=2,
         seconds=1,
         memory=False,
     )
-    print(f"{name}: export took {own:.0f} s of CPU, {own / theirs:.1f} times the stock recipe")
+    for kind, took in own.items():
+        print(
+            f"{name}: {kind} took {took:.0f} s of CPU, {took / theirs:.1f} times the stock recipe"
+        )
     for path, one in zip(files[1:], result.comparisons, strict=True):
         data: Any = one.data
         speed = 1 / statistics.geometric_mean(row.ratio or 0 for row in one.results)

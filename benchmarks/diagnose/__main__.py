@@ -1,4 +1,4 @@
-"""python -m benchmarks.diagnose FOLDER [NETWORK...]: prints the tables of docs/diagnose.md."""
+"""python -m benchmarks.diagnose FOLDER [NETWORK...]: prints the tables of docs/figures.md."""
 
 import collections
 import sys

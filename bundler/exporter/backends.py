@@ -89,11 +89,11 @@ class Backend:
 
             return [xnnpack.XnnpackPartitioner()]
 
-    def quantizer(self, quantizes: quantizers.Filter) -> Any:
-        """Return the backend's own quantizer, for the nodes that are chosen."""
+    def quantizer(self) -> Any:
+        """Return the backend's own quantizer."""
         if self.name == "xnnpack":
-            return quantizers.xnnpack(quantizes, str(self.quantize))
-        return (quantizers.coreml if self.name == "coreml" else quantizers.vulkan)(quantizes)
+            return quantizers.xnnpack(str(self.quantize))
+        return quantizers.coreml() if self.name == "coreml" else quantizers.vulkan()
 
 
 def _coreml_partitioner(*, int8: bool) -> Any:

@@ -1,14 +1,23 @@
-"""Sets up each backend's own PT2E quantizer, so that it takes only the chosen layers."""
+"""Sets up each backend's own PT2E quantizer, and keeps it off the layers that stay in float."""
 
-from collections.abc import Callable
+from collections.abc import Collection
 from typing import Any
 
 import torch
 
-Filter = Callable[[torch.fx.Node], bool]
+ANNOTATION = "quantization_annotation"
 
 
-def xnnpack(quantizes: Filter, kind: str) -> Any:
+def keep_in_float(graph: torch.fx.GraphModule, names: Collection[str]) -> None:
+    """Mark these nodes as done. The quantizers' own filters miss some operators, such as cat."""
+    from torchao.quantization.pt2e import quantizer  # type: ignore[import-untyped]
+
+    for node in graph.graph.nodes:
+        if node.name in names:
+            node.meta[ANNOTATION] = quantizer.QuantizationAnnotation(_annotated=True)
+
+
+def xnnpack(kind: str) -> Any:
     """Return XNNPACK's quantizer, joined with torchao's for embeddings."""
     import executorch.kernels.quantized  # noqa: F401  # lowering needs these kernels
     from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as stock
@@ -19,14 +28,14 @@ def xnnpack(quantizes: Filter, kind: str) -> Any:
 
     class Embeddings(embedding_quantizer.EmbeddingQuantizer):  # type: ignore[misc]
         def annotate(self, model: torch.fx.GraphModule) -> torch.fx.GraphModule:
+            done = {x: x.meta[ANNOTATION] for x in model.graph.nodes if ANNOTATION in x.meta}
             super().annotate(model)
-            for node in model.graph.nodes:  # torchao's own takes no filter
-                if node.target is torch.ops.aten.embedding.default and not quantizes(node):
-                    del node.meta["quantization_annotation"]
+            for node, annotation in done.items():  # torchao's own writes over them
+                node.meta[ANNOTATION] = annotation
             return model
 
     settings = {"is_per_channel": True, "is_dynamic": kind != "int8"}
-    layers = stock.XNNPACKQuantizer().set_filter_function(quantizes)
+    layers = stock.XNNPACKQuantizer()
     layers.set_global(stock.get_symmetric_quantization_config(**settings))
     if kind == "int4":  # XNNPACK has no 4-bit convolution
         config = stock.get_symmetric_quantization_config(**settings, weight_qmin=-8, weight_qmax=7)
@@ -34,25 +43,19 @@ def xnnpack(quantizes: Filter, kind: str) -> Any:
     return composable_quantizer.ComposableQuantizer([Embeddings(), layers])
 
 
-def coreml(quantizes: Filter) -> Any:
+def coreml() -> Any:
     from coremltools.optimize.torch import quantization  # type: ignore[import-untyped]
     from executorch.backends.apple.coreml.quantizer import CoreMLQuantizer
-
-    class Filtered(CoreMLQuantizer):  # type: ignore[misc]
-        def annotate(self, model: torch.fx.GraphModule) -> torch.fx.GraphModule:
-            self._annotate_all_patterns(model, config, quantizes)  # its config names only modules
-            return model
 
     # The default observer is a moving average, which suits training and would clip here.
     config = quantization.ModuleLinearQuantizerConfig(
         quantization_scheme="symmetric", activation_observer="min_max", weight_observer="min_max"
     )
-    return Filtered(None)
+    return CoreMLQuantizer(quantization.LinearQuantizerConfig(global_config=config))
 
 
-def vulkan(quantizes: Filter) -> Any:
+def vulkan() -> Any:
     """Return Vulkan's quantizer, which takes the weights of linear layers."""
     from executorch.backends.vulkan.quantizer import vulkan_quantizer as stock
 
-    layers = stock.VulkanQuantizer().set_filter_function(quantizes)
-    return layers.set_global(stock.get_symmetric_quantization_config())
+    return stock.VulkanQuantizer().set_global(stock.get_symmetric_quantization_config())

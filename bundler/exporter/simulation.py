@@ -10,9 +10,9 @@ import torch
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
+from bundler.exporter.quantizers import ANNOTATION
 from bundler.layers.traces import output_error
 
-_ANNOTATION = "quantization_annotation"
 _ACTIVATIONS = ("relu", "hardtanh")  # which are fused with the layer before them
 
 
@@ -130,20 +130,20 @@ def _is_weight(observer: Node) -> bool:
 
 def _is_layer(node: Node) -> bool:
     """Return whether a node is quantized in its own right, unlike a view or a pooling."""
-    annotation = node.meta.get(_ANNOTATION)
+    annotation = node.meta.get(ANNOTATION)
     specs = annotation.input_qspec_map.values() if annotation else ()
     return any(hasattr(spec, "dtype") for spec in specs)
 
 
 def _reads(reader: Node, observer: Node) -> bool:
     source = observer.all_input_nodes[0]
-    return _is_layer(reader) and bool(reader.meta[_ANNOTATION].input_qspec_map.get(source))
+    return _is_layer(reader) and bool(reader.meta[ANNOTATION].input_qspec_map.get(source))
 
 
 def _producer(observer: Node) -> Node | None:
     """Return the layer that quantizes this value as its output."""
     node = observer.all_input_nodes[0]
-    if not getattr(node.meta.get(_ANNOTATION), "output_qspec", None):
+    if not getattr(node.meta.get(ANNOTATION), "output_qspec", None):
         return None
     if _operator(node) in _ACTIVATIONS and not _is_layer(node):
         node = node.all_input_nodes[0]

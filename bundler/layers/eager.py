@@ -14,6 +14,7 @@ from bundler.layers.traces import Node, Trace, Values, Weight, operator_name
 from inflaters.errors import Error, ModelError, NotFoundError
 from inflaters.user_code import user_code
 from mobile_runtime.api import MadeCall
+from mobile_runtime.support import no_method_for_samples
 
 _TRANSPOSING = ("aten::addmm", "aten::mm")  # which take a linear layer's weight by columns
 
@@ -127,9 +128,7 @@ class TracedModule:
             )
 
         if not hasattr(self._module, call.method):
-            raise NotFoundError(
-                f"The reference has no method {call.method!r}. Choose another with --method."
-            )
+            raise NotFoundError(no_method_for_samples("The reference", call.method))
         given, names = pytree.tree_map_only(torch.Tensor, fitted, call.arguments), self._keywords
         count = len(given) - len(names.get(call.method, ()))
         named = dict(zip(names.get(call.method, ()), given[count:], strict=True))

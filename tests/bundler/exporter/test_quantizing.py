@@ -142,3 +142,35 @@ def test_float_and_int8_store_the_same_samples(quantize, tmp_path):
     bundler.save(program, tmp_path / "m.pte")
     assert len(mobile_runtime.verify(tmp_path / "m.pte").results) == 1
     assert torch.equal(mobile_runtime.load(tmp_path / "m.pte").inputs("forward", 0)[0], x)
+
+
+class Joined(nn.Module):
+    """Only the join is hurt by int8, as its parts share one range."""
+
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(64, 64)
+
+    def forward(self, x):
+        return self.linear(torch.cat([x, x.abs().exp().exp().clamp(max=900)], 1)[:, :64].tanh())
+
+
+class Table(nn.Module):
+    """Only the embedding is hurt by int8, as one of its columns is huge."""
+
+    def __init__(self):
+        super().__init__()
+        self.table, self.linear = nn.Embedding(9, 65), nn.Linear(64, 64)
+        self.table.weight.data[:, -1] = 900
+
+    def forward(self, x):
+        return self.linear(self.table(x[0, :1].abs().long())[:, :64].tanh())
+
+
+@pytest.mark.parametrize(("make", "operator"), [(Joined, "cat"), (Table, "embedding")])
+def test_a_layer_that_is_said_to_stay_in_float_does(make, operator):
+    torch.manual_seed(0)
+    model, (x,) = make().requires_grad_(False), rows(1, 1)
+    with pytest.warns(bundler.BundleWarning, match=rf"\({operator}\): effect"):
+        program = bundler.export(model, samples=[(x,)], quantize="int8", check="sqnr:25")
+    assert 0 < error(program, model, x) < 0.05
