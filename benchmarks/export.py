@@ -166,9 +166,7 @@ def measure(name: str) -> None:
         memory=False,
     )
     for kind, took in own.items():
-        print(
-            f"{name}: {kind} took {took:.0f} s of CPU, {took / theirs:.1f} times the stock recipe"
-        )
+        print(f"{name}: {kind} took {took:.0f} s of CPU, {took / theirs:.1f} times the stock's")
     for path, one in zip(files[1:], result.comparisons, strict=True):
         data: Any = one.data
         speed = 1 / statistics.geometric_mean(row.ratio or 0 for row in one.results)

@@ -42,7 +42,8 @@ def comparison_view(result: Comparison) -> View:
     remarks = [remark for remark in run_remarks(result) if remark not in noted]
     if not result.checks and verdict.outcome_of("changed-answers") == "failed":
         remarks.append(
-            "If the new model was quantized or converted, use a check, such as top1 or sqnr:25."
+            "If the new model was quantized or converted, say how far its outputs may move with "
+            "--check, such as top1 or sqnr:25."
         )
     return View(
         title=result.new,

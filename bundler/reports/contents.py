@@ -65,7 +65,9 @@ def inspection_lines(result: Inspection) -> Iterator[str]:
 
 def written(path: str, size: int, before: int, *, self_test: bool = False) -> str:
     change = f"{format_bytes(abs(size - before))} {'more' if size > before else 'less'}"
-    comparison = f", {change} than the file that it was made from" if before else ""
+    comparison = (
+        f", {change} than the file that it was made from" if before not in (0, size) else ""
+    )
     feature = ", with a self-test" if self_test else ""
     return f"Wrote {printable(path)}{feature}: {format_bytes(size)}{comparison}."
 
