@@ -142,7 +142,7 @@ def reference():
             continue
         page.append(f"| `{name}` | {_cell(inspect.getdoc(value).partition(chr(10) * 2)[0])} |")
     for name, command in commands():
-        context = click.Context(command)
+        context = click.Context(command, help_option_names=["-h", "--help"])
         usage = " ".join(command.collect_usage_pieces(context)[1:])
         page += ["", f"## `{f'model-bundler {name} {usage}'.strip()}`", ""]
         # Click marks examples with a backspace.

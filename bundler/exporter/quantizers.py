@@ -17,6 +17,23 @@ def keep_in_float(graph: torch.fx.GraphModule, names: Collection[str]) -> None:
             node.meta[ANNOTATION] = quantizer.QuantizationAnnotation(_annotated=True)
 
 
+def sparing_integers(quantizer: Any) -> Any:
+    """Undo a fault of ExecuTorch's quantizers, which make the 1 in `positions + 1` a float32."""
+    transform = quantizer.transform_for_annotation
+
+    def spare(graph: torch.fx.GraphModule) -> torch.fx.GraphModule:
+        dtypes = {x: getattr(x.meta.get("val"), "dtype", torch.float32) for x in graph.graph.nodes}
+        before = {node: node.args for node, dtype in dtypes.items() if dtype != torch.float32}
+        graph = transform(graph)
+        for node, args in before.items():
+            node.args = args
+        graph.recompile()
+        return graph
+
+    quantizer.transform_for_annotation = spare
+    return quantizer
+
+
 def xnnpack(kind: str) -> Any:
     """Return XNNPACK's quantizer, joined with torchao's for embeddings."""
     import executorch.kernels.quantized  # noqa: F401  # lowering needs these kernels

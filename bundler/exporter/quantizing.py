@@ -12,7 +12,7 @@ import torch
 from bundler.exporter.backends import Backend
 from bundler.exporter.cases import Case, Cases, Failure, Run, worst_of
 from bundler.exporter.programs import Exported, graph_runner
-from bundler.exporter.quantizers import keep_in_float
+from bundler.exporter.quantizers import keep_in_float, sparing_integers
 from bundler.exporter.simulation import Layer, Simulation, observers_of
 from bundler.lowering.xnnpack import quiet
 from inflaters.errors import CheckError, Error, ModelError
@@ -109,7 +109,7 @@ class Quantized:
 
         graph = self._exported.graph()
         keep_in_float(graph, in_float)
-        observed = quantize_pt2e.prepare_pt2e(graph, self._backend.quantizer())
+        observed = quantize_pt2e.prepare_pt2e(graph, sparing_integers(self._backend.quantizer()))
         # Core ML's observers come inside modules that round, and ours must see float values.
         for node, own in observers_of(observed).items():
             setattr(observed, str(node.target), getattr(own, "activation_post_process", own))

@@ -21,6 +21,7 @@ _USUAL_PADDING = ("[PAD]", "<pad>", "<|endoftext|>")
 
 class TokenOptions(TensorOptions, kw_only=True):
     text: str
+    pair: str | None = None  # a second text, as for a reranker
     key: Literal["input_ids", "attention_mask", "token_type_ids"] = "input_ids"
     length: Positive | None = None
 
@@ -142,12 +143,13 @@ class Tokenizer:
 
 
 def tokenize(definition: str, options: TokenOptions) -> Array:
-    """Return a batch of one sentence."""
+    """Return a batch of one text, or of one pair."""
     loaded, length = _Loaded(definition), options.length or 0
     Limits.current().check("sample_bytes", length * np.int64().itemsize, "That length")
     ready = loaded.ready(options.length)
     field = {"input_ids": "ids", "token_type_ids": "type_ids"}.get(options.key, options.key)
-    values = np.array(getattr(_encoded(ready, options.text), field), np.int64)
+    texts = [text for text in (options.text, options.pair) if text is not None]
+    values = np.array(getattr(_encoded(ready, *texts), field), np.int64)
     pad_id = loaded.pad_id
     if pad_id is None:
         pad_id = next((i for i in map(ready.token_to_id, _USUAL_PADDING) if i is not None), 0)
@@ -197,11 +199,11 @@ class _Loaded:
             return own
 
 
-def _encoded(ready: Any, text: str, *, add_special_tokens: bool = True) -> Any:
+def _encoded(ready: Any, *texts: str, add_special_tokens: bool = True) -> Any:
     with _library_errors(
         "It cannot encode that text", "Check the text, and that the file is complete."
     ):
-        return ready.encode(text, add_special_tokens=add_special_tokens)
+        return ready.encode(*texts, add_special_tokens=add_special_tokens)
 
 
 @contextlib.contextmanager

@@ -51,7 +51,7 @@ def real_reply(request):
     def overhear(*arguments):
         launch = prepare(*arguments)
         command = ["sh", "-c", '"$@" | tee "$0"', str(copy), *launch.command]
-        return dataclasses.replace(launch, command=command)
+        return dataclasses.replace(launch, command=command, template=())
 
     with mock.patch.object(Local, "prepare", overhear):
         _ALL_REQUESTS[request]()

@@ -174,3 +174,18 @@ def test_a_layer_that_is_said_to_stay_in_float_does(make, operator):
     with pytest.warns(bundler.BundleWarning, match=rf"\({operator}\): effect"):
         program = bundler.export(model, samples=[(x,)], quantize="int8", check="sqnr:25")
     assert 0 < error(program, model, x) < 0.05
+
+
+def test_integer_arithmetic_stays_integer():
+    class Shifted(nn.Module):
+        """As transformers builds an attention mask."""
+
+        def __init__(self):
+            super().__init__()
+            self.linear = nn.Linear(64, 64)
+
+        def forward(self, x):
+            return self.linear(x)[:, torch.arange(8) * 2 + 1]
+
+    model, (x,) = Shifted().requires_grad_(False), rows(1, 1)
+    assert 0 < error(bundler.export(model, samples=[(x,)], quantize="int8"), model, x) < 0.05

@@ -25,6 +25,14 @@ def test_a_sentence_is_padded_or_cut_to_its_length(read):
     assert read("t.json,text=a,length=3,key=attention_mask").tolist() == [[1, 1, 0]]
 
 
+def test_a_pair_of_texts_gets_two_token_types(read):
+    definition = json.loads(tokenizer_json())
+    definition["post_processor"]["pair"][-1]["Sequence"]["type_id"] = 1
+    write("t.json", json.dumps(definition))
+    assert read("t.json,text=a,pair=b, a").tolist() == [[6, 2, 4, 3, 2]]
+    assert read("t.json,text=a,pair=b,length=4,key=token_type_ids").tolist() == [[0, 0, 1, 0]]
+
+
 def test_a_sentence_is_padded_as_its_tokenizer_says_but_a_prompt_never(read):
     padding = {"strategy": {"Fixed": 9}, "direction": "Left", "pad_id": 5}
     padding |= {"pad_type_id": 0, "pad_token": "=", "pad_to_multiple_of": None}

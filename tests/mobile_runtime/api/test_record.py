@@ -162,7 +162,7 @@ def test_outputs_from_elsewhere_are_stored_if_the_model_passes_for_them(ptl):
     metrics = judge_leaves(expectation, output_leaves(X.half())).metrics
     assert metrics["sqnr_db"] == pytest.approx(-20 * math.log10(0.02 / 1.02), abs=0.2)
     assert recorded_against(ptl, X).outputs[0].dtype == "float16"
-    with pytest.raises(CheckError, match=r"forward\[0\] does not give the expected.*off by 0\.02"):
+    with pytest.raises(CheckError, match=r"forward\[0\] does not give the expected.*off by 2%;"):
         recorded_against(ptl, X * 1.02)
     with pytest.raises(CheckError, match="expected float16"):
         recorded_against(ptl, X[:2], "top1")
