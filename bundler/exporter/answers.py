@@ -57,7 +57,14 @@ class Reference:
         with quantized_engine(job.subjects[0].manifest.quantized_engine):
             calls = list(self._calls(job))
         expected = {first.key: _results(first) for first, _ in calls if _is_certain(first)}
-        recording = record_outputs(executor, job, {**expected, **self.given}, allow=allowed)
+        try:
+            recording = record_outputs(executor, job, {**expected, **self.given}, allow=allowed)
+        except VerdictError as error:
+            own = (x for y, _ in calls for x in fault_reasons(subject.model, subject.manifest, y))
+            failure, *_ = error.verdict.failures
+            if failure.kind != "nan-output" or any(x.kind == failure.kind for x in own):
+                raise
+            raise CheckError(f"On {failure.sample}, only the export gives NaN.") from error
         manifest = recording.manifest
         for first, second in calls:
             stored, place = manifest.sample(first.key).expectation, manifest.place(first.key)

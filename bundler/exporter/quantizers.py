@@ -1,11 +1,13 @@
 """Sets up each backend's own PT2E quantizer, and keeps it off the layers that stay in float."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 ANNOTATION = "quantization_annotation"
+_EMBEDDING = torch.ops.aten.embedding.default
 
 
 def keep_in_float(graph: torch.fx.GraphModule, names: Collection[str]) -> None:
@@ -47,6 +49,9 @@ def xnnpack(kind: str) -> Any:
         def annotate(self, model: torch.fx.GraphModule) -> torch.fx.GraphModule:
             done = {x: x.meta[ANNOTATION] for x in model.graph.nodes if ANNOTATION in x.meta}
             super().annotate(model)
+            for node in model.graph.find_nodes(op="call_function", target=_EMBEDDING):
+                specs = node.meta[ANNOTATION].input_qspec_map
+                specs.update({table: _for_small_values(spec) for table, spec in specs.items()})
             for node, annotation in done.items():  # torchao's own writes over them
                 node.meta[ANNOTATION] = annotation
             return model
@@ -58,6 +63,14 @@ def xnnpack(kind: str) -> Any:
         config = stock.get_symmetric_quantization_config(**settings, weight_qmin=-8, weight_qmax=7)
         layers.set_operator_type(torch.ops.aten.linear.default, config)
     return composable_quantizer.ComposableQuantizer([Embeddings(), layers])
+
+
+def _for_small_values(spec: Any) -> Any:
+    """With torchao's own epsilon, a row that spans less than 0.06 becomes one constant."""
+    from torchao.quantization.pt2e import PerChannelMinMaxObserver
+
+    observer = PerChannelMinMaxObserver.with_args(eps=torch.finfo(torch.float32).eps)
+    return replace(spec, observer_or_fake_quant_ctr=observer)
 
 
 def coreml() -> Any:

@@ -189,3 +189,11 @@ def test_integer_arithmetic_stays_integer():
 
     model, (x,) = Shifted().requires_grad_(False), rows(1, 1)
     assert 0 < error(bundler.export(model, samples=[(x,)], quantize="int8"), model, x) < 0.05
+
+
+def test_an_embedding_with_small_values_keeps_them():
+    torch.manual_seed(0)
+    model, ids = nn.Embedding(99, 64).requires_grad_(False), torch.arange(9)[None]
+    model.weight *= 0.002
+    program = bundler.export(model, samples=[(ids,)], quantize="int8")
+    assert 0 < error(program, model, ids) < 5 / 255  # one level, as a row spans about 5 sigma

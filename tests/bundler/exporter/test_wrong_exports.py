@@ -233,3 +233,9 @@ def test_a_layer_that_lowering_breaks_is_named(monkeypatch):
     monkeypatch.setattr("bundler.exporter.programs.lower", careless)
     with pytest.raises(bundler.Error, match=r"lowering or in the runtime. It arises in 2 \(linear"):
         bundler.export(model, samples=[(torch.randn(1, 16),)], mode="executorch")
+
+
+@pytest.mark.slow
+def test_nan_that_only_the_export_gives_is_not_blamed_on_the_weights():
+    with pytest.raises(bundler.Error, match=r"(?s)only the export gives NaN.*Quantizing .* fp16"):
+        bundler.export(nn.Softmax(0), samples=[(torch.full((4,), 1e6),)], quantize="fp16")
