@@ -134,6 +134,8 @@ def _exported(
         _case(reference, method, row, method.place(at), options.checks(sample.check))
         for at, (row, sample) in enumerate(zip(rows, method.samples, strict=False))
     ]
+    for case in samples if options.lowering.has_quantizer else ():
+        case.score(case.answer)  # refuses a check that fits no output, before the long stages
     plain = CheckOptions(rtol=max(options.rtol or 0, _SAME_GRAPH_RTOL), atol=options.atol)
     ends = [_case(reference, method, row, _sized(method, row), plain) for row in rows[count:]]
     probes = []

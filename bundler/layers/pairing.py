@@ -15,7 +15,7 @@ _SAMPLED = 1024  # elements by which two values are recognised
 _NEAR, _NEAR_AND_ALIKE = 0.2, 0.7  # distances, for any two operators and for the same one
 _ROUNDS, _MOST_DOUBTED = 8, 48
 _DECOMPOSED = {"silu": ["sigmoid", "mul"]}
-_FOLDED = ("batch_norm", "output")
+_FOLDED = ("batch_norm", "output", "embedding")
 
 
 @dataclass(frozen=True)

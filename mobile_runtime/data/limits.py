@@ -26,7 +26,7 @@ def check_measurable(limits: Sequence[Limit], tally: Tally, *, labelled: bool) -
         if limit.metric == AGREEMENT and not tally.agreement_of:
             raise InvalidValueError(
                 f"The outputs are not classes, so {AGREEMENT} needs a check that says what agrees, "
-                "such as mask:0.99, boxes:0.5, top1, sqnr:25 or cosine:0.99."
+                "such as sqnr:25 for floats, cosine:0.99 for embeddings, mask:0.99 or boxes:0.5."
             )
 
 

@@ -391,3 +391,20 @@ def test_a_model_that_fails_its_own_check_never_passes_for_lack_of_a_suspect():
         found = bundler.diagnose("bad.pte", against, "good.pte")
         assert (found.ok, found.suspects) == (False, [])
         assert [reason.kind for reason in found.reasons] == ["wrong-answers"]
+
+
+def test_positions_that_the_export_folded_are_no_missing_operator():
+    class Placed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.positions = nn.Linear(16, 16), nn.Embedding(8, 16)
+
+        def forward(self, x):
+            return self.first(x).relu() * 0.01 + self.positions(torch.arange(8)) + x
+
+    torch.manual_seed(0)
+    model, x = Placed().requires_grad_(False), torch.randn(8, 16)
+    bundler.save(bundler.export(model, samples=[(x / 9,)], quantize="int8"), "int8.pte")
+    causes = [x.cause for x in bundler.diagnose("int8.pte", model, [(x * 3,)]).suspects]
+    assert "clipped range" in causes[0]
+    assert not [cause for cause in causes if "embedding" in cause]
