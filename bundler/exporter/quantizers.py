@@ -1,6 +1,6 @@
 """Sets up each backend's own PT2E quantizer, and keeps it off the layers that stay in float."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +21,7 @@ def keep_in_float(graph: torch.fx.GraphModule, names: Collection[str]) -> None:
 
 def sparing_integers(quantizer: Any) -> Any:
     """Undo a fault of ExecuTorch's quantizers, which make the 1 in `positions + 1` a float32."""
-    transform = quantizer.transform_for_annotation
+    transform: Callable[..., torch.fx.GraphModule] = quantizer.transform_for_annotation
 
     def spare(graph: torch.fx.GraphModule) -> torch.fx.GraphModule:
         dtypes = {x: getattr(x.meta.get("val"), "dtype", torch.float32) for x in graph.graph.nodes}
