@@ -138,6 +138,8 @@ class OneCall:
             if check := checks.get(key):
                 members.append(Member(writers[1], check.calls, [*check.inputs, check.score]))
         templates.place(linker, members)
+        for member in members:  # a check that can only fail never runs, but its tensors still load
+            linker.reserve(member.calls.arena_id, member.calls.arena)
         link(-1)
         memory = Calls(arena_id=OWN_ARENA)
         scores, scorer = _Scores(linker, memory, len(self.scored)), _Scorer(linker, templates)
