@@ -114,7 +114,8 @@ def pointers(result: object) -> Iterator[str]:
     match result:
         case Verification():
             devices = (row.device for row in result.results if not row.ok)
-            yield from _pointer(result.reasons, result.model, None, next(devices, "local"))
+            more = ["--samples", result.samples] if result.samples else []
+            yield from _pointer(result.reasons, result.model, None, next(devices, "local"), more)
         case Comparison() if result.old_bytes is not None:  # else they are saved results
             devices = (machine.device for machine in result.machines)
             own = result.samples not in (result.old, result.new)

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from inflaters.errors import Error
 from mobile_runtime.api.failures import error_reasons
 from mobile_runtime.api.next_calls import run_samples
+from mobile_runtime.api.training import watch
 from mobile_runtime.api.weights import weights_reasons
-from mobile_runtime.checks.faults import fault_reasons
 from mobile_runtime.checks.trials import judge
 from mobile_runtime.formats.bundles import Selection
 from mobile_runtime.host.devices.base import describe
@@ -70,6 +70,7 @@ def verify(
     verdict = Verdict.of(reasons, allowed)
     return Verification(
         model=subject.model.path,
+        samples=None if samples is None else subject.source.path,
         ok=verdict.ok,
         complete=not verdict.reasons,
         strict=strict,
@@ -94,13 +95,13 @@ class _Run:
 def _run(executor: OnDevice, job: Job, selection: Selection | None) -> _Run:
     (subject,), device = job.subjects, executor.device
     rows, reasons, engines = [], list[Reason](), list[tuple[str, str]]()
-    with run_samples(
-        executor, job.running(chosen_keys(executor, job, subject, selection))
-    ) as reply:
+    job = job.running(chosen_keys(executor, job, subject, selection))
+    watched = watch(job, executor.progress)
+    with run_samples(executor, job) as reply:
         for trial in reply.trials:
             row = checked(device.name, subject.manifest, trial, reply.started.quantized_engine)
             rows.append(row)
-            reasons += _reasons(row, fault_reasons(subject.model, subject.manifest, trial))
+            reasons += _reasons(row, watched.faults(trial))
             engines += [(part.method, part.engine) for part in trial.steps or [trial]]
     return _Run(describe(device, reply.started), rows, reasons, subject.model.engine_notes(engines))
 

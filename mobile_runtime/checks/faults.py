@@ -17,7 +17,7 @@ def fault_reasons(
 ) -> list[Reason]:
     """Return the faults of one trial. `seen` is what the probes observed of it.
 
-    It runs nothing: training mode is read from the file, for the methods that the trial called.
+    It runs nothing. Besides `seen`, training mode is read from the file.
     """
     if trial.error is not None:
         return []

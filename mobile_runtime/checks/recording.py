@@ -118,7 +118,7 @@ def _misfit(text: str, check: Check, named: Sequence[Leaf], leaves: Sequence[Lea
     listed = ", ".join(shown[:_SHOWN_OUTPUTS]) + (", ..." if shown[_SHOWN_OUTPUTS:] else "")
     if named:
         needs = f"it needs {check.needs}, but {listed}"
-        return f"The check {text} fits no output: {needs}. Choose another, or leave it out."
+        return f"The check {text} fits no output: {needs}. Leave it out: the default fits any."
     return f"The check {text} names no output: {listed}. Correct its path, or leave that out."
 
 

@@ -35,6 +35,7 @@ class Format:
     read: Callable[[IO[bytes], str], "ModelInfo"]
     for_phones: bool = True  # whether an app can load it, and so it lists every operator in full
     named_weights: bool = True
+    read_only: bool = False  # whether its runtime maps it so that writing to a tensor crashes
     kernel_names: bool = False  # whether its runtime's library names kernels, alone or by family
     # Whether every build of its runtime has an operator: of the newest release, and of any.
     is_built_in: Callable[[str], bool] = lambda operator: False

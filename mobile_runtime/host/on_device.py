@@ -150,4 +150,9 @@ def _failure(event: protocol.Failed, job: Job, name: str, place: str, launch: La
     names = {known.value: known.name for known in signal.Signals} | _POSIX_SIGNALS
     reason = names.get(event.signal, "a signal")
     hint = "It probably ran out of memory." if reason == "SIGKILL" else "Check its operators."
+    if reason == "SIGSEGV" and any(x.model.format.read_only for x in job.subjects):
+        hint = (
+            "torch loads a flatbuffer read-only, so it crashes if it writes to its own tensors, as "
+            "batch norm does in training mode. Call eval() first, or save it with bundler.save."
+        )
     return CrashError(f"{name} crashed in {place} ({reason}). {hint}")

@@ -117,6 +117,7 @@ class Verification(Report, frozen=True, kw_only=True):
     """The result of `verify` for one model. It is true if the model passed."""
 
     model: str
+    samples: str | None = None  # the companion file, if one was given
     ok: bool  # every reason is allowed
     complete: bool  # there is no reason at all, not even an allowed one
     strict: bool = True

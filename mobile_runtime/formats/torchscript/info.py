@@ -282,4 +282,5 @@ FLATBUFFER = Format(
     "lite",
     lambda head: head[4:8] == b"PTMF",
     _read_flatbuffer,
+    read_only=True,
 )

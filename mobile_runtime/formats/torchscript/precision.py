@@ -4,13 +4,20 @@ import functools
 from collections.abc import Mapping
 
 from mobile_runtime.formats.container import named_tensors
-from mobile_runtime.formats.precision import QUANTIZED, Behaviour, Precision, weight_dtypes
+from mobile_runtime.formats.precision import (
+    BATCH_NORM,
+    QUANTIZED,
+    Behaviour,
+    Precision,
+    weight_dtypes,
+)
 from mobile_runtime.formats.torchscript.flatbuffer import FlatbufferContainer
 from mobile_runtime.formats.torchscript.reach import Reach
 from mobile_runtime.formats.torchscript.source import definitions_in
 from mobile_runtime.formats.torchscript.zipped import ZipContainer
 
 _QUANTIZING = ("quantized::", "aten::quantize")
+_NORMS = ("aten::batch_norm", "aten::instance_norm")
 
 
 def precision_of(
@@ -32,6 +39,8 @@ def precision_of(
         # Any weight may then be the method's. Bytecode still lists each method's own operators.
         own = any(op.startswith(_QUANTIZING) for op in operators.get(method, ()))
         words = {QUANTIZED} if own or (quantized and has_bodies) else set()
+        if any(op.startswith(_NORMS) for op in operators.get(method, container.all_operators())):
+            words.add(BATCH_NORM)
         return Behaviour(followed.possibly | dtypes | words, followed.surely)
 
     return Precision(quantized, tuple(weight_dtypes(container)), behaviour)

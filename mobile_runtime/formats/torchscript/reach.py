@@ -19,6 +19,7 @@ _HALVES = {5: "float16", 15: "bfloat16"}  # by the codes that casts have in the 
 _QUANTIZES = re.compile(r"ops\.quantized\.|torch\._?(fake_)?quantize")
 _DROPOUT = re.compile(r"torch\.\w*dropout_?")
 _RECURRENT = re.compile(r"torch\.(lstm|gru|rnn_tanh|rnn_relu)")
+_NORMS = ("torch.batch_norm", "torch.instance_norm")  # argument 3 is the running mean, 5 training
 _ASSIGNED = re.compile(r"^ +\S+\.(\w+) = ", re.MULTILINE)
 
 
@@ -182,8 +183,10 @@ class Reach:
             at = next(at for at, x in enumerate([*given, 0.0]) if isinstance(x, float))
             if given[at - 1] != 1 and _drops(*given[at : at + 2]):  # it lies between layers
                 words.add(DROPOUT)
-        elif name == "torch.batch_norm" and given[5] is True and isinstance(given[3], StoredTensor):
-            words.add(BATCH_NORM)
+        elif name in _NORMS and given[3] is not None and given[5] is not False:
+            self._possibly.add(BATCH_NORM)
+            if given[5] is True and isinstance(given[3], StoredTensor):
+                words.add(BATCH_NORM)
         self._possibly |= words
         frame.surely |= words
 

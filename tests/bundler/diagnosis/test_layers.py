@@ -408,3 +408,12 @@ def test_positions_that_the_export_folded_are_no_missing_operator():
     causes = [x.cause for x in bundler.diagnose("int8.pte", model, [(x * 3,)]).suspects]
     assert "clipped range" in causes[0]
     assert not [cause for cause in causes if "embedding" in cause]
+
+
+def test_verify_points_to_a_diagnosis_with_the_companion_that_it_was_given(inside):
+    for name in ("old.ptl", "new.ptl"):
+        bundler.save(torch.jit.script(nn.Sequential(nn.Linear(4, 4)).eval()), name)
+    run("add", "old.ptl", "-i", "randn:1x4", "--companion", "-o", "samples.ptl")
+    said = run("verify", "new.ptl", "--samples", "samples.ptl", status=1).stdout
+    words = said.partition("`model-bundler ")[2].partition("`")[0].split()
+    assert "different weights" in run(*words, "--against", "old.ptl", status=1).stdout

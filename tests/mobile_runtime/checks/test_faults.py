@@ -2,12 +2,15 @@
 
 import contextlib
 import math
+import sys
 
 import pytest
 import torch
 from torch import nn
 
 import bundler
+import mobile_runtime
+from inflaters.errors import ModelError
 from mobile_runtime.api.record import SampleFailedError, record_outputs
 from mobile_runtime.checks.faults import fault_reasons
 from mobile_runtime.checks.trials import judge
@@ -15,6 +18,7 @@ from mobile_runtime.formats.table import open_model
 from mobile_runtime.host.executors import InProcess
 from mobile_runtime.host.jobs import Job, Subject
 from mobile_runtime.verdicts import VerdictError
+from tests.support.archives import lite_bytes, records, rezipped
 from tests.support.models import defined
 from tests.support.programs import program
 
@@ -103,6 +107,52 @@ def test_a_layer_that_the_sample_does_not_reach_is_no_fault(ptl):
     assert kinds(model, ptl, samples) == ([], [])
     assert kinds(model, ptl, [(X, False, True)]) == (["training-mode"], ["training-mode"])
     assert kinds(model, ptl, [(X, True, False)])[0] == ["training-mode"]
+
+
+def without_source(model, path):
+    kept = {name: x for name, x in records(lite_bytes(model)).items() if "code/" not in name}
+    path.write_bytes(rezipped(kept))
+
+
+def as_flatbuffer(model, path):
+    model._save_for_lite_interpreter(str(path), _use_flatbuffer=True)
+
+
+def verified(model, path, sample, save=bundler.save):
+    """Record the answers whatever the mode, and return the reasons that `verify` gives."""
+    save(bundler.bundle(model, [sample], allow=["training-mode"]), path)
+    return [(x.kind, x.outcome) for x in mobile_runtime.verify(path).reasons]
+
+
+@pytest.mark.filterwarnings("ignore::bundler.BundleWarning")
+@pytest.mark.parametrize("save", [bundler.save, without_source])
+@pytest.mark.parametrize(("training", "reached"), [(True, True), (True, False), (False, True)])
+def test_verify_finds_batch_norm_in_training_mode_behind_a_branch(training, reached, save, ptl):
+    found = verified(torch.jit.script(Optional().train(training)), ptl, (X, reached, False), save)
+    assert found == [("training-mode", "failed")] * (training and reached)
+
+
+@pytest.mark.filterwarnings("ignore::bundler.BundleWarning")
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, torch may copy the file")
+def test_a_flatbuffer_that_crashes_in_training_mode_is_told_so(ptl):
+    with pytest.raises(ModelError, match=r"read-only.*training mode\. Call eval"):
+        verified(torch.jit.script(Optional()), ptl, (X, True, False), as_flatbuffer)
+    assert verified(torch.jit.script(Optional().eval()), ptl, (X, True, False), as_flatbuffer) == []
+
+
+@pytest.mark.filterwarnings("ignore::bundler.BundleWarning")
+def test_verify_finds_instance_norm_that_updates_its_statistics(ptl):
+    model = torch.jit.script(nn.InstanceNorm1d(4, track_running_stats=True))
+    assert verified(model, ptl, (X[None],)) == [("training-mode", "failed")]
+
+
+def test_batch_norm_that_cannot_be_watched_does_not_pass(ptl, monkeypatch):
+    def unloadable(progress):
+        raise ModelError("Its operator library is for another CPU.")
+
+    monkeypatch.setattr("mobile_runtime.api.training.OnDevice", unloadable)
+    model = torch.jit.script(Optional())
+    assert verified(model, ptl, (X, False, False)) == [("training-mode", "partial")]
 
 
 @pytest.mark.parametrize(
