@@ -8,6 +8,10 @@ import torch
 
 ANNOTATION = "quantization_annotation"
 _EMBEDDING = torch.ops.aten.embedding.default
+# The words in the names of Core ML's costly patterns, and the operator that each stands for.
+_COREML_OPERATORS = {"bn": "batch_norm"} | {
+    word: f"aten.{word}" for word in ("conv", "linear", "add", "mul", "matmul")
+}
 
 
 def keep_in_float(graph: torch.fx.GraphModule, names: Collection[str]) -> None:
@@ -75,13 +79,23 @@ def _for_small_values(spec: Any) -> Any:
 
 def coreml() -> Any:
     from coremltools.optimize.torch import quantization  # type: ignore[import-untyped]
-    from executorch.backends.apple.coreml.quantizer import CoreMLQuantizer
+    from executorch.backends.apple.coreml.quantizer import _coreml_quantizer as stock
+
+    class Quantizer(stock.CoreMLQuantizer):  # type: ignore[misc]
+        def _annotate_all_patterns(self, model: Any, config: Any, filter_fn: Any = None) -> None:
+            """Skip the patterns that cannot match. Building all of them takes minutes."""
+            operators = " ".join(str(node.target) for node in model.graph.nodes)
+            for name, annotator in stock._AnnotationPatternRegistry.get_annotators().items():
+                words = (_COREML_OPERATORS.get(word, "") for word in name.split("_"))
+                if all(word in operators for word in words):
+                    own = stock._AnnotationConfig.from_quantization_config(config)
+                    annotator(model, own, filter_fn)
 
     # The default observer is a moving average, which suits training and would clip here.
     config = quantization.ModuleLinearQuantizerConfig(
         quantization_scheme="symmetric", activation_observer="min_max", weight_observer="min_max"
     )
-    return CoreMLQuantizer(quantization.LinearQuantizerConfig(global_config=config))
+    return Quantizer(quantization.LinearQuantizerConfig(global_config=config))
 
 
 def vulkan() -> Any:
