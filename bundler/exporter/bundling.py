@@ -63,8 +63,11 @@ class Export:
         given = {}
         for method in self.methods:
             kept = [i for i, name in enumerate(method.names) if name in names[method.name]]
-            draft.input_specs[method.name] = input_specs.stored(
+            specs = input_specs.stored(
                 [method.input_specs[i] for i in kept], [method.names[i] for i in kept]
+            )
+            draft.input_specs[method.name] = tuple(
+                replace(spec, values=()) if method.inferred else spec for spec in specs
             )
             samples = [replace(s, args=[s.args[i] for i in kept]) for s in method.samples]
             draft.add(

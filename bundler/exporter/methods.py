@@ -41,6 +41,7 @@ class ExportedMethod:
     unstored: list[Sample]  # made from the specs, to export and check with
     real: list[int]  # the indices of the user's samples that are not noise
     open_below: bool  # whether a range is only the samples', so that an app may go below it
+    inferred: bool  # whether the specs come from the samples, and so say nothing of values
 
     def answer(self, module: torch.nn.Module, arguments: Sequence[Any]) -> Any:
         given = dict(zip(self.places, arguments, strict=True))
@@ -207,6 +208,7 @@ def bound(module: torch.nn.Module, wanted: Wanted, *, is_pte: bool) -> ExportedM
         unstored,
         [len(stored) + at for at in real],
         open_below=input_specs is not stated,
+        inferred=wanted.specs is None,
     )
 
 

@@ -167,6 +167,18 @@ def test_an_export_can_be_nested_trained_and_exported_again(mode, tmp_path):
     assert all(parameter.requires_grad and parameter.is_leaf for parameter in again.parameters())
 
 
+def test_a_range_of_integers_is_stored_only_if_it_was_stated(ptl):
+    def stored(*specs):
+        sample = (torch.tensor([[7, 90]]),)
+        model = bundler.export(nn.Embedding(99, 2), *specs, samples=[sample], mode="trace")
+        bundler.save(model, ptl)
+        (spec,) = json.loads(run("inspect", ptl, "--json").stdout)["methods"][0]["specs"]
+        return spec["low"], spec["high"]
+
+    assert stored() == (None, None)
+    assert stored([InputSpec((1, 2), "int64", high=99)]) == (0, 99)
+
+
 def test_a_hook_on_the_top_module_is_kept():
     def clamp(module, inputs: tuple[torch.Tensor], output: torch.Tensor):
         return output.clamp(-10, 10)
