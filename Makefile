@@ -20,7 +20,8 @@ test-all: test $(VENV)/.pretrained system-packages
 	bash .ci/phone-tools $(VENV)/devices
 	bash .ci/actionlint $(VENV)/devices
 	bash .ci/android-tools $(VENV)/devices
-	$(BIN)/python -m pytest -n auto --dist loadfile -m 'compiler or network or root or tools or slow'
+	$(BIN)/python -m pytest -n auto --dist loadfile --no-loadscope-reorder \
+	    -m 'compiler or network or root or tools or slow'
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -36,6 +36,8 @@ export_utils._materialize_cpp_cia_ops = functools.cache(export_utils._materializ
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    # The longest tests go first, so that no core is left idle at the end of `make test-all`.
+    items.sort(key=lambda item: item.path.parent.name != "project")
     for item in items:
         if "runner" in item.fixturenames:
             item.add_marker(pytest.mark.compiler)

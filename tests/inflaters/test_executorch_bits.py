@@ -36,6 +36,7 @@ def check_recipes(recipes):
     return made
 
 
+@pytest.mark.slow
 def test_the_table_of_primitives():
     made = check_recipes({name: recipe for name, (recipe, _) in CASES.items()})
     assert [tensor.tolist() for tensor in made] == [values for _, values in CASES.values()]

@@ -49,6 +49,7 @@ def test_typed_input_past_a_limit_is_refused_before_torch_loads(case, ptl):
     assert ptl.read_bytes() == before
 
 
+@pytest.mark.slow
 @linux_only("others do not enforce a cap on memory")
 def test_the_tensors_of_a_sample_count_together(ptl):
     bundler.save(defined("def forward(self, x: Dict[str, Tensor], y: Tensor):\n  return y\n"), ptl)

@@ -189,6 +189,7 @@ def verdict(*words):
     return done.exit_code, {one["kind"]: one["allowed"] for one in report["reasons"]}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bundler.BundleWarning")
 @pytest.mark.parametrize(
     "case",
@@ -256,6 +257,7 @@ def test_growth_counts_a_ptd_in_size_as_in_the_gate():
     assert verdict(*size) == (1, {"larger": False})
 
 
+@pytest.mark.slow
 def test_the_stripped_file_grows_with_the_model_and_not_with_its_samples():
     save(OLD)
     run("size", OLD, "--save-baseline", "sizes.json")
@@ -270,6 +272,7 @@ def test_the_stripped_file_grows_with_the_model_and_not_with_its_samples():
     assert verdict("gate", "--config", "gate.toml") == (1, {"larger": False})
 
 
+@pytest.mark.slow
 def test_a_change_can_be_allowed_for_one_model():
     for name in "ab":
         save(f"old/{name}.ptl")

@@ -123,6 +123,7 @@ def test_a_freeze_that_preserves_the_accessors_folds_nothing(saver):
         assert facts(frozen.get_all_bundled_inputs()) == facts(bundled.get_all_bundled_inputs())
 
 
+@pytest.mark.slow
 def test_what_optimize_for_mobile_keeps_still_verifies(ptl):
     bundled = bundler.bundle(script(Net()), BOTH)
     frozen = torch.jit.freeze(bundled, _get_bundled_inputs_preserved_attributes(bundled, []))

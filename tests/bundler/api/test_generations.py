@@ -34,6 +34,7 @@ def write(name, model=None, tokens=12, **options):
     return name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [x if x in QUICK else pytest.param(x, marks=pytest.mark.slow) for x in MODELS]
 )

@@ -60,6 +60,7 @@ def write(name, model, *scenarios, **options):
     return name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".ptl", ".pt", pytest.param(".pte", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("good", "bad", "scenario", "first_wrong"),

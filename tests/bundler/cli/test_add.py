@@ -48,6 +48,7 @@ def test_a_photo_from_adding_to_stripping():
     assert Path("net.ptl").read_bytes() == saved("net.pt")
 
 
+@pytest.mark.slow
 def test_adding_keeps_samples_unless_told_to_replace_them():
     first = [bundler.Sample((inflaters.custom(inflaters.randn(1, 3, 9, 9), "{} * 1"),), name="old")]
     bundler.save(bundler.bundle("net.pt", first), "net.ptl")

@@ -58,6 +58,7 @@ def test_add_reports_how_far_the_outputs_moved_also_when_it_fails():
     assert first("verify", "new.ptl")["metrics"]["distance"] == 0
 
 
+@pytest.mark.slow
 def test_from_with_a_check_holds_the_new_model_to_the_old_ones_answers():
     carry = ("--from", "old.ptl", "--check", "top1", "-o", "new.ptl")
     run("add", "swapped.ptl", *carry, status=1)
@@ -66,6 +67,7 @@ def test_from_with_a_check_holds_the_new_model_to_the_old_ones_answers():
     assert (metrics["top1"], metrics["distance"]) == (1, pytest.approx(moved(NUDGED)))
 
 
+@pytest.mark.slow
 def test_a_new_check_is_never_passed_on_the_models_own_outputs_unasked():
     run("add", "same.ptl", "--from", "old.ptl", "--check", "top1", "--companion", "-o", "c.ptl")
     carry = ("add", "nudged.ptl", "--from", "c.ptl", "--check", "sqnr:40", "-o", "new.ptl")
@@ -166,6 +168,7 @@ def test_verify_gives_numbers_on_a_pass_in_every_format(kind):
         assert "100%" in report
 
 
+@pytest.mark.slow
 def test_compare_leads_with_agreement_and_only_a_check_fails_it():
     headline = run("compare", "old.ptl", "swapped.ptl", *QUICK).stdout.splitlines()[0]
     assert "smaller, answers differ on 1 of 1 sample, top-1 kept on 0 of 1" in headline

@@ -78,6 +78,7 @@ def test_bench(bundled, ptl):
     )
 
 
+@pytest.mark.slow
 def test_mistakes_get_one_line_and_status_2(bundled, ptl):
     bundler.save(bundled, ptl)
     for arguments in (

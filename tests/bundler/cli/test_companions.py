@@ -17,6 +17,7 @@ from tests.support.saving import edit_record
 pytestmark = pytest.mark.usefixtures("beside_a_net")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flatbuffer", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_companion_checks_the_file_that_ships(flatbuffer):
     model = script(Net())

@@ -90,6 +90,7 @@ def test_a_wider_tolerance_applies_to_the_answers_in_the_output(recorded):
     assert mobile_runtime.verify(OUT).ok
 
 
+@pytest.mark.slow
 def test_another_check_applies_to_the_answers_in_the_output(recorded):
     export(scale=1.01)
     assert "a check such as top1 or sqnr:25" in add(status=1).stderr
@@ -98,6 +99,7 @@ def test_another_check_applies_to_the_answers_in_the_output(recorded):
     assert "such as" not in add("--check", "sqnr:30", status=1).stderr
 
 
+@pytest.mark.slow
 def test_each_flag_that_a_refusal_names_does_what_it_says(recorded):
     said = add(name="dog", value="ones:1x4", status=1).stderr
     assert "would drop: forward['cat']" in said
@@ -135,6 +137,7 @@ def test_an_output_whose_answers_cannot_be_read_is_kept(content):
     add("--replace")
 
 
+@pytest.mark.slow
 def test_a_generation_is_checked_against_the_recorded_tokens():
     Path("g.toml").write_text('[[scenario]]\nname = "chat"\nprompt = [1, 2]\ngenerate = 4\n')
     model, words = Plain(), ("add", "m.ptl", "--spec", "g.toml", "-o", OUT)
@@ -176,6 +179,7 @@ def test_samples_come_from_a_commit(recorded, monkeypatch, tmp_path):
     assert "Error: HEAD:m.ptl has no bundled samples" in said
 
 
+@pytest.mark.slow
 def test_export_checks_the_answers_in_its_output(monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
     for seed in (0, 1):

@@ -150,6 +150,7 @@ def test_damaged_weights_are_not_passed_on():
     assert "fails its checksum" in refused("strip", "m.pt", "-o", "o.pt")
 
 
+@pytest.mark.slow
 @not_on_windows("it has no limit on the size of a file")
 def test_a_disk_that_fills_up_leaves_the_old_file():
     import resource

@@ -66,6 +66,7 @@ def test_the_other_samples_keep_their_answers_and_the_self_test(model, flags, le
     assert set(scores) == {"{}[{!r}]".format(*name.split(".")) for name in judged}
 
 
+@pytest.mark.slow
 def test_a_choice_that_is_unclear_removes_nothing(model):
     before = Path(model).read_bytes()
     assert "Add --method" in refused("strip", model, "--sample", "cat", "-o", model)

@@ -36,6 +36,7 @@ def mistakes(path, dumped, sample):
     return check_input(path, calls).mistakes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dumped", "kinds", "words"),
     [

@@ -12,6 +12,7 @@ from tests.support.saving import lite
 pytestmark = pytest.mark.filterwarnings("error::bundler.BundleWarning")
 
 
+@pytest.mark.slow
 @both_ways
 @pytest.mark.parametrize("method", ["forward", "pair", "optional"])
 def test_choosing_outputs_prunes_the_loss_its_label_and_its_weights(mode, method):

@@ -242,6 +242,7 @@ def test_a_project_passes_under_pytest_then_fails_then_is_refreshed():
     size(status=0)
 
 
+@pytest.mark.slow
 def test_a_wrong_sample_fails_only_its_own_test():
     samples = [bundler.Sample((inflaters.randn(100),), name="noise"), (torch.zeros(3),)]
     bundler.save(bundler.bundle("old.ptl", samples, expect=None), "b.ptl")

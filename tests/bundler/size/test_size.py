@@ -208,6 +208,7 @@ def test_operators_of_full_torchscript_come_from_its_source(ptl):
     assert "aten::view_copy" in size.sample_operators
 
 
+@pytest.mark.slow
 def test_it_imports_no_torch_and_reads_what_cannot_load(ptl):
     bundler.save(bundler.bundle(script(Net()), [(torch.ones(1, 3, 8, 8),)]), ptl)
     edit_record(ptl, "bytecode.pkl", lambda data: data.replace(b"aten::relu", b"acme::relu"))

@@ -32,6 +32,7 @@ READ = """if True:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("inside")
 def test_every_other_kind_of_input_is_read_without_torch():
     pair = np.array([0.5, -0.25], np.float32)

@@ -35,6 +35,7 @@ class Typed(nn.Module):
         return 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prepare", [lambda m: m, reloaded], ids=["scripted", "loaded"])
 def test_containers_defaults_and_keywords(prepare, ptl):
     pair, pt = Pair(X, 3), ptl.with_suffix(".pt")

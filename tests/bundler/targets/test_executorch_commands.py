@@ -149,6 +149,7 @@ def test_size_explains_a_program(files, net):
     assert "aten::arange.out" in size.sample_operators
 
 
+@pytest.mark.slow
 def test_without_executorch_reading_works_and_running_says_what_to_install(files):
     script = """if True:
         import sys

@@ -75,6 +75,7 @@ def test_a_fault_in_any_part_of_a_result_fails(structured, fault, ptl):
     assert min(scores(twin(structured, script(Structured(fault)), ptl)).values()) > 1
 
 
+@pytest.mark.slow
 def test_it_is_kept_until_it_is_dropped_and_strip_removes_it(ptl):
     bundler.save(script(linear(5)), ptl)
     bare = ptl.read_bytes()
