@@ -1,4 +1,4 @@
-"""How every benchmark weighs files and times calls."""
+"""How every benchmark measures file sizes and times calls."""
 
 import io
 import statistics

@@ -65,7 +65,7 @@ def encode(levels: Array, target: float, top: Array, costs: Costs) -> Recipe:
 def _transform(levels: Array) -> Array:
     """Return the cosine transform of each 8x8 block.
 
-    Its axes are channel, vertical frequency, horizontal frequency, picture, block row and block
+    Its axes are channel, vertical frequency, horizontal frequency, image, block row and block
     column.
     """
     channels, count, height, width = levels.shape

@@ -98,7 +98,7 @@ def compress(picture: Image, costs: Costs) -> tuple[Found, float]:
     reached = dct.psnr(levels, (decoded - low.reshape(-1, 1, 1, 1)) / step.reshape(-1, 1, 1, 1))
     order = [axes.index(axis) for axis in host.layout.order]
     recipe = recipes.permute(recipes.reshape(recipe, [shape[axis] for axis in axes]), order)
-    return Found(recipe, (f"picture at {min(reached, 99):.1f} dB",)), reached
+    return Found(recipe, (f"image at {min(reached, 99):.1f} dB",)), reached
 
 
 def _levels(planes: Array, whole: bool) -> tuple[Array, Array, Array]:

@@ -18,7 +18,7 @@ def runnable(tensor: TensorRecipe, costs: Costs) -> TensorRecipe:
         return tensor
     values = evaluate(recipe)
     options = [search(values, recipe.kind, costs)]
-    if _runs_alone(recipe, costs):  # a lossy picture is only small while its decoder stays
+    if _runs_alone(recipe, costs):  # a lossy image is only small while its decoder stays
         options.append(Found(_precomputed(recipe, costs), (tensor.words, "partly precomputed")))
     usable = [x for x in options if costs.runs(x.recipe) and same_bits(evaluate(x.recipe), values)]
     best = min([Found(recipes.read(values, recipe.kind)), *usable], key=Cascade.start(costs).cost)

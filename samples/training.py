@@ -71,7 +71,7 @@ def main() -> None:
     specs = {"forward": [images, labels], "embed": [images]}
     exported = bundler.export(model, specs, outputs="logits", constants=["labels"])
     image, label = batch(1000, 200)
-    print(f"Right on new pictures: {(exported(image).argmax(1) == label).float().mean():.0%}")
+    print(f"Right on new images: {(exported(image).argmax(1) == label).float().mean():.0%}")
     print("Weights:", ", ".join(sorted(dict(exported.named_parameters()))))
     bundler.save(exported, path)
     inspect_verify_bench(path)

@@ -35,7 +35,7 @@ def models_of(config: GateConfig, find: Callable[[str, Path], list[Path]]) -> li
     found = {path for pattern in config.patterns for path in find(pattern, config.folder)}
     found -= {path for pattern in config.excluded for path in find(pattern, config.folder)}
     named = found & set(map(config.companion_of, found))
-    # A whole model may lend its samples, and is still to be gated.
+    # A model whose samples others use is still gated itself.
     return sorted(found - {path for path in named if not path.is_file() or is_companion(path)})
 
 

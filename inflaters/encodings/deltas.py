@@ -48,7 +48,7 @@ def _running_sums(x: Recipe, axis: int, inner: Inner) -> Recipe:
     size = x.shape[axis]
     if axis or size > 4 or x.size < 2**14 or x.kind.size > 4 or inner.costs.has(Op.DECODE):
         return recipes.cumsum(x, axis)
-    # Over a picture's few channels, torch multiplies by a triangle three times as fast.
+    # Over an image's few channels, torch multiplies by a triangle three times as fast.
     # ExecuTorch, the runtime that has `decode`, does not, and would need more memory.
     rows = recipes.reshape(recipes.cast(x, "int32"), (size, x.size // size))
     sums = recipes.matmul(recipes.read(np.tri(size), "int32"), rows)

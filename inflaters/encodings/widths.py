@@ -14,7 +14,7 @@ def encode(array: Array, inner: Inner) -> Found | None:
     if inner.costs.compressed or array.dtype.kind == "f" or array.itemsize > 2 or array.size < 1024:
         return None
     count = 8 // array.itemsize
-    # Two rows of a picture are more alike than twice as much of one.
+    # Two rows of an image are more alike than twice as much of one.
     rows = 2 if array.ndim > 1 and array.shape[-1] >= 8 * count else 1
     width = array.shape[-1] if rows == 2 else array.size
     grid = array.reshape(-1, width).view(f"i{array.itemsize}")

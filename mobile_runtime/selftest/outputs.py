@@ -64,7 +64,7 @@ class Output:
     def ordinary(self, walk: Pass, *, fill_rtol: float | None = None) -> Slice:
         """Return a chunk's elements with the special values zeroed, and check that they stayed put.
 
-        Where none was recorded, a NaN or an infinity needs no code: it spoils each sum.
+        Where none was recorded, a NaN or an infinity needs no code: each sum carries it.
         """
         x, code = walk.load(self.now), walk.each
         if not self.then.signature:

@@ -16,7 +16,7 @@ SAID = {
     "resnet50": ["Verified 3 samples against build/resnet50.ptl"],
     "training": [
         "Resuming equals continuing: True",
-        "Right on new pictures: 100%",
+        "Right on new images: 100%",
         "Weights: conv.bias, conv.weight, head.bias, head.weight, norm.bias, norm.weight\n",
         "forward(image: Tensor): 2 samples",
         "float32[1,1,16,16]",

@@ -11,7 +11,7 @@ import org.pytorch.executorch.EValue;
 import org.pytorch.executorch.Module;
 import org.pytorch.executorch.Tensor;
 
-/** What became of one sample or scenario. */
+/** The result of checking one sample or scenario. */
 public final class Check {
   private static final String ONE_CALL = "run_bundled_self_test";
   private static final String OLDER =
@@ -47,7 +47,7 @@ public final class Check {
     this.score = score;
   }
 
-  /** Checks every sample, on one load of the model and in one call, as far as that reaches. */
+  /** Checks every sample on one load of the model, most of them with run_bundled_self_test. */
   static List<Check> all(File model, int threads, List<Sample> samples) {
     float[] scores = null;
     String failure = null;
@@ -74,7 +74,7 @@ public final class Check {
     return checks;
   }
 
-  /** A sample that the one call leaves out still has a check of its own. A scenario has not. */
+  /** A sample that run_bundled_self_test leaves out has its own check, but a scenario has none. */
   private static Check alone(File model, int threads, Sample sample) {
     Step step = sample.steps.get(0);
     String gap = sample.unchecked().isEmpty() ? sample.notInJava : sample.unchecked();

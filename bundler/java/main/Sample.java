@@ -69,7 +69,7 @@ final class Sample {
         .put("index", steps.get(0).index);
   }
 
-  /** Returns the words that put a message at one step, if there are several. */
+  /** Returns a prefix for messages that names the step, if there are several. */
   private String at(Step step) {
     return steps.size() > 1 ? "call " + steps.indexOf(step) + " (" + step.method + "): " : "";
   }

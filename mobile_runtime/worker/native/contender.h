@@ -149,7 +149,7 @@ class Contender {
   std::optional<Callee> callee_;
   Method* first_method_;
   std::shared_ptr<Model> companion_;
-  std::shared_ptr<Inputs> reusable_;  // the arguments of a lone call that spares them
+  std::shared_ptr<Inputs> reusable_;  // the arguments of a single call that does not overwrite them
   Meter* meter_ = nullptr;
   Times last_calls_, waits_;
   std::vector<std::string> call_times_;

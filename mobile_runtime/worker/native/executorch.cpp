@@ -63,7 +63,7 @@ class Program : public Model, public std::enable_shared_from_this<Program> {
   double score(const std::string& method, int64_t index) override {
     auto sample = method + "_" + std::to_string(index);
     Sample inputs(own("get_bundled_input_for_" + sample));
-    Sample outputs(Loaded(opened(), method), inputs.values);  // afresh, as the method may keep state
+    Sample outputs(Loaded(opened(), method), inputs.values);  // loaded again, as the method may keep state
     Sample verdict(own("check_bundled_output_for_" + sample), outputs.values);
     return *verdict.values.at(0).toTensor().const_data_ptr<float>();
   }
@@ -125,7 +125,7 @@ class ProgramMethod : public Method {
 #endif
 
  private:
-  // A call may reuse its inputs' memory, so they are set anew for each.
+  // A call may reuse its inputs' memory, so they are set again for each.
   int64_t time_on(et::Method& method, const Inputs& inputs) const {
     const auto& values = static_cast<const Sample&>(inputs).values;
     check(method.set_inputs({values.data(), values.size()}));

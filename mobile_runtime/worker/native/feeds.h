@@ -66,7 +66,7 @@ class Feeder {
     if (!call["keep"].null) results_[call["keep"].integer()] = result.lasting();
   }
 
-  // Picks the best token of the call's row of logits, and reports that row as the only output.
+  // Picks the top token of the call's row of logits, and reports that row as the only output.
   std::string pick(const json::Value& call, const Result& result, std::string& data) {
     auto logits = result.first_float_tensor();
     if (!logits || logits->sizes.empty() || logits->bytes.empty()) {

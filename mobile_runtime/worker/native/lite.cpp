@@ -230,7 +230,7 @@ class LiteModel : public Model {
     if (has("get_bundled_input_for_" + name)) {
       return std::make_shared<Arguments>(module_.run_method("get_bundled_input_for_" + name, index));
     }
-    // Upstream hands out the model's own tensors, which a method could spoil. A deep copy would
+    // Upstream hands out the model's own tensors, which a method could change. A deep copy would
     // close the gaps in a view, which only our own accessors, with their fresh tensors, must keep.
     auto row = all(name).toList().get(index);
     return std::make_shared<Arguments>(has_own_tensors(name) ? row.deepcopy() : row);
