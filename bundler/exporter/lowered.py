@@ -32,6 +32,10 @@ from mobile_runtime.support import counted
 from mobile_runtime.wire import Leaf, output_leaves, walk
 
 _SAME_GRAPH_RTOL = 1e-3  # between the eager model and torch.export's graph of it
+_QUANTIZED_KERNELS = (
+    "Your app needs ExecuTorch's quantized kernels for this file. In Python, "
+    "`import executorch.kernels.quantized`."
+)
 _ROUNDED_RTOL = 0.3  # between a quantized graph and the runtime, which rounds in other places
 
 
@@ -66,7 +70,8 @@ def export_program(work: Export) -> Result:
         notes += _read_data(work, reference, parts)
         del reference
         for part in parts if backend.has_quantizer else ():
-            progress(f"Calibrating {part.method.name} for {backend.quantize}")
+            verb = "Calibrating" if backend.calibrates else "Preparing"
+            progress(f"{verb} {part.method.name} for {backend.quantize}")
             calibration = _calibration(part, static=backend.calibrates)
             part.quantized = Quantized(part.exported, backend, part.cases, calibration, progress)
         for headroom in HEADROOM:
@@ -243,6 +248,9 @@ def _checked(work: Export, parts: Sequence[_Part], program: Program) -> Result:
                     count = counted(part.cases.count, "example")
                     how = "keeps the limits over" if part.cases.limits else "passes the check on"
                     result.summary.append(f"{what} {how} the data set's {count}.")
+        operators = job.subjects[0].model.container.all_operators() if job else ()
+        if any(name.startswith("quantized_decomposed::") for name in operators):
+            result.summary.append(_QUANTIZED_KERNELS)
         return result
 
 

@@ -10,7 +10,7 @@ from mobile_runtime.manifest import CheckId, CheckOptions, Key, StoredSample
 from mobile_runtime.verdicts import Reason, reason
 
 _TOLERANCES = ("rtol", "atol", "outliers")
-_RESTORE = "`model-bundler add --from` carries the earlier samples over."
+_RESTORE = "To restore them, run `model-bundler add` with `--from BASELINE --replace`."
 
 
 def matched(old: Version, new: Version) -> dict[Key, Key | None]:

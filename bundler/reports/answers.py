@@ -167,7 +167,8 @@ def _agreement(rows: Sequence[SampleComparison], *, gated: bool) -> Iterator[str
     elif unknown < len(rows):
         checks = ", ".join(dict.fromkeys(x for row in rows for x in row.answers.checks))
         moved = any(row.metrics.get("top1", 1) < 1 for row in rows)
-        same = f"answers pass {checks}" if gated or moved else "the same answers"
+        looser = checks not in ("", "close")  # a check for the task also passes other numbers
+        same = f"answers pass {checks}" if gated or moved or looser else "the same answers"
         yield f"{same} on {len(rows) - unknown:,} of {count}"
     if unknown:
         yield f"{unknown:,} not compared"

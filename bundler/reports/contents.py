@@ -138,7 +138,9 @@ def _scenario_lines(scenario: ScenarioSummary) -> Iterator[str]:
 
 
 def _expected(sample: SampleSummary) -> str:
-    tolerances = (("rtol", sample.rtol), ("atol", sample.atol), ("outliers", sample.outliers))
+    uses_rtol = not sample.checks or any(x.check == "close" for x in sample.tolerances)
+    rtol = sample.rtol if uses_rtol else None
+    tolerances = (("rtol", rtol), ("atol", sample.atol), ("outliers", sample.outliers))
     given = (f"{name} {x:g}" for name, x in tolerances if x is not None)
     twice = ["two calls"] if sample.next_call else []
     return ", ".join([sample.expected, *sample.checks, *given, *_in_force(sample), *twice])

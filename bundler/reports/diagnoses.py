@@ -1,5 +1,6 @@
 """Builds the report and chart of `diagnose`, and the hints to run it in other reports."""
 
+import collections
 import math
 import os
 import shlex
@@ -81,8 +82,16 @@ def _layer_tables(result: Diagnosis) -> Iterator[Table]:
 
 
 def _unpaired_tables(result: Diagnosis, most: int | None) -> Iterator[Table]:
-    rows: list[tuple[object, ...]] = [(x.name, x.side, x.reason) for x in result.unpaired[:most]]
-    if rest := len(result.unpaired) - len(rows):
+    """With `most`, there are that many rows at most, and one for all layers of an operator."""
+    groups = collections.defaultdict(list)
+    for at, layer in enumerate(result.unpaired):
+        groups[(layer.operator, layer.side) if most else at].append(layer)
+    shown = list(groups.values())[:most]
+    rows: list[tuple[object, ...]] = [
+        (first.name + f" and {len(others):,} like it" * bool(others), first.side, first.reason)
+        for first, *others in shown
+    ]
+    if rest := len(result.unpaired) - sum(map(len, shown)):
         rows.append((f"{rest:,} more", "", "see --json or -o report.html"))
     if rows:
         title = "Unpaired, and so not checked on their own"

@@ -113,9 +113,9 @@ class Scorer:
         return judgement.passes, judgement.counts, judgement.metrics
 
     def _add_distance(self, example: Example, figures: Mapping[str, float]) -> float | None:
-        for name in ("sqnr_db", "cosine"):
+        for name, shown in (("sqnr_db", float), ("cosine", lambda mean: min(mean, 1.0))):
             if name in figures:
-                self.tally.average(name, worse=-1).add(figures[name], lambda _: example.name)
+                self.tally.average(name, -1, shown).add(figures[name], lambda _: example.name)
         return figures.get("sqnr_db")
 
     def _add_counts(

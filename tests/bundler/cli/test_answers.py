@@ -199,3 +199,15 @@ def test_the_page_of_a_comparison_shows_each_picture_and_both_answers():
     assert "old 0, new 1" in page
     picture = base64.b64decode(re.search(r'src="data:image/jpeg;base64,(.*?)"', page)[1])
     assert Image.open(io.BytesIO(picture)).size == (192, 192)
+
+
+@pytest.mark.slow
+def test_a_pass_under_a_looser_check_is_not_called_the_same_answers():
+    bundler.save(script(classifier([x / 100 for x in SCORES])), "faint.ptl")
+    check = ("--check", "cosine:0.98", "--rtol", 0.1)
+    added = run("add", "same.ptl", "--from", "old.ptl", *check, "-o", "loose.ptl").stdout
+    assert "cosine:0.98" in added
+    assert "rtol" not in added
+    said = run("compare", "loose.ptl", "faint.ptl", "--no-time").stdout
+    assert "answers pass cosine:0.98 on 1 of 1 sample" in said
+    assert "the same answers" in run("compare", "old.ptl", "same.ptl", "--no-time").stdout

@@ -47,3 +47,13 @@ def test_the_command_ends_in_a_verified_file(suffix, tmp_path, monkeypatch):
         close(torch.jit.load(f"m{suffix}")(ids), trained(ids))
     assert "my_nets.py, line 7" in run("export", "my_nets:broken", *flags, status=2).stderr
     assert "Check its name" in run("export", "my_nets:biuld", *flags, status=2).stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [(), ("--quantize", "int8-dynamic")])
+def test_an_export_that_needs_the_quantized_kernels_says_so(flags, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "my_nets.py").write_text(FACTORY)
+    said = run("export", "my_nets:build", "-i", "1x6,high=9", *flags, "-o", "m.pte").stdout
+    assert ("quantized kernels" in said) == bool(flags)

@@ -53,6 +53,13 @@ def test_accuracy_and_agreement_are_scikit_learns():
     assert found.figures["top3_agreement"].value == found.figures["passing"].value == kept
 
 
+def test_the_interval_of_a_cosine_ends_at_one():
+    old, _, _ = classifiers(4)
+    new = old.copy()
+    new[0] *= -1
+    assert result(old, new).figures["cosine"].interval[1] == 1
+
+
 def test_sqnr_and_cosine_name_their_worst_input():
     old, new, _ = classifiers(20)
     figures = result(old, new).figures

@@ -17,7 +17,7 @@ from bundler.reports.formats import render
 from inflaters.errors import Error
 from mobile_runtime.formats.executorch import DelegateGraph
 from tests.support.commands import run
-from tests.support.programs import program
+from tests.support.programs import Function, program
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("inside")]
 X = torch.randn(1, 3, 12, 12, generator=torch.Generator().manual_seed(1))
@@ -250,6 +250,18 @@ def test_layers_in_a_branch_are_listed_as_unpaired():
     found = bundler.diagnose("m.pte", "m.pte", [(x,), (-x,)])
     assert found.ok
     assert {layer.operator for layer in found.unpaired} == {"sin", "cos"}
+
+
+def test_unpaired_layers_of_one_operator_share_a_row_in_the_terminal():
+    def thrice(x):
+        return torch.cond(x.sum() > 0, lambda y: y.sin().sin().sin(), torch.cos, (x * 2,)).exp()
+
+    bundler.save(program({"forward": (Function(thrice), (torch.ones(4),))}), "m.pte")
+    run("add", "m.pte", "-i", "ones:4", "-o", "m.pte")
+    said = run("diagnose", "m.pte", "--against", "m.pte").stdout
+    assert [line.split("  ")[0] for line in said.splitlines() if "sin#" in line] == [
+        "sin#1 and 2 like it"
+    ]
 
 
 def test_weights_in_a_ptd_and_channels_last(tmp_path):

@@ -75,3 +75,14 @@ def test_samples_that_torch_bundled_are_counted():
         model._save_for_lite_interpreter(name)
     assert kinds() == ["sample-removed"]
     assert kinds("new.ptl", "old.ptl") == []
+
+
+@pytest.mark.slow
+def test_the_remedy_for_a_lost_sample_restores_it():
+    save("old.ptl")
+    save("new.ptl", samples={"noise": NOISE})
+    versions = (Version.read(Path(name), name, None) for name in ("old.ptl", "new.ptl"))
+    (lost,) = sample_reasons(*versions)
+    flags = lost.message.split("`")[-2].replace("BASELINE", "old.ptl").split()
+    run("add", "new.ptl", *flags, "-o", "new.ptl")
+    assert kinds() == []
