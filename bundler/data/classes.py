@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bundler.data.tables import DELIMITERS, Row, cell_at, read_rows
-from bundler.sources.numbers import read_json
-from bundler.sources.text import naming, read_text
+from bundler.sources.text import naming, read_json, read_text
 from inflaters.errors import FormatError, InvalidValueError
 from mobile_runtime.support import choices
 

@@ -10,9 +10,9 @@ from typing import Any
 from bundler.sources import arrays, pictures, raw, sound, tables, tokens
 from bundler.sources.depth import shallow
 from bundler.sources.kinds import Kind, detect_kind
-from bundler.sources.numbers import read_json
 from bundler.sources.options import Context, TensorOptions, validated
 from bundler.sources.preprocessors import with_preprocessor
+from bundler.sources.text import read_json
 from inflaters.errors import FormatError, InvalidValueError
 from mobile_runtime.support import Limits, decode, read_bytes, reading
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bundler.sources.numbers import read_json
 from bundler.sources.templates import TEMPLATES
+from bundler.sources.text import read_json
 from bundler.sources.tokens import TokenOptions
 from inflaters.errors import Error, InvalidValueError
 

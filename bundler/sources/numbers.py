@@ -1,39 +1,12 @@
-"""Numbers written as text: JSON, and nested lists typed into a flag or a spec."""
+"""Turns nested lists of numbers, from JSON, a flag or a spec, into an array."""
 
-import collections
-import json
 from typing import Any
 
 import numpy as np
 
-from bundler.sources.depth import TOO_DEEP, shallow
 from inflaters.dtypes import Array
 from inflaters.errors import FormatError
 from inflaters.units import MAX_AXES
-
-
-def read_json(text: str) -> Any:
-    def without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        for key, count in collections.Counter(key for key, _ in pairs).items():
-            if count > 1:
-                raise FormatError(f"It has the key {key!r} twice. Remove one.")
-        return dict(pairs)
-
-    try:
-        return shallow(json.loads(text, object_pairs_hook=without_duplicates))
-    except json.JSONDecodeError as error:
-        raise FormatError(
-            f"It is not valid JSON: {error.msg.lower()} at line {error.lineno}, column "
-            f"{error.colno}. Fix it there; comments and trailing commas are not allowed."
-        ) from error
-    except FormatError:
-        raise
-    except ValueError:
-        raise FormatError(
-            "It has an integer of thousands of digits. Write it as a float."
-        ) from None
-    except RecursionError:
-        raise FormatError(TOO_DEEP) from None
 
 
 def as_array(numbers: Any) -> Array:

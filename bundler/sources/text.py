@@ -1,13 +1,14 @@
 """Reads text files, however an editor or a spreadsheet saved them."""
 
+import collections
 import contextlib
+import json
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from bundler.sources.depth import TOO_DEEP, is_shallow
-from bundler.sources.numbers import read_json
+from bundler.sources.depth import TOO_DEEP, is_shallow, shallow
 from inflaters.errors import Error, FormatError
 from mobile_runtime.support import decode, read_bytes
 
@@ -25,6 +26,30 @@ def read_text(path: Path) -> str:
     data = read_bytes(path)
     with naming(path):
         return decode(data)
+
+
+def read_json(text: str) -> Any:
+    def without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        for key, count in collections.Counter(key for key, _ in pairs).items():
+            if count > 1:
+                raise FormatError(f"It has the key {key!r} twice. Remove one.")
+        return dict(pairs)
+
+    try:
+        return shallow(json.loads(text, object_pairs_hook=without_duplicates))
+    except json.JSONDecodeError as error:
+        raise FormatError(
+            f"It is not valid JSON: {error.msg.lower()} at line {error.lineno}, column "
+            f"{error.colno}. Fix it there; comments and trailing commas are not allowed."
+        ) from error
+    except FormatError:
+        raise
+    except ValueError:
+        raise FormatError(
+            "It has an integer of thousands of digits. Write it as a float."
+        ) from None
+    except RecursionError:
+        raise FormatError(TOO_DEEP) from None
 
 
 def read_json_object(path: Path) -> dict[str, Any]:

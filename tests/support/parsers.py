@@ -23,13 +23,14 @@ from bundler.gate.config import Overrides, read_gates
 from bundler.reports import contents, formats, treemap
 from bundler.size import checking, config
 from bundler.sources.inputs import Reader
-from bundler.sources.numbers import as_array, read_json
+from bundler.sources.numbers import as_array
 from bundler.sources.options import Context
 from bundler.sources.pictures import PictureOptions, read_picture
 from bundler.sources.preprocessors import with_preprocessor
 from bundler.sources.screening import screen
 from bundler.sources.spec import read_spec
 from bundler.sources.tables import TableOptions, read_table
+from bundler.sources.text import read_json
 from bundler.sources.tokens import Tokenizer
 from mobile_runtime.formats.bundles import Bundle, no_samples, regenerated
 from mobile_runtime.formats.signatures import Parameter, Signature, parse_type

@@ -216,7 +216,7 @@ def test_it_imports_no_torch_and_reads_what_cannot_load(ptl):
     report = json.loads(done.stdout)
     assert sum(report["parts"].values()) == report["total"] == ptl.stat().st_size
     assert "acme::relu" in report["models"][0]["operators"]
-    assert "torch" not in done.stderr.split()
+    assert not {"torch", "numpy"} & set(done.stderr.split())
 
 
 def test_the_treemap_has_areas_in_proportion(ptl):
