@@ -73,7 +73,7 @@ def size_table() -> None:
         [
             *with_mean("photos, lossless", lossless),
             *with_mean("photos at 38 dB", lossy),
-            *with_mean("sound at 16 kHz", sounds),
+            *with_mean("audio at 16 kHz", sounds),
             row("Whisper's log-mel of 1 s", sizes([whisper.log_mel(speech()[:16_000])])),
             row("token ids, mask, positions", sizes(tokens)),
             *(row(name, sizes([x])) for name, x in inputs.structured().items()),
