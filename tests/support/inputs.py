@@ -84,7 +84,7 @@ def large(megabytes: int) -> Iterator[tuple[str, torch.Tensor]]:
     makers: dict[str, Callable[[], torch.Tensor]] = {
         "noise": lambda: torch.randn(count),
         "photos": photos,
-        "16-bit sound": lambda: (
+        "16-bit audio": lambda: (
             (torch.randn(count) * 300).cumsum(0).remainder(9999).short() / 2**15
         ),
         "token ids": lambda: torch.randint(30_000, (count // 2,)),
