@@ -165,10 +165,12 @@ def _agreement(rows: Sequence[SampleComparison], *, gated: bool) -> Iterator[str
     if differing:
         yield f"answers {'fail the check' if gated else 'differ'} on {differing:,} of {count}"
     elif unknown < len(rows):
-        checks = ", ".join(dict.fromkeys(x for row in rows for x in row.answers.checks))
+        checks = dict.fromkeys(x for row in rows for x in row.answers.checks)
         moved = any(row.metrics.get("top1", 1) < 1 for row in rows)
-        looser = checks not in ("", "close")  # a check for the task also passes other numbers
-        same = f"answers pass {checks}" if gated or moved or looser else "the same answers"
+        looser = checks.keys() - {"close", "equal"}  # a check for the task passes other numbers too
+        same = (
+            f"answers pass {', '.join(checks)}" if gated or moved or looser else "the same answers"
+        )
         yield f"{same} on {len(rows) - unknown:,} of {count}"
     if unknown:
         yield f"{unknown:,} not compared"
