@@ -13,7 +13,7 @@ def for_backends(manifest: Manifest, model: ModelInfo) -> Manifest:
     """Raise `rtol` to float16's for samples on a float16 backend, unless the user set it."""
     changed = {}
     for key in manifest.runnable():
-        sample, methods = manifest.sample(key), {key[0], *(x[0] for x, _ in manifest.steps(key))}
+        sample, methods = manifest.sample(key), manifest.methods_of(key)
         chosen = sample.check_options.rtol is not None
         if sample.expectation and not chosen and methods & model.precision.half_backends:
             changed[key] = replace(sample, expectation=_widened(sample.expectation))

@@ -85,7 +85,7 @@ def probed_job(job: Job) -> tuple[Job, int]:
     (subject,) = job.subjects
     ways: list[Way] = []
     for key in subject.keys:
-        methods = {key[0], *(method for (method, _), _ in subject.manifest.steps(key))}
+        methods = subject.manifest.methods_of(key)
         quantized = any(QUANTIZED in subject.model.precision.of_method(x) for x in methods)
         ways += [None, *(Probing(seed, _QUANTIZED_NUDGE if quantized else 0) for seed in PROBES)]
     runs = 1 + len(PROBES)

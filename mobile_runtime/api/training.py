@@ -55,6 +55,5 @@ def watch(job: Job, progress: Progress) -> Watched:
 
 
 def _in_doubt(subject: Subject, key: Key) -> bool:
-    methods = [method for (method, _), _ in subject.manifest.steps(key)] or [key[0]]
-    behaviours = map(subject.model.precision.behaviour, methods)
+    behaviours = map(subject.model.precision.behaviour, subject.manifest.methods_of(key))
     return any(BATCH_NORM in own.possibly - own.surely for own in behaviours)

@@ -320,6 +320,10 @@ class Manifest:
                 found.setdefault(sample.name or "", []).append((key, sample.step))
         return {name: sorted(x, key=lambda pair: pair[1].position) for name, x in found.items()}
 
+    def methods_of(self, key: Key) -> set[str]:
+        """Return the method of a sample, or those of a scenario's steps."""
+        return {key[0], *(method for (method, _), _ in self.steps(key))}
+
     def steps(self, key: Key) -> list[tuple[Key, Step]]:
         """Return the steps of the scenario that `key` is a step of; none for a sample."""
         method = self.method(key[0])

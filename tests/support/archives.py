@@ -59,3 +59,8 @@ def calling(operator):
             if "debug" not in key
         }
     )
+
+
+def zip_without_source(model, path):
+    kept = {name: x for name, x in records(lite_bytes(model)).items() if "code/" not in name}
+    Path(path).write_bytes(rezipped(kept))

@@ -23,7 +23,8 @@ _NORMS = ("aten::batch_norm", "aten::instance_norm")
 def precision_of(
     container: ZipContainer | FlatbufferContainer, sources: Mapping[str, str]
 ) -> Precision:
-    quantized = any(op.startswith(_QUANTIZING) for op in container.all_operators())
+    all_operators = container.all_operators()
+    quantized = any(op.startswith(_QUANTIZING) for op in all_operators)
     root, constants = container.root, container.source_constants
     has_bodies = any("return " in source for source in sources.values())
     operators, tensors = container.operators, named_tensors([root, container.constants])
@@ -39,7 +40,7 @@ def precision_of(
         # Any weight may then be the method's. Bytecode still lists each method's own operators.
         own = any(op.startswith(_QUANTIZING) for op in operators.get(method, ()))
         words = {QUANTIZED} if own or (quantized and has_bodies) else set()
-        if any(op.startswith(_NORMS) for op in operators.get(method, container.all_operators())):
+        if any(op.startswith(_NORMS) for op in operators.get(method, all_operators)):
             words.add(BATCH_NORM)
         return Behaviour(followed.possibly | dtypes | words, followed.surely)
 

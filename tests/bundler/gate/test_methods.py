@@ -11,7 +11,7 @@ from torch.jit.mobile import _load_for_lite_interpreter
 import bundler
 from mobile_runtime.api import interface_reasons
 from mobile_runtime.formats import open_model
-from tests.support.archives import lite_bytes, records, rezipped
+from tests.support.archives import lite_bytes, zip_without_source
 from tests.support.commands import run
 from tests.support.gates import SAMPLES, commit, configure, gate, git, said, save, stopped
 from tests.support.models import Identity, defined
@@ -51,17 +51,12 @@ def test_a_method_keeps_its_defaults_and_its_type_of_result(old, new, words):
     )
 
 
-def _zip_without_source(model, path):
-    kept = {name: x for name, x in records(lite_bytes(model)).items() if "code/" not in name}
-    Path(path).write_bytes(rezipped(kept))
-
-
 def _flatbuffer_without_source(model, path):
     lite = _load_for_lite_interpreter(io.BytesIO(lite_bytes(model)))
     torch._C._save_mobile_module(lite._c, path, {})
 
 
-@pytest.mark.parametrize("without_source", [_zip_without_source, _flatbuffer_without_source])
+@pytest.mark.parametrize("without_source", [zip_without_source, _flatbuffer_without_source])
 def test_a_file_without_source_still_tells_its_type_of_result(without_source):
     source = "def forward(self, x):\n  return {}\n"
     without_source(defined(source.format("x, x")), "old.ptl")
@@ -73,7 +68,7 @@ def test_a_file_without_source_still_tells_its_type_of_result(without_source):
 def test_removing_the_source_changes_no_result():
     model = defined("def forward(self, x):\n  return {'a': x}, [1], None, 'b'\n")
     bundler.save(model, "old.ptl")
-    _zip_without_source(model, "new.ptl")
+    zip_without_source(model, "new.ptl")
     assert reasons(".ptl") == []
 
 

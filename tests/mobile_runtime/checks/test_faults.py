@@ -18,7 +18,7 @@ from mobile_runtime.formats.table import open_model
 from mobile_runtime.host.executors import InProcess
 from mobile_runtime.host.jobs import Job, Subject
 from mobile_runtime.verdicts import VerdictError
-from tests.support.archives import lite_bytes, records, rezipped
+from tests.support.archives import zip_without_source
 from tests.support.models import defined
 from tests.support.programs import program
 
@@ -109,11 +109,6 @@ def test_a_layer_that_the_sample_does_not_reach_is_no_fault(ptl):
     assert kinds(model, ptl, [(X, True, False)])[0] == ["training-mode"]
 
 
-def without_source(model, path):
-    kept = {name: x for name, x in records(lite_bytes(model)).items() if "code/" not in name}
-    path.write_bytes(rezipped(kept))
-
-
 def as_flatbuffer(model, path):
     model._save_for_lite_interpreter(str(path), _use_flatbuffer=True)
 
@@ -125,7 +120,7 @@ def verified(model, path, sample, save=bundler.save):
 
 
 @pytest.mark.filterwarnings("ignore::bundler.BundleWarning")
-@pytest.mark.parametrize("save", [bundler.save, without_source])
+@pytest.mark.parametrize("save", [bundler.save, zip_without_source])
 @pytest.mark.parametrize(("training", "reached"), [(True, True), (True, False), (False, True)])
 def test_verify_finds_batch_norm_in_training_mode_behind_a_branch(training, reached, save, ptl):
     found = verified(torch.jit.script(Optional().train(training)), ptl, (X, reached, False), save)
